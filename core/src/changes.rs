@@ -1,0 +1,154 @@
+//! What a preview would change, and the comparison behind "what was reviewed is what deploys".
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::digest;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeOp {
+    Create,
+    Import,
+    Update,
+    Replace,
+    Delete,
+}
+
+impl ChangeOp {
+    pub fn is_destructive(self) -> bool {
+        matches!(self, Self::Replace | Self::Delete)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Import => "import",
+            Self::Update => "update",
+            Self::Replace => "replace",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub urn: String,
+    pub op: ChangeOp,
+    /// The properties that force a replacement.
+    pub forced_by: Vec<String>,
+    pub properties: Vec<PropertyChange>,
+    /// It deletes or replaces a resource that holds data.
+    pub guarded: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PropertyChange {
+    pub path: String,
+    pub old: Option<Value>,
+    pub new: Option<Value>,
+}
+
+/// A URN's type and name, from `urn:pulumi:STACK::PROJECT::PARENT$TYPE::NAME`.
+pub fn kind_and_name(urn: &str) -> (&str, &str) {
+    match urn.splitn(4, "::").collect::<Vec<_>>()[..] {
+        [_, _, kinds, name] => (kinds.rsplit('$').next().unwrap_or(kinds), name),
+        _ => ("", urn),
+    }
+}
+
+impl Change {
+    pub fn kind(&self) -> &str {
+        kind_and_name(&self.urn).0
+    }
+
+    /// One mark for the operation, and one for each changed path.
+    fn marks(&self) -> impl Iterator<Item = String> {
+        let paths = self.properties.iter().map(|property| property.path.as_str());
+        std::iter::once("").chain(paths).map(|path| mark(&[&self.urn, self.op.name(), path]))
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name) = kind_and_name(&self.urn);
+        write!(f, "{} `{name}` (`{kind}`)", self.op.name())
+    }
+}
+
+/// 72 bits in 12 characters: short enough for the Action to keep a change set in its comment.
+fn mark(parts: &[&str]) -> String {
+    BASE64_STANDARD.encode(hex::decode(&digest(parts)[..18]).expect("a digest is hex"))
+}
+
+/// Each resource's URN, operation and changed paths. Values are left out: many are unknown until the deploy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeSet {
+    Marks(BTreeSet<String>),
+    /// One mark for a set that was too large to keep. Only the very same set matches it.
+    Whole(String),
+}
+
+impl ChangeSet {
+    pub fn of(changes: &[Change]) -> Self {
+        Self::Marks(changes.iter().flat_map(Change::marks).collect())
+    }
+
+    pub fn within(self, limit: usize) -> Self {
+        match self {
+            Self::Marks(marks) if marks.len() > limit => {
+                Self::Whole(mark(&marks.iter().map(String::as_str).collect::<Vec<_>>()))
+            }
+            small => small,
+        }
+    }
+
+    /// The changes in `fresh` that this set does not cover.
+    pub fn uncovered<'a>(&self, fresh: &'a [Change]) -> Vec<&'a Change> {
+        match self {
+            Self::Marks(marks) => fresh.iter().filter(|change| change.marks().any(|mark| !marks.contains(&mark))).collect(),
+            Self::Whole(_) if *self == Self::of(fresh).within(0) => Vec::new(),
+            Self::Whole(_) => fresh.iter().collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Counts(pub BTreeMap<ChangeOp, usize>);
+
+impl Counts {
+    pub fn of(changes: &[Change]) -> Self {
+        let mut counts = BTreeMap::new();
+        for change in changes {
+            *counts.entry(change.op).or_default() += 1;
+        }
+        Self(counts)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (op, count) in &other.0 {
+            *self.0.entry(*op).or_default() += count;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `2 to create, 1 to delete`, or once `done`, `2 created, 1 deleted`.
+    pub fn describe(&self, done: bool) -> String {
+        let parts = self.0.iter().map(|(op, count)| match done {
+            true => format!("{count} {}ed", op.name().trim_end_matches('e')),
+            false => format!("{count} to {}", op.name()),
+        });
+        parts.collect::<Vec<_>>().join(", ")
+    }
+}

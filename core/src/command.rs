@@ -1,0 +1,214 @@
+//! `/pulumi …` in a pull request comment.
+
+use std::ops::Range;
+
+use pulldown_cmark::{Event, Parser, Tag};
+use serde::{Deserialize, Serialize};
+
+use crate::{Problem, StackId, config::stack_glob, nearest, run::Op};
+
+const PREFIX: &str = "/pulumi";
+const MAX_LINE: usize = 4096;
+const SEE_HELP: &str = "`/pulumi help` lists the commands.";
+
+pub const HELP: &str = "\
+| Command | Does |
+|---|---|
+| `/pulumi preview [STACK…]` | previews again; for a fork, add `--sha SHA` to name the commit that you read |
+| `/pulumi up [STACK…]` | deploys what was previewed; `--confirm` allows the guarded changes shown |
+| `/pulumi refresh [STACK…]` | updates the state from the real resources |
+| `/pulumi destroy STACK --confirm` | deletes a stack's resources |
+| `/pulumi cancel [STACK…]` | stops this pull request's queued and running work |
+| `/pulumi unlock [STACK…]` | gives up this pull request's claim on stacks that it deployed |
+| `/pulumi recover [STACK…]` | settles an interrupted update; `--confirm` forgets a pending create, `--adopt URN=ID` keeps it |
+| `/pulumi status` | shows where each stack stands |
+
+`STACK` is `project/stack`, a stack name or a glob. With none, a command covers every stack that the pull request \
+affects. `--target URN` limits `preview`, `up`, `refresh` and `destroy` to that resource.";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Run(Op),
+    Cancel,
+    Unlock,
+    Status,
+    Help,
+}
+
+const VERBS: [(&str, Verb); 9] = [
+    ("preview", Verb::Run(Op::Preview)),
+    ("up", Verb::Run(Op::Up)),
+    ("refresh", Verb::Run(Op::Refresh)),
+    ("destroy", Verb::Run(Op::Destroy)),
+    ("recover", Verb::Run(Op::Recover)),
+    ("cancel", Verb::Cancel),
+    ("unlock", Verb::Unlock),
+    ("status", Verb::Status),
+    ("help", Verb::Help),
+];
+
+impl Verb {
+    pub fn name(self) -> &'static str {
+        VERBS.iter().find(|(_, verb)| *verb == self).map_or("", |(name, _)| name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Command {
+    pub verb: Verb,
+    pub stacks: Vec<String>,
+    pub confirm: bool,
+    pub targets: Vec<String>,
+    /// Lower-case hex, at least seven digits.
+    pub sha: Option<String>,
+    pub adopt: Vec<(String, String)>,
+}
+
+/// The lines of a comment that address us, leaving out quotes, code and HTML. It stops at two: one more than allowed.
+pub fn find(body: &str) -> Vec<String> {
+    let quoted: Vec<Range<usize>> = Parser::new(body)
+        .into_offset_iter()
+        .filter(|(event, _)| {
+            matches!(
+                event,
+                Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_) | Tag::HtmlBlock) | Event::Code(_) | Event::InlineHtml(_)
+            )
+        })
+        .map(|(_, range)| range)
+        .collect();
+    let mut end = 0;
+    let lines = body.split_inclusive(['\n', '\r']).filter_map(|line| {
+        end += line.len();
+        let start = end - line.trim_start().len();
+        let ours = line.split_whitespace().next()?.eq_ignore_ascii_case(PREFIX);
+        (ours && !quoted.iter().any(|range| range.contains(&start))).then(|| line.trim().chars().take(MAX_LINE + 1).collect())
+    });
+    lines.take(2).collect()
+}
+
+/// Splits on white space, except inside straight or curly double quotes.
+fn words(line: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut in_quotes = false;
+    for character in line.chars() {
+        match character {
+            '"' | '“' | '”' | '`' => in_quotes = !in_quotes,
+            space if space.is_whitespace() && !in_quotes => words.push(std::mem::take(&mut word)),
+            other => word.push(other),
+        }
+    }
+    words.push(word);
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+fn unknown(what: &str, word: &str, suggestion: Option<String>) -> Problem {
+    let hint = suggestion.map_or(SEE_HELP.into(), |text| format!("Did you mean `{text}`?"));
+    Problem::usage(format!("`{word}` is not {what}"), hint)
+}
+
+impl Command {
+    /// Parses what [`find`] returned.
+    pub fn parse(lines: &[String]) -> Result<Self, Problem> {
+        let [line] = lines else {
+            return Err(Problem::usage("A comment can hold one command", "Post each in a comment of its own."));
+        };
+        if line.chars().count() > MAX_LINE {
+            return Err(Problem::usage("That command is too long", format!("Keep it to {MAX_LINE} characters.")));
+        }
+        let mut words = words(line).into_iter().skip(1);
+        let verb = words.next().map_or(Ok(Verb::Help), |word| Self::verb(&word))?;
+        let mut command = Self { verb, stacks: vec![], confirm: false, targets: vec![], sha: None, adopt: vec![] };
+        while let Some(word) = words.next() {
+            match word.trim_start_matches(['-', '–', '—', '−', '‐', '‑']) {
+                flag if flag.len() < word.len() => command.flag(flag, &mut words)?,
+                _ => command.stacks.extend(word.split(',').filter(|name| !name.is_empty()).map(str::to_owned)),
+            }
+        }
+        command.check()?;
+        Ok(command)
+    }
+
+    fn verb(word: &str) -> Result<Verb, Problem> {
+        let lower = word.to_lowercase();
+        let name = lower.trim_start_matches(['-', '–', '—']);
+        VERBS.iter().find(|(known, _)| *known == name).map(|(_, verb)| *verb).ok_or_else(|| {
+            let meant = match name {
+                "apply" | "deploy" | "update" => Some("up"),
+                "plan" | "diff" => Some("preview"),
+                _ => nearest(name, VERBS.map(|(name, _)| name)),
+            };
+            unknown("a command", word, meant.map(|name| format!("{PREFIX} {name}")))
+        })
+    }
+
+    fn flag(&mut self, flag: &str, rest: &mut impl Iterator<Item = String>) -> Result<(), Problem> {
+        let (name, inline) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value.to_owned())));
+        let name = name.to_lowercase();
+        if name == "confirm" && inline.is_none() {
+            self.confirm = true;
+            return Ok(());
+        }
+        let value = inline.or_else(|| rest.next()).unwrap_or_default();
+        let needs = |what: &str| Problem::usage(format!("`--{name}` needs {what}"), SEE_HELP);
+        let is_urn = |text: &str| text.starts_with("urn:pulumi:") && !text.contains(char::is_control);
+        match name.as_str() {
+            "confirm" => return Err(needs("no value")),
+            "target" if is_urn(&value) => self.targets.push(value),
+            "target" => return Err(needs("a URN, in quotes if it has spaces")),
+            "sha" if (7..=64).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                self.sha = Some(value.to_lowercase());
+            }
+            "sha" => return Err(needs("a commit id of at least 7 hex digits")),
+            "adopt" => match value.split_once('=') {
+                Some((urn, id)) if is_urn(urn) && !id.is_empty() => self.adopt.push((urn.into(), id.into())),
+                _ => return Err(needs("`URN=ID`")),
+            },
+            _ => {
+                let meant = nearest(&name, ["confirm", "target", "sha", "adopt"]).map(|name| format!("--{name}"));
+                return Err(unknown("an option", &format!("--{name}"), meant));
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        let misplaced = |flag: &str| Problem::usage(format!("`{}` takes no `{flag}`", self.verb.name()), SEE_HELP);
+        if !self.adopt.is_empty() && self.verb != Verb::Run(Op::Recover) {
+            return Err(misplaced("--adopt"));
+        }
+        if !self.targets.is_empty() && !matches!(self.verb, Verb::Run(op) if op != Op::Recover) {
+            return Err(misplaced("--target"));
+        }
+        if self.verb == Verb::Run(Op::Destroy) && (self.stacks.is_empty() || !self.confirm) {
+            let hint = "Comment `/pulumi destroy PROJECT/STACK --confirm`.";
+            return Err(Problem::usage("`destroy` needs a stack and `--confirm`", hint));
+        }
+        Ok(())
+    }
+
+    /// The members of `known` that the command names: all of them, when it names none.
+    pub fn select<'a, T>(&self, known: &'a [T], id: impl Fn(&T) -> &StackId) -> Result<Vec<&'a T>, Problem> {
+        let mut picked = vec![self.stacks.is_empty(); known.len()];
+        for pattern in &self.stacks {
+            let (exact, folded) = (stack_glob(pattern)?, stack_glob(&pattern.to_lowercase())?);
+            let matching = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
+                (0..known.len()).filter(|index| test(id(&known[*index]).as_str())).collect()
+            };
+            let mut found = matching(&|name| exact.is_match(name));
+            if found.is_empty() {
+                found = matching(&|name| folded.is_match(name.to_lowercase()));
+            }
+            if found.is_empty() {
+                let names = known.iter().flat_map(|item| [id(item).as_str(), id(item).stack()]);
+                let hint = nearest(pattern, names).map(|name| format!("Did you mean `{name}`?"));
+                let hint = hint.unwrap_or("`/pulumi status` lists this pull request's stacks.".into());
+                return Err(Problem::usage(format!("No stack here matches `{pattern}`"), hint));
+            }
+            found.into_iter().for_each(|index| picked[index] = true);
+        }
+        Ok(known.iter().zip(picked).filter_map(|(item, picked)| picked.then_some(item)).collect())
+    }
+}

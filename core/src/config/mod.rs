@@ -1,0 +1,139 @@
+//! `stackturn.yaml`, checked once and then asked for each stack's settings.
+
+mod raw;
+mod settings;
+
+use globset::{GlobBuilder, GlobMatcher};
+pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, SecretRef};
+pub use settings::{LockBlock, Settings, StepSetting};
+
+use crate::{Problem, StackId, StackRef, yaml};
+
+pub const FILE_NAMES: [&str; 2] = ["stackturn.yaml", "stackturn.yml"];
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    ignore: Vec<GlobMatcher>,
+    pub max_previews: usize,
+    rules: Vec<Rule>,
+}
+
+#[derive(Debug, Clone)]
+struct Rule {
+    written: String,
+    matcher: GlobMatcher,
+    dir: Option<String>,
+    raw: raw::Rule,
+}
+
+/// A stack that a rule declares.
+pub struct Declared<'a> {
+    pub project: Option<&'a str>,
+    pub stack: &'a str,
+    pub dir: Option<&'a str>,
+}
+
+/// A glob in which `*` stops at `/`.
+pub fn glob(pattern: &str) -> Result<GlobMatcher, Problem> {
+    let built = GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
+    built.map(|glob| glob.compile_matcher()).map_err(|error| {
+        Problem::usage(format!("`{pattern}` is not a glob: {}", error.kind()), "Use `*`, `**`, `?` and `{a,b}`.")
+    })
+}
+
+/// A glob over `project/stack`. Without a `/` it names stacks of any project.
+pub fn stack_glob(pattern: &str) -> Result<GlobMatcher, Problem> {
+    if pattern.contains('/') { glob(pattern) } else { glob(&format!("*/{pattern}")) }
+}
+
+/// Whether `glob` matches `path` or a folder above it, so that `docs` means what `docs/**` does.
+pub fn covers(glob: &GlobMatcher, path: &str) -> bool {
+    glob.is_match(path) || path.match_indices('/').any(|(at, _)| glob.is_match(&path[..at]) || glob.is_match(&path[..=at]))
+}
+
+pub fn schema() -> serde_json::Value {
+    schemars::schema_for!(raw::File).into()
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { ignore: Vec::new(), max_previews: 50, rules: Vec::new() }
+    }
+}
+
+impl Config {
+    pub fn parse(path: &str, text: &str) -> Result<Self, Problem> {
+        let file = yaml::parse::<Option<raw::File>>(path, text)?.unwrap_or_default();
+        let within = |place: String| move |problem: Problem| Problem { cause: format!("`{path}`, {place}: {}", problem.cause), ..problem };
+        let ignore = file.ignore.iter().flatten().map(|pattern| glob(pattern));
+        let rules = file.stacks.into_iter().flatten().enumerate();
+        Ok(Self {
+            ignore: ignore.collect::<Result<_, _>>().map_err(within("`ignore`".into()))?,
+            max_previews: file.max_previews.unwrap_or(Self::default().max_previews),
+            rules: rules
+                .map(|(index, rule)| Rule::check(rule).map_err(within(format!("rule {}", index + 1))))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub fn ignores(&self, path: &str) -> bool {
+        self.ignore.iter().any(|glob| covers(glob, path))
+    }
+
+    pub fn declared(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.rules.iter().filter_map(|rule| {
+            let name = rule.raw.stack.as_deref()?;
+            let (project, stack) = name.split_once('/').map_or((None, name), |(project, stack)| (Some(project), stack));
+            Some(Declared { project, stack, dir: rule.dir.as_deref() })
+        })
+    }
+
+    pub fn settings(&self, stack: &StackRef) -> Result<Settings, Problem> {
+        let mut settings = Settings::default();
+        for rule in self.rules.iter().filter(|rule| rule.applies_to(stack)) {
+            settings.apply(&rule.raw, &stack.id)?;
+        }
+        Ok(settings)
+    }
+
+    /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.
+    pub fn may_deploy_from(&self, branch: &str, default_branch: &str) -> bool {
+        let rules = || self.rules.iter().map(|rule| &rule.raw);
+        let named = rules().filter_map(|rule| rule.branch.as_ref()).any(|name| name == branch || name.contains('{'));
+        rules().any(|rule| rule.deploy.is_some_and(DeployMode::on_merge)) && (named || branch == default_branch)
+    }
+
+    /// A warning for each rule that applies to none of `stacks`.
+    pub fn idle_rules(&self, stacks: &[&StackRef]) -> Vec<String> {
+        let idle = self.rules.iter().filter(|rule| !stacks.iter().any(|stack| rule.applies_to(stack)));
+        idle.map(|rule| format!("The rule for `{}` in `stackturn.yaml` matches no stack.", rule.written)).collect()
+    }
+}
+
+impl Rule {
+    fn check(raw: raw::Rule) -> Result<Self, Problem> {
+        let written = match (&raw.stack, &raw.pattern) {
+            (Some(stack), None) => {
+                if stack.contains('/') { stack.parse() } else { StackId::new("project", stack) }
+                    .map_err(|problem| Problem { hint: format!("{} Globs go in `match`.", problem.hint), ..problem })?;
+                stack.clone()
+            }
+            (None, Some(pattern)) => pattern.clone(),
+            _ => {
+                let hint = "`stack: api/dev` declares one stack, and `match: \"*/dev\"` picks several.";
+                return Err(Problem::usage("a rule needs either `stack` or `match`", hint));
+            }
+        };
+        let mut trial = Settings::default();
+        trial.apply(&raw, &StackId::new("project", "stack")?)?;
+        trial.check()?;
+        let dir = raw.dir.as_ref().map(|dir| {
+            dir.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+        });
+        Ok(Self { matcher: stack_glob(&written)?, written, dir, raw })
+    }
+
+    fn applies_to(&self, stack: &StackRef) -> bool {
+        self.matcher.is_match(stack.id.as_str()) && self.dir.as_ref().is_none_or(|dir| *dir == stack.dir)
+    }
+}

@@ -1,0 +1,184 @@
+//! `stackturn.yaml` as it is written. The doc comments here become the JSON Schema and the reference page.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+/// Stackturn's settings for one repository.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "stackturn.yaml")]
+pub struct File {
+    /// Globs of paths to leave out: projects there are not found, and changes there affect nothing.
+    pub ignore: Option<Vec<String>>,
+    /// When a pull request affects more stacks than this, previews wait for a command. Default: 50.
+    pub max_previews: Option<usize>,
+    /// Rules. Later ones override earlier ones: maps key by key, and everything else whole.
+    pub stacks: Option<Vec<Rule>>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// Declares the stack `project/stack`, and applies the rule to it. A bare name will do where `dir` is given or
+    /// the repository has one project.
+    pub stack: Option<String>,
+    /// Applies the rule to every stack whose `project/stack` matches this glob. `*` matches anything but `/`.
+    #[serde(rename = "match")]
+    pub pattern: Option<String>,
+    /// Only the project in this folder.
+    pub dir: Option<String>,
+    /// Create the stack when the backend lacks it, and run it even with no stack file. Default: false.
+    pub create: Option<bool>,
+    /// The Pulumi Cloud organisation.
+    pub org: Option<String>,
+    /// The state backend's URL. Default: `backend.url` of the project file, then the worker's `PULUMI_BACKEND_URL`.
+    pub backend: Option<String>,
+    /// When to preview: `auto` (default), `comment` or `never`.
+    pub preview: Option<PreviewMode>,
+    /// What deploys: `comment` (default), `merge`, `both` or `never`.
+    pub deploy: Option<DeployMode>,
+    /// The branch that deploys on merge (default: the default branch). Once set, it is also the only base from
+    /// which a pull request may deploy, and the only ref that `submit` may deploy.
+    pub branch: Option<String>,
+    /// Gates for state changes: `approved`, `checks`.
+    pub require: Option<Vec<Requirement>>,
+    /// Who may change state: logins and `@org/team`. They need write access too. Default: all writers.
+    pub allow: Option<Vec<String>>,
+    /// Stacks (globs) that deploy first, besides those found from StackReferences.
+    pub after: Option<Vec<String>>,
+    /// Globs, from the repository's root, of more files that affect the stack.
+    pub paths: Option<Vec<String>>,
+    /// AWS roles to assume: `preview` for previews, `up` for state changes.
+    pub role: Option<Roles>,
+    /// Variables filled from secrets: a secret's name, or `{name, file, only}`.
+    pub secrets: Option<BTreeMap<String, SecretEntry>>,
+    /// Resource types (globs) to guard, besides the built-in list.
+    pub guard: Option<Vec<String>>,
+    /// Repositories that get a `repository_dispatch` after each successful deploy.
+    pub dispatch: Option<Vec<String>>,
+    /// The worker pool. Default: `auto`.
+    pub pool: Option<String>,
+    /// A shell command that installs dependencies, or `false`. Default: from the nearest lock file.
+    #[schemars(with = "Option<Scalar>")]
+    pub install: Option<String>,
+    /// A shell command that builds the program, or `false`. Default: detected.
+    #[schemars(with = "Option<Scalar>")]
+    pub build: Option<String>,
+    /// Shell commands: `setup` runs first, `before_up` and `after_up` under the lock.
+    pub hooks: Option<Hooks>,
+    /// Pulumi config values, set on a copy of the stack file.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    pub config: Option<BTreeMap<String, String>>,
+    /// Variables for the hooks, the build and Pulumi.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    pub env: Option<BTreeMap<String, String>>,
+    /// How long one attempt may take, such as `90m`. Default: `2h`.
+    pub timeout: Option<String>,
+}
+
+/// Read as the text that was written, so `1.10` stays `1.10`.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes a shape to the schema")]
+enum Scalar {
+    Text(String),
+    Number(f64),
+    Flag(bool),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PreviewMode {
+    #[default]
+    Auto,
+    Comment,
+    Never,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DeployMode {
+    #[default]
+    Comment,
+    Merge,
+    Both,
+    Never,
+}
+
+impl DeployMode {
+    pub fn on_merge(self) -> bool {
+        matches!(self, Self::Merge | Self::Both)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Requirement {
+    Approved,
+    Checks,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Roles {
+    pub preview: Option<String>,
+    pub up: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hooks {
+    pub setup: Option<String>,
+    pub before_up: Option<String>,
+    pub after_up: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    pub name: String,
+    /// Put the secret in a file, and its path in the variable.
+    #[serde(default)]
+    pub file: bool,
+    /// Give it only to previews, or only to state changes.
+    pub only: Option<Only>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Only {
+    Preview,
+    Up,
+}
+
+#[derive(Debug, Clone, JsonSchema)]
+#[serde(untagged)]
+pub enum SecretEntry {
+    Name(String),
+    Full(SecretRef),
+}
+
+// Written out because serde's untagged enums swallow the inner error, and with it the unknown key.
+impl<'de> Deserialize<'de> for SecretEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = SecretEntry;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a secret's name (in quotes, if it looks like a number) or {name, file, only}")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<SecretEntry, E> {
+                Ok(SecretEntry::Name(name.to_owned()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<SecretEntry, A::Error> {
+                SecretRef::deserialize(de::value::MapAccessDeserializer::new(map)).map(SecretEntry::Full)
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}

@@ -1,0 +1,151 @@
+//! What the rules come to for one stack.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::raw::{DeployMode, Hooks, PreviewMode, Requirement, Roles, Rule, SecretEntry, SecretRef};
+use crate::{Problem, RepoName, StackId};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub create: bool,
+    pub org: Option<String>,
+    pub backend: Option<String>,
+    pub preview: PreviewMode,
+    pub deploy: DeployMode,
+    pub branch: Option<String>,
+    pub require: Vec<Requirement>,
+    pub allow: Option<Vec<String>>,
+    pub after: Vec<String>,
+    pub paths: Vec<String>,
+    pub role: Roles,
+    pub secrets: BTreeMap<String, SecretRef>,
+    pub guard: Vec<String>,
+    pub dispatch: Vec<RepoName>,
+    /// `None` is `auto`.
+    pub pool: Option<String>,
+    pub install: StepSetting,
+    pub build: StepSetting,
+    pub hooks: Hooks,
+    pub config: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepSetting {
+    #[default]
+    Detect,
+    Skip,
+    Shell(String),
+}
+
+impl StepSetting {
+    fn read(text: String) -> Self {
+        match text.to_lowercase().as_str() {
+            "false" | "no" | "off" => Self::Skip,
+            "true" | "yes" | "on" => Self::Detect,
+            _ => Self::Shell(text),
+        }
+    }
+}
+
+/// The `lock:` block of a project file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockBlock {
+    pub region: String,
+    pub table: String,
+    /// The row's id is the backend and qualified name, not the bare stack name.
+    pub qualified: bool,
+}
+
+fn set<T>(field: &mut T, value: Option<T>) {
+    if let Some(value) = value {
+        *field = value;
+    }
+}
+
+impl Settings {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(2 * 3600))
+    }
+
+    /// Lays `rule` over these settings. It fails only for a rule that `Config::parse` would refuse.
+    pub(super) fn apply(&mut self, rule: &Rule, id: &StackId) -> Result<(), Problem> {
+        // Stack names hold no shell syntax, so they are safe to expand inside commands.
+        let expand = |text: &String| text.replace("{project}", id.project()).replace("{stack}", id.stack());
+        let one = |text: &Option<String>| text.as_ref().map(expand);
+        let many = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.iter().map(expand).collect::<Vec<_>>());
+        let pairs = |map: &Option<BTreeMap<String, String>>| {
+            map.iter().flatten().map(|(key, value)| (expand(key), expand(value))).collect::<Vec<_>>()
+        };
+
+        set(&mut self.create, rule.create);
+        set(&mut self.org, one(&rule.org).map(Some));
+        set(&mut self.backend, one(&rule.backend).map(Some));
+        set(&mut self.preview, rule.preview);
+        set(&mut self.deploy, rule.deploy);
+        set(&mut self.branch, one(&rule.branch).map(Some));
+        set(&mut self.require, rule.require.clone());
+        set(&mut self.allow, many(&rule.allow).map(Some));
+        set(&mut self.after, many(&rule.after));
+        set(&mut self.paths, many(&rule.paths));
+        set(&mut self.guard, many(&rule.guard));
+        set(&mut self.pool, one(&rule.pool).map(|pool| (pool != "auto").then_some(pool)));
+        set(&mut self.install, one(&rule.install).map(StepSetting::read));
+        set(&mut self.build, one(&rule.build).map(StepSetting::read));
+        self.config.extend(pairs(&rule.config));
+        self.env.extend(pairs(&rule.env));
+        if let Some(role) = &rule.role {
+            set(&mut self.role.preview, one(&role.preview).map(Some));
+            set(&mut self.role.up, one(&role.up).map(Some));
+        }
+        if let Some(hooks) = &rule.hooks {
+            set(&mut self.hooks.setup, one(&hooks.setup).map(Some));
+            set(&mut self.hooks.before_up, one(&hooks.before_up).map(Some));
+            set(&mut self.hooks.after_up, one(&hooks.after_up).map(Some));
+        }
+        for (variable, entry) in rule.secrets.iter().flatten() {
+            let secret = match entry {
+                SecretEntry::Name(name) => SecretRef { name: expand(name), file: false, only: None },
+                SecretEntry::Full(full) => SecretRef { name: expand(&full.name), ..full.clone() },
+            };
+            self.secrets.insert(variable.clone(), secret);
+        }
+        if let Some(repos) = many(&rule.dispatch) {
+            self.dispatch = repos.iter().map(|repo| repo.parse()).collect::<Result<_, _>>()?;
+        }
+        if let Some(text) = &rule.timeout {
+            let problem = || Problem::usage(format!("`{text}` is not a timeout"), "Add a unit, as in `90m` or `2h`.");
+            self.timeout = Some(humantime::parse_duration(text).ok().filter(|d| !d.is_zero()).ok_or_else(problem)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        for pattern in self.after.iter().chain(&self.paths) {
+            super::glob(pattern)?;
+        }
+        for name in self.env.keys().chain(self.secrets.keys()) {
+            if name.is_empty() || name.contains(['=', '\0', '/', ' ']) {
+                return Err(Problem::usage(format!("`{name}` is not a variable name"), "Use letters, digits and `_`."));
+            }
+        }
+        for SecretRef { name, .. } in self.secrets.values() {
+            if StackId::new("secret", name).is_err() {
+                let hint = "Use letters, digits, `-`, `_` and `.`.";
+                return Err(Problem::usage(format!("`{name}` is not a secret's name"), hint));
+            }
+        }
+        if let Some(url) = self.backend.as_ref().and_then(|backend| url::Url::parse(backend).ok())
+            && url.password().is_some()
+        {
+            let hint = "Pass the password as a variable under `secrets`, such as `PGPASSWORD`.";
+            return Err(Problem::usage("`backend` holds a password, which would be stored with each run", hint));
+        }
+        Ok(())
+    }
+}

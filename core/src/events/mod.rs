@@ -1,0 +1,217 @@
+//! Reads Pulumi's engine events into a [`Report`].
+//!
+//! The raw log is never kept: its debug events carry secrets in the clear. They are dropped here, and every other
+//! event is redacted before it is looked at.
+
+mod step;
+pub mod values;
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+use step::{Step, part};
+
+use crate::{
+    changes::{ChangeOp, kind_and_name},
+    redact::Redactor,
+    report::Report,
+};
+
+/// A longer event is cut, and then counts as unreadable.
+pub const MAX_EVENT: usize = 32 << 20;
+const MAX_MESSAGES: usize = 100;
+const MAX_MESSAGE: usize = 8000;
+const STACK_TYPE: &str = "pulumi:pulumi:Stack";
+
+#[derive(Default)]
+pub struct EventReader {
+    redactor: Redactor,
+    report: Report,
+    /// Where each resource's change is in the report. A replacement is three steps but one change.
+    places: HashMap<String, usize>,
+    parents: HashMap<String, String>,
+    refreshing: HashSet<String>,
+    /// What the program printed last, which is the cause when it crashes without a diagnostic.
+    printed: Vec<String>,
+    seen: usize,
+    unreadable: usize,
+    ended: bool,
+}
+
+impl EventReader {
+    pub fn new(redactor: Redactor) -> Self {
+        Self { redactor, ..Self::default() }
+    }
+
+    /// For credentials that are renewed while Pulumi runs.
+    pub fn set_redactor(&mut self, redactor: Redactor) {
+        self.redactor = redactor;
+    }
+
+    /// Takes one line of the log. Unknown kinds of event are ignored.
+    pub fn push(&mut self, line: &[u8]) {
+        let text = String::from_utf8_lossy(line);
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let Ok(Value::Object(event)) = serde_json::from_str(text) else {
+            // A cut diagnostic hides no change, but anything else might.
+            let harmless = text.is_empty() || text[..text.floor_char_boundary(100)].contains("\"diagnosticEvent\"");
+            self.unreadable += usize::from(!harmless);
+            return;
+        };
+        for (kind, body) in event.into_iter().filter(|(kind, _)| kind.ends_with("Event")) {
+            self.seen += 1;
+            match kind.as_str() {
+                // `up` logs its preview and then the update. The last phase counts.
+                "preludeEvent" if self.ended => *self = Self::new(std::mem::take(&mut self.redactor)),
+                "summaryEvent" => self.ended = true,
+                "diagnosticEvent" => self.diagnostic(&body),
+                "policyEvent" => self.policy(&body),
+                "resourcePreEvent" => self.step(body, false),
+                "resOutputsEvent" => self.step(body, true),
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether any event was read.
+    pub fn started(&self) -> bool {
+        self.seen > 0 || self.ended
+    }
+
+    /// Whether the log ran to its summary and no event was lost on the way.
+    pub fn complete(&self) -> bool {
+        self.ended && self.unreadable == 0
+    }
+
+    pub fn finish(mut self, failed: bool) -> Report {
+        if failed && !self.printed.is_empty() {
+            self.report.errors.push(format!("The program printed:\n{}", self.printed.join("\n")));
+        }
+        for change in &self.report.changes {
+            let mut urn = &change.urn;
+            while let Some(parent) = self.parents.get(urn)
+                && self.report.parents.insert(urn.clone(), parent.clone()).is_none()
+            {
+                urn = parent;
+            }
+        }
+        self.report.changes.sort_by(|a, b| a.urn.cmp(&b.urn));
+        self.report
+    }
+
+    fn message(&self, body: &Value, urn_key: &str) -> String {
+        let text = body["message"].as_str().unwrap_or_default();
+        let text = text.split_inclusive("properties changed:").next().unwrap_or_default();
+        let text = match kind_and_name(body[urn_key].as_str().unwrap_or_default()) {
+            ("" | STACK_TYPE, _) => text.trim_end().to_owned(),
+            (kind, name) => format!("{name} ({kind}): {}", text.trim_end()),
+        };
+        let lines: Vec<_> = without_colours(&text).lines().map(|line| self.redactor.line(line.as_bytes())).collect();
+        let text = lines.join("\n");
+        text[..text.floor_char_boundary(MAX_MESSAGE)].to_owned()
+    }
+
+    fn diagnostic(&mut self, body: &Value) {
+        let severity = body["severity"].as_str().unwrap_or_default();
+        if severity == "debug" || body["ephemeral"] == true {
+            return;
+        }
+        let message = self.message(body, "urn");
+        match severity {
+            "error" => keep(&mut self.report.errors, message),
+            "warning" => keep(&mut self.report.warnings, message),
+            _ if message.is_empty() => {}
+            _ => {
+                self.printed.drain(..self.printed.len().saturating_sub(19));
+                self.printed.push(message);
+            }
+        }
+    }
+
+    fn policy(&mut self, body: &Value) {
+        let field = |key: &str| self.redactor.text(body[key].as_str().unwrap_or_default());
+        let (level, pack, name) = (field("enforcementLevel"), field("policyPackName"), field("policyName"));
+        let message = format!("[{level}] {pack}/{name}: {}", self.message(body, "resourceUrn"));
+        keep(&mut self.report.policies, message);
+    }
+
+    fn step(&mut self, mut body: Value, finished: bool) {
+        let planning = body["planning"] == true;
+        let Some(Ok(mut step)) = body.get_mut("metadata").map(|metadata| Step::deserialize(metadata.take())) else {
+            self.unreadable += 1;
+            return;
+        };
+        step.redact(&self.redactor);
+        self.report.applied = !planning;
+        let (kind, name) = kind_and_name(&step.urn);
+        if !step.parent().is_empty() && kind_and_name(step.parent()).0 != STACK_TYPE {
+            self.parents.insert(step.urn.clone(), step.parent().to_owned());
+        }
+        match kind {
+            STACK_TYPE if finished => self.outputs(&step),
+            "pulumi:pulumi:StackReference" => {
+                let inputs = part(&step.new, |state| &state.inputs);
+                return self.report.references.extend(inputs["name"].as_str().map(str::to_owned));
+            }
+            _ if kind.starts_with("pulumi:providers:") && name.starts_with("default") => return,
+            _ => {}
+        }
+        if step.op == "refresh" {
+            self.refreshing.insert(step.urn);
+            return;
+        }
+        let refreshed = finished && self.refreshing.remove(&step.urn);
+        // A preview announces its steps. An update has made a change only once the step has finished.
+        if kind != STACK_TYPE && (refreshed || planning != finished) {
+            self.record(&step, refreshed);
+        }
+    }
+
+    fn record(&mut self, step: &Step, refreshed: bool) {
+        let op = match step.op.as_str() {
+            "create" => ChangeOp::Create,
+            "update" => ChangeOp::Update,
+            "import" => ChangeOp::Import,
+            "replace" | "create-replacement" | "import-replacement" => ChangeOp::Replace,
+            // On its own, `delete-replaced` removes what an earlier update left behind.
+            "delete" | "delete-replaced" => ChangeOp::Delete,
+            _ => return,
+        };
+        let changes = &mut self.report.changes;
+        match self.places.get(&step.urn) {
+            None => {
+                self.places.insert(step.urn.clone(), changes.len());
+                changes.push(step.change(op, refreshed));
+            }
+            Some(place) if changes[*place].op == ChangeOp::Replace && step.op != "replace" => {}
+            Some(place) if op == ChangeOp::Replace || !changes[*place].op.is_destructive() => {
+                changes[*place] = step.change(op, refreshed);
+            }
+            // Deleted by a refresh, then created again.
+            Some(place) if op == ChangeOp::Create => changes[*place] = step.change(op, refreshed),
+            Some(_) => {}
+        }
+    }
+
+    fn outputs(&mut self, step: &Step) {
+        let (old, new) = (part(&step.old, |state| &state.outputs), part(&step.new, |state| &state.outputs));
+        self.report.output_changes.clear();
+        values::compare("", Some(&old), Some(&new), &mut self.report.output_changes);
+        let public = new.as_object().into_iter().flatten().filter(|(_, value)| !values::holds_secret(value));
+        self.report.outputs = public.map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+}
+
+fn keep(list: &mut Vec<String>, message: String) {
+    if list.len() < MAX_MESSAGES && !message.is_empty() && !list.contains(&message) {
+        list.push(message);
+    }
+}
+
+/// Removes Pulumi's colour directives, such as `<{%reset%}>`.
+fn without_colours(text: &str) -> String {
+    let mut pieces = text.split("<{%");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |plain, piece| plain + piece.split_once("%}>").map_or(piece, |(_, rest)| rest))
+}

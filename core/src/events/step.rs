@@ -1,0 +1,112 @@
+//! One step of the engine, as a change.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::values::{child_path, compare, lookup, simplify};
+use crate::{
+    changes::{Change, ChangeOp, PropertyChange},
+    redact::Redactor,
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub op: String,
+    pub urn: String,
+    pub old: Option<State>,
+    pub new: Option<State>,
+    keys: Option<Vec<String>>,
+    diffs: Option<Vec<String>>,
+    detailed_diff: Option<BTreeMap<String, PathDiff>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct State {
+    pub parent: String,
+    pub inputs: Value,
+    pub outputs: Value,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct PathDiff {
+    diff_kind: String,
+    input_diff: bool,
+}
+
+/// One part of a state, as an object even where the state or the part is missing.
+pub fn part(state: &Option<State>, pick: fn(&State) -> &Value) -> Value {
+    state.as_ref().map(pick).filter(|value| !value.is_null()).cloned().unwrap_or(Value::Object(Map::new()))
+}
+
+impl Step {
+    pub fn redact(&mut self, redactor: &Redactor) {
+        self.urn = redactor.text(&self.urn);
+        for state in self.old.iter_mut().chain(&mut self.new) {
+            state.parent = redactor.text(&state.parent);
+            for value in [&mut state.inputs, &mut state.outputs] {
+                simplify(value);
+                redactor.value(value);
+            }
+        }
+        for key in self.keys.iter_mut().chain(&mut self.diffs).flatten() {
+            *key = redactor.text(key);
+        }
+        let paths = self.detailed_diff.take().into_iter().flatten();
+        self.detailed_diff = Some(paths.map(|(path, diff)| (redactor.text(&path), diff)).collect());
+    }
+
+    pub fn parent(&self) -> &str {
+        self.new.as_ref().or(self.old.as_ref()).map_or("", |state| &state.parent)
+    }
+
+    /// `refreshing` says that the step reports drift, which shows in outputs, not inputs.
+    pub fn change(&self, op: ChangeOp, refreshing: bool) -> Change {
+        let pick: fn(&State) -> &Value = if refreshing { |state| &state.outputs } else { |state| &state.inputs };
+        let (old, new) = (part(&self.old, pick), part(&self.new, pick));
+        let mut properties = Vec::new();
+        match op {
+            ChangeOp::Delete => {}
+            ChangeOp::Create | ChangeOp::Import => compare("", Some(&part(&None, pick)), Some(&new), &mut properties),
+            ChangeOp::Update | ChangeOp::Replace => properties = self.changed_properties(&old, &new),
+        }
+        let mut forced_by = self.keys.clone().unwrap_or_default();
+        if forced_by.is_empty() {
+            let forcing = self.detailed_diff.iter().flatten().filter(|(_, diff)| diff.diff_kind.ends_with("-replace"));
+            forced_by = forcing.map(|(path, _)| path.clone()).collect();
+        }
+        Change { urn: self.urn.clone(), op, forced_by, properties, guarded: false }
+    }
+
+    fn changed_properties(&self, old: &Value, new: &Value) -> Vec<PropertyChange> {
+        let old_outputs = part(&self.old, |state| &state.outputs);
+        let at = |path: &str, old: &Value| PropertyChange {
+            path: path.to_owned(),
+            old: lookup(old, path).cloned(),
+            new: lookup(new, path).cloned(),
+        };
+        let detailed = self.detailed_diff.iter().flatten().filter(|(path, _)| !path.starts_with("__"));
+        let mut found: Vec<_> = detailed
+            .map(|(path, diff)| {
+                let from_outputs = !diff.input_diff && lookup(&old_outputs, path).is_some();
+                at(path, if from_outputs { &old_outputs } else { old })
+            })
+            .collect();
+        if found.is_empty() {
+            compare("", Some(old), Some(new), &mut found);
+            // A changed secret looks the same on both sides, so only these lists can name it.
+            for key in self.diffs.iter().chain(&self.keys).flatten().filter(|key| !key.starts_with("__")) {
+                let path = child_path("", key);
+                let below = |known: &str| known.strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+                if !found.iter().any(|known| below(&known.path)) {
+                    found.push(at(&path, old));
+                }
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,136 @@
+//! Who may change a stack from a pull request, and when. Decided from a snapshot, so that the same rule runs when
+//! the command arrives and again under the lock.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommitSha,
+    config::{DeployMode, Requirement, Settings},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullRequest {
+    pub number: u64,
+    pub state: PullState,
+    pub draft: bool,
+    pub fork: bool,
+    pub author: String,
+    pub head: CommitSha,
+    pub base_branch: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PullState {
+    Open,
+    Closed,
+    Merged,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stance {
+    Approved,
+    ChangesRequested,
+    Dismissed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CheckState {
+    Passed,
+    Pending,
+    Failed,
+}
+
+/// What the gates need to know. Parts that no rule asks for may stay empty.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    /// Each writer's latest review.
+    pub stances: BTreeMap<String, Stance>,
+    /// Every check but our own.
+    pub checks: Vec<(String, CheckState)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Actor {
+    pub login: String,
+    pub can_write: bool,
+    /// The teams named in `allow` that they belong to, as `org/team`.
+    pub teams: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// `up`, `refresh` or `destroy` with an open pull request's code.
+    Deploy,
+    /// `recover`, `unlock`, or confirming a held merge deploy: these must also work where only merges deploy.
+    Maintain,
+}
+
+pub fn needs_write_access(login: &str) -> String {
+    format!("`{login}` has no write access to this repository.")
+}
+
+/// Why `actor` may not act on a stack, if they may not.
+pub fn actor_refusal(settings: &Settings, actor: &Actor) -> Option<String> {
+    if !actor.can_write {
+        return Some(needs_write_access(&actor.login));
+    }
+    let allow = settings.allow.as_ref()?;
+    let is_them = |entry: &String| {
+        let entry = entry.trim_start_matches('@');
+        std::iter::once(&actor.login).chain(&actor.teams).any(|name| name.eq_ignore_ascii_case(entry))
+    };
+    (!allow.iter().any(is_them)).then(|| format!("`{}` is not in its `allow` list ({}).", actor.login, quoted(allow)))
+}
+
+/// The gates that are closed whoever asks, each as a sentence.
+pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &Facts) -> Vec<String> {
+    let mut closed = Vec::new();
+    match (settings.deploy, intent) {
+        (DeployMode::Never, _) => return vec!["It has `deploy: never`.".into()],
+        (DeployMode::Merge, Intent::Deploy) => return vec!["It deploys on merge (`deploy: merge`).".into()],
+        _ => {}
+    }
+    if intent == Intent::Deploy {
+        if pull.state != PullState::Open {
+            closed.push("The pull request is not open.".into());
+        }
+        if pull.draft {
+            closed.push("The pull request is a draft.".into());
+        }
+        if let Some(branch) = settings.branch.as_ref().filter(|branch| **branch != pull.base_branch) {
+            closed.push(format!("It deploys only from pull requests into `{branch}`."));
+        }
+    }
+    if settings.require.contains(&Requirement::Approved) {
+        let with = |wanted: Stance| -> Vec<&String> {
+            facts.stances.iter().filter(|(_, stance)| **stance == wanted).map(|(login, _)| login).collect()
+        };
+        if let objectors @ [_, ..] = &with(Stance::ChangesRequested)[..] {
+            closed.push(format!("Changes were requested by {}.", quoted(objectors)));
+        } else if with(Stance::Approved).is_empty() {
+            closed.push("It needs an approval from someone with write access.".into());
+        }
+    }
+    if settings.require.contains(&Requirement::Checks) {
+        for (state, what) in [(CheckState::Failed, "have failed"), (CheckState::Pending, "are still running")] {
+            let names: Vec<_> = facts.checks.iter().filter(|check| check.1 == state).map(|check| &check.0).collect();
+            if !names.is_empty() {
+                closed.push(format!("Checks {what}: {}.", quoted(&names)));
+            }
+        }
+    }
+    closed
+}
+
+/// The first few names in code spans.
+pub fn quoted(names: &[impl std::fmt::Display]) -> String {
+    const SHOWN: usize = 8;
+    let list: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    match names.len().saturating_sub(SHOWN) {
+        0 => list.join(", "),
+        more => format!("{} and {more} more", list.join(", ")),
+    }
+}

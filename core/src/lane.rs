@@ -1,0 +1,135 @@
+//! A stack's state-changing runs in order, and what is remembered about the stack between them.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommitSha, RunId, StackId, StackRef, Timestamp,
+    config::LockBlock,
+    pools::Learned,
+    record::Record,
+    run::{Op, Origin, Outcome, Repo, Run},
+};
+
+/// Keeps the record far below DynamoDB's item limit.
+pub const MAX_QUEUE: usize = 1000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lane {
+    pub repo: Repo,
+    pub stack: StackRef,
+    /// Only the first may run.
+    pub queue: Vec<RunId>,
+    pub newest_merge: Option<Merge>,
+    /// The last merge deploy that succeeded.
+    pub last_merge: Option<Merge>,
+    /// Something else has changed the stack since `last_merge`.
+    pub touched: bool,
+    pub last_deploy: Option<Deploy>,
+    /// The last run that the guard held.
+    pub held: Option<RunId>,
+    /// Open pull requests whose previews a deploy outdates.
+    pub watchers: BTreeSet<u64>,
+    /// The stacks that it reads through StackReferences.
+    pub reads: BTreeSet<StackId>,
+    pub memory: Option<Learned>,
+    /// The project's `lock` block and the row's id, as of the last run.
+    pub lock: Option<(Option<LockBlock>, String)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Merge {
+    pub sequence: u64,
+    pub run: RunId,
+    pub commit: CommitSha,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Deploy {
+    pub run: RunId,
+    pub commit: CommitSha,
+    pub actor: String,
+    pub at: Timestamp,
+}
+
+impl Record for Lane {
+    const KIND: &'static str = "lane";
+    const LISTED: bool = true;
+}
+
+impl Merge {
+    pub fn of(run: &Run) -> Option<Self> {
+        let Origin::Merge { sequence, .. } = run.origin else { return None };
+        Some(Self { sequence, run: run.id.clone(), commit: run.source.head.clone() })
+    }
+}
+
+impl Lane {
+    pub fn id(repo: &Repo, stack: &StackRef) -> String {
+        format!("{} {}", repo.key(), stack.key())
+    }
+
+    pub fn new(repo: &Repo, stack: &StackRef) -> Self {
+        Self {
+            repo: repo.clone(),
+            stack: stack.clone(),
+            queue: Vec::new(),
+            newest_merge: None,
+            last_merge: None,
+            touched: false,
+            last_deploy: None,
+            held: None,
+            watchers: BTreeSet::new(),
+            reads: BTreeSet::new(),
+            memory: None,
+            lock: None,
+        }
+    }
+
+    /// False when the lane is full.
+    pub fn enter(&mut self, run: &RunId) -> bool {
+        if !self.queue.contains(run) && self.queue.len() < MAX_QUEUE {
+            self.queue.push(run.clone());
+        }
+        self.queue.contains(run)
+    }
+
+    /// Notes a merge deploy, unless one at least as new is known.
+    pub fn offer(&mut self, merge: Merge) {
+        if self.newest_merge.as_ref().is_none_or(|newest| newest.sequence < merge.sequence) {
+            self.newest_merge = Some(merge);
+        }
+    }
+
+    /// The newer merge deploy that makes `run` needless, if there is one.
+    pub fn superseding(&self, run: &Run) -> Option<&Merge> {
+        let own = Merge::of(run)?;
+        self.newest_merge.as_ref().filter(|newest| newest.sequence >= own.sequence && newest.run != own.run)
+    }
+
+    /// Whether the next push must deploy the stack, whatever it changes.
+    pub fn owes_deploy(&self) -> bool {
+        self.touched || self.newest_merge != self.last_merge
+    }
+
+    /// Takes an ended run out of the lane and remembers what it did. Repeating it changes nothing.
+    pub fn leave(&mut self, run: &Run) {
+        let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
+        self.queue.remove(place);
+        self.touched |= run.reached_applying();
+        self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
+        match (run.op, run.outcome()) {
+            (Op::Up, Some(Outcome::Succeeded)) => {
+                let (commit, at) = (run.source.head.clone(), run.ended.unwrap_or_default());
+                self.last_deploy = Some(Deploy { run: run.id.clone(), commit, actor: run.actor.clone(), at });
+                self.held = None;
+                if let Some(merge) = Merge::of(run) {
+                    (self.last_merge, self.touched) = (Some(merge), false);
+                }
+            }
+            (_, Some(Outcome::Held)) => self.held = Some(run.id.clone()),
+            _ => {}
+        }
+    }
+}

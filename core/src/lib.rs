@@ -1,0 +1,28 @@
+//! Stackturn's types and rules. Nothing here does I/O, waits or reads a clock: callers bring a snapshot and act on
+//! the plain data that comes back.
+
+pub mod changes;
+pub mod claims;
+pub mod command;
+pub mod config;
+pub mod events;
+pub mod gates;
+pub mod guard;
+mod ids;
+pub mod lane;
+pub mod order;
+pub mod pools;
+mod problem;
+pub mod record;
+pub mod redact;
+pub mod render;
+pub mod report;
+pub mod run;
+mod secret;
+mod time;
+pub mod yaml;
+
+pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest};
+pub use problem::{Problem, ProblemKind, nearest};
+pub use secret::Secret;
+pub use time::{Clock, Timestamp};

@@ -1,0 +1,62 @@
+//! The order among the stacks of one trigger.
+
+use std::collections::BTreeSet;
+
+use crate::{Problem, StackId, config::stack_glob};
+
+pub struct Node<'a> {
+    pub id: &'a StackId,
+    /// Globs from the `after` setting.
+    pub after: &'a [String],
+    /// Stacks that it reads through StackReferences.
+    pub reads: &'a BTreeSet<StackId>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Order {
+    /// For each node, the nodes that come first.
+    pub after: Vec<Vec<usize>>,
+    /// Every node, each after those that it needs.
+    pub sequence: Vec<usize>,
+}
+
+/// `reverse` turns every edge round, for `destroy`.
+pub fn arrange(nodes: &[Node], reverse: bool) -> Result<Order, Problem> {
+    let mut after = vec![Vec::new(); nodes.len()];
+    for (index, node) in nodes.iter().enumerate() {
+        let globs = node.after.iter().map(|pattern| stack_glob(pattern)).collect::<Result<Vec<_>, _>>()?;
+        for (other, Node { id, .. }) in nodes.iter().enumerate() {
+            if node.id != *id && (node.reads.contains(id) || globs.iter().any(|glob| glob.is_match(id.as_str()))) {
+                let (later, first) = if reverse { (other, index) } else { (index, other) };
+                after[later].push(first);
+            }
+        }
+    }
+    let (mut sequence, mut placed) = (Vec::new(), vec![false; nodes.len()]);
+    while sequence.len() < nodes.len() {
+        let is_free = |index: &usize| !placed[*index] && after[*index].iter().all(|first| placed[*first]);
+        let free: Vec<_> = (0..nodes.len()).filter(is_free).collect();
+        if free.is_empty() {
+            return Err(cycle(nodes, &after, &placed));
+        }
+        free.iter().for_each(|index| placed[*index] = true);
+        sequence.extend(free);
+    }
+    Ok(Order { after, sequence })
+}
+
+/// Every unplaced node waits for another, so following those waits must come round.
+fn cycle(nodes: &[Node], after: &[Vec<usize>], placed: &[bool]) -> Problem {
+    let mut path = Vec::new();
+    let mut next = placed.iter().position(|placed| !placed);
+    while let Some(index) = next.filter(|index| !path.contains(index)) {
+        path.push(index);
+        next = after[index].iter().copied().find(|first| !placed[*first]);
+    }
+    let ring = path.iter().copied().skip_while(|index| Some(*index) != next).chain(next);
+    let names: Vec<_> = ring.map(|index| format!("`{}`", nodes[index].id)).collect();
+    Problem::usage(
+        format!("These stacks wait for each other: {}", names.join(" after ")),
+        "Remove one `after` entry or StackReference, or deploy them one at a time.",
+    )
+}

@@ -1,0 +1,41 @@
+//! The envelope around everything that is stored or queued: `{"v": FORMAT, "data": …}`.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::Problem;
+
+/// Raise this, with a migration, when a change makes new data unreadable to older binaries.
+pub const FORMAT: u32 = 1;
+
+/// A type that the store keeps under an id.
+pub trait Record: Serialize + DeserializeOwned + Clone + PartialEq + Send + Sync {
+    const KIND: &'static str;
+    /// Listed kinds share one partition. The others get one each, which spreads their load.
+    const LISTED: bool = false;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    v: u32,
+    data: T,
+}
+
+pub fn encode<T: Serialize>(data: &T) -> String {
+    serde_json::to_string(&Envelope { v: FORMAT, data }).expect("stored types have only string keys")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
+    let Envelope { v, .. } = serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)?;
+    check_format(v)?;
+    Ok(serde_json::from_slice::<Envelope<T>>(bytes)?.data)
+}
+
+pub fn check_format(found: u32) -> Result<(), Problem> {
+    if found <= FORMAT {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!("this data is in format {found}, and this Stackturn reads formats up to {FORMAT}"),
+        "A newer Stackturn wrote it. Upgrade this one; the data was left as it is.",
+    ))
+}

@@ -1,0 +1,163 @@
+//! A report as a tree of components, in the line format that `diff` highlighting colours.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    time::Duration,
+};
+
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use super::text::{clip, one_line};
+use crate::{
+    changes::{Change, ChangeOp, PropertyChange, kind_and_name},
+    events::values::UNKNOWN,
+    redact::MASK,
+    report::Report,
+};
+
+const SHORT_VALUE: usize = 70;
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Names,
+    /// With old and new values, up to this many lines for each.
+    Values(usize),
+}
+
+/// Stops soon after `limit` bytes, so that a huge report costs no more than what can be shown.
+pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
+    let changes: BTreeMap<_, _> = report.changes.iter().map(|change| (change.urn.as_str(), change)).collect();
+    let mut children: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for mut urn in changes.keys().copied() {
+        for depth in 0..=MAX_DEPTH {
+            let parent = report.parents.get(urn).filter(|_| depth < MAX_DEPTH).map_or("", String::as_str);
+            if !children.entry(parent).or_default().insert(urn) || parent.is_empty() {
+                break;
+            }
+            urn = parent;
+        }
+    }
+    let mut writer = Writer { out: String::new(), detail };
+    let below = |urn: &str, depth: usize| children.get(urn).into_iter().flatten().rev().map(move |urn| (*urn, depth));
+    let mut stack: Vec<_> = below("", 0).collect();
+    let mut seen = BTreeSet::new();
+    while let Some((urn, depth)) = stack.pop().filter(|_| writer.out.len() <= limit) {
+        if seen.insert(urn) {
+            writer.resource(urn, changes.get(urn).copied(), depth);
+            stack.extend(below(urn, depth + 1));
+        }
+    }
+    if !report.output_changes.is_empty() {
+        writer.line(' ', 0, "Outputs");
+        for output in &report.output_changes {
+            match detail {
+                _ if writer.out.len() > limit => break,
+                Detail::Names => writer.line('!', 2, &output.path),
+                Detail::Values(lines) => writer.property(output, 2, lines, false),
+            }
+        }
+    }
+    writer.out
+}
+
+struct Writer {
+    out: String,
+    detail: Detail,
+}
+
+impl Writer {
+    fn line(&mut self, sign: char, depth: usize, text: &str) {
+        let _ = writeln!(self.out, "{sign} {}{}", "  ".repeat(depth), one_line(&clip(text, 400)));
+    }
+
+    fn resource(&mut self, urn: &str, change: Option<&Change>, depth: usize) {
+        let (kind, name) = kind_and_name(urn);
+        let Some(change) = change else { return self.line(' ', depth, &format!("{name} ({kind})")) };
+        let sign = match change.op {
+            ChangeOp::Create | ChangeOp::Import => '+',
+            ChangeOp::Update | ChangeOp::Replace => '!',
+            ChangeOp::Delete => '-',
+        };
+        self.line(sign, depth, &format!("{} {name} ({kind})", change.op.name()));
+        if let Detail::Values(lines) = self.detail {
+            for property in &change.properties {
+                self.property(property, depth + 2, lines, change.forced_by.contains(&property.path));
+            }
+        }
+    }
+
+    fn property(&mut self, property: &PropertyChange, depth: usize, max_lines: usize, forces: bool) {
+        let path = format!("{}{}", property.path, if forces { " (forces replacement)" } else { "" });
+        let (old, new) = (property.old.as_ref(), property.new.as_ref());
+        if old == new {
+            let value = new.map_or(String::new(), |value| format!(": {}", inline(value)));
+            return self.line('!', depth, &format!("{path}{value} (changed)"));
+        }
+        if [old, new].iter().flatten().all(|value| is_short(value)) {
+            for (sign, value) in [('-', old), ('+', new)] {
+                if let Some(value) = value {
+                    self.line(sign, depth, &format!("{path}: {}", inline(value)));
+                }
+            }
+            return;
+        }
+        self.line(if old.is_none() { '+' } else { ' ' }, depth, &format!("{path}:"));
+        let (mut old_text, mut new_text) = (block(old), block(new));
+        if old_text == new_text {
+            // Only the layout of embedded JSON differs.
+            (old_text, new_text) = (raw(old), raw(new));
+        }
+        let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(&old_text, &new_text);
+        let mut lines = Vec::new();
+        for (index, group) in diff.grouped_ops(2).iter().enumerate() {
+            lines.extend((index > 0).then_some((' ', "…")));
+            lines.extend(group.iter().flat_map(|op| diff.iter_changes(op)).map(|line| match line.tag() {
+                ChangeTag::Equal => (' ', line.value()),
+                ChangeTag::Delete => ('-', line.value()),
+                ChangeTag::Insert => ('+', line.value()),
+            }));
+        }
+        for (sign, text) in lines.iter().take(max_lines) {
+            self.line(*sign, depth + 1, text.trim_end());
+        }
+        if lines.len() > max_lines {
+            self.line(' ', depth + 1, &format!("… {} more lines", lines.len() - max_lines));
+        }
+    }
+}
+
+fn is_short(value: &Value) -> bool {
+    value.as_str().is_none_or(|text| !text.contains('\n')) && inline(value).len() <= SHORT_VALUE
+}
+
+fn inline(value: &Value) -> String {
+    value.as_str().filter(|text| [MASK, UNKNOWN].contains(text)).map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// A value over several lines, with embedded JSON laid out so that a line diff finds the change.
+fn block(value: Option<&Value>) -> String {
+    let embedded = value.and_then(Value::as_str).and_then(|text| serde_json::from_str::<Value>(text).ok());
+    raw(embedded.as_ref().filter(|json| json.is_object() || json.is_array()).or(value))
+}
+
+/// Long lines are wrapped, so that a change at the end of one is not lost to clipping.
+fn raw(value: Option<&Value>) -> String {
+    let text = match value {
+        None => return String::new(),
+        Some(Value::String(text)) => text.clone(),
+        Some(other) => format!("{other:#}"),
+    };
+    let mut wrapped = String::new();
+    for mut line in text.lines() {
+        while line.len() > 160 {
+            let (first, rest) = line.split_at(line.floor_char_boundary(160));
+            let _ = writeln!(wrapped, "{first}");
+            line = rest;
+        }
+        let _ = writeln!(wrapped, "{line}");
+    }
+    wrapped
+}

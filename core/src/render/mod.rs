@@ -1,0 +1,160 @@
+//! The one renderer behind every comment, check and step summary.
+//!
+//! Room is handed out by importance (totals, destructive changes, the table, errors, then details) and the parts
+//! are then put in reading order. Each part is cut only between whole blocks, so the result is always valid.
+
+pub mod diff;
+pub mod next;
+mod sections;
+pub mod text;
+
+use std::sync::Arc;
+
+use text::{plural, prose};
+
+use crate::{
+    CommitSha,
+    changes::Counts,
+    report::Report,
+    run::{Op, Outcome},
+};
+
+/// GitHub refuses comments and check summaries a little above this.
+pub const COMMENT_LIMIT: usize = 65_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Comment {
+    pub rows: Vec<Row>,
+    pub commit: Option<CommitSha>,
+    pub base_branch: Option<String>,
+    /// Sentences in which backticks mark names: what to do next, and other things worth knowing.
+    pub next: Vec<String>,
+    pub notes: Vec<String>,
+    /// Where the uncut result is.
+    pub link: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub name: String,
+    pub status: Status,
+    pub state: String,
+    pub reason: String,
+    pub link: Option<String>,
+    pub report: Option<Arc<Report>>,
+}
+
+/// In the order in which rows are shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Failed,
+    /// It stopped short and needs a person.
+    Attention,
+    Done,
+    Active,
+    Idle,
+}
+
+impl Status {
+    pub fn icon(self) -> &'static str {
+        match self {
+            Self::Failed => "❌",
+            Self::Attention => "✋",
+            Self::Done => "✅",
+            Self::Active => "⏳",
+            Self::Idle => "⏸️",
+        }
+    }
+
+    /// The status and the words for a run that has ended.
+    pub fn of(op: Op, outcome: Outcome) -> (Self, String) {
+        match (outcome, op) {
+            (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
+            (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
+            (Outcome::Succeeded, _) => (Self::Done, format!("{op}ed")),
+            (Outcome::Failed | Outcome::Interrupted, _) => (Self::Failed, format!("{op} {outcome}")),
+            (Outcome::Changed, _) => (Self::Attention, format!("{op} stopped: new changes")),
+            (Outcome::Held | Outcome::Refused, _) => (Self::Attention, format!("{op} {outcome}")),
+            (Outcome::Cancelled | Outcome::Skipped | Outcome::Superseded, _) => (Self::Idle, format!("{op} {outcome}")),
+        }
+    }
+}
+
+impl Comment {
+    /// One line of plain text with the totals.
+    pub fn title(&self) -> String {
+        let count = |status| self.rows.iter().filter(|row| row.status == status).count();
+        let (mut planned, mut made, mut outputs) = (Counts::default(), Counts::default(), false);
+        for row in self.rows.iter().filter(|row| matches!(row.status, Status::Done | Status::Attention)) {
+            if let Some(report) = &row.report {
+                if report.applied { &mut made } else { &mut planned }.add(&report.counts());
+                outputs |= !report.output_changes.is_empty();
+            }
+        }
+        let mut parts = Vec::new();
+        for (status, words) in [(Status::Failed, "failed"), (Status::Attention, "stopped"), (Status::Active, "in progress"), (Status::Idle, "not run")] {
+            parts.extend((count(status) > 0).then(|| format!("{} {words}", plural(count(status), "stack"))));
+        }
+        parts.extend([made.describe(true), planned.describe(false)].into_iter().filter(|text| !text.is_empty()));
+        match (parts.is_empty(), self.rows.is_empty(), outputs) {
+            (false, ..) => parts.join(" · "),
+            (_, true, _) if self.notes.is_empty() => "no stack is affected".into(),
+            (_, true, _) => "nothing was previewed".into(),
+            (.., true) => "only outputs change".into(),
+            _ => "no changes".into(),
+        }
+    }
+
+    /// Whether it tells a reader anything that a green check would not.
+    pub fn is_news(&self) -> bool {
+        !self.notes.is_empty()
+            || self.rows.iter().any(|row| match (row.status, &row.report) {
+                (Status::Active, _) => false,
+                (Status::Done, Some(report)) => report.has_changes() || !report.pending.is_empty() || !report.policies.is_empty(),
+                _ => true,
+            })
+    }
+
+    /// Markdown of at most `limit` bytes, which must be at least 2,000.
+    pub fn render(&self, limit: usize) -> String {
+        self.parts(limit, true).concat()
+    }
+
+    /// The same without the diffs.
+    pub fn summary(&self, limit: usize) -> String {
+        self.parts(limit, false).concat()
+    }
+
+    fn parts(&self, limit: usize, with_details: bool) -> [String; 9] {
+        let mut rows: Vec<_> = self.rows.iter().collect();
+        rows.sort_by_key(|row| {
+            let destructive = row.report.as_ref().is_some_and(|report| report.changes.iter().any(|change| change.op.is_destructive()));
+            (row.status, !destructive, !row.report.as_ref().is_some_and(|report| report.has_changes()))
+        });
+        let title = format!("### Pulumi: {}\n\n", self.title());
+        let commit = match (&self.commit, &self.base_branch) {
+            (Some(commit), Some(base)) => format!("Commit {commit} merged into {}.\n\n", text::code(&text::clip(base, 100))),
+            (Some(commit), None) => format!("Commit {commit}.\n\n"),
+            (None, _) => String::new(),
+        };
+        let link = self.link.as_ref().map_or(String::new(), |link| format!("[Full diff and logs]({link})\n"));
+
+        let mut room = limit.saturating_sub(title.len() + commit.len() + link.len());
+        let mut take = |share: usize, part: &dyn Fn(usize) -> String| {
+            let text = part(room * share / 100);
+            room -= text.len();
+            text
+        };
+        let sentences = |heading: &str, list: &[String], room| match list {
+            [only] => sections::list("", [format!("{heading} {}", prose(only))].into_iter(), 1, room, "note"),
+            _ => sections::list(&format!("{heading}\n"), list.iter().map(|line| format!("- {}", prose(line))), list.len(), room, "note"),
+        };
+        let next = take(10, &|room| sentences("**Next:**", &self.next, room));
+        let notes = take(10, &|room| sentences("**Note:**", &self.notes, room));
+        let destructive = take(60, &|room| sections::destructive(&rows, room));
+        let table = take(75, &|room| sections::table(&rows, room));
+        let errors = take(80, &|room| sections::errors(&rows, room));
+        let details = take(if with_details { 100 } else { 0 }, &|room| sections::details(&rows, room));
+        [title, table, commit, next, notes, destructive, errors, details, link]
+    }
+}

@@ -1,0 +1,59 @@
+//! What to tell a reviewer to do next.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    config::{DeployMode, Settings},
+    gates::quoted,
+    report::Report,
+};
+
+/// A stack whose preview succeeded.
+pub struct Previewed<'a> {
+    pub name: &'a str,
+    pub settings: &'a Settings,
+    pub report: &'a Report,
+    /// The gates that stand in the way of `/pulumi up`.
+    pub closed: Vec<String>,
+}
+
+/// One sentence for each group of stacks that are in the same position.
+pub fn steps(stacks: &[Previewed]) -> Vec<String> {
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Position {
+        Open { guarded: bool },
+        Closed(String),
+        OnMerge { guarded: bool },
+    }
+    let mut groups: BTreeMap<Position, Vec<&str>> = BTreeMap::new();
+    for stack in stacks.iter().filter(|stack| stack.report.has_changes()) {
+        let guarded = stack.report.guarded().next().is_some();
+        let position = match stack.settings.deploy {
+            DeployMode::Never => continue,
+            DeployMode::Merge => Position::OnMerge { guarded },
+            _ if stack.closed.is_empty() => Position::Open { guarded },
+            _ => Position::Closed(stack.closed.join(" ")),
+        };
+        groups.entry(position).or_default().push(stack.name);
+    }
+    let alone = groups.len() == 1;
+    let sentence = |(position, names): (Position, Vec<&str>)| {
+        let up = match names.len() {
+            _ if alone => "/pulumi up".to_owned(),
+            1..=3 => format!("/pulumi up {}", names.join(" ")),
+            _ => "/pulumi up STACK…".to_owned(),
+        };
+        let names = quoted(&names);
+        match position {
+            Position::Open { guarded: false } if alone => format!("Comment `{up}` to deploy."),
+            Position::Open { guarded: false } => format!("Comment `{up}` to deploy {names}."),
+            Position::Open { guarded: true } => format!("{names} would lose data. If that is meant, comment `{up} --confirm`."),
+            Position::Closed(why) => format!("{names} cannot deploy yet. {why}"),
+            Position::OnMerge { guarded: false } => format!("Merge to deploy {names}."),
+            Position::OnMerge { guarded: true } => {
+                format!("{names} would lose data, so the deploy after the merge will wait for `/pulumi up --confirm`.")
+            }
+        }
+    };
+    groups.into_iter().map(sentence).collect()
+}

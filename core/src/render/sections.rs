@@ -1,0 +1,152 @@
+//! The parts of a comment. Each takes the room that it may use, and returns whole Markdown blocks within it.
+
+use super::{
+    Row, Status,
+    diff::{Detail, tree},
+    text::{cell, clip, code, fenced, html_code, plural, prose},
+};
+use crate::{changes::kind_and_name, report::Report};
+
+/// Kept free in each section for its closing "and N more".
+const TAIL: usize = 100;
+const SUMMARY_AND_FENCE: usize = 2200;
+
+/// As many of `lines` as fit under `heading`, then how many did not.
+pub fn list(heading: &str, lines: impl Iterator<Item = String>, total: usize, room: usize, noun: &str) -> String {
+    let (mut text, mut shown) = (heading.to_owned(), 0);
+    for line in lines {
+        if text.len() + line.len() + TAIL > room {
+            break;
+        }
+        text += &line;
+        text.push('\n');
+        shown += 1;
+    }
+    match total - shown {
+        _ if total == 0 || text.len() + TAIL > room => String::new(),
+        0 => text + "\n",
+        left => format!("{text}\n…and {} that did not fit.\n\n", plural(left, &format!("more {noun}"))),
+    }
+}
+
+pub fn table(rows: &[&Row], room: usize) -> String {
+    // The reasons go before any stack does.
+    let lines = |reasons: bool| rows.iter().map(move |row| table_line(row, reasons));
+    let reasons = lines(true).map(|line| line.len() + 1).sum::<usize>() + 3 * TAIL < room;
+    let heading = match reasons {
+        true => "| Stack | State | Changes | Why |\n|---|---|---|---|\n",
+        false => "| Stack | State | Changes |\n|---|---|---|\n",
+    };
+    list(heading, lines(reasons), rows.len(), room, "stack")
+}
+
+fn table_line(row: &Row, with_reason: bool) -> String {
+    let name = match row.link.as_ref().filter(|_| with_reason) {
+        Some(link) => format!("[{}]({link})", code(&row.name)),
+        None => code(&row.name),
+    };
+    let changes = match (row.status, row.report.as_deref()) {
+        (Status::Done | Status::Attention, Some(report)) if report.counts().0.keys().any(|op| op.is_destructive()) => {
+            format!("**{}**", report.describe())
+        }
+        (Status::Done, Some(report)) => report.describe(),
+        (Status::Attention, Some(report)) if report.has_changes() => report.describe(),
+        (Status::Failed, Some(report)) if report.applied && !report.changes.is_empty() => {
+            format!("{} before it stopped", report.describe())
+        }
+        _ => "–".into(),
+    };
+    let state = prose(&clip(&row.state, 200));
+    let line = format!("| {} | {} {} | {changes} |", cell(&name), row.status.icon(), cell(&state));
+    if with_reason { format!("{line} {} |", cell(&prose(&clip(&row.reason, 400)))) } else { line }
+}
+
+pub fn destructive(rows: &[&Row], room: usize) -> String {
+    let mut found: Vec<_> = rows
+        .iter()
+        .flat_map(|row| row.report.iter().flat_map(|report| &report.changes).map(move |change| (row, change)))
+        .filter(|(_, change)| change.op.is_destructive())
+        .collect();
+    found.sort_by_key(|(_, change)| !change.guarded);
+    let lines = found.iter().map(|(row, change)| {
+        let (kind, name) = kind_and_name(&change.urn);
+        let mut line = format!("- {}: **{}** {} ({})", code(&row.name), change.op.name(), code(name), code(kind));
+        if !change.forced_by.is_empty() {
+            let paths: Vec<_> = change.forced_by.iter().take(5).map(|path| code(path)).collect();
+            line += &format!(", forced by {}", paths.join(", "));
+        }
+        line + if change.guarded { " 🛑 **holds data**" } else { "" }
+    });
+    list("#### ⚠️ Deletes and replacements\n\n", lines, found.len(), room, "destructive change")
+}
+
+/// A block for each row, sharing `room` evenly. What one leaves over goes to those after it.
+fn shared(rows: &[(&Row, &Report)], room: usize, block: impl Fn(&Row, &Report, usize) -> String) -> String {
+    let mut text = String::new();
+    for (index, (row, report)) in rows.iter().enumerate() {
+        let left = room.saturating_sub(text.len() + TAIL);
+        let block = block(row, report, (left / (rows.len() - index)).max(400).min(left.saturating_sub(SUMMARY_AND_FENCE)));
+        if block.len() > left {
+            let note = format!("…and the details of {} that did not fit.\n\n", plural(rows.len() - index, "stack"));
+            return if text.len() + note.len() <= room { text + &note } else { text };
+        }
+        text += &block;
+    }
+    text
+}
+
+fn with_reports<'a>(rows: &[&'a Row], wanted: impl Fn(&Report) -> bool) -> Vec<(&'a Row, &'a Report)> {
+    rows.iter().filter_map(|row| Some((*row, row.report.as_deref().filter(|report| wanted(report))?))).collect()
+}
+
+/// Whole lines from the start of `text`.
+fn head(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let start = &text[..text.floor_char_boundary(limit)];
+    format!("{}\n… cut to fit", start.rsplit_once('\n').map_or(start, |(lines, _)| lines))
+}
+
+pub fn errors(rows: &[&Row], room: usize) -> String {
+    let failed = with_reports(rows, |report| !report.errors.is_empty() || !report.pending.is_empty());
+    shared(&failed, room, |row, report, room| {
+        let mut text = String::new();
+        if !report.errors.is_empty() {
+            let errors = fenced("text", &head(&report.errors.join("\n\n"), room.min(6000)));
+            text += &format!("#### ❌ {}\n\n{errors}\n", code(&row.name));
+        }
+        if !report.pending.is_empty() {
+            let lines: Vec<_> = report.pending.iter().map(|pending| format!("{} {}", pending.action, pending.urn)).collect();
+            text += &format!(
+                "#### 🚧 {} has pending operations\n\nUnless an update is running now, one was interrupted, and the \
+                 stack takes no `up` until `recover` has settled these:\n\n{}\n",
+                code(&row.name),
+                fenced("text", &head(&lines.join("\n"), room.min(3000)))
+            );
+        }
+        text
+    })
+}
+
+pub fn details(rows: &[&Row], room: usize) -> String {
+    let has_details = |report: &Report| report.has_changes() || !report.warnings.is_empty() || !report.policies.is_empty();
+    shared(&with_reports(rows, has_details), room, |row, report, mut room| {
+        let (mut summary, mut body) = (Vec::new(), String::new());
+        let lists = [(&report.policies, "policy result"), (&report.warnings, "warning")];
+        for (messages, noun) in lists.into_iter().filter(|(messages, _)| !messages.is_empty()) {
+            summary.push(plural(messages.len(), noun));
+            body += &format!("{}:\n\n{}\n", plural(messages.len(), noun), fenced("text", &head(&messages.join("\n"), room / 4)));
+        }
+        room = room.saturating_sub(body.len());
+        if report.has_changes() {
+            let mut diff = tree(report, Detail::Values(40), room);
+            if diff.len() > room {
+                diff = head(&format!("# values left out to fit\n{}", tree(report, Detail::Names, room)), room);
+            }
+            summary.insert(0, report.describe() + if row.status == Status::Failed { ", incomplete" } else { "" });
+            body = format!("{}\n{body}", fenced("diff", &diff));
+        }
+        format!("<details><summary>{}: {}</summary>\n\n{body}</details>\n\n", html_code(&row.name), summary.join(", "))
+    })
+}

@@ -1,0 +1,73 @@
+//! Everything that a run found out, already free of secrets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::changes::{Change, Counts, PropertyChange};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Report {
+    /// The changes were made, not only previewed.
+    pub applied: bool,
+    pub changes: Vec<Change>,
+    /// The parent of each changed resource and of its ancestors, by URN.
+    pub parents: BTreeMap<String, String>,
+    pub output_changes: Vec<PropertyChange>,
+    /// The stack's outputs, without any that holds a secret.
+    pub outputs: BTreeMap<String, Value>,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub policies: Vec<String>,
+    pub annotations: Vec<Annotation>,
+    pub pending: Vec<PendingOperation>,
+    /// The names that the program's StackReferences gave.
+    pub references: BTreeSet<String>,
+}
+
+/// A compiler's error, on its line.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Annotation {
+    /// From the repository's root.
+    pub path: String,
+    pub line: u32,
+    pub message: String,
+}
+
+/// Something that an interrupted update began, with an unknown result.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PendingOperation {
+    /// `creating`, `updating`, `deleting` and the like.
+    pub action: String,
+    pub urn: String,
+}
+
+impl Report {
+    pub fn failure(error: impl Into<String>) -> Self {
+        Self { errors: vec![error.into()], ..Self::default() }
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts::of(&self.changes)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty() || !self.output_changes.is_empty()
+    }
+
+    pub fn guarded(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| change.guarded)
+    }
+
+    /// The counts in words. Only for a run that succeeded: a failed one's are partial.
+    pub fn describe(&self) -> String {
+        match (self.counts(), self.output_changes.len()) {
+            (counts, _) if !counts.is_empty() => counts.describe(self.applied),
+            (_, 0) => "no changes".into(),
+            (_, _) => "outputs only".into(),
+        }
+    }
+}

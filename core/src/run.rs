@@ -1,0 +1,344 @@
+//! A run, and the transitions that workers and the coordinator make on it by compare-and-swap.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommitSha, RepoName, RunId, StackRef, Timestamp,
+    changes::Counts,
+    config::{LockBlock, Settings},
+    pools::{BuildMemory, Placement},
+    record::Record,
+};
+
+/// How many workers may die under a run, before `applying`, until it fails.
+pub const MAX_CRASHES: u32 = 3;
+
+/// Gives a field-less enum its names, for `Display` and for serde alike.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        pub enum $name { $($(#[$variant_doc])* #[serde(rename = $text)] $variant),+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text),+ }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+named!(Op { Preview = "preview", Up = "up", Refresh = "refresh", Destroy = "destroy", Recover = "recover" });
+
+named!(Phase {
+    Queued = "queued",
+    Checkout = "checkout",
+    Install = "install",
+    Build = "build",
+    LockWait = "lock_wait",
+    Preview = "preview",
+    /// From here on Pulumi may change state, so the run is never repeated.
+    Applying = "applying",
+});
+
+named!(Outcome {
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Cancelled = "cancelled",
+    /// A newer commit took its place.
+    Superseded = "superseded",
+    /// A stack that it comes after did not deploy.
+    Skipped = "skipped",
+    /// Its worker was lost while Pulumi may have been changing state.
+    Interrupted = "interrupted",
+    /// The head, a gate or the claim no longer stood under the lock.
+    Refused = "refused",
+    /// The fresh preview showed changes that were not reviewed.
+    Changed = "changed",
+    /// It would delete or replace data, and that was not confirmed.
+    Held = "held",
+});
+
+impl Op {
+    pub fn changes_state(self) -> bool {
+        self != Self::Preview
+    }
+}
+
+/// Where a run's code comes from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repo {
+    /// Holds no credentials.
+    pub url: String,
+    /// Set for repositories that the GitHub App reaches.
+    pub github: Option<RepoName>,
+}
+
+impl Repo {
+    /// One spelling for the repository, under which its lanes, claims and caches are kept.
+    pub fn key(&self) -> String {
+        match &self.github {
+            Some(name) => name.as_str().to_lowercase(),
+            None => self.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub repo: Repo,
+    pub head: CommitSha,
+    /// The commit that `head` is merged into, for a pull request.
+    pub base: Option<CommitSha>,
+    /// The default branch's commit, from which the settings came. Only its builds may seed other runs' caches.
+    pub trusted: CommitSha,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Pull { number: u64 },
+    /// `sequence` counts the stack's merge deploys, so that the newest is known without git.
+    Merge { branch: String, sequence: u64 },
+    MergeQueue,
+    Submit { reference: String },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub targets: Vec<String>,
+    pub config: BTreeMap<String, String>,
+    /// For `recover`: forget pending creates, and clear a Pulumi lock of unknown origin.
+    pub confirm: bool,
+    pub adopt: Vec<(String, String)>,
+    /// The run whose change set was reviewed. With none, any change may deploy.
+    pub reviewed: Option<RunId>,
+    /// The run whose guarded changes were confirmed.
+    pub confirmed: Option<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Blocked by something other than the lock, so it holds no place in the lane.
+    Waiting { on: Option<String> },
+    /// In its lane, behind other runs.
+    InLane { behind: Option<String> },
+    /// A worker of its pool may take it.
+    Ready { note: Option<String> },
+    Running(Attempt),
+    Ended(Ending),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub worker: String,
+    /// Random, and known only to the worker that made it and to the store.
+    pub ticket: String,
+    pub phase: Phase,
+    pub note: Option<String>,
+    pub beat: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Ending {
+    pub outcome: Outcome,
+    /// A sentence or two, in which backticks mark names.
+    pub message: String,
+    pub counts: Counts,
+    /// The attempt whose report is stored, if any is.
+    pub report: Option<u32>,
+}
+
+impl Ending {
+    pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
+        Self { outcome, message: message.into(), counts: Counts::default(), report: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub op: Op,
+    pub stack: StackRef,
+    pub source: Source,
+    pub origin: Origin,
+    pub actor: String,
+    pub reason: String,
+    pub settings: Settings,
+    pub lock: Option<LockBlock>,
+    pub options: Options,
+    /// Runs of the same trigger that must succeed first, and those that wait for this one.
+    pub after: Vec<RunId>,
+    pub then: Vec<RunId>,
+    /// The pull requests that show this run.
+    pub pulls: Vec<u64>,
+    pub placement: Placement,
+    pub state: State,
+    pub attempts: u32,
+    pub crashes: u32,
+    /// Set to ask the worker to stop, with the ending that the run should get.
+    pub stop: Option<Ending>,
+    pub created: Timestamp,
+    pub timeline: Vec<(Phase, Timestamp)>,
+    pub ended: Option<Timestamp>,
+    pub memory: Option<BuildMemory>,
+    /// The stack's lock, once a worker has worked out its name.
+    pub lock_key: Option<String>,
+    /// GitHub has been told of its end.
+    pub announced: bool,
+}
+
+impl Record for Run {
+    const KIND: &'static str = "run";
+}
+
+impl Run {
+    pub fn ending(&self) -> Option<&Ending> {
+        if let State::Ended(ending) = &self.state { Some(ending) } else { None }
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.ending().map(|ending| ending.outcome)
+    }
+
+    pub fn reached_applying(&self) -> bool {
+        self.timeline.iter().any(|(phase, _)| *phase == Phase::Applying)
+    }
+
+    /// One word for where the run stands.
+    pub fn status(&self) -> &'static str {
+        match &self.state {
+            State::Waiting { .. } => "waiting",
+            State::InLane { .. } | State::Ready { .. } => "queued",
+            State::Running(attempt) if attempt.phase < Phase::LockWait => "building",
+            State::Running(_) => "running",
+            State::Ended(ending) => ending.outcome.name(),
+        }
+    }
+
+    /// What it waits for, or how it ended.
+    pub fn detail(&self) -> Option<&str> {
+        match &self.state {
+            State::Waiting { on: note } | State::InLane { behind: note } | State::Ready { note } => note.as_deref(),
+            State::Running(attempt) => attempt.note.as_deref(),
+            State::Ended(ending) => Some(ending.message.as_str()).filter(|message| !message.is_empty()),
+        }
+    }
+
+    /// Who and what, for those who wait behind it.
+    pub fn label(&self) -> String {
+        let from = match &self.origin {
+            Origin::Pull { number } => format!("pull request #{number}"),
+            Origin::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
+            Origin::MergeQueue => "the merge queue".into(),
+            Origin::Submit { .. } => format!("run `{}`", self.id),
+        };
+        format!("{} by `{}` for {from}", self.op, self.actor)
+    }
+
+    /// Each phase with its start and length. The last one lasts until the run's end, or `now`.
+    pub fn phases(&self, now: Timestamp) -> impl Iterator<Item = (Phase, Timestamp, Duration)> {
+        let ends = self.timeline.iter().skip(1).map(|(_, at)| *at).chain([self.ended.unwrap_or(now)]);
+        self.timeline.iter().zip(ends).map(|((phase, start), end)| (*phase, *start, end.since(*start)))
+    }
+
+    pub fn make_ready(&mut self, now: Timestamp) {
+        self.state = State::Ready { note: None };
+        self.timeline.push((Phase::Queued, now));
+    }
+
+    /// Starts an attempt, if the run is ready for `pool`. Repeating it with the same ticket changes nothing.
+    pub fn take(&mut self, pool: &str, worker: &str, ticket: &str, now: Timestamp) -> bool {
+        if matches!(self.state, State::Ready { .. }) && self.placement.pool == pool {
+            let phase = Phase::Checkout;
+            self.state = State::Running(Attempt { worker: worker.into(), ticket: ticket.into(), phase, note: None, beat: 0 });
+            self.attempts += 1;
+            self.timeline.push((phase, now));
+        }
+        self.attempt(ticket).is_some()
+    }
+
+    pub fn attempt(&mut self, ticket: &str) -> Option<&mut Attempt> {
+        match &mut self.state {
+            State::Running(attempt) if attempt.ticket == ticket => Some(attempt),
+            _ => None,
+        }
+    }
+
+    /// Moves the attempt on, never back. False if it is no longer the run's attempt, or if it would start applying
+    /// after someone asked it to stop.
+    pub fn enter(&mut self, ticket: &str, phase: Phase, now: Timestamp) -> bool {
+        let stopping = self.stop.is_some();
+        let Some(attempt) = self.attempt(ticket) else { return false };
+        if phase == Phase::Applying && stopping {
+            return false;
+        }
+        if phase > attempt.phase {
+            (attempt.phase, attempt.note) = (phase, None);
+            self.timeline.push((phase, now));
+        }
+        true
+    }
+
+    pub fn end(&mut self, ending: Ending, now: Timestamp) {
+        if self.ending().is_none() {
+            self.state = State::Ended(ending);
+            self.ended = Some(now);
+        }
+    }
+
+    /// Ends the run at once if no worker has it, and otherwise asks the worker to stop.
+    pub fn request_stop(&mut self, ending: Ending, now: Timestamp) {
+        match self.state {
+            State::Running(_) => drop(self.stop.get_or_insert(ending)),
+            _ => self.end(ending, now),
+        }
+    }
+
+    /// The attempt's worker has stopped answering.
+    pub fn abandon(&mut self, now: Timestamp) {
+        self.crashes += 1;
+        if self.reached_applying() {
+            let message = "Its worker was lost while Pulumi was running, so it may be partly deployed. Nothing will \
+                           rerun it. Run `recover` on the stack, then deploy again.";
+            self.end(Ending::new(Outcome::Interrupted, message), now);
+        } else if let Some(ending) = self.stop.clone() {
+            self.end(ending, now);
+        } else if self.crashes >= MAX_CRASHES {
+            let message = format!("{MAX_CRASHES} workers were lost before Pulumi changed anything. See their logs.");
+            self.end(Ending::new(Outcome::Failed, message), now);
+        } else {
+            self.make_ready(now);
+        }
+    }
+
+    pub fn report_path(&self) -> Option<String> {
+        Some(report_path(&self.id, self.ending()?.report?))
+    }
+}
+
+/// The folder of blobs that holds everything of one run.
+pub fn blob_folder(run: &RunId) -> String {
+    format!("runs/{run}")
+}
+
+pub fn report_path(run: &RunId, attempt: u32) -> String {
+    format!("{}/report-{attempt}.json", blob_folder(run))
+}
+
+pub fn log_folder(run: &RunId) -> String {
+    format!("{}/log", blob_folder(run))
+}

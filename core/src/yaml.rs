@@ -1,0 +1,62 @@
+//! The one place that reads YAML (and so JSON) from a repository.
+
+use serde::de::DeserializeOwned;
+
+use crate::{Problem, nearest};
+
+pub const MAX_BYTES: usize = 1 << 20;
+pub const MAX_DEPTH: usize = 32;
+
+/// Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ending. Bytes from a
+/// legacy code page, which in practice sit in comments, become U+FFFD.
+pub fn decode_text(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// Parses `text`. An error names `path` and the line.
+pub fn parse<T: DeserializeOwned>(path: &str, text: &str) -> Result<T, Problem> {
+    if text.len() > MAX_BYTES {
+        return Err(Problem::usage(format!("`{path}` is larger than 1 MiB"), "Make it smaller."));
+    }
+    let mut options = serde_saphyr::Options::default();
+    options.with_snippet = false;
+    options.strict_booleans = false;
+    if let Some(budget) = &mut options.budget {
+        budget.max_depth = MAX_DEPTH;
+        // One anchor used by hundreds of rules is ordinary here. The limits on replayed events still apply.
+        budget.enforce_alias_anchor_ratio = false;
+    }
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let place = error.location().map_or(String::new(), |location| format!(", line {}", location.line()));
+        let (cause, hint) = explain(&error.to_string());
+        Problem::usage(format!("`{path}`{place}: {cause}"), hint)
+    })
+}
+
+fn explain(message: &str) -> (String, String) {
+    let message = message.split(" at line ").next().unwrap_or(message);
+    for (prefix, noun) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+        let Some((word, rest)) = message.split_once(prefix).and_then(|(_, rest)| rest.split_once('`')) else {
+            continue;
+        };
+        let list = rest.trim_start_matches(", expected").trim_start_matches(" one of");
+        let known: Vec<_> = list.split([',', ' ', '`']).filter(|name| !matches!(*name, "" | "or")).collect();
+        let hint = match nearest(word, known.iter().copied()) {
+            Some(name) => format!("Did you mean `{name}`?"),
+            None => format!("Use one of: {}.", known.join(", ")),
+        };
+        return (format!("unknown {noun} `{word}`"), hint);
+    }
+    if message.contains("budget") {
+        return ("the file is nested or repeated too deeply".into(), format!("Keep it within {MAX_DEPTH} levels."));
+    }
+    (message.to_owned(), "Correct that line.".into())
+}

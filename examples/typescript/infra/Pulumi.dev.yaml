@@ -1,0 +1,2 @@
+config:
+  site:title: Example

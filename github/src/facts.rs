@@ -1,0 +1,42 @@
+//! Gathers what the gates need, and no more than the stacks' rules ask for.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use stackturn_core::{
+    RepoName,
+    config::{Requirement, Settings},
+    gates::{Actor, Facts, PullRequest},
+};
+
+use crate::Forge;
+
+pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stacks: &[&Settings]) -> Result<Facts> {
+    let required = |gate| stacks.iter().any(|settings| settings.require.contains(&gate));
+    let mut facts = Facts::default();
+    if required(Requirement::Approved) {
+        // Later reviews replace earlier ones. Anyone can review a public repository, so only writers count.
+        let latest: std::collections::BTreeMap<_, _> = forge.reviews(repo, pull.number).await?.into_iter().collect();
+        for (login, stance) in latest {
+            if login != pull.author && forge.can_write(repo, &login).await? {
+                facts.stances.insert(login, stance);
+            }
+        }
+    }
+    if required(Requirement::Checks) {
+        facts.checks = forge.other_checks(repo, &pull.head).await?;
+    }
+    Ok(facts)
+}
+
+pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Actor> {
+    let mut actor = Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, teams: Vec::new() };
+    let entries = stacks.iter().flat_map(|settings| settings.allow.iter().flatten());
+    let teams: BTreeSet<_> = entries.map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
+    for team in teams {
+        if forge.in_team(repo, team, login).await? {
+            actor.teams.push(team.to_owned());
+        }
+    }
+    Ok(actor)
+}

@@ -1,0 +1,160 @@
+//! Signatures, and the few facts that we take from a payload. Most events are only a prompt to read the present
+//! state, since they come late, twice and out of order.
+
+use anyhow::{Context, Result};
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command};
+
+use crate::CHECK_NAME;
+
+/// GitHub sends nothing larger.
+pub const MAX_BODY: usize = 25 * 1024 * 1024;
+
+/// Checks `X-Hub-Signature-256` against the raw bytes, in constant time.
+pub fn verify(secret: &Secret, body: &[u8], signature: &str) -> bool {
+    let Some(Ok(claimed)) = signature.strip_prefix("sha256=").map(hex::decode) else { return false };
+    Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes()).is_ok_and(|mac| mac.chain_update(body).verify_slice(&claimed).is_ok())
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Its head, base or state may have changed.
+    Pull { number: u64 },
+    /// A review or someone else's check may have opened or closed a gate.
+    Gates { numbers: Vec<u64> },
+    Command { number: u64, said: Said },
+    Rerun { numbers: Vec<u64>, commit: CommitSha, by: String },
+    Push { branch: String, before: Option<CommitSha>, after: CommitSha, by: String },
+    MergeGroup { head: CommitSha, base: CommitSha, wanted: bool },
+}
+
+/// A command, as its signed `created` payload has it. Later edits do not count.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Said {
+    pub comment: u64,
+    pub author: String,
+    pub at: Timestamp,
+    pub lines: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    action: Option<String>,
+    repository: Option<Named>,
+    sender: Option<User>,
+    pull_request: Option<Numbered>,
+    issue: Option<Issue>,
+    comment: Option<IssueComment>,
+    check_run: Option<CheckPart>,
+    check_suite: Option<CheckPart>,
+    merge_group: Option<MergeGroup>,
+    #[serde(rename = "ref")]
+    reference: Option<String>,
+    before: Option<String>,
+    after: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    full_name: RepoName,
+}
+
+#[derive(Deserialize)]
+struct Numbered {
+    number: u64,
+}
+
+#[derive(Deserialize)]
+struct User {
+    login: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Issue {
+    number: u64,
+    pull_request: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct IssueComment {
+    id: u64,
+    body: Option<String>,
+    created_at: String,
+    user: Option<User>,
+}
+
+#[derive(Deserialize)]
+struct CheckPart {
+    name: Option<String>,
+    head_sha: CommitSha,
+    external_id: Option<String>,
+    pull_requests: Option<Vec<Numbered>>,
+}
+
+#[derive(Deserialize)]
+struct MergeGroup {
+    head_sha: CommitSha,
+    base_sha: CommitSha,
+}
+
+/// `None` for an event or action that we have no use for. An error is a payload that GitHub would not send.
+pub fn parse(name: &str, body: &[u8]) -> Result<Option<(RepoName, Event)>> {
+    const USED: [&str; 7] = ["pull_request", "pull_request_review", "issue_comment", "push", "check_run", "check_suite", "merge_group"];
+    if !USED.contains(&name) {
+        return serde_json::from_slice::<serde::de::IgnoredAny>(body).map(|_| None).context("the body is not JSON");
+    }
+    let mut payload: Payload = serde_json::from_slice(body).with_context(|| format!("the body is not a `{name}` payload"))?;
+    let repo = payload.repository.take();
+    let Some(event) = payload.event(name)? else { return Ok(None) };
+    Ok(Some((repo.context("the payload names no repository")?.full_name, event)))
+}
+
+impl Payload {
+    fn event(self, name: &str) -> Result<Option<Event>> {
+        let by = self.sender.map(|sender| sender.login).unwrap_or_default();
+        let number = self.pull_request.map(|pull| pull.number).context("the payload has no pull request");
+        Ok(match (name, self.action.as_deref().unwrap_or_default()) {
+            ("pull_request", "opened" | "synchronize" | "reopened" | "closed" | "edited" | "ready_for_review" | "converted_to_draft") => {
+                Some(Event::Pull { number: number? })
+            }
+            ("pull_request_review", "submitted" | "dismissed") => Some(Event::Gates { numbers: vec![number?] }),
+            ("issue_comment", "created") => {
+                let (issue, comment) = self.issue.zip(self.comment).context("the payload has no comment")?;
+                let lines = command::find(comment.body.as_deref().unwrap_or_default());
+                let person = comment.user.filter(|user| user.kind.as_deref() != Some("Bot"));
+                let at = Timestamp::parse(&comment.created_at).context("the comment has no time")?;
+                let said = person.map(|user| Said { comment: comment.id, author: user.login, at, lines });
+                said.filter(|said| issue.pull_request.is_some() && !said.lines.is_empty()).map(|said| Event::Command { number: issue.number, said })
+            }
+            ("check_run" | "check_suite", action @ ("rerequested" | "completed")) => {
+                let check = self.check_run.or(self.check_suite).context("the payload has no check")?;
+                // A fork's check lists no pull request, so ours carries the number.
+                let own = check.external_id.and_then(|id| id.strip_prefix("pull-")?.parse().ok());
+                let listed = check.pull_requests.into_iter().flatten().map(|pull| pull.number);
+                let numbers: Vec<u64> = own.map_or_else(|| listed.collect(), |number| vec![number]);
+                match action {
+                    "rerequested" => Some(Event::Rerun { numbers, commit: check.head_sha, by }),
+                    _ if numbers.is_empty() || check.name.is_none_or(|name| name == CHECK_NAME) => None,
+                    _ => Some(Event::Gates { numbers }),
+                }
+            }
+            ("merge_group", action @ ("checks_requested" | "destroyed")) => {
+                let group = self.merge_group.context("the payload has no merge group")?;
+                Some(Event::MergeGroup { head: group.head_sha, base: group.base_sha, wanted: action != "destroyed" })
+            }
+            ("push", _) => {
+                let commit = |sha: Option<String>| sha.filter(|sha| sha.bytes().any(|digit| digit != b'0')).map(CommitSha::try_from).transpose();
+                let reference = self.reference.context("the payload has no ref")?;
+                let (before, after) = (commit(self.before)?, commit(self.after)?);
+                let pushed = reference.strip_prefix("refs/heads/").zip(after);
+                pushed.map(|(branch, after)| Event::Push { branch: branch.to_owned(), before, after, by })
+            }
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,300 @@
+//! The order of steps that keeps the promises. It reaches Pulumi and the run's record only through traits, so the
+//! simulation runs this very code.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use stackturn_core::{
+    Clock, Problem,
+    changes::{Change, ChangeSet},
+    guard::Guard,
+    report::{PendingOperation, Report},
+    run::{Ending, Op, Options, Outcome, Phase},
+};
+use stackturn_lock::{Holder, Lock, Permit};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{build::StepFailed, pulumi::NativeLock};
+
+const NATIVE_LOCK_POLL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Default)]
+pub struct StateSummary {
+    pub pending: Vec<PendingOperation>,
+    pub references: BTreeSet<String>,
+}
+
+pub enum Pass {
+    Done(Report),
+    Failed(Report),
+    /// Pulumi's own lock is taken, so nothing happened.
+    Locked(Vec<NativeLock>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    BeforeUp,
+    AfterUp,
+}
+
+/// Pulumi, for one built program and stack. What is given a permit must be dead before the permit's term ends.
+#[async_trait]
+pub trait Engine: Send + Sync {
+    async fn inspect(&self) -> Result<StateSummary>;
+    async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>>;
+    async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
+    async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass>;
+    async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()>;
+    /// Also says what it did.
+    async fn recover(&self, options: &Options, dead: &[Holder], permit: &Permit, observer: &dyn Observer) -> Result<(Pass, String)>;
+}
+
+/// The front door's side of a run.
+#[async_trait]
+pub trait Observer: Send + Sync {
+    /// Records the phase. For [`Phase::Applying`], true must mean that it is stored and the run is still ours.
+    async fn phase(&self, _phase: Phase) -> bool {
+        true
+    }
+
+    /// What the run is waiting for.
+    fn waiting(&self, note: &str);
+
+    /// Asked under the lock: the ending that the run gets if it may no longer go ahead.
+    async fn objection(&self) -> Result<Option<Ending>> {
+        Ok(None)
+    }
+
+    /// Keeps a copy of the state before `recover` edits it, and says where.
+    async fn save_state(&self, state: Vec<u8>) -> Result<String>;
+
+    /// Called before the lock is released.
+    async fn record(&self, _conclusion: &Conclusion) {}
+}
+
+#[derive(Debug, Clone)]
+pub struct Conclusion {
+    pub outcome: Outcome,
+    pub message: String,
+    pub report: Report,
+}
+
+impl Conclusion {
+    pub fn new(outcome: Outcome, message: impl Into<String>, report: Report) -> Self {
+        Self { outcome, message: message.into(), report }
+    }
+
+    pub fn from_error(error: &anyhow::Error) -> Self {
+        match error.downcast_ref::<StepFailed>() {
+            Some(step) => {
+                let report = Report { annotations: step.annotations.clone(), ..Report::failure(format!("{step}\n{}", step.output)) };
+                Self::new(Outcome::Failed, format!("{step}."), report)
+            }
+            None => Self::failed(Report::failure(format!("{error:#}"))),
+        }
+    }
+
+    fn failed(report: Report) -> Self {
+        let first = report.errors.first().and_then(|error| error.lines().next()).unwrap_or_default().trim_start_matches("error: ");
+        Self::new(Outcome::Failed, stackturn_core::render::text::clip(first, 300), report)
+    }
+}
+
+/// The checks between the fresh preview and the deploy.
+pub struct Review {
+    pub guard: Guard,
+    /// With none, any change that the guard lets through may deploy.
+    pub reviewed: Option<ChangeSet>,
+    pub confirmed: Option<ChangeSet>,
+}
+
+impl Review {
+    fn objection(&self, op: Op, report: &Report) -> Option<(Outcome, String)> {
+        let list = |changes: Vec<&Change>| {
+            let more = if changes.len() > 5 { format!(" and {} more", changes.len() - 5) } else { String::new() };
+            (!changes.is_empty()).then(|| changes.iter().take(5).map(ToString::to_string).collect::<Vec<_>>().join(", ") + &more)
+        };
+        if let Some(new) = self.reviewed.as_ref().and_then(|reviewed| list(reviewed.uncovered(&report.changes))) {
+            return Some((Outcome::Changed, format!("Nothing was changed, because a fresh preview shows more than was reviewed: {new}.")));
+        }
+        let guarded: Vec<_> = report.guarded().cloned().collect();
+        let unconfirmed = self.confirmed.as_ref().map_or(guarded.iter().collect(), |confirmed| confirmed.uncovered(&guarded));
+        list(unconfirmed).map(|list| (Outcome::Held, format!("Nothing was changed, because this {op} would lose data: {list}.")))
+    }
+}
+
+/// A preview takes no lock.
+pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
+    let (pass, state) = tokio::join!(engine.preview(Op::Preview, None), engine.inspect());
+    let mut conclusion = match pass {
+        Ok(Pass::Done(report)) => Conclusion::new(Outcome::Succeeded, "", report),
+        Ok(Pass::Failed(report)) => Conclusion::failed(report),
+        Ok(Pass::Locked(_)) => Conclusion::failed(Report::failure("Pulumi refused the preview because the stack is locked.")),
+        Err(error) => Conclusion::from_error(&error),
+    };
+    guard.mark(&mut conclusion.report.changes);
+    let state = state.unwrap_or_default();
+    conclusion.report.pending = state.pending;
+    conclusion.report.references.extend(state.references);
+    conclusion
+}
+
+/// One state-changing operation.
+pub struct Deploy<'a> {
+    pub op: Op,
+    pub engine: &'a dyn Engine,
+    pub observer: &'a dyn Observer,
+    pub lock: &'a Lock,
+    pub holder: Holder,
+    pub clock: &'a dyn Clock,
+    /// How long to wait for our lock and Pulumi's together.
+    pub patience: Duration,
+    pub cancel: &'a CancellationToken,
+    /// With none there is no preview first, as with plain `pulumi up --skip-preview`.
+    pub review: Option<Review>,
+    pub options: &'a Options,
+}
+
+impl Deploy<'_> {
+    pub async fn run(&self) -> Result<Conclusion> {
+        self.observer.phase(Phase::LockWait).await;
+        let deadline = Instant::now() + self.patience;
+        let on_wait = |waiting: &stackturn_lock::Waiting| self.observer.waiting(&waiting.to_string());
+        let lease = self.lock.acquire(self.holder.clone(), self.clock, self.patience, self.cancel, &on_wait).await?;
+        let held = lease.hold(|permit| async move {
+            let mut applying = false;
+            let mut conclusion = self.locked(&permit, deadline, &mut applying).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+            if conclusion.outcome == Outcome::Failed && !permit.is_valid() {
+                (conclusion.outcome, conclusion.message) = match applying {
+                    true => (Outcome::Interrupted, "The lock was lost, so Pulumi was stopped part-way. Run `recover` on the stack, then deploy again.".into()),
+                    false => (Outcome::Failed, "The lock was lost before anything was changed. Try again.".into()),
+                };
+            }
+            self.observer.record(&conclusion).await;
+            conclusion
+        });
+        Ok(held.await)
+    }
+
+    async fn locked(&self, permit: &Permit, deadline: Instant, applying: &mut bool) -> Result<Conclusion> {
+        loop {
+            if let Some(Ending { outcome, message, .. }) = self.observer.objection().await? {
+                return Ok(Conclusion::new(outcome, message, Report::default()));
+            }
+            if self.op == Op::Recover {
+                return self.recover(permit).await;
+            }
+            // Whoever held Pulumi's lock may have changed the state, so every check starts over after a wait.
+            match self.attempt(permit, applying).await? {
+                Ok(conclusion) => return Ok(conclusion),
+                Err(locks) => wait_for_native_lock(&locks, self.lock, deadline, self.cancel, &|note| self.observer.waiting(note)).await?,
+            }
+        }
+    }
+
+    async fn attempt(&self, permit: &Permit, applying: &mut bool) -> Result<Result<Conclusion, Vec<NativeLock>>> {
+        let state = match settled(self.engine, self.lock, permit).await? {
+            Settled::Yes(state) => state,
+            Settled::Busy(locks) => return Ok(Err(locks)),
+            Settled::No(pending) => {
+                let message = "An earlier update was interrupted, and its pending operations must be settled with `recover` first.";
+                return Ok(Ok(Conclusion::new(Outcome::Failed, message, Report { pending, ..Report::default() })));
+            }
+        };
+        let guard = self.review.as_ref().map(|review| &review.guard);
+        let marked = |mut report: Report| {
+            guard.into_iter().for_each(|guard| guard.mark(&mut report.changes));
+            report.references.extend(state.references.iter().cloned());
+            report
+        };
+        if let Some(review) = self.review.as_ref().filter(|_| self.op != Op::Refresh) {
+            self.observer.phase(Phase::Preview).await;
+            let fresh = match self.engine.preview(self.op, Some(permit)).await? {
+                Pass::Done(report) => marked(report),
+                Pass::Failed(report) => return Ok(Ok(Conclusion::failed(report))),
+                Pass::Locked(locks) => return Ok(Err(locks)),
+            };
+            // The preview may have taken minutes.
+            let objection = self.observer.objection().await?.map(|ending| (ending.outcome, ending.message));
+            if let Some((outcome, message)) = objection.or_else(|| review.objection(self.op, &fresh)) {
+                return Ok(Ok(Conclusion::new(outcome, message, fresh)));
+            }
+        }
+        let repeated = *applying;
+        anyhow::ensure!(permit.is_valid() && !self.cancel.is_cancelled() && self.observer.phase(Phase::Applying).await, "it was stopped before anything was changed");
+        *applying = true;
+        if self.op == Op::Up && !repeated {
+            self.engine.hook(Hook::BeforeUp, permit).await?;
+        }
+        let report = match self.engine.apply(self.op, permit).await? {
+            Pass::Done(report) => Report { applied: true, ..marked(report) },
+            Pass::Failed(report) => return Ok(Ok(Conclusion::failed(Report { applied: true, ..marked(report) }))),
+            Pass::Locked(locks) => return Ok(Err(locks)),
+        };
+        if self.op == Op::Up && let Err(error) = self.engine.hook(Hook::AfterUp, permit).await {
+            let failure = Conclusion::from_error(&error);
+            let message = format!("The stack was deployed, but its `after_up` hook was not completed: {}", failure.message);
+            return Ok(Ok(Conclusion::new(Outcome::Failed, message, Report { errors: failure.report.errors, ..report })));
+        }
+        Ok(Ok(Conclusion::new(Outcome::Succeeded, "", report)))
+    }
+
+    async fn recover(&self, permit: &Permit) -> Result<Conclusion> {
+        let dead = self.lock.dead_holders().await?;
+        Ok(match self.engine.recover(self.options, &dead, permit, self.observer).await? {
+            (Pass::Done(report), message) => {
+                let _ = self.lock.forget_dead_holders().await;
+                Conclusion::new(Outcome::Succeeded, message, report)
+            }
+            (Pass::Failed(report), message) => Conclusion::new(Outcome::Failed, message, report),
+            (Pass::Locked(_), done) => Conclusion::new(Outcome::Failed, format!("{done} Then someone else took Pulumi's lock."), Report::default()),
+        })
+    }
+}
+
+pub enum Settled {
+    Yes(StateSummary),
+    /// Someone outside is running Pulumi, and the pending operations are theirs.
+    Busy(Vec<NativeLock>),
+    /// Pulumi would create a pending resource a second time.
+    No(Vec<PendingOperation>),
+}
+
+pub async fn settled(engine: &dyn Engine, lock: &Lock, permit: &Permit) -> Result<Settled> {
+    let state = engine.inspect().await?;
+    if state.pending.is_empty() {
+        return Ok(Settled::Yes(state));
+    }
+    let (locks, dead) = (engine.native_locks(permit).await?, lock.dead_holders().await?);
+    if locks.iter().any(|lock| !lock.left_by(&dead)) {
+        return Ok(Settled::Busy(locks));
+    }
+    // An outside update may have ended between the two looks.
+    let state = engine.inspect().await?;
+    Ok(if state.pending.is_empty() { Settled::Yes(state) } else { Settled::No(state.pending) })
+}
+
+/// Pauses before the next try, or fails if waiting is pointless or over.
+pub async fn wait_for_native_lock(
+    locks: &[NativeLock],
+    lock: &Lock,
+    deadline: Instant,
+    cancel: &CancellationToken,
+    on_wait: &(dyn Fn(&str) + Sync),
+) -> Result<()> {
+    let dead = lock.dead_holders().await?;
+    if let Some(left) = locks.iter().find(|lock| lock.left_by(&dead)) {
+        return Err(Problem::new(format!("an interrupted update left Pulumi's own lock behind: {left}"), "Run `recover` on the stack.").into());
+    }
+    let note = format!("Pulumi's own lock is held by {}", locks.first().cloned().unwrap_or_default());
+    if Instant::now() >= deadline {
+        return Err(Problem::lock_timeout(format!("gave up waiting: {note}"), "If that process is gone, run `recover --confirm` on the stack.").into());
+    }
+    on_wait(&note);
+    // Two Pulumis that start together can both lose, so the pause varies.
+    let jitter = Duration::from_millis(u64::from(std::process::id() % 500));
+    anyhow::ensure!(cancel.run_until_cancelled(sleep(NATIVE_LOCK_POLL + jitter)).await.is_some(), "stopped while waiting for Pulumi's own lock");
+    Ok(())
+}

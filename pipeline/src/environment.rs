@@ -1,0 +1,108 @@
+//! What a worker's children see of its environment.
+
+use std::path::Path;
+
+use anyhow::Result;
+use stackturn_core::Problem;
+
+use crate::{runner::Runner, supervisor::Account};
+
+/// Settings that tools need in order to work on this machine. None is a credential.
+const PLAIN: &[&str] = &[
+    "PATH", "LANG", "LC_ALL", "TZ", "NO_PROXY", "no_proxy",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE",
+    "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED",
+    "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "PULUMI_DIY_BACKEND_IGNORE_DEPRECATION_ERROR",
+    "GOFLAGS", "GOROOT", "GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GOTOOLCHAIN", "PYENV_ROOT", "DOTNET_ROOT", "JAVA_HOME",
+];
+/// Addresses, which may hold a password.
+const ADDRESSES: &[&str] = &[
+    "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "GOPROXY", "PIP_INDEX_URL", "npm_config_registry", "PULUMI_BACKEND_URL",
+];
+pub const PULUMI_CREDENTIALS: &[&str] = &["PULUMI_ACCESS_TOKEN", "PULUMI_CONFIG_PASSPHRASE"];
+/// A passed value shorter than this is more likely a switch, such as `true`, than a credential.
+const MASKED_FROM: usize = 8;
+
+/// Whether a variable's name says that it holds a credential.
+pub fn sounds_secret(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let telling = ["SECRET", "TOKEN", "PASSWORD", "PASSPHRASE", "CREDENTIAL", "ACCESS_KEY", "API_KEY", "PRIVATE_KEY"];
+    telling.iter().any(|word| name.contains(word)) && !["_FILE", "_URL", "_URI", "_DIR"].iter().any(|end| name.ends_with(end))
+}
+
+/// This process's variables, less those that are not text.
+pub fn own() -> std::collections::BTreeMap<String, String> {
+    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
+}
+
+pub fn account(name: &str) -> Result<Account> {
+    let missing = || Problem::usage(format!("`STACKTURN_RUN_AS` names the user `{name}`, who does not exist"), "Create that user.");
+    let user = nix::unistd::User::from_name(name)?.ok_or_else(missing)?;
+    if !nix::unistd::geteuid().is_root() || user.uid.is_root() {
+        return Err(Problem::usage("`STACKTURN_RUN_AS` needs a worker that runs as root, and a user who is not root", "Change one of the two.").into());
+    }
+    Ok(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
+}
+
+impl Runner {
+    /// Masks the password in a URL.
+    pub fn mask_address(&self, address: &str) {
+        if let Some(password) = url::Url::parse(address).ok().as_ref().and_then(url::Url::password) {
+            self.mask(password);
+        }
+    }
+
+    /// Masks those of the children's variables that look like credentials.
+    pub fn mask_environment(&self) {
+        for (name, value) in &self.env {
+            if sounds_secret(name) && (value.len() >= MASKED_FROM || PULUMI_CREDENTIALS.contains(&name.as_str())) {
+                self.mask(value);
+            }
+            self.mask_address(value);
+        }
+    }
+
+    /// Gives children the allow-list and `passed`, a home that lasts for this attempt, and their caches in `cache`.
+    /// Tools save credentials in the home folder, so it must never be carried from one run to the next.
+    pub fn isolate(&mut self, passed: &[String], cache: &Path) -> Result<()> {
+        let home = self.scratch_dir("home")?;
+        let pulumi_home = self.scratch_dir("pulumi")?;
+        std::os::unix::fs::symlink(cache.join("plugins"), pulumi_home.join("plugins"))?;
+        let folders = [
+            ("HOME", home),
+            ("TMPDIR", self.scratch_dir("tmp")?),
+            ("PULUMI_HOME", pulumi_home),
+            ("XDG_CACHE_HOME", cache.join("xdg")),
+            ("GOCACHE", cache.join("go-build")),
+            ("GOPATH", cache.join("go")),
+            ("npm_config_store_dir", cache.join("pnpm")),
+            ("YARN_GLOBAL_FOLDER", cache.join("yarn")),
+            ("NUGET_PACKAGES", cache.join("nuget")),
+        ];
+        self.env = folders.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())).collect();
+        let fixed = [("CI", "true"), ("npm_config_update_notifier", "false"), ("POETRY_VIRTUALENVS_IN_PROJECT", "true")];
+        self.env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
+        for (name, value) in own() {
+            let listed = [PLAIN, ADDRESSES, PULUMI_CREDENTIALS].iter().any(|list| list.contains(&name.as_str()));
+            let is_passed = passed.iter().any(|wanted| match wanted.strip_suffix('*') {
+                Some(prefix) => name.starts_with(prefix) && !name.starts_with("STACKTURN_"),
+                None => *wanted == name,
+            });
+            if is_passed && !listed && value.len() >= MASKED_FROM {
+                self.mask(&value);
+            }
+            if listed || is_passed {
+                self.env.insert(name, value);
+            }
+        }
+        self.mask_environment();
+        // Go marks its module cache read-only, which would keep us from evicting it.
+        self.add_go_flags("-modcacherw");
+        Ok(())
+    }
+
+    pub fn add_go_flags(&mut self, flags: &str) {
+        let all = self.env.entry("GOFLAGS".into()).or_default();
+        *all = format!("{all} {flags}").trim().to_owned();
+    }
+}

@@ -1,0 +1,137 @@
+//! The real Pulumi CLI, for one stack.
+
+mod native_lock;
+mod operation;
+mod recover;
+mod stack;
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+pub use native_lock::NativeLock;
+use serde_json::Value;
+use stackturn_core::{
+    config::Hooks,
+    report::PendingOperation,
+    run::{Op, Options},
+};
+use stackturn_lock::{Holder, Permit};
+use stackturn_project::plan::Step;
+pub use stack::Identity;
+
+use crate::{
+    build::StepFailed,
+    deploy::{Engine, Hook, Observer, Pass, StateSummary},
+    runner::{Call, Finished, Runner, words},
+};
+
+pub struct Pulumi {
+    pub runner: Runner,
+    /// The project's folder in the checkout.
+    pub dir: String,
+    /// As `--stack` takes it.
+    pub stack: String,
+    /// A copy of the stack file, so that no run edits the checkout.
+    pub config_file: Option<String>,
+    pub hooks: Hooks,
+    /// For every operation.
+    pub targets: Vec<String>,
+    /// For the operation that was asked for, and not for the preview that checks it.
+    pub arguments: Vec<String>,
+    /// Create the stack, with these arguments to `stack init`, if it is missing.
+    pub create: Option<Vec<String>>,
+}
+
+impl Pulumi {
+    pub fn new(runner: Runner, dir: &str, stack: &str) -> Self {
+        let (dir, stack) = (dir.to_owned(), stack.to_owned());
+        Self { runner, dir, stack, config_file: None, hooks: Hooks::default(), targets: vec![], arguments: vec![], create: None }
+    }
+
+    /// `pulumi ARGUMENTS` for this stack. An empty `stack` means the selected one.
+    pub fn call<'a>(&'a self, arguments: &[&str]) -> Call<'a> {
+        let mut command = words(["pulumi", "--non-interactive", "--color=never"]);
+        command.extend(arguments.iter().map(|word| (*word).to_owned()));
+        if !self.stack.is_empty() && arguments.first() != Some(&"whoami") {
+            command.push(format!("--stack={}", self.stack));
+        }
+        let env = vec![
+            ("PULUMI_SKIP_UPDATE_CHECK", "true".into()),
+            // Without it, a stack file that has no salt gets a new one on every run.
+            ("PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER", "true".into()),
+        ];
+        Call { command, dir: &self.dir, env, capture: true, ..Call::default() }
+    }
+
+    /// Runs a command that must succeed, and returns its raw stdout. A missing stack is created if that is wanted.
+    pub async fn ask(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        let mut finished = self.runner.run(self.call(arguments)).await?;
+        if self.created_missing_stack(&finished).await? {
+            finished = self.runner.run(self.call(arguments)).await?;
+        }
+        succeeded(finished)
+    }
+
+    pub async fn export(&self) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.ask(&["stack", "export"]).await?)?)
+    }
+
+    pub async fn run_hook(&self, script: &str, env: Vec<(&str, String)>, permit: Option<&Permit>) -> Result<()> {
+        let step = Step::shell(&self.dir, script);
+        self.runner.say(&format!("==> {}", step.shown()));
+        let finished = self.runner.run(Call { command: step.command.clone(), dir: &self.dir, env, permit, ..Call::default() }).await?;
+        if finished.exit.code == 0 { Ok(()) } else { Err(StepFailed::new(&self.runner, &step, &finished).into()) }
+    }
+}
+
+pub fn succeeded(finished: Finished) -> Result<Vec<u8>> {
+    match (finished.exit.code, finished.stderr.text()) {
+        (0, _) => Ok(finished.stdout),
+        (code, stderr) if stderr.is_empty() => Err(anyhow!("Pulumi exited with code {code} and no message")),
+        (_, stderr) => Err(anyhow!("{}", stderr.trim_start_matches("error: "))),
+    }
+}
+
+fn list<'a>(state: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    state["deployment"][name].as_array().into_iter().flatten()
+}
+
+#[async_trait]
+impl Engine for Pulumi {
+    async fn inspect(&self) -> Result<StateSummary> {
+        let state = self.export().await?;
+        let text = |value: &Value| self.runner.redact(value.as_str().unwrap_or_default());
+        let pending = |operation: &Value| PendingOperation { action: text(&operation["type"]), urn: text(&operation["resource"]["urn"]) };
+        let references = list(&state, "resources").filter(|resource| resource["type"] == "pulumi:pulumi:StackReference");
+        Ok(StateSummary {
+            pending: list(&state, "pending_operations").map(pending).collect(),
+            references: references.map(|resource| text(&resource["id"])).collect(),
+        })
+    }
+
+    async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>> {
+        self.probe_lock(permit).await
+    }
+
+    async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass> {
+        match op {
+            Op::Destroy => self.operate(&["destroy", "--preview-only"], &[], permit).await,
+            Op::Preview => self.operate(&["preview"], &self.arguments, permit).await,
+            _ => self.operate(&["preview"], &[], permit).await,
+        }
+    }
+
+    async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass> {
+        self.operate(&[op.name(), "--yes", "--skip-preview"], &self.arguments, Some(permit)).await
+    }
+
+    async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()> {
+        match if hook == Hook::BeforeUp { &self.hooks.before_up } else { &self.hooks.after_up } {
+            Some(script) => self.run_hook(script, Vec::new(), Some(permit)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn recover(&self, options: &Options, dead: &[Holder], permit: &Permit, observer: &dyn Observer) -> Result<(Pass, String)> {
+        self.settle(options, dead, permit, observer).await
+    }
+}

@@ -1,0 +1,97 @@
+//! One engine operation, with its events read from a pipe so that the raw log never touches a disk.
+
+use anyhow::{Context, Result};
+use nix::sys::stat::Mode;
+use stackturn_core::{
+    events::{EventReader, MAX_EVENT},
+    redact::Lines,
+};
+use stackturn_lock::{Permit, random_id};
+use tokio::{io::AsyncReadExt, net::unix::pipe};
+
+use super::{NativeLock, Pulumi};
+use crate::{
+    deploy::Pass,
+    runner::{Call, Finished},
+};
+
+/// Provider errors arrive as events, but a wrong passphrase or a locked stack only on stderr.
+fn into_pass(finished: &Finished, events: EventReader) -> Pass {
+    let (code, stderr) = (finished.exit.code, finished.stderr.text());
+    if code != 0 && !events.started() && let Some(locks) = NativeLock::in_error(&stderr) {
+        return Pass::Locked(locks);
+    }
+    let complete = events.complete();
+    let mut report = events.finish(code != 0);
+    if code == 0 && complete {
+        report.errors.clear();
+        return Pass::Done(report);
+    }
+    if !stderr.is_empty() {
+        report.errors.push(stderr);
+    }
+    if code == 0 {
+        report.errors.push("Pulumi succeeded, but its event log was incomplete, so its changes are not known.".into());
+    } else if report.errors.is_empty() {
+        report.errors.push(format!("Pulumi exited with code {code}.\n{}", finished.output.text()));
+    }
+    Pass::Failed(report)
+}
+
+impl Pulumi {
+    pub(super) async fn operate(&self, verb: &[&str], extra: &[String], permit: Option<&Permit>) -> Result<Pass> {
+        self.runner.say(&format!("==> pulumi {}", verb.join(" ")));
+        let (mut finished, mut events) = self.with_events(verb, extra, permit).await?;
+        if self.created_missing_stack(&finished).await? {
+            (finished, events) = self.with_events(verb, extra, permit).await?;
+        }
+        Ok(into_pass(&finished, events))
+    }
+
+    /// A call that may take Pulumi's own lock, and so may leave it behind if it is killed.
+    pub(super) async fn run_locking(&self, call: Call<'_>, permit: Option<&Permit>) -> Result<Finished> {
+        let started = |pid| permit.into_iter().for_each(|permit| permit.pulumi_started(pid));
+        let finished = self.runner.run(Call { permit, started: Some(&started), ..call }).await?;
+        if let Some(permit) = permit.filter(|_| finished.exit.killed) {
+            permit.pulumi_killed();
+        }
+        Ok(finished)
+    }
+
+    async fn with_events(&self, verb: &[&str], extra: &[String], permit: Option<&Permit>) -> Result<(Finished, EventReader)> {
+        let fifo = self.runner.scratch(&format!("events-{}", random_id()));
+        nix::unistd::mkfifo(&fifo, Mode::S_IRUSR | Mode::S_IWUSR).context("cannot make a pipe for Pulumi's events")?;
+        self.runner.hand_over(&fifo)?;
+        let mut receiver = pipe::OpenOptions::new().open_receiver(&fifo)?;
+        // Our own write end keeps the pipe open until Pulumi has ended, whether or not it ever opens the log.
+        let held_open = pipe::OpenOptions::new().open_sender(&fifo)?;
+
+        let mut call = Call { capture: false, ..self.call(verb) };
+        call.env.push(("PULUMI_DEBUG_COMMANDS", "true".into()));
+        call.command.push(format!("--event-log={}", fifo.display()));
+        call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
+        call.command.extend(self.targets.iter().map(|urn| format!("--target={urn}")).chain(extra.iter().cloned()));
+        let run = async {
+            let finished = self.run_locking(call, permit).await;
+            drop(held_open);
+            finished
+        };
+        let read = async {
+            let mut redactor = self.runner.redactor.subscribe();
+            let mut events = EventReader::new(redactor.borrow_and_update().clone());
+            let (mut lines, mut buffer) = (Lines::new(MAX_EVENT), vec![0; 64 * 1024]);
+            while let Ok(length @ 1..) = receiver.read(&mut buffer).await {
+                if redactor.has_changed().unwrap_or(false) {
+                    events.set_redactor(redactor.borrow_and_update().clone());
+                }
+                lines.push(&buffer[..length], |line| events.push(line));
+                tokio::task::yield_now().await;
+            }
+            lines.finish(|line| events.push(line));
+            events
+        };
+        let (finished, events) = tokio::join!(run, read);
+        let _ = std::fs::remove_file(fifo);
+        Ok((finished?, events))
+    }
+}

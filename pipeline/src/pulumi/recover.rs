@@ -1,0 +1,95 @@
+//! Settles an interrupted update. It runs under our lock, so no Pulumi of ours can still be at work.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use stackturn_core::{
+    Problem,
+    gates::quoted,
+    render::text::plural,
+    run::{Op, Options, Phase},
+};
+use stackturn_lock::{Holder, Permit};
+
+use super::{Pulumi, list, succeeded};
+use crate::{
+    deploy::{Engine, Observer, Pass},
+    runner::Call,
+};
+
+fn urn(operation: &Value) -> &str {
+    operation["resource"]["urn"].as_str().unwrap_or_default()
+}
+
+/// Moves adopted creates into the resources, for the refresh to fill in. With `confirm` it forgets the other creates.
+/// `pulumi import` cannot do this: it needs a provider with a schema, and its flags clear all creates or none.
+fn edit(state: &mut Value, options: &Options) -> Result<()> {
+    let mut pending: Vec<Value> = list(state, "pending_operations").cloned().collect();
+    let mut resources: Vec<Value> = list(state, "resources").cloned().collect();
+    for (wanted, id) in &options.adopt {
+        let place = pending.iter().position(|operation| operation["type"] == "creating" && urn(operation) == wanted);
+        let not_pending = || Problem::usage(format!("`{wanted}` is not a pending create"), "Run `recover` without `--adopt` to list them.");
+        let mut resource = pending.remove(place.ok_or_else(not_pending)?)["resource"].take();
+        (resource["id"], resource["outputs"]) = (id.as_str().into(), resource["inputs"].clone());
+        // It was to replace this one, which the next update then deletes.
+        resources.iter_mut().filter(|old| old["urn"] == **wanted).for_each(|old| old["delete"] = true.into());
+        resources.push(resource);
+    }
+    pending.retain(|operation| !options.confirm && operation["type"] == "creating");
+    state["deployment"]["resources"] = resources.into();
+    state["deployment"]["pending_operations"] = pending.into();
+    Ok(())
+}
+
+impl Pulumi {
+    pub(super) async fn settle(&self, options: &Options, dead: &[Holder], permit: &Permit, observer: &dyn Observer) -> Result<(Pass, String)> {
+        let locks = self.probe_lock(permit).await?;
+        let mut state = self.export().await?;
+        let pending = self.inspect().await?.pending;
+        if locks.is_empty() && pending.is_empty() && options.adopt.is_empty() {
+            return Ok((Pass::Done(Default::default()), "Nothing is unsettled: no pending operation, and no Pulumi lock.".into()));
+        }
+        pending.iter().for_each(|pending| self.runner.say(&format!("pending: {} {}", pending.action, pending.urn)));
+        if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
+            let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
+            return Err(Problem::new(cause, "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates.").into());
+        }
+        let original = serde_json::to_vec_pretty(&state)?;
+        edit(&mut state, options)?;
+        let saved = observer.save_state(original).await.context("cannot save a copy of the state")?;
+        let mut done = vec![format!("Saved a copy of the state as `{saved}`.")];
+        if !observer.phase(Phase::Applying).await {
+            bail!("it was stopped");
+        }
+        if !locks.is_empty() {
+            succeeded(self.run_locking(self.call(&["cancel", "--yes"]), Some(permit)).await?)?;
+            done.push("Cleared Pulumi's lock.".into());
+        }
+        // `stack import` drops every pending operation, so it waits until each create has been decided.
+        let undecided: Vec<_> = list(&state, "pending_operations").map(urn).collect();
+        if undecided.is_empty() && !pending.is_empty() {
+            let text = state.to_string();
+            succeeded(self.run_locking(Call { stdin: Some(&text), ..self.call(&["stack", "import"]) }, Some(permit)).await?)?;
+        }
+        let mut report = match self.apply(Op::Refresh, permit).await? {
+            Pass::Done(report) => report,
+            other => return Ok((other, done.join(" "))),
+        };
+        done.push("Refreshed.".into());
+        if !undecided.is_empty() {
+            report.pending = self.inspect().await?.pending;
+            done.push(format!(
+                "Still pending: {}. Look for each in the cloud. Repeat with `--adopt URN=ID` for those that exist, and `--confirm` to forget the rest.",
+                quoted(&undecided)
+            ));
+            return Ok((Pass::Failed(report), done.join(" ")));
+        }
+        let after = self.export().await?;
+        for (wanted, id) in &options.adopt {
+            let found = list(&after, "resources").any(|resource| resource["urn"] == **wanted && resource["delete"] != true);
+            done.push(if found { format!("Adopted `{id}`.") } else { format!("The provider does not know `{id}`, so it was not adopted.") });
+        }
+        let forgotten = pending.iter().filter(|pending| pending.action == "creating").count() - options.adopt.len();
+        done.extend((forgotten > 0).then(|| format!("Forgot {}.", plural(forgotten, "pending create"))));
+        Ok((Pass::Done(report), done.join(" ")))
+    }
+}

@@ -1,0 +1,16 @@
+//! Git, and what a checkout holds: its projects and stacks, which of them a change affects, how to build each, and
+//! how much memory that takes. It reads files and runs none of the repository's code.
+
+mod affected;
+pub mod discover;
+pub mod git;
+pub mod inputs;
+pub mod memory;
+pub mod paths;
+pub mod plan;
+mod repos;
+pub mod survey;
+mod tree;
+
+pub use repos::{GitRepos, Query, Repos, survey_commits};
+pub use tree::Tree;

@@ -1,0 +1,158 @@
+//! What to run before Pulumi: a frozen install from the nearest lock file, then the build.
+
+mod typescript;
+
+use stackturn_core::{
+    config::{Settings, StepSetting},
+    digest,
+};
+pub use typescript::TypeScript;
+
+use crate::{
+    Tree,
+    discover::Project,
+    inputs::{Manifests, node, python},
+    paths,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub install: Vec<Step>,
+    pub build: Option<Build>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    pub dir: String,
+    pub command: Vec<String>,
+    /// While this digest stays the same, an earlier install still holds. `None`: only for the same commit.
+    pub inputs: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Build {
+    Command(Step),
+    TypeScript(TypeScript),
+    Go { dir: String },
+}
+
+impl Step {
+    fn new(dir: &str, command: &[&str]) -> Self {
+        Self { dir: dir.to_owned(), command: command.iter().map(|word| (*word).to_owned()).collect(), inputs: None }
+    }
+
+    pub fn shell(dir: &str, script: &str) -> Self {
+        Self::new(dir, &["sh", "-ec", script])
+    }
+
+    /// The command as a person would have typed it.
+    pub fn shown(&self) -> String {
+        match &self.command.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["sh", "-ec", script] => (*script).to_owned(),
+            ["node", tsc, "--build", project, ..] if tsc.ends_with("/tsc") => format!("tsc --build {project}"),
+            ["node", tsc, _, project, ..] if tsc.ends_with("/tsc") => format!("tsc --noEmit --project {project}"),
+            ["go", "list", ..] => "go list -deps".into(),
+            ["go", "build", jobs, ..] if jobs.starts_with("-p=") => format!("go build {jobs}"),
+            ["go", "build", ..] => "go build".into(),
+            words => words.join(" "),
+        }
+    }
+}
+
+pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
+    let manifests = Manifests::new(tree);
+    let dir = project.program_dir(tree);
+    let install = match &settings.install {
+        StepSetting::Skip => Vec::new(),
+        StepSetting::Shell(script) => vec![Step::shell(&project.dir, script)],
+        StepSetting::Detect => detect_install(&manifests, project, dir),
+    };
+    let build = match (&settings.build, project.runtime.as_str()) {
+        (StepSetting::Shell(script), _) => Some(Build::Command(Step::shell(&project.dir, script))),
+        (StepSetting::Detect, "nodejs") => typescript::detect(&manifests, project).map(Build::TypeScript),
+        (StepSetting::Detect, "go") if project.options.binary.is_none() => Some(Build::Go { dir: dir.to_owned() }),
+        _ => None,
+    };
+    Plan { install, build }
+}
+
+fn detect_install(manifests: &Manifests, project: &Project, dir: &str) -> Vec<Step> {
+    let by_pulumi = vec![Step::new(&project.dir, &["pulumi", "install"])];
+    let steps = match project.runtime.as_str() {
+        // The SDKs that `packages:` generates are among the dependencies, so only Pulumi knows the order.
+        _ if project.has_packages => None,
+        "nodejs" | "bun" if manifests.tree.nearest(dir, &["package.json"]).is_none() => Some(Vec::new()),
+        "nodejs" | "bun" => node_install(manifests, project, dir).map(|step| vec![step]),
+        "go" if project.options.binary.is_some() => Some(Vec::new()),
+        // Lists what the program imports, which downloads exactly those modules and refuses to edit `go.mod`.
+        "go" => Some(vec![Step::new(dir, &["go", "list", "-deps", "-f", "{{if false}}{{end}}", "."])]),
+        "python" => python_install(manifests.tree, project, dir),
+        _ => None,
+    };
+    steps.unwrap_or(by_pulumi)
+}
+
+fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<Step> {
+    let tree = manifests.tree;
+    let preferred: &[&str] = match project.options.packagemanager.as_deref() {
+        Some("npm") => &["npm-shrinkwrap.json", "package-lock.json"],
+        Some("yarn") => &["yarn.lock"],
+        Some("pnpm") => &["pnpm-lock.yaml"],
+        _ => &[],
+    };
+    let lock = tree.nearest(dir, preferred).or_else(|| tree.nearest(dir, &node::LOCK_FILES))?;
+    let root = paths::parent(&lock);
+    let manifest = manifests.get(&paths::join(root, "package.json"));
+    let own_package = tree.nearest(dir, &["package.json"]).is_some_and(|file| paths::parent(&file) != root);
+    let is_workspace = tree.has(&paths::join(root, "pnpm-workspace.yaml")) || manifest.as_ref().is_some_and(|manifest| !manifest["workspaces"].is_null());
+    if own_package && !is_workspace {
+        // That lock file belongs to another package further up.
+        return None;
+    }
+    let manager = manifest.and_then(|manifest| Some(manifest["packageManager"].as_str()?.to_owned()));
+    let modern_yarn = tree.has(&paths::join(root, ".yarnrc.yml")) || manager.is_some_and(|manager| !manager.starts_with("yarn@1."));
+    let command: &[&str] = match paths::file_name(&lock) {
+        "pnpm-lock.yaml" => &["pnpm", "install", "--frozen-lockfile", "--config.confirmModulesPurge=false"],
+        "yarn.lock" if modern_yarn => &["yarn", "install", "--immutable"],
+        "yarn.lock" => &["yarn", "install", "--frozen-lockfile", "--non-interactive"],
+        "bun.lock" | "bun.lockb" => &["bun", "install", "--frozen-lockfile"],
+        _ => &["npm", "ci", "--no-audit", "--no-fund"],
+    };
+    let is_input = |file: &&str| node::INSTALL_FILES.contains(&paths::file_name(file)) || file.ends_with(".patch") || *file == lock;
+    let files: Vec<_> = tree.under(root).filter(is_input).collect();
+    // Install scripts and copied `file:` packages read sources, so their result holds only for one commit.
+    let reads_sources = files.iter().filter(|file| file.ends_with("package.json")).filter_map(|file| manifests.get(file)).any(|manifest| {
+        ["preinstall", "install", "postinstall", "prepare"].iter().any(|script| !manifest["scripts"][script].is_null())
+            || (command[0] != "npm" && manifest.to_string().contains("\"file:"))
+    });
+    let inputs = (!reads_sources).then(|| digest(files.iter().flat_map(|file| [*file, tree.blob(file)])));
+    Some(Step { inputs, ..Step::new(root, command) })
+}
+
+/// Virtual environments hold absolute paths, so none is carried from one checkout to the next.
+fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<Vec<Step>> {
+    let names: &[&str] = match project.options.toolchain.as_deref() {
+        Some("uv") => &["uv.lock"],
+        Some("poetry") => &["poetry.lock"],
+        Some("pip") => &["requirements.txt"],
+        _ => &python::LOCK_FILES,
+    };
+    let lock = tree.nearest(dir, names)?;
+    let root = paths::parent(&lock);
+    Some(match paths::file_name(&lock) {
+        "uv.lock" => vec![Step::new(dir, &["uv", "sync", "--locked"])],
+        "poetry.lock" => vec![Step::new(root, &["poetry", "install", "--no-interaction", "--no-root"])],
+        _ => {
+            let venv = pip_environment(project)?;
+            let python = format!("{}{venv}/bin/python", "../".repeat(root.split('/').filter(|part| !part.is_empty()).count()));
+            let pip = [&format!("./{python}"), "-m", "pip", "install", "--disable-pip-version-check", "-r", "requirements.txt"];
+            vec![Step::new("", &["python3", "-m", "venv", "--clear", &format!("./{venv}")]), Step::new(root, &pip)]
+        }
+    })
+}
+
+/// Where pip's packages go: the project's `virtualenv`, or `.venv` beside it.
+pub fn pip_environment(project: &Project) -> Option<String> {
+    let venv = paths::resolve(&project.dir, project.options.virtualenv.as_deref().unwrap_or(".venv"))?;
+    paths::within(&venv, &project.dir).is_none().then_some(venv)
+}

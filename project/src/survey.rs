@@ -1,0 +1,155 @@
+//! The stacks of one tree with their settings, and why each is affected. Every front door starts here.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha, StackId, StackRef,
+    config::{self, Config, LockBlock, Settings},
+    pools::Estimate,
+};
+
+use crate::{
+    Tree,
+    affected::{Affected, Index},
+    discover::{self, Discovery, Project},
+    inputs::Manifests,
+    memory, paths,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    /// The commit that was read: for a pull request, the merge.
+    pub commit: Option<CommitSha>,
+    pub stacks: Vec<Stack>,
+    /// Projects with no known stack.
+    pub stackless: Vec<Stackless>,
+    /// Worth telling, like `errors`, only where the change has to do with it.
+    pub notes: Vec<String>,
+    pub errors: Vec<String>,
+    /// About the configuration as a whole.
+    pub warnings: Vec<String>,
+    pub max_previews: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Stack {
+    pub stack: StackRef,
+    pub runtime: String,
+    pub settings: Settings,
+    pub lock: Option<LockBlock>,
+    pub guess: Option<Estimate>,
+    /// For each difference that was asked about, why it affects this stack, if it does.
+    pub reasons: Vec<Option<String>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Stackless {
+    pub project: Project,
+    pub reason: Option<String>,
+}
+
+/// What changed since some earlier commit.
+pub enum Difference {
+    Files {
+        changed: Vec<String>,
+        /// The earlier `stackturn.yaml`, where a change to it takes effect.
+        old_config: Option<Config>,
+    },
+    /// It cannot be told, so every stack is affected, for this reason.
+    Unknown(String),
+}
+
+impl Stack {
+    /// The reason for the first difference.
+    pub fn reason(&self) -> Option<&str> {
+        self.reasons.first()?.as_deref()
+    }
+}
+
+pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Result<Survey> {
+    let found = discover::discover(tree, config);
+    let manifests = Manifests::new(tree);
+    let inputs = if differences.is_empty() { Vec::new() } else { manifests.inputs(&found.projects)? };
+    let index = Index::new(&found.projects, found.broken.iter().map(|(dir, _)| dir.as_str()), &inputs);
+    let affected: Vec<_> = differences.iter().map(|difference| index.affected(difference.files(), config)).collect();
+    let mut survey = Survey { max_previews: config.max_previews, ..Survey::default() };
+    for (number, project) in found.projects.iter().enumerate() {
+        let names = stack_names(tree, config, project, found.projects.len());
+        if names.is_empty() {
+            let reason = affected.first().and_then(|affected| affected.projects.get(&number).cloned());
+            survey.notes.extend((reason.is_some() || differences.is_empty()).then(|| no_stack(project)));
+            survey.stackless.push(Stackless { project: project.clone(), reason });
+        }
+        let guess = memory::guess(&manifests, project);
+        for name in names {
+            let stack = StackRef { id: StackId::new(&project.name, &name)?, dir: project.dir.clone() };
+            let settings = config.settings(&stack)?;
+            let reasons = differences.iter().zip(&affected).map(|(difference, affected)| {
+                difference.reason(affected, number, &stack, &settings)
+            });
+            let (runtime, lock) = (project.runtime.clone(), project.lock.clone());
+            survey.stacks.push(Stack { reasons: reasons.collect(), stack, runtime, settings, lock, guess: guess.clone() });
+        }
+    }
+    survey.warnings = config.idle_rules(&survey.stacks.iter().map(|stack| &stack.stack).collect::<Vec<_>>());
+    for (dir, problem) in &found.broken {
+        let touched = |difference: &Difference| difference.files().iter().any(|path| paths::within(dir, path).is_some());
+        if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.warnings }.push(problem.sentence());
+    }
+    survey.notes.extend(differences.first().into_iter().flat_map(|difference| deletions(tree, config, &found, difference.files())));
+    Ok(survey)
+}
+
+fn stack_names(tree: &Tree, config: &Config, project: &Project, projects: usize) -> BTreeSet<String> {
+    let files = tree.children(&project.stack_dir).filter(|path| !config.ignores(path)).filter_map(|path| project.stack_of(path));
+    let declared = config.declared().filter(|declared| {
+        declared.dir.is_none_or(|dir| dir == project.dir)
+            && declared.project.map_or(declared.dir.is_some() || projects == 1, |name| name == project.name)
+    });
+    files.chain(declared.map(|declared| declared.stack)).map(str::to_owned).collect()
+}
+
+fn no_stack(project: &Project) -> String {
+    let (name, dir, file) = (&project.name, paths::shown(&project.dir), project.stack_file("STACK"));
+    format!("The project `{name}` in `{dir}` has no known stack. Commit its `{file}`, or declare `stack: {name}/STACK` in `stackturn.yaml`.")
+}
+
+fn deletions(tree: &Tree, config: &Config, found: &Discovery, changed: &[String]) -> Vec<String> {
+    let gone = changed.iter().filter(|path| paths::file_name(path).starts_with("Pulumi.") && !tree.has(path) && !config.ignores(path));
+    let note = |path: &String| {
+        let is_project = discover::PROJECT_FILES.contains(&paths::file_name(path));
+        let what = match is_project {
+            true => found.projects.iter().all(|project| project.dir != paths::parent(path)).then_some("project"),
+            false => found.projects.iter().any(|project| project.stack_of(path).is_some()).then_some("stack"),
+        }?;
+        Some(format!("The {what} file `{path}` was deleted or moved. Nothing is destroyed for that: to remove the resources, run `destroy` while the file is still there."))
+    };
+    gone.filter_map(note).collect()
+}
+
+impl Difference {
+    fn files(&self) -> &[String] {
+        if let Self::Files { changed, .. } = self { changed } else { &[] }
+    }
+
+    fn reason(&self, affected: &Affected, project: usize, stack: &StackRef, settings: &Settings) -> Option<String> {
+        let (changed, old_config) = match self {
+            Self::Unknown(reason) => return Some(reason.clone()),
+            Self::Files { changed, old_config } => (changed, old_config),
+        };
+        let found = affected.stacks.get(&(project, stack.id.stack().to_owned())).or(affected.projects.get(&project));
+        let in_paths = || {
+            let globs: Vec<_> = settings.paths.iter().filter_map(|pattern| config::glob(pattern).ok()).collect();
+            let path = globs.iter().find_map(|glob| changed.iter().find(|path| config::covers(glob, path)))?;
+            Some(format!("`{path}` changed (it is in its `paths`)"))
+        };
+        let reconfigured = || {
+            let old = old_config.as_ref()?.settings(stack).ok()?;
+            let deploys_alike = (&old.config, &old.env, &old.backend, &old.org, &old.secrets, old.create)
+                == (&settings.config, &settings.env, &settings.backend, &settings.org, &settings.secrets, settings.create);
+            (!deploys_alike).then(|| "its settings in `stackturn.yaml` changed".to_owned())
+        };
+        found.cloned().or_else(in_paths).or_else(reconfigured)
+    }
+}

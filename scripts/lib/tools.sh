@@ -1,0 +1,128 @@
+# shellcheck shell=bash
+# Installs pinned tools into a per-user cache that every clone shares.
+# Source this file, then call the need_* functions. Each is a no-op once its tool is there.
+
+PULUMI_VERSION=3.277.0
+TOOLS="${STACKTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/stackturn/tools}"
+PULUMI_DIR="$TOOLS/pulumi-$PULUMI_VERSION"
+export STACKTURN_TOOLS="$TOOLS"
+export PATH="$PULUMI_DIR:$TOOLS/bin:$PATH"
+mkdir -p "$TOOLS/bin"
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# need_command NAME HINT: for the toolchains that we do not install ourselves.
+need_command() {
+  command -v "$1" >/dev/null || die "$1 is not installed. $2"
+}
+
+# go_build OUTPUT PACKAGE VERSION [LDFLAGS]
+# `go install` refuses modules with replace directives, so each tool gets a module of its own.
+go_build() {
+  local output=$1 package=$2 version=$3 ldflags=${4:-} module
+  need_command go "Install Go 1.26 or later."
+  say "building $(basename "$output") $version from its Go module (once; Pulumi takes about five minutes)"
+  module=$(mktemp -d)
+  (
+    cd "$module" &&
+      go mod init tool 2>/dev/null &&
+      go get -tool "$package@$version" 2>"$module/get.log" &&
+      go build -trimpath -ldflags "-s -w $ldflags" -o "$output.part" "$package" &&
+      mv "$output.part" "$output"
+  ) || die "could not build $package: $(tail -n 5 "$module/get.log")"
+  rm -rf "$module"
+}
+
+sha256_of() {
+  if command -v sha256sum >/dev/null; then sha256sum "$1"; else shasum -a 256 "$1"; fi | cut -d' ' -f1
+}
+
+# Fails when the release cannot be reached. A wrong checksum ends the script.
+pulumi_from_release() {
+  local base="${STACKTURN_PULUMI_RELEASES:-https://github.com/pulumi/pulumi/releases/download}/v$PULUMI_VERSION"
+  local os arch archive work expected
+  os=$(uname -s | tr '[:upper:]' '[:lower:]')
+  case $(uname -m) in aarch64 | arm64) arch=arm64 ;; *) arch=x64 ;; esac
+  archive="pulumi-v$PULUMI_VERSION-$os-$arch.tar.gz"
+  work=$(mktemp -d)
+  say "downloading Pulumi $PULUMI_VERSION"
+  curl -fsSL --connect-timeout 5 -o "$work/sums" "$base/pulumi-$PULUMI_VERSION-checksums.txt" || return 1
+  curl -fL --progress-bar --connect-timeout 5 -o "$work/$archive" "$base/$archive" || return 1
+  expected=$(awk -v name="$archive" '$2 == name { print $1 }' "$work/sums")
+  [ "$expected" = "$(sha256_of "$work/$archive")" ] ||
+    die "$archive does not match its published checksum. Nothing was installed; try again."
+  tar -xzf "$work/$archive" -C "$1" --strip-components 1 || die "could not unpack $archive"
+  rm -rf "$work"
+}
+
+# The newest language hosts are not published as Go modules, so this pairs the CLI with older ones.
+pulumi_from_go() {
+  local root=github.com/pulumi/pulumi
+  go_build "$1/pulumi" "$root/pkg/v3/cmd/pulumi" "v$PULUMI_VERSION" \
+    "-X $root/sdk/v3/go/common/version.Version=v$PULUMI_VERSION"
+  go_build "$1/pulumi-language-nodejs" "$root/sdk/v3/nodejs/cmd/pulumi-language-nodejs" v3.68.0
+  go_build "$1/pulumi-language-go" "$root/sdk/v3/go/pulumi-language-go" v3.62.0
+  cat >"$1/pulumi-resource-pulumi-nodejs" <<'SCRIPT'
+#!/bin/sh
+exec node -e 'process.argv.splice(1, 0, "provider");
+require(require.resolve("@pulumi/pulumi/cmd/dynamic-provider", { paths: [process.cwd()] }))' -- "$@"
+SCRIPT
+  chmod +x "$1/pulumi-resource-pulumi-nodejs"
+}
+
+# STACKTURN_PULUMI_SOURCE=go skips the release, for machines that reach only package registries.
+need_pulumi() {
+  [ -x "$PULUMI_DIR/pulumi" ] && return
+  local stage="$PULUMI_DIR.part"
+  mkdir -p "$stage"
+  if [ "${STACKTURN_PULUMI_SOURCE:-release}" = go ] || ! pulumi_from_release "$stage"; then
+    pulumi_from_go "$stage"
+  fi
+  mv "$stage" "$PULUMI_DIR"
+}
+
+# need_go_tool NAME PACKAGE VERSION
+need_go_tool() {
+  local built="$TOOLS/$1-$3"
+  [ -x "$built" ] || go_build "$built" "$2" "$3"
+  ln -sf "$built" "$TOOLS/bin/$1"
+}
+
+# need_python_tool NAME VERSION: a PyPI package whose command has the same name.
+need_python_tool() {
+  local venv="$TOOLS/$1-$2"
+  if [ ! -e "$venv/.complete" ]; then
+    need_command python3 "Install Python 3.11 or later."
+    say "installing $1 $2"
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$1==$2"
+    touch "$venv/.complete"
+  fi
+  ln -sf "$venv/bin/$1" "$TOOLS/bin/$1"
+}
+
+# need_system_tool COMMAND DEBIAN_PACKAGE
+need_system_tool() {
+  command -v "$1" >/dev/null && return
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    die "$1 is not installed. Install it with your package manager (Debian: apt-get install $2)."
+  fi
+  say "installing $2"
+  apt-get update -qq && apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+}
+
+# need_node_modules DIR: `npm ci`, again only when the lock file has changed.
+need_node_modules() {
+  local stamp="$1/node_modules/.installed" sum
+  sum=$(sha256_of "$1/package-lock.json")
+  [ "$(cat "$stamp" 2>/dev/null)" = "$sum" ] && return
+  need_command npm "Install Node.js 20 or later."
+  say "installing the packages of $1"
+  (cd "$1" && npm ci --no-audit --no-fund --no-update-notifier --loglevel error >&2)
+  echo "$sum" >"$stamp"
+}
