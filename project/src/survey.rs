@@ -36,6 +36,7 @@ pub struct Survey {
 pub struct Stack {
     pub stack: StackRef,
     pub runtime: String,
+    pub known_from: String,
     pub settings: Settings,
     pub lock: Option<LockBlock>,
     pub guess: Option<Estimate>,
@@ -89,7 +90,9 @@ pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Resul
                 difference.reason(affected, number, &stack, &settings)
             });
             let (runtime, lock) = (project.runtime.clone(), project.lock.clone());
-            survey.stacks.push(Stack { reasons: reasons.collect(), stack, runtime, settings, lock, guess: guess.clone() });
+            let file = project.stack_file(&name);
+            let known_from = if tree.has(&file) { format!("`{file}` exists") } else { "`stackturn.yaml` declares it".into() };
+            survey.stacks.push(Stack { reasons: reasons.collect(), stack, runtime, known_from, settings, lock, guess: guess.clone() });
         }
     }
     survey.warnings = config.idle_rules(&survey.stacks.iter().map(|stack| &stack.stack).collect::<Vec<_>>());

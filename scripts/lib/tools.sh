@@ -26,7 +26,7 @@ need_command() {
 go_build() {
   local output=$1 package=$2 version=$3 ldflags=${4:-} module
   need_command go "Install Go 1.26 or later."
-  say "building $(basename "$output") $version from its Go module (once; Pulumi takes about five minutes)"
+  say "building $(basename "$output") $version from its Go module"
   module=$(mktemp -d)
   (
     cd "$module" &&
@@ -63,6 +63,7 @@ pulumi_from_release() {
 # The newest language hosts are not published as Go modules, so this pairs the CLI with older ones.
 pulumi_from_go() {
   local root=github.com/pulumi/pulumi
+  say "Pulumi is built from source here, once. That takes about five minutes."
   go_build "$1/pulumi" "$root/pkg/v3/cmd/pulumi" "v$PULUMI_VERSION" \
     "-X $root/sdk/v3/go/common/version.Version=v$PULUMI_VERSION"
   go_build "$1/pulumi-language-nodejs" "$root/sdk/v3/nodejs/cmd/pulumi-language-nodejs" v3.68.0
@@ -125,4 +126,16 @@ need_node_modules() {
   say "installing the packages of $1"
   (cd "$1" && npm ci --no-audit --no-fund --no-update-notifier --loglevel error >&2)
   echo "$sum" >"$stamp"
+}
+
+# GitHub's REST description, which the stand-in is checked against. The rest of its package is 400 MB.
+need_github_openapi() {
+  local version=24.0.0 work
+  export STACKTURN_GITHUB_OPENAPI="$TOOLS/github-openapi-$version.json"
+  [ -s "$STACKTURN_GITHUB_OPENAPI" ] && return
+  say "fetching GitHub's OpenAPI description $version"
+  work=$(mktemp -d)
+  (cd "$work" && npm pack --silent "@octokit/openapi@$version" >/dev/null && tar -xzf ./*.tgz package/generated/api.github.com.json)
+  mv "$work/package/generated/api.github.com.json" "$STACKTURN_GITHUB_OPENAPI"
+  rm -rf "$work"
 }

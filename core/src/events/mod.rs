@@ -37,6 +37,8 @@ pub struct EventReader {
     seen: usize,
     unreadable: usize,
     ended: bool,
+    failed: bool,
+    stack: Option<String>,
 }
 
 impl EventReader {
@@ -64,7 +66,11 @@ impl EventReader {
             match kind.as_str() {
                 // `up` logs its preview and then the update. The last phase counts.
                 "preludeEvent" if self.ended => *self = Self::new(std::mem::take(&mut self.redactor)),
-                "summaryEvent" => self.ended = true,
+                "summaryEvent" => {
+                    self.ended = true;
+                    self.failed |= matches!(body["result"].as_str(), Some("failed" | "canceled"));
+                }
+                "resOpFailedEvent" => self.failed = true,
                 "diagnosticEvent" => self.diagnostic(&body),
                 "policyEvent" => self.policy(&body),
                 "resourcePreEvent" => self.step(body, false),
@@ -82,6 +88,16 @@ impl EventReader {
     /// Whether the log ran to its summary and no event was lost on the way.
     pub fn complete(&self) -> bool {
         self.ended && self.unreadable == 0
+    }
+
+    /// A guess, for a log that comes without the exit code.
+    pub fn failed(&self) -> bool {
+        self.failed || !self.report.errors.is_empty()
+    }
+
+    /// `project/stack`, as the URNs have it.
+    pub fn stack(&self) -> Option<&str> {
+        self.stack.as_deref()
     }
 
     pub fn finish(mut self, failed: bool) -> Report {
@@ -144,6 +160,9 @@ impl EventReader {
         };
         step.redact(&self.redactor);
         self.report.applied = !planning;
+        if self.stack.is_none() && let [stack, project, ..] = step.urn.trim_start_matches("urn:pulumi:").split("::").collect::<Vec<_>>()[..] {
+            self.stack = Some(format!("{project}/{stack}"));
+        }
         let (kind, name) = kind_and_name(&step.urn);
         if !step.parent().is_empty() && kind_and_name(step.parent()).0 != STACK_TYPE {
             self.parents.insert(step.urn.clone(), step.parent().to_owned());

@@ -32,7 +32,7 @@ pub fn list(heading: &str, lines: impl Iterator<Item = String>, total: usize, ro
 pub fn table(rows: &[&Row], room: usize) -> String {
     // The reasons go before any stack does.
     let lines = |reasons: bool| rows.iter().map(move |row| table_line(row, reasons));
-    let reasons = lines(true).map(|line| line.len() + 1).sum::<usize>() + 3 * TAIL < room;
+    let reasons = rows.iter().any(|row| !row.reason.is_empty()) && lines(true).map(|line| line.len() + 1).sum::<usize>() + 3 * TAIL < room;
     let heading = match reasons {
         true => "| Stack | State | Changes | Why |\n|---|---|---|---|\n",
         false => "| Stack | State | Changes |\n|---|---|---|\n",

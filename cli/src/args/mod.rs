@@ -1,0 +1,266 @@
+//! The command line. The doc comments here become `--help` and the reference page.
+
+mod settings;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+pub use settings::*;
+use stackturn_core::{RunId, StackId, run::Op};
+
+/// Pulumi for pull requests: builds first, previews in comments, and deploys one run at a time per stack.
+#[derive(Parser)]
+#[command(name = "stackturn", version, max_term_width = 110, after_help = "\
+Examples:
+  stackturn up -s dev                    build, lock, then `pulumi up`
+  stackturn stacks --since origin/main   what this branch affects, and why
+  stackturn serve                        the server, with a worker inside
+  stackturn submit up --repo . --ref main --stack site/dev --wait
+
+Exit codes: Pulumi's own when it ran, 2 for usage or config, 75 when the wait for the lock timed out, 1 otherwise.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build, take the stack's lock, and run `pulumi up`
+    #[command(after_help = "Example: stackturn up -s prod --lock-timeout 30m --diff")]
+    Up(Wrapped),
+    /// Build, and run `pulumi preview`
+    Preview(Wrapped),
+    /// Build, take the stack's lock, and run `pulumi refresh`
+    Refresh(Wrapped),
+    /// Build, take the stack's lock, and run `pulumi destroy`
+    Destroy(Wrapped),
+    /// Run any other Pulumi command, under the lock unless it is known to be read-only
+    #[command(after_help = "Example: stackturn pulumi state delete URN -s prod")]
+    Pulumi(Wrapped),
+    /// List the stacks in this checkout, or those that a change affects
+    #[command(after_help = "Example: stackturn stacks --since origin/main --json")]
+    Stacks(Stacks),
+    /// Print the comment's Markdown for an engine event log
+    #[command(after_help = "Example: PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log e.jsonl && stackturn render e.jsonl")]
+    Render(Render),
+    /// See and free locks
+    Locks(Locks),
+    /// Settle an interrupted update
+    #[command(after_help = "Example: stackturn recover -s prod --adopt 'urn:pulumi:prod::api::aws:s3/bucket:Bucket::logs=logs-4f2a'")]
+    Recover(Recover),
+    /// Run the server. With no AWS prefix it also holds the queue, the store and a worker
+    Serve(Box<Serve>),
+    /// Take runs from a pool
+    #[command(after_help = "Example: stackturn worker --aws-prefix acme --pool high-memory --slots 2")]
+    Worker(Box<Worker>),
+    /// Ask a server for a run
+    #[command(after_help = "Example: stackturn submit up --repo https://github.com/acme/infra --ref main --stack api/prod --wait")]
+    Submit(Submit),
+    /// List, show, follow and cancel a server's runs
+    Runs(Runs),
+    /// Create what Stackturn needs
+    #[command(subcommand)]
+    Setup(Setup),
+    /// Print a shell's completion script
+    #[command(after_help = "Example: source <(stackturn completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Wrapped {
+    /// How long to wait for the lock
+    #[arg(long, env = "STACKTURN_LOCK_TIMEOUT", default_value = "10m", value_parser = duration)]
+    pub lock_timeout: Duration,
+    /// Skip the build
+    #[arg(long)]
+    pub no_build: bool,
+    #[command(flatten)]
+    pub locking: Locking,
+    /// Pulumi's own arguments, in any order with ours
+    #[arg(value_name = "PULUMI_ARGS", allow_hyphen_values = true, trailing_var_arg = true)]
+    pub arguments: Vec<String>,
+}
+
+/// A project and stack on this machine.
+#[derive(Args, Clone, Default)]
+pub struct Place {
+    /// Run as if started in this folder
+    #[arg(short = 'C', long, value_name = "DIR", global = true)]
+    pub cwd: Option<PathBuf>,
+    /// The stack. Default: the selected one
+    #[arg(short, long, global = true)]
+    pub stack: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Stacks {
+    /// Only those affected since this branch left REF, uncommitted changes included
+    #[arg(long, value_name = "REF")]
+    pub since: Option<String>,
+    /// Run as if started in this folder
+    #[arg(short = 'C', long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    #[command(flatten)]
+    pub pools: PoolList,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Render {
+    /// What `pulumi --event-log` wrote, or `-` for stdin
+    #[arg(value_name = "EVENTS.jsonl")]
+    pub events: PathBuf,
+    /// Print the counts and changes as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Locks {
+    #[command(subcommand)]
+    pub action: Option<LockAction>,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub locking: Locking,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum LockAction {
+    /// List the locks that are held in this project's table (the default)
+    List,
+    /// Revoke a lease, and wait until its holder has stopped
+    Release {
+        /// The id that `list` shows. Default: this project's stack
+        id: Option<String>,
+        /// Delete a row that has no lease, such as another tool leaves behind
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Recover {
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub decisions: Decisions,
+    /// How long to wait for the lock
+    #[arg(long, env = "STACKTURN_LOCK_TIMEOUT", default_value = "10m", value_parser = duration)]
+    pub lock_timeout: Duration,
+    #[command(flatten)]
+    pub locking: Locking,
+}
+
+#[derive(Args)]
+pub struct Decisions {
+    /// For `recover`: forget pending creates, and clear a Pulumi lock of unknown origin. Otherwise: allow the guarded
+    /// changes at which the last run was held
+    #[arg(long)]
+    pub confirm: bool,
+    /// For `recover`: keep a pending create, as the resource with this id
+    #[arg(long, value_name = "URN=ID", value_parser = pair)]
+    pub adopt: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    /// preview, up, refresh, destroy or recover
+    #[arg(value_parser = operation)]
+    pub op: Op,
+    /// A git URL, or a folder that the server can read
+    #[arg(long, value_name = "URL")]
+    pub repo: String,
+    /// A branch, a tag or a full commit id
+    #[arg(long = "ref", value_name = "REF", default_value = "HEAD")]
+    pub reference: String,
+    /// The stack
+    #[arg(long, value_name = "PROJECT/STACK")]
+    pub stack: StackId,
+    /// The project's folder, where two projects have one name
+    #[arg(long)]
+    pub dir: Option<String>,
+    /// A config value for this run only. It is stored in the clear
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    pub config: Vec<(String, String)>,
+    /// Only this resource
+    #[arg(long, value_name = "URN")]
+    pub target: Vec<String>,
+    #[command(flatten)]
+    pub decisions: Decisions,
+    /// Follow the log to the end, and fail unless the run succeeds
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+pub struct Runs {
+    #[command(subcommand)]
+    pub action: Option<RunAction>,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Subcommand)]
+pub enum RunAction {
+    /// List runs, newest first (the default)
+    List {
+        /// Only this stack
+        #[arg(long, value_name = "PROJECT/STACK")]
+        stack: Option<String>,
+        /// Only this repository
+        #[arg(long)]
+        repo: Option<String>,
+        /// `active`, or an outcome such as `failed`
+        #[arg(long)]
+        status: Option<String>,
+        /// How many
+        #[arg(long, default_value_t = 30)]
+        limit: usize,
+    },
+    /// Show one run, with its changes
+    Show { id: RunId },
+    /// Print a run's log
+    Logs {
+        id: RunId,
+        /// Keep printing until the run ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Stop a run
+    Cancel { id: RunId },
+}
+
+#[derive(Subcommand)]
+pub enum Setup {
+    /// Create the tables, queues and bucket. Safe to repeat
+    #[command(after_help = "Example: stackturn setup aws --aws-prefix acme-stackturn --pools standard=7G,high-memory=48G")]
+    Aws(SetupAws),
+}
+
+#[derive(Args)]
+pub struct SetupAws {
+    /// Create only the lock table: `--lock-table`, the prefix's own, or the one in this project's `lock:` block
+    #[arg(long)]
+    pub lock_only: bool,
+    #[command(flatten)]
+    pub locking: Locking,
+    #[command(flatten)]
+    pub pools: PoolList,
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it with an `=` in the middle")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn operation(text: &str) -> Result<Op, String> {
+    Op::ALL.iter().copied().find(|op| op.name() == text).ok_or("use preview, up, refresh, destroy or recover".into())
+}

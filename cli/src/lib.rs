@@ -1,0 +1,82 @@
+//! The binary: arguments, wiring and terminal output. Data goes to stdout, and progress to stderr.
+
+pub mod args;
+mod backend;
+mod client;
+mod local;
+mod locks;
+mod render;
+mod serve;
+mod setup;
+mod stacks;
+mod terminal;
+mod worker;
+mod wrapper;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use args::{Cli, Command, Setup};
+use clap::{CommandFactory, Parser};
+use stackturn_core::{Problem, ProblemKind};
+use stackturn_pipeline::supervisor;
+
+/// `EX_TEMPFAIL`: trying again later may work.
+const LOCK_TIMEOUT: u8 = 75;
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<String> = match std::env::args_os().map(|argument| argument.into_string()).collect() {
+        Ok(arguments) => arguments,
+        Err(odd) => return fail(&Problem::usage(format!("the argument {odd:?} is not UTF-8"), "Rename it.").into()),
+    };
+    let result = match &arguments[..] {
+        [_, first, socket] if first == supervisor::ARGUMENT => supervisor::main(socket.as_ref()).map(|()| 0),
+        _ => {
+            let cli = Cli::parse_from(wrapper::separate(arguments));
+            tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+                let result = runtime.block_on(run(cli.command));
+                // A blocked read of stdin, or a fetch that was cancelled, must not hold up the exit.
+                runtime.shutdown_background();
+                result
+            })
+        }
+    };
+    result.map_or_else(|error| fail(&error), ExitCode::from)
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    // Whoever was reading our output, such as `head`, has had enough.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    terminal::note(format_args!("error: {error:#}"));
+    ExitCode::from(match Problem::kind_of(error) {
+        ProblemKind::Usage => 2,
+        ProblemKind::LockTimeout => LOCK_TIMEOUT,
+        ProblemKind::Other => 1,
+    })
+}
+
+async fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Up(wrapped) => wrapper::run(Some("up"), wrapped).await,
+        Command::Preview(wrapped) => wrapper::run(Some("preview"), wrapped).await,
+        Command::Refresh(wrapped) => wrapper::run(Some("refresh"), wrapped).await,
+        Command::Destroy(wrapped) => wrapper::run(Some("destroy"), wrapped).await,
+        Command::Pulumi(wrapped) => wrapper::run(None, wrapped).await,
+        Command::Recover(arguments) => locks::recover(arguments).await,
+        Command::Locks(arguments) => locks::run(arguments).await,
+        Command::Stacks(arguments) => stacks::run(&arguments),
+        Command::Render(arguments) => render::run(&arguments),
+        Command::Serve(arguments) => serve::run(*arguments).await,
+        Command::Worker(arguments) => worker::run(*arguments).await,
+        Command::Submit(arguments) => client::submit(arguments).await,
+        Command::Runs(arguments) => client::runs(arguments).await,
+        Command::Setup(Setup::Aws(arguments)) => setup::aws(arguments).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stackturn", &mut script);
+            terminal::print(String::from_utf8_lossy(&script).trim_end()).map(|()| 0)
+        }
+    }
+}

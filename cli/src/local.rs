@@ -1,0 +1,106 @@
+//! A project on this machine, run with the user's own environment.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use stackturn_core::{
+    Problem, StackId, StackRef,
+    config::{self, Settings},
+    yaml,
+};
+use stackturn_lock::Lock;
+use stackturn_pipeline::{
+    build::Builder,
+    environment,
+    pulumi::{Identity, Pulumi},
+    runner::{Log, Runner},
+};
+use stackturn_project::{
+    Tree,
+    discover::{PROJECT_FILES, Project, read_config},
+    git::Git,
+    inputs::node::LOCK_FILES,
+    plan::{Plan, plan},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::{Locking, Place},
+    backend,
+};
+
+pub fn start_dir(given: Option<&Path>) -> Result<PathBuf, Problem> {
+    let dir = given.unwrap_or(Path::new("."));
+    dir.canonicalize().map_err(|error| Problem::usage(format!("cannot enter {}: {error}", dir.display()), "Check the folder given with `-C`."))
+}
+
+/// The git checkout that holds `dir`. Outside one, the nearest folder above that looks like a workspace's root.
+pub fn checkout_root(dir: &Path) -> PathBuf {
+    let tracked = Git::containing(dir).filter(|git| git.run(["check-ignore".as_ref(), "-q".as_ref(), dir.as_os_str()]).is_err());
+    let is_root = |dir: &&Path| config::FILE_NAMES.iter().chain(&LOCK_FILES).any(|name| dir.join(name).exists());
+    tracked.map(|git| git.dir).unwrap_or_else(|| dir.ancestors().find(is_root).unwrap_or(dir).to_owned())
+}
+
+/// The checkout's root and the project, found as Pulumi finds it: upwards from `start`.
+pub fn find_project(start: Option<&Path>) -> Result<(PathBuf, Project)> {
+    let start = start_dir(start)?;
+    let missing = || Problem::usage(format!("there is no `Pulumi.yaml` in {} or above it", start.display()), "Go to a project's folder, or add `-C DIR`.");
+    let file = start.ancestors().flat_map(|dir| PROJECT_FILES.map(|name| dir.join(name))).find(|file| file.is_file()).ok_or_else(missing)?;
+    let root = checkout_root(file.parent().unwrap_or(&start));
+    let text = yaml::decode_text(&std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?);
+    let project = Project::parse(&file.strip_prefix(&root)?.to_string_lossy(), &text)?;
+    Ok((root, project.ok_or_else(|| Problem::usage(format!("{} is a template", file.display()), "Make a project from it with `pulumi new`."))?))
+}
+
+pub struct Local {
+    pub project: Project,
+    pub pulumi: Pulumi,
+    cache: PathBuf,
+}
+
+impl Local {
+    pub fn open(place: &Place, locking: &Locking, log: Log, cancel: CancellationToken) -> Result<Self> {
+        let (root, project) = find_project(place.cwd.as_deref())?;
+        let cache = backend::private_dir(locking.data_dir.as_deref())?.join("tsc").join(&stackturn_core::digest([root.to_string_lossy().as_bytes()])[..16]);
+        let runner = Runner::new(std::env::current_exe()?, root, environment::own(), log, cancel)?;
+        runner.mask_environment();
+        Ok(Self { pulumi: Pulumi::new(runner, &project.dir, place.stack.as_deref().unwrap_or_default()), project, cache })
+    }
+
+    pub fn to_stderr() -> Log {
+        Arc::new(|line| crate::terminal::note(line))
+    }
+
+    pub async fn identify(&self) -> Result<Identity> {
+        self.pulumi.identify(self.project.backend.as_deref()).await
+    }
+
+    pub async fn lock(&self, identity: &Identity, locking: &Locking) -> Result<Lock> {
+        let (lock, warning) = identity.lock(&*locking.tables()?, self.project.lock.as_ref()).await?;
+        warning.into_iter().for_each(|warning| self.pulumi.runner.say(&format!("warning: {warning}")));
+        Ok(lock)
+    }
+
+    /// The stack's rules in `stackturn.yaml`, and how to build it. Installing is left to the user.
+    pub fn plan(&self, stack: &str) -> Result<(Settings, Plan)> {
+        let tree = Tree::disk(&self.pulumi.runner.root)?;
+        let name = StackId::new(&self.project.name, stack.rsplit('/').next().unwrap_or_default());
+        let settings = name.map_or(Ok(Settings::default()), |id| read_config(&tree)?.settings(&StackRef { id, dir: self.project.dir.clone() }))?;
+        let plan = plan(&tree, &self.project, &settings);
+        Ok((settings, plan))
+    }
+
+    pub fn has_rules(&self) -> bool {
+        config::FILE_NAMES.iter().any(|name| self.pulumi.runner.root.join(name).exists())
+    }
+
+    /// Returns the runner to use afterwards, which tells Pulumi what it may skip.
+    pub async fn build(&self, plan: &Plan) -> Result<Runner> {
+        let mut runner = self.pulumi.runner.clone();
+        Builder::new(&mut runner, self.cache.clone()).build(plan, "").await?;
+        Ok(runner)
+    }
+}

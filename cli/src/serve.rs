@@ -1,0 +1,136 @@
+//! `stackturn serve`.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use stackturn_core::{Problem, RunId, Secret, config::glob, run::Ending};
+use stackturn_github::{Auth, Forge, GitHub};
+use stackturn_project::GitRepos;
+use stackturn_server::{
+    Coordinator, Settings,
+    http::{self, App},
+    tasks::Subject,
+};
+use stackturn_worker::Link;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::{GitHubApp, Serve},
+    backend::{self, Backend},
+    terminal,
+    worker::Crew,
+};
+
+/// The link of a worker in the same process.
+pub struct LocalLink(pub Arc<Coordinator>);
+
+#[async_trait]
+impl Link for LocalLink {
+    async fn changed(&self, run: &RunId) {
+        if let Err(error) = self.0.post(&Subject::Run(run.clone()), None).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
+        self.0.token_for(run, ticket).await
+    }
+
+    async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
+        self.0.objection(run, ticket).await
+    }
+}
+
+impl GitHubApp {
+    pub fn web_url(&self) -> String {
+        let api = self.github_api_url.trim_end_matches('/');
+        let web = self.github_url.clone().unwrap_or_else(|| api.strip_suffix("/api/v3").map_or(api.replacen("://api.", "://", 1), str::to_owned));
+        web.trim_end_matches('/').to_owned()
+    }
+
+    /// `None` when no part of an App is set. Some parts without the rest are an error.
+    pub fn connect(&self) -> Result<Option<GitHub>> {
+        let read = |file: &std::path::PathBuf| {
+            let unreadable = |error| Problem::usage(format!("cannot read the App's key {}: {error}", file.display()), "Check `STACKTURN_GITHUB_APP_KEY_FILE`.");
+            std::fs::read_to_string(file).map(Secret::new).map_err(unreadable)
+        };
+        let key = self.github_app_key_file.as_ref().map(read).transpose()?.or(self.github_app_key.clone());
+        let has_secret = self.webhook_secret.as_ref().is_some_and(|secret| !secret.expose().trim().is_empty());
+        let missing = |what: &str, why: &str| Err(Problem::usage(format!("`STACKTURN_{what}` is not set"), why).into());
+        match (self.github_app_id, key) {
+            (None, None) if !has_secret => Ok(None),
+            (None, _) => missing("GITHUB_APP_ID", "`stackturn setup github` creates the App."),
+            (_, None) => missing("GITHUB_APP_KEY_FILE", "Give it the App's `.pem` file, or put the key in `STACKTURN_GITHUB_APP_KEY`."),
+            _ if !has_secret => missing("WEBHOOK_SECRET", "Without one, anyone could forge a command. Give it the App's webhook secret."),
+            _ if self.repos.iter().all(|glob| glob.trim().is_empty()) => missing("REPOS", "List the repositories that may run code here, such as `acme/*`."),
+            (Some(id), Some(key)) => GitHub::new(&self.github_api_url, Auth::App { id, key }).map(Some),
+        }
+    }
+}
+
+pub async fn run(arguments: Serve) -> Result<u8> {
+    let (service, github) = (&arguments.service, &arguments.github);
+    terminal::start_logging(service.log_json);
+    let (draining, abort) = terminal::on_signals()?;
+    let forge = github.connect()?.map(|client| Arc::new(client) as Arc<dyn Forge>);
+    let (dir, pools) = (service.locking.data_dir.as_deref(), &service.pools.pools);
+    let (token, worker_token) = (backend::token(arguments.token.as_ref(), dir, "token")?, backend::token(service.worker_token.as_ref(), dir, "worker-token")?);
+    if token == worker_token {
+        return Err(Problem::usage("`STACKTURN_TOKEN` and `STACKTURN_WORKER_TOKEN` are the same", "Make them differ, so that a worker cannot submit runs.").into());
+    }
+    let backend = Backend::open(&service.locking).await?;
+    let pool_names: Vec<_> = pools.all().iter().map(|pool| pool.name.clone()).collect();
+    backend.check(&pool_names).await?;
+    let repos = github.repos.iter().map(|pattern| pattern.trim().to_lowercase()).filter(|pattern| !pattern.is_empty());
+    let settings = Settings {
+        url: service.url.clone(),
+        repos: repos.map(|pattern| glob(&pattern)).collect::<Result<_, _>>()?,
+        github_url: github.web_url(),
+        pools: pools.clone(),
+        lease: service.locking.lease,
+        queue_timeout: arguments.queue_timeout,
+        retention: arguments.retention,
+    };
+    let server = Arc::new(Coordinator {
+        settings,
+        store: backend.store.clone(),
+        queue: backend.queue.clone(),
+        forge,
+        repos: Arc::new(GitRepos { root: backend::private_dir(dir)?.join("git") }),
+        clock: Arc::new(SystemTime::now),
+        metrics: Default::default(),
+        mailroom: Default::default(),
+    });
+    let embedded = backend.aws.is_none() && service.slots > 0;
+    let crew = embedded.then(|| Crew::new(service, &backend, pool_names, Arc::new(LocalLink(server.clone())), &draining)).transpose()?;
+
+    let taken = |error| Problem::usage(format!("cannot listen on {}: {error}", arguments.listen), "Choose another address with `--listen`.");
+    let listener = tokio::net::TcpListener::bind(arguments.listen).await.map_err(taken)?;
+    tracing::info!("listening on http://{}", listener.local_addr()?);
+    let webhook_secret = github.webhook_secret.clone().filter(|_| server.forge.is_some());
+    let router = http::router(App { server: server.clone(), tables: backend.tables.clone(), token, worker_token, webhook_secret });
+    // The routes and the coordinator outlive the worker, whose last runs still need them.
+    let closing = CancellationToken::new();
+    let routes = tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
+    let mut coordinator = tokio::spawn({
+        let closing = closing.clone();
+        async move { server.work(&closing).await }
+    });
+    let work = async {
+        match crew {
+            Some(crew) => crew.work(false, &abort).await,
+            None => draining.cancelled().await,
+        }
+    };
+    tokio::select! {
+        () = work => closing.cancel(),
+        // It ends by itself only in a panic. Better to be restarted than to take webhooks that nobody reads.
+        ended = &mut coordinator => return Err(ended.err().map_or(anyhow::anyhow!("the coordinator stopped"), Into::into)),
+    }
+    let _ = tokio::time::timeout(Duration::from_secs(10), async { tokio::join!(routes, coordinator) }).await;
+    Ok(0)
+}

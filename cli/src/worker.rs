@@ -1,0 +1,105 @@
+//! `stackturn worker`, and the worker inside `serve`.
+
+use std::{sync::Arc, time::SystemTime};
+
+use anyhow::Result;
+use stackturn_core::Problem;
+use stackturn_pipeline::{build::Memory, cache::Cache, environment, secrets::Secrets};
+use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Worker};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    args::{self, Service},
+    backend::{self, Backend},
+    terminal,
+};
+
+pub async fn run(arguments: args::Worker) -> Result<u8> {
+    let service = &arguments.service;
+    terminal::start_logging(service.log_json);
+    let (draining, abort) = terminal::on_signals()?;
+    if service.slots == 0 {
+        return Err(Problem::usage("a worker with no slots would do nothing", "Give `--slots` 1 or more.").into());
+    }
+    let serves = vec![service.pools.pools.get(&arguments.pool)?.name.clone()];
+    let backend = Backend::open(&service.locking).await?;
+    backend.check(&serves).await?;
+    let token = backend::known_token(service.worker_token.as_ref(), service.locking.data_dir.as_deref(), "worker-token");
+    if token.is_none() {
+        tracing::warn!("without STACKTURN_WORKER_TOKEN this worker cannot run GitHub repositories, and lanes move slowly");
+    }
+    let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token)?;
+    Crew::new(service, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
+    Ok(0)
+}
+
+/// A worker with its slots.
+pub struct Crew {
+    worker: Arc<Worker>,
+    slots: usize,
+    draining: CancellationToken,
+    upkeep: TaskTracker,
+}
+
+impl Crew {
+    pub fn new(service: &Service, backend: &Backend, serves: Vec<String>, link: Arc<dyn Link>, draining: &CancellationToken) -> Result<Self> {
+        let (pools, draining, upkeep) = (service.pools.pools.clone(), draining.child_token(), TaskTracker::new());
+        let mut secrets = Secrets { dir: service.secrets_dir.clone(), manager: None };
+        if let Some((config, prefix)) = backend.aws.as_ref().zip(service.locking.aws_prefix.as_ref()) {
+            secrets.use_manager(config, prefix);
+        }
+        let user = service.run_as.as_deref().filter(|name| !name.is_empty()).map(environment::account).transpose()?;
+        let root = backend::data_dir(service.locking.data_dir.as_deref())?.join("cache");
+        let sizes = serves.iter().filter_map(|name| Some((name.clone(), Memory::new(pools.get(name).ok()?.memory))));
+        let machine = Machine::new(MachineSettings {
+            binary: std::env::current_exe()?,
+            cache: Cache { root, limit: service.cache_size, user },
+            memory: sizes.collect(),
+            tables: backend.tables.clone(),
+            secrets,
+            pass_env: service.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
+            grace: service.grace,
+            shared: backend.aws.is_some().then(|| backend.store.clone()),
+            draining: draining.clone(),
+            upkeep: upkeep.clone(),
+        });
+        let worker = Worker {
+            name: format!("{}-{}", stackturn_pipeline::hostname(), std::process::id()),
+            serves,
+            pools,
+            lease: service.locking.lease,
+            store: backend.store.clone(),
+            queue: backend.queue.clone(),
+            link,
+            workshop: Arc::new(machine),
+            clock: Arc::new(SystemTime::now),
+        };
+        Ok(Self { worker: Arc::new(worker), slots: service.slots, draining, upkeep })
+    }
+
+    /// Until it is told to drain, and the runs that it has are over.
+    pub async fn work(self, once: bool, abort: &CancellationToken) {
+        let (slots, running) = (if once { 1 } else { self.slots }, TaskTracker::new());
+        self.worker.announce(slots).await;
+        tracing::info!("taking runs from {} in {slots} slots", self.worker.serves.join(", "));
+        for _ in 0..slots {
+            let (worker, draining, abort) = (self.worker.clone(), self.draining.clone(), abort.clone());
+            running.spawn(async move { worker.slot(once, &draining, &abort).await });
+        }
+        running.close();
+        let finish = async {
+            running.wait().await;
+            // After `--once` the upkeep still runs, since it is what shares the build cache with later workers.
+            self.upkeep.close();
+            self.upkeep.wait().await;
+            self.draining.cancel();
+        };
+        let announce = async {
+            self.worker.stay_announced(slots, &self.draining).await;
+            if !running.is_empty() {
+                tracing::info!("taking no new runs; a second signal stops those in progress");
+            }
+        };
+        tokio::join!(finish, announce);
+    }
+}

@@ -1,0 +1,101 @@
+//! `stackturn up` and its like: Pulumi itself, with the build before it and the lock around it.
+
+mod arguments;
+mod foreground;
+
+use std::time::SystemTime;
+
+use anyhow::Result;
+use arguments::Invocation;
+pub use arguments::separate;
+use foreground::Foreground;
+use stackturn_core::{Problem, report::PendingOperation};
+use stackturn_lock::{Lock, Permit, Waiting};
+use stackturn_pipeline::deploy::{Engine, Settled, settled, wait_for_native_lock};
+use tokio::time::Instant;
+
+use crate::{args::Wrapped, local::Local, terminal::note};
+
+pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
+    let mut arguments: Vec<String> = verb.map(str::to_owned).into_iter().chain(wrapped.arguments.clone()).collect();
+    let (invocation, foreground) = (Invocation::read(&arguments), Foreground::new()?);
+    if !invocation.runs_program() && !invocation.needs_lock() {
+        return Ok(foreground.run(&arguments, stackturn_pipeline::environment::own(), None).await?.code);
+    }
+    let mut local = Local::open(&invocation.place, &wrapped.locking, Local::to_stderr(), foreground.stop.clone())?;
+    let build = async |stack: &str| match invocation.runs_program() && !wrapped.no_build {
+        true => local.build(&local.plan(stack)?.1).await,
+        false => Ok(local.pulumi.runner.clone()),
+    };
+    // Looking the stack up changes nothing, so it shares the build's time unless the rules depend on its name.
+    let (identity, runner) = match invocation.place.stack.as_deref().or((!local.has_rules()).then_some("")) {
+        Some(stack) => tokio::try_join!(local.identify(), build(stack))?,
+        None => {
+            let identity = local.identify().await?;
+            let runner = build(&identity.qualified).await?;
+            (identity, runner)
+        }
+    };
+    local.pulumi.runner = runner;
+    local.pulumi.stack.clone_from(&identity.qualified);
+    // Someone may select another stack while we wait. What runs must be what was locked.
+    if invocation.place.stack.is_none() {
+        local.pulumi.runner.env.insert("PULUMI_STACK".into(), identity.qualified.clone());
+        if invocation.runs_program() {
+            arguments.insert(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()), format!("--stack={}", identity.qualified));
+        }
+    }
+    if !invocation.needs_lock() {
+        let (ran, state) = tokio::join!(foreground.run(&arguments, local.pulumi.runner.env.clone(), None), local.pulumi.inspect());
+        if let Some(state) = state.ok().filter(|state| !state.pending.is_empty()) {
+            note(format_args!("warning: unless an update is running now, {}", unsettled(&state.pending)));
+        }
+        return Ok(ran?.code);
+    }
+    let lock = local.lock(&identity, &wrapped.locking).await?;
+    let holder = stackturn_pipeline::holder(None, format!("{} of {}", invocation.command(), identity.qualified));
+    let deadline = Instant::now() + wrapped.lock_timeout;
+    let on_wait = |waiting: &Waiting| note(format_args!("Waiting: {waiting}"));
+    let lease = lock.acquire(holder, &SystemTime::now, wrapped.lock_timeout, &foreground.stop, &on_wait).await?;
+    let locked = Locked { local: &local, foreground: &foreground, lock: &lock, arguments: &arguments, deadline };
+    lease.hold(|permit| locked.run(permit, matches!(invocation.command(), "up" | "watch"))).await
+}
+
+struct Locked<'a> {
+    local: &'a Local,
+    foreground: &'a Foreground,
+    lock: &'a Lock,
+    arguments: &'a [String],
+    deadline: Instant,
+}
+
+impl Locked<'_> {
+    async fn run(&self, permit: Permit, creates: bool) -> Result<u8> {
+        let (pulumi, said) = (&self.local.pulumi, std::sync::Once::new());
+        loop {
+            let state = if creates { Some(settled(pulumi, self.lock, &permit).await?) } else { None };
+            let locks = match state {
+                Some(Settled::No(pending)) => return Err(unsettled(&pending).into()),
+                Some(Settled::Busy(locks)) => locks,
+                Some(Settled::Yes(_)) | None => {
+                    let ran = self.foreground.run(self.arguments, pulumi.runner.env.clone(), Some(&permit)).await?;
+                    match ran.locked_by {
+                        Some(locks) => locks,
+                        None if ran.code != 0 && !permit.is_valid() => {
+                            note("error: the lock was lost or revoked, so Pulumi was stopped\nhint: Run `stackturn recover`, then try again.");
+                            return Ok(ran.code);
+                        }
+                        None => return Ok(ran.code),
+                    }
+                }
+            };
+            let on_wait = |text: &str| said.call_once(|| note(format_args!("Waiting: {text}")));
+            wait_for_native_lock(&locks, self.lock, self.deadline, &self.foreground.stop, &on_wait).await?;
+        }
+    }
+}
+
+pub fn unsettled(pending: &[PendingOperation]) -> Problem {
+    let list: String = pending.iter().map(|pending| format!("\n  {} {}", pending.action, pending.urn)).collect();
+    Problem::new(format!("an earlier update was interrupted, and these operations are still pending:{list}"), "Run `stackturn recover`. Until then `up` could create a resource twice.")
+}

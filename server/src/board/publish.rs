@@ -1,0 +1,157 @@
+//! Tells GitHub where a board stands: the one comment, the check, and replies.
+//!
+//! It always writes the present state, so a slow run cannot overwrite a newer one. Before anything is created it
+//! looks for what an earlier try may have left.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha, Timestamp, digest,
+    gates::PullState,
+    render::{
+        COMMENT_LIMIT, Comment, Status,
+        text::{code, prose},
+    },
+    run::{Op, Outcome},
+};
+use stackturn_github::{ApiError, Check};
+
+use super::{
+    Request, Session,
+    view::{Runs, View},
+};
+use crate::tasks::Next;
+
+const MARKER: &str = "<!-- stackturn -->";
+
+impl Session<'_> {
+    pub(super) async fn publish(&mut self) -> Result<Next> {
+        let runs = self.load_runs().await?;
+        let active = runs.values().any(|run| run.ending().is_none());
+        let has_ended = |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
+        let answered: Vec<_> = self.board.requests.extract_if(.., has_ended).collect();
+        // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
+        let (shown, now) = (&self.board.shown, self.server.clock.now());
+        let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
+        let due = !active || !answered.is_empty() || shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
+        if let Some(pull) = self.board.pull.clone().filter(|_| due) {
+            let view = self.view(&runs).await?;
+            let at = self.write_comment(&view.comment).await?;
+            self.board.published.retain(|id, _| runs.contains_key(id));
+            view.results.iter().for_each(|id| _ = self.board.published.entry(id.clone()).or_insert(at));
+            if pull.state == PullState::Open || self.board.shown.check.is_some() {
+                self.write_check(&pull.head, format!("pull-{}", self.number), view).await?;
+            }
+        }
+        for request in answered {
+            let markdown = self.outcome(&request, &runs).await?;
+            self.board.reply(&request.key, markdown);
+        }
+        self.save().await?;
+        self.send_replies().await?;
+        Ok(if active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
+    }
+
+    /// Returns the time from which a reader can have seen it.
+    async fn write_comment(&mut self, comment: &Comment) -> Result<Timestamp> {
+        let (forge, shown, now) = (self.server.forge()?, &mut self.board.shown, self.server.clock.now());
+        let body = |limit: usize| format!("{MARKER}\n{}", comment.render(limit - MARKER.len() - 1));
+        let (full, whole_second) = (body(COMMENT_LIMIT), Timestamp(now.0 / 1000 * 1000));
+        if digest([&full]) == shown.comment_digest {
+            shown.edits = shown.edits.max(1);
+            return Ok(whole_second);
+        }
+        if shown.comment.is_none() {
+            shown.comment = forge.own_comments(self.repo, self.number).await?.iter().find(|own| own.body.starts_with(MARKER)).map(|own| own.id);
+        }
+        let (repo, number, known) = (self.repo, self.number, shown.comment);
+        let write = |body: String| async move {
+            let edited = match known {
+                Some(id) => forge.edit_comment(repo, id, &body).await?,
+                None => None,
+            };
+            match edited {
+                None if comment.is_news() => forge.add_comment(repo, number, &body).await.map(Some),
+                edited => Ok(edited),
+            }
+        };
+        let written = match write(full.clone()).await {
+            Err(error) if ApiError::refusal(&error) == Some(422) => write(body(COMMENT_LIMIT / 4)).await,
+            other => other,
+        };
+        let written = match written {
+            Ok(written) => written,
+            Err(error) => {
+                // It may have been deleted and made anew without our hearing, so the next try looks again.
+                self.board = super::Board { shown: super::Shown { comment: None, ..self.saved.shown.clone() }, ..self.saved.clone() };
+                return self.save().await.and(Err(error));
+            }
+        };
+        (shown.comment, shown.comment_digest) = (written.as_ref().map(|written| written.id), digest([&full]));
+        (shown.edits, shown.edited) = (if written.is_some() { shown.edits + 1 } else { 1 }, now);
+        Ok(written.map_or(whole_second, |written| written.updated))
+    }
+
+    /// Two writes for each time that work begins: one to say so, and one with the result.
+    pub(super) async fn write_check(&mut self, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
+        let (forge, shown, comment) = (self.server.forge()?, &mut self.board.shown, &view.comment);
+        let (title, summary) = match view.conclusion {
+            Some(_) => (comment.title(), comment.render(COMMENT_LIMIT)),
+            None => ("in progress".into(), "The pull request's comment and the run's page show the progress.".into()),
+        };
+        let state = digest([commit.as_str(), &format!("{:?}", view.conclusion), &title]);
+        if state == shown.check_digest {
+            return Ok(());
+        }
+        let mut check = Check { commit: commit.clone(), external_id, conclusion: view.conclusion, title, summary, link: comment.link.clone(), annotations: Vec::new() };
+        if let Some((old, id)) = shown.check.take_if(|(old, _)| old != commit) {
+            let (title, summary) = ("superseded".into(), format!("A newer commit, {commit}, took its place."));
+            let superseded = Check { commit: old, conclusion: Some(stackturn_github::CheckConclusion::Cancelled), title, summary, ..check.clone() };
+            forge.put_check(self.repo, Some(id), &superseded).await?;
+        }
+        check.annotations = view.conclusion.map(|_| view.annotations).unwrap_or_default();
+        let open = match &shown.check {
+            Some((_, id)) => Some(*id),
+            None => forge.open_check(self.repo, commit, &check.external_id).await?,
+        };
+        let id = forge.put_check(self.repo, open, &check).await?;
+        (shown.check, shown.check_digest) = (check.conclusion.is_none().then(|| (commit.clone(), id)), state);
+        Ok(())
+    }
+
+    async fn outcome(&self, request: &Request, runs: &Runs) -> Result<String> {
+        let mut lines = Vec::new();
+        for run in request.runs.iter().filter_map(|id| runs.get(id)) {
+            let Some(ending) = run.ending() else { continue };
+            let (status, mut words) = Status::of(run.op, ending.outcome);
+            if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
+                words += &format!(": {}", self.server.report(run).await?.map_or(ending.counts.describe(true), |report| report.describe()));
+            }
+            let confirm = (ending.outcome == Outcome::Held).then(|| format!(" If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
+            let details = self.server.run_link(&run.id).filter(|_| status != Status::Done).map(|link| format!(" [Log]({link})"));
+            let text = prose(format!("{words}. {}{}", ending.message, confirm.unwrap_or_default()).trim_end());
+            lines.push((status, format!("- {} {} {text}{}", status.icon(), code(run.stack.id.as_str()), details.unwrap_or_default())));
+        }
+        lines.sort_by_key(|(status, _)| *status);
+        let lines: Vec<_> = request.left_out.iter().map(|why| format!("- 🚫 {}", prose(why))).chain(lines.into_iter().map(|(_, line)| line)).collect();
+        let more = if lines.len() > 15 { format!("\n- …and {} more, in the comment above.", lines.len() - 15) } else { String::new() };
+        let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
+        Ok(format!("{} {verb}:\n\n{}{more}", prose(&request.title), lines[..lines.len().min(15)].join("\n")))
+    }
+
+    async fn send_replies(&mut self) -> Result<()> {
+        if self.board.replies.is_empty() {
+            return Ok(());
+        }
+        let forge = self.server.forge()?;
+        let sent = forge.own_comments(self.repo, self.number).await?;
+        for reply in std::mem::take(&mut self.board.replies) {
+            let marker = format!("<!-- stackturn reply {} -->", reply.key);
+            if !sent.iter().any(|comment| comment.body.starts_with(&marker)) {
+                forge.add_comment(self.repo, self.number, &format!("{marker}\n{}", reply.markdown)).await?;
+            }
+        }
+        self.save().await
+    }
+}

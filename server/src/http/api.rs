@@ -1,0 +1,167 @@
+//! `/api/v1`, and the types that it speaks.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{
+        Path, Query, State,
+        rejection::{JsonRejection, QueryRejection},
+    },
+    http::StatusCode,
+    routing::{get, post},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stackturn_core::{
+    CommitSha, RunId, StackId, Timestamp,
+    changes::Counts,
+    pools::Bytes,
+    report::Report,
+    run::{Ending, Op, Outcome, Phase, Run, State as RunState, log_folder},
+};
+
+use super::{App, Failure, Shared, auth::Admin};
+use crate::{Coordinator, Submission, runs::index::Filter};
+
+/// A page of the log stops at the first part that takes it past this.
+const LOG_PAGE: usize = 1 << 20;
+
+/// Times are milliseconds since 1970.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RunView {
+    pub id: RunId,
+    pub op: Op,
+    pub stack: StackId,
+    pub dir: String,
+    pub repo: String,
+    pub commit: CommitSha,
+    pub pulls: Vec<u64>,
+    pub actor: String,
+    pub reason: String,
+    /// `waiting`, `queued`, `building`, `running`, or the outcome.
+    pub status: String,
+    pub outcome: Option<Outcome>,
+    /// What it waits for, or how it ended.
+    pub detail: Option<String>,
+    pub counts: Counts,
+    pub pool: String,
+    pub pool_reason: Option<String>,
+    pub worker: Option<String>,
+    pub attempts: u32,
+    pub peak_memory: Option<Bytes>,
+    pub created: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub timeline: Vec<(Phase, Timestamp)>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunPage {
+    pub runs: Vec<RunView>,
+    /// Pass it as `after` for the next page.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LogPage {
+    pub text: String,
+    /// Pass it as `after` for what follows.
+    pub next: String,
+    /// The run has ended, and this is the last page.
+    pub complete: bool,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+pub struct LogQuery {
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+impl From<&Run> for RunView {
+    fn from(run: &Run) -> Self {
+        Self {
+            id: run.id.clone(),
+            op: run.op,
+            stack: run.stack.id.clone(),
+            dir: run.stack.dir.clone(),
+            repo: run.source.repo.key(),
+            commit: run.source.head.clone(),
+            pulls: run.pulls.clone(),
+            actor: run.actor.clone(),
+            reason: run.reason.clone(),
+            status: run.status().into(),
+            outcome: run.outcome(),
+            detail: run.detail().map(str::to_owned),
+            counts: run.ending().map(|ending| ending.counts.clone()).unwrap_or_default(),
+            pool: run.placement.pool.clone(),
+            pool_reason: run.placement.reason.clone(),
+            worker: if let RunState::Running(attempt) = &run.state { Some(attempt.worker.clone()) } else { None },
+            attempts: run.attempts,
+            peak_memory: run.memory.map(|memory| memory.peak),
+            created: run.created,
+            ended: run.ended,
+            timeline: run.timeline.clone(),
+        }
+    }
+}
+
+pub(super) fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/api/v1/runs", get(list).post(submit))
+        .route("/api/v1/runs/{id}", get(show))
+        .route("/api/v1/runs/{id}/report", get(report))
+        .route("/api/v1/runs/{id}/log", get(log))
+        .route("/api/v1/runs/{id}/cancel", post(cancel))
+}
+
+pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure> {
+    let missing = || Failure::new(StatusCode::NOT_FOUND, format!("there is no run `{id}`"), "`stackturn runs list` shows those that are kept.");
+    server.run(&id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)
+}
+
+fn malformed(why: String) -> Failure {
+    Failure::new(StatusCode::BAD_REQUEST, why, "`/api/v1/openapi.json` describes the requests.")
+}
+
+async fn list(State(app): Shared, _: Admin, filter: Result<Query<Filter>, QueryRejection>) -> Result<Json<RunPage>, Failure> {
+    let (runs, next) = app.server.list_runs(&filter.map_err(|rejection| malformed(rejection.body_text()))?.0).await?;
+    Ok(Json(RunPage { runs: runs.iter().map(RunView::from).collect(), next }))
+}
+
+async fn submit(State(app): Shared, _: Admin, body: Result<Json<Submission>, JsonRejection>) -> Result<(StatusCode, Json<RunView>), Failure> {
+    let Json(submission) = body.map_err(|rejection| malformed(rejection.body_text()))?;
+    Ok((StatusCode::ACCEPTED, Json((&app.server.submit(&submission, "api").await?).into())))
+}
+
+async fn show(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
+    Ok(Json((&find(&app.server, &id).await?).into()))
+}
+
+async fn report(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<Option<Report>>, Failure> {
+    Ok(Json(app.server.report(&find(&app.server, &id).await?).await?))
+}
+
+async fn log(State(app): Shared, _: Admin, Path(id): Path<String>, Query(query): Query<LogQuery>) -> Result<Json<LogPage>, Failure> {
+    Ok(Json(read_log(&app.server, &find(&app.server, &id).await?, query.after.unwrap_or_default()).await?))
+}
+
+/// `run` must have been read first: a worker stores its last part before it ends the run.
+pub(super) async fn read_log(server: &Coordinator, run: &Run, after: String) -> anyhow::Result<LogPage> {
+    let (folder, blobs) = (log_folder(&run.id), &server.store.blobs);
+    let mut page = LogPage { text: String::new(), next: after.clone(), complete: run.ending().is_some() };
+    for name in blobs.list(&folder).await?.into_iter().filter(|name| *name > after) {
+        if page.text.len() > LOG_PAGE {
+            page.complete = false;
+            break;
+        }
+        page.text += &String::from_utf8_lossy(&blobs.get(&format!("{folder}/{name}")).await?.unwrap_or_default());
+        page.next = name;
+    }
+    Ok(page)
+}
+
+async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
+    let run = find(&app.server, &id).await?;
+    app.server.stop_run(&run.id, Ending::new(Outcome::Cancelled, "It was cancelled through the API.")).await?;
+    Ok(Json((&find(&app.server, &id).await?).into()))
+}

@@ -1,0 +1,47 @@
+//! Bearer tokens. The API's and the workers' open different routes.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{StatusCode, header, request::Parts},
+};
+use sha2::{Digest, Sha256};
+use stackturn_core::Secret;
+use subtle::ConstantTimeEq;
+
+use super::{App, Failure};
+
+/// A request with `STACKTURN_TOKEN`.
+pub struct Admin;
+
+/// A request with `STACKTURN_WORKER_TOKEN`.
+pub struct Worker;
+
+pub fn is_token(given: &str, token: &Secret) -> bool {
+    Sha256::digest(given.trim())[..].ct_eq(&Sha256::digest(token.expose())[..]).into()
+}
+
+fn check(parts: &Parts, token: &Secret, variable: &str) -> Result<(), Failure> {
+    let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    match given {
+        Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_token(given, token) => Ok(()),
+        _ => Err(Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", format!("Send the server's `{variable}` as `Authorization: Bearer`."))),
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Admin {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
+        check(parts, &app.token, "STACKTURN_TOKEN").map(|()| Self)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Worker {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
+        check(parts, &app.worker_token, "STACKTURN_WORKER_TOKEN").map(|()| Self)
+    }
+}

@@ -1,0 +1,83 @@
+//! Prometheus metrics. Counters are this process's own; gauges are read from the store and the queue on each scrape.
+
+use std::sync::atomic::AtomicU64;
+
+use anyhow::Result;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+use stackturn_core::run::{Run, State};
+
+use crate::Coordinator;
+
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    outcomes: Family<Labels, Counter>,
+    phases: Family<Labels, Histogram>,
+    webhooks: Family<Labels, Counter>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let phases = Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.25, 3.0, 10))) as fn() -> Histogram);
+        Self { outcomes: Family::default(), phases, webhooks: Family::default() }
+    }
+}
+
+impl Metrics {
+    pub(crate) fn ended(&self, run: &Run) {
+        self.outcomes.get_or_create(&vec![("op", run.op.to_string()), ("outcome", run.status().into())]).inc();
+        for (phase, _, spent) in run.phases(run.ended.unwrap_or(run.created)) {
+            self.phases.get_or_create(&vec![("phase", phase.to_string())]).observe(spent.as_secs_f64());
+        }
+    }
+
+    pub(crate) fn webhook(&self, status: u16) {
+        self.webhooks.get_or_create(&vec![("status", status.to_string())]).inc();
+    }
+}
+
+impl Coordinator {
+    pub(crate) async fn scrape(&self) -> Result<String> {
+        let mut registry = Registry::with_prefix("stackturn");
+        registry.register("runs", "Runs that have ended", self.metrics.outcomes.clone());
+        registry.register("phase_seconds", "Time in each phase; lock_wait is the wait for the stack's lock", self.metrics.phases.clone());
+        registry.register("webhooks", "Webhooks, by our answer", self.metrics.webhooks.clone());
+
+        let (workers, now) = (self.live_workers().await?, self.clock.now());
+        let active = self.oldest_active().await?;
+        let gauges: [Family<Labels, Gauge<f64, AtomicU64>>; 4] = Default::default();
+        for pool in self.settings.pools.all() {
+            let depth = self.queue.depth(&pool.name).await?;
+            let ready = active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
+            let age = ready.filter_map(|run| Some(now.since(run.timeline.last()?.1))).max().unwrap_or_default();
+            let staff = workers.iter().filter(|worker| worker.pools.contains(&pool.name)).count();
+            for (gauge, value) in gauges.iter().zip([depth.waiting as f64, depth.dead as f64, age.as_secs_f64(), staff as f64]) {
+                gauge.get_or_create(&vec![("pool", pool.name.clone())]).set(value);
+            }
+        }
+        let described = [
+            ("queue_depth", "Messages that wait for a worker"),
+            ("dead_letters", "Messages that no worker could read"),
+            ("queue_age_seconds", "How long the oldest ready run has waited for a worker"),
+            ("workers", "Live workers"),
+        ];
+        described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
+        if let Some(remaining) = self.forge.as_ref().and_then(|forge| forge.quota()) {
+            let gauge = Gauge::<i64>::default();
+            gauge.set(remaining as i64);
+            registry.register("github_quota_remaining", "Requests that GitHub still allows this hour", gauge);
+        }
+        let mut text = String::new();
+        encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}

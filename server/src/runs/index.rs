@@ -1,0 +1,145 @@
+//! Lists of runs by time: all of them, and by repository, pull request, stack and status. No query reads more than
+//! a bounded number of entries, however many runs there are.
+
+use anyhow::Result;
+use serde::Deserialize;
+use stackturn_core::{
+    RunId, Timestamp, record,
+    run::{Op, Outcome, Run, blob_folder},
+};
+use stackturn_store::Range;
+
+use crate::Coordinator;
+
+const ALL: &str = "runs";
+const ACTIVE: &str = "runs#status=active";
+/// With several filters, a page may come back short, with a cursor, after this many entries.
+const MAX_READ: usize = 400;
+
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
+pub struct Filter {
+    /// `owner/name`, or the URL of a repository elsewhere.
+    pub repo: Option<String>,
+    /// A pull request's number. It needs `repo`.
+    pub pull: Option<u64>,
+    /// `project/stack`.
+    pub stack: Option<String>,
+    /// `active`, or an outcome such as `failed`.
+    pub status: Option<String>,
+    pub op: Option<Op>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// At most 100. Default: 30.
+    pub limit: Option<usize>,
+}
+
+fn entry(run: &Run) -> String {
+    format!("{:013}-{}", run.created.0, run.id)
+}
+
+fn id_of(entry: &str) -> Option<RunId> {
+    entry.split_once('-')?.1.parse().ok()
+}
+
+fn partitions(run: &Run) -> Vec<String> {
+    let repo = run.source.repo.key().to_lowercase();
+    let pulls = run.pulls.iter().map(|number| format!("runs#pull={repo}#{number}"));
+    pulls.chain([format!("runs#repo={repo}"), format!("runs#stack={}", run.stack.id), ALL.into()]).collect()
+}
+
+impl Filter {
+    /// The narrowest list that holds every match.
+    fn partition(&self) -> String {
+        match (self.repo.as_ref().map(|repo| repo.to_lowercase()), self.pull, &self.stack, &self.status) {
+            (Some(repo), Some(number), ..) => format!("runs#pull={repo}#{number}"),
+            (.., Some(status)) if status == "active" => ACTIVE.into(),
+            (_, _, Some(stack), _) => format!("runs#stack={stack}"),
+            (.., Some(status)) => format!("runs#status={status}"),
+            (Some(repo), ..) => format!("runs#repo={repo}"),
+            _ => ALL.into(),
+        }
+    }
+
+    fn matches(&self, run: &Run) -> bool {
+        self.repo.as_ref().is_none_or(|repo| repo.eq_ignore_ascii_case(&run.source.repo.key()))
+            && self.pull.is_none_or(|number| run.pulls.contains(&number))
+            && self.stack.as_ref().is_none_or(|stack| stack == run.stack.id.as_str())
+            && self.op.is_none_or(|op| op == run.op)
+            && self.status.as_ref().is_none_or(|status| status == run.outcome().map_or("active", Outcome::name))
+    }
+}
+
+impl Coordinator {
+    async fn list_in(&self, run: &Run, partitions: Vec<String>) -> Result<()> {
+        let (key, body) = (entry(run), record::encode(&()));
+        let writes = partitions.iter().map(|partition| self.store.table.swap(partition, &key, None, Some(&body)));
+        futures::future::try_join_all(writes).await.map(drop)
+    }
+
+    async fn unlist(&self, partition: &str, key: &str) -> Result<()> {
+        if let Some(item) = self.store.table.get(partition, key).await? {
+            self.store.table.swap(partition, key, Some(&item.stamp), None).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn index(&self, run: &Run) -> Result<()> {
+        self.list_in(run, [partitions(run), vec![ACTIVE.into()]].concat()).await
+    }
+
+    pub async fn index_ending(&self, run: &Run) -> Result<()> {
+        // A run that ended before it was admitted is in no list yet, and a merge may have gained pull requests.
+        let rest = if run.timeline.is_empty() || run.pulls.len() > 1 { partitions(run) } else { Vec::new() };
+        self.list_in(run, [rest, vec![format!("runs#status={}", run.status())]].concat()).await?;
+        self.unlist(ACTIVE, &entry(run)).await
+    }
+
+    /// Newest first, and the cursor of the next page.
+    pub async fn list_runs(&self, filter: &Filter) -> Result<(Vec<Run>, Option<String>)> {
+        let (limit, partition) = (filter.limit.unwrap_or(30).clamp(1, 100), filter.partition());
+        let (mut found, mut after, mut read) = (Vec::new(), filter.after.clone().filter(|after| !after.is_empty()), 0);
+        while read < MAX_READ {
+            let entries = self.store.table.list(&partition, Range { after: after.as_deref(), descending: true, limit: limit + 1 }).await?;
+            read += entries.len();
+            for run in self.runs(entries.iter().filter_map(|entry| id_of(&entry.key)).collect()).await? {
+                if filter.matches(&run) && found.len() == limit {
+                    let next = found.last().map(entry);
+                    return Ok((found, next));
+                }
+                found.extend(filter.matches(&run).then_some(run));
+            }
+            if entries.len() <= limit {
+                return Ok((found, None));
+            }
+            after = entries.last().map(|entry| entry.key.clone());
+        }
+        Ok((found, after))
+    }
+
+    pub(crate) async fn oldest_active(&self) -> Result<Vec<Run>> {
+        let entries = self.store.table.list(ACTIVE, Range { after: None, descending: false, limit: MAX_READ }).await?;
+        self.runs(entries.iter().filter_map(|entry| id_of(&entry.key)).collect()).await
+    }
+
+    /// Deletes a batch of runs that began before `cutoff`, with their logs. True if there may be more.
+    pub(crate) async fn expire_runs(&self, cutoff: Timestamp) -> Result<bool> {
+        let oldest = self.store.table.list(ALL, Range { after: None, descending: false, limit: 200 }).await?;
+        let mut deleted = 0;
+        for item in oldest.iter().take_while(|item| item.key < format!("{:013}", cutoff.0)) {
+            if let Some(run) = self.runs(id_of(&item.key).into_iter().collect()).await?.pop() {
+                if !run.announced {
+                    continue;
+                }
+                self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
+                let by_status = [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];
+                for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {
+                    self.unlist(partition, &item.key).await?;
+                }
+                self.store.remove::<Run>(run.id.as_str()).await?;
+            }
+            self.unlist(ALL, &item.key).await?;
+            deleted += 1;
+        }
+        Ok(deleted > 100)
+    }
+}

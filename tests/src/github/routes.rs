@@ -1,0 +1,166 @@
+//! The stand-in's REST API, under `/api/v3` as on Enterprise Server.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::state::{APP_ID, BOT, Grant, REPO, State, WORKFLOW_BOT, now, user};
+
+pub const ROUTES: &[&str] = &[
+    "GET /app",
+    "GET /user",
+    "GET /app/hook/deliveries",
+    "POST /app/hook/deliveries/{delivery_id}/attempts",
+    "POST /app/installations/{installation_id}/access_tokens",
+    "POST /app-manifests/{code}/conversions",
+    "GET /orgs/{org}/teams/{team_slug}/memberships/{username}",
+    "GET /repos/{owner}/{repo}",
+    "GET /repos/{owner}/{repo}/installation",
+    "GET /repos/{owner}/{repo}/collaborators/{username}/permission",
+    "GET /repos/{owner}/{repo}/pulls/{pull_number}",
+    "GET /repos/{owner}/{repo}/pulls/{pull_number}/reviews",
+    "GET /repos/{owner}/{repo}/commits/{commit_sha}/pulls",
+    "GET /repos/{owner}/{repo}/commits/{ref}/check-runs",
+    "GET /repos/{owner}/{repo}/commits/{ref}/status",
+    "GET /repos/{owner}/{repo}/issues/{issue_number}/comments",
+    "POST /repos/{owner}/{repo}/issues/{issue_number}/comments",
+    "PATCH /repos/{owner}/{repo}/issues/comments/{comment_id}",
+    "POST /repos/{owner}/{repo}/issues/comments/{comment_id}/reactions",
+    "POST /repos/{owner}/{repo}/check-runs",
+    "PATCH /repos/{owner}/{repo}/check-runs/{check_run_id}",
+    "GET /repos/{owner}/{repo}/deployments",
+    "POST /repos/{owner}/{repo}/deployments",
+    "POST /repos/{owner}/{repo}/deployments/{deployment_id}/statuses",
+    "POST /repos/{owner}/{repo}/dispatches",
+];
+
+pub struct Request<'a> {
+    pub route: &'static str,
+    /// The values of the route's placeholders.
+    pub parts: Vec<&'a str>,
+    pub query: &'a HashMap<String, String>,
+    pub body: &'a Value,
+    /// `None` is the App itself.
+    pub grant: Option<Grant>,
+}
+
+pub fn find<'a>(method: &str, path: &'a str) -> Option<(&'static str, Vec<&'a str>)> {
+    ROUTES.iter().find_map(|route| {
+        let (template, given): (Vec<_>, Vec<_>) = (route.strip_prefix(method)?.trim().split('/').collect(), path.split('/').collect());
+        let fits = template.len() == given.len() && template.iter().zip(&given).all(|(want, got)| want.starts_with('{') || want == got);
+        fits.then(|| (*route, template.iter().zip(given).filter(|(want, _)| want.starts_with('{')).map(|(_, got)| got).collect()))
+    })
+}
+
+/// The status and the fields that matter. `None` is 404. Lists are paged by the caller.
+pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
+    let Request { route, parts, body, query, grant } = request;
+    let (last, number) = (parts.last().copied().unwrap_or_default(), parts.last().and_then(|part| part.parse::<u64>().ok()).unwrap_or(0));
+    let short = route.replace("/repos/{owner}/{repo}", "");
+    if short != **route && !short.contains("dispatches") && !short.contains("installation") && format!("{}/{}", parts[0], parts[1]) != REPO {
+        return None;
+    }
+    let wanted = |name: &str, value: &Value| query.get(name).is_none_or(|wanted| value == wanted);
+    Some(match short.as_str() {
+        "GET /app" => (200, json!({"id": APP_ID, "permissions": {"contents": "read", "metadata": "read", "pull_requests": "write", "issues": "read"}, "events": ["push"]})),
+        "GET /user" => match grant {
+            Some(Grant::User(login)) => (200, json!({"login": login})),
+            _ => (403, json!({"message": "Resource not accessible by integration"})),
+        },
+        "GET /app/hook/deliveries" => {
+            let rows = state.deliveries.iter().enumerate().rev();
+            (200, rows.map(|(id, sent)| json!({"id": id + 1, "guid": sent.guid, "status_code": sent.status, "delivered_at": sent.at})).collect())
+        }
+        "POST /app/hook/deliveries/{delivery_id}/attempts" => (202, json!({})),
+        "POST /app-manifests/{code}/conversions" => {
+            let app = json!({"id": APP_ID, "pem": super::KEYS.0, "webhook_secret": super::WEBHOOK_SECRET, "client_id": "client-id", "client_secret": "client-secret", "html_url": format!("{}/apps/stackturn", state.url)});
+            (last == "manifest-code").then_some((201, app))?
+        }
+        "POST /app/installations/{installation_id}/access_tokens" => {
+            let narrowed = body["permissions"] == json!({"contents": "read"}) && body["repositories"] == json!(["infra"]);
+            let token = format!("ghs_{}", stackturn_lock::random_id());
+            state.tokens.insert(token.clone(), if narrowed { Grant::ReadCode } else { Grant::Installation });
+            (201, json!({"token": token}))
+        }
+        "GET /orgs/{org}/teams/{team_slug}/memberships/{username}" => {
+            state.teams.contains(&(format!("{}/{}", parts[0], parts[1]), last.into())).then(|| (200, json!({"state": "active"})))?
+        }
+        "GET " => match grant {
+            Some(Grant::User(login)) if !state.permissions.contains_key(login) => return None,
+            _ => (200, state.repository()),
+        },
+        "GET /installation" => (200, json!({"id": 5})),
+        "GET /collaborators/{username}/permission" => (200, json!({"permission": state.permissions.get(last)?})),
+        "GET /pulls/{pull_number}" => {
+            let mut pull = state.pull_json(number)?;
+            pull["merged"] = (!pull["merged_at"].is_null()).into();
+            (200, pull)
+        }
+        "GET /pulls/{pull_number}/reviews" => (200, state.pulls.get(&number)?.reviews.iter().map(|(login, stance)| json!({"user": user(login), "state": stance})).collect()),
+        "GET /commits/{commit_sha}/pulls" => {
+            let merged = state.pulls.iter().filter(|(_, pull)| pull.merge_commit.as_deref() == Some(last));
+            (200, merged.filter_map(|(number, _)| state.pull_json(*number)).collect())
+        }
+        "GET /commits/{ref}/check-runs" => {
+            let mut latest: Vec<Value> = Vec::new();
+            for check in state.checks.iter().rev().filter(|check| check["head_sha"] == last && wanted("check_name", &check["name"])) {
+                latest.extend(latest.iter().all(|newer| newer["name"] != check["name"]).then(|| check_json(check)));
+            }
+            (200, json!({"check_runs": latest}))
+        }
+        "GET /commits/{ref}/status" => (200, json!({"statuses": []})),
+        "GET /issues/{issue_number}/comments" => (200, state.comments.iter().filter(|comment| comment.pull == number).map(|comment| comment.json()).collect()),
+        "POST /issues/{issue_number}/comments" | "PATCH /issues/comments/{comment_id}" if body["body"].as_str()?.chars().count() > 65_536 => {
+            (422, json!({"message": "Body is too long (maximum is 65536 characters)"}))
+        }
+        "POST /issues/{issue_number}/comments" => {
+            (201, state.add_comment(number, if *grant == Some(Grant::Installation) { BOT } else { WORKFLOW_BOT }, body["body"].as_str()?).json())
+        }
+        "PATCH /issues/comments/{comment_id}" => {
+            let comment = state.comments.iter_mut().find(|comment| comment.id == number)?;
+            (comment.body, comment.updated) = (body["body"].as_str()?.into(), now());
+            comment.history.push(comment.body.clone());
+            (200, comment.json())
+        }
+        "POST /issues/comments/{comment_id}/reactions" => {
+            state.comments.iter_mut().find(|comment| comment.id == number)?.reactions = 1;
+            (201, json!({"content": body["content"]}))
+        }
+        "POST /check-runs" => {
+            let mut check = (*body).clone();
+            (check["id"], check["app"]) = (state.id().into(), json!({"id": APP_ID}));
+            state.checks.push(check.clone());
+            (201, check_json(&check))
+        }
+        "PATCH /check-runs/{check_run_id}" => {
+            let check = state.checks.iter_mut().find(|check| check["id"] == number)?;
+            check.as_object_mut()?.extend(body.as_object()?.clone());
+            (200, check_json(check))
+        }
+        "GET /deployments" => {
+            let found = state.deployments.iter().rev().filter(|made| wanted("sha", &made["ref"]) && wanted("environment", &made["environment"]));
+            (200, found.map(|made| json!({"id": made["id"], "sha": made["ref"], "payload": made["payload"]})).collect())
+        }
+        "POST /deployments" if body["auto_merge"] != false || body["required_contexts"] != json!([]) => (409, json!({"message": "Conflict"})),
+        "POST /deployments" => {
+            let (mut made, id) = ((*body).clone(), state.id());
+            made["id"] = id.into();
+            state.deployments.push(made);
+            (201, json!({"id": id}))
+        }
+        "POST /deployments/{deployment_id}/statuses" => {
+            state.deployments.iter_mut().find(|made| made["id"] == number)?["state"] = body["state"].clone();
+            (201, json!({"state": body["state"]}))
+        }
+        "POST /dispatches" => {
+            state.dispatches.push((format!("{}/{}", parts[0], parts[1]), (*body).clone()));
+            (204, Value::Null)
+        }
+        other => unreachable!("{other} is listed but not served"),
+    })
+}
+
+fn check_json(check: &Value) -> Value {
+    let kept = ["id", "name", "head_sha", "external_id", "status", "conclusion", "app", "details_url"];
+    Value::Object(kept.iter().filter_map(|name| Some(((*name).to_owned(), check.get(name)?.clone()))).collect())
+}

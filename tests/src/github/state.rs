@@ -1,0 +1,139 @@
+//! What the stand-in knows. Tests can change it without any webhook being sent.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    time::SystemTime,
+};
+
+use serde_json::{Value, json};
+use stackturn_core::Timestamp;
+
+pub const REPO: &str = "acme/infra";
+pub const APP_ID: u64 = 77;
+pub const BOT: &str = "stackturn[bot]";
+pub const WORKFLOW_BOT: &str = "github-actions[bot]";
+
+#[derive(Clone, Default)]
+pub struct Pull {
+    pub head: String,
+    pub base: String,
+    pub author: String,
+    pub closed: bool,
+    pub merge_commit: Option<String>,
+    pub draft: bool,
+    pub fork: bool,
+    /// Login and state, oldest first.
+    pub reviews: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Comment {
+    pub id: u64,
+    pub pull: u64,
+    pub author: String,
+    pub body: String,
+    pub created: String,
+    pub updated: String,
+    pub reactions: usize,
+    /// Every body that it has had.
+    pub history: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grant {
+    Installation,
+    ReadCode,
+    Workflow { writes: bool },
+    User(String),
+}
+
+#[derive(Clone)]
+pub struct Delivery {
+    pub guid: String,
+    pub event: String,
+    pub payload: Value,
+    pub status: u16,
+    pub at: String,
+}
+
+/// Makes the next requests to a route go wrong.
+pub struct Fault {
+    /// Part of a route, such as `POST /repos/{owner}/{repo}/issues`.
+    pub route: &'static str,
+    pub status: u16,
+    pub times: usize,
+    /// The request is carried out all the same.
+    pub takes_effect: bool,
+    pub retry_after: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub url: String,
+    pub git_root: PathBuf,
+    pub next_id: u64,
+    pub pulls: BTreeMap<u64, Pull>,
+    pub comments: Vec<Comment>,
+    pub permissions: HashMap<String, String>,
+    pub teams: Vec<(String, String)>,
+    pub tokens: HashMap<String, Grant>,
+    /// As they were sent, with an `id` and an `app`.
+    pub checks: Vec<Value>,
+    pub deployments: Vec<Value>,
+    pub dispatches: Vec<(String, Value)>,
+    pub deliveries: Vec<Delivery>,
+    pub hook_urls: Vec<String>,
+    pub faults: Vec<Fault>,
+    /// Every request's route and time.
+    pub requests: Vec<(String, std::time::Instant)>,
+    /// The grant behind each git fetch.
+    pub fetches: Vec<Grant>,
+    /// Requests and replies that GitHub's description does not allow.
+    pub violations: Vec<String>,
+}
+
+pub fn now() -> String {
+    Timestamp::from(SystemTime::now()).to_string()
+}
+
+pub fn user(login: &str) -> Value {
+    json!({"login": login, "type": if login.ends_with("[bot]") { "Bot" } else { "User" }})
+}
+
+impl State {
+    pub fn id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id + 1000
+    }
+
+    pub fn add_comment(&mut self, pull: u64, author: &str, body: &str) -> Comment {
+        let (id, author, body) = (self.id(), author.to_owned(), body.to_owned());
+        self.comments.push(Comment { id, pull, author, history: vec![body.clone()], body, created: now(), updated: now(), reactions: 0 });
+        self.comments[self.comments.len() - 1].clone()
+    }
+
+    pub fn repository(&self) -> Value {
+        json!({"id": 1, "full_name": REPO, "default_branch": "main", "clone_url": format!("{}/{REPO}.git", self.url)})
+    }
+
+    pub fn pull_json(&self, number: u64) -> Option<Value> {
+        let pull = self.pulls.get(&number)?;
+        Some(json!({
+            "number": number,
+            "state": if pull.closed { "closed" } else { "open" },
+            "merged_at": pull.merge_commit.as_ref().map(|_| now()),
+            "draft": pull.draft,
+            "user": user(&pull.author),
+            "head": {"sha": pull.head, "repo": {"id": if pull.fork { 2 } else { 1 }}},
+            "base": {"ref": pull.base, "repo": {"id": 1}},
+        }))
+    }
+}
+
+impl Comment {
+    pub fn json(&self) -> Value {
+        let app = (self.author == BOT).then(|| json!({"id": APP_ID}));
+        json!({"id": self.id, "body": self.body, "user": user(&self.author), "created_at": self.created, "updated_at": self.updated, "performed_via_github_app": app})
+    }
+}

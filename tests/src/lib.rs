@@ -1,0 +1,79 @@
+//! The test harness: real processes in a sandbox, an AWS emulator, and the one stand-in, GitHub.
+//!
+//! `scripts/test` installs the tools. A missing one fails the tests that need it.
+
+pub mod aws;
+pub mod github;
+pub mod process;
+pub mod proxy;
+pub mod sandbox;
+pub mod scene;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// Only so that a broken test ends. Nothing is asserted about speed.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn project_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The binary of the same profile as the running test or benchmark.
+pub fn binary() -> PathBuf {
+    let own = std::env::current_exe().unwrap();
+    let found = own.ancestors().skip(1).take(2).map(|dir| dir.join("stackturn")).find(|path| path.is_file());
+    found.expect("the binary is not built; run scripts/test")
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Serves `router` on loopback until the handle is dropped.
+pub fn serve(router: axum::Router) -> (String, tokio_util::task::AbortOnDropHandle<()>) {
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    (url, tokio_util::task::AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })))
+}
+
+/// Polls until `probe` gives `Ok`. Its last `Err` says what was there instead.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match probe() {
+            Ok(found) => return found,
+            Err(instead) => assert!(started.elapsed() < PATIENCE, "waited in vain for {what}; there is:\n{instead}"),
+        }
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(50)));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()).ok_or_else(String::new));
+}
+
+/// Asserts that a text holds each of the pieces.
+#[macro_export]
+macro_rules! has {
+    ($text:expr, $($piece:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        $(assert!(text.contains(&$piece.to_string()), "expected {:?} in:\n{text}", $piece);)+
+    }};
+}
+
+/// Asserts that a text holds none of the pieces.
+#[macro_export]
+macro_rules! lacks {
+    ($text:expr, $($piece:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        $(assert!(!text.contains(&$piece.to_string()), "did not expect {:?} in:\n{text}", $piece);)+
+    }};
+}

@@ -1,0 +1,3 @@
+//! One test binary, since each would link the AWS SDK anew.
+
+mod spine;

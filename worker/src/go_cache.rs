@@ -1,0 +1,77 @@
+//! Shares the default branch's Go build cache between workers, as a tar stream in parts.
+//!
+//! Only a seed is ever uploaded, so no pull request can write what others read.
+
+use std::{path::Path, process::Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use stackturn_core::{digest, run::Repo};
+use stackturn_lock::random_id;
+use stackturn_pipeline::supervisor::Account;
+use stackturn_store::Store;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
+
+const PART: u64 = 16 << 20;
+const FOLDER: &str = "go-build";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    folder: String,
+    parts: usize,
+}
+
+fn manifest_path(repo: &Repo) -> String {
+    format!("go-cache/{}/{}.json", &digest([repo.key()])[..24], std::env::consts::ARCH)
+}
+
+/// As the children's user, who owns the folder.
+fn tar(cache: &Path, user: Option<Account>) -> Command {
+    let mut command = Command::new("tar");
+    command.current_dir(cache).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
+    if let Some(user) = user {
+        command.uid(user.uid).gid(user.gid);
+    }
+    command
+}
+
+/// Fills an empty Go cache. True if there was one to fetch. Go checks each entry, so a partial one does no harm.
+pub async fn restore(store: &Store, repo: &Repo, cache: &Path, user: Option<Account>) -> Result<bool> {
+    if cache.join(FOLDER).exists() {
+        return Ok(false);
+    }
+    let Some(manifest) = store.get_json::<Manifest>(&manifest_path(repo)).await? else { return Ok(false) };
+    let mut child = tar(cache, user).args(["-xf", "-"]).stdin(Stdio::piped()).spawn()?;
+    let mut input = child.stdin.take().context("tar has no input")?;
+    for part in 0..manifest.parts {
+        input.write_all(&store.blobs.get(&format!("{}/{part:05}", manifest.folder)).await?.context("the cache was just replaced")?).await?;
+    }
+    drop(input);
+    ensure!(child.wait().await?.success(), "tar could not unpack the cache");
+    Ok(true)
+}
+
+pub async fn publish(store: &Store, repo: &Repo, cache: &Path, user: Option<Account>) -> Result<()> {
+    let path = manifest_path(repo);
+    let mut manifest = Manifest { folder: format!("{}-{}", path.trim_end_matches(".json"), random_id()), parts: 0 };
+    let mut child = tar(cache, user).args(["-cf", "-", FOLDER]).stdout(Stdio::piped()).spawn()?;
+    let mut output = child.stdout.take().context("tar has no output")?;
+    loop {
+        let mut part = Vec::new();
+        if (&mut output).take(PART).read_to_end(&mut part).await? == 0 {
+            break;
+        }
+        store.blobs.put(&format!("{}/{:05}", manifest.folder, manifest.parts), part).await?;
+        manifest.parts += 1;
+    }
+    ensure!(child.wait().await?.success(), "tar could not pack the cache");
+    let replaced = store.get_json::<Manifest>(&path).await?;
+    store.put_json(&path, &manifest).await?;
+    match replaced {
+        Some(old) => store.blobs.delete_folder(&old.folder).await,
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,53 @@
+//! A separate worker's calls to the server.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use reqwest::{Client, Response, StatusCode};
+use stackturn_core::{Problem, RunId, Secret, run::Ending};
+
+use crate::Link;
+
+pub struct HttpLink {
+    client: Client,
+    url: String,
+    token: Option<Secret>,
+}
+
+impl HttpLink {
+    pub fn new(url: &str, token: Option<Secret>) -> Result<Self> {
+        let client = Client::builder().connect_timeout(Duration::from_secs(3)).build()?;
+        Ok(Self { client, url: url.trim_end_matches('/').to_owned(), token })
+    }
+
+    async fn post(&self, run: &RunId, action: &str, ticket: &str, patience: u64) -> Result<Response> {
+        let refused = || Problem::usage("the server does not know this worker", "Give both the same `STACKTURN_WORKER_TOKEN`.");
+        let request = self.client.post(format!("{}/api/v1/worker/runs/{run}/{action}", self.url));
+        let request = request.bearer_auth(self.token.as_ref().ok_or_else(refused)?.expose()).body(ticket.to_owned());
+        let response = request.timeout(Duration::from_secs(patience)).send().await;
+        let response = response.with_context(|| format!("cannot reach the server at {} (`STACKTURN_URL`)", self.url))?;
+        match response.status() {
+            StatusCode::UNAUTHORIZED => Err(refused().into()),
+            status if status.is_success() => Ok(response),
+            status => Err(anyhow::anyhow!("the server answered {status}: {}", response.text().await.unwrap_or_default())),
+        }
+    }
+}
+
+#[async_trait]
+impl Link for HttpLink {
+    async fn changed(&self, run: &RunId) {
+        if let Err(error) = self.post(run, "changed", "", 3).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
+        Ok(Secret::new(self.post(run, "token", ticket, 30).await?.text().await?))
+    }
+
+    async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
+        Ok(self.post(run, "objection", ticket, 120).await?.json().await?)
+    }
+}

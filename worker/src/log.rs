@@ -1,0 +1,73 @@
+//! An attempt's log, stored in numbered parts so that it can be read while it grows.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use stackturn_core::run::{Run, log_folder};
+use stackturn_pipeline::runner::Log;
+use stackturn_store::Store;
+
+/// Past this, only the last lines are kept, since that is where an error is.
+const MAX_BYTES: usize = 16 << 20;
+const LAST_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+struct Buffer {
+    pending: String,
+    total: usize,
+    last: VecDeque<String>,
+    last_bytes: usize,
+    dropped: usize,
+}
+
+pub struct RunLog {
+    buffer: Arc<Mutex<Buffer>>,
+    prefix: String,
+    /// The next part's number, and its text if storing it has failed so far.
+    next: tokio::sync::Mutex<(usize, String)>,
+}
+
+impl RunLog {
+    pub fn new(run: &Run) -> Self {
+        Self { buffer: Arc::default(), prefix: format!("{}/{:03}", log_folder(&run.id), run.attempts), next: Default::default() }
+    }
+
+    pub fn sink(&self) -> Log {
+        let buffer = self.buffer.clone();
+        Arc::new(move |line| {
+            let buffer = &mut *buffer.lock().unwrap_or_else(PoisonError::into_inner);
+            if buffer.total < MAX_BYTES {
+                buffer.total += line.len() + 1;
+                return buffer.pending.extend([line, "\n"]);
+            }
+            buffer.last_bytes += line.len() + 1;
+            buffer.last.push_back(format!("{line}\n"));
+            while buffer.last_bytes > LAST_BYTES {
+                buffer.last_bytes -= buffer.last.pop_front().map_or(0, |line| line.len());
+                buffer.dropped += 1;
+            }
+        })
+    }
+
+    /// Stores what is new. A failure leaves it for the next call.
+    pub async fn flush(&self, store: &Store, last: bool) {
+        let (number, text) = &mut *self.next.lock().await;
+        {
+            let buffer = &mut *self.buffer.lock().unwrap_or_else(PoisonError::into_inner);
+            *text += &std::mem::take(&mut buffer.pending);
+            if last {
+                text.extend((buffer.dropped > 0).then(|| format!("… {} lines left out …\n", std::mem::take(&mut buffer.dropped))));
+                text.extend(buffer.last.drain(..));
+            }
+        }
+        if text.is_empty() {
+            return;
+        }
+        match store.blobs.put(&format!("{}-{number:06}.txt", self.prefix), text.clone().into_bytes()).await {
+            Ok(()) => (*number, *text) = (*number + 1, String::new()),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+    }
+}
