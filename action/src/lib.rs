@@ -1,0 +1,187 @@
+//! The GitHub Action. `action.yml` only installs the binary and `exec`s it.
+//!
+//! There is no server here, so what must be remembered lives on GitHub: the reviewed change set in our comment, and
+//! the last merge deploy in a Deployment.
+
+mod auto;
+mod comment;
+mod explicit;
+mod inputs;
+mod install;
+mod workflow;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use inputs::Inputs;
+use serde_json::Value;
+use stackturn_core::{
+    Problem, RepoName, Secret,
+    changes::Counts,
+    render::{Comment, Status},
+};
+use stackturn_github::{Auth, GitHub};
+use stackturn_lock::Tables;
+use stackturn_pipeline::{environment, runner::Runner};
+use tokio_util::sync::CancellationToken;
+use workflow::Workflow;
+
+/// Variables through which a program could read our token, or set the outputs and variables of later steps.
+const HIDDEN: [&str; 6] =
+    [inputs::VARIABLE, "GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"];
+
+/// What the binary's own settings bring.
+pub struct Host {
+    pub lock_table: Option<String>,
+    pub lease: Duration,
+    /// A folder that only we can enter.
+    pub private_dir: PathBuf,
+    /// Cancelled by the runner's first signal. Its second changes nothing, so Pulumi gets one SIGINT.
+    pub cancel: CancellationToken,
+}
+
+struct Job {
+    inputs: Inputs,
+    workflow: Arc<Workflow>,
+    env: BTreeMap<String, String>,
+    event: Value,
+    workspace: PathBuf,
+    tables: Tables,
+    host: Host,
+}
+
+/// How the step went.
+#[derive(Default)]
+struct Finish {
+    comment: Comment,
+    /// `succeeded`, `failed`, `skipped`, or the outcome at which a run stopped.
+    result: String,
+    outputs: BTreeMap<String, Value>,
+}
+
+impl Finish {
+    fn nothing(result: &str) -> Self {
+        Self { result: result.into(), ..Self::default() }
+    }
+}
+
+pub async fn run(host: Host) -> Result<u8> {
+    // Programs run as our user, and could otherwise read the token from our environment in /proc.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_dumpable(false)?;
+    let workflow = Arc::new(Workflow::start());
+    let result = match Job::new(host, workflow.clone()) {
+        Ok(job) => job.run().await,
+        Err(error) => Err(error),
+    };
+    let finish = result.unwrap_or_else(|error| {
+        workflow.command("error", &format!("{error:#}"));
+        Finish::nothing("failed")
+    });
+    let mut counts = Counts::default();
+    let reports =
+        || finish.comment.rows.iter().filter(|row| row.status != Status::Failed).filter_map(|row| row.report.as_ref());
+    reports().for_each(|report| counts.add(&report.counts()));
+    workflow.output("result", &finish.result)?;
+    workflow.output("changes", &serde_json::to_string(&counts)?)?;
+    workflow.output("has-changes", &reports().any(|report| report.has_changes()).to_string())?;
+    workflow.output("outputs", &serde_json::to_string(&finish.outputs)?)?;
+    workflow.output("output", &workflow.printed())?;
+    workflow.end();
+    Ok(u8::from(!matches!(finish.result.as_str(), "succeeded" | "skipped")))
+}
+
+impl Job {
+    fn new(host: Host, workflow: Arc<Workflow>) -> Result<Self> {
+        let mut env = environment::own();
+        let inputs = Inputs::parse(env.get(inputs::VARIABLE).map_or("", String::as_str))?;
+        env.retain(|name, _| !HIDDEN.contains(&name.as_str()));
+        let event = env
+            .get("GITHUB_EVENT_PATH")
+            .and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok())
+            .unwrap_or_default();
+        let workspace = std::fs::canonicalize(env.get("GITHUB_WORKSPACE").map_or(".", String::as_str))?;
+        let table = inputs.text("lock-table").map(str::to_owned).or(host.lock_table.clone());
+        let tables = Tables::new(table, host.private_dir.join("locks.db"), host.lease);
+        Ok(Self { inputs, workflow, env, event, workspace, tables, host })
+    }
+
+    async fn run(mut self) -> Result<Finish> {
+        let command = self.inputs.text("command").unwrap_or("auto").to_owned();
+        if !["auto", "plan", "install", "up", "update", "preview", "refresh", "destroy", "output"]
+            .contains(&command.as_str())
+        {
+            return Err(Problem::usage(
+                format!("`{command}` is not a command"),
+                "Use auto, plan, install, preview, up, refresh, destroy or output.",
+            )
+            .into());
+        }
+        match command.as_str() {
+            "plan" => auto::plan(&self).await,
+            "auto" => auto::run(&mut self).await,
+            "install" => install::pulumi(&mut self).await.map(|()| Finish::nothing("succeeded")),
+            other => {
+                install::pulumi(&mut self).await?;
+                explicit::run(&self, other).await
+            }
+        }
+    }
+
+    fn variable(&self, name: &str) -> &str {
+        self.env.get(name).map_or("", String::as_str)
+    }
+
+    fn token(&self) -> Secret {
+        Secret::new(self.inputs.text("github-token").unwrap_or_default())
+    }
+
+    fn github(&self) -> Result<(GitHub, RepoName)> {
+        let api = self.env.get("GITHUB_API_URL").map_or("https://api.github.com", String::as_str);
+        let mut github = GitHub::new(api, Auth::Token(self.token()))?;
+        github.workflow_run = Some(self.variable("GITHUB_RUN_ID").to_owned());
+        Ok((github, self.variable("GITHUB_REPOSITORY").parse()?))
+    }
+
+    fn run_link(&self) -> String {
+        format!(
+            "{}/{}/actions/runs/{}",
+            self.variable("GITHUB_SERVER_URL"),
+            self.variable("GITHUB_REPOSITORY"),
+            self.variable("GITHUB_RUN_ID")
+        )
+    }
+
+    fn runner(&self, root: PathBuf, cancel: CancellationToken) -> Result<Runner> {
+        let workflow = self.workflow.clone();
+        let mut runner = Runner::new(
+            std::env::current_exe()?,
+            root,
+            self.env.clone(),
+            Arc::new(move |line| workflow.print(line)),
+            cancel,
+        )?;
+        runner.mask_environment();
+        runner.mask(self.token().expose());
+        runner.env.extend(
+            self.inputs
+                .text("cloud-url")
+                .filter(|_| !runner.env.contains_key("PULUMI_BACKEND_URL"))
+                .map(|url| ("PULUMI_BACKEND_URL".into(), url.into())),
+        );
+        Ok(runner)
+    }
+
+    /// Errors as annotations, and the comment as the step's summary.
+    fn show(&self, comment: &Comment, in_summary: bool) -> Result<()> {
+        for (row, report) in comment.rows.iter().filter_map(|row| Some((row, row.report.as_ref()?))) {
+            report.annotations.iter().for_each(|annotation| self.workflow.annotate(annotation));
+            report
+                .errors
+                .iter()
+                .take(1)
+                .for_each(|error| self.workflow.command("error", &format!("{}: {error}", row.name)));
+        }
+        if in_summary { self.workflow.summary(comment) } else { Ok(()) }
+    }
+}

@@ -27,8 +27,15 @@ pub fn bucket(prefix: &str) -> String {
 
 pub fn data_dir(given: Option<&Path>) -> Result<PathBuf> {
     let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let default = || variable("XDG_DATA_HOME").or_else(|| Some(variable("HOME")?.join(".local/share"))).map(|dir| dir.join("stackturn"));
-    let dir = given.map(Path::to_owned).or_else(default).ok_or_else(|| Problem::usage("there is no home folder", "Set `STACKTURN_DATA_DIR`."))?;
+    let default = || {
+        variable("XDG_DATA_HOME")
+            .or_else(|| Some(variable("HOME")?.join(".local/share")))
+            .map(|dir| dir.join("stackturn"))
+    };
+    let dir = given
+        .map(Path::to_owned)
+        .or_else(default)
+        .ok_or_else(|| Problem::usage("there is no home folder", "Set `STACKTURN_DATA_DIR`."))?;
     Ok(std::path::absolute(dir)?)
 }
 
@@ -40,7 +47,12 @@ pub fn private_dir(given: Option<&Path>) -> Result<PathBuf> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))
     };
-    create().map_err(|error| Problem::usage(format!("cannot use {}: {error}", dir.display()), "Set `STACKTURN_DATA_DIR` to a folder that you can write to."))?;
+    create().map_err(|error| {
+        Problem::usage(
+            format!("cannot use {}: {error}", dir.display()),
+            "Set `STACKTURN_DATA_DIR` to a folder that you can write to.",
+        )
+    })?;
     Ok(dir)
 }
 
@@ -58,21 +70,31 @@ pub fn save_private(path: &Path, content: &[u8]) -> Result<bool> {
 /// The token that was given, or the one in the data folder.
 pub fn known_token(given: Option<&Secret>, dir: Option<&Path>, name: &str) -> Option<Secret> {
     let saved = || Some(Secret::new(fs::read_to_string(data_dir(dir).ok()?.join("state").join(name)).ok()?));
-    given.cloned().or_else(saved).map(|token| Secret::new(token.expose().trim())).filter(|token| !token.expose().is_empty())
+    given
+        .cloned()
+        .or_else(saved)
+        .map(|token| Secret::new(token.expose().trim()))
+        .filter(|token| !token.expose().is_empty())
 }
 
 /// [`known_token`], or a new one that is saved for next time.
 pub fn token(given: Option<&Secret>, dir: Option<&Path>, name: &str) -> Result<Secret> {
     let path = private_dir(dir)?.join(name);
-    if known_token(given, dir, name).is_none() && save_private(&path, format!("{}{}\n", random_id(), random_id()).as_bytes())? {
+    if known_token(given, dir, name).is_none()
+        && save_private(&path, format!("{}{}\n", random_id(), random_id()).as_bytes())?
+    {
         tracing::info!("made a token and saved it in {}", path.display());
     }
-    Ok(known_token(given, dir, name).ok_or_else(|| Problem::usage(format!("`{name}` is empty"), "Give it a value, or leave it unset."))?)
+    Ok(known_token(given, dir, name)
+        .ok_or_else(|| Problem::usage(format!("`{name}` is empty"), "Give it a value, or leave it unset."))?)
 }
 
 impl Locking {
     pub fn table(&self) -> Option<String> {
-        self.lock_table.clone().filter(|name| !name.is_empty()).or_else(|| Some(format!("{}-locks", self.aws_prefix.as_ref()?)))
+        self.lock_table
+            .clone()
+            .filter(|name| !name.is_empty())
+            .or_else(|| Some(format!("{}-locks", self.aws_prefix.as_ref()?)))
     }
 
     pub fn tables(&self) -> Result<Arc<Tables>> {
@@ -92,11 +114,17 @@ impl Backend {
         let tables = settings.tables()?;
         let Some(prefix) = &settings.aws_prefix else {
             let dir = private_dir(settings.data_dir.as_deref())?;
-            let store = Store { table: Arc::new(SqliteTable::open(&dir.join("store.db"))?), blobs: Arc::new(FileBlobs(dir.join("blobs"))) };
+            let store = Store {
+                table: Arc::new(SqliteTable::open(&dir.join("store.db"))?),
+                blobs: Arc::new(FileBlobs(dir.join("blobs"))),
+            };
             return Ok(Self { store, queue: Arc::new(SqliteQueue::open(&dir.join("queue.db"))?), tables, aws: None });
         };
         let config = aws_config(None).await?;
-        let store = Store { table: Arc::new(DynamoTable::new(&config, &records_table(prefix))), blobs: Arc::new(S3Blobs::new(&config, &bucket(prefix))) };
+        let store = Store {
+            table: Arc::new(DynamoTable::new(&config, &records_table(prefix))),
+            blobs: Arc::new(S3Blobs::new(&config, &bucket(prefix))),
+        };
         Ok(Self { store, queue: Arc::new(SqsQueue::new(&config, prefix)), tables, aws: Some(config) })
     }
 
@@ -106,6 +134,8 @@ impl Backend {
             self.queue.depth(pool).await?;
         }
         let reached = tokio::try_join!(self.store.table.get("task", "chores"), self.store.blobs.list("readyz"));
-        reached.map(drop).map_err(|error| Problem::new(format!("{error:#}"), "Run `stackturn setup aws`, and check the credentials.").into())
+        reached.map(drop).map_err(|error| {
+            Problem::new(format!("{error:#}"), "Run `stackturn setup aws`, and check the credentials.").into()
+        })
     }
 }

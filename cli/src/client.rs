@@ -37,9 +37,18 @@ struct Client {
 
 impl Client {
     fn new(server: &Server) -> Result<Self> {
-        let missing = || Problem::usage("there is no API token", "Set `STACKTURN_TOKEN`. A server without one saves it in `state/token` in its data folder.");
-        let token = backend::known_token(server.token.as_ref(), server.data_dir.as_deref(), "token").ok_or_else(missing)?;
-        let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(600)).build()?;
+        let missing = || {
+            Problem::usage(
+                "there is no API token",
+                "Set `STACKTURN_TOKEN`. A server without one saves it in `state/token` in its data folder.",
+            )
+        };
+        let token =
+            backend::known_token(server.token.as_ref(), server.data_dir.as_deref(), "token").ok_or_else(missing)?;
+        let http = reqwest::Client::builder()
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(600))
+            .build()?;
         Ok(Self { http, url: server.url.trim_end_matches('/').to_owned(), token })
     }
 
@@ -49,7 +58,8 @@ impl Client {
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let hint = "Start it with `stackturn serve`, or set `STACKTURN_URL`.";
-        let response = request.send().await.map_err(|_| Problem::new(format!("cannot reach the server at {}", self.url), hint))?;
+        let response =
+            request.send().await.map_err(|_| Problem::new(format!("cannot reach the server at {}", self.url), hint))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response.json().await?);
@@ -80,10 +90,20 @@ impl Client {
                         continue;
                     }
                 }
-                Err(error) if !follow || misses == MAX_MISSES || Problem::kind_of(&error) == stackturn_core::ProblemKind::Usage => return Err(error),
+                Err(error)
+                    if !follow
+                        || misses == MAX_MISSES
+                        || Problem::kind_of(&error) == stackturn_core::ProblemKind::Usage =>
+                {
+                    return Err(error);
+                }
                 Err(_) => misses += 1,
             }
-            if after.is_empty() && let Ok(RunView { status, detail: Some(detail), outcome: None, .. }) = self.get(&format!("/runs/{id}")).await && waiting.as_ref() != Some(&detail) {
+            if after.is_empty()
+                && let Ok(RunView { status, detail: Some(detail), outcome: None, .. }) =
+                    self.get(&format!("/runs/{id}")).await
+                && waiting.as_ref() != Some(&detail)
+            {
                 note(format_args!("{status}: {}", waiting.insert(detail)));
             }
             tokio::time::sleep(POLL).await;
@@ -98,16 +118,25 @@ impl Client {
             value["report"] = serde_json::to_value(report)?;
             return print_json(&value).map(|()| run);
         }
-        let result = report.as_ref().filter(|_| run.outcome == Some(Outcome::Succeeded)).map_or(String::new(), |report| format!(": {}", report.describe()));
+        let result = report
+            .as_ref()
+            .filter(|_| run.outcome == Some(Outcome::Succeeded))
+            .map_or(String::new(), |report| format!(": {}", report.describe()));
         print(format_args!("{} of {} {}{result}", run.op, run.stack, run.status))?;
         let pool = run.pool_reason.as_ref().map_or(run.pool.clone(), |why| format!("{} ({why})", run.pool));
-        let facts = [("run", run.id.to_string()), ("commit", format!("{} of {}", run.commit.short(), run.repo)), ("by", format!("{} at {}", run.actor, run.created)), ("pool", pool)];
+        let facts = [
+            ("run", run.id.to_string()),
+            ("commit", format!("{} of {}", run.commit.short(), run.repo)),
+            ("by", format!("{} at {}", run.actor, run.created)),
+            ("pool", pool),
+        ];
         for (name, value) in facts.into_iter().chain(run.detail.clone().map(|detail| ("detail", detail))) {
             print(format_args!("  {name:7}{value}"))?;
         }
         for report in report.iter() {
             let pending = report.pending.iter().map(|pending| format!("pending: {} {}", pending.action, pending.urn));
-            let parts = [tree(report, Detail::Values(200), usize::MAX)].into_iter().chain(report.errors.clone()).chain(pending);
+            let parts =
+                [tree(report, Detail::Values(200), usize::MAX)].into_iter().chain(report.errors.clone()).chain(pending);
             parts.filter(|part| !part.is_empty()).try_for_each(|part| print(format_args!("\n{}", part.trim_end())))?;
         }
         if run.outcome == Some(Outcome::Held) {
@@ -149,21 +178,48 @@ pub async fn runs(arguments: Runs) -> Result<u8> {
         RunAction::Logs { id, follow } => client.copy_log(&id, follow, &mut std::io::stdout()).await?,
         RunAction::Cancel { id } => {
             let run: RunView = client.send(client.request(Method::POST, &format!("/runs/{id}/cancel"))).await?;
-            if json { print_json(&run)? } else { print(run.outcome.map_or("asked its worker to stop".into(), |outcome| format!("it has ended: {outcome}")))? }
+            if json {
+                print_json(&run)?
+            } else {
+                print(
+                    run.outcome.map_or("asked its worker to stop".into(), |outcome| format!("it has ended: {outcome}")),
+                )?
+            }
         }
         RunAction::List { stack, repo, status, limit } => {
             let (mut runs, mut after) = (Vec::new(), None);
             while runs.len() < limit {
-                let query = [("stack", &stack), ("repo", &repo), ("status", &status), ("after", &after), ("limit", &Some((limit - runs.len()).to_string()))];
+                let query = [
+                    ("stack", &stack),
+                    ("repo", &repo),
+                    ("status", &status),
+                    ("after", &after),
+                    ("limit", &Some((limit - runs.len()).to_string())),
+                ];
                 let page: RunPage = client.send(client.request(Method::GET, "/runs").query(&query)).await?;
                 runs.extend(page.runs);
                 let Some(next) = page.next else { break };
                 after = Some(next);
             }
             let row = |run: &RunView| {
-                [run.id.to_string(), run.created.to_string(), run.op.to_string(), run.stack.to_string(), run.commit.short().into(), run.status.clone(), run.actor.clone()]
+                [
+                    run.id.to_string(),
+                    run.created.to_string(),
+                    run.op.to_string(),
+                    run.stack.to_string(),
+                    run.commit.short().into(),
+                    run.status.clone(),
+                    run.actor.clone(),
+                ]
             };
-            if json { print_json(&runs)? } else { print_table(["RUN", "CREATED", "OP", "STACK", "COMMIT", "STATUS", "BY"], runs.iter().map(row).collect())? }
+            if json {
+                print_json(&runs)?
+            } else {
+                print_table(
+                    ["RUN", "CREATED", "OP", "STACK", "COMMIT", "STATUS", "BY"],
+                    runs.iter().map(row).collect(),
+                )?
+            }
         }
     }
     Ok(0)

@@ -73,6 +73,17 @@ async fn run(command: Command) -> Result<u8> {
         Command::Submit(arguments) => client::submit(arguments).await,
         Command::Runs(arguments) => client::runs(arguments).await,
         Command::Setup(Setup::Aws(arguments)) => setup::aws(arguments).await,
+        Command::Action(settings) => {
+            let (private_dir, (cancel, _)) =
+                (backend::private_dir(settings.data_dir.as_deref())?, terminal::on_signals()?);
+            stackturn_action::run(stackturn_action::Host {
+                lock_table: settings.table(),
+                lease: settings.lease,
+                private_dir,
+                cancel,
+            })
+            .await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stackturn", &mut script);

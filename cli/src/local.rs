@@ -1,15 +1,11 @@
 //! A project on this machine, run with the user's own environment.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use stackturn_core::{
-    Problem, StackId, StackRef,
+    StackId, StackRef,
     config::{self, Settings},
-    yaml,
 };
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
@@ -20,9 +16,8 @@ use stackturn_pipeline::{
 };
 use stackturn_project::{
     Tree,
-    discover::{PROJECT_FILES, Project, read_config},
-    git::Git,
-    inputs::node::LOCK_FILES,
+    discover::{Project, read_config},
+    local::find_project,
     plan::{Plan, plan},
 };
 use tokio_util::sync::CancellationToken;
@@ -31,29 +26,6 @@ use crate::{
     args::{Locking, Place},
     backend,
 };
-
-pub fn start_dir(given: Option<&Path>) -> Result<PathBuf, Problem> {
-    let dir = given.unwrap_or(Path::new("."));
-    dir.canonicalize().map_err(|error| Problem::usage(format!("cannot enter {}: {error}", dir.display()), "Check the folder given with `-C`."))
-}
-
-/// The git checkout that holds `dir`. Outside one, the nearest folder above that looks like a workspace's root.
-pub fn checkout_root(dir: &Path) -> PathBuf {
-    let tracked = Git::containing(dir).filter(|git| git.run(["check-ignore".as_ref(), "-q".as_ref(), dir.as_os_str()]).is_err());
-    let is_root = |dir: &&Path| config::FILE_NAMES.iter().chain(&LOCK_FILES).any(|name| dir.join(name).exists());
-    tracked.map(|git| git.dir).unwrap_or_else(|| dir.ancestors().find(is_root).unwrap_or(dir).to_owned())
-}
-
-/// The checkout's root and the project, found as Pulumi finds it: upwards from `start`.
-pub fn find_project(start: Option<&Path>) -> Result<(PathBuf, Project)> {
-    let start = start_dir(start)?;
-    let missing = || Problem::usage(format!("there is no `Pulumi.yaml` in {} or above it", start.display()), "Go to a project's folder, or add `-C DIR`.");
-    let file = start.ancestors().flat_map(|dir| PROJECT_FILES.map(|name| dir.join(name))).find(|file| file.is_file()).ok_or_else(missing)?;
-    let root = checkout_root(file.parent().unwrap_or(&start));
-    let text = yaml::decode_text(&std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?);
-    let project = Project::parse(&file.strip_prefix(&root)?.to_string_lossy(), &text)?;
-    Ok((root, project.ok_or_else(|| Problem::usage(format!("{} is a template", file.display()), "Make a project from it with `pulumi new`."))?))
-}
 
 pub struct Local {
     pub project: Project,
@@ -64,10 +36,16 @@ pub struct Local {
 impl Local {
     pub fn open(place: &Place, locking: &Locking, log: Log, cancel: CancellationToken) -> Result<Self> {
         let (root, project) = find_project(place.cwd.as_deref())?;
-        let cache = backend::private_dir(locking.data_dir.as_deref())?.join("tsc").join(&stackturn_core::digest([root.to_string_lossy().as_bytes()])[..16]);
+        let cache = backend::private_dir(locking.data_dir.as_deref())?
+            .join("tsc")
+            .join(&stackturn_core::digest([root.to_string_lossy().as_bytes()])[..16]);
         let runner = Runner::new(std::env::current_exe()?, root, environment::own(), log, cancel)?;
         runner.mask_environment();
-        Ok(Self { pulumi: Pulumi::new(runner, &project.dir, place.stack.as_deref().unwrap_or_default()), project, cache })
+        Ok(Self {
+            pulumi: Pulumi::new(runner, &project.dir, place.stack.as_deref().unwrap_or_default()),
+            project,
+            cache,
+        })
     }
 
     pub fn to_stderr() -> Log {
@@ -88,7 +66,9 @@ impl Local {
     pub fn plan(&self, stack: &str) -> Result<(Settings, Plan)> {
         let tree = Tree::disk(&self.pulumi.runner.root)?;
         let name = StackId::new(&self.project.name, stack.rsplit('/').next().unwrap_or_default());
-        let settings = name.map_or(Ok(Settings::default()), |id| read_config(&tree)?.settings(&StackRef { id, dir: self.project.dir.clone() }))?;
+        let settings = name.map_or(Ok(Settings::default()), |id| {
+            read_config(&tree)?.settings(&StackRef { id, dir: self.project.dir.clone() })
+        })?;
         let plan = plan(&tree, &self.project, &settings);
         Ok((settings, plan))
     }

@@ -14,23 +14,37 @@ use stackturn_pipeline::deploy::{Deploy, Observer};
 use crate::{
     args::{LockAction, Locks, Recover},
     backend,
-    local::{self, Local},
+    local::Local,
     terminal::{self, note, print, print_json, print_table},
 };
 
 pub async fn run(arguments: Locks) -> Result<u8> {
     let tables = arguments.locking.tables()?;
     // Outside a project there is no `lock:` block, and the settings name the table.
-    let block = match local::find_project(arguments.place.cwd.as_deref()) {
+    let block = match stackturn_project::local::find_project(arguments.place.cwd.as_deref()) {
         Ok((_, project)) => project.lock,
-        Err(error) if arguments.place.cwd.is_some() || !error.to_string().starts_with("there is no") => return Err(error),
+        Err(error) if arguments.place.cwd.is_some() || !error.to_string().starts_with("there is no") => {
+            return Err(error);
+        }
         Err(_) => None,
     };
     let Some(LockAction::Release { id, force }) = arguments.action else {
         let held = stackturn_lock::list(&*tables.table(&tables.address(block.as_ref())).await?).await?;
         let row = |lock: &stackturn_lock::Held| match &lock.occupant {
-            Occupant::Lease(holder) => [lock.id.clone(), format!("{}@{}", holder.who, holder.host), holder.what.clone(), holder.since.to_string(), lock.waiting.to_string()],
-            Occupant::Foreign { owner } => [lock.id.clone(), owner.clone(), "unknown; it never expires".into(), "unknown".into(), lock.waiting.to_string()],
+            Occupant::Lease(holder) => [
+                lock.id.clone(),
+                format!("{}@{}", holder.who, holder.host),
+                holder.what.clone(),
+                holder.since.to_string(),
+                lock.waiting.to_string(),
+            ],
+            Occupant::Foreign { owner } => [
+                lock.id.clone(),
+                owner.clone(),
+                "unknown; it never expires".into(),
+                "unknown".into(),
+                lock.waiting.to_string(),
+            ],
         };
         match held.is_empty() {
             _ if arguments.json => print_json(&held)?,
@@ -47,11 +61,18 @@ pub async fn run(arguments: Locks) -> Result<u8> {
         }
     };
     match lock.occupant().await? {
-        Some(occupant @ Occupant::Lease(_)) => note(format_args!("Revoking the lease of {occupant}, and waiting until it has stopped.")),
+        Some(occupant @ Occupant::Lease(_)) => {
+            note(format_args!("Revoking the lease of {occupant}, and waiting until it has stopped."))
+        }
         Some(occupant) if force => note(format_args!("Deleting the row of {occupant}.")),
         _ => {}
     }
-    print(format_args!("{} {}", lock.id, if lock.free(force).await? == Released::Freed { "is released" } else { "was not held" })).map(|()| 0)
+    print(format_args!(
+        "{} {}",
+        lock.id,
+        if lock.free(force).await? == Released::Freed { "is released" } else { "was not held" }
+    ))
+    .map(|()| 0)
 }
 
 /// A run that is watched from a terminal.
@@ -68,7 +89,8 @@ impl Observer for AtTerminal {
 
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {
         std::fs::create_dir_all(&self.state_copies)?;
-        let path = self.state_copies.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
+        let path =
+            self.state_copies.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
         backend::save_private(&path, &state).map(|_| path.display().to_string())
     }
 }
@@ -89,7 +111,11 @@ pub async fn recover(arguments: Recover) -> Result<u8> {
         patience: arguments.lock_timeout,
         cancel: &stop,
         review: None,
-        options: &Options { confirm: arguments.decisions.confirm, adopt: arguments.decisions.adopt, ..Options::default() },
+        options: &Options {
+            confirm: arguments.decisions.confirm,
+            adopt: arguments.decisions.adopt,
+            ..Options::default()
+        },
     };
     let conclusion = deploy.run().await?;
     conclusion.report.errors.iter().for_each(|error| note(format_args!("error: {error}")));

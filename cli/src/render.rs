@@ -21,7 +21,11 @@ use crate::{
 };
 
 fn read(arguments: &Render) -> std::io::Result<EventReader> {
-    let mut input: Box<dyn Read> = if arguments.events.as_os_str() == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(&arguments.events)?) };
+    let mut input: Box<dyn Read> = if arguments.events.as_os_str() == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(&arguments.events)?)
+    };
     let mut start = Vec::new();
     input.by_ref().take(2).read_to_end(&mut start)?;
     // PowerShell's redirection writes UTF-16.
@@ -39,14 +43,17 @@ fn read(arguments: &Render) -> std::io::Result<EventReader> {
 }
 
 pub fn run(arguments: &Render) -> Result<u8> {
-    let (path, hint) = (arguments.events.display(), "Write one with `PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log FILE`.");
+    let (path, hint) =
+        (arguments.events.display(), "Write one with `PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log FILE`.");
     let events = read(arguments).map_err(|error| Problem::usage(format!("cannot read {path}: {error}"), hint))?;
     if !events.started() {
         return Err(Problem::usage(format!("{path} holds no engine events"), hint).into());
     }
     let (complete, failed, name) = (events.complete(), events.failed(), events.stack().unwrap_or("stack").to_owned());
     let mut report = events.finish(failed || !complete);
-    report.errors.extend((!complete).then(|| "The event log is cut short or damaged, so changes may be missing.".into()));
+    report
+        .errors
+        .extend((!complete).then(|| "The event log is cut short or damaged, so changes may be missing.".into()));
     Guard::new(&[]).mark(&mut report.changes);
     let outcome = if failed || !complete { Outcome::Failed } else { Outcome::Succeeded };
     if arguments.json {

@@ -48,14 +48,22 @@ impl Link for LocalLink {
 impl GitHubApp {
     pub fn web_url(&self) -> String {
         let api = self.github_api_url.trim_end_matches('/');
-        let web = self.github_url.clone().unwrap_or_else(|| api.strip_suffix("/api/v3").map_or(api.replacen("://api.", "://", 1), str::to_owned));
+        let web = self
+            .github_url
+            .clone()
+            .unwrap_or_else(|| api.strip_suffix("/api/v3").map_or(api.replacen("://api.", "://", 1), str::to_owned));
         web.trim_end_matches('/').to_owned()
     }
 
     /// `None` when no part of an App is set. Some parts without the rest are an error.
     pub fn connect(&self) -> Result<Option<GitHub>> {
         let read = |file: &std::path::PathBuf| {
-            let unreadable = |error| Problem::usage(format!("cannot read the App's key {}: {error}", file.display()), "Check `STACKTURN_GITHUB_APP_KEY_FILE`.");
+            let unreadable = |error| {
+                Problem::usage(
+                    format!("cannot read the App's key {}: {error}", file.display()),
+                    "Check `STACKTURN_GITHUB_APP_KEY_FILE`.",
+                )
+            };
             std::fs::read_to_string(file).map(Secret::new).map_err(unreadable)
         };
         let key = self.github_app_key_file.as_ref().map(read).transpose()?.or(self.github_app_key.clone());
@@ -64,9 +72,17 @@ impl GitHubApp {
         match (self.github_app_id, key) {
             (None, None) if !has_secret => Ok(None),
             (None, _) => missing("GITHUB_APP_ID", "`stackturn setup github` creates the App."),
-            (_, None) => missing("GITHUB_APP_KEY_FILE", "Give it the App's `.pem` file, or put the key in `STACKTURN_GITHUB_APP_KEY`."),
-            _ if !has_secret => missing("WEBHOOK_SECRET", "Without one, anyone could forge a command. Give it the App's webhook secret."),
-            _ if self.repos.iter().all(|glob| glob.trim().is_empty()) => missing("REPOS", "List the repositories that may run code here, such as `acme/*`."),
+            (_, None) => missing(
+                "GITHUB_APP_KEY_FILE",
+                "Give it the App's `.pem` file, or put the key in `STACKTURN_GITHUB_APP_KEY`.",
+            ),
+            _ if !has_secret => missing(
+                "WEBHOOK_SECRET",
+                "Without one, anyone could forge a command. Give it the App's webhook secret.",
+            ),
+            _ if self.repos.iter().all(|glob| glob.trim().is_empty()) => {
+                missing("REPOS", "List the repositories that may run code here, such as `acme/*`.")
+            }
             (Some(id), Some(key)) => GitHub::new(&self.github_api_url, Auth::App { id, key }).map(Some),
         }
     }
@@ -78,9 +94,16 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let (draining, abort) = terminal::on_signals()?;
     let forge = github.connect()?.map(|client| Arc::new(client) as Arc<dyn Forge>);
     let (dir, pools) = (service.locking.data_dir.as_deref(), &service.pools.pools);
-    let (token, worker_token) = (backend::token(arguments.token.as_ref(), dir, "token")?, backend::token(service.worker_token.as_ref(), dir, "worker-token")?);
+    let (token, worker_token) = (
+        backend::token(arguments.token.as_ref(), dir, "token")?,
+        backend::token(service.worker_token.as_ref(), dir, "worker-token")?,
+    );
     if token == worker_token {
-        return Err(Problem::usage("`STACKTURN_TOKEN` and `STACKTURN_WORKER_TOKEN` are the same", "Make them differ, so that a worker cannot submit runs.").into());
+        return Err(Problem::usage(
+            "`STACKTURN_TOKEN` and `STACKTURN_WORKER_TOKEN` are the same",
+            "Make them differ, so that a worker cannot submit runs.",
+        )
+        .into());
     }
     let backend = Backend::open(&service.locking).await?;
     let pool_names: Vec<_> = pools.all().iter().map(|pool| pool.name.clone()).collect();
@@ -106,16 +129,31 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         mailroom: Default::default(),
     });
     let embedded = backend.aws.is_none() && service.slots > 0;
-    let crew = embedded.then(|| Crew::new(service, &backend, pool_names, Arc::new(LocalLink(server.clone())), &draining)).transpose()?;
+    let crew = embedded
+        .then(|| Crew::new(service, &backend, pool_names, Arc::new(LocalLink(server.clone())), &draining))
+        .transpose()?;
 
-    let taken = |error| Problem::usage(format!("cannot listen on {}: {error}", arguments.listen), "Choose another address with `--listen`.");
+    let taken = |error| {
+        Problem::usage(
+            format!("cannot listen on {}: {error}", arguments.listen),
+            "Choose another address with `--listen`.",
+        )
+    };
     let listener = tokio::net::TcpListener::bind(arguments.listen).await.map_err(taken)?;
     tracing::info!("listening on http://{}", listener.local_addr()?);
     let webhook_secret = github.webhook_secret.clone().filter(|_| server.forge.is_some());
-    let router = http::router(App { server: server.clone(), tables: backend.tables.clone(), token, worker_token, webhook_secret });
+    let router = http::router(App {
+        server: server.clone(),
+        tables: backend.tables.clone(),
+        token,
+        worker_token,
+        webhook_secret,
+    });
     // The routes and the coordinator outlive the worker, whose last runs still need them.
     let closing = CancellationToken::new();
-    let routes = tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
+    let routes = tokio::spawn(
+        axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned()).into_future(),
+    );
     let mut coordinator = tokio::spawn({
         let closing = closing.clone();
         async move { server.work(&closing).await }

@@ -6,7 +6,8 @@ use stackturn_lock::dynamo::{DynamoLocks, aws_config};
 use stackturn_queue::sqs::SqsQueue;
 use stackturn_store::{dynamo::DynamoTable, s3::S3Blobs};
 
-use crate::{args::SetupAws, backend, local, terminal::print};
+use crate::{args::SetupAws, backend, terminal::print};
+use stackturn_project::local;
 
 fn report(kind: &str, name: &str, created: bool) -> Result<()> {
     print(format_args!("{} {kind} {name}", if created { "created" } else { "found  " }))
@@ -15,15 +16,25 @@ fn report(kind: &str, name: &str, created: bool) -> Result<()> {
 pub async fn aws(arguments: SetupAws) -> Result<u8> {
     let prefix = arguments.locking.aws_prefix.as_deref();
     let from_block = || local::find_project(None).ok()?.1.lock.map(|block| (block.table, Some(block.region)));
-    let lock_table = arguments.locking.table().map(|name| (name, None)).or_else(from_block).filter(|_| arguments.lock_only || prefix.is_some());
+    let lock_table = arguments
+        .locking
+        .table()
+        .map(|name| (name, None))
+        .or_else(from_block)
+        .filter(|_| arguments.lock_only || prefix.is_some());
     let Some((lock_table, region)) = lock_table else {
-        let hint = if arguments.lock_only { "Add `--lock-table NAME`." } else { "Add `--aws-prefix NAME`. It also begins the bucket's name, so make it your own." };
+        let hint = if arguments.lock_only {
+            "Add `--lock-table NAME`."
+        } else {
+            "Add `--aws-prefix NAME`. It also begins the bucket's name, so make it your own."
+        };
         return Err(Problem::usage("there is no name for what to create", hint).into());
     };
     let config = aws_config(region.as_deref()).await?;
     report("table", &lock_table, DynamoLocks::new(&config, &lock_table).create().await?)?;
     let Some(prefix) = prefix.filter(|_| !arguments.lock_only) else { return Ok(0) };
-    let (table, bucket, queue) = (backend::records_table(prefix), backend::bucket(prefix), SqsQueue::new(&config, prefix));
+    let (table, bucket, queue) =
+        (backend::records_table(prefix), backend::bucket(prefix), SqsQueue::new(&config, prefix));
     report("table", &table, DynamoTable::new(&config, &table).create().await?)?;
     report("bucket", &bucket, S3Blobs::new(&config, &bucket).create().await?)?;
     for pool in arguments.pools.pools.all() {

@@ -7,13 +7,12 @@ use stackturn_project::{
     Tree,
     discover::read_config,
     git::Git,
-    paths,
+    local, paths,
     survey::{Difference, survey},
 };
 
 use crate::{
     args::Stacks,
-    local,
     terminal::{note, print_json, print_table},
 };
 
@@ -31,7 +30,9 @@ struct Line<'a> {
 /// What has changed since this branch left `reference`, as a pull request would see it.
 fn difference(git: &Git, reference: &str) -> Result<Difference> {
     let hint = "Give a branch, tag or commit of this git repository. In a shallow clone, fetch more history first.";
-    let fork = git.run(["merge-base", "--end-of-options", reference, "HEAD"]).map_err(|_| Problem::usage(format!("cannot compare with `{reference}`"), hint))?;
+    let fork = git
+        .run(["merge-base", "--end-of-options", reference, "HEAD"])
+        .map_err(|_| Problem::usage(format!("cannot compare with `{reference}`"), hint))?;
     let old_config = Some(read_config(&Tree::commit(git, &fork)?).unwrap_or_default());
     Ok(Difference::Files { changed: git.changed(&fork, None)?, old_config })
 }
@@ -40,28 +41,53 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
     let root = local::checkout_root(&local::start_dir(arguments.cwd.as_deref())?);
     let git = Git { dir: root.clone() };
     let (tree, difference) = std::thread::scope(|scope| {
-        let difference = scope.spawn(|| arguments.since.as_ref().map(|reference| difference(&git, reference)).transpose());
+        let difference =
+            scope.spawn(|| arguments.since.as_ref().map(|reference| difference(&git, reference)).transpose());
         (Tree::disk(&root), difference.join().expect("comparing does not panic"))
     });
     let tree = tree?;
     let survey = survey(&tree, &read_config(&tree)?, difference?.as_slice())?;
-    let reason = |found: Option<&str>, otherwise: String| if arguments.since.is_some() { found.map(str::to_owned) } else { Some(otherwise) };
+    let reason = |found: Option<&str>, otherwise: String| {
+        if arguments.since.is_some() { found.map(str::to_owned) } else { Some(otherwise) }
+    };
     let (pools, mut lines) = (&arguments.pools.pools, Vec::new());
     for stack in &survey.stacks {
         let Some(reason) = reason(stack.reason(), stack.known_from.clone()) else { continue };
         let (id, placement) = (&stack.stack.id, pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone()));
         let (dir, pool, pool_reason) = (paths::shown(&stack.stack.dir), placement.pool, placement.reason);
-        lines.push(Line { project: id.project(), stack: Some(id.stack()), dir, runtime: &stack.runtime, pool, pool_reason, reason });
+        lines.push(Line {
+            project: id.project(),
+            stack: Some(id.stack()),
+            dir,
+            runtime: &stack.runtime,
+            pool,
+            pool_reason,
+            reason,
+        });
     }
     for found in &survey.stackless {
         let Some(reason) = reason(found.reason.as_deref(), "it has no known stack".into()) else { continue };
         let (project, pool) = (&found.project, pools.place(None, None, None).pool);
-        lines.push(Line { project: &project.name, stack: None, dir: paths::shown(&project.dir), runtime: &project.runtime, pool, pool_reason: None, reason });
+        lines.push(Line {
+            project: &project.name,
+            stack: None,
+            dir: paths::shown(&project.dir),
+            runtime: &project.runtime,
+            pool,
+            pool_reason: None,
+            reason,
+        });
     }
     lines.sort_by_key(|line| (line.dir, line.stack));
     let row = |line: &Line| {
         let pool = line.pool_reason.as_ref().map_or(line.pool.clone(), |why| format!("{} ({why})", line.pool));
-        [format!("{}/{}", line.project, line.stack.unwrap_or("?")), line.dir.into(), line.runtime.into(), pool, line.reason.clone()]
+        [
+            format!("{}/{}", line.project, line.stack.unwrap_or("?")),
+            line.dir.into(),
+            line.runtime.into(),
+            pool,
+            line.reason.clone(),
+        ]
     };
     match (lines.is_empty(), &arguments.since) {
         _ if arguments.json => print_json(&lines)?,

@@ -24,16 +24,27 @@ pub fn note(text: impl Display) {
 pub fn print_table<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
     let cells = |row: [String; N]| row.map(|cell| stackturn_core::render::text::one_line(&cell));
     let rows: Vec<_> = std::iter::once(heading.map(str::to_owned)).chain(rows).map(cells).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end()))
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
+    })
 }
 
 pub fn start_logging(json: bool) {
     // The AWS SDK's debug output can hold credentials, so it stays off whatever the filter asks for.
     let wanted = std::env::var("STACKTURN_LOG").unwrap_or("warn,stackturn=info".into());
     let filter = EnvFilter::new(format!("{wanted},aws=warn,hyper=warn"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    if json { logs.json().flatten_event(true).with_span_list(false).init() } else { logs.with_ansi(colours(&std::io::stderr())).init() }
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    if json {
+        logs.json().flatten_event(true).with_span_list(false).init()
+    } else {
+        logs.with_ansi(colours(&std::io::stderr())).init()
+    }
 }
 
 pub fn colours(stream: &impl std::io::IsTerminal) -> bool {

@@ -24,9 +24,12 @@ pub async fn run(arguments: args::Worker) -> Result<u8> {
     let serves = vec![service.pools.pools.get(&arguments.pool)?.name.clone()];
     let backend = Backend::open(&service.locking).await?;
     backend.check(&serves).await?;
-    let token = backend::known_token(service.worker_token.as_ref(), service.locking.data_dir.as_deref(), "worker-token");
+    let token =
+        backend::known_token(service.worker_token.as_ref(), service.locking.data_dir.as_deref(), "worker-token");
     if token.is_none() {
-        tracing::warn!("without STACKTURN_WORKER_TOKEN this worker cannot run GitHub repositories, and lanes move slowly");
+        tracing::warn!(
+            "without STACKTURN_WORKER_TOKEN this worker cannot run GitHub repositories, and lanes move slowly"
+        );
     }
     let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token)?;
     Crew::new(service, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
@@ -42,7 +45,13 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub fn new(service: &Service, backend: &Backend, serves: Vec<String>, link: Arc<dyn Link>, draining: &CancellationToken) -> Result<Self> {
+    pub fn new(
+        service: &Service,
+        backend: &Backend,
+        serves: Vec<String>,
+        link: Arc<dyn Link>,
+        draining: &CancellationToken,
+    ) -> Result<Self> {
         let (pools, draining, upkeep) = (service.pools.pools.clone(), draining.child_token(), TaskTracker::new());
         let mut secrets = Secrets { dir: service.secrets_dir.clone(), manager: None };
         if let Some((config, prefix)) = backend.aws.as_ref().zip(service.locking.aws_prefix.as_ref()) {

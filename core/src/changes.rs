@@ -114,7 +114,9 @@ impl ChangeSet {
     /// The changes in `fresh` that this set does not cover.
     pub fn uncovered<'a>(&self, fresh: &'a [Change]) -> Vec<&'a Change> {
         match self {
-            Self::Marks(marks) => fresh.iter().filter(|change| change.marks().any(|mark| !marks.contains(&mark))).collect(),
+            Self::Marks(marks) => {
+                fresh.iter().filter(|change| change.marks().any(|mark| !marks.contains(&mark))).collect()
+            }
             Self::Whole(_) if *self == Self::of(fresh).within(0) => Vec::new(),
             Self::Whole(_) => fresh.iter().collect(),
         }

@@ -35,7 +35,10 @@ impl Claims {
     }
 
     pub fn held_by_others(&self, pull: u64, stacks: &[StackRef]) -> Vec<(StackRef, u64)> {
-        stacks.iter().filter_map(|stack| Some((stack.clone(), self.holder(stack).filter(|holder| *holder != pull)?))).collect()
+        stacks
+            .iter()
+            .filter_map(|stack| Some((stack.clone(), self.holder(stack).filter(|holder| *holder != pull)?)))
+            .collect()
     }
 
     /// Claims every stack for `pull`. If others hold some, it claims none, waits for those and returns them.

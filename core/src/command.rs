@@ -5,7 +5,7 @@ use std::ops::Range;
 use pulldown_cmark::{Event, Parser, Tag};
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, StackId, config::stack_glob, nearest, run::Op};
+use crate::{CommitSha, Problem, StackId, config::stack_glob, nearest, run::Op};
 
 const PREFIX: &str = "/pulumi";
 const MAX_LINE: usize = 4096;
@@ -72,7 +72,9 @@ pub fn find(body: &str) -> Vec<String> {
         .filter(|(event, _)| {
             matches!(
                 event,
-                Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_) | Tag::HtmlBlock) | Event::Code(_) | Event::InlineHtml(_)
+                Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_) | Tag::HtmlBlock)
+                    | Event::Code(_)
+                    | Event::InlineHtml(_)
             )
         })
         .map(|(_, range)| range)
@@ -82,7 +84,8 @@ pub fn find(body: &str) -> Vec<String> {
         end += line.len();
         let start = end - line.trim_start().len();
         let ours = line.split_whitespace().next()?.eq_ignore_ascii_case(PREFIX);
-        (ours && !quoted.iter().any(|range| range.contains(&start))).then(|| line.trim().chars().take(MAX_LINE + 1).collect())
+        (ours && !quoted.iter().any(|range| range.contains(&start)))
+            .then(|| line.trim().chars().take(MAX_LINE + 1).collect())
     });
     lines.take(2).collect()
 }
@@ -107,6 +110,11 @@ fn words(line: &str) -> Vec<String> {
 fn unknown(what: &str, word: &str, suggestion: Option<String>) -> Problem {
     let hint = suggestion.map_or(SEE_HELP.into(), |text| format!("Did you mean `{text}`?"));
     Problem::usage(format!("`{word}` is not {what}"), hint)
+}
+
+pub fn from_a_fork(head: &CommitSha) -> Problem {
+    let hint = format!("Read the commit, then comment `/pulumi preview --sha {head}`, with at least 12 of its digits.");
+    Problem::new("This pull request is from a fork, and any run would execute its code", hint)
 }
 
 impl Command {
@@ -187,6 +195,50 @@ impl Command {
             return Err(Problem::usage("`destroy` needs a stack and `--confirm`", hint));
         }
         Ok(())
+    }
+
+    pub fn needs_write_access(&self, login: &str) -> Problem {
+        let cause = format!(
+            "`/pulumi {}` needs write access to this repository, which `{login}` does not have",
+            self.verb.name()
+        );
+        Problem::new(cause, "Ask someone who has it.")
+    }
+
+    pub fn check_sha(&self, head: &CommitSha) -> Result<(), Problem> {
+        match self.sha.as_ref().filter(|sha| !head.as_str().starts_with(*sha)) {
+            Some(sha) => Err(Problem::new(
+                format!("The pull request is at `{}`, not `{sha}`", head.short()),
+                "Read what has changed, then comment again.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it names a fork's commit well enough. The fork's owner could match seven digits on purpose.
+    pub fn vouches(&self) -> bool {
+        self.sha.as_ref().is_some_and(|sha| sha.len() >= 12)
+    }
+
+    /// The stacks that it names: among the pull request's `own` if it can, and otherwise among `all`.
+    pub fn select_among<'a, T>(
+        &self,
+        all: &'a [T],
+        own: impl Fn(&T) -> bool,
+        id: impl Fn(&T) -> &StackId,
+    ) -> Result<Vec<&'a T>, Problem> {
+        let own: Vec<_> = all.iter().filter(|stack| own(stack)).collect();
+        let picked = match self.select(&own, |stack| id(stack)) {
+            Ok(picked) => picked.into_iter().copied().collect(),
+            Err(_) => self.select(all, id)?,
+        };
+        if picked.is_empty() {
+            return Err(Problem::new(
+                "This pull request affects no stack, so nothing was run",
+                "Name one, as in `/pulumi preview PROJECT/STACK`.",
+            ));
+        }
+        Ok(picked)
     }
 
     /// The members of `known` that the command names: all of them, when it names none.

@@ -68,14 +68,18 @@ pub enum Intent {
     Maintain,
 }
 
-pub fn needs_write_access(login: &str) -> String {
-    format!("`{login}` has no write access to this repository.")
+pub fn moved(reviewed: &CommitSha, head: &CommitSha) -> String {
+    format!(
+        "The pull request has moved from `{}` to `{}`. Review the new preview, then comment again.",
+        reviewed.short(),
+        head.short()
+    )
 }
 
 /// Why `actor` may not act on a stack, if they may not.
 pub fn actor_refusal(settings: &Settings, actor: &Actor) -> Option<String> {
     if !actor.can_write {
-        return Some(needs_write_access(&actor.login));
+        return Some(format!("`{}` has no write access to this repository.", actor.login));
     }
     let allow = settings.allow.as_ref()?;
     let is_them = |entry: &String| {

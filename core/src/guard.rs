@@ -41,7 +41,9 @@ impl Guard {
     pub fn new(extra: &[String]) -> Self {
         let mut set = GlobSetBuilder::new();
         for pattern in DEFAULT_TYPES.iter().copied().chain(extra.iter().map(String::as_str)) {
-            set.add(Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).expect("escaped text is a glob"));
+            set.add(
+                Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).expect("escaped text is a glob"),
+            );
         }
         Self(set.build().expect("every glob was parsed"))
     }

@@ -114,7 +114,8 @@ impl FromStr for Pools {
             let (name, memory) = entry.split_once('=').map_or((entry, None), |(name, size)| (name, Some(size)));
             let name = name.trim();
             let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-            if !plain || !(1..=30).contains(&name.len()) || name == "auto" || pools.iter().any(|pool| pool.name == name) {
+            if !plain || !(1..=30).contains(&name.len()) || name == "auto" || pools.iter().any(|pool| pool.name == name)
+            {
                 let hint = "Write distinct names and sizes, as in `standard=7G,high-memory=48G`.";
                 return Err(Problem::usage(format!("`{entry}` is not a pool"), hint));
             }
@@ -172,7 +173,8 @@ impl Pools {
 /// What to tell the user when no pool can hold a build.
 pub fn out_of_memory(package: Option<&str>, reached: Bytes, pool: &str) -> Problem {
     let what = package.map_or("The build".into(), |package| format!("Compiling `{package}`"));
-    let mut hint = "Add a larger pool to `STACKTURN_POOLS` and leave the stack on `pool: auto`, or import less.".to_owned();
+    let mut hint =
+        "Add a larger pool to `STACKTURN_POOLS` and leave the stack on `pool: auto`, or import less.".to_owned();
     if package.is_some_and(|package| package.ends_with("/wafv2")) {
         hint += " `wafv2` needs far less from pulumi-aws v6 on, and aws-native has the same resources.";
     }

@@ -45,7 +45,8 @@ impl Redactor {
     /// The first `length` bytes of `text`, masking also a secret that only begins there.
     fn prefix(&self, text: &str, length: usize) -> String {
         let found = self.matcher.iter().flat_map(|matcher| matcher.find_overlapping_iter(text));
-        let mut spans: Vec<_> = found.map(|found| (found.start(), found.end())).filter(|span| span.0 < length).collect();
+        let mut spans: Vec<_> =
+            found.map(|found| (found.start(), found.end())).filter(|span| span.0 < length).collect();
         spans.sort_unstable();
         let (mut masked, mut done) = (String::with_capacity(length), 0);
         for (start, end) in spans {

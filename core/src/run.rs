@@ -108,11 +108,18 @@ pub struct Source {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
-    Pull { number: u64 },
+    Pull {
+        number: u64,
+    },
     /// `sequence` counts the stack's merge deploys, so that the newest is known without git.
-    Merge { branch: String, sequence: u64 },
+    Merge {
+        branch: String,
+        sequence: u64,
+    },
     MergeQueue,
-    Submit { reference: String },
+    Submit {
+        reference: String,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,11 +140,17 @@ pub struct Options {
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// Blocked by something other than the lock, so it holds no place in the lane.
-    Waiting { on: Option<String> },
+    Waiting {
+        on: Option<String>,
+    },
     /// In its lane, behind other runs.
-    InLane { behind: Option<String> },
+    InLane {
+        behind: Option<String>,
+    },
     /// A worker of its pool may take it.
-    Ready { note: Option<String> },
+    Ready {
+        note: Option<String>,
+    },
     Running(Attempt),
     Ended(Ending),
 }
@@ -264,7 +277,8 @@ impl Run {
     pub fn take(&mut self, pool: &str, worker: &str, ticket: &str, now: Timestamp) -> bool {
         if matches!(self.state, State::Ready { .. }) && self.placement.pool == pool {
             let phase = Phase::Checkout;
-            self.state = State::Running(Attempt { worker: worker.into(), ticket: ticket.into(), phase, note: None, beat: 0 });
+            self.state =
+                State::Running(Attempt { worker: worker.into(), ticket: ticket.into(), phase, note: None, beat: 0 });
             self.attempts += 1;
             self.timeline.push((phase, now));
         }

@@ -72,8 +72,14 @@ impl GitHub {
 
     /// The commit of the environment's latest deployment, if that was a merge deploy and succeeded. `Err(commit)`
     /// if the latest was anything else, and `None` if there has been none.
-    pub async fn last_deployment(&self, repo: &RepoName, environment: &str) -> Result<Option<Result<CommitSha, CommitSha>>> {
-        let found = self.call(repo, Method::GET, &format!("/deployments?environment={}&per_page=1", encode(environment)), None).await?;
+    pub async fn last_deployment(
+        &self,
+        repo: &RepoName,
+        environment: &str,
+    ) -> Result<Option<Result<CommitSha, CommitSha>>> {
+        let found = self
+            .call(repo, Method::GET, &format!("/deployments?environment={}&per_page=1", encode(environment)), None)
+            .await?;
         let Some(latest) = found.get(0) else { return Ok(None) };
         let (commit, notes) = (text(&latest["sha"]).parse()?, &latest["payload"]);
         Ok(Some(if notes["from_merge"] == true && notes["succeeded"] == true { Ok(commit) } else { Err(commit) }))
@@ -116,7 +122,9 @@ impl Forge for GitHub {
     }
 
     async fn can_write(&self, repo: &RepoName, login: &str) -> Result<bool> {
-        let reply = unless_missing(self.call(repo, Method::GET, &format!("/collaborators/{}/permission", encode(login)), None).await)?;
+        let reply = unless_missing(
+            self.call(repo, Method::GET, &format!("/collaborators/{}/permission", encode(login)), None).await,
+        )?;
         Ok(reply.is_some_and(|reply| matches!(reply["permission"].as_str(), Some("admin" | "write"))))
     }
 
@@ -165,27 +173,42 @@ impl Forge for GitHub {
         let ours = |comment: &&Value| match &login {
             Some(login) => comment["user"]["login"] == **login,
             // A person who signed in through the App also acts "via" it.
-            None => comment["user"]["type"] == "Bot" && comment["performed_via_github_app"]["id"].as_u64() == self.app_id(),
+            None => {
+                comment["user"]["type"] == "Bot" && comment["performed_via_github_app"]["id"].as_u64() == self.app_id()
+            }
         };
         self.list(repo, &format!("/issues/{number}/comments"), None).await?.iter().filter(ours).map(comment).collect()
     }
 
     async fn add_comment(&self, repo: &RepoName, number: u64, body: &str) -> Result<Comment> {
-        comment(&self.call(repo, Method::POST, &format!("/issues/{number}/comments"), Some(&json!({"body": body}))).await?)
+        comment(
+            &self.call(repo, Method::POST, &format!("/issues/{number}/comments"), Some(&json!({"body": body}))).await?,
+        )
     }
 
     async fn edit_comment(&self, repo: &RepoName, id: u64, body: &str) -> Result<Option<Comment>> {
-        let reply = self.call(repo, Method::PATCH, &format!("/issues/comments/{id}"), Some(&json!({"body": body}))).await;
+        let reply =
+            self.call(repo, Method::PATCH, &format!("/issues/comments/{id}"), Some(&json!({"body": body}))).await;
         unless_missing(reply)?.as_ref().map(comment).transpose()
     }
 
     async fn react(&self, repo: &RepoName, comment: u64) -> Result<()> {
-        self.call(repo, Method::POST, &format!("/issues/comments/{comment}/reactions"), Some(&json!({"content": "eyes"}))).await.map(drop)
+        self.call(
+            repo,
+            Method::POST,
+            &format!("/issues/comments/{comment}/reactions"),
+            Some(&json!({"content": "eyes"})),
+        )
+        .await
+        .map(drop)
     }
 
     async fn open_check(&self, repo: &RepoName, commit: &CommitSha, external_id: &str) -> Result<Option<u64>> {
-        let runs = self.list(repo, &format!("/commits/{commit}/check-runs?check_name={CHECK_NAME}"), Some("check_runs")).await?;
-        let ours = runs.iter().filter(|run| run["app"]["id"].as_u64() == self.app_id() && run["external_id"] == external_id);
+        let runs = self
+            .list(repo, &format!("/commits/{commit}/check-runs?check_name={CHECK_NAME}"), Some("check_runs"))
+            .await?;
+        let ours =
+            runs.iter().filter(|run| run["app"]["id"].as_u64() == self.app_id() && run["external_id"] == external_id);
         Ok(ours.filter(|run| run["status"] != "completed").filter_map(|run| run["id"].as_u64()).max())
     }
 
@@ -206,7 +229,9 @@ impl Forge for GitHub {
             body["details_url"] = json!(link);
         }
         match existing {
-            Some(existing) => id(&self.call(repo, Method::PATCH, &format!("/check-runs/{existing}"), Some(&body)).await?),
+            Some(existing) => {
+                id(&self.call(repo, Method::PATCH, &format!("/check-runs/{existing}"), Some(&body)).await?)
+            }
             None => {
                 body["head_sha"] = json!(check.commit);
                 id(&self.call(repo, Method::POST, "/check-runs", Some(&body)).await?)
@@ -216,7 +241,8 @@ impl Forge for GitHub {
 
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()> {
         let Deployment { commit, environment, run, from_merge, succeeded, link } = deployment;
-        let earlier = self.list(repo, &format!("/deployments?sha={commit}&environment={}", encode(environment)), None).await?;
+        let earlier =
+            self.list(repo, &format!("/deployments?sha={commit}&environment={}", encode(environment)), None).await?;
         let created = match earlier.into_iter().find(|earlier| earlier["payload"]["run"] == **run) {
             Some(earlier) => earlier,
             None => {
@@ -227,7 +253,9 @@ impl Forge for GitHub {
             }
         };
         let status = json!({"state": if *succeeded { "success" } else { "failure" }, "log_url": link.as_deref().unwrap_or_default()});
-        self.call(repo, Method::POST, &format!("/deployments/{}/statuses", id(&created)?), Some(&status)).await.map(drop)
+        self.call(repo, Method::POST, &format!("/deployments/{}/statuses", id(&created)?), Some(&status))
+            .await
+            .map(drop)
     }
 
     async fn dispatch(&self, repo: &RepoName, payload: &Value) -> Result<()> {

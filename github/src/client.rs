@@ -21,7 +21,10 @@ const TOKEN_LIFE: Duration = Duration::from_secs(40 * 60);
 const MAX_PAGES: usize = 100;
 
 pub enum Auth {
-    App { id: u64, key: Secret },
+    App {
+        id: u64,
+        key: Secret,
+    },
     /// A workflow's or a person's token.
     Token(Secret),
 }
@@ -75,15 +78,28 @@ impl GitHub {
     /// `api_url` is `https://api.github.com`, or `https://HOST/api/v3` for Enterprise Server.
     pub fn new(api_url: &str, auth: Auth) -> Result<Self> {
         let builder = || {
-            let bad_url = |_| Problem::usage(format!("`{api_url}` is not a URL"), "Set `STACKTURN_GITHUB_API_URL` to `https://HOST/api/v3`.");
-            Octocrab::builder().set_connect_timeout(Some(TIMEOUT)).base_uri(api_url.trim_end_matches('/')).map_err(bad_url)
+            let bad_url = |_| {
+                Problem::usage(
+                    format!("`{api_url}` is not a URL"),
+                    "Set `STACKTURN_GITHUB_API_URL` to `https://HOST/api/v3`.",
+                )
+            };
+            Octocrab::builder()
+                .set_connect_timeout(Some(TIMEOUT))
+                .base_uri(api_url.trim_end_matches('/'))
+                .map_err(bad_url)
         };
         let (app, token) = match auth {
             Auth::Token(token) => (None, Some(token)),
             Auth::App { id, key } => {
                 // Variables often hold the key with its line breaks written out.
                 let key = jsonwebtoken::EncodingKey::from_rsa_pem(key.expose().replace("\\n", "\n").trim().as_bytes());
-                let key = key.map_err(|_| Problem::usage("the App's key is not an RSA private key in PEM form", "Use the `.pem` file from the App's settings page."))?;
+                let key = key.map_err(|_| {
+                    Problem::usage(
+                        "the App's key is not an RSA private key in PEM form",
+                        "Use the `.pem` file from the App's settings page.",
+                    )
+                })?;
                 (Some((id, builder()?.app(id.into(), key).build()?)), None)
             }
         };
@@ -106,15 +122,23 @@ impl GitHub {
         let known = self.memory().installations.get(repo).copied();
         let installation = match known {
             Some(id) => id,
-            None => self.exchange(None, Method::GET, &format!("/repos/{repo}/installation"), None).await?.0["id"].as_u64().context("no installation")?,
+            None => self.exchange(None, Method::GET, &format!("/repos/{repo}/installation"), None).await?.0["id"]
+                .as_u64()
+                .context("no installation")?,
         };
         let key = (installation, read_only.then(|| repo.clone()));
         if let Some((token, _)) = self.memory().tokens.get(&key).filter(|(_, made)| made.elapsed() < TOKEN_LIFE) {
             return Ok((Some(installation), token.clone()));
         }
-        let scope = if read_only { json!({"repositories": [repo.name()], "permissions": {"contents": "read"}}) } else { json!({}) };
+        let scope = if read_only {
+            json!({"repositories": [repo.name()], "permissions": {"contents": "read"}})
+        } else {
+            json!({})
+        };
         self.memory().installations.remove(repo);
-        let (reply, _) = self.exchange(None, Method::POST, &format!("/app/installations/{installation}/access_tokens"), Some(&scope)).await?;
+        let (reply, _) = self
+            .exchange(None, Method::POST, &format!("/app/installations/{installation}/access_tokens"), Some(&scope))
+            .await?;
         let token = Secret::new(reply["token"].as_str().context("GitHub gave no token")?);
         let mut memory = self.memory();
         memory.installations.insert(repo.clone(), installation);
@@ -122,18 +146,32 @@ impl GitHub {
         Ok((Some(installation), token))
     }
 
-    pub(crate) async fn request(&self, who: As<'_>, method: Method, path: &str, body: Option<&Value>) -> Result<(Value, HeaderMap)> {
+    pub(crate) async fn request(
+        &self,
+        who: As<'_>,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<(Value, HeaderMap)> {
         let mut tries = 0;
         loop {
             tries += 1;
             let (installation, token) = match who {
                 As::App => (None, None),
-                As::Repo(repo) => self.token(repo, false).await.map(|(installation, token)| (installation, Some(token)))?,
+                As::Repo(repo) => {
+                    self.token(repo, false).await.map(|(installation, token)| (installation, Some(token)))?
+                }
             };
-            let quiet = self.memory().limited.get(&installation).map(|until| until.saturating_duration_since(Instant::now()));
+            let quiet =
+                self.memory().limited.get(&installation).map(|until| until.saturating_duration_since(Instant::now()));
             match quiet {
                 Some(wait) if wait > TIMEOUT => {
-                    bail!(ApiError { status: 429, request: format!("{method} {path}"), message: "rate limited".into(), retry_after: Some(wait) })
+                    bail!(ApiError {
+                        status: 429,
+                        request: format!("{method} {path}"),
+                        message: "rate limited".into(),
+                        retry_after: Some(wait)
+                    })
                 }
                 wait => sleep(wait.unwrap_or_default()).await,
             }
@@ -162,12 +200,20 @@ impl GitHub {
     }
 
     /// One request, as the App when there is no `token`.
-    async fn exchange(&self, token: Option<&Secret>, method: Method, path: &str, body: Option<&Value>) -> Result<(Value, HeaderMap)> {
+    async fn exchange(
+        &self,
+        token: Option<&Secret>,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<(Value, HeaderMap)> {
         let described = format!("{method} {}", path.split('?').next().unwrap_or(path));
-        let mut request = http::Request::builder().method(method).uri(path).header(header::ACCEPT, "application/vnd.github+json");
+        let mut request =
+            http::Request::builder().method(method).uri(path).header(header::ACCEPT, "application/vnd.github+json");
         let crab = match token {
             Some(token) => {
-                let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose().trim())).context("the GitHub token holds odd characters")?;
+                let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose().trim()))
+                    .context("the GitHub token holds odd characters")?;
                 value.set_sensitive(true);
                 request = request.header(header::AUTHORIZATION, value);
                 &self.plain
@@ -179,9 +225,15 @@ impl GitHub {
             let (status, headers) = (response.status(), response.headers().clone());
             Ok::<_, octocrab::Error>((status, headers, crab.body_to_string(response).await?))
         };
-        let reply = timeout(TIMEOUT, send).await.with_context(|| format!("GitHub did not answer {described} in time"))?;
+        let reply =
+            timeout(TIMEOUT, send).await.with_context(|| format!("GitHub did not answer {described} in time"))?;
         // Octocrab's errors print a backtrace after their first line.
-        let (status, headers, text) = reply.map_err(|error| anyhow::anyhow!("cannot reach GitHub for {described}: {}", error.to_string().lines().next().unwrap_or_default()))?;
+        let (status, headers, text) = reply.map_err(|error| {
+            anyhow::anyhow!(
+                "cannot reach GitHub for {described}: {}",
+                error.to_string().lines().next().unwrap_or_default()
+            )
+        })?;
         let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
         if let Some(remaining) = number("x-ratelimit-remaining") {
             self.memory().quota = Some(remaining);
@@ -192,25 +244,40 @@ impl GitHub {
         }
         let message = json["message"].as_str().unwrap_or("no message").to_owned();
         let until_reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
-        let until_reset = until_reset.map(|reset| Timestamp(reset * 1000).since(SystemTime::now().into()) + Duration::from_secs(1));
+        let until_reset =
+            until_reset.map(|reset| Timestamp(reset * 1000).since(SystemTime::now().into()) + Duration::from_secs(1));
         let unspecified = (status == 429 || message.contains("rate limit")).then_some(Duration::from_secs(60));
         let retry_after = number("retry-after").map(Duration::from_secs).or(until_reset).or(unspecified);
-        let retry_after = retry_after.filter(|_| matches!(status.as_u16(), 403 | 429)).map(|wait| wait.min(Duration::from_secs(3600)));
+        let retry_after = retry_after
+            .filter(|_| matches!(status.as_u16(), 403 | 429))
+            .map(|wait| wait.min(Duration::from_secs(3600)));
         bail!(ApiError { status: status.as_u16(), request: described, message, retry_after })
     }
 
     /// Every item of a list, until `enough` says so of one. `field` names the list inside each page, if it is inside.
-    pub(crate) async fn pages(&self, who: As<'_>, path: &str, field: Option<&str>, enough: impl Fn(&Value) -> bool + Send) -> Result<Vec<Value>> {
-        let (route, query) = path.split_once('?').map_or((path, String::new()), |(route, query)| (route, format!("{query}&")));
+    pub(crate) async fn pages(
+        &self,
+        who: As<'_>,
+        path: &str,
+        field: Option<&str>,
+        enough: impl Fn(&Value) -> bool + Send,
+    ) -> Result<Vec<Value>> {
+        let (route, query) =
+            path.split_once('?').map_or((path, String::new()), |(route, query)| (route, format!("{query}&")));
         let (mut items, mut query) = (Vec::new(), format!("{query}per_page=100"));
         for _ in 0..MAX_PAGES {
             let (mut page, headers) = self.request(who, Method::GET, &format!("{route}?{query}"), None).await?;
-            let Value::Array(page) = field.map_or(page.clone(), |field| page[field].take()) else { bail!("GitHub sent no list for {route}") };
+            let Value::Array(page) = field.map_or(page.clone(), |field| page[field].take()) else {
+                bail!("GitHub sent no list for {route}")
+            };
             let done = page.iter().any(&enough);
             items.extend(page);
             // Only the query is taken from the link, so a token never follows one to another host.
             let links = headers.get(header::LINK).and_then(|links| links.to_str().ok()).unwrap_or_default();
-            let next = links.split(',').find(|link| link.contains("rel=\"next\"")).and_then(|link| link.split_once('?')?.1.split('>').next());
+            let next = links
+                .split(',')
+                .find(|link| link.contains("rel=\"next\""))
+                .and_then(|link| link.split_once('?')?.1.split('>').next());
             match next {
                 Some(next) if !done => query = next.to_owned(),
                 _ => return Ok(items),

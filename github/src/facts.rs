@@ -6,7 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     RepoName,
     config::{Requirement, Settings},
-    gates::{Actor, Facts, PullRequest},
+    gates::{self, Actor, Facts, Intent, PullRequest},
 };
 
 use crate::Forge;
@@ -30,13 +30,35 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
 }
 
 pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Actor> {
-    let mut actor = Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, teams: Vec::new() };
+    let mut actor =
+        Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, teams: Vec::new() };
     let entries = stacks.iter().flat_map(|settings| settings.allow.iter().flatten());
-    let teams: BTreeSet<_> = entries.map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
+    let teams: BTreeSet<_> =
+        entries.map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
     for team in teams {
         if forge.in_team(repo, team, login).await? {
             actor.teams.push(team.to_owned());
         }
     }
     Ok(actor)
+}
+
+/// For each stack, why `login` may not act on it now.
+pub async fn closed_gates(
+    forge: &dyn Forge,
+    repo: &RepoName,
+    login: &str,
+    pull: &PullRequest,
+    intent: Intent,
+    stacks: &[&Settings],
+) -> Result<Vec<Option<String>>> {
+    let (actor, facts) = tokio::try_join!(actor(forge, repo, login, stacks), facts(forge, repo, pull, stacks))?;
+    let closed = |settings: &&Settings| {
+        let all: Vec<_> = gates::actor_refusal(settings, &actor)
+            .into_iter()
+            .chain(gates::closed(settings, intent, pull, &facts))
+            .collect();
+        (!all.is_empty()).then(|| all.join(" "))
+    };
+    Ok(stacks.iter().map(closed).collect())
 }

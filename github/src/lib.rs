@@ -8,7 +8,7 @@ pub mod webhook;
 use anyhow::Result;
 use async_trait::async_trait;
 pub use client::{ApiError, Auth, GitHub};
-pub use facts::{actor, facts};
+pub use facts::{actor, closed_gates, facts};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stackturn_core::{

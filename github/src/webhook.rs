@@ -15,20 +15,41 @@ pub const MAX_BODY: usize = 25 * 1024 * 1024;
 /// Checks `X-Hub-Signature-256` against the raw bytes, in constant time.
 pub fn verify(secret: &Secret, body: &[u8], signature: &str) -> bool {
     let Some(Ok(claimed)) = signature.strip_prefix("sha256=").map(hex::decode) else { return false };
-    Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes()).is_ok_and(|mac| mac.chain_update(body).verify_slice(&claimed).is_ok())
+    Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes())
+        .is_ok_and(|mac| mac.chain_update(body).verify_slice(&claimed).is_ok())
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     /// Its head, base or state may have changed.
-    Pull { number: u64 },
+    Pull {
+        number: u64,
+    },
     /// A review or someone else's check may have opened or closed a gate.
-    Gates { numbers: Vec<u64> },
-    Command { number: u64, said: Said },
-    Rerun { numbers: Vec<u64>, commit: CommitSha, by: String },
-    Push { branch: String, before: Option<CommitSha>, after: CommitSha, by: String },
-    MergeGroup { head: CommitSha, base: CommitSha, wanted: bool },
+    Gates {
+        numbers: Vec<u64>,
+    },
+    Command {
+        number: u64,
+        said: Said,
+    },
+    Rerun {
+        numbers: Vec<u64>,
+        commit: CommitSha,
+        by: String,
+    },
+    Push {
+        branch: String,
+        before: Option<CommitSha>,
+        after: CommitSha,
+        by: String,
+    },
+    MergeGroup {
+        head: CommitSha,
+        base: CommitSha,
+        wanted: bool,
+    },
 }
 
 /// A command, as its signed `created` payload has it. Later edits do not count.
@@ -104,11 +125,13 @@ struct MergeGroup {
 
 /// `None` for an event or action that we have no use for. An error is a payload that GitHub would not send.
 pub fn parse(name: &str, body: &[u8]) -> Result<Option<(RepoName, Event)>> {
-    const USED: [&str; 7] = ["pull_request", "pull_request_review", "issue_comment", "push", "check_run", "check_suite", "merge_group"];
+    const USED: [&str; 7] =
+        ["pull_request", "pull_request_review", "issue_comment", "push", "check_run", "check_suite", "merge_group"];
     if !USED.contains(&name) {
         return serde_json::from_slice::<serde::de::IgnoredAny>(body).map(|_| None).context("the body is not JSON");
     }
-    let mut payload: Payload = serde_json::from_slice(body).with_context(|| format!("the body is not a `{name}` payload"))?;
+    let mut payload: Payload =
+        serde_json::from_slice(body).with_context(|| format!("the body is not a `{name}` payload"))?;
     let repo = payload.repository.take();
     let Some(event) = payload.event(name)? else { return Ok(None) };
     Ok(Some((repo.context("the payload names no repository")?.full_name, event)))
@@ -119,9 +142,10 @@ impl Payload {
         let by = self.sender.map(|sender| sender.login).unwrap_or_default();
         let number = self.pull_request.map(|pull| pull.number).context("the payload has no pull request");
         Ok(match (name, self.action.as_deref().unwrap_or_default()) {
-            ("pull_request", "opened" | "synchronize" | "reopened" | "closed" | "edited" | "ready_for_review" | "converted_to_draft") => {
-                Some(Event::Pull { number: number? })
-            }
+            (
+                "pull_request",
+                "opened" | "synchronize" | "reopened" | "closed" | "edited" | "ready_for_review" | "converted_to_draft",
+            ) => Some(Event::Pull { number: number? }),
             ("pull_request_review", "submitted" | "dismissed") => Some(Event::Gates { numbers: vec![number?] }),
             ("issue_comment", "created") => {
                 let (issue, comment) = self.issue.zip(self.comment).context("the payload has no comment")?;
@@ -129,7 +153,8 @@ impl Payload {
                 let person = comment.user.filter(|user| user.kind.as_deref() != Some("Bot"));
                 let at = Timestamp::parse(&comment.created_at).context("the comment has no time")?;
                 let said = person.map(|user| Said { comment: comment.id, author: user.login, at, lines });
-                said.filter(|said| issue.pull_request.is_some() && !said.lines.is_empty()).map(|said| Event::Command { number: issue.number, said })
+                said.filter(|said| issue.pull_request.is_some() && !said.lines.is_empty())
+                    .map(|said| Event::Command { number: issue.number, said })
             }
             ("check_run" | "check_suite", action @ ("rerequested" | "completed")) => {
                 let check = self.check_run.or(self.check_suite).context("the payload has no check")?;
@@ -148,7 +173,9 @@ impl Payload {
                 Some(Event::MergeGroup { head: group.head_sha, base: group.base_sha, wanted: action != "destroyed" })
             }
             ("push", _) => {
-                let commit = |sha: Option<String>| sha.filter(|sha| sha.bytes().any(|digit| digit != b'0')).map(CommitSha::try_from).transpose();
+                let commit = |sha: Option<String>| {
+                    sha.filter(|sha| sha.bytes().any(|digit| digit != b'0')).map(CommitSha::try_from).transpose()
+                };
                 let reference = self.reference.context("the payload has no ref")?;
                 let (before, after) = (commit(self.before)?, commit(self.after)?);
                 let pushed = reference.strip_prefix("refs/heads/").zip(after);

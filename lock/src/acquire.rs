@@ -65,7 +65,8 @@ impl Lock {
     ) -> Result<Lease> {
         let (id, started) = (random_id(), Instant::now());
         let body = LeaseBody { id: id.clone(), holder, lease: self.lease, revoked: false };
-        let mut contender = Contender { lock: self, body, line: Line::new(self, &id), in_line: false, first: false, seen: None };
+        let mut contender =
+            Contender { lock: self, body, line: Line::new(self, &id), in_line: false, first: false, seen: None };
         let (mut last, mut reached) = (None::<Waiting>, false);
         let result = loop {
             contender.body.holder.since = clock.now();
@@ -82,7 +83,9 @@ impl Lock {
                     }
                     (last, reached) = (Some(waiting), true);
                 }
-                Err(error) if error.is::<Problem>() || out_of_time || (!reached && started.elapsed() > FIRST_CONTACT) => {
+                Err(error)
+                    if error.is::<Problem>() || out_of_time || (!reached && started.elapsed() > FIRST_CONTACT) =>
+                {
                     break Err(error);
                 }
                 Err(error) => tracing::debug!("{error:#}"),
@@ -101,7 +104,9 @@ impl Lock {
     fn timed_out(&self, patience: Duration, waiting: Option<&Waiting>) -> anyhow::Error {
         let id = &self.id;
         let hint = match waiting.and_then(|waiting| waiting.occupant.as_ref()) {
-            Some(Occupant::Foreign { .. }) => format!("If its owner is gone, run `stackturn locks release {id} --force`."),
+            Some(Occupant::Foreign { .. }) => {
+                format!("If its owner is gone, run `stackturn locks release {id} --force`.")
+            }
             _ => format!("Try again later or wait longer. `stackturn locks release {id}` stops the holder."),
         };
         let state = waiting.map_or(String::new(), |waiting| format!(": {waiting}"));
@@ -119,7 +124,8 @@ impl Contender<'_> {
         if self.seen.as_ref().map(|seen| &seen.0) != row.as_ref().map(|row| &row.guid) {
             self.seen = row.as_ref().map(|row| (row.guid.clone(), Instant::now()));
         }
-        let expired = lease.as_ref().zip(self.seen.as_ref()).is_some_and(|(lease, seen)| seen.1.elapsed() >= lease.lease);
+        let expired =
+            lease.as_ref().zip(self.seen.as_ref()).is_some_and(|(lease, seen)| seen.1.elapsed() >= lease.lease);
         // Ours already: the reply to our write was lost. Writing again tells us from when the lease runs.
         let ours = lease.as_ref().is_some_and(|lease| lease.id == self.body.id && !lease.revoked);
         let free = row.is_none() || expired;
@@ -138,13 +144,21 @@ impl Contender<'_> {
         }
         let (mine, sent) = (Row::of(&self.body), Instant::now());
         let won = self.lock.table.swap(&self.lock.id, row.as_ref().map(|row| &row.guid[..]), Some(&mine)).await?;
-        Ok(if won { Turn::Won(Box::new(Lease::new(self.lock.clone(), self.body.clone(), mine.guid, sent))) } else { Turn::Again })
+        Ok(if won {
+            Turn::Won(Box::new(Lease::new(self.lock.clone(), self.body.clone(), mine.guid, sent)))
+        } else {
+            Turn::Again
+        })
     }
 }
 
 fn fail_open(id: &str) -> Problem {
     Problem::usage(
-        format!("the lock row `{id}` was written by dynamodb-lock-client in FailOpen mode, which cannot share a table with Stackturn"),
-        format!("Switch that script to FailClosed or to `stackturn up`, then run `stackturn locks release {id} --force`."),
+        format!(
+            "the lock row `{id}` was written by dynamodb-lock-client in FailOpen mode, which cannot share a table with Stackturn"
+        ),
+        format!(
+            "Switch that script to FailClosed or to `stackturn up`, then run `stackturn locks release {id} --force`."
+        ),
     )
 }

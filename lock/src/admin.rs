@@ -67,7 +67,9 @@ impl Lock {
             let Some(row) = self.table.get(&self.id).await? else { return Ok(()) };
             let Some(lease) = row.read::<LeaseBody>().filter(|lease| lease.id == lease_id) else { return Ok(()) };
             if !lease.revoked {
-                self.table.swap(&self.id, Some(&row.guid), Some(&Row::of(&LeaseBody { revoked: true, ..lease }))).await?;
+                self.table
+                    .swap(&self.id, Some(&row.guid), Some(&Row::of(&LeaseBody { revoked: true, ..lease })))
+                    .await?;
             } else if revoked_at.get_or_insert_with(Instant::now).elapsed() >= lease.lease {
                 self.bury(&lease.holder).await?;
                 self.table.swap(&self.id, Some(&row.guid), None).await?;

@@ -47,7 +47,11 @@ fn row(item: &HashMap<String, AttributeValue>) -> Row {
     let text = |name: &str| item.get(name).and_then(|value| value.as_s().ok()).cloned();
     Row {
         owner: text("owner").unwrap_or("an unknown owner".into()),
-        guid: item.get("guid").and_then(|value| value.as_b().ok()).map(|guid| guid.as_ref().to_vec()).unwrap_or_default(),
+        guid: item
+            .get("guid")
+            .and_then(|value| value.as_b().ok())
+            .map(|guid| guid.as_ref().to_vec())
+            .unwrap_or_default(),
         body: text("stackturn"),
         fail_open: item.contains_key("fencingToken"),
     }
@@ -80,11 +84,15 @@ impl DynamoLocks {
     }
 
     /// Errors that waiting will not cure become a [`Problem`].
-    fn explain<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static>(&self, error: SdkError<E>) -> anyhow::Error {
+    fn explain<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static>(
+        &self,
+        error: SdkError<E>,
+    ) -> anyhow::Error {
         let (name, region) = (&self.name, self.client.config().region().map_or("", AsRef::as_ref));
         let hint = match error.code() {
             Some("ResourceNotFoundException") => {
-                let hint = format!("Create it: `AWS_REGION={region} stackturn setup aws --lock-only --lock-table {name}`.");
+                let hint =
+                    format!("Create it: `AWS_REGION={region} stackturn setup aws --lock-only --lock-table {name}`.");
                 return Problem::usage(format!("the lock table `{name}` does not exist in {region}"), hint).into();
             }
             Some("ValidationException") => "Its only key must be the string `id`.",
@@ -92,10 +100,14 @@ impl DynamoLocks {
             Some("UnrecognizedClientException" | "ExpiredTokenException") => "Renew your AWS credentials.",
             _ => return anyhow::Error::new(error).context(format!("cannot reach the lock table `{name}` in {region}")),
         };
-        Problem::usage(format!("cannot use the lock table `{name}`: {}", error.message().unwrap_or("refused")), hint).into()
+        Problem::usage(format!("cannot use the lock table `{name}`: {}", error.message().unwrap_or("refused")), hint)
+            .into()
     }
 
-    fn swapped<T, E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static>(&self, reply: Result<T, SdkError<E>>) -> Result<bool> {
+    fn swapped<T, E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static>(
+        &self,
+        reply: Result<T, SdkError<E>>,
+    ) -> Result<bool> {
         match reply {
             Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
             other => other.map(|_| true).map_err(|error| self.explain(error)),
@@ -119,7 +131,8 @@ impl LockTable for DynamoLocks {
             Some(guid) => ("guid = :old", Some(HashMap::from([(":old".to_owned(), binary(guid))]))),
         };
         let Some(row) = row else {
-            let request = self.client.delete_item().table_name(&self.name).key("id", id).condition_expression(condition);
+            let request =
+                self.client.delete_item().table_name(&self.name).key("id", id).condition_expression(condition);
             return self.swapped(request.set_expression_attribute_values(values).send().await);
         };
         let mut request = self.client.put_item().table_name(&self.name).item("id", id);
@@ -128,7 +141,8 @@ impl LockTable for DynamoLocks {
             request = request.item("stackturn", AttributeValue::S(body.clone()));
         }
         // The SDK repeats a request whose reply was lost. `guid = :new` lets it recognise its own first try.
-        request = request.condition_expression(format!("{condition} OR guid = :new")).set_expression_attribute_values(values);
+        request =
+            request.condition_expression(format!("{condition} OR guid = :new")).set_expression_attribute_values(values);
         self.swapped(request.expression_attribute_values(":new", binary(&row.guid)).send().await)
     }
 

@@ -148,7 +148,8 @@ impl Lease {
             sleep(self.lock.lease / 30).await;
         }
         loop {
-            let deleted = timeout(self.lock.lease / 6, self.lock.table.swap(&self.lock.id, Some(&self.guid), None)).await;
+            let deleted =
+                timeout(self.lock.lease / 6, self.lock.table.swap(&self.lock.id, Some(&self.guid), None)).await;
             if matches!(deleted, Ok(Ok(true))) || matches!(self.reread().await, Ok(None)) {
                 return;
             }

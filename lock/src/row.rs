@@ -46,7 +46,9 @@ pub struct LeaseBody {
 pub enum Occupant {
     Lease(Holder),
     /// A row with no lease. It never expires.
-    Foreign { owner: String },
+    Foreign {
+        owner: String,
+    },
 }
 
 impl Row {
@@ -64,14 +66,17 @@ impl Row {
     }
 
     pub fn occupant(&self) -> Occupant {
-        self.read::<LeaseBody>().map_or_else(|| Occupant::Foreign { owner: self.owner.clone() }, |lease| Occupant::Lease(lease.holder))
+        self.read::<LeaseBody>()
+            .map_or_else(|| Occupant::Foreign { owner: self.owner.clone() }, |lease| Occupant::Lease(lease.holder))
     }
 }
 
 impl fmt::Display for Occupant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Lease(Holder { who, host, what, since, .. }) => write!(f, "`{who}` on `{host}` ({what}, since {since})"),
+            Self::Lease(Holder { who, host, what, since, .. }) => {
+                write!(f, "`{who}` on `{host}` ({what}, since {since})")
+            }
             Self::Foreign { owner } => write!(f, "`{owner}` (not Stackturn, so it never expires)"),
         }
     }

@@ -32,7 +32,10 @@ impl SqliteLocks {
         Ok(Self(Arc::new(Mutex::new(open().with_context(|| format!("cannot open {}", path.display()))?))))
     }
 
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
         let connection = self.0.clone();
         let job = move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner));
         tokio::task::spawn_blocking(job).await?.context("the local lock table failed")
@@ -50,10 +53,12 @@ impl LockTable for SqliteLocks {
         let (id, expected, row) = (id.to_owned(), expected.map(<[u8]>::to_vec), row.cloned());
         self.run(move |db| match (expected, row) {
             (None, None) => db.query_row("SELECT count(*) = 0 FROM locks WHERE id = ?1", [id], |found| found.get(0)),
-            (Some(old), None) => Ok(db.execute("DELETE FROM locks WHERE id = ?1 AND guid = ?2", params![id, old])? == 1),
-            (None, Some(Row { owner, guid, body, .. })) => {
-                Ok(db.execute("INSERT OR IGNORE INTO locks VALUES (?1, ?2, ?3, ?4)", params![id, owner, guid, body])? == 1)
+            (Some(old), None) => {
+                Ok(db.execute("DELETE FROM locks WHERE id = ?1 AND guid = ?2", params![id, old])? == 1)
             }
+            (None, Some(Row { owner, guid, body, .. })) => Ok(db
+                .execute("INSERT OR IGNORE INTO locks VALUES (?1, ?2, ?3, ?4)", params![id, owner, guid, body])?
+                == 1),
             (Some(old), Some(Row { owner, guid, body, .. })) => {
                 let sql = "UPDATE locks SET owner = ?2, guid = ?3, body = ?4 WHERE id = ?1 AND guid = ?5";
                 Ok(db.execute(sql, params![id, owner, guid, body, old])? == 1)
@@ -63,6 +68,11 @@ impl LockTable for SqliteLocks {
     }
 
     async fn scan(&self) -> Result<Vec<(String, Row)>> {
-        self.run(|db| db.prepare("SELECT * FROM locks")?.query_map([], |columns| Ok((columns.get("id")?, row(columns)?)))?.collect()).await
+        self.run(|db| {
+            db.prepare("SELECT * FROM locks")?
+                .query_map([], |columns| Ok((columns.get("id")?, row(columns)?)))?
+                .collect()
+        })
+        .await
     }
 }

@@ -1,11 +1,6 @@
 //! Which table and which row lock a stack.
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use stackturn_core::config::LockBlock;

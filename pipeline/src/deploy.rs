@@ -48,7 +48,13 @@ pub trait Engine: Send + Sync {
     async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass>;
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()>;
     /// Also says what it did.
-    async fn recover(&self, options: &Options, dead: &[Holder], permit: &Permit, observer: &dyn Observer) -> Result<(Pass, String)>;
+    async fn recover(
+        &self,
+        options: &Options,
+        dead: &[Holder],
+        permit: &Permit,
+        observer: &dyn Observer,
+    ) -> Result<(Pass, String)>;
 }
 
 /// The front door's side of a run.
@@ -89,7 +95,10 @@ impl Conclusion {
     pub fn from_error(error: &anyhow::Error) -> Self {
         match error.downcast_ref::<StepFailed>() {
             Some(step) => {
-                let report = Report { annotations: step.annotations.clone(), ..Report::failure(format!("{step}\n{}", step.output)) };
+                let report = Report {
+                    annotations: step.annotations.clone(),
+                    ..Report::failure(format!("{step}\n{}", step.output))
+                };
                 Self::new(Outcome::Failed, format!("{step}."), report)
             }
             None => Self::failed(Report::failure(format!("{error:#}"))),
@@ -97,7 +106,12 @@ impl Conclusion {
     }
 
     fn failed(report: Report) -> Self {
-        let first = report.errors.first().and_then(|error| error.lines().next()).unwrap_or_default().trim_start_matches("error: ");
+        let first = report
+            .errors
+            .first()
+            .and_then(|error| error.lines().next())
+            .unwrap_or_default()
+            .trim_start_matches("error: ");
         Self::new(Outcome::Failed, stackturn_core::render::text::clip(first, 300), report)
     }
 }
@@ -114,14 +128,20 @@ impl Review {
     fn objection(&self, op: Op, report: &Report) -> Option<(Outcome, String)> {
         let list = |changes: Vec<&Change>| {
             let more = if changes.len() > 5 { format!(" and {} more", changes.len() - 5) } else { String::new() };
-            (!changes.is_empty()).then(|| changes.iter().take(5).map(ToString::to_string).collect::<Vec<_>>().join(", ") + &more)
+            (!changes.is_empty())
+                .then(|| changes.iter().take(5).map(ToString::to_string).collect::<Vec<_>>().join(", ") + &more)
         };
         if let Some(new) = self.reviewed.as_ref().and_then(|reviewed| list(reviewed.uncovered(&report.changes))) {
-            return Some((Outcome::Changed, format!("Nothing was changed, because a fresh preview shows more than was reviewed: {new}.")));
+            return Some((
+                Outcome::Changed,
+                format!("Nothing was changed, because a fresh preview shows more than was reviewed: {new}."),
+            ));
         }
         let guarded: Vec<_> = report.guarded().cloned().collect();
-        let unconfirmed = self.confirmed.as_ref().map_or(guarded.iter().collect(), |confirmed| confirmed.uncovered(&guarded));
-        list(unconfirmed).map(|list| (Outcome::Held, format!("Nothing was changed, because this {op} would lose data: {list}.")))
+        let unconfirmed =
+            self.confirmed.as_ref().map_or(guarded.iter().collect(), |confirmed| confirmed.uncovered(&guarded));
+        list(unconfirmed)
+            .map(|list| (Outcome::Held, format!("Nothing was changed, because this {op} would lose data: {list}.")))
     }
 }
 
@@ -131,7 +151,9 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
     let mut conclusion = match pass {
         Ok(Pass::Done(report)) => Conclusion::new(Outcome::Succeeded, "", report),
         Ok(Pass::Failed(report)) => Conclusion::failed(report),
-        Ok(Pass::Locked(_)) => Conclusion::failed(Report::failure("Pulumi refused the preview because the stack is locked.")),
+        Ok(Pass::Locked(_)) => {
+            Conclusion::failed(Report::failure("Pulumi refused the preview because the stack is locked."))
+        }
         Err(error) => Conclusion::from_error(&error),
     };
     guard.mark(&mut conclusion.report.changes);
@@ -189,7 +211,10 @@ impl Deploy<'_> {
             // Whoever held Pulumi's lock may have changed the state, so every check starts over after a wait.
             match self.attempt(permit, applying).await? {
                 Ok(conclusion) => return Ok(conclusion),
-                Err(locks) => wait_for_native_lock(&locks, self.lock, deadline, self.cancel, &|note| self.observer.waiting(note)).await?,
+                Err(locks) => {
+                    wait_for_native_lock(&locks, self.lock, deadline, self.cancel, &|note| self.observer.waiting(note))
+                        .await?
+                }
             }
         }
     }
@@ -223,7 +248,10 @@ impl Deploy<'_> {
             }
         }
         let repeated = *applying;
-        anyhow::ensure!(permit.is_valid() && !self.cancel.is_cancelled() && self.observer.phase(Phase::Applying).await, "it was stopped before anything was changed");
+        anyhow::ensure!(
+            permit.is_valid() && !self.cancel.is_cancelled() && self.observer.phase(Phase::Applying).await,
+            "it was stopped before anything was changed"
+        );
         *applying = true;
         if self.op == Op::Up && !repeated {
             self.engine.hook(Hook::BeforeUp, permit).await?;
@@ -233,10 +261,17 @@ impl Deploy<'_> {
             Pass::Failed(report) => return Ok(Ok(Conclusion::failed(Report { applied: true, ..marked(report) }))),
             Pass::Locked(locks) => return Ok(Err(locks)),
         };
-        if self.op == Op::Up && let Err(error) = self.engine.hook(Hook::AfterUp, permit).await {
+        if self.op == Op::Up
+            && let Err(error) = self.engine.hook(Hook::AfterUp, permit).await
+        {
             let failure = Conclusion::from_error(&error);
-            let message = format!("The stack was deployed, but its `after_up` hook was not completed: {}", failure.message);
-            return Ok(Ok(Conclusion::new(Outcome::Failed, message, Report { errors: failure.report.errors, ..report })));
+            let message =
+                format!("The stack was deployed, but its `after_up` hook was not completed: {}", failure.message);
+            return Ok(Ok(Conclusion::new(
+                Outcome::Failed,
+                message,
+                Report { errors: failure.report.errors, ..report },
+            )));
         }
         Ok(Ok(Conclusion::new(Outcome::Succeeded, "", report)))
     }
@@ -249,7 +284,11 @@ impl Deploy<'_> {
                 Conclusion::new(Outcome::Succeeded, message, report)
             }
             (Pass::Failed(report), message) => Conclusion::new(Outcome::Failed, message, report),
-            (Pass::Locked(_), done) => Conclusion::new(Outcome::Failed, format!("{done} Then someone else took Pulumi's lock."), Report::default()),
+            (Pass::Locked(_), done) => Conclusion::new(
+                Outcome::Failed,
+                format!("{done} Then someone else took Pulumi's lock."),
+                Report::default(),
+            ),
         })
     }
 }
@@ -286,15 +325,26 @@ pub async fn wait_for_native_lock(
 ) -> Result<()> {
     let dead = lock.dead_holders().await?;
     if let Some(left) = locks.iter().find(|lock| lock.left_by(&dead)) {
-        return Err(Problem::new(format!("an interrupted update left Pulumi's own lock behind: {left}"), "Run `recover` on the stack.").into());
+        return Err(Problem::new(
+            format!("an interrupted update left Pulumi's own lock behind: {left}"),
+            "Run `recover` on the stack.",
+        )
+        .into());
     }
     let note = format!("Pulumi's own lock is held by {}", locks.first().cloned().unwrap_or_default());
     if Instant::now() >= deadline {
-        return Err(Problem::lock_timeout(format!("gave up waiting: {note}"), "If that process is gone, run `recover --confirm` on the stack.").into());
+        return Err(Problem::lock_timeout(
+            format!("gave up waiting: {note}"),
+            "If that process is gone, run `recover --confirm` on the stack.",
+        )
+        .into());
     }
     on_wait(&note);
     // Two Pulumis that start together can both lose, so the pause varies.
     let jitter = Duration::from_millis(u64::from(std::process::id() % 500));
-    anyhow::ensure!(cancel.run_until_cancelled(sleep(NATIVE_LOCK_POLL + jitter)).await.is_some(), "stopped while waiting for Pulumi's own lock");
+    anyhow::ensure!(
+        cancel.run_until_cancelled(sleep(NATIVE_LOCK_POLL + jitter)).await.is_some(),
+        "stopped while waiting for Pulumi's own lock"
+    );
     Ok(())
 }

@@ -9,15 +9,45 @@ use crate::{runner::Runner, supervisor::Account};
 
 /// Settings that tools need in order to work on this machine. None is a credential.
 const PLAIN: &[&str] = &[
-    "PATH", "LANG", "LC_ALL", "TZ", "NO_PROXY", "no_proxy",
-    "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE",
-    "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED",
-    "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "PULUMI_DIY_BACKEND_IGNORE_DEPRECATION_ERROR",
-    "GOFLAGS", "GOROOT", "GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GOTOOLCHAIN", "PYENV_ROOT", "DOTNET_ROOT", "JAVA_HOME",
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "NO_PROXY",
+    "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "AWS_CA_BUNDLE",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_EC2_METADATA_DISABLED",
+    "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION",
+    "PULUMI_DIY_BACKEND_IGNORE_DEPRECATION_ERROR",
+    "GOFLAGS",
+    "GOROOT",
+    "GOSUMDB",
+    "GONOSUMDB",
+    "GOPRIVATE",
+    "GOTOOLCHAIN",
+    "PYENV_ROOT",
+    "DOTNET_ROOT",
+    "JAVA_HOME",
 ];
 /// Addresses, which may hold a password.
 const ADDRESSES: &[&str] = &[
-    "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "GOPROXY", "PIP_INDEX_URL", "npm_config_registry", "PULUMI_BACKEND_URL",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "GOPROXY",
+    "PIP_INDEX_URL",
+    "npm_config_registry",
+    "PULUMI_BACKEND_URL",
 ];
 pub const PULUMI_CREDENTIALS: &[&str] = &["PULUMI_ACCESS_TOKEN", "PULUMI_CONFIG_PASSPHRASE"];
 /// A passed value shorter than this is more likely a switch, such as `true`, than a credential.
@@ -27,19 +57,28 @@ const MASKED_FROM: usize = 8;
 pub fn sounds_secret(name: &str) -> bool {
     let name = name.to_uppercase();
     let telling = ["SECRET", "TOKEN", "PASSWORD", "PASSPHRASE", "CREDENTIAL", "ACCESS_KEY", "API_KEY", "PRIVATE_KEY"];
-    telling.iter().any(|word| name.contains(word)) && !["_FILE", "_URL", "_URI", "_DIR"].iter().any(|end| name.ends_with(end))
+    telling.iter().any(|word| name.contains(word))
+        && !["_FILE", "_URL", "_URI", "_DIR"].iter().any(|end| name.ends_with(end))
 }
 
 /// This process's variables, less those that are not text.
 pub fn own() -> std::collections::BTreeMap<String, String> {
-    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
 }
 
 pub fn account(name: &str) -> Result<Account> {
-    let missing = || Problem::usage(format!("`STACKTURN_RUN_AS` names the user `{name}`, who does not exist"), "Create that user.");
+    let missing = || {
+        Problem::usage(format!("`STACKTURN_RUN_AS` names the user `{name}`, who does not exist"), "Create that user.")
+    };
     let user = nix::unistd::User::from_name(name)?.ok_or_else(missing)?;
     if !nix::unistd::geteuid().is_root() || user.uid.is_root() {
-        return Err(Problem::usage("`STACKTURN_RUN_AS` needs a worker that runs as root, and a user who is not root", "Change one of the two.").into());
+        return Err(Problem::usage(
+            "`STACKTURN_RUN_AS` needs a worker that runs as root, and a user who is not root",
+            "Change one of the two.",
+        )
+        .into());
     }
     Ok(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
 }
@@ -80,7 +119,8 @@ impl Runner {
             ("NUGET_PACKAGES", cache.join("nuget")),
         ];
         self.env = folders.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())).collect();
-        let fixed = [("CI", "true"), ("npm_config_update_notifier", "false"), ("POETRY_VIRTUALENVS_IN_PROJECT", "true")];
+        let fixed =
+            [("CI", "true"), ("npm_config_update_notifier", "false"), ("POETRY_VIRTUALENVS_IN_PROJECT", "true")];
         self.env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
         for (name, value) in own() {
             let listed = [PLAIN, ADDRESSES, PULUMI_CREDENTIALS].iter().any(|list| list.contains(&name.as_str()));

@@ -58,14 +58,27 @@ pub struct Prepared {
 impl Preparation<'_> {
     /// The stack's project and build plan. It fails rather than let Pulumi run with no config.
     pub fn read(tree: &Tree, stack: &StackRef, settings: &Settings) -> Result<(Project, Plan), Problem> {
-        let missing = || Problem::usage(format!("there is no project `{}` in `{}` at this commit", stack.id.project(), paths::shown(&stack.dir)), "Check the commit.");
-        let project = Project::at(tree, &stack.dir)?.filter(|project| project.name == stack.id.project()).ok_or_else(missing)?;
+        let missing = || {
+            Problem::usage(
+                format!(
+                    "there is no project `{}` in `{}` at this commit",
+                    stack.id.project(),
+                    paths::shown(&stack.dir)
+                ),
+                "Check the commit.",
+            )
+        };
+        let project =
+            Project::at(tree, &stack.dir)?.filter(|project| project.name == stack.id.project()).ok_or_else(missing)?;
         let file = project.stack_file(stack.id.stack());
         if tree.has(&file) {
             tree.read(&file)?;
         } else if !settings.create && settings.config.is_empty() {
             let hint = "Commit it, or give the stack `config` or `create: true` in `stackturn.yaml`.";
-            return Err(Problem::usage(format!("`{file}` does not exist, so Pulumi would run with empty config"), hint));
+            return Err(Problem::usage(
+                format!("`{file}` does not exist, so Pulumi would run with empty config"),
+                hint,
+            ));
         }
         let plan = plan::plan(tree, &project, settings);
         Ok((project, plan))
@@ -74,7 +87,8 @@ impl Preparation<'_> {
     /// Everything up to and including the build.
     pub async fn build(&self, mut runner: Runner, observer: &dyn Observer) -> Result<Prepared> {
         let settings = self.settings;
-        let name = settings.org.as_ref().map_or(self.stack.id.stack().to_owned(), |org| format!("{org}/{}", self.stack.id));
+        let name =
+            settings.org.as_ref().map_or(self.stack.id.stack().to_owned(), |org| format!("{org}/{}", self.stack.id));
         runner.env.extend(settings.backend.iter().map(|url| ("PULUMI_BACKEND_URL".into(), url.clone())));
         runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), self.op.to_string())]);
         runner.env.extend(settings.env.clone());
@@ -119,7 +133,9 @@ impl Preparation<'_> {
             }
             let value = match self.secrets {
                 Some((secrets, repo)) => secrets.get(repo, &wanted.name).await?.expose().to_owned(),
-                None => ambient.ok_or_else(|| Problem::usage(format!("the stack needs the secret `{variable}`"), "Set it under the step's `env`."))?,
+                None => ambient.ok_or_else(|| {
+                    Problem::usage(format!("the stack needs the secret `{variable}`"), "Set it under the step's `env`.")
+                })?,
             };
             runner.mask(&value);
             let value = match wanted.file {
@@ -136,7 +152,11 @@ impl Preparation<'_> {
     fn use_pip_environment(&self, runner: &mut Runner) {
         let made = self.plan.install.iter().any(|step| step.command.get(2).is_some_and(|word| word == "venv"));
         if let Some(venv) = plan::pip_environment(self.project).filter(|_| made) {
-            let path = format!("{}:{}", runner.root.join(venv).join("bin").display(), runner.env.get("PATH").map_or("", String::as_str));
+            let path = format!(
+                "{}:{}",
+                runner.root.join(venv).join("bin").display(),
+                runner.env.get("PATH").map_or("", String::as_str)
+            );
             runner.env.insert("PATH".into(), path);
         }
     }
@@ -149,8 +169,15 @@ async fn setup(pulumi: &mut Pulumi, script: &str) -> Result<()> {
     let mut exported = String::new();
     file.rewind()?;
     file.take(1 << 20).read_to_string(&mut exported)?;
-    for (number, line) in exported.lines().enumerate().filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')) {
-        let malformed = || Problem::usage(format!("line {} that the `setup` hook wrote to `$STACKTURN_ENV` has no `=`", number + 1), "Write `NAME=value`, one to a line.");
+    for (number, line) in
+        exported.lines().enumerate().filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
+    {
+        let malformed = || {
+            Problem::usage(
+                format!("line {} that the `setup` hook wrote to `$STACKTURN_ENV` has no `=`", number + 1),
+                "Write `NAME=value`, one to a line.",
+            )
+        };
         let (name, value) = line.trim_start_matches("export ").split_once('=').ok_or_else(malformed)?;
         if sounds_secret(name) {
             pulumi.runner.mask(value);

@@ -22,7 +22,14 @@ pub async fn assume(runner: &mut Runner, role: &str, session: &str) -> Result<Ab
     let path = renew(runner, &client, &role, &session).await?;
     let profile = format!("[default]\ncredential_process = cat \"{path}\"\n");
     let (profile, _) = runner.scratch_file("aws-config", profile.as_bytes())?;
-    for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"] {
+    for name in [
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "AWS_PROFILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_ROLE_ARN",
+    ] {
         runner.env.remove(name);
     }
     runner.env.extend([("AWS_CONFIG_FILE".into(), profile), ("AWS_SDK_LOAD_CONFIG".into(), "1".into())]);
@@ -41,7 +48,8 @@ pub async fn assume(runner: &mut Runner, role: &str, session: &str) -> Result<Ab
 
 async fn renew(runner: &Runner, client: &Client, role: &str, session: &str) -> Result<String> {
     let reply = client.assume_role().role_arn(role).role_session_name(session).duration_seconds(3600).send().await;
-    let reply = reply.with_context(|| format!("cannot assume the role `{role}`; its trust policy must name this worker's role"))?;
+    let reply = reply
+        .with_context(|| format!("cannot assume the role `{role}`; its trust policy must name this worker's role"))?;
     let credentials = reply.credentials.context("STS gave no credentials")?;
     for secret in [&credentials.access_key_id, &credentials.secret_access_key, &credentials.session_token] {
         runner.mask(secret);

@@ -12,7 +12,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use stackturn_core::{redact::Redactor, render::text::clip};
+use stackturn_core::{
+    redact::{MASK, Redactor},
+    render::text::clip,
+};
 use stackturn_lock::Permit;
 use tempfile::TempDir;
 use tokio::{
@@ -43,6 +46,8 @@ pub struct Runner {
     pub log: Log,
     pub cancel: CancellationToken,
     pub grace: Duration,
+    /// Log the escape sequences of lines that hold no secret.
+    pub colours: bool,
     pub redactor: watch::Sender<Redactor>,
     /// Children can enter it but not list or change it. It goes with the last clone.
     scratch: Arc<TempDir>,
@@ -98,7 +103,15 @@ impl Excerpt {
 
     pub fn text(&self) -> String {
         let gap = (self.dropped > 0).then(|| format!("… {} lines …", self.dropped));
-        self.head.iter().chain(&gap).chain(&self.tail).map(String::as_str).collect::<Vec<_>>().join("\n").trim().to_owned()
+        self.head
+            .iter()
+            .chain(&gap)
+            .chain(&self.tail)
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join("\n")
+            .trim()
+            .to_owned()
     }
 }
 
@@ -107,11 +120,28 @@ pub fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
 }
 
 impl Runner {
-    pub fn new(binary: PathBuf, root: PathBuf, env: BTreeMap<String, String>, log: Log, cancel: CancellationToken) -> Result<Self> {
+    pub fn new(
+        binary: PathBuf,
+        root: PathBuf,
+        env: BTreeMap<String, String>,
+        log: Log,
+        cancel: CancellationToken,
+    ) -> Result<Self> {
         let scratch = Arc::new(private_dir()?);
         std::fs::set_permissions(scratch.path(), Permissions::from_mode(0o711))?;
         let redactor = watch::Sender::default();
-        Ok(Self { binary, root, env, user: None, log, cancel, grace: Duration::from_secs(120), redactor, scratch })
+        Ok(Self {
+            binary,
+            root,
+            env,
+            user: None,
+            log,
+            cancel,
+            grace: Duration::from_secs(120),
+            colours: false,
+            redactor,
+            scratch,
+        })
     }
 
     pub fn mask(&self, secret: &str) {
@@ -176,24 +206,34 @@ impl Runner {
         if let Some(started) = call.started {
             started(running.pid);
         }
-        let (stdin, stdout, stderr) = (running.process.stdin.take(), running.process.stdout.take(), running.process.stderr.take());
+        let (stdin, stdout, stderr) =
+            (running.process.stdin.take(), running.process.stdout.take(), running.process.stderr.take());
         let (mut stdout, stderr) = stdout.zip(stderr).context("the child has no output")?;
         let finished = Mutex::new(Finished::default());
-        let emit = |line: &str, is_stderr: bool| {
+        let emit = |line: &str, raw: &[u8], is_stderr: bool| {
             let mut finished = finished.lock().unwrap_or_else(PoisonError::into_inner);
             finished.output.push(line);
             if is_stderr {
                 finished.stderr.push(line);
             }
-            if !call.capture {
-                (self.log)(line);
+            match std::str::from_utf8(raw) {
+                _ if call.capture => {}
+                Ok(raw)
+                    if self.colours
+                        && !line.contains(MASK)
+                        && !line.ends_with("properties changed")
+                        && raw.len() < 4096 =>
+                {
+                    (self.log)(raw.trim_end())
+                }
+                _ => (self.log)(line),
             }
         };
         let mut captured = Vec::new();
         let read_stdout = async {
             match call.capture {
                 true => drop(stdout.read_to_end(&mut captured).await),
-                false => self.read_lines(stdout, |line| emit(line, false)).await,
+                false => self.read_lines(stdout, |line, raw| emit(line, raw, false)).await,
             }
         };
         let feed = async {
@@ -201,15 +241,20 @@ impl Runner {
                 let _ = pipe.write_all(text.as_bytes()).await;
             }
         };
-        let (exit, ..) = tokio::join!(running.wait(&self.cancel), read_stdout, self.read_lines(stderr, |line| emit(line, true)), feed);
+        let (exit, ..) = tokio::join!(
+            running.wait(&self.cancel),
+            read_stdout,
+            self.read_lines(stderr, |line, raw| emit(line, raw, true)),
+            feed
+        );
         Ok(Finished { exit: exit?, stdout: captured, ..finished.into_inner().unwrap_or_else(PoisonError::into_inner) })
     }
 
-    async fn read_lines(&self, mut stream: impl AsyncRead + Unpin, mut emit: impl FnMut(&str)) {
+    async fn read_lines(&self, mut stream: impl AsyncRead + Unpin, mut emit: impl FnMut(&str, &[u8])) {
         let (mut lines, mut buffer) = (self.redactor.borrow().splitter(), vec![0; 32 * 1024]);
-        let mut redacted = |line: &[u8]| {
-            let line = self.redactor.borrow().line(line);
-            emit(&line);
+        let mut redacted = |raw: &[u8]| {
+            let line = self.redactor.borrow().line(raw);
+            emit(&line, raw);
         };
         while let Ok(length @ 1..) = stream.read(&mut buffer).await {
             lines.push(&buffer[..length], &mut redacted);

@@ -33,7 +33,9 @@ impl Secrets {
         let mut places = Vec::new();
         if let Some(dir) = &self.dir {
             match tokio::fs::read_to_string(dir.join(&id)).await {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => places.push(format!("the file `{id}` in `STACKTURN_SECRETS_DIR`")),
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                    places.push(format!("the file `{id}` in `STACKTURN_SECRETS_DIR`"))
+                }
                 other => return other.map(Secret::new).with_context(|| format!("cannot read the secret `{id}`")),
             }
         }
@@ -45,7 +47,10 @@ impl Secrets {
                 }
                 other => {
                     let reply = other.with_context(|| format!("cannot read `{id}` from Secrets Manager"))?;
-                    return reply.secret_string.map(Secret::new).with_context(|| format!("the secret `{id}` is not text"));
+                    return reply
+                        .secret_string
+                        .map(Secret::new)
+                        .with_context(|| format!("the secret `{id}` is not text"));
                 }
             }
         }

@@ -45,9 +45,12 @@ impl<'a> Index<'a> {
     pub fn affected(&self, changed: &[String], config: &Config) -> Affected {
         let mut affected = Affected::default();
         let mut indirect = BTreeMap::new();
-        for path in changed.iter().filter(|path| !config.ignores(path) && !config::FILE_NAMES.contains(&path.as_str())) {
+        for path in changed.iter().filter(|path| !config.ignores(path) && !config::FILE_NAMES.contains(&path.as_str()))
+        {
             let candidates = self.stack_dirs.get(paths::parent(path)).into_iter().flatten();
-            let stacks: Vec<_> = candidates.filter_map(|number| Some((*number, self.projects[*number].stack_of(path)?.to_owned()))).collect();
+            let stacks: Vec<_> = candidates
+                .filter_map(|number| Some((*number, self.projects[*number].stack_of(path)?.to_owned())))
+                .collect();
             if !stacks.is_empty() {
                 affected.stacks.extend(stacks.into_iter().map(|stack| (stack, format!("`{path}` changed"))));
                 continue;
@@ -56,7 +59,9 @@ impl<'a> Index<'a> {
                 affected.projects.entry(*owner).or_insert_with(|| format!("`{path}` changed"));
             }
             for (depth, place) in paths::ancestors(path).enumerate() {
-                let reaches = |(_, reach, _): &&(usize, Reach, &str)| *reach == Reach::Deep || (depth == 1 && !path.ends_with("_test.go"));
+                let reaches = |(_, reach, _): &&(usize, Reach, &str)| {
+                    *reach == Reach::Deep || (depth == 1 && !path.ends_with("_test.go"))
+                };
                 for (number, _, how) in self.dependants.get(place).into_iter().flatten().filter(reaches) {
                     indirect.entry(*number).or_insert_with(|| format!("`{path}` changed ({how})"));
                 }

@@ -106,7 +106,9 @@ impl RawLock {
     fn check(self, file: &str) -> Result<LockBlock, Problem> {
         let required = |value: Option<String>, key: &str| {
             let hint = "Write `lock: {region: eu-west-1, table: my-locks}`, or remove the block.";
-            value.filter(|value| !value.is_empty()).ok_or_else(|| Problem::usage(format!("`{file}`: the `lock` block has no `{key}`"), hint))
+            value
+                .filter(|value| !value.is_empty())
+                .ok_or_else(|| Problem::usage(format!("`{file}`: the `lock` block has no `{key}`"), hint))
         };
         let qualified = self.key == Some(LockKey::Qualified);
         Ok(LockBlock { region: required(self.region, "region")?, table: required(self.table, "table")?, qualified })
@@ -130,7 +132,12 @@ impl Project {
         }
         let dir = paths::parent(file);
         let inside = |key: &str, value: Option<String>| {
-            let outside = || Problem::usage(format!("`{file}`: `{key}` leads out of the repository"), "Give a relative path inside it.");
+            let outside = || {
+                Problem::usage(
+                    format!("`{file}`: `{key}` leads out of the repository"),
+                    "Give a relative path inside it.",
+                )
+            };
             paths::resolve(dir, value.as_deref().unwrap_or(".")).ok_or_else(outside)
         };
         let Runtime(runtime) = raw.runtime.unwrap_or_default();
@@ -186,8 +193,11 @@ pub struct Discovery {
 }
 
 pub fn discover(tree: &Tree, config: &Config) -> Discovery {
-    let is_project = |path: &&str| PROJECT_FILES.contains(&paths::file_name(path)) && !path.split('/').any(|part| part == "node_modules");
-    let mut dirs: Vec<_> = tree.under("").filter(is_project).filter(|path| !config.ignores(path)).map(paths::parent).collect();
+    let is_project = |path: &&str| {
+        PROJECT_FILES.contains(&paths::file_name(path)) && !path.split('/').any(|part| part == "node_modules")
+    };
+    let mut dirs: Vec<_> =
+        tree.under("").filter(is_project).filter(|path| !config.ignores(path)).map(paths::parent).collect();
     dirs.sort_unstable();
     dirs.dedup();
     let mut found = Discovery::default();

@@ -31,9 +31,18 @@ pub fn check_url(url: &str) -> Result<(), Problem> {
         let hint = "Give the server and its workers a git credential helper or an SSH key instead.";
         return Err(Problem::usage("the repository's URL holds credentials, which would be stored with the run", hint));
     }
-    let known = matches!(scheme, "https" | "http" | "ssh" | "git" | "file") || (scheme.is_empty() && (url.starts_with('/') || url.contains(':')));
-    if !known || url.len() > 500 || rest.starts_with('-') || (scheme.is_empty() && url.contains("::")) || url.contains(char::is_control) {
-        return Err(Problem::usage(format!("`{url}` is not a git URL"), "Give an https or ssh URL, or an absolute path."));
+    let known = matches!(scheme, "https" | "http" | "ssh" | "git" | "file")
+        || (scheme.is_empty() && (url.starts_with('/') || url.contains(':')));
+    if !known
+        || url.len() > 500
+        || rest.starts_with('-')
+        || (scheme.is_empty() && url.contains("::"))
+        || url.contains(char::is_control)
+    {
+        return Err(Problem::usage(
+            format!("`{url}` is not a git URL"),
+            "Give an https or ssh URL, or an absolute path.",
+        ));
     }
     Ok(())
 }
@@ -90,9 +99,15 @@ impl Git {
 
     /// The commit that a branch, a tag or `HEAD` names at the remote right now.
     pub fn resolve(&self, remote: &Remote, reference: &str) -> Result<Option<CommitSha>> {
-        let names = [reference.into(), format!("refs/heads/{reference}"), format!("refs/tags/{reference}^{{}}"), format!("refs/tags/{reference}")];
+        let names = [
+            reference.into(),
+            format!("refs/heads/{reference}"),
+            format!("refs/tags/{reference}^{{}}"),
+            format!("refs/tags/{reference}"),
+        ];
         let listing = stdout(self.remote_command(remote)?.args(["ls-remote", "--", &remote.repo.url]).args(&names))?;
-        let find = |name: &String| listing.lines().find_map(|line| line.split_once('\t').filter(|(_, found)| found == name));
+        let find =
+            |name: &String| listing.lines().find_map(|line| line.split_once('\t').filter(|(_, found)| found == name));
         Ok(names.iter().find_map(find).map(|(sha, _)| sha.parse()).transpose()?)
     }
 
@@ -111,7 +126,10 @@ impl Git {
         commits.dedup();
         commits.retain(|commit| shallow || !self.has(commit));
         // Refs tell the remote what we have. Naming them by two digits keeps their number bounded.
-        let refspecs = commits.iter().enumerate().map(|(index, commit)| format!("+{commit}:refs/stackturn/{}-{index}", &commit.as_str()[..2]));
+        let refspecs = commits
+            .iter()
+            .enumerate()
+            .map(|(index, commit)| format!("+{commit}:refs/stackturn/{}-{index}", &commit.as_str()[..2]));
         if !commits.is_empty() {
             let mut command = self.remote_command(remote)?;
             command.args(["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]);
@@ -137,7 +155,9 @@ impl Git {
             (Some(0), [tree, ..]) => {
                 let mut commit = self.command();
                 for role in ["AUTHOR", "COMMITTER"] {
-                    commit.env(format!("GIT_{role}_NAME"), "Stackturn").env(format!("GIT_{role}_EMAIL"), "stackturn@localhost");
+                    commit
+                        .env(format!("GIT_{role}_NAME"), "Stackturn")
+                        .env(format!("GIT_{role}_EMAIL"), "stackturn@localhost");
                     commit.env(format!("GIT_{role}_DATE"), "2000-01-01T00:00:00Z");
                 }
                 commit.args(["commit-tree", "--no-gpg-sign", "-p", base.as_str(), "-p", head.as_str(), "-m"]);
@@ -148,7 +168,10 @@ impl Git {
                 Err(Problem::usage(cause, "Merge or rebase, then push.").into())
             }
             _ => {
-                let cause = format!("git could not merge the pull request: `{}`", String::from_utf8_lossy(&merged.stderr).trim());
+                let cause = format!(
+                    "git could not merge the pull request: `{}`",
+                    String::from_utf8_lossy(&merged.stderr).trim()
+                );
                 Err(Problem::new(cause, "It must share history with its base, and git must be 2.38 or later.").into())
             }
         }
@@ -156,7 +179,12 @@ impl Git {
 
     /// Paths that differ between two commits, or between one and the working tree. A rename gives both names.
     pub fn changed(&self, from: &str, to: Option<&str>) -> Result<Vec<String>> {
-        let mut listing = stdout(self.command().args(["diff", "--name-only", "--no-renames", "-z", "--end-of-options", from]).args(to).arg("--"))?;
+        let mut listing = stdout(
+            self.command()
+                .args(["diff", "--name-only", "--no-renames", "-z", "--end-of-options", from])
+                .args(to)
+                .arg("--"),
+        )?;
         if to.is_none() {
             listing += &self.run(["ls-files", "--others", "--exclude-standard", "-z"])?;
         }
@@ -165,7 +193,9 @@ impl Git {
 }
 
 pub(crate) fn output(command: &mut Command) -> Result<Output> {
-    command.output().map_err(|error| Problem::new(format!("cannot run git: {error}"), "Install git 2.38 or later.").into())
+    command
+        .output()
+        .map_err(|error| Problem::new(format!("cannot run git: {error}"), "Install git 2.38 or later.").into())
 }
 
 /// What a git command printed, less its last line ending.

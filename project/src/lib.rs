@@ -5,6 +5,7 @@ mod affected;
 pub mod discover;
 pub mod git;
 pub mod inputs;
+pub mod local;
 pub mod memory;
 pub mod paths;
 pub mod plan;

@@ -23,7 +23,8 @@ struct Heavy {
     memory: String,
 }
 
-static KNOWN: LazyLock<Known> = LazyLock::new(|| toml::from_str(include_str!("../data/heavy-packages.toml")).expect("the data file is valid"));
+static KNOWN: LazyLock<Known> =
+    LazyLock::new(|| toml::from_str(include_str!("../data/heavy-packages.toml")).expect("the data file is valid"));
 
 /// The compiler's peak for a package with this much source: 0.6 GB, and 0.32 GB for each MB. That line is within
 /// 20% of the figures in `data/heavy-packages.toml` for pulumi-aws v6 and v7. A package under 1 MB gets its share of
@@ -41,7 +42,9 @@ pub fn guess(manifests: &Manifests, project: &Project) -> Option<Estimate> {
     let external = go::collect(manifests, project.program_dir(manifests.tree), &mut Inputs::default());
     let estimate = |import: &String| {
         let module = paths::ancestors(import).find(|module| external.versions.contains_key(*module))?;
-        let known = KNOWN.package.iter().find(|heavy| heavy.modules.iter().any(|name| name == module) && paths::within(module, import) == Some(&heavy.path))?;
+        let known = KNOWN.package.iter().find(|heavy| {
+            heavy.modules.iter().any(|name| name == module) && paths::within(module, import) == Some(&heavy.path)
+        })?;
         Some(Estimate { package: import.clone(), memory: known.memory.parse().ok()? })
     };
     external.imports.iter().filter_map(estimate).max_by_key(|estimate| estimate.memory)

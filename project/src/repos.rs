@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{CommitSha, Problem, config::{self, Config}};
+use stackturn_core::{
+    CommitSha, Problem,
+    config::{self, Config},
+};
 
 use crate::{
     Tree,
@@ -42,7 +45,11 @@ pub struct GitRepos {
 }
 
 impl GitRepos {
-    async fn with<T: Send + 'static>(&self, remote: &Remote, work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static) -> Result<T> {
+    async fn with<T: Send + 'static>(
+        &self,
+        remote: &Remote,
+        work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (root, remote) = (self.root.clone(), remote.clone());
         tokio::task::spawn_blocking(move || work(&Git::mirror(&root, &remote.repo)?, &remote)).await?
     }
@@ -71,7 +78,10 @@ impl Repos for GitRepos {
 
     async fn includes(&self, remote: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool> {
         let (commit, ancestor) = (commit.clone(), ancestor.clone());
-        self.with(remote, move |git, remote| git.fetch(remote, &[&commit]).map(|()| git.is_ancestor(&ancestor, &commit))).await
+        self.with(remote, move |git, remote| {
+            git.fetch(remote, &[&commit]).map(|()| git.is_ancestor(&ancestor, &commit))
+        })
+        .await
     }
 }
 
@@ -89,12 +99,17 @@ pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Surve
             notes.push(format!("Nothing is previewed until this mends the default branch. {}", problem.sentence()));
             return Ok(Survey { commit: Some(commit), notes, ..Survey::default() });
         }
-        (Err(problem), _) => return Err(Problem { cause: format!("On the default branch, {}", problem.cause), ..problem }.into()),
+        (Err(problem), _) => {
+            return Err(Problem { cause: format!("On the default branch, {}", problem.cause), ..problem }.into());
+        }
     };
     let (mut differences, mut errors) = (Vec::new(), Vec::new());
     for since in &query.since {
         if !git.has(since) && git.fetch(remote, &[since]).is_err() {
-            differences.push(Difference::Unknown(format!("the earlier commit `{}` is gone, so any stack may have changed", since.short())));
+            differences.push(Difference::Unknown(format!(
+                "the earlier commit `{}` is gone, so any stack may have changed",
+                since.short()
+            )));
             continue;
         }
         let changed = git.changed(since.as_str(), Some(commit.as_str()))?;
@@ -104,7 +119,9 @@ pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Surve
             old_config = Some(read_config(&Tree::commit(git, since.as_str())?).unwrap_or_default());
         } else if reconfigures && query.base.is_some() {
             match read_config(&tree) {
-                Ok(_) => notes.push("`stackturn.yaml` is valid. The change to it takes effect once it is on the default branch.".into()),
+                Ok(_) => notes.push(
+                    "`stackturn.yaml` is valid. The change to it takes effect once it is on the default branch.".into(),
+                ),
                 Err(problem) => errors.push(problem.sentence()),
             }
         }
@@ -125,7 +142,13 @@ fn use_trusted_locks(survey: &mut Survey, trusted: &Tree, config: &Config) {
     for stack in &mut survey.stacks {
         let namesakes: Vec<_> = projects.iter().filter(|project| project.name == stack.stack.id.project()).collect();
         let same_place = |project: &&crate::discover::Project| project.dir == stack.stack.dir;
-        if let Some(project) = namesakes.iter().copied().find(same_place).or(namesakes.first().copied()).or_else(|| projects.iter().find(same_place)) {
+        if let Some(project) = namesakes
+            .iter()
+            .copied()
+            .find(same_place)
+            .or(namesakes.first().copied())
+            .or_else(|| projects.iter().find(same_place))
+        {
             stack.lock = project.lock.clone();
         }
     }

@@ -86,26 +86,43 @@ pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Resul
         for name in names {
             let stack = StackRef { id: StackId::new(&project.name, &name)?, dir: project.dir.clone() };
             let settings = config.settings(&stack)?;
-            let reasons = differences.iter().zip(&affected).map(|(difference, affected)| {
-                difference.reason(affected, number, &stack, &settings)
-            });
+            let reasons = differences
+                .iter()
+                .zip(&affected)
+                .map(|(difference, affected)| difference.reason(affected, number, &stack, &settings));
             let (runtime, lock) = (project.runtime.clone(), project.lock.clone());
             let file = project.stack_file(&name);
-            let known_from = if tree.has(&file) { format!("`{file}` exists") } else { "`stackturn.yaml` declares it".into() };
-            survey.stacks.push(Stack { reasons: reasons.collect(), stack, runtime, known_from, settings, lock, guess: guess.clone() });
+            let known_from =
+                if tree.has(&file) { format!("`{file}` exists") } else { "`stackturn.yaml` declares it".into() };
+            survey.stacks.push(Stack {
+                reasons: reasons.collect(),
+                stack,
+                runtime,
+                known_from,
+                settings,
+                lock,
+                guess: guess.clone(),
+            });
         }
     }
     survey.warnings = config.idle_rules(&survey.stacks.iter().map(|stack| &stack.stack).collect::<Vec<_>>());
     for (dir, problem) in &found.broken {
-        let touched = |difference: &Difference| difference.files().iter().any(|path| paths::within(dir, path).is_some());
-        if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.warnings }.push(problem.sentence());
+        let touched =
+            |difference: &Difference| difference.files().iter().any(|path| paths::within(dir, path).is_some());
+        if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.warnings }
+            .push(problem.sentence());
     }
-    survey.notes.extend(differences.first().into_iter().flat_map(|difference| deletions(tree, config, &found, difference.files())));
+    survey.notes.extend(
+        differences.first().into_iter().flat_map(|difference| deletions(tree, config, &found, difference.files())),
+    );
     Ok(survey)
 }
 
 fn stack_names(tree: &Tree, config: &Config, project: &Project, projects: usize) -> BTreeSet<String> {
-    let files = tree.children(&project.stack_dir).filter(|path| !config.ignores(path)).filter_map(|path| project.stack_of(path));
+    let files = tree
+        .children(&project.stack_dir)
+        .filter(|path| !config.ignores(path))
+        .filter_map(|path| project.stack_of(path));
     let declared = config.declared().filter(|declared| {
         declared.dir.is_none_or(|dir| dir == project.dir)
             && declared.project.map_or(declared.dir.is_some() || projects == 1, |name| name == project.name)
@@ -115,18 +132,24 @@ fn stack_names(tree: &Tree, config: &Config, project: &Project, projects: usize)
 
 fn no_stack(project: &Project) -> String {
     let (name, dir, file) = (&project.name, paths::shown(&project.dir), project.stack_file("STACK"));
-    format!("The project `{name}` in `{dir}` has no known stack. Commit its `{file}`, or declare `stack: {name}/STACK` in `stackturn.yaml`.")
+    format!(
+        "The project `{name}` in `{dir}` has no known stack. Commit its `{file}`, or declare `stack: {name}/STACK` in `stackturn.yaml`."
+    )
 }
 
 fn deletions(tree: &Tree, config: &Config, found: &Discovery, changed: &[String]) -> Vec<String> {
-    let gone = changed.iter().filter(|path| paths::file_name(path).starts_with("Pulumi.") && !tree.has(path) && !config.ignores(path));
+    let gone = changed
+        .iter()
+        .filter(|path| paths::file_name(path).starts_with("Pulumi.") && !tree.has(path) && !config.ignores(path));
     let note = |path: &String| {
         let is_project = discover::PROJECT_FILES.contains(&paths::file_name(path));
         let what = match is_project {
             true => found.projects.iter().all(|project| project.dir != paths::parent(path)).then_some("project"),
             false => found.projects.iter().any(|project| project.stack_of(path).is_some()).then_some("stack"),
         }?;
-        Some(format!("The {what} file `{path}` was deleted or moved. Nothing is destroyed for that: to remove the resources, run `destroy` while the file is still there."))
+        Some(format!(
+            "The {what} file `{path}` was deleted or moved. Nothing is destroyed for that: to remove the resources, run `destroy` while the file is still there."
+        ))
     };
     gone.filter_map(note).collect()
 }
@@ -150,7 +173,14 @@ impl Difference {
         let reconfigured = || {
             let old = old_config.as_ref()?.settings(stack).ok()?;
             let deploys_alike = (&old.config, &old.env, &old.backend, &old.org, &old.secrets, old.create)
-                == (&settings.config, &settings.env, &settings.backend, &settings.org, &settings.secrets, settings.create);
+                == (
+                    &settings.config,
+                    &settings.env,
+                    &settings.backend,
+                    &settings.org,
+                    &settings.secrets,
+                    settings.create,
+                );
             (!deploys_alike).then(|| "its settings in `stackturn.yaml` changed".to_owned())
         };
         found.cloned().or_else(in_paths).or_else(reconfigured)

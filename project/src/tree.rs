@@ -48,7 +48,8 @@ impl BlobReader {
         self.child.stdin.as_mut().context("git has closed")?.write_all(format!("{blob}\n").as_bytes())?;
         let mut header = String::new();
         self.answers.read_line(&mut header)?;
-        let size: usize = header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok()).context("it is not a file")?;
+        let size: usize =
+            header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok()).context("it is not a file")?;
         let mut bytes = vec![0; size.min(limit + 1)];
         self.answers.read_exact(&mut bytes)?;
         std::io::copy(&mut (&mut self.answers).take((size - bytes.len() + 1) as u64), &mut std::io::sink())?;
@@ -68,9 +69,13 @@ impl Tree {
         let listing = git.run(["ls-tree", "-r", "-z", "--full-tree", "--end-of-options", commit])?;
         let entry = |line: &str| {
             let (meta, path) = line.split_once('\t')?;
-            Some((path.to_owned(), Entry { blob: meta.rsplit(' ').next()?.to_owned(), link: meta.starts_with("120000") }))
+            Some((
+                path.to_owned(),
+                Entry { blob: meta.rsplit(' ').next()?.to_owned(), link: meta.starts_with("120000") },
+            ))
         };
-        let mut child = git.command().args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut child =
+            git.command().args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let answers = BufReader::new(child.stdout.take().context("git has no output")?);
         let reader = RefCell::new(BlobReader { child, answers });
         let source = Source::Commit { git: git.clone(), commit: commit.to_owned(), reader };
@@ -85,8 +90,16 @@ impl Tree {
         walk.filter_entry(|entry| !matches!(entry.file_name().to_str(), Some(".git" | "node_modules" | ".venv")));
         let git = Git::containing(&root).filter(|git| git.dir == root);
         let listed: Vec<String> = match &git {
-            Some(git) => git.run(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?.split('\0').map(str::to_owned).collect(),
-            None => walk.build().flatten().filter_map(|entry| Some(entry.path().strip_prefix(&root).ok()?.to_str()?.to_owned())).collect(),
+            Some(git) => git
+                .run(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?
+                .split('\0')
+                .map(str::to_owned)
+                .collect(),
+            None => walk
+                .build()
+                .flatten()
+                .filter_map(|entry| Some(entry.path().strip_prefix(&root).ok()?.to_str()?.to_owned()))
+                .collect(),
         };
         let entry = |path: String| {
             let kind = root.join(&path).symlink_metadata().ok().filter(|kind| !kind.is_dir())?;
@@ -117,7 +130,9 @@ impl Tree {
 
     /// The first of `names` in `dir` or the nearest folder above it that has any.
     pub fn nearest(&self, dir: &str, names: &[&str]) -> Option<String> {
-        paths::ancestors(dir).flat_map(|dir| names.iter().map(move |name| paths::join(dir, name))).find(|path| self.has(path))
+        paths::ancestors(dir)
+            .flat_map(|dir| names.iter().map(move |name| paths::join(dir, name)))
+            .find(|path| self.has(path))
     }
 
     /// An id of the file's content, for a commit's tree.
@@ -129,7 +144,9 @@ impl Tree {
     pub fn link_target(&self, path: &str) -> Option<String> {
         let entry = self.files.get(path).filter(|entry| entry.link)?;
         let target = match &self.source {
-            Source::Commit { reader, .. } => String::from_utf8(reader.borrow_mut().read(&entry.blob, 4096).ok()?).ok()?,
+            Source::Commit { reader, .. } => {
+                String::from_utf8(reader.borrow_mut().read(&entry.blob, 4096).ok()?).ok()?
+            }
             Source::Disk { root, .. } => root.join(path).read_link().ok()?.to_str()?.to_owned(),
         };
         paths::resolve(paths::parent(path), &target)
@@ -137,16 +154,23 @@ impl Tree {
 
     /// The file as text, following links inside the repository.
     pub fn read(&self, path: &str) -> Result<String, Problem> {
-        let unreadable = |why: &str| Problem::usage(format!("`{path}` {why}"), "Commit it as a plain file of at most 1 MiB.");
+        let unreadable =
+            |why: &str| Problem::usage(format!("`{path}` {why}"), "Commit it as a plain file of at most 1 MiB.");
         let mut target = path.to_owned();
         for _ in 0..MAX_LINKS {
             let entry = self.files.get(&target).ok_or_else(|| unreadable("is missing"))?;
             if entry.link {
-                target = self.link_target(&target).ok_or_else(|| unreadable("is a link that leads out of the repository"))?;
+                target = self
+                    .link_target(&target)
+                    .ok_or_else(|| unreadable("is a link that leads out of the repository"))?;
                 continue;
             }
             let bytes = self.bytes(&target, entry).map_err(|error| unreadable(&format!("cannot be read: {error}")))?;
-            return if bytes.len() > yaml::MAX_BYTES { Err(unreadable("is larger than 1 MiB")) } else { Ok(yaml::decode_text(&bytes)) };
+            return if bytes.len() > yaml::MAX_BYTES {
+                Err(unreadable("is larger than 1 MiB"))
+            } else {
+                Ok(yaml::decode_text(&bytes))
+            };
         }
         Err(unreadable("is a loop of links"))
     }
@@ -176,9 +200,15 @@ impl Tree {
             command.args([if git.is_some() { "--untracked" } else { "--no-index" }, "--exclude-standard"]);
         }
         let found = git::output(command.args(["-e", pattern]).args(&place).arg("--").args(globs))?;
-        anyhow::ensure!(matches!(found.status.code(), Some(0 | 1)), "git grep failed: {}", String::from_utf8_lossy(&found.stderr));
+        anyhow::ensure!(
+            matches!(found.status.code(), Some(0 | 1)),
+            "git grep failed: {}",
+            String::from_utf8_lossy(&found.stderr)
+        );
         let skip = place.first().map_or(0, |commit| commit.len() + 1);
-        let split = |line: &str| line.split_once('\0').and_then(|(path, text)| Some((path.get(skip..)?.to_owned(), text.to_owned())));
+        let split = |line: &str| {
+            line.split_once('\0').and_then(|(path, text)| Some((path.get(skip..)?.to_owned(), text.to_owned())))
+        };
         Ok(String::from_utf8_lossy(&found.stdout).lines().filter_map(split).collect())
     }
 }

@@ -37,7 +37,10 @@ impl SqliteQueue {
         Ok(Self { connection: Arc::new(Mutex::new(connection)), sent: Notify::new() })
     }
 
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
         let connection = self.connection.clone();
         let job = move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner));
         tokio::task::spawn_blocking(job).await?.context("the queue failed")
@@ -52,7 +55,8 @@ impl SqliteQueue {
                                ORDER BY id LIMIT 1)
                    RETURNING pool, body, CAST(id AS TEXT)";
         self.run(move |db| {
-            let read = |row: &rusqlite::Row| Ok(Delivery { pool: row.get(0)?, body: row.get(1)?, receipt: row.get(2)? });
+            let read =
+                |row: &rusqlite::Row| Ok(Delivery { pool: row.get(0)?, body: row.get(1)?, receipt: row.get(2)? });
             db.prepare_cached(sql)?.query_row(params![pools, hide.as_secs_f64(), MAX_RECEIVES], read).optional()
         })
         .await
@@ -89,7 +93,9 @@ impl Queue for SqliteQueue {
         let pool = pool.to_owned();
         let sql = "SELECT count(*) FILTER (WHERE receives < ?2), count(*) FILTER (WHERE receives >= ?2)
                    FROM messages WHERE pool = ?1 AND hidden_until <= unixepoch('subsec')";
-        let read = |row: &rusqlite::Row| Ok(Depth { waiting: row.get::<_, u32>(0)?.into(), dead: row.get::<_, u32>(1)?.into() });
+        let read = |row: &rusqlite::Row| {
+            Ok(Depth { waiting: row.get::<_, u32>(0)?.into(), dead: row.get::<_, u32>(1)?.into() })
+        };
         self.run(move |db| db.query_row(sql, params![pool, MAX_RECEIVES], read)).await
     }
 }

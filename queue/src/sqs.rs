@@ -26,7 +26,8 @@ impl SqsQueue {
         let patient = TimeoutConfig::builder()
             .operation_attempt_timeout(LONGEST_POLL + Duration::from_secs(5))
             .operation_timeout(LONGEST_POLL * 2);
-        let poller = Client::from_conf(aws_sdk_sqs::config::Builder::from(config).timeout_config(patient.build()).build());
+        let poller =
+            Client::from_conf(aws_sdk_sqs::config::Builder::from(config).timeout_config(patient.build()).build());
         Self { client: Client::new(config), poller, prefix: prefix.to_owned(), urls: Mutex::default() }
     }
 
@@ -40,7 +41,8 @@ impl SqsQueue {
         let is_new = self.url(&main).await.is_err();
         for name in [&dead, &main] {
             if self.url(name).await.is_err() {
-                let request = self.client.create_queue().queue_name(name).attributes(Attribute::SqsManagedSseEnabled, "true");
+                let request =
+                    self.client.create_queue().queue_name(name).attributes(Attribute::SqsManagedSseEnabled, "true");
                 let request = request.attributes(Attribute::MessageRetentionPeriod, "1209600");
                 request.send().await.with_context(|| format!("cannot create the SQS queue `{name}`"))?;
             }
@@ -48,7 +50,11 @@ impl SqsQueue {
         let target = self.attribute(&dead, Attribute::QueueArn).await?;
         let policy = serde_json::json!({"deadLetterTargetArn": target, "maxReceiveCount": MAX_RECEIVES}).to_string();
         let request = self.client.set_queue_attributes().queue_url(self.url(&main).await?);
-        request.attributes(Attribute::RedrivePolicy, policy).send().await.context("cannot set the dead-letter queue")?;
+        request
+            .attributes(Attribute::RedrivePolicy, policy)
+            .send()
+            .await
+            .context("cannot set the dead-letter queue")?;
         Ok(is_new)
     }
 
@@ -73,7 +79,8 @@ impl SqsQueue {
     }
 
     async fn attribute(&self, name: &str, attribute: Attribute) -> Result<String> {
-        let request = self.client.get_queue_attributes().queue_url(self.url(name).await?).attribute_names(attribute.clone());
+        let request =
+            self.client.get_queue_attributes().queue_url(self.url(name).await?).attribute_names(attribute.clone());
         let reply = request.send().await.with_context(|| format!("cannot read the SQS queue `{name}`"))?;
         reply.attributes.and_then(|mut all| all.remove(&attribute)).with_context(|| format!("SQS gave no {attribute}"))
     }
@@ -91,8 +98,11 @@ impl Queue for SqsQueue {
         let wait = wait.min(if pools.len() == 1 { LONGEST_POLL } else { Duration::from_secs(1) });
         for pool in pools {
             let request = self.poller.receive_message().queue_url(self.pool_url(pool).await?).max_number_of_messages(1);
-            let request = request.wait_time_seconds(wait.as_secs() as i32).visibility_timeout(hide.as_secs().max(1) as i32);
-            if let Some(message) = request.send().await.context("cannot receive from SQS")?.messages.unwrap_or_default().pop() {
+            let request =
+                request.wait_time_seconds(wait.as_secs() as i32).visibility_timeout(hide.as_secs().max(1) as i32);
+            if let Some(message) =
+                request.send().await.context("cannot receive from SQS")?.messages.unwrap_or_default().pop()
+            {
                 let (body, receipt) = (message.body.unwrap_or_default(), message.receipt_handle.unwrap_or_default());
                 return Ok(Some(Delivery { pool: pool.clone(), body, receipt }));
             }
@@ -107,7 +117,8 @@ impl Queue for SqsQueue {
 
     async fn depth(&self, pool: &str) -> Result<Depth> {
         let [main, dead] = self.names(pool);
-        let count = async |name| anyhow::Ok(self.attribute(name, Attribute::ApproximateNumberOfMessages).await?.parse()?);
+        let count =
+            async |name| anyhow::Ok(self.attribute(name, Attribute::ApproximateNumberOfMessages).await?.parse()?);
         Ok(Depth { waiting: count(&main).await?, dead: count(&dead).await? })
     }
 }

@@ -2,24 +2,15 @@
 # Installs pinned tools into a per-user cache that every clone shares.
 # Source this file, then call the need_* functions. Each is a no-op once its tool is there.
 
+# shellcheck source=scripts/lib/common.sh
+. "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
 PULUMI_VERSION=3.277.0
 TOOLS="${STACKTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/stackturn/tools}"
 PULUMI_DIR="$TOOLS/pulumi-$PULUMI_VERSION"
 export STACKTURN_TOOLS="$TOOLS"
 export PATH="$PULUMI_DIR:$TOOLS/bin:$PATH"
 mkdir -p "$TOOLS/bin"
-
-say() { printf '==> %s\n' "$*" >&2; }
-
-die() {
-  printf 'error: %s\n' "$*" >&2
-  exit 1
-}
-
-# need_command NAME HINT: for the toolchains that we do not install ourselves.
-need_command() {
-  command -v "$1" >/dev/null || die "$1 is not installed. $2"
-}
 
 # go_build OUTPUT PACKAGE VERSION [LDFLAGS]
 # `go install` refuses modules with replace directives, so each tool gets a module of its own.
@@ -38,24 +29,16 @@ go_build() {
   rm -rf "$module"
 }
 
-sha256_of() {
-  if command -v sha256sum >/dev/null; then sha256sum "$1"; else shasum -a 256 "$1"; fi | cut -d' ' -f1
-}
-
 # Fails when the release cannot be reached. A wrong checksum ends the script.
 pulumi_from_release() {
-  local base="${STACKTURN_PULUMI_RELEASES:-https://github.com/pulumi/pulumi/releases/download}/v$PULUMI_VERSION"
-  local os arch archive work expected
-  os=$(uname -s | tr '[:upper:]' '[:lower:]')
-  case $(uname -m) in aarch64 | arm64) arch=arm64 ;; *) arch=x64 ;; esac
-  archive="pulumi-v$PULUMI_VERSION-$os-$arch.tar.gz"
+  local base="${STACKTURN_PULUMI_REPOSITORY:-https://github.com/pulumi/pulumi}/releases/download/v$PULUMI_VERSION"
+  local archive work
+  archive="pulumi-v$PULUMI_VERSION-$(platform).tar.gz"
   work=$(mktemp -d)
   say "downloading Pulumi $PULUMI_VERSION"
   curl -fsSL --connect-timeout 5 -o "$work/sums" "$base/pulumi-$PULUMI_VERSION-checksums.txt" || return 1
   curl -fL --progress-bar --connect-timeout 5 -o "$work/$archive" "$base/$archive" || return 1
-  expected=$(awk -v name="$archive" '$2 == name { print $1 }' "$work/sums")
-  [ "$expected" = "$(sha256_of "$work/$archive")" ] ||
-    die "$archive does not match its published checksum. Nothing was installed; try again."
+  check_sum "$work/$archive" "$work/sums"
   tar -xzf "$work/$archive" -C "$1" --strip-components 1 || die "could not unpack $archive"
   rm -rf "$work"
 }
@@ -138,4 +121,15 @@ need_github_openapi() {
   (cd "$work" && npm pack --silent "@octokit/openapi@$version" >/dev/null && tar -xzf ./*.tgz package/generated/api.github.com.json)
   mv "$work/package/generated/api.github.com.json" "$STACKTURN_GITHUB_OPENAPI"
   rm -rf "$work"
+}
+
+# need_conda NAME PACKAGE...: for programs that only conda-forge has. They land in $TOOLS/NAME/bin.
+need_conda() {
+  local prefix="$TOOLS/$1"
+  shift
+  [ -e "$prefix/.complete" ] && return
+  need_command micromamba "The full test run needs it for: $*."
+  say "installing $*"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >&2
+  touch "$prefix/.complete"
 }

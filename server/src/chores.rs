@@ -19,7 +19,8 @@ impl Record for Redelivered {
 impl Coordinator {
     pub(crate) async fn do_chores(&self) -> Result<Next> {
         let now = self.clock.now();
-        let more = self.expire_runs(Timestamp(now.0.saturating_sub(self.settings.retention.as_millis() as u64))).await?;
+        let more =
+            self.expire_runs(Timestamp(now.0.saturating_sub(self.settings.retention.as_millis() as u64))).await?;
         for (name, worker) in self.store.list::<WorkerInfo>("").await? {
             if now.0 > worker.seen.0 + HOUR {
                 self.store.remove::<WorkerInfo>(&name).await?;

@@ -16,7 +16,11 @@ impl Coordinator {
         Ok(self.store.get(&repo.as_str().to_lowercase()).await?.unwrap_or_default())
     }
 
-    pub(crate) async fn edit_claims<T>(&self, repo: &RepoName, mut change: impl FnMut(&mut Claims) -> T + Send) -> Result<T> {
+    pub(crate) async fn edit_claims<T>(
+        &self,
+        repo: &RepoName,
+        mut change: impl FnMut(&mut Claims) -> T + Send,
+    ) -> Result<T> {
         let change = |record: &mut Option<Claims>| {
             let mut claims = record.take().unwrap_or_default();
             let result = change(&mut claims);
@@ -35,7 +39,9 @@ impl Coordinator {
         let waiters = self.edit_claims(repo, release).await?;
         for (stack, waiter) in &waiters {
             match waiter {
-                Waiter::Pull(number) => self.post(&Subject::Pull(repo.clone(), *number), Some(Message::Freed(stack.clone()))).await?,
+                Waiter::Pull(number) => {
+                    self.post(&Subject::Pull(repo.clone(), *number), Some(Message::Freed(stack.clone()))).await?
+                }
                 Waiter::Run(id) => self.post(&Subject::Run(id.clone()), None).await?,
             }
         }

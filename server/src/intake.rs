@@ -28,7 +28,9 @@ impl Coordinator {
             let pull = |number: &u64| Subject::Pull(repo.clone(), *number);
             let subjects = match event {
                 Event::Pull { number } | Event::Command { number, .. } => vec![pull(number)],
-                Event::Rerun { numbers, commit, .. } if numbers.is_empty() => vec![Subject::MergeGroup(repo.clone(), commit.clone())],
+                Event::Rerun { numbers, commit, .. } if numbers.is_empty() => {
+                    vec![Subject::MergeGroup(repo.clone(), commit.clone())]
+                }
                 Event::Gates { numbers } | Event::Rerun { numbers, .. } => numbers.iter().map(pull).collect(),
                 Event::Push { branch, .. } => vec![Subject::Branch(repo.clone(), branch.clone())],
                 Event::MergeGroup { head, .. } => vec![Subject::MergeGroup(repo.clone(), head.clone())],
@@ -37,7 +39,9 @@ impl Coordinator {
                 self.post(subject, Some(message.clone())).await?;
             }
             // GitHub keeps one reaction however often it is sent. The reply matters more, so a failure is not retried.
-            if let Event::Command { said, .. } = event && let Err(error) = self.forge()?.react(repo, said.comment).await {
+            if let Event::Command { said, .. } = event
+                && let Err(error) = self.forge()?.react(repo, said.comment).await
+            {
                 tracing::warn!("{error:#}");
             }
         }

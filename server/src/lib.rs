@@ -72,18 +72,24 @@ impl Coordinator {
     async fn access(&self, name: &RepoName) -> Result<Access> {
         let forge = self.forge()?;
         let (repository, token) = tokio::try_join!(forge.repository(name), forge.read_token(name))?;
-        let remote = Remote { repo: Repo { url: repository.clone_url, github: Some(name.clone()) }, token: Some(token) };
+        let remote =
+            Remote { repo: Repo { url: repository.clone_url, github: Some(name.clone()) }, token: Some(token) };
         let trusted = self.tip(&remote, &repository.default_branch).await?;
         Ok(Access { remote, default_branch: repository.default_branch, trusted })
     }
 
     async fn tip(&self, remote: &Remote, branch: &str) -> Result<CommitSha> {
-        let gone = || Problem::usage(format!("The branch `{branch}` does not exist"), "Restore it, or choose another base.");
+        let gone =
+            || Problem::usage(format!("The branch `{branch}` does not exist"), "Restore it, or choose another base.");
         Ok(self.repos.resolve(remote, &format!("refs/heads/{branch}")).await?.ok_or_else(gone)?)
     }
 
     async fn branch_tip(&self, access: &Access, branch: &str) -> Result<CommitSha> {
-        if branch == access.default_branch { Ok(access.trusted.clone()) } else { self.tip(&access.remote, branch).await }
+        if branch == access.default_branch {
+            Ok(access.trusted.clone())
+        } else {
+            self.tip(&access.remote, branch).await
+        }
     }
 
     fn link(&self, path: &str) -> Option<String> {

@@ -27,7 +27,8 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let phases = Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.25, 3.0, 10))) as fn() -> Histogram);
+        let phases =
+            Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.25, 3.0, 10))) as fn() -> Histogram);
         Self { outcomes: Family::default(), phases, webhooks: Family::default() }
     }
 }
@@ -49,7 +50,11 @@ impl Coordinator {
     pub(crate) async fn scrape(&self) -> Result<String> {
         let mut registry = Registry::with_prefix("stackturn");
         registry.register("runs", "Runs that have ended", self.metrics.outcomes.clone());
-        registry.register("phase_seconds", "Time in each phase; lock_wait is the wait for the stack's lock", self.metrics.phases.clone());
+        registry.register(
+            "phase_seconds",
+            "Time in each phase; lock_wait is the wait for the stack's lock",
+            self.metrics.phases.clone(),
+        );
         registry.register("webhooks", "Webhooks, by our answer", self.metrics.webhooks.clone());
 
         let (workers, now) = (self.live_workers().await?, self.clock.now());
@@ -57,10 +62,13 @@ impl Coordinator {
         let gauges: [Family<Labels, Gauge<f64, AtomicU64>>; 4] = Default::default();
         for pool in self.settings.pools.all() {
             let depth = self.queue.depth(&pool.name).await?;
-            let ready = active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
+            let ready =
+                active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
             let age = ready.filter_map(|run| Some(now.since(run.timeline.last()?.1))).max().unwrap_or_default();
             let staff = workers.iter().filter(|worker| worker.pools.contains(&pool.name)).count();
-            for (gauge, value) in gauges.iter().zip([depth.waiting as f64, depth.dead as f64, age.as_secs_f64(), staff as f64]) {
+            for (gauge, value) in
+                gauges.iter().zip([depth.waiting as f64, depth.dead as f64, age.as_secs_f64(), staff as f64])
+            {
                 gauge.get_or_create(&vec![("pool", pool.name.clone())]).set(value);
             }
         }

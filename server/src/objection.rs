@@ -32,17 +32,24 @@ impl Coordinator {
         let holder = self.claims(&repo).await?.holder(&run.stack);
         let claimed = |number: u64| format!("Pull request #{number} has claimed the stack.");
         let refusal = match &run.origin {
-            Origin::Merge { .. } if lane.superseding(&run).is_some() => return Ok(lane.superseding(&run).map(superseded_by)),
+            Origin::Merge { .. } if lane.superseding(&run).is_some() => {
+                return Ok(lane.superseding(&run).map(superseded_by));
+            }
             // A claim made after this run took its place belongs to a run behind it, unless that has got there first.
             Origin::Merge { .. } => {
                 let last = self.runs(lane.last_deploy.iter().map(|deploy| deploy.run.clone()).collect()).await?.pop();
-                holder.filter(|number| last.is_some_and(|last| last.origin == Origin::Pull { number: *number })).map(claimed)
+                holder
+                    .filter(|number| last.is_some_and(|last| last.origin == Origin::Pull { number: *number }))
+                    .map(claimed)
             }
             Origin::Submit { .. } | Origin::MergeQueue => holder.filter(|_| run.op != Op::Recover).map(claimed),
             Origin::Pull { number } => match holder {
                 Some(other) if other != *number && run.op != Op::Recover => Some(claimed(other)),
-                None if matches!(run.op, Op::Up | Op::Destroy) => Some("This pull request's claim on the stack was released.".into()),
-                _ => answerable(self.pull_refusal(&run, &repo, *number).await)?.unwrap_or_else(|problem| Some(problem.sentence())),
+                None if matches!(run.op, Op::Up | Op::Destroy) => {
+                    Some("This pull request's claim on the stack was released.".into())
+                }
+                _ => answerable(self.pull_refusal(&run, &repo, *number).await)?
+                    .unwrap_or_else(|problem| Some(problem.sentence())),
             },
         };
         Ok(refusal.map(|why| Ending::new(Outcome::Refused, format!("Nothing was changed. {why}"))))
@@ -53,22 +60,28 @@ impl Coordinator {
         let (pull, access) = tokio::try_join!(forge.pull(repo, number), self.access(repo))?;
         if run.source.base.is_some() && pull.head != run.source.head {
             // The push's own webhook may be late or lost.
-            self.post(&Subject::Pull(repo.clone(), number), Some(Message::Event(Event::Pull { number }, String::new()))).await?;
-            let (reviewed, now) = (run.source.head.short(), pull.head.short());
-            return Ok(Some(format!("The pull request has moved from `{reviewed}` to `{now}`. Review the new preview, then comment again.")));
+            self.post(
+                &Subject::Pull(repo.clone(), number),
+                Some(Message::Event(Event::Pull { number }, String::new())),
+            )
+            .await?;
+            return Ok(Some(gates::moved(&run.source.head, &pull.head)));
         }
         let settings = self.repos.config(&access.remote, &access.trusted).await?.settings(&run.stack)?;
-        let stacks = [&settings];
-        let (actor, facts) = tokio::try_join!(stackturn_github::actor(forge, repo, &run.actor, &stacks), stackturn_github::facts(forge, repo, &pull, &stacks))?;
         let intent = if run.op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
-        let closed: Vec<_> = gates::actor_refusal(&settings, &actor).into_iter().chain(gates::closed(&settings, intent, &pull, &facts)).collect();
-        if !closed.is_empty() {
-            return Ok(Some(closed.join(" ")));
+        if let Some(why) =
+            stackturn_github::closed_gates(forge, repo, &run.actor, &pull, intent, &[&settings]).await?.pop().flatten()
+        {
+            return Ok(Some(why));
         }
         let merged = self.lane(&run.source.repo, &run.stack).await?.last_merge.filter(|_| run.op == Op::Up);
-        if let Some((merged, base)) = merged.zip(run.source.base.as_ref()) && !self.repos.includes(&access.remote, base, &merged.commit).await? {
+        if let Some((merged, base)) = merged.zip(run.source.base.as_ref())
+            && !self.repos.includes(&access.remote, base, &merged.commit).await?
+        {
             let commit = merged.commit.short();
-            return Ok(Some(format!("The stack was deployed from the merge `{commit}`, which this run's base lacks, so it would undo that. Comment again.")));
+            return Ok(Some(format!(
+                "The stack was deployed from the merge `{commit}`, which this run's base lacks, so it would undo that. Comment again."
+            )));
         }
         Ok(None)
     }

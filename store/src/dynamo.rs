@@ -65,23 +65,32 @@ impl Table for DynamoTable {
     async fn swap(&self, partition: &str, key: &str, expected: Option<&str>, body: Option<&str>) -> Result<bool> {
         let Some(body) = body else {
             let Some(expected) = expected else { return Ok(self.get(partition, key).await?.is_none()) };
-            let request = self.client.delete_item().table_name(&self.name).key("pk", text(partition)).key("sk", text(key));
-            let request = request.condition_expression("stamp = :old").expression_attribute_values(":old", text(expected));
+            let request =
+                self.client.delete_item().table_name(&self.name).key("pk", text(partition)).key("sk", text(key));
+            let request =
+                request.condition_expression("stamp = :old").expression_attribute_values(":old", text(expected));
             return match request.send().await {
-                Err(error) if error.as_service_error().is_some_and(|e| e.is_conditional_check_failed_exception()) => Ok(false),
+                Err(error) if error.as_service_error().is_some_and(|e| e.is_conditional_check_failed_exception()) => {
+                    Ok(false)
+                }
                 other => other.map(|_| true).with_context(|| self.failed("write to")),
             };
         };
         let stamp = text(&format!("{:016x}", getrandom::u64().map_err(|error| anyhow!(error.to_string()))?));
         let request = self.client.put_item().table_name(&self.name).item("pk", text(partition)).item("sk", text(key));
-        let request = request.item("body", text(body)).item("stamp", stamp.clone()).expression_attribute_values(":new", stamp);
+        let request =
+            request.item("body", text(body)).item("stamp", stamp.clone()).expression_attribute_values(":new", stamp);
         // The SDK repeats a request whose reply was lost. `stamp = :new` lets it recognise its own first try.
         let request = match expected {
             None => request.condition_expression("attribute_not_exists(pk) OR stamp = :new"),
-            Some(old) => request.condition_expression("stamp = :old OR stamp = :new").expression_attribute_values(":old", text(old)),
+            Some(old) => request
+                .condition_expression("stamp = :old OR stamp = :new")
+                .expression_attribute_values(":old", text(old)),
         };
         match request.send().await {
-            Err(error) if error.as_service_error().is_some_and(|e| e.is_conditional_check_failed_exception()) => Ok(false),
+            Err(error) if error.as_service_error().is_some_and(|e| e.is_conditional_check_failed_exception()) => {
+                Ok(false)
+            }
             other => other.map(|_| true).with_context(|| self.failed("write to")),
         }
     }
@@ -92,7 +101,11 @@ impl Table for DynamoTable {
         request = match range.after {
             None => request.key_condition_expression("pk = :pk"),
             Some(after) => request
-                .key_condition_expression(if range.descending { "pk = :pk AND sk < :after" } else { "pk = :pk AND sk > :after" })
+                .key_condition_expression(if range.descending {
+                    "pk = :pk AND sk < :after"
+                } else {
+                    "pk = :pk AND sk > :after"
+                })
                 .expression_attribute_values(":after", text(after)),
         };
         // A page ends at 1 MB, wherever the limit is.

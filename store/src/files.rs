@@ -14,7 +14,10 @@ pub struct FileBlobs(pub PathBuf);
 
 impl FileBlobs {
     fn path(&self, path: &str) -> Result<PathBuf> {
-        ensure!(path.split('/').all(|part| !part.is_empty() && !part.starts_with('.')), "`{path}` is not a blob's path");
+        ensure!(
+            path.split('/').all(|part| !part.is_empty() && !part.starts_with('.')),
+            "`{path}` is not a blob's path"
+        );
         Ok(self.0.join(path))
     }
 }
@@ -49,7 +52,9 @@ impl Blobs for FileBlobs {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let Some(mut entries) = unless_missing(tokio::fs::read_dir(self.path(folder)?).await)? else { return Ok(Vec::new()) };
+        let Some(mut entries) = unless_missing(tokio::fs::read_dir(self.path(folder)?).await)? else {
+            return Ok(Vec::new());
+        };
         let mut names = Vec::new();
         while let Some(entry) = entries.next_entry().await? {
             if entry.file_type().await?.is_file() {

@@ -33,7 +33,11 @@ impl Store {
 
     /// Reads the record, lets `change` edit, create or remove it, and writes it back, again and again until no one
     /// else wrote in between. `change` may see its own earlier edit, so it must be safe to repeat.
-    pub async fn update<R: Record, T>(&self, id: &str, mut change: impl FnMut(&mut Option<R>) -> T + Send) -> Result<T> {
+    pub async fn update<R: Record, T>(
+        &self,
+        id: &str,
+        mut change: impl FnMut(&mut Option<R>) -> T + Send,
+    ) -> Result<T> {
         let (partition, key) = place::<R>(id);
         for round in 0..MAX_SWAPS {
             let item = self.table.get(&partition, key).await?;
@@ -69,7 +73,8 @@ impl Store {
     pub async fn list<R: Record>(&self, prefix: &str) -> Result<Vec<(String, R)>> {
         let (mut records, mut after) = (Vec::new(), Some(prefix.to_owned()).filter(|prefix| !prefix.is_empty()));
         loop {
-            let page = self.table.list(R::KIND, Range { after: after.as_deref(), descending: false, limit: PAGE }).await?;
+            let page =
+                self.table.list(R::KIND, Range { after: after.as_deref(), descending: false, limit: PAGE }).await?;
             let more = page.len() == PAGE;
             for item in page {
                 if !item.key.starts_with(prefix) {
@@ -92,6 +97,10 @@ impl Store {
     }
 
     pub async fn get_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        self.blobs.get(path).await?.map(|bytes| decode(&bytes).with_context(|| format!("cannot read {path}"))).transpose()
+        self.blobs
+            .get(path)
+            .await?
+            .map(|bytes| decode(&bytes).with_context(|| format!("cannot read {path}")))
+            .transpose()
     }
 }

@@ -38,7 +38,8 @@ impl S3Blobs {
         }
         let private = PublicAccessBlockConfiguration::builder().block_public_acls(true).ignore_public_acls(true);
         let private = private.block_public_policy(true).restrict_public_buckets(true).build();
-        let request = self.client.put_public_access_block().bucket(&self.bucket).public_access_block_configuration(private);
+        let request =
+            self.client.put_public_access_block().bucket(&self.bucket).public_access_block_configuration(private);
         request.send().await.with_context(|| self.failed("restrict"))?;
         Ok(missing)
     }
@@ -53,7 +54,9 @@ impl S3Blobs {
         let mut pages = self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix).into_paginator().send();
         let mut paths = Vec::new();
         while let Some(page) = pages.try_next().await.with_context(|| self.failed("list"))? {
-            paths.extend(page.contents().iter().filter_map(|object| Some(object.key()?.strip_prefix(&prefix)?.to_owned())));
+            paths.extend(
+                page.contents().iter().filter_map(|object| Some(object.key()?.strip_prefix(&prefix)?.to_owned())),
+            );
         }
         Ok(paths)
     }

@@ -33,7 +33,10 @@ impl SqliteTable {
         Ok(Self { jobs })
     }
 
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let job: Job = Box::new(|connection| {
             let result = work(connection);
@@ -104,9 +107,13 @@ impl Table for SqliteTable {
     async fn list(&self, partition: &str, range: Range<'_>) -> Result<Vec<Item>> {
         let (sql, open_end) = match range.descending {
             false => ("SELECT key, body, stamp FROM items WHERE part = ?1 AND key > ?2 ORDER BY key LIMIT ?3", ""),
-            true => ("SELECT key, body, stamp FROM items WHERE part = ?1 AND key < ?2 ORDER BY key DESC LIMIT ?3", "\u{10ffff}"),
+            true => (
+                "SELECT key, body, stamp FROM items WHERE part = ?1 AND key < ?2 ORDER BY key DESC LIMIT ?3",
+                "\u{10ffff}",
+            ),
         };
-        let (partition, after, limit) = (partition.to_owned(), range.after.unwrap_or(open_end).to_owned(), range.limit as i64);
+        let (partition, after, limit) =
+            (partition.to_owned(), range.after.unwrap_or(open_end).to_owned(), range.limit as i64);
         self.run(move |db| db.prepare_cached(sql)?.query_map(params![partition, after, limit], item)?.collect()).await
     }
 }

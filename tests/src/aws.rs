@@ -25,17 +25,32 @@ impl Aws {
     pub fn start(sandbox: &mut Sandbox) -> Self {
         let port = free_port();
         let mut command = sandbox.command("ministack", &[]);
-        command.envs([("BIND_HOST", "127.0.0.1"), ("MINISTACK_HOST", "127.0.0.1"), ("IOT_MTLS_ENABLED", "0"), ("SFTP_ENABLED", "0"), ("LOG_LEVEL", "ERROR")]);
-        command.env("GATEWAY_PORT", port.to_string()).env("MINISTACK_REGION", REGION).env("DOCKER_HOST", format!("unix://{}", sandbox.path("no-docker").display()));
+        command.envs([
+            ("BIND_HOST", "127.0.0.1"),
+            ("MINISTACK_HOST", "127.0.0.1"),
+            ("IOT_MTLS_ENABLED", "0"),
+            ("SFTP_ENABLED", "0"),
+            ("LOG_LEVEL", "ERROR"),
+        ]);
+        command
+            .env("GATEWAY_PORT", port.to_string())
+            .env("MINISTACK_REGION", REGION)
+            .env("DOCKER_HOST", format!("unix://{}", sandbox.path("no-docker").display()));
         let mut process = command.current_dir(sandbox.path("tmp")).start(sandbox.dir.path());
         until("ministack", || {
             assert!(process.is_running(), "ministack ended: {}", process.output());
             std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
         let url = format!("http://127.0.0.1:{port}");
-        sandbox.set("AWS_ENDPOINT_URL", &url).set("AWS_REGION", REGION).set("AWS_ACCESS_KEY_ID", "emulator-key-id").set("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+        sandbox
+            .set("AWS_ENDPOINT_URL", &url)
+            .set("AWS_REGION", REGION)
+            .set("AWS_ACCESS_KEY_ID", "emulator-key-id")
+            .set("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
         let loader = aws_config::defaults(BehaviorVersion::latest()).endpoint_url(&url).region(Region::new(REGION));
-        let config = RUNTIME.block_on(loader.credentials_provider(Credentials::new("emulator-key-id", SECRET_KEY, None, None, "tests")).load());
+        let config = RUNTIME.block_on(
+            loader.credentials_provider(Credentials::new("emulator-key-id", SECRET_KEY, None, None, "tests")).load(),
+        );
         Self { url, config, _process: process }
     }
 
@@ -61,11 +76,19 @@ impl Aws {
     /// A lock row as a script would write it.
     pub fn put_foreign_row(&self, table: &str, id: &str) {
         let row = self.dynamo().put_item().table_name(table).item("id", AttributeValue::S(id.into()));
-        RUNTIME.block_on(row.item("owner", AttributeValue::S("a-script".into())).item("guid", AttributeValue::B(vec![7; 64].into())).send()).unwrap();
+        RUNTIME
+            .block_on(
+                row.item("owner", AttributeValue::S("a-script".into()))
+                    .item("guid", AttributeValue::B(vec![7; 64].into()))
+                    .send(),
+            )
+            .unwrap();
     }
 
     pub fn delete_row(&self, table: &str, id: &str) {
-        RUNTIME.block_on(self.dynamo().delete_item().table_name(table).key("id", AttributeValue::S(id.into())).send()).unwrap();
+        RUNTIME
+            .block_on(self.dynamo().delete_item().table_name(table).key("id", AttributeValue::S(id.into())).send())
+            .unwrap();
     }
 
     pub fn items(&self, table: &str) -> Vec<std::collections::HashMap<String, AttributeValue>> {

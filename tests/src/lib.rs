@@ -6,6 +6,7 @@ pub mod aws;
 pub mod github;
 pub mod process;
 pub mod proxy;
+pub mod pty;
 pub mod sandbox;
 pub mod scene;
 
@@ -39,7 +40,10 @@ pub fn free_port() -> u16 {
 pub fn serve(router: axum::Router) -> (String, tokio_util::task::AbortOnDropHandle<()>) {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    (url, tokio_util::task::AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })))
+    (
+        url,
+        tokio_util::task::AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })),
+    )
 }
 
 /// Polls until `probe` gives `Ok`. Its last `Err` says what was there instead.

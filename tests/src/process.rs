@@ -3,6 +3,7 @@
 use std::{
     fmt,
     fs::File,
+    io::Write,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
@@ -52,7 +53,9 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Output {
-        let output = self.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}; run scripts/test", self.get_program()));
+        let output = self
+            .output()
+            .unwrap_or_else(|error| panic!("cannot run {:?}: {error}; run scripts/test", self.get_program()));
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Output { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
@@ -61,7 +64,11 @@ impl Run for Command {
         let log = logs.join(format!("process-{}.log", stackturn_lock::random_id()));
         let file = File::create(&log).unwrap();
         let spawned = self.stdin(Stdio::piped()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
-        Process { child: spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}; run scripts/test", self.get_program())), log }
+        Process {
+            child: spawned
+                .unwrap_or_else(|error| panic!("cannot run {:?}: {error}; run scripts/test", self.get_program())),
+            log,
+        }
     }
 }
 
@@ -88,6 +95,10 @@ impl Process {
         })
     }
 
+    pub fn send_line(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -112,7 +123,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let output = self.output();
             let lines: Vec<_> = output.lines().collect();
-            eprintln!("--- the last output of process {}\n{}", self.child.id(), lines[lines.len().saturating_sub(25)..].join("\n"));
+            eprintln!(
+                "--- the last output of process {}\n{}",
+                self.child.id(),
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
         }
     }
 }

@@ -53,8 +53,15 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(target: &str) -> Self {
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let inner = Arc::new(Inner { target: target.to_owned(), client, rule: Mutex::new(Box::new(|_| Fate::Pass)), calls: Mutex::default() });
-        let (url, server) = crate::serve(axum::Router::new().fallback(forward).layer(DefaultBodyLimit::disable()).with_state(inner.clone()));
+        let inner = Arc::new(Inner {
+            target: target.to_owned(),
+            client,
+            rule: Mutex::new(Box::new(|_| Fate::Pass)),
+            calls: Mutex::default(),
+        });
+        let (url, server) = crate::serve(
+            axum::Router::new().fallback(forward).layer(DefaultBodyLimit::disable()).with_state(inner.clone()),
+        );
         Self { url, inner, _server: server }
     }
 
@@ -86,7 +93,13 @@ fn broken() -> Response {
     Body::from_stream(futures::stream::once(async { Err::<Bytes, _>(std::io::Error::other("cut")) })).into_response()
 }
 
-async fn forward(State(inner): State<Arc<Inner>>, method: Method, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+async fn forward(
+    State(inner): State<Arc<Inner>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let text = String::from_utf8_lossy(&body[..body.len().min(1 << 16)]).into_owned();
     let call = Call { action: action(&method, &uri, &headers, &text), path: uri.path().to_owned(), body: text };
     let fate = inner.rule.lock().unwrap()(&call);
@@ -94,12 +107,19 @@ async fn forward(State(inner): State<Arc<Inner>>, method: Method, uri: Uri, head
     match fate {
         Fate::Delay(pause) => tokio::time::sleep(pause).await,
         Fate::Hang => std::future::pending().await,
-        Fate::Throttle => return (StatusCode::SERVICE_UNAVAILABLE, r#"{"__type":"ThrottlingException","message":"slow down"}"#).into_response(),
+        Fate::Throttle => {
+            return (StatusCode::SERVICE_UNAVAILABLE, r#"{"__type":"ThrottlingException","message":"slow down"}"#)
+                .into_response();
+        }
         Fate::Drop => return broken(),
         Fate::Swallow => return "{}".into_response(),
         Fate::Pass | Fate::LoseReply => {}
     }
-    let Ok(reply) = inner.client.request(method, format!("{}{uri}", inner.target)).headers(headers).body(body).send().await else { return broken() };
+    let Ok(reply) =
+        inner.client.request(method, format!("{}{uri}", inner.target)).headers(headers).body(body).send().await
+    else {
+        return broken();
+    };
     let (status, mut headers) = (reply.status(), reply.headers().clone());
     headers.remove("transfer-encoding");
     match reply.bytes().await {

@@ -22,8 +22,20 @@ pub const PASSPHRASE: &str = "correct-passphrase-for-tests";
 
 /// What package managers need to reach their registries from here.
 const INHERITED: [&str; 14] = [
-    "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT", "PIP_INDEX_URL", "npm_config_registry",
-    "GOPROXY", "GOSUMDB", "GOFLAGS", "PYENV_ROOT", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "PIP_INDEX_URL",
+    "npm_config_registry",
+    "GOPROXY",
+    "GOSUMDB",
+    "GOFLAGS",
+    "PYENV_ROOT",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
 ];
 
 /// Paths and contents. An empty content deletes the file.
@@ -67,7 +79,8 @@ pub struct JournalLine {
 
 impl Default for Sandbox {
     fn default() -> Self {
-        let dir = tempfile::Builder::new().prefix("st").permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap();
+        let dir =
+            tempfile::Builder::new().prefix("st").permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap();
         let path = |name: &str| {
             fs::create_dir_all(dir.path().join(name)).unwrap();
             dir.path().join(name).display().to_string()
@@ -100,7 +113,11 @@ impl Default for Sandbox {
             ("GIT_COMMITTER_NAME", "writer"),
             ("GIT_COMMITTER_EMAIL", "writer@example.com"),
         ];
-        let mut env: BTreeMap<_, _> = own.into_iter().chain(fixed.map(|(name, value)| (name, value.into()))).map(|(name, value)| (name.to_owned(), value)).collect();
+        let mut env: BTreeMap<_, _> = own
+            .into_iter()
+            .chain(fixed.map(|(name, value)| (name, value.into())))
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect();
         env.extend(INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))));
         path("repo");
         let sandbox = Self { dir, env };
@@ -169,7 +186,10 @@ impl Sandbox {
     /// The quick program as the project `name`, in a folder of that name.
     pub fn project(&self, name: &str, stacks: &[&str], resources: Value) -> Files {
         let mut all = vec![
-            (format!("{name}/Pulumi.yaml"), format!("name: {name}\nruntime:\n  name: nodejs\n  options: {{typescript: false}}\n")),
+            (
+                format!("{name}/Pulumi.yaml"),
+                format!("name: {name}\nruntime:\n  name: nodejs\n  options: {{typescript: false}}\n"),
+            ),
             (format!("{name}/index.js"), include_str!("../fixtures/program.js").to_owned()),
         ];
         all.extend(stacks.iter().map(|stack| (format!("{name}/Pulumi.{stack}.yaml"), "config: {}\n".to_owned())));
@@ -177,7 +197,26 @@ impl Sandbox {
     }
 
     pub fn resources(&self, project: &str, resources: Value) -> Files {
-        vec![(format!("{project}/resources.json"), format!("{:#}\n", json!({"world": self.path("world"), "resources": resources})))]
+        vec![(
+            format!("{project}/resources.json"),
+            format!("{:#}\n", json!({"world": self.path("world"), "resources": resources})),
+        )]
+    }
+
+    /// The quick program as `app/dev`, created and selected, with one resource.
+    pub fn with_stack() -> Self {
+        let sandbox = Self::with_packages();
+        sandbox.write(&sandbox.project("app", &["dev"], json!({"thing": "first"})));
+        sandbox.pulumi(&["-C", "app", "stack", "init", "dev"]);
+        sandbox
+    }
+
+    /// npm's `dynamodb-lock-client`, taking the lock `id` in `table`.
+    pub fn old_lock(&self, mode: &str, table: &str, id: &str, retries: u32) -> Command {
+        let script = project_root().join("tests/fixtures/old-lock.js");
+        let mut command = self.command("node", &[script.to_str().unwrap(), mode, table, id, &retries.to_string()]);
+        command.env("NODE_PATH", node_modules()).env("AWS_SDK_JS_SUPPRESS_MAINTENANCE_MODE_MESSAGE", "1");
+        command
     }
 
     /// The deployed value of `project/stack/resource`.
@@ -196,7 +235,13 @@ impl Sandbox {
 
     pub fn journal(&self) -> Vec<JournalLine> {
         let read = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-            [edge, action, place, value, pid] => Some(JournalLine { starts: edge == "start", action: action.into(), place: place.into(), value: value.into(), pid: pid.parse().ok()? }),
+            [edge, action, place, value, pid] => Some(JournalLine {
+                starts: edge == "start",
+                action: action.into(),
+                place: place.into(),
+                value: value.into(),
+                pid: pid.parse().ok()?,
+            }),
             _ => None,
         };
         fs::read_to_string(self.path("world/journal")).unwrap_or_default().lines().filter_map(read).collect()
@@ -207,7 +252,11 @@ impl Sandbox {
     pub fn provider_starts(&self, value: &str) -> u32 {
         eventually(&format!("the provider to start on {value}"), || {
             let journal = self.journal();
-            journal.iter().find(|line| line.starts && line.value == value).map(|line| line.pid).ok_or(format!("{journal:#?}"))
+            journal
+                .iter()
+                .find(|line| line.starts && line.value == value)
+                .map(|line| line.pid)
+                .ok_or(format!("{journal:#?}"))
         })
     }
 }

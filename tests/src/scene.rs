@@ -55,7 +55,11 @@ impl Scene {
         sandbox.git(&["remote", "add", "origin", origin.to_str().unwrap()]);
         let github = StandIn::start(&sandbox.path("github"));
         github.state().hook_urls.push(format!("{url}/webhook"));
-        sandbox.set("STACKTURN_URL", &url).set("STACKTURN_TOKEN", TOKEN).set("STACKTURN_WORKER_TOKEN", WORKER_TOKEN).set("STACKTURN_LEASE", "10s");
+        sandbox
+            .set("STACKTURN_URL", &url)
+            .set("STACKTURN_TOKEN", TOKEN)
+            .set("STACKTURN_WORKER_TOKEN", WORKER_TOKEN)
+            .set("STACKTURN_LEASE", "10s");
         Self { servers: Vec::new(), workers: Vec::new(), aws: None, github, url, webhooks: true, sandbox }
     }
 
@@ -84,8 +88,14 @@ impl Scene {
     /// Only the server is given the App's credentials.
     pub fn serve_command(&self, url: &str) -> std::process::Command {
         let mut command = self.stackturn(&["serve", "--listen", url.trim_start_matches("http://")]);
-        command.envs([("STACKTURN_WEBHOOK_SECRET", WEBHOOK_SECRET), ("STACKTURN_GITHUB_APP_KEY", &KEYS.0), ("STACKTURN_REPOS", &format!("acme/*,{}", self.repo().display()))]);
-        command.env("STACKTURN_GITHUB_APP_ID", APP_ID.to_string()).env("STACKTURN_GITHUB_API_URL", format!("{}/api/v3", self.github.url));
+        command.envs([
+            ("STACKTURN_WEBHOOK_SECRET", WEBHOOK_SECRET),
+            ("STACKTURN_GITHUB_APP_KEY", &KEYS.0),
+            ("STACKTURN_REPOS", &format!("acme/*,{}", self.repo().display())),
+        ]);
+        command
+            .env("STACKTURN_GITHUB_APP_ID", APP_ID.to_string())
+            .env("STACKTURN_GITHUB_API_URL", format!("{}/api/v3", self.github.url));
         command
     }
 
@@ -94,7 +104,8 @@ impl Scene {
     }
 
     pub fn serve_with(&mut self, mut command: std::process::Command) {
-        let embedded = !self.env.contains_key("STACKTURN_AWS_PREFIX") && self.env.get("STACKTURN_SLOTS").is_none_or(|slots| slots != "0");
+        let embedded = !self.env.contains_key("STACKTURN_AWS_PREFIX")
+            && self.env.get("STACKTURN_SLOTS").is_none_or(|slots| slots != "0");
         let mut server = command.start(self.dir.path());
         server.wait_for(if embedded { "taking runs" } else { "listening on" });
         self.servers.push(server);
@@ -216,7 +227,13 @@ impl Scene {
     }
 
     pub fn bot_comments(&self, number: u64) -> Vec<String> {
-        self.github.state().comments.iter().filter(|comment| comment.pull == number && comment.author == BOT).map(|comment| comment.body.clone()).collect()
+        self.github
+            .state()
+            .comments
+            .iter()
+            .filter(|comment| comment.pull == number && comment.author == BOT)
+            .map(|comment| comment.body.clone())
+            .collect()
     }
 
     #[track_caller]
@@ -233,7 +250,13 @@ impl Scene {
     #[track_caller]
     pub fn check(&self, commit: &str) -> Value {
         eventually("the check", || {
-            let latest = self.github.state().checks.iter().rfind(|check| check["head_sha"] == commit && check["name"] == "stackturn").cloned();
+            let latest = self
+                .github
+                .state()
+                .checks
+                .iter()
+                .rfind(|check| check["head_sha"] == commit && check["name"] == "stackturn")
+                .cloned();
             latest.clone().filter(|check| check["status"] == "completed").ok_or(format!("{latest:#?}"))
         })
     }
@@ -253,13 +276,18 @@ impl Scene {
     }
 
     pub fn api(&self, path: &str) -> Value {
-        serde_json::from_str(&self.http(|client| client.get(format!("{}/api/v1{path}", self.url)).bearer_auth(TOKEN)).1).unwrap_or_default()
+        serde_json::from_str(&self.http(|client| client.get(format!("{}/api/v1{path}", self.url)).bearer_auth(TOKEN)).1)
+            .unwrap_or_default()
     }
 
     /// Submits a run on the working copy's `main`, and returns its id.
     #[track_caller]
     pub fn submit(&self, op: &str, stack: &str, more: &[&str]) -> String {
-        self.stackturn(&[&["submit", op, "--repo", ".", "--ref", "main", "--stack", stack], more].concat()).ok().stdout.trim().to_owned()
+        self.stackturn(&[&["submit", op, "--repo", ".", "--ref", "main", "--stack", stack], more].concat())
+            .ok()
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     /// Waits until the run's JSON holds `text`.
@@ -267,7 +295,11 @@ impl Scene {
     pub fn run_shows(&self, id: &str, text: &str) -> Value {
         eventually(&format!("run {id} to show {text}"), || {
             let run = self.api(&format!("/runs/{id}"));
-            assert!(run["outcome"].is_null() || run.to_string().contains(text), "it ended without {text}: {run:#}\n{}", self.log(id));
+            assert!(
+                run["outcome"].is_null() || run.to_string().contains(text),
+                "it ended without {text}: {run:#}\n{}",
+                self.log(id)
+            );
             if run.to_string().contains(text) { Ok(run) } else { Err(run.to_string()) }
         })
     }

@@ -1,3 +1,16 @@
 //! One test binary, since each would link the AWS SDK anew.
 
+mod action;
+mod builds;
+mod commands;
+mod contract;
+mod discovery;
+mod intake;
+mod lock_faults;
+mod merges;
+mod properties;
+mod rendering;
+mod reporting;
+mod run_faults;
 mod spine;
+mod wrapper;

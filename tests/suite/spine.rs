@@ -18,7 +18,13 @@ fn greeting(text: &str) -> Vec<(String, String)> {
 fn preview_deploy_and_merge(scene: &Scene) {
     let page = || std::fs::read_to_string(scene.path("world/dev/index.html")).unwrap_or_default();
     let first = scene.open(&greeting("'Hello, pull request'"));
-    has!(scene.previewed(first), "4 to create", "<h1>Hello, pull request</h1>", "Comment `/pulumi up` to deploy", "packages/settings/src/index.ts");
+    has!(
+        scene.previewed(first),
+        "4 to create",
+        "<h1>Hello, pull request</h1>",
+        "Comment `/pulumi up` to deploy",
+        "packages/settings/src/index.ts"
+    );
     assert_eq!(scene.check(&scene.head(first))["conclusion"], "success");
 
     has!(scene.say(first, "reader", "/pulumi up"), "needs write access", "`reader`");
@@ -59,7 +65,9 @@ fn the_typescript_example_on_aws_with_its_state_in_s3() {
     scene.use_aws();
     let s3 = aws_sdk_s3::Client::new(&scene.aws().config);
     RUNTIME.block_on(stackturn_store::s3::S3Blobs::new(&scene.aws().config, "state").create()).unwrap();
-    scene.set("PULUMI_BACKEND_URL", "s3://state/pulumi").set("STACKTURN_PASS_ENV", "npm_config_*,SITE_FOLDER,AWS_ACCESS_KEY_ID,AWS_SECRET_ACCESS_KEY");
+    scene
+        .set("PULUMI_BACKEND_URL", "s3://state/pulumi")
+        .set("STACKTURN_PASS_ENV", "npm_config_*,SITE_FOLDER,AWS_ACCESS_KEY_ID,AWS_SECRET_ACCESS_KEY");
     scene.begin(&files_of("examples/typescript"));
     scene.serve();
     scene.add_worker(&[]);
@@ -79,14 +87,19 @@ fn on_aws(stacks: &[&str]) -> Scene {
 fn ten_deploys_of_one_stack_on_three_workers_keep_their_order_and_never_overlap() {
     let mut scene = on_aws(&["dev"]);
     (0..3).for_each(|_| scene.add_worker(&["--slots", "2"]));
-    let ids: Vec<_> = (0..10).map(|number| scene.submit("up", "app/dev", &["--config", &format!("value=v{number}")])).collect();
+    let ids: Vec<_> =
+        (0..10).map(|number| scene.submit("up", "app/dev", &["--config", &format!("value=v{number}")])).collect();
     has!(scene.run_shows(&ids[9], "behind"), "queued", ids[8]);
     ids.iter().for_each(|id| drop(scene.ends(id, "succeeded")));
 
     let journal: Vec<_> = scene.journal().into_iter().map(|line| (line.starts, line.value)).collect();
-    let expected: Vec<_> = (0..10).flat_map(|number| [(true, format!("v{number}")), (false, format!("v{number}"))]).collect();
+    let expected: Vec<_> =
+        (0..10).flat_map(|number| [(true, format!("v{number}")), (false, format!("v{number}"))]).collect();
     assert_eq!(journal, expected);
-    assert!(scene.workers.iter().filter(|worker| worker.output().contains("started")).count() > 1, "one worker did them all");
+    assert!(
+        scene.workers.iter().filter(|worker| worker.output().contains("started")).count() > 1,
+        "one worker did them all"
+    );
 }
 
 #[test]
@@ -138,13 +151,20 @@ fn submit_and_runs_work_on_any_git_url_with_no_github() {
     let done = submit(&["--stack", "app/dev", "--wait"]).exits(0);
     has!(done.stdout, "up of app/dev succeeded: 1 created", "+ create thing");
     has!(done.stderr, "==> pulumi up");
-    has!(submit(&["--stack", "app/dev", "--config", "value=fail", "--wait"]).exits(1).stdout, "failed", "the provider refused");
+    has!(
+        submit(&["--stack", "app/dev", "--config", "value=fail", "--wait"]).exits(1).stdout,
+        "failed",
+        "the provider refused"
+    );
     has!(submit(&["--stack", "app/prod"]).exits(2), "there is no stack `app/prod`", "It has `app/dev`");
     has!(submit(&["--stack", "app/dev", "--ref", "nope"]).exits(2), "has no `nope`");
     has!(submit(&["--stack", "app/dev", "--token", "wrong"]).exits(2), "the token is missing or wrong");
 
     let runs = sandbox.stackturn(&["runs", "list", "--json"]).ok().json();
-    assert_eq!([&runs[0]["status"], &runs[1]["status"], &runs[2]], [&json!("failed"), &json!("succeeded"), &json!(null)]);
+    assert_eq!(
+        [&runs[0]["status"], &runs[1]["status"], &runs[2]],
+        [&json!("failed"), &json!("succeeded"), &json!(null)]
+    );
     has!(sandbox.stackturn(&["runs", "logs", runs[1]["id"].as_str().unwrap()]).ok().stdout, "up succeeded");
     let failed = sandbox.stackturn(&["runs", "list", "--stack", "app/dev", "--status", "failed"]).ok().stdout;
     assert_eq!(failed.lines().count(), 2, "{failed}");

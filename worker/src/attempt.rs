@@ -48,7 +48,17 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(worker: &'a Worker, run: Run, ticket: String, abort: &CancellationToken) -> Self {
         let (log, cancel) = (RunLog::new(&run), abort.child_token());
-        Self { worker, run, ticket, log, cancel, stopped: OnceLock::new(), note: Mutex::default(), built: OnceLock::new(), recorded: AtomicBool::new(false) }
+        Self {
+            worker,
+            run,
+            ticket,
+            log,
+            cancel,
+            stopped: OnceLock::new(),
+            note: Mutex::default(),
+            built: OnceLock::new(),
+            recorded: AtomicBool::new(false),
+        }
     }
 
     pub async fn run(&self) {
@@ -75,20 +85,27 @@ impl<'a> Attempt<'a> {
             None => None,
         };
         let may_move = self.larger_pool().is_some() && !run.placement.proven;
-        let built = worker.workshop.build(Job { run, token, log: self.log.sink(), cancel: self.cancel.clone(), may_move }, self).await?;
+        let built = worker
+            .workshop
+            .build(Job { run, token, log: self.log.sink(), cancel: self.cancel.clone(), may_move }, self)
+            .await?;
         let _ = self.built.set((built.memory, built.lock.as_ref().map(|lock| lock.id.clone())));
         let guard = Guard::new(&run.settings.guard);
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
             return Ok(deploy::preview(&*built.engine, &guard).await);
         };
-        let (reviewed, confirmed) = (self.change_set(&run.options.reviewed).await?, self.change_set(&run.options.confirmed).await?);
+        let (reviewed, confirmed) =
+            (self.change_set(&run.options.reviewed).await?, self.change_set(&run.options.confirmed).await?);
         let deploy = Deploy {
             op: run.op,
             engine: &*built.engine,
             observer: self,
             lock,
-            holder: stackturn_pipeline::holder(Some(&run.actor), format!("{} of {}, run {}", run.op, run.stack.id, run.id)),
+            holder: stackturn_pipeline::holder(
+                Some(&run.actor),
+                format!("{} of {}, run {}", run.op, run.stack.id, run.id),
+            ),
             clock: &*worker.clock,
             patience: run.settings.timeout(),
             cancel: &self.cancel,
@@ -108,7 +125,8 @@ impl<'a> Attempt<'a> {
                 None => Ok(None),
             }
         };
-        let report = self.persist(read).await?.context("the preview that was reviewed is no longer stored; preview again")?;
+        let report =
+            self.persist(read).await?.context("the preview that was reviewed is no longer stored; preview again")?;
         Ok(Some(ChangeSet::of(&report.changes)))
     }
 
@@ -117,7 +135,9 @@ impl<'a> Attempt<'a> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(100));
         loop {
             match call().await {
-                Err(error) if !error.is::<Problem>() && started.elapsed() < self.worker.lease * 4 => tracing::debug!("{error:#}"),
+                Err(error) if !error.is::<Problem>() && started.elapsed() < self.worker.lease * 4 => {
+                    tracing::debug!("{error:#}")
+                }
                 result => return result,
             }
             sleep(pause).await;
@@ -141,7 +161,12 @@ impl<'a> Attempt<'a> {
             sleep(TICK.min(self.worker.lease / 4)).await;
             if started.elapsed() >= timeout {
                 let seconds = timeout.as_secs();
-                let waited = self.note.lock().unwrap_or_else(PoisonError::into_inner).clone().map_or(String::new(), |note| format!(" while {note}"));
+                let waited = self
+                    .note
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .clone()
+                    .map_or(String::new(), |note| format!(" while {note}"));
                 self.stop(Ending::new(Outcome::Failed, format!("It reached its `timeout` of {seconds}s{waited}.")));
             }
             let due = beat.elapsed() >= self.worker.lease / 4;
@@ -156,7 +181,8 @@ impl<'a> Attempt<'a> {
                 }
                 stop
             };
-            match tokio::time::timeout(self.worker.lease / 4, self.worker.store.edit(self.run.id.as_str(), renew)).await {
+            match tokio::time::timeout(self.worker.lease / 4, self.worker.store.edit(self.run.id.as_str(), renew)).await
+            {
                 Ok(Ok(stop)) => {
                     beat = if due { Instant::now() } else { beat };
                     stop.flatten().into_iter().for_each(|ending| self.stop(ending));
@@ -181,10 +207,14 @@ impl<'a> Attempt<'a> {
     }
 
     async fn failed(&self, error: &anyhow::Error) {
-        let Some(lack) = error.downcast_ref::<OutOfMemory>() else { return self.record(&Conclusion::from_error(error)).await };
+        let Some(lack) = error.downcast_ref::<OutOfMemory>() else {
+            return self.record(&Conclusion::from_error(error)).await;
+        };
         let (from, pools) = (&self.run.placement.pool, &self.worker.pools);
         let Some(next) = self.larger_pool() else {
-            return self.record(&Conclusion::from_error(&out_of_memory(lack.package.as_deref(), lack.reached, from).into())).await;
+            return self
+                .record(&Conclusion::from_error(&out_of_memory(lack.package.as_deref(), lack.reached, from).into()))
+                .await;
         };
         let what = lack.package.as_ref().map_or("its build".into(), |package| format!("`{package}`"));
         let mut placement = Placement { pool: next.to_owned(), ..self.run.placement.clone() };
@@ -196,7 +226,11 @@ impl<'a> Attempt<'a> {
             placement.outgrew = pools.get(from).ok().and_then(|pool| pool.memory).or(Some(Bytes(lack.reached.0)));
             placement.reason = Some(format!("{what} ran out of memory at {} on `{from}`", lack.reached));
         }
-        self.log.sink()(&format!("Moving to the pool {}: {}.", placement.pool, placement.reason.as_deref().unwrap_or_default()));
+        self.log.sink()(&format!(
+            "Moving to the pool {}: {}.",
+            placement.pool,
+            placement.reason.as_deref().unwrap_or_default()
+        ));
         self.log.flush(&self.worker.store, true).await;
         let now = self.worker.clock.now();
         let moved = self.edit(|run| {
@@ -214,7 +248,8 @@ impl<'a> Attempt<'a> {
     fn ending(&self, conclusion: &Conclusion) -> Ending {
         let mut ending = Ending::new(conclusion.outcome, &conclusion.message);
         if conclusion.outcome == Outcome::Failed && self.cancel.is_cancelled() {
-            ending = self.stopped.get().cloned().unwrap_or(Ending::new(Outcome::Cancelled, "Its worker was told to stop."));
+            ending =
+                self.stopped.get().cloned().unwrap_or(Ending::new(Outcome::Cancelled, "Its worker was told to stop."));
             if conclusion.report.applied {
                 ending.message += " Pulumi was stopped part-way.";
             }
@@ -260,10 +295,13 @@ impl Observer for Attempt<'_> {
         tracing::info!(outcome = %ending.outcome, "ended");
         self.log.sink()(format!("{} {}. {}", self.run.op, ending.outcome, ending.message).trim_end());
         let path = report_path(&self.run.id, self.run.attempts);
-        let (_, stored) = tokio::join!(self.log.flush(store, true), self.persist(|| store.put_json(&path, &conclusion.report)));
+        let (_, stored) =
+            tokio::join!(self.log.flush(store, true), self.persist(|| store.put_json(&path, &conclusion.report)));
         match stored {
             Ok(()) => ending.report = Some(self.run.attempts),
-            Err(error) if self.run.op.changes_state() => ending.message += &format!(" Its report could not be stored: {error}."),
+            Err(error) if self.run.op.changes_state() => {
+                ending.message += &format!(" Its report could not be stored: {error}.")
+            }
             Err(error) => ending = Ending::new(Outcome::Failed, format!("Its report could not be stored: {error}.")),
         }
         let (now, (memory, lock_key)) = (self.worker.clock.now(), self.built.get().cloned().unwrap_or_default());

@@ -47,7 +47,15 @@ pub async fn restore(store: &Store, repo: &Repo, cache: &Path, user: Option<Acco
     let mut child = tar(cache, user).args(["-xf", "-"]).stdin(Stdio::piped()).spawn()?;
     let mut input = child.stdin.take().context("tar has no input")?;
     for part in 0..manifest.parts {
-        input.write_all(&store.blobs.get(&format!("{}/{part:05}", manifest.folder)).await?.context("the cache was just replaced")?).await?;
+        input
+            .write_all(
+                &store
+                    .blobs
+                    .get(&format!("{}/{part:05}", manifest.folder))
+                    .await?
+                    .context("the cache was just replaced")?,
+            )
+            .await?;
     }
     drop(input);
     ensure!(child.wait().await?.success(), "tar could not unpack the cache");

@@ -84,7 +84,9 @@ pub struct Worker {
 impl Worker {
     /// Takes runs one after another until `draining`, which lets the current one finish. `abort` stops that too.
     pub async fn slot(&self, once: bool, draining: &CancellationToken, abort: &CancellationToken) {
-        while let Some(received) = draining.run_until_cancelled(self.queue.receive(&self.serves, LONG_POLL, self.lease / 2)).await {
+        while let Some(received) =
+            draining.run_until_cancelled(self.queue.receive(&self.serves, LONG_POLL, self.lease / 2)).await
+        {
             let taken = match received {
                 Ok(Some(delivery)) => self.take(&delivery).await,
                 other => other.map(|_| None),
@@ -108,7 +110,8 @@ impl Worker {
 
     /// A message that cannot be read is left unacknowledged, and so ends as a dead letter.
     async fn take(&self, delivery: &Delivery) -> Result<Option<(Run, String)>> {
-        let Ready { run: id } = record::decode(delivery.body.as_bytes()).map_err(|error| error.context("unreadable queue message"))?;
+        let Ready { run: id } =
+            record::decode(delivery.body.as_bytes()).map_err(|error| error.context("unreadable queue message"))?;
         let (ticket, now) = (random_id(), self.clock.now());
         let take = |run: &mut Run| run.take(&delivery.pool, &self.name, &ticket, now).then(|| run.clone());
         // The first write may have gone through without our hearing of it. The ticket makes a second one safe.

@@ -22,15 +22,19 @@ impl HttpLink {
     }
 
     async fn post(&self, run: &RunId, action: &str, ticket: &str, patience: u64) -> Result<Response> {
-        let refused = || Problem::usage("the server does not know this worker", "Give both the same `STACKTURN_WORKER_TOKEN`.");
+        let refused =
+            || Problem::usage("the server does not know this worker", "Give both the same `STACKTURN_WORKER_TOKEN`.");
         let request = self.client.post(format!("{}/api/v1/worker/runs/{run}/{action}", self.url));
         let request = request.bearer_auth(self.token.as_ref().ok_or_else(refused)?.expose()).body(ticket.to_owned());
         let response = request.timeout(Duration::from_secs(patience)).send().await;
-        let response = response.with_context(|| format!("cannot reach the server at {} (`STACKTURN_URL`)", self.url))?;
+        let response =
+            response.with_context(|| format!("cannot reach the server at {} (`STACKTURN_URL`)", self.url))?;
         match response.status() {
             StatusCode::UNAUTHORIZED => Err(refused().into()),
             status if status.is_success() => Ok(response),
-            status => Err(anyhow::anyhow!("the server answered {status}: {}", response.text().await.unwrap_or_default())),
+            status => {
+                Err(anyhow::anyhow!("the server answered {status}: {}", response.text().await.unwrap_or_default()))
+            }
         }
     }
 }

@@ -31,7 +31,11 @@ pub struct RunLog {
 
 impl RunLog {
     pub fn new(run: &Run) -> Self {
-        Self { buffer: Arc::default(), prefix: format!("{}/{:03}", log_folder(&run.id), run.attempts), next: Default::default() }
+        Self {
+            buffer: Arc::default(),
+            prefix: format!("{}/{:03}", log_folder(&run.id), run.attempts),
+            next: Default::default(),
+        }
     }
 
     pub fn sink(&self) -> Log {
@@ -58,7 +62,10 @@ impl RunLog {
             let buffer = &mut *self.buffer.lock().unwrap_or_else(PoisonError::into_inner);
             *text += &std::mem::take(&mut buffer.pending);
             if last {
-                text.extend((buffer.dropped > 0).then(|| format!("… {} lines left out …\n", std::mem::take(&mut buffer.dropped))));
+                text.extend(
+                    (buffer.dropped > 0)
+                        .then(|| format!("… {} lines left out …\n", std::mem::take(&mut buffer.dropped))),
+                );
                 text.extend(buffer.last.drain(..));
             }
         }

@@ -123,7 +123,13 @@ impl Machine {
         Ok(runner)
     }
 
-    fn preparation<'a>(&'a self, run: &'a Run, checkout: &Checkout, project: &'a Project, plan: &'a Plan) -> Preparation<'a> {
+    fn preparation<'a>(
+        &'a self,
+        run: &'a Run,
+        checkout: &Checkout,
+        project: &'a Project,
+        plan: &'a Plan,
+    ) -> Preparation<'a> {
         Preparation {
             op: run.op,
             stack: &run.stack,
@@ -165,7 +171,9 @@ impl Machine {
         let (cache, wanted) = (self.settings.cache.clone(), run.clone());
         let opened = spawn_blocking(move || {
             let (source, git) = (&wanted.source, cache.mirror(&wanted.source.repo)?);
-            let Ok((project, plan)) = Preparation::read(&Tree::commit(&git, source.trusted.as_str())?, &wanted.stack, &wanted.settings) else {
+            let Ok((project, plan)) =
+                Preparation::read(&Tree::commit(&git, source.trusted.as_str())?, &wanted.stack, &wanted.settings)
+            else {
                 return Ok(None);
             };
             let worthwhile = plan != Plan::default();
@@ -197,9 +205,17 @@ impl Machine {
 fn check_backend(runner: &mut Runner) -> Result<(), Problem> {
     let hint = "Set `backend` in `stackturn.yaml`, or `PULUMI_BACKEND_URL` or `PULUMI_ACCESS_TOKEN` on the worker.";
     let cloud = runner.env.contains_key("PULUMI_ACCESS_TOKEN").then(|| "https://api.pulumi.com".to_owned());
-    let url = runner.env.get("PULUMI_BACKEND_URL").cloned().or(cloud).ok_or_else(|| Problem::usage("the stack has no state backend", hint))?;
+    let url = runner
+        .env
+        .get("PULUMI_BACKEND_URL")
+        .cloned()
+        .or(cloud)
+        .ok_or_else(|| Problem::usage("the stack has no state backend", hint))?;
     if url.strip_prefix("file://").is_some_and(|path| !path.starts_with('/')) {
-        return Err(Problem::usage(format!("the backend `{url}` is a relative folder, and a worker would lose the state in it"), hint));
+        return Err(Problem::usage(
+            format!("the backend `{url}` is a relative folder, and a worker would lose the state in it"),
+            hint,
+        ));
     }
     runner.env.insert("PULUMI_BACKEND_URL".into(), url);
     Ok(())

@@ -10,14 +10,19 @@ use stackturn_core::{RunId, StackId, run::Op};
 
 /// Pulumi for pull requests: builds first, previews in comments, and deploys one run at a time per stack.
 #[derive(Parser)]
-#[command(name = "stackturn", version, max_term_width = 110, after_help = "\
+#[command(
+    name = "stackturn",
+    version,
+    max_term_width = 110,
+    after_help = "\
 Examples:
   stackturn up -s dev                    build, lock, then `pulumi up`
   stackturn stacks --since origin/main   what this branch affects, and why
   stackturn serve                        the server, with a worker inside
   stackturn submit up --repo . --ref main --stack site/dev --wait
 
-Exit codes: Pulumi's own when it ran, 2 for usage or config, 75 when the wait for the lock timed out, 1 otherwise.")]
+Exit codes: Pulumi's own when it ran, 2 for usage or config, 75 when the wait for the lock timed out, 1 otherwise."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -41,12 +46,16 @@ pub enum Command {
     #[command(after_help = "Example: stackturn stacks --since origin/main --json")]
     Stacks(Stacks),
     /// Print the comment's Markdown for an engine event log
-    #[command(after_help = "Example: PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log e.jsonl && stackturn render e.jsonl")]
+    #[command(
+        after_help = "Example: PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log e.jsonl && stackturn render e.jsonl"
+    )]
     Render(Render),
     /// See and free locks
     Locks(Locks),
     /// Settle an interrupted update
-    #[command(after_help = "Example: stackturn recover -s prod --adopt 'urn:pulumi:prod::api::aws:s3/bucket:Bucket::logs=logs-4f2a'")]
+    #[command(
+        after_help = "Example: stackturn recover -s prod --adopt 'urn:pulumi:prod::api::aws:s3/bucket:Bucket::logs=logs-4f2a'"
+    )]
     Recover(Recover),
     /// Run the server. With no AWS prefix it also holds the queue, the store and a worker
     Serve(Box<Serve>),
@@ -54,13 +63,17 @@ pub enum Command {
     #[command(after_help = "Example: stackturn worker --aws-prefix acme --pool high-memory --slots 2")]
     Worker(Box<Worker>),
     /// Ask a server for a run
-    #[command(after_help = "Example: stackturn submit up --repo https://github.com/acme/infra --ref main --stack api/prod --wait")]
+    #[command(
+        after_help = "Example: stackturn submit up --repo https://github.com/acme/infra --ref main --stack api/prod --wait"
+    )]
     Submit(Submit),
     /// List, show, follow and cancel a server's runs
     Runs(Runs),
     /// Create what Stackturn needs
     #[command(subcommand)]
     Setup(Setup),
+    /// The GitHub Action's entry point
+    Action(Locking),
     /// Print a shell's completion script
     #[command(after_help = "Example: source <(stackturn completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -241,7 +254,9 @@ pub enum RunAction {
 #[derive(Subcommand)]
 pub enum Setup {
     /// Create the tables, queues and bucket. Safe to repeat
-    #[command(after_help = "Example: stackturn setup aws --aws-prefix acme-stackturn --pools standard=7G,high-memory=48G")]
+    #[command(
+        after_help = "Example: stackturn setup aws --aws-prefix acme-stackturn --pools standard=7G,high-memory=48G"
+    )]
     Aws(SetupAws),
 }
 
@@ -257,7 +272,8 @@ pub struct SetupAws {
 }
 
 fn pair(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it with an `=` in the middle")?;
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it with an `=` in the middle")?;
     Ok((key.to_owned(), value.to_owned()))
 }
 

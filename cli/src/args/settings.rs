@@ -13,13 +13,17 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn lease(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|lease| (1..=3600).contains(&lease.as_secs())).ok_or("keep it between 1s and 1h".into())
+    Some(duration(text)?)
+        .filter(|lease| (1..=3600).contains(&lease.as_secs()))
+        .ok_or("keep it between 1s and 1h".into())
 }
 
 /// It begins the bucket's name, which has the strictest rules.
 fn prefix(text: &str) -> Result<String, String> {
     let plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) && !text.starts_with('-');
-    (plain && (1..=40).contains(&text.len())).then(|| text.to_owned()).ok_or("use up to 40 lower-case letters, digits and `-`".into())
+    (plain && (1..=40).contains(&text.len()))
+        .then(|| text.to_owned())
+        .ok_or("use up to 40 lower-case letters, digits and `-`".into())
 }
 
 #[derive(Args, Clone)]
@@ -111,7 +115,13 @@ pub struct GitHubApp {
     #[arg(long, env = "STACKTURN_GITHUB_APP_ID", value_name = "ID")]
     pub github_app_id: Option<u64>,
     /// The App's private key, in PEM form
-    #[arg(long, env = "STACKTURN_GITHUB_APP_KEY", hide_env_values = true, value_name = "PEM", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "STACKTURN_GITHUB_APP_KEY",
+        hide_env_values = true,
+        value_name = "PEM",
+        allow_hyphen_values = true
+    )]
     pub github_app_key: Option<Secret>,
     /// A file that holds that key
     #[arg(long, env = "STACKTURN_GITHUB_APP_KEY_FILE", value_name = "FILE", conflicts_with = "github_app_key")]

@@ -8,24 +8,71 @@ const OUR_VALUES: [&str; 5] = ["--lock-timeout", "--lock-table", "--lease", "--d
 /// Pulumi's flags whose value is the next word, which must then not be read as a flag or a command.
 const SHORT_WITH_VALUE: &str = "Csmctpvo";
 const LONG_WITH_VALUE: &[&str] = &[
-    "cwd", "stack", "message", "config", "config-file", "target", "exclude", "replace", "target-replace", "parallel", "color",
-    "verbose", "policy-pack", "policy-pack-config", "plan", "save-plan", "secrets-provider", "file", "out", "tracing", "profiling",
-    "event-log", "import-file", "import-pending-creates", "parent", "provider", "source", "dest", "output",
+    "cwd",
+    "stack",
+    "message",
+    "config",
+    "config-file",
+    "target",
+    "exclude",
+    "replace",
+    "target-replace",
+    "parallel",
+    "color",
+    "verbose",
+    "policy-pack",
+    "policy-pack-config",
+    "plan",
+    "save-plan",
+    "secrets-provider",
+    "file",
+    "out",
+    "tracing",
+    "profiling",
+    "event-log",
+    "import-file",
+    "import-pending-creates",
+    "parent",
+    "provider",
+    "source",
+    "dest",
+    "output",
 ];
 
 /// Commands that never write to a stack's state, with the sub-commands that they are limited to.
 const READ_ONLY: &[(&str, &[&str])] = &[
     ("stack", &["", "ls", "list", "output", "export", "history", "graph", "select", "unselect", "init", "new"]),
     ("config", &["", "get"]),
-    ("preview", &[]), ("logs", &[]), ("about", &[]), ("version", &[]), ("whoami", &[]), ("login", &[]), ("logout", &[]), ("help", &[]),
-    ("plugin", &[]), ("package", &[]), ("install", &[]), ("schema", &[]), ("org", &[]), ("env", &[]), ("policy", &[]), ("new", &[]),
-    ("console", &[]), ("convert", &[]), ("template", &[]), ("gen-completion", &[]), ("", &[]),
+    ("preview", &[]),
+    ("logs", &[]),
+    ("about", &[]),
+    ("version", &[]),
+    ("whoami", &[]),
+    ("login", &[]),
+    ("logout", &[]),
+    ("help", &[]),
+    ("plugin", &[]),
+    ("package", &[]),
+    ("install", &[]),
+    ("schema", &[]),
+    ("org", &[]),
+    ("env", &[]),
+    ("policy", &[]),
+    ("new", &[]),
+    ("console", &[]),
+    ("convert", &[]),
+    ("template", &[]),
+    ("gen-completion", &[]),
+    ("", &[]),
 ];
 
 /// Moves our flags in front of a `--` and Pulumi's behind it, so that users can mix them freely.
 pub fn separate(mut arguments: Vec<String>) -> Vec<String> {
     // `pulumi -C dir up` is common.
-    if let [_, flag, _, verb, ..] = &arguments[..] && matches!(flag.as_str(), "-C" | "--cwd") && !verb.starts_with('-') {
+    if let [_, flag, _, verb, ..] = &arguments[..]
+        && matches!(flag.as_str(), "-C" | "--cwd")
+        && !verb.starts_with('-')
+    {
         arguments[1..4].rotate_right(1);
     }
     let Some(verb) = arguments.get(1).filter(|verb| VERBS.contains(&verb.as_str())).cloned() else { return arguments };
@@ -80,7 +127,9 @@ impl Invocation {
                 None => found.words.push(word.clone()),
             }
         }
-        if let ["stack", "rm" | "remove", name] | ["cancel", name] = found.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        if let ["stack", "rm" | "remove", name] | ["cancel", name] =
+            found.words.iter().map(String::as_str).collect::<Vec<_>>()[..]
+        {
             found.place.stack = Some(name.to_owned());
         }
         found
@@ -105,7 +154,9 @@ impl Invocation {
     }
 
     pub fn needs_lock(&self) -> bool {
-        let read_only = |(name, limited): &(&str, &[&str])| *name == self.command() && (limited.is_empty() || limited.contains(&self.word(1)));
+        let read_only = |(name, limited): &(&str, &[&str])| {
+            *name == self.command() && (limited.is_empty() || limited.contains(&self.word(1)))
+        };
         !self.asks_for_help && !READ_ONLY.iter().any(read_only)
     }
 }

@@ -42,9 +42,13 @@ pub struct Ran {
 impl Foreground {
     pub fn new() -> Result<Self> {
         let terminal = std::fs::File::open("/dev/tty").ok();
-        let group = terminal.and_then(|terminal| tcgetpgrp(terminal).ok()).filter(|group| *group == getpgrp()).map(|group| group.as_raw());
+        let group = terminal
+            .and_then(|terminal| tcgetpgrp(terminal).ok())
+            .filter(|group| *group == getpgrp())
+            .map(|group| group.as_raw());
         let this = Self { stop: CancellationToken::new(), group, running: Arc::default() };
-        let (mut interrupt, mut terminate, mut hangup) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let (mut interrupt, mut terminate, mut hangup) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
         let (stop, running) = (this.stop.clone(), this.running.clone());
         tokio::spawn(async move {
             loop {
@@ -59,10 +63,22 @@ impl Foreground {
         Ok(this)
     }
 
-    pub async fn run(&self, arguments: &[String], env: BTreeMap<String, String>, permit: Option<&Permit>) -> Result<Ran> {
+    pub async fn run(
+        &self,
+        arguments: &[String],
+        env: BTreeMap<String, String>,
+        permit: Option<&Permit>,
+    ) -> Result<Ran> {
         anyhow::ensure!(!self.stop.is_cancelled(), "stopped");
         let command = [&["pulumi".to_owned()], arguments].concat();
-        let spec = Spec { command, dir: ".".into(), env, group: self.group, grace: Duration::from_secs(120), ..Spec::default() };
+        let spec = Spec {
+            command,
+            dir: ".".into(),
+            env,
+            group: self.group,
+            grace: Duration::from_secs(120),
+            ..Spec::default()
+        };
         // Pulumi decides on prompts and colours by stdin and stdout alone.
         let stderr = if permit.is_some() { Stdio::piped() } else { Stdio::inherit() };
         let streams = Streams { stdin: Stdio::inherit(), stdout: Stdio::inherit(), stderr };
@@ -80,7 +96,9 @@ impl Foreground {
 
 /// Copies Pulumi's stderr to ours, but keeps back its complaint about a lock, which we are going to wait for.
 async fn pass_on(stderr: Option<ChildStderr>) -> String {
-    let (Some(mut stderr), mut buffer, mut conflict) = (stderr, vec![0; 16 * 1024], String::new()) else { return String::new() };
+    let (Some(mut stderr), mut buffer, mut conflict) = (stderr, vec![0; 16 * 1024], String::new()) else {
+        return String::new();
+    };
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
         let text = String::from_utf8_lossy(&buffer[..length]);
         if conflict.len() < buffer.len() && (!conflict.is_empty() || NativeLock::in_error(&text).is_some()) {

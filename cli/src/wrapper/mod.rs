@@ -42,11 +42,15 @@ pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
     if invocation.place.stack.is_none() {
         local.pulumi.runner.env.insert("PULUMI_STACK".into(), identity.qualified.clone());
         if invocation.runs_program() {
-            arguments.insert(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()), format!("--stack={}", identity.qualified));
+            arguments.insert(
+                arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()),
+                format!("--stack={}", identity.qualified),
+            );
         }
     }
     if !invocation.needs_lock() {
-        let (ran, state) = tokio::join!(foreground.run(&arguments, local.pulumi.runner.env.clone(), None), local.pulumi.inspect());
+        let (ran, state) =
+            tokio::join!(foreground.run(&arguments, local.pulumi.runner.env.clone(), None), local.pulumi.inspect());
         if let Some(state) = state.ok().filter(|state| !state.pending.is_empty()) {
             note(format_args!("warning: unless an update is running now, {}", unsettled(&state.pending)));
         }
@@ -82,7 +86,9 @@ impl Locked<'_> {
                     match ran.locked_by {
                         Some(locks) => locks,
                         None if ran.code != 0 && !permit.is_valid() => {
-                            note("error: the lock was lost or revoked, so Pulumi was stopped\nhint: Run `stackturn recover`, then try again.");
+                            note(
+                                "error: the lock was lost or revoked, so Pulumi was stopped\nhint: Run `stackturn recover`, then try again.",
+                            );
                             return Ok(ran.code);
                         }
                         None => return Ok(ran.code),
@@ -97,5 +103,8 @@ impl Locked<'_> {
 
 pub fn unsettled(pending: &[PendingOperation]) -> Problem {
     let list: String = pending.iter().map(|pending| format!("\n  {} {}", pending.action, pending.urn)).collect();
-    Problem::new(format!("an earlier update was interrupted, and these operations are still pending:{list}"), "Run `stackturn recover`. Until then `up` could create a resource twice.")
+    Problem::new(
+        format!("an earlier update was interrupted, and these operations are still pending:{list}"),
+        "Run `stackturn recover`. Until then `up` could create a resource twice.",
+    )
 }

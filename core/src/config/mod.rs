@@ -48,7 +48,8 @@ pub fn stack_glob(pattern: &str) -> Result<GlobMatcher, Problem> {
 
 /// Whether `glob` matches `path` or a folder above it, so that `docs` means what `docs/**` does.
 pub fn covers(glob: &GlobMatcher, path: &str) -> bool {
-    glob.is_match(path) || path.match_indices('/').any(|(at, _)| glob.is_match(&path[..at]) || glob.is_match(&path[..=at]))
+    glob.is_match(path)
+        || path.match_indices('/').any(|(at, _)| glob.is_match(&path[..at]) || glob.is_match(&path[..=at]))
 }
 
 pub fn schema() -> serde_json::Value {
@@ -64,7 +65,9 @@ impl Default for Config {
 impl Config {
     pub fn parse(path: &str, text: &str) -> Result<Self, Problem> {
         let file = yaml::parse::<Option<raw::File>>(path, text)?.unwrap_or_default();
-        let within = |place: String| move |problem: Problem| Problem { cause: format!("`{path}`, {place}: {}", problem.cause), ..problem };
+        let within = |place: String| {
+            move |problem: Problem| Problem { cause: format!("`{path}`, {place}: {}", problem.cause), ..problem }
+        };
         let ignore = file.ignore.iter().flatten().map(|pattern| glob(pattern));
         let rules = file.stacks.into_iter().flatten().enumerate();
         Ok(Self {
@@ -127,9 +130,10 @@ impl Rule {
         let mut trial = Settings::default();
         trial.apply(&raw, &StackId::new("project", "stack")?)?;
         trial.check()?;
-        let dir = raw.dir.as_ref().map(|dir| {
-            dir.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
-        });
+        let dir = raw
+            .dir
+            .as_ref()
+            .map(|dir| dir.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"));
         Ok(Self { matcher: stack_glob(&written)?, written, dir, raw })
     }
 

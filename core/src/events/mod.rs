@@ -160,7 +160,9 @@ impl EventReader {
         };
         step.redact(&self.redactor);
         self.report.applied = !planning;
-        if self.stack.is_none() && let [stack, project, ..] = step.urn.trim_start_matches("urn:pulumi:").split("::").collect::<Vec<_>>()[..] {
+        if self.stack.is_none()
+            && let [stack, project, ..] = step.urn.trim_start_matches("urn:pulumi:").split("::").collect::<Vec<_>>()[..]
+        {
             self.stack = Some(format!("{project}/{stack}"));
         }
         let (kind, name) = kind_and_name(&step.urn);

@@ -101,7 +101,9 @@ impl Step {
             // A changed secret looks the same on both sides, so only these lists can name it.
             for key in self.diffs.iter().chain(&self.keys).flatten().filter(|key| !key.starts_with("__")) {
                 let path = child_path("", key);
-                let below = |known: &str| known.strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+                let below = |known: &str| {
+                    known.strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+                };
                 if !found.iter().any(|known| below(&known.path)) {
                     found.push(at(&path, old));
                 }

@@ -92,7 +92,12 @@ impl Comment {
             }
         }
         let mut parts = Vec::new();
-        for (status, words) in [(Status::Failed, "failed"), (Status::Attention, "stopped"), (Status::Active, "in progress"), (Status::Idle, "not run")] {
+        for (status, words) in [
+            (Status::Failed, "failed"),
+            (Status::Attention, "stopped"),
+            (Status::Active, "in progress"),
+            (Status::Idle, "not run"),
+        ] {
             parts.extend((count(status) > 0).then(|| format!("{} {words}", plural(count(status), "stack"))));
         }
         parts.extend([made.describe(true), planned.describe(false)].into_iter().filter(|text| !text.is_empty()));
@@ -110,7 +115,9 @@ impl Comment {
         !self.notes.is_empty()
             || self.rows.iter().any(|row| match (row.status, &row.report) {
                 (Status::Active, _) => false,
-                (Status::Done, Some(report)) => report.has_changes() || !report.pending.is_empty() || !report.policies.is_empty(),
+                (Status::Done, Some(report)) => {
+                    report.has_changes() || !report.pending.is_empty() || !report.policies.is_empty()
+                }
                 _ => true,
             })
     }
@@ -128,12 +135,17 @@ impl Comment {
     fn parts(&self, limit: usize, with_details: bool) -> [String; 9] {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
-            let destructive = row.report.as_ref().is_some_and(|report| report.changes.iter().any(|change| change.op.is_destructive()));
+            let destructive = row
+                .report
+                .as_ref()
+                .is_some_and(|report| report.changes.iter().any(|change| change.op.is_destructive()));
             (row.status, !destructive, !row.report.as_ref().is_some_and(|report| report.has_changes()))
         });
         let title = format!("### Pulumi: {}\n\n", self.title());
         let commit = match (&self.commit, &self.base_branch) {
-            (Some(commit), Some(base)) => format!("Commit {commit} merged into {}.\n\n", text::code(&text::clip(base, 100))),
+            (Some(commit), Some(base)) => {
+                format!("Commit {commit} merged into {}.\n\n", text::code(&text::clip(base, 100)))
+            }
             (Some(commit), None) => format!("Commit {commit}.\n\n"),
             (None, _) => String::new(),
         };
@@ -147,7 +159,13 @@ impl Comment {
         };
         let sentences = |heading: &str, list: &[String], room| match list {
             [only] => sections::list("", [format!("{heading} {}", prose(only))].into_iter(), 1, room, "note"),
-            _ => sections::list(&format!("{heading}\n"), list.iter().map(|line| format!("- {}", prose(line))), list.len(), room, "note"),
+            _ => sections::list(
+                &format!("{heading}\n\n"),
+                list.iter().map(|line| format!("- {}", prose(line))),
+                list.len(),
+                room,
+                "note",
+            ),
         };
         let next = take(10, &|room| sentences("**Next:**", &self.next, room));
         let notes = take(10, &|room| sentences("**Note:**", &self.notes, room));

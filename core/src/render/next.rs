@@ -47,7 +47,9 @@ pub fn steps(stacks: &[Previewed]) -> Vec<String> {
         match position {
             Position::Open { guarded: false } if alone => format!("Comment `{up}` to deploy."),
             Position::Open { guarded: false } => format!("Comment `{up}` to deploy {names}."),
-            Position::Open { guarded: true } => format!("{names} would lose data. If that is meant, comment `{up} --confirm`."),
+            Position::Open { guarded: true } => {
+                format!("{names} would lose data. If that is meant, comment `{up} --confirm`.")
+            }
             Position::Closed(why) => format!("{names} cannot deploy yet. {why}"),
             Position::OnMerge { guarded: false } => format!("Merge to deploy {names}."),
             Position::OnMerge { guarded: true } => {

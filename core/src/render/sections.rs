@@ -32,7 +32,8 @@ pub fn list(heading: &str, lines: impl Iterator<Item = String>, total: usize, ro
 pub fn table(rows: &[&Row], room: usize) -> String {
     // The reasons go before any stack does.
     let lines = |reasons: bool| rows.iter().map(move |row| table_line(row, reasons));
-    let reasons = rows.iter().any(|row| !row.reason.is_empty()) && lines(true).map(|line| line.len() + 1).sum::<usize>() + 3 * TAIL < room;
+    let reasons = rows.iter().any(|row| !row.reason.is_empty())
+        && lines(true).map(|line| line.len() + 1).sum::<usize>() + 3 * TAIL < room;
     let heading = match reasons {
         true => "| Stack | State | Changes | Why |\n|---|---|---|---|\n",
         false => "| Stack | State | Changes |\n|---|---|---|\n",
@@ -85,7 +86,8 @@ fn shared(rows: &[(&Row, &Report)], room: usize, block: impl Fn(&Row, &Report, u
     let mut text = String::new();
     for (index, (row, report)) in rows.iter().enumerate() {
         let left = room.saturating_sub(text.len() + TAIL);
-        let block = block(row, report, (left / (rows.len() - index)).max(400).min(left.saturating_sub(SUMMARY_AND_FENCE)));
+        let block =
+            block(row, report, (left / (rows.len() - index)).max(400).min(left.saturating_sub(SUMMARY_AND_FENCE)));
         if block.len() > left {
             let note = format!("…and the details of {} that did not fit.\n\n", plural(rows.len() - index, "stack"));
             return if text.len() + note.len() <= room { text + &note } else { text };
@@ -117,7 +119,8 @@ pub fn errors(rows: &[&Row], room: usize) -> String {
             text += &format!("#### ❌ {}\n\n{errors}\n", code(&row.name));
         }
         if !report.pending.is_empty() {
-            let lines: Vec<_> = report.pending.iter().map(|pending| format!("{} {}", pending.action, pending.urn)).collect();
+            let lines: Vec<_> =
+                report.pending.iter().map(|pending| format!("{} {}", pending.action, pending.urn)).collect();
             text += &format!(
                 "#### 🚧 {} has pending operations\n\nUnless an update is running now, one was interrupted, and the \
                  stack takes no `up` until `recover` has settled these:\n\n{}\n",
@@ -130,13 +133,18 @@ pub fn errors(rows: &[&Row], room: usize) -> String {
 }
 
 pub fn details(rows: &[&Row], room: usize) -> String {
-    let has_details = |report: &Report| report.has_changes() || !report.warnings.is_empty() || !report.policies.is_empty();
+    let has_details =
+        |report: &Report| report.has_changes() || !report.warnings.is_empty() || !report.policies.is_empty();
     shared(&with_reports(rows, has_details), room, |row, report, mut room| {
         let (mut summary, mut body) = (Vec::new(), String::new());
         let lists = [(&report.policies, "policy result"), (&report.warnings, "warning")];
         for (messages, noun) in lists.into_iter().filter(|(messages, _)| !messages.is_empty()) {
             summary.push(plural(messages.len(), noun));
-            body += &format!("{}:\n\n{}\n", plural(messages.len(), noun), fenced("text", &head(&messages.join("\n"), room / 4)));
+            body += &format!(
+                "{}:\n\n{}\n",
+                plural(messages.len(), noun),
+                fenced("text", &head(&messages.join("\n"), room / 4))
+            );
         }
         room = room.saturating_sub(body.len());
         if report.has_changes() {

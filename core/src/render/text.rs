@@ -48,7 +48,13 @@ pub fn prose(sentence: &str) -> String {
             }
         }
     }
-    markdown
+    // At the start of a line these would begin a heading, a list or a rule.
+    let text = markdown.trim_start();
+    if text.starts_with(|first: char| "#-+=".contains(first) || first.is_ascii_digit()) {
+        format!("\u{200b}{text}")
+    } else {
+        text.to_owned()
+    }
 }
 
 /// Makes inline Markdown safe inside a table cell, where a pipe ends the cell even in a code span.

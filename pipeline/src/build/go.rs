@@ -46,9 +46,19 @@ pub async fn build(builder: &mut Builder<'_>, dir: &str) -> Result<()> {
     let cold = packages.first().is_some_and(|heaviest| !heaviest.cached);
     packages.retain(|package| !package.cached);
     if let Some(heaviest) = packages.first() {
-        builder.runner.say(&format!("{} packages to compile; {} should need {}", packages.len(), heaviest.name, Bytes(heaviest.need)));
+        builder.runner.say(&format!(
+            "{} packages to compile; {} should need {}",
+            packages.len(),
+            heaviest.name,
+            Bytes(heaviest.need)
+        ));
         if builder.may_move && heaviest.need > memory.kill_above() {
-            return Err(OutOfMemory { package: Some(heaviest.name.clone()), reached: Bytes(heaviest.need), predicted: true }.into());
+            return Err(OutOfMemory {
+                package: Some(heaviest.name.clone()),
+                reached: Bytes(heaviest.need),
+                predicted: true,
+            }
+            .into());
         }
     }
     // At worst the heaviest packages all compile at the same moment.

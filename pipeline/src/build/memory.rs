@@ -42,7 +42,8 @@ impl Memory {
 
 fn machine_limits() -> impl Iterator<Item = u64> {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
-    let total = read("/proc/meminfo".as_ref()).split_whitespace().nth(1).and_then(|kilobytes| kilobytes.parse::<u64>().ok());
+    let total =
+        read("/proc/meminfo".as_ref()).split_whitespace().nth(1).and_then(|kilobytes| kilobytes.parse::<u64>().ok());
     let mut limits: Vec<u64> = total.map(|kilobytes| kilobytes * 1024).into_iter().collect();
     for line in read("/proc/self/cgroup".as_ref()).lines() {
         let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
@@ -51,7 +52,9 @@ fn machine_limits() -> impl Iterator<Item = u64> {
             _ => continue,
         };
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
-        limits.extend(groups.filter_map(|group| read(&Path::new(mount).join(group).join(file)).trim().parse::<u64>().ok()));
+        limits.extend(
+            groups.filter_map(|group| read(&Path::new(mount).join(group).join(file)).trim().parse::<u64>().ok()),
+        );
     }
     limits.into_iter()
 }
@@ -59,10 +62,14 @@ fn machine_limits() -> impl Iterator<Item = u64> {
 /// Reads a failed step. The patterns are anchored, so that a compile error that quotes them does not count.
 pub fn ran_out(finished: &Finished) -> Option<OutOfMemory> {
     let exit = &finished.exit;
-    let out_of_memory = |package: Option<&str>| Some(OutOfMemory { package: package.map(str::to_owned), reached: Bytes(exit.peak), predicted: false });
+    let out_of_memory = |package: Option<&str>| {
+        Some(OutOfMemory { package: package.map(str::to_owned), reached: Bytes(exit.peak), predicted: false })
+    };
     if exit.out_of_memory {
         let compiles = exit.culprit.first().is_some_and(|program| program.ends_with("/compile"));
-        return out_of_memory(exit.culprit.iter().skip_while(|word| *word != "-p").nth(1).map(String::as_str).filter(|_| compiles));
+        return out_of_memory(
+            exit.culprit.iter().skip_while(|word| *word != "-p").nth(1).map(String::as_str).filter(|_| compiles),
+        );
     }
     let mut package = None;
     for line in finished.output.lines() {
@@ -70,7 +77,8 @@ pub fn ran_out(finished: &Finished) -> Option<OutOfMemory> {
         if line.ends_with("/compile: signal: killed") || line.ends_with("/link: signal: killed") {
             return out_of_memory(line.trim_start_matches("go build ").split(": ").next());
         }
-        let go = line.starts_with("fatal error: ") && (line.contains("out of memory") || line.ends_with("cannot allocate memory"));
+        let go = line.starts_with("fatal error: ")
+            && (line.contains("out of memory") || line.ends_with("cannot allocate memory"));
         if go || (line.starts_with("FATAL ERROR: ") && line.ends_with("out of memory")) {
             return out_of_memory(package);
         }

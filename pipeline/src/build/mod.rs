@@ -52,7 +52,10 @@ impl<'a> Builder<'a> {
         self.prepare_go(plan);
         for step in &plan.install {
             let stamp = self.stamp(step);
-            if stamp.as_ref().is_some_and(|(file, value)| std::fs::read_to_string(file).is_ok_and(|found| found == *value)) {
+            if stamp
+                .as_ref()
+                .is_some_and(|(file, value)| std::fs::read_to_string(file).is_ok_and(|found| found == *value))
+            {
                 continue;
             }
             // Removed first, so that an install that was cut short never passes for a finished one.
@@ -73,7 +76,9 @@ impl<'a> Builder<'a> {
         self.prepare_go(plan);
         let key = format!("{build:?}{}", if matches!(build, Build::Command(_)) { variant } else { "" });
         let stamp = self.stamps.as_ref().map(|(dir, commit)| (dir.join(digest([&key])), self.at_commit(commit)));
-        let done = stamp.as_ref().and_then(|(file, value)| std::fs::read_to_string(file).ok()?.strip_prefix(value.as_str()).map(|rest| rest == "checked"));
+        let done = stamp.as_ref().and_then(|(file, value)| {
+            std::fs::read_to_string(file).ok()?.strip_prefix(value.as_str()).map(|rest| rest == "checked")
+        });
         let checked = match (done, build) {
             (Some(checked), _) => checked,
             (None, Build::Command(step)) => self.step(step, Vec::new()).await.map(|()| false)?,
@@ -92,7 +97,9 @@ impl<'a> Builder<'a> {
     /// Pulumi builds the program again, with flags that differ between its releases. These two are the only ones
     /// that change what Go caches, so setting them for both builds makes Pulumi's find everything compiled.
     fn prepare_go(&mut self, plan: &Plan) {
-        if matches!(plan.build, Some(Build::Go { .. })) && self.runner.env.get("GOFLAGS").is_none_or(|flags| !flags.contains("-trimpath")) {
+        if matches!(plan.build, Some(Build::Go { .. }))
+            && self.runner.env.get("GOFLAGS").is_none_or(|flags| !flags.contains("-trimpath"))
+        {
             self.runner.add_go_flags("-trimpath -buildvcs=false");
         }
     }
@@ -112,9 +119,13 @@ impl<'a> Builder<'a> {
         let shown = step.shown();
         self.runner.say(&format!("==> {shown}"));
         let memory_limit = self.memory.map(Memory::kill_above);
-        let finished = self.runner.run(Call { command: step.command.clone(), dir: &step.dir, env, memory_limit, ..Call::default() }).await?;
+        let finished = self
+            .runner
+            .run(Call { command: step.command.clone(), dir: &step.dir, env, memory_limit, ..Call::default() })
+            .await?;
         let used = self.used.get_or_insert_default();
-        (used.peak, used.largest) = (used.peak.max(Bytes(finished.exit.peak)), used.largest.max(Bytes(finished.exit.largest)));
+        (used.peak, used.largest) =
+            (used.peak.max(Bytes(finished.exit.peak)), used.largest.max(Bytes(finished.exit.largest)));
         if finished.exit.code == 0 {
             return Ok(());
         }
@@ -129,7 +140,8 @@ impl StepFailed {
     pub fn new(runner: &Runner, step: &Step, finished: &Finished) -> Self {
         // tsc's `file(line,column): error …`, and Go's `file:line:column: …`.
         static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^(?:(.+)\((\d+),\d+\): error (TS.*)|(\S.*\.go):(\d+):(?:\d+:)? (.*))$").expect("the pattern is valid")
+            Regex::new(r"^(?:(.+)\((\d+),\d+\): error (TS.*)|(\S.*\.go):(\d+):(?:\d+:)? (.*))$")
+                .expect("the pattern is valid")
         });
         let annotation = |line: &str| {
             let found: Vec<_> = ERROR.captures(line)?.iter().skip(1).flatten().map(|part| part.as_str()).collect();

@@ -15,16 +15,23 @@ use crate::runner::words;
 /// True if a ts-node program was checked, so that Pulumi need not check it again.
 pub async fn build(builder: &mut Builder<'_>, plan: &TypeScript) -> Result<bool> {
     let start = builder.runner.root.join(&plan.dir);
-    let Some(compiler) = start.ancestors().map(|dir| dir.join("node_modules/typescript/bin/tsc")).find(|tsc| tsc.exists()) else {
+    let Some(compiler) =
+        start.ancestors().map(|dir| dir.join("node_modules/typescript/bin/tsc")).find(|tsc| tsc.exists())
+    else {
         if plan.build.is_empty() {
             // Pulumi brings a compiler of its own for these, and checks with it.
             return Ok(false);
         }
         let cause = format!("TypeScript is not installed for `{}`", paths::shown(&plan.dir));
-        return Err(Problem::new(cause, "Add `typescript` to its devDependencies and install them, or set `build` in `stackturn.yaml`.").into());
+        return Err(Problem::new(
+            cause,
+            "Add `typescript` to its devDependencies and install them, or set `build` in `stackturn.yaml`.",
+        )
+        .into());
     };
     let tsc = |arguments: Vec<String>| {
-        let command = [words(["node", &compiler.display().to_string()]), arguments, words(["--pretty", "false"])].concat();
+        let command =
+            [words(["node", &compiler.display().to_string()]), arguments, words(["--pretty", "false"])].concat();
         Step { dir: String::new(), command, inputs: None }
     };
     // A worker's checkout has been cleaned already, and its files may belong to another user.
@@ -38,7 +45,8 @@ pub async fn build(builder: &mut Builder<'_>, plan: &TypeScript) -> Result<bool>
     }
     let Some(project) = &plan.check else { return Ok(false) };
     let state = builder.cache.join(format!("{}.tsbuildinfo", &digest([project])[..16])).display().to_string();
-    let arguments = words(["--project", &format!("./{project}"), "--noEmit", "--incremental", "--tsBuildInfoFile", &state]);
+    let arguments =
+        words(["--project", &format!("./{project}"), "--noEmit", "--incremental", "--tsBuildInfoFile", &state]);
     builder.step(&tsc(arguments), Vec::new()).await.map(|()| true)
 }
 
@@ -53,12 +61,20 @@ fn remove_orphans(root: &Path, out: &str, files: &[String]) {
                 folders.push(path);
                 continue;
             }
-            let Some(stem) = path.strip_prefix(root.join(out)).ok().and_then(|path| path.to_str()?.strip_suffix(".d.ts")) else { continue };
+            let Some(stem) =
+                path.strip_prefix(root.join(out)).ok().and_then(|path| path.to_str()?.strip_suffix(".d.ts"))
+            else {
+                continue;
+            };
             let endings = ["ts", "tsx", "js", "jsx", "d.ts"].map(|extension| format!("/{stem}.{extension}"));
-            let is_source = |file: &String| paths::within(out, file).is_none() && endings.iter().any(|end| format!("/{file}").ends_with(end));
+            let is_source = |file: &String| {
+                paths::within(out, file).is_none() && endings.iter().any(|end| format!("/{file}").ends_with(end))
+            };
             let output = |extension: &str| root.join(out).join(format!("{stem}.{extension}"));
             if output("js").exists() && !files.iter().any(is_source) {
-                ["js", "js.map", "d.ts", "d.ts.map"].iter().for_each(|extension| drop(std::fs::remove_file(output(extension))));
+                ["js", "js.map", "d.ts", "d.ts.map"]
+                    .iter()
+                    .for_each(|extension| drop(std::fs::remove_file(output(extension))));
             }
         }
     }

@@ -29,7 +29,12 @@ fn folders(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn measure(folder: &Path) -> u64 {
     let usage = Command::new("du").arg("-sk").arg(folder).output().map(|output| output.stdout).unwrap_or_default();
-    String::from_utf8_lossy(&usage).split_whitespace().next().and_then(|kilobytes| kilobytes.parse::<u64>().ok()).unwrap_or(0) * 1024
+    String::from_utf8_lossy(&usage)
+        .split_whitespace()
+        .next()
+        .and_then(|kilobytes| kilobytes.parse::<u64>().ok())
+        .unwrap_or(0)
+        * 1024
 }
 
 /// Measured once after each use.
@@ -48,9 +53,17 @@ impl Cache {
     pub fn evict(&self) -> Result<()> {
         let name = |path: &Path| path.file_name().and_then(|name| name.to_str()).unwrap_or_default().to_owned();
         let repos: Vec<_> = folders(&self.root.join("trees")).collect();
-        let mut trees: Vec<_> = repos.iter().flat_map(|repo| folders(repo)).filter(|tree| tree.extension().is_none() && name(tree) != "locks").collect();
+        let mut trees: Vec<_> = repos
+            .iter()
+            .flat_map(|repo| folders(repo))
+            .filter(|tree| tree.extension().is_none() && name(tree) != "locks")
+            .collect();
         trees.sort_by_cached_key(|tree| {
-            let used = tree.join("meta/commit").metadata().and_then(|marker| marker.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+            let used = tree
+                .join("meta/commit")
+                .metadata()
+                .and_then(|marker| marker.modified())
+                .unwrap_or(SystemTime::UNIX_EPOCH);
             (name(tree) != SEED, name(tree) != SPARE, Reverse(used))
         });
         let (mut total, mut scopes) = (measure(&self.root.join("git")), HashSet::new());

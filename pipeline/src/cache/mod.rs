@@ -55,7 +55,9 @@ fn tool(command: &mut Command) -> Result<String> {
 fn copy(from: &Path, to: &Path) -> Result<()> {
     let draft = to.with_extension("part");
     let _ = fs::remove_dir_all(&draft);
-    let copied = tool(Command::new("cp").arg("-a").args(cfg!(target_os = "linux").then_some("--reflink=auto")).arg(from).arg(&draft));
+    let copied = tool(
+        Command::new("cp").arg("-a").args(cfg!(target_os = "linux").then_some("--reflink=auto")).arg(from).arg(&draft),
+    );
     if copied.is_err() {
         let _ = fs::remove_dir_all(&draft);
     }
@@ -94,7 +96,9 @@ impl Cache {
             while !dir.exists() && started.elapsed() < SEED_PATIENCE {
                 if seed.try_lock_shared().is_ok() {
                     // A copy that fails costs only a cold start.
-                    let _ = fs::rename(folder.join(SPARE), &dir).map_err(anyhow::Error::from).or_else(|_| copy(&folder.join(SEED), &dir));
+                    let _ = fs::rename(folder.join(SPARE), &dir)
+                        .map_err(anyhow::Error::from)
+                        .or_else(|_| copy(&folder.join(SEED), &dir));
                     break;
                 }
                 std::thread::sleep(Duration::from_millis(50));

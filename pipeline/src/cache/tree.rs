@@ -25,7 +25,13 @@ pub struct Checkout {
 
 impl Checkout {
     /// Brings the tree in `dir` to `commit`.
-    pub(super) fn at(dir: PathBuf, in_use: File, mirror: &Git, commit: &CommitSha, user: Option<Account>) -> Result<Self> {
+    pub(super) fn at(
+        dir: PathBuf,
+        in_use: File,
+        mirror: &Git,
+        commit: &CommitSha,
+        user: Option<Account>,
+    ) -> Result<Self> {
         let checkout = Self { dir, commit: commit.clone(), in_use };
         for folder in [checkout.src(), checkout.cache().join("plugins"), checkout.stamps()] {
             fs::create_dir_all(folder)?;
@@ -37,7 +43,12 @@ impl Checkout {
             let _ = fs::remove_file(&marker);
             checkout.switch(mirror, previous.as_deref())?;
             if let Some(Account { uid, gid }) = user {
-                tool(Command::new("chown").args(["-R", "-h", "-P", &format!("{uid}:{gid}")]).arg(checkout.src()).arg(checkout.cache()))?;
+                tool(
+                    Command::new("chown")
+                        .args(["-R", "-h", "-P", &format!("{uid}:{gid}")])
+                        .arg(checkout.src())
+                        .arg(checkout.cache()),
+                )?;
             }
         }
         // Also marks it as the most recently used.
@@ -68,14 +79,25 @@ impl Checkout {
         // Git's own files stay out of the children's reach, since we may be root and they may not.
         let git = |arguments: &[&str]| {
             let mut command = mirror.command();
-            command.env("GIT_DIR", &mirror.dir).env("GIT_WORK_TREE", self.src()).env("GIT_INDEX_FILE", self.dir.join("meta/index"));
-            command.arg("-C").arg(self.src()).args(["-c", "core.checkStat=minimal", "-c", "core.trustctime=false", "-c", "safe.directory=*"]);
+            command
+                .env("GIT_DIR", &mirror.dir)
+                .env("GIT_WORK_TREE", self.src())
+                .env("GIT_INDEX_FILE", self.dir.join("meta/index"));
+            command.arg("-C").arg(self.src()).args([
+                "-c",
+                "core.checkStat=minimal",
+                "-c",
+                "core.trustctime=false",
+                "-c",
+                "safe.directory=*",
+            ]);
             git::stdout(command.args(arguments))
         };
         let _ = fs::remove_dir_all(self.src().join(".git"));
         git(&["read-tree", "--reset", "-u", self.commit.as_str()])?;
         // Compilers leave the output of a deleted source behind, and a new tsconfig may drop sources too.
-        let changes = previous.and_then(|from| mirror.run(["diff", "--name-status", "--no-renames", from, self.commit.as_str()]).ok());
+        let changes = previous
+            .and_then(|from| mirror.run(["diff", "--name-status", "--no-renames", from, self.commit.as_str()]).ok());
         let orphans = |line: &str| line.starts_with('D') || paths::file_name(line).contains("tsconfig");
         if changes.is_none_or(|changes| changes.lines().any(orphans)) {
             git(&["clean", "-ffdxq", "-e", "node_modules", "-e", ".yarn", "-e", ".pnp.*"])?;

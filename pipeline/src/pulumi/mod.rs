@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 pub use native_lock::NativeLock;
 use serde_json::Value;
+pub use stack::Identity;
 use stackturn_core::{
     config::Hooks,
     report::PendingOperation,
@@ -16,7 +17,6 @@ use stackturn_core::{
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
-pub use stack::Identity;
 
 use crate::{
     build::StepFailed,
@@ -44,7 +44,16 @@ pub struct Pulumi {
 impl Pulumi {
     pub fn new(runner: Runner, dir: &str, stack: &str) -> Self {
         let (dir, stack) = (dir.to_owned(), stack.to_owned());
-        Self { runner, dir, stack, config_file: None, hooks: Hooks::default(), targets: vec![], arguments: vec![], create: None }
+        Self {
+            runner,
+            dir,
+            stack,
+            config_file: None,
+            hooks: Hooks::default(),
+            targets: vec![],
+            arguments: vec![],
+            create: None,
+        }
     }
 
     /// `pulumi ARGUMENTS` for this stack. An empty `stack` means the selected one.
@@ -78,7 +87,10 @@ impl Pulumi {
     pub async fn run_hook(&self, script: &str, env: Vec<(&str, String)>, permit: Option<&Permit>) -> Result<()> {
         let step = Step::shell(&self.dir, script);
         self.runner.say(&format!("==> {}", step.shown()));
-        let finished = self.runner.run(Call { command: step.command.clone(), dir: &self.dir, env, permit, ..Call::default() }).await?;
+        let finished = self
+            .runner
+            .run(Call { command: step.command.clone(), dir: &self.dir, env, permit, ..Call::default() })
+            .await?;
         if finished.exit.code == 0 { Ok(()) } else { Err(StepFailed::new(&self.runner, &step, &finished).into()) }
     }
 }
@@ -100,8 +112,12 @@ impl Engine for Pulumi {
     async fn inspect(&self) -> Result<StateSummary> {
         let state = self.export().await?;
         let text = |value: &Value| self.runner.redact(value.as_str().unwrap_or_default());
-        let pending = |operation: &Value| PendingOperation { action: text(&operation["type"]), urn: text(&operation["resource"]["urn"]) };
-        let references = list(&state, "resources").filter(|resource| resource["type"] == "pulumi:pulumi:StackReference");
+        let pending = |operation: &Value| PendingOperation {
+            action: text(&operation["type"]),
+            urn: text(&operation["resource"]["urn"]),
+        };
+        let references =
+            list(&state, "resources").filter(|resource| resource["type"] == "pulumi:pulumi:StackReference");
         Ok(StateSummary {
             pending: list(&state, "pending_operations").map(pending).collect(),
             references: references.map(|resource| text(&resource["id"])).collect(),
@@ -131,7 +147,13 @@ impl Engine for Pulumi {
         }
     }
 
-    async fn recover(&self, options: &Options, dead: &[Holder], permit: &Permit, observer: &dyn Observer) -> Result<(Pass, String)> {
+    async fn recover(
+        &self,
+        options: &Options,
+        dead: &[Holder],
+        permit: &Permit,
+        observer: &dyn Observer,
+    ) -> Result<(Pass, String)> {
         self.settle(options, dead, permit, observer).await
     }
 }

@@ -18,7 +18,10 @@ use crate::{
 /// Provider errors arrive as events, but a wrong passphrase or a locked stack only on stderr.
 fn into_pass(finished: &Finished, events: EventReader) -> Pass {
     let (code, stderr) = (finished.exit.code, finished.stderr.text());
-    if code != 0 && !events.started() && let Some(locks) = NativeLock::in_error(&stderr) {
+    if code != 0
+        && !events.started()
+        && let Some(locks) = NativeLock::in_error(&stderr)
+    {
         return Pass::Locked(locks);
     }
     let complete = events.complete();
@@ -58,7 +61,12 @@ impl Pulumi {
         Ok(finished)
     }
 
-    async fn with_events(&self, verb: &[&str], extra: &[String], permit: Option<&Permit>) -> Result<(Finished, EventReader)> {
+    async fn with_events(
+        &self,
+        verb: &[&str],
+        extra: &[String],
+        permit: Option<&Permit>,
+    ) -> Result<(Finished, EventReader)> {
         let fifo = self.runner.scratch(&format!("events-{}", random_id()));
         nix::unistd::mkfifo(&fifo, Mode::S_IRUSR | Mode::S_IWUSR).context("cannot make a pipe for Pulumi's events")?;
         self.runner.hand_over(&fifo)?;

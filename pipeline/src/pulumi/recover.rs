@@ -27,7 +27,12 @@ fn edit(state: &mut Value, options: &Options) -> Result<()> {
     let mut resources: Vec<Value> = list(state, "resources").cloned().collect();
     for (wanted, id) in &options.adopt {
         let place = pending.iter().position(|operation| operation["type"] == "creating" && urn(operation) == wanted);
-        let not_pending = || Problem::usage(format!("`{wanted}` is not a pending create"), "Run `recover` without `--adopt` to list them.");
+        let not_pending = || {
+            Problem::usage(
+                format!("`{wanted}` is not a pending create"),
+                "Run `recover` without `--adopt` to list them.",
+            )
+        };
         let mut resource = pending.remove(place.ok_or_else(not_pending)?)["resource"].take();
         (resource["id"], resource["outputs"]) = (id.as_str().into(), resource["inputs"].clone());
         // It was to replace this one, which the next update then deletes.
@@ -41,17 +46,30 @@ fn edit(state: &mut Value, options: &Options) -> Result<()> {
 }
 
 impl Pulumi {
-    pub(super) async fn settle(&self, options: &Options, dead: &[Holder], permit: &Permit, observer: &dyn Observer) -> Result<(Pass, String)> {
+    pub(super) async fn settle(
+        &self,
+        options: &Options,
+        dead: &[Holder],
+        permit: &Permit,
+        observer: &dyn Observer,
+    ) -> Result<(Pass, String)> {
         let locks = self.probe_lock(permit).await?;
         let mut state = self.export().await?;
         let pending = self.inspect().await?.pending;
         if locks.is_empty() && pending.is_empty() && options.adopt.is_empty() {
-            return Ok((Pass::Done(Default::default()), "Nothing is unsettled: no pending operation, and no Pulumi lock.".into()));
+            return Ok((
+                Pass::Done(Default::default()),
+                "Nothing is unsettled: no pending operation, and no Pulumi lock.".into(),
+            ));
         }
         pending.iter().for_each(|pending| self.runner.say(&format!("pending: {} {}", pending.action, pending.urn)));
         if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
-            return Err(Problem::new(cause, "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates.").into());
+            return Err(Problem::new(
+                cause,
+                "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates.",
+            )
+            .into());
         }
         let original = serde_json::to_vec_pretty(&state)?;
         edit(&mut state, options)?;
@@ -68,7 +86,9 @@ impl Pulumi {
         let undecided: Vec<_> = list(&state, "pending_operations").map(urn).collect();
         if undecided.is_empty() && !pending.is_empty() {
             let text = state.to_string();
-            succeeded(self.run_locking(Call { stdin: Some(&text), ..self.call(&["stack", "import"]) }, Some(permit)).await?)?;
+            succeeded(
+                self.run_locking(Call { stdin: Some(&text), ..self.call(&["stack", "import"]) }, Some(permit)).await?,
+            )?;
         }
         let mut report = match self.apply(Op::Refresh, permit).await? {
             Pass::Done(report) => report,
@@ -85,8 +105,13 @@ impl Pulumi {
         }
         let after = self.export().await?;
         for (wanted, id) in &options.adopt {
-            let found = list(&after, "resources").any(|resource| resource["urn"] == **wanted && resource["delete"] != true);
-            done.push(if found { format!("Adopted `{id}`.") } else { format!("The provider does not know `{id}`, so it was not adopted.") });
+            let found =
+                list(&after, "resources").any(|resource| resource["urn"] == **wanted && resource["delete"] != true);
+            done.push(if found {
+                format!("Adopted `{id}`.")
+            } else {
+                format!("The provider does not know `{id}`, so it was not adopted.")
+            });
         }
         let forgotten = pending.iter().filter(|pending| pending.action == "creating").count() - options.adopt.len();
         done.extend((forgotten > 0).then(|| format!("Forgot {}.", plural(forgotten, "pending create"))));

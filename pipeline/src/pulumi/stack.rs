@@ -29,7 +29,9 @@ impl Identity {
 
 /// One spelling for a folder, however the URL gives it.
 fn absolute_backend(backend: &str, dir: &Path, home: Option<&String>) -> String {
-    let Some(path) = backend.strip_prefix("file://").and_then(|rest| rest.split('?').next()) else { return backend.to_owned() };
+    let Some(path) = backend.strip_prefix("file://").and_then(|rest| rest.split('?').next()) else {
+        return backend.to_owned();
+    };
     let path = match path.strip_prefix('~').zip(home) {
         Some((rest, home)) => Path::new(home).join(rest.trim_start_matches('/')),
         None => dir.join(path),
@@ -40,7 +42,13 @@ fn absolute_backend(backend: &str, dir: &Path, home: Option<&String>) -> String 
 impl Pulumi {
     /// `project_backend` is the project file's `backend.url`.
     pub async fn identify(&self, project_backend: Option<&str>) -> Result<Identity> {
-        let known = self.runner.env.get("PULUMI_BACKEND_URL").map(String::as_str).filter(|url| !url.is_empty()).or(project_backend);
+        let known = self
+            .runner
+            .env
+            .get("PULUMI_BACKEND_URL")
+            .map(String::as_str)
+            .filter(|url| !url.is_empty())
+            .or(project_backend);
         let backend = async {
             if let Some(known) = known {
                 return Ok(known.to_owned());
@@ -50,21 +58,28 @@ impl Pulumi {
         };
         let (name, backend) = tokio::join!(self.ask(&["stack", "--show-name", "-Q"]), backend);
         let qualified = String::from_utf8_lossy(&name?).trim().to_owned();
-        Ok(Identity { backend: absolute_backend(&backend?, &self.runner.root.join(&self.dir), self.runner.env.get("HOME")), qualified })
+        Ok(Identity {
+            backend: absolute_backend(&backend?, &self.runner.root.join(&self.dir), self.runner.env.get("HOME")),
+            qualified,
+        })
     }
 
     /// True if `finished` failed for lack of the stack, and it exists now.
     pub(super) async fn created_missing_stack(&self, finished: &Finished) -> Result<bool> {
         let stderr = finished.stderr.text();
         if finished.exit.code != 0 && stderr.contains("no stack selected") {
-            return Err(Problem::usage("no stack is selected", "Add `-s STACK`, or run `pulumi stack select STACK`.").into());
+            return Err(
+                Problem::usage("no stack is selected", "Add `-s STACK`, or run `pulumi stack select STACK`.").into()
+            );
         }
         if finished.exit.code == 0 || !stderr.starts_with("error: no stack named") {
             return Ok(false);
         }
         let Some(arguments) = &self.create else {
             let hint = "Create it with `pulumi stack init`, or set `create: true` for it in `stackturn.yaml`.";
-            return Err(Problem::usage(format!("the stack `{}` does not exist on this backend", self.stack), hint).into());
+            return Err(
+                Problem::usage(format!("the stack `{}` does not exist on this backend", self.stack), hint).into()
+            );
         };
         let mut call = self.call(&["stack", "init", "--no-select"]);
         call.command.extend(arguments.iter().cloned());

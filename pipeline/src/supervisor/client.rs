@@ -42,7 +42,10 @@ pub type Interrupter = mpsc::UnboundedSender<()>;
 fn deadlines(term: Term) -> Deadlines {
     // Read in this order, a freeze between the two clocks shortens the time granted.
     let (shared, own) = (uptime(), Instant::now());
-    Deadlines { stop_at: shared + term.stop_at.saturating_duration_since(own), kill_at: shared + term.kill_at.saturating_duration_since(own) }
+    Deadlines {
+        stop_at: shared + term.stop_at.saturating_duration_since(own),
+        kill_at: shared + term.kill_at.saturating_duration_since(own),
+    }
 }
 
 async fn send(orders: &mut OwnedWriteHalf, order: &Order) {
@@ -75,10 +78,14 @@ pub async fn start(binary: &Path, spec: Spec, streams: Streams, permit: Option<&
     send(&mut orders, &Order::Start(spec, permit.map(|permit| deadlines(*permit.term.borrow())))).await;
     let mut news = BufReader::new(news).lines();
     match news.next_line().await?.map(|line| serde_json::from_str(&line)).transpose()? {
-        Some(News::Started(pid)) => Ok(Running { process, pid, permit: permit.cloned(), news, orders, interrupts: mpsc::unbounded_channel() }),
-        Some(News::CouldNotStart(why)) if why.contains("os error") => {
-            Err(Problem::new(format!("cannot run `{program}`: {why}"), "Install it, and make sure that it is on `PATH`.").into())
+        Some(News::Started(pid)) => {
+            Ok(Running { process, pid, permit: permit.cloned(), news, orders, interrupts: mpsc::unbounded_channel() })
         }
+        Some(News::CouldNotStart(why)) if why.contains("os error") => Err(Problem::new(
+            format!("cannot run `{program}`: {why}"),
+            "Install it, and make sure that it is on `PATH`.",
+        )
+        .into()),
         Some(News::CouldNotStart(why)) => bail!("did not run `{program}`: {why}"),
         _ => bail!("the supervisor ended before it ran `{program}`"),
     }

@@ -30,7 +30,8 @@ const ADOPTS_ORPHANS: bool = cfg!(target_os = "linux");
 /// Runs one child as the parent at `socket` orders.
 pub fn main(socket: &Path) -> Result<()> {
     let mut parent = UnixStream::connect(socket)?;
-    let mut lines = BufReader::new(parent.try_clone()?).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+    let mut lines =
+        BufReader::new(parent.try_clone()?).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
     let Some(Order::Start(spec, deadlines)) = lines.next() else { bail!("the parent sent no command") };
     let mut tell = |news: News| drop(writeln!(parent, "{}", serde_json::json!(news)));
     let child = match launch(&spec, deadlines) {
@@ -45,7 +46,14 @@ pub fn main(socket: &Path) -> Result<()> {
     tell(News::Started(child));
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || lines.all(|order| sender.send(order).is_ok()));
-    let mut watch = Watch { child: Pid::from_raw(child as i32), spec, deadlines, stopping: None, known: HashSet::new(), exit: Exit::default() };
+    let mut watch = Watch {
+        child: Pid::from_raw(child as i32),
+        spec,
+        deadlines,
+        stopping: None,
+        known: HashSet::new(),
+        exit: Exit::default(),
+    };
     watch.until_exit(&orders);
     watch.sweep();
     tell(News::Ended(watch.exit));

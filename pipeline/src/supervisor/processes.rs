@@ -53,7 +53,11 @@ fn from_proc() -> Option<Vec<Process>> {
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
         // A zombie that still has other threads is not dead yet.
         let dead = *fields.first()? == "Z" && *fields.get(17)? == "1";
-        (!dead).then_some(Process { pid, parent: fields.get(1)?.parse().ok()?, resident: fields.get(21)?.parse::<u64>().ok()? * page })
+        (!dead).then_some(Process {
+            pid,
+            parent: fields.get(1)?.parse().ok()?,
+            resident: fields.get(21)?.parse::<u64>().ok()? * page,
+        })
     };
     Some(std::fs::read_dir("/proc").ok()?.flatten().filter_map(read).collect())
 }
@@ -61,9 +65,11 @@ fn from_proc() -> Option<Vec<Process>> {
 fn from_ps() -> Vec<Process> {
     let listing = std::process::Command::new("/bin/ps").args(["-A", "-o", "pid=,ppid=,rss=,state="]).output();
     let read = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [pid, parent, kilobytes, state] if !state.starts_with('Z') => {
-            Some(Process { pid: pid.parse().ok()?, parent: parent.parse().ok()?, resident: kilobytes.parse::<u64>().ok()? * 1024 })
-        }
+        [pid, parent, kilobytes, state] if !state.starts_with('Z') => Some(Process {
+            pid: pid.parse().ok()?,
+            parent: parent.parse().ok()?,
+            resident: kilobytes.parse::<u64>().ok()? * 1024,
+        }),
         _ => None,
     };
     String::from_utf8_lossy(&listing.map(|output| output.stdout).unwrap_or_default()).lines().filter_map(read).collect()

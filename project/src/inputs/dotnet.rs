@@ -5,8 +5,14 @@ use std::collections::BTreeSet;
 use super::{Inputs, Reach, fixed_part};
 use crate::{Tree, paths};
 
-const SHARED_FILES: [&str; 6] =
-    ["Directory.Build.props", "Directory.Build.targets", "Directory.Packages.props", "global.json", "nuget.config", "NuGet.Config"];
+const SHARED_FILES: [&str; 6] = [
+    "Directory.Build.props",
+    "Directory.Build.targets",
+    "Directory.Packages.props",
+    "global.json",
+    "nuget.config",
+    "NuGet.Config",
+];
 
 pub fn collect(tree: &Tree, dir: &str, inputs: &mut Inputs) {
     let is_project = |file: &&str| [".csproj", ".fsproj", ".vbproj"].iter().any(|extension| file.ends_with(extension));

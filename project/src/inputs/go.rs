@@ -28,7 +28,8 @@ fn directives(text: &str) -> Vec<Vec<String>> {
     for line in text.lines() {
         let line = line.split("//").next().unwrap_or_default().replace('(', " ( ").replace('`', "\"");
         let quoted_or_not = line.split('"').enumerate();
-        let words = quoted_or_not.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+        let words = quoted_or_not
+            .flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
         match &words.map(str::to_owned).collect::<Vec<_>>()[..] {
             [] => {}
             [directive, open] if open == "(" => block = Some(directive.clone()),
@@ -91,7 +92,8 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
     let mut external = External::default();
     // Module path to folder, for the modules in this repository.
     let mut modules: BTreeMap<String, String> = BTreeMap::new();
-    let mut files: Vec<String> = tree.nearest(dir, &["go.work"]).into_iter().chain(tree.nearest(dir, &["go.mod"])).collect();
+    let mut files: Vec<String> =
+        tree.nearest(dir, &["go.work"]).into_iter().chain(tree.nearest(dir, &["go.mod"])).collect();
     let mut seen = BTreeSet::new();
     while let Some(file) = files.pop() {
         if !seen.insert(file.clone()) {
@@ -104,7 +106,9 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
         for words in directives(&tree.read(&file).unwrap_or_default()) {
             match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
                 ["module", name] => drop(modules.entry((*name).to_owned()).or_insert(at.to_owned())),
-                ["require", name, version, ..] => drop(external.versions.entry((*name).to_owned()).or_insert((*version).to_owned())),
+                ["require", name, version, ..] => {
+                    drop(external.versions.entry((*name).to_owned()).or_insert((*version).to_owned()))
+                }
                 ["use", path] => files.extend(paths::resolve(at, path).map(|dir| paths::join(&dir, "go.mod"))),
                 ["replace", name, .., "=>", path] if path.starts_with('.') => {
                     let Some(target) = paths::resolve(at, path) else { continue };
@@ -128,7 +132,8 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
             inputs.add(&dir, if package.embeds { Reach::Deep } else { Reach::Flat }, "a Go package that it imports");
         }
         for import in &package.imports {
-            let local = paths::ancestors(import).find_map(|name| paths::resolve(modules.get(name)?, paths::within(name, import)?));
+            let local = paths::ancestors(import)
+                .find_map(|name| paths::resolve(modules.get(name)?, paths::within(name, import)?));
             match local {
                 Some(dir) => packages.push(dir),
                 None => drop(external.imports.insert(import.clone())),

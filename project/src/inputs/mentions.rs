@@ -20,7 +20,8 @@ impl<'a> Mentions<'a> {
     pub fn find(tree: &'a Tree, projects: &'a [Project]) -> Result<Self> {
         let project_dirs: BTreeSet<_> = projects.iter().map(|project| project.dir.as_str()).collect();
         // `./x` can leave a project only by entering one nested in it.
-        let nested = project_dirs.iter().any(|dir| paths::ancestors(dir).skip(1).any(|above| project_dirs.contains(above)));
+        let nested =
+            project_dirs.iter().any(|dir| paths::ancestors(dir).skip(1).any(|above| project_dirs.contains(above)));
         let pattern = format!("[\"'`]{}/[^\"'`]+[\"'`]", if nested { r"\.\.?" } else { r"\.\." });
         let mut by_file: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for (file, quoted) in tree.grep(&pattern, &SOURCE.map(|extension| format!("*.{extension}")))? {
@@ -50,7 +51,9 @@ impl<'a> Mentions<'a> {
                 }
                 // Imports count from the file, and assets from the folder that the program runs in.
                 let origins = [Some(paths::parent(file)), own.then_some(project.dir.as_str())];
-                let targets = mentions.iter().flat_map(|mention| origins.iter().filter_map(move |from| paths::resolve((*from)?, mention)));
+                let targets = mentions
+                    .iter()
+                    .flat_map(|mention| origins.iter().filter_map(move |from| paths::resolve((*from)?, mention)));
                 for target in targets.filter_map(|path| self.target(project, path)) {
                     if inputs.add(&target, Reach::Deep, "its source names that path") {
                         places.push(target);

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{Inputs, Manifests, Reach, fixed_part, strings};
 use crate::{discover::Project, paths};
 
-pub const LOCK_FILES: [&str; 6] = ["pnpm-lock.yaml", "yarn.lock", "npm-shrinkwrap.json", "package-lock.json", "bun.lock", "bun.lockb"];
+pub const LOCK_FILES: [&str; 6] =
+    ["pnpm-lock.yaml", "yarn.lock", "npm-shrinkwrap.json", "package-lock.json", "bun.lock", "bun.lockb"];
 pub const INSTALL_FILES: [&str; 5] = ["package.json", ".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml"];
 const DEPENDENCY_KEYS: [&str; 4] = ["dependencies", "devDependencies", "peerDependencies", "optionalDependencies"];
 
@@ -16,7 +17,11 @@ impl Manifests<'_> {
     fn packages_named(&self, name: &str) -> &[String] {
         let index = self.packages.get_or_init(|| {
             let mut index: HashMap<String, Vec<String>> = HashMap::new();
-            for file in self.tree.under("").filter(|path| paths::file_name(path) == "package.json" && !path.contains("node_modules/")) {
+            for file in self
+                .tree
+                .under("")
+                .filter(|path| paths::file_name(path) == "package.json" && !path.contains("node_modules/"))
+            {
                 if let Some(name) = self.get(file).and_then(|manifest| Some(manifest["name"].as_str()?.to_owned())) {
                     index.entry(name).or_default().push(paths::parent(file).to_owned());
                 }
@@ -33,10 +38,16 @@ impl Manifests<'_> {
         let mut found = Vec::new();
         for (name, version) in DEPENDENCY_KEYS.iter().filter_map(|key| manifest[key].as_object()).flatten() {
             let version = version.as_str().unwrap_or_default();
-            let path = ["file:", "link:", "portal:", "workspace:"].iter().find_map(|scheme| version.strip_prefix(scheme));
-            match path.filter(|path| !version.starts_with("workspace:") || path.starts_with('.')).or(version.starts_with('.').then_some(version)) {
+            let path =
+                ["file:", "link:", "portal:", "workspace:"].iter().find_map(|scheme| version.strip_prefix(scheme));
+            match path
+                .filter(|path| !version.starts_with("workspace:") || path.starts_with('.'))
+                .or(version.starts_with('.').then_some(version))
+            {
                 Some(path) => found.extend(paths::resolve(dir, path)),
-                None => found.extend(self.packages_named(name).iter().filter(|other| workspace(other) == workspace(dir)).cloned()),
+                None => found.extend(
+                    self.packages_named(name).iter().filter(|other| workspace(other) == workspace(dir)).cloned(),
+                ),
             }
         }
         found
@@ -73,7 +84,9 @@ impl Manifests<'_> {
         let nearest = self.tree.nearest(paths::parent(&self.entry(project)), &["tsconfig.json"]);
         let package = self.tree.nearest(project.program_dir(self.tree), &["package.json"]);
         let top = package.as_deref().map_or(project.dir.as_str(), paths::parent);
-        named.or(nearest.filter(|file| paths::within(top, file).is_some() || paths::within(&project.dir, file).is_some()))
+        named
+            .or(nearest
+                .filter(|file| paths::within(top, file).is_some() || paths::within(&project.dir, file).is_some()))
     }
 }
 
@@ -125,7 +138,10 @@ fn follow_tsconfig(manifests: &Manifests, file: &str, config: &Value, inputs: &m
         let targets: Vec<String> = if base.starts_with('.') {
             paths::resolve(dir, base).into_iter().collect()
         } else {
-            let split = base.match_indices('/').nth(usize::from(base.starts_with('@'))).map(|(at, _)| (&base[..at], &base[at + 1..]));
+            let split = base
+                .match_indices('/')
+                .nth(usize::from(base.starts_with('@')))
+                .map(|(at, _)| (&base[..at], &base[at + 1..]));
             let (package, inner) = split.unwrap_or((base, "tsconfig.json"));
             manifests.packages_named(package).iter().filter_map(|dir| paths::resolve(dir, inner)).collect()
         };
@@ -136,9 +152,16 @@ fn follow_tsconfig(manifests: &Manifests, file: &str, config: &Value, inputs: &m
     }
     let options = &config["compilerOptions"];
     let base = paths::resolve(dir, options["baseUrl"].as_str().unwrap_or(".")).unwrap_or_default();
-    let aliases = options["paths"].as_object().into_iter().flatten().flat_map(|(_, targets)| strings(targets)).map(|glob| (base.as_str(), glob));
+    let aliases = options["paths"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .flat_map(|(_, targets)| strings(targets))
+        .map(|glob| (base.as_str(), glob));
     let listed = strings(&config["include"]).chain(strings(&config["files"])).filter(|glob| glob.starts_with(".."));
-    for path in listed.map(|glob| (dir, glob)).chain(aliases).filter_map(|(from, glob)| paths::resolve(from, fixed_part(glob))) {
+    for path in
+        listed.map(|glob| (dir, glob)).chain(aliases).filter_map(|(from, glob)| paths::resolve(from, fixed_part(glob)))
+    {
         // An alias for one module stands for the modules that it imports too.
         let is_module = !manifests.tree.is_dir(&path) && !paths::parent(&path).is_empty();
         inputs.add(if is_module { paths::parent(&path) } else { &path }, Reach::Deep, "its tsconfig names it");

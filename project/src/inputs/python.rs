@@ -55,7 +55,8 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) {
         }
     }
     let workspace = manifests.get(&paths::join(root, "pyproject.toml"));
-    let mut files: Vec<String> = tree.nearest(dir, &["pyproject.toml"]).into_iter().chain(tree.nearest(dir, &["requirements.txt"])).collect();
+    let mut files: Vec<String> =
+        tree.nearest(dir, &["pyproject.toml"]).into_iter().chain(tree.nearest(dir, &["requirements.txt"])).collect();
     let mut seen = BTreeSet::new();
     while let Some(file) = files.pop() {
         if !seen.insert(file.clone()) {
@@ -68,8 +69,12 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) {
             packages = pyproject_packages(manifests, at, &manifest, root, workspace.as_deref());
         } else {
             for line in tree.read(&file).unwrap_or_default().lines().map(str::trim) {
-                let after = |flags: &[&str]| flags.iter().find_map(|flag| Some(line.strip_prefix(flag)?.trim_start_matches([' ', '='])));
-                if let Some(other) = after(&["--requirement", "--constraint", "-r", "-c"]).and_then(|path| paths::resolve(at, path.split(" #").next()?.trim())) {
+                let after = |flags: &[&str]| {
+                    flags.iter().find_map(|flag| Some(line.strip_prefix(flag)?.trim_start_matches([' ', '='])))
+                };
+                if let Some(other) = after(&["--requirement", "--constraint", "-r", "-c"])
+                    .and_then(|path| paths::resolve(at, path.split(" #").next()?.trim()))
+                {
                     inputs.file(&other, "its Python dependencies");
                     files.push(other);
                 } else if let Some(path) = local_path(after(&["--editable", "-e"]).unwrap_or(line)) {
@@ -84,14 +89,24 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) {
     }
 }
 
-fn pyproject_packages(manifests: &Manifests, dir: &str, manifest: &Value, root: &str, workspace: Option<&Value>) -> Vec<String> {
+fn pyproject_packages(
+    manifests: &Manifests,
+    dir: &str,
+    manifest: &Value,
+    root: &str,
+    workspace: Option<&Value>,
+) -> Vec<String> {
     let mut relative = Vec::new();
     for part in [&manifest["tool"]["poetry"], &manifest["project"]["dependencies"]] {
         path_values(part, &mut relative);
     }
     let mut packages: Vec<String> = relative.into_iter().filter_map(|path| paths::resolve(dir, path)).collect();
     let mut names = BTreeSet::new();
-    for part in [&manifest["project"]["dependencies"], &manifest["project"]["optional-dependencies"], &manifest["dependency-groups"]] {
+    for part in [
+        &manifest["project"]["dependencies"],
+        &manifest["project"]["optional-dependencies"],
+        &manifest["dependency-groups"],
+    ] {
         required_names(part, &mut names);
     }
     // A member inherits the sources of its workspace's root.
@@ -102,7 +117,11 @@ fn pyproject_packages(manifests: &Manifests, dir: &str, manifest: &Value, root: 
             path_values(source, &mut relative);
             packages.extend(relative.into_iter().filter_map(|path| paths::resolve(from, path)));
             if source["workspace"] == true {
-                let named = |file: &&str| manifests.get(file).is_some_and(|member| member["project"]["name"].as_str().map(normalise) == Some(normalise(name)));
+                let named = |file: &&str| {
+                    manifests.get(file).is_some_and(|member| {
+                        member["project"]["name"].as_str().map(normalise) == Some(normalise(name))
+                    })
+                };
                 let members = manifests.tree.under(root).filter(|file| paths::file_name(file) == "pyproject.toml");
                 packages.extend(members.filter(named).map(|file| paths::parent(file).to_owned()));
             }

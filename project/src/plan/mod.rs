@@ -104,13 +104,15 @@ fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<S
     let root = paths::parent(&lock);
     let manifest = manifests.get(&paths::join(root, "package.json"));
     let own_package = tree.nearest(dir, &["package.json"]).is_some_and(|file| paths::parent(&file) != root);
-    let is_workspace = tree.has(&paths::join(root, "pnpm-workspace.yaml")) || manifest.as_ref().is_some_and(|manifest| !manifest["workspaces"].is_null());
+    let is_workspace = tree.has(&paths::join(root, "pnpm-workspace.yaml"))
+        || manifest.as_ref().is_some_and(|manifest| !manifest["workspaces"].is_null());
     if own_package && !is_workspace {
         // That lock file belongs to another package further up.
         return None;
     }
     let manager = manifest.and_then(|manifest| Some(manifest["packageManager"].as_str()?.to_owned()));
-    let modern_yarn = tree.has(&paths::join(root, ".yarnrc.yml")) || manager.is_some_and(|manager| !manager.starts_with("yarn@1."));
+    let modern_yarn =
+        tree.has(&paths::join(root, ".yarnrc.yml")) || manager.is_some_and(|manager| !manager.starts_with("yarn@1."));
     let command: &[&str] = match paths::file_name(&lock) {
         "pnpm-lock.yaml" => &["pnpm", "install", "--frozen-lockfile", "--config.confirmModulesPurge=false"],
         "yarn.lock" if modern_yarn => &["yarn", "install", "--immutable"],
@@ -118,13 +120,20 @@ fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<S
         "bun.lock" | "bun.lockb" => &["bun", "install", "--frozen-lockfile"],
         _ => &["npm", "ci", "--no-audit", "--no-fund"],
     };
-    let is_input = |file: &&str| node::INSTALL_FILES.contains(&paths::file_name(file)) || file.ends_with(".patch") || *file == lock;
+    let is_input = |file: &&str| {
+        node::INSTALL_FILES.contains(&paths::file_name(file)) || file.ends_with(".patch") || *file == lock
+    };
     let files: Vec<_> = tree.under(root).filter(is_input).collect();
     // Install scripts and copied `file:` packages read sources, so their result holds only for one commit.
-    let reads_sources = files.iter().filter(|file| file.ends_with("package.json")).filter_map(|file| manifests.get(file)).any(|manifest| {
-        ["preinstall", "install", "postinstall", "prepare"].iter().any(|script| !manifest["scripts"][script].is_null())
-            || (command[0] != "npm" && manifest.to_string().contains("\"file:"))
-    });
+    let reads_sources =
+        files.iter().filter(|file| file.ends_with("package.json")).filter_map(|file| manifests.get(file)).any(
+            |manifest| {
+                ["preinstall", "install", "postinstall", "prepare"]
+                    .iter()
+                    .any(|script| !manifest["scripts"][script].is_null())
+                    || (command[0] != "npm" && manifest.to_string().contains("\"file:"))
+            },
+        );
     let inputs = (!reads_sources).then(|| digest(files.iter().flat_map(|file| [*file, tree.blob(file)])));
     Some(Step { inputs, ..Step::new(root, command) })
 }
@@ -144,8 +153,17 @@ fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<Vec<Step>
         "poetry.lock" => vec![Step::new(root, &["poetry", "install", "--no-interaction", "--no-root"])],
         _ => {
             let venv = pip_environment(project)?;
-            let python = format!("{}{venv}/bin/python", "../".repeat(root.split('/').filter(|part| !part.is_empty()).count()));
-            let pip = [&format!("./{python}"), "-m", "pip", "install", "--disable-pip-version-check", "-r", "requirements.txt"];
+            let python =
+                format!("{}{venv}/bin/python", "../".repeat(root.split('/').filter(|part| !part.is_empty()).count()));
+            let pip = [
+                &format!("./{python}"),
+                "-m",
+                "pip",
+                "install",
+                "--disable-pip-version-check",
+                "-r",
+                "requirements.txt",
+            ];
             vec![Step::new("", &["python3", "-m", "venv", "--clear", &format!("./{venv}")]), Step::new(root, &pip)]
         }
     })

@@ -66,7 +66,9 @@ fn unbuilt_dependencies(manifests: &Manifests, dir: &str, seen: &mut BTreeSet<St
         let manifest = manifests.get(&paths::join(&dependency, "package.json"));
         let main = manifest.and_then(|manifest| paths::resolve(&dependency, manifest["main"].as_str()?));
         let tsconfig = paths::join(&dependency, "tsconfig.json");
-        let loads_source = main.map_or(manifests.tree.has(&paths::join(&dependency, "index.ts")), |main| main.ends_with(".ts") && manifests.tree.has(&main));
+        let loads_source = main.map_or(manifests.tree.has(&paths::join(&dependency, "index.ts")), |main| {
+            main.ends_with(".ts") && manifests.tree.has(&main)
+        });
         if manifests.tree.has(&tsconfig) && !loads_source {
             build.push(tsconfig);
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stackturn_core::{
     Problem,
-    command::{Command, HELP, Verb},
+    command::{Command, HELP, Verb, from_a_fork},
     config::PreviewMode,
     gates::{self, Intent, PullRequest, PullState, quoted},
     render::text::{plural, prose},
@@ -53,26 +53,21 @@ impl Session<'_> {
             return Ok(Answer::Now(HELP.into()));
         }
         if command.verb != Verb::Status && !self.server.forge()?.can_write(self.repo, &said.author).await? {
-            let cause = format!("`/pulumi {}` needs write access to this repository, which `{}` does not have", command.verb.name(), said.author);
-            return Err(refuse(cause, "Ask someone who has it."));
+            return Err(command.needs_write_access(&said.author).into());
         }
         let pull = &self.sync().await?;
-        if let Some(sha) = command.sha.as_ref().filter(|sha| !pull.head.as_str().starts_with(*sha)) {
-            return Err(refuse(format!("The pull request is at `{}`, not `{sha}`", pull.head.short()), "Read what has changed, then comment again."));
-        }
+        command.check_sha(&pull.head)?;
         let op = match command.verb {
             Verb::Status => return Ok(Answer::Now(self.status().await?)),
             Verb::Cancel => return self.cancel(said, command).await,
             Verb::Help | Verb::Unlock => return self.unlock(said, command, pull).await,
             Verb::Run(op) => op,
         };
-        // Seven digits can be matched on purpose by whoever owns the fork.
-        if command.sha.as_ref().is_some_and(|sha| sha.len() >= 12) {
+        if command.vouches() {
             self.board.vouched = Some(pull.head.clone());
         }
         if self.is_unvouched(pull) {
-            let hint = format!("Read the commit, then comment `/pulumi preview --sha {}`, with at least 12 of its digits.", pull.head);
-            return Err(refuse("This pull request is from a fork, and any run would execute its code", hint));
+            return Err(from_a_fork(&pull.head).into());
         }
         let outlook = &self.outlook(pull).await??;
         let order = Order { said, command, pull, outlook, key };
@@ -83,26 +78,19 @@ impl Session<'_> {
         }
     }
 
-    /// The stacks that a command names: among the pull request's own if it can, and otherwise among all.
     pub(super) fn select<'a>(&self, order: &Order<'a>) -> Result<Vec<&'a Stack>> {
-        let all = &order.outlook.survey.stacks;
-        let on_board = |stack: &&Stack| stack.reason().is_some() || self.board.entries.iter().any(|entry| entry.stack == stack.stack);
-        let own: Vec<_> = all.iter().filter(on_board).collect();
-        let picked = match order.command.select(&own, |stack| &stack.stack.id) {
-            Ok(picked) => picked.into_iter().copied().collect(),
-            Err(_) => order.command.select(all, |stack| &stack.stack.id)?,
+        let on_board = |stack: &Stack| {
+            stack.reason().is_some() || self.board.entries.iter().any(|entry| entry.stack == stack.stack)
         };
-        if picked.is_empty() {
-            return Err(refuse("This pull request affects no stack, so nothing was run", "Name one, as in `/pulumi preview PROJECT/STACK`."));
-        }
-        Ok(picked)
+        Ok(order.command.select_among(&order.outlook.survey.stacks, on_board, |stack| &stack.stack.id)?)
     }
 
     async fn preview_command(&mut self, order: &Order<'_>) -> Result<Answer> {
         if order.pull.state != PullState::Open {
             return Err(refuse("The pull request is not open", "Reopen it to preview it."));
         }
-        let (never, stacks): (Vec<_>, Vec<_>) = self.select(order)?.into_iter().partition(|stack| stack.settings.preview == PreviewMode::Never);
+        let (never, stacks): (Vec<_>, Vec<_>) =
+            self.select(order)?.into_iter().partition(|stack| stack.settings.preview == PreviewMode::Never);
         let left_out = never.iter().map(|stack| format!("`{}`: It has `preview: never`.", stack.stack.id)).collect();
         self.board.errors.clone_from(&order.outlook.survey.errors);
         let options = Options { targets: order.command.targets.clone(), ..Options::default() };
@@ -112,7 +100,8 @@ impl Session<'_> {
 
     async fn cancel(&mut self, said: &Said, command: &Command) -> Result<Answer> {
         let previews = self.board.entries.iter().filter_map(|entry| entry.preview.clone());
-        let mut ids: Vec<_> = self.board.requests.iter().flat_map(|request| request.runs.clone()).chain(previews).collect();
+        let mut ids: Vec<_> =
+            self.board.requests.iter().flat_map(|request| request.runs.clone()).chain(previews).collect();
         ids.sort();
         ids.dedup();
         let mut active = self.server.runs(ids).await?;
@@ -145,11 +134,17 @@ impl Session<'_> {
         let settings = stacks.iter().map(|stack| config.settings(stack)).collect::<Result<Vec<_>, _>>()?;
         let closed = self.closed_gates(said, pull, Intent::Maintain, &settings.iter().collect::<Vec<_>>()).await?;
         if let Some((stack, why)) = stacks.iter().zip(closed).find_map(|(stack, why)| Some((stack, why?))) {
-            return Err(refuse(format!("`{}` stays claimed", stack.id), format!("{why} Closing the pull request also releases it.")));
+            return Err(refuse(
+                format!("`{}` stays claimed", stack.id),
+                format!("{why} Closing the pull request also releases it."),
+            ));
         }
         self.server.release_claims(self.repo, self.number, Some(&stacks)).await?;
         let names: Vec<_> = stacks.iter().map(|stack| &stack.id).collect();
-        Ok(Answer::Now(prose(&format!("🔓 Released {}. What this pull request deployed stays until the next deploy.", quoted(&names)))))
+        Ok(Answer::Now(prose(&format!(
+            "🔓 Released {}. What this pull request deployed stays until the next deploy.",
+            quoted(&names)
+        ))))
     }
 }
 

@@ -23,13 +23,17 @@ impl Coordinator {
         let mut session = Session::open(self, repo, board_id(repo, head), 0).await?;
         for message in inbox {
             match message {
-                Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if session.board.generation == 0 => session.preview_group(head, base).await?,
+                Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if session.board.generation == 0 => {
+                    session.preview_group(head, base).await?
+                }
                 Message::Event(Event::MergeGroup { wanted: false, .. }, _) => {
                     let previews = session.board.entries.iter().filter_map(|entry| entry.preview.clone());
-                    session.board.to_stop = previews.map(|id| (id, Ending::new(Outcome::Cancelled, "It left the merge queue."))).collect();
+                    session.board.to_stop =
+                        previews.map(|id| (id, Ending::new(Outcome::Cancelled, "It left the merge queue."))).collect();
                 }
                 Message::Event(Event::Rerun { .. }, delivery) => {
-                    if let Some(base) = session.board.group_base.clone().filter(|_| session.board.first_time(delivery)) {
+                    if let Some(base) = session.board.group_base.clone().filter(|_| session.board.first_time(delivery))
+                    {
                         session.preview_group(head, &base).await?;
                     }
                 }
@@ -53,9 +57,13 @@ impl Session<'_> {
         (board.generation, board.group_base) = (board.generation + 1, Some(base.clone()));
         board.shown.check_digest.clear();
         let access = server.access(self.repo).await?;
-        let query = Query { head: head.clone(), base: None, trusted: access.trusted.clone(), since: vec![base.clone()] };
+        let query =
+            Query { head: head.clone(), base: None, trusted: access.trusted.clone(), since: vec![base.clone()] };
         let survey = answerable(server.repos.survey(&access.remote, &query).await)?;
-        let survey = survey.unwrap_or_else(|problem| stackturn_project::survey::Survey { errors: vec![problem.sentence()], ..Default::default() });
+        let survey = survey.unwrap_or_else(|problem| stackturn_project::survey::Survey {
+            errors: vec![problem.sentence()],
+            ..Default::default()
+        });
         (board.errors, board.notes) = (survey.errors, survey.notes);
         let trigger = Trigger {
             cause: format!("group {head} {}", board.generation),

@@ -15,10 +15,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
-    CommitSha, RepoName, RunId, StackRef, Timestamp,
-    gates::PullRequest,
-    record::Record,
-    render::text::prose,
+    CommitSha, RepoName, RunId, StackRef, Timestamp, gates::PullRequest, record::Record, render::text::prose,
     run::Ending,
 };
 use stackturn_github::webhook::Event;
@@ -119,7 +116,15 @@ impl Board {
         let place = self.entries.iter().position(|entry| entry.stack == *stack).unwrap_or(self.entries.len());
         if place == self.entries.len() {
             let (stack, reason) = (stack.clone(), reason.to_owned());
-            self.entries.push(Entry { stack, reason, idle: None, preview: None, outdated: false, change: None, previewed_since: false });
+            self.entries.push(Entry {
+                stack,
+                reason,
+                idle: None,
+                preview: None,
+                outdated: false,
+                change: None,
+                previewed_since: false,
+            });
         }
         &mut self.entries[place]
     }
@@ -218,12 +223,19 @@ impl Coordinator {
     }
 
     /// The StackReferences that the last previews of these pull requests saw.
-    pub(crate) async fn previewed_references(&self, repo: &RepoName, pulls: &[u64]) -> Result<BTreeMap<StackRef, Vec<String>>> {
+    pub(crate) async fn previewed_references(
+        &self,
+        repo: &RepoName,
+        pulls: &[u64],
+    ) -> Result<BTreeMap<StackRef, Vec<String>>> {
         let mut references = BTreeMap::new();
         for number in pulls {
             let board: Board = self.store.get(&board_id(repo, number)).await?.unwrap_or_default();
             for run in self.runs(board.entries.into_iter().filter_map(|entry| entry.preview).collect()).await? {
-                references.insert(run.stack.clone(), self.report(&run).await?.unwrap_or_default().references.into_iter().collect());
+                references.insert(
+                    run.stack.clone(),
+                    self.report(&run).await?.unwrap_or_default().references.into_iter().collect(),
+                );
             }
         }
         Ok(references)

@@ -29,24 +29,30 @@ impl Session<'_> {
     pub(super) async fn publish(&mut self) -> Result<Next> {
         let runs = self.load_runs().await?;
         let active = runs.values().any(|run| run.ending().is_none());
-        let has_ended = |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
+        let has_ended =
+            |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
         let answered: Vec<_> = self.board.requests.extract_if(.., has_ended).collect();
+        for request in &answered {
+            let markdown = self.outcome(request, &runs).await?;
+            self.board.reply(&request.key, markdown);
+        }
         // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
         let (shown, now) = (&self.board.shown, self.server.clock.now());
         let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
-        let due = !active || !answered.is_empty() || shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
+        let due = !active
+            || !answered.is_empty()
+            || shown.edits == 0
+            || now.since(shown.edited) >= pause
+            || now < shown.edited;
         if let Some(pull) = self.board.pull.clone().filter(|_| due) {
             let view = self.view(&runs).await?;
             let at = self.write_comment(&view.comment).await?;
             self.board.published.retain(|id, _| runs.contains_key(id));
             view.results.iter().for_each(|id| _ = self.board.published.entry(id.clone()).or_insert(at));
+            self.save().await?;
             if pull.state == PullState::Open || self.board.shown.check.is_some() {
                 self.write_check(&pull.head, format!("pull-{}", self.number), view).await?;
             }
-        }
-        for request in answered {
-            let markdown = self.outcome(&request, &runs).await?;
-            self.board.reply(&request.key, markdown);
         }
         self.save().await?;
         self.send_replies().await?;
@@ -63,7 +69,13 @@ impl Session<'_> {
             return Ok(whole_second);
         }
         if shown.comment.is_none() {
-            shown.comment = forge.own_comments(self.repo, self.number).await?.iter().find(|own| own.body.starts_with(MARKER)).map(|own| own.id);
+            let found =
+                forge.own_comments(self.repo, self.number).await?.into_iter().find(|own| own.body.starts_with(MARKER));
+            shown.comment = found.as_ref().map(|own| own.id);
+            if let Some(written) = found.filter(|own| own.body == full) {
+                shown.comment_digest = digest([&full]);
+                return Ok(written.updated);
+            }
         }
         let (repo, number, known) = (self.repo, self.number, shown.comment);
         let write = |body: String| async move {
@@ -84,7 +96,7 @@ impl Session<'_> {
             Ok(written) => written,
             Err(error) => {
                 // It may have been deleted and made anew without our hearing, so the next try looks again.
-                self.board = super::Board { shown: super::Shown { comment: None, ..self.saved.shown.clone() }, ..self.saved.clone() };
+                (shown.comment, shown.comment_digest) = (None, String::new());
                 return self.save().await.and(Err(error));
             }
         };
@@ -100,14 +112,29 @@ impl Session<'_> {
             Some(_) => (comment.title(), comment.render(COMMENT_LIMIT)),
             None => ("in progress".into(), "The pull request's comment and the run's page show the progress.".into()),
         };
-        let state = digest([commit.as_str(), &format!("{:?}", view.conclusion), &title]);
+        let results = view.conclusion.map(|conclusion| (conclusion, &view.results));
+        let state = digest([commit.as_str(), &format!("{results:?}"), &title]);
         if state == shown.check_digest {
             return Ok(());
         }
-        let mut check = Check { commit: commit.clone(), external_id, conclusion: view.conclusion, title, summary, link: comment.link.clone(), annotations: Vec::new() };
+        let mut check = Check {
+            commit: commit.clone(),
+            external_id,
+            conclusion: view.conclusion,
+            title,
+            summary,
+            link: comment.link.clone(),
+            annotations: Vec::new(),
+        };
         if let Some((old, id)) = shown.check.take_if(|(old, _)| old != commit) {
             let (title, summary) = ("superseded".into(), format!("A newer commit, {commit}, took its place."));
-            let superseded = Check { commit: old, conclusion: Some(stackturn_github::CheckConclusion::Cancelled), title, summary, ..check.clone() };
+            let superseded = Check {
+                commit: old,
+                conclusion: Some(stackturn_github::CheckConclusion::Cancelled),
+                title,
+                summary,
+                ..check.clone()
+            };
             forge.put_check(self.repo, Some(id), &superseded).await?;
         }
         check.annotations = view.conclusion.map(|_| view.annotations).unwrap_or_default();
@@ -126,16 +153,33 @@ impl Session<'_> {
             let Some(ending) = run.ending() else { continue };
             let (status, mut words) = Status::of(run.op, ending.outcome);
             if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
-                words += &format!(": {}", self.server.report(run).await?.map_or(ending.counts.describe(true), |report| report.describe()));
+                words += &format!(
+                    ": {}",
+                    self.server.report(run).await?.map_or(ending.counts.describe(true), |report| report.describe())
+                );
             }
-            let confirm = (ending.outcome == Outcome::Held).then(|| format!(" If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
-            let details = self.server.run_link(&run.id).filter(|_| status != Status::Done).map(|link| format!(" [Log]({link})"));
+            let confirm = (ending.outcome == Outcome::Held)
+                .then(|| format!(" If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
+            let details =
+                self.server.run_link(&run.id).filter(|_| status != Status::Done).map(|link| format!(" [Log]({link})"));
             let text = prose(format!("{words}. {}{}", ending.message, confirm.unwrap_or_default()).trim_end());
-            lines.push((status, format!("- {} {} {text}{}", status.icon(), code(run.stack.id.as_str()), details.unwrap_or_default())));
+            lines.push((
+                status,
+                format!("- {} {} {text}{}", status.icon(), code(run.stack.id.as_str()), details.unwrap_or_default()),
+            ));
         }
         lines.sort_by_key(|(status, _)| *status);
-        let lines: Vec<_> = request.left_out.iter().map(|why| format!("- 🚫 {}", prose(why))).chain(lines.into_iter().map(|(_, line)| line)).collect();
-        let more = if lines.len() > 15 { format!("\n- …and {} more, in the comment above.", lines.len() - 15) } else { String::new() };
+        let lines: Vec<_> = request
+            .left_out
+            .iter()
+            .map(|why| format!("- 🚫 {}", prose(why)))
+            .chain(lines.into_iter().map(|(_, line)| line))
+            .collect();
+        let more = if lines.len() > 15 {
+            format!("\n- …and {} more, in the comment above.", lines.len() - 15)
+        } else {
+            String::new()
+        };
         let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
         Ok(format!("{} {verb}:\n\n{}{more}", prose(&request.title), lines[..lines.len().min(15)].join("\n")))
     }

@@ -29,8 +29,14 @@ impl Session<'_> {
         let look = async {
             let access = self.server.access(self.repo).await?;
             let base = self.server.branch_tip(&access, &pull.base_branch).await?;
-            let (head, base) = if pull.state == PullState::Open { (pull.head.clone(), Some(base)) } else { (base, None) };
-            let query = Query { head: head.clone(), base: base.clone(), trusted: access.trusted.clone(), since: base.iter().cloned().collect() };
+            let (head, base) =
+                if pull.state == PullState::Open { (pull.head.clone(), Some(base)) } else { (base, None) };
+            let query = Query {
+                head: head.clone(),
+                base: base.clone(),
+                trusted: access.trusted.clone(),
+                since: base.iter().cloned().collect(),
+            };
             let survey = self.server.repos.survey(&access.remote, &query).await?;
             let source = Source { repo: access.remote.repo.clone(), head, base, trusted: query.trusted };
             Ok(Outlook { access, source, survey })
@@ -47,7 +53,9 @@ impl Session<'_> {
             if was_open {
                 self.drop_previews(Ending::new(Outcome::Cancelled, "The pull request is no longer open.")).await?;
             }
-        } else if !was_open || known.is_some_and(|known| known.head != pull.head || known.base_branch != pull.base_branch) {
+        } else if !was_open
+            || known.is_some_and(|known| known.head != pull.head || known.base_branch != pull.base_branch)
+        {
             self.begin(&pull, None).await?;
         }
         Ok(pull)
@@ -55,7 +63,9 @@ impl Session<'_> {
 
     async fn drop_previews(&mut self, ending: Ending) -> Result<()> {
         let repo = Repo { url: String::new(), github: Some(self.repo.clone()) };
-        for run in self.server.runs(self.board.entries.iter().filter_map(|entry| entry.preview.clone()).collect()).await? {
+        for run in
+            self.server.runs(self.board.entries.iter().filter_map(|entry| entry.preview.clone()).collect()).await?
+        {
             self.server.edit_lane(&repo, &run.stack, |lane| lane.watchers.remove(&self.number)).await?;
             self.board.to_stop.extend(run.ending().is_none().then(|| (run.id, ending.clone())));
         }
@@ -64,10 +74,21 @@ impl Session<'_> {
 
     /// Starts over for a new head. `by` is someone who asked for it.
     async fn begin(&mut self, pull: &PullRequest, by: Option<&str>) -> Result<()> {
-        self.drop_previews(Ending::new(Outcome::Superseded, format!("A preview of `{}` took its place.", pull.head.short()))).await?;
-        let previewed: Vec<_> = self.board.entries.iter().filter(|entry| by.is_some() && entry.preview.is_some()).map(|entry| entry.stack.clone()).collect();
+        self.drop_previews(Ending::new(
+            Outcome::Superseded,
+            format!("A preview of `{}` took its place.", pull.head.short()),
+        ))
+        .await?;
+        let previewed: Vec<_> = self
+            .board
+            .entries
+            .iter()
+            .filter(|entry| by.is_some() && entry.preview.is_some())
+            .map(|entry| entry.stack.clone())
+            .collect();
         // A deploy in progress stays in sight.
-        let changes = self.server.runs(self.board.entries.iter().filter_map(|entry| entry.change.clone()).collect()).await?;
+        let changes =
+            self.server.runs(self.board.entries.iter().filter_map(|entry| entry.change.clone()).collect()).await?;
         let board = &mut self.board;
         (board.entries, board.notes, board.errors) = Default::default();
         (board.generation, board.shown.edits) = (board.generation + 1, 0);
@@ -82,10 +103,17 @@ impl Session<'_> {
             }
         };
         let survey = &outlook.survey;
-        let affected: Vec<_> = survey.stacks.iter().filter(|stack| stack.reason().is_some() || previewed.contains(&stack.stack)).collect();
+        let affected: Vec<_> =
+            survey.stacks.iter().filter(|stack| stack.reason().is_some() || previewed.contains(&stack.stack)).collect();
         let automatic = affected.iter().filter(|stack| stack.settings.preview == PreviewMode::Auto).count();
         self.board.errors.clone_from(&survey.errors);
-        self.board.notes = survey.notes.iter().chain(survey.warnings.iter().filter(|_| !affected.is_empty())).take(50).cloned().collect();
+        self.board.notes = survey
+            .notes
+            .iter()
+            .chain(survey.warnings.iter().filter(|_| !affected.is_empty()))
+            .take(50)
+            .cloned()
+            .collect();
         let mut wanted = Vec::new();
         for stack in affected {
             let idle = match stack.settings.preview {
@@ -111,10 +139,24 @@ impl Session<'_> {
 
     pub(super) fn trigger(&self, source: &Source, op: Op, cause: &str, actor: &str, options: Options) -> Trigger {
         let origin = Origin::Pull { number: self.number };
-        Trigger { cause: format!("pull {} {cause}", self.number), op, source: source.clone(), origin, actor: actor.to_owned(), options }
+        Trigger {
+            cause: format!("pull {} {cause}", self.number),
+            op,
+            source: source.clone(),
+            origin,
+            actor: actor.to_owned(),
+            options,
+        }
     }
 
-    pub(super) async fn preview(&mut self, source: &Source, stacks: &[&Stack], cause: &str, actor: &str, options: Options) -> Result<Vec<RunId>> {
+    pub(super) async fn preview(
+        &mut self,
+        source: &Source,
+        stacks: &[&Stack],
+        cause: &str,
+        actor: &str,
+        options: Options,
+    ) -> Result<Vec<RunId>> {
         let (trigger, mut drafts) = (self.trigger(source, Op::Preview, cause, actor, options), Vec::new());
         for stack in stacks {
             // Before the preview starts, so that no deploy can slip between the two unnoticed.
@@ -123,7 +165,9 @@ impl Session<'_> {
             let run = self.server.draft(&trigger, stack, &entry.reason).await?;
             let replaced = entry.preview.replace(run.id.clone()).filter(|old| *old != run.id);
             (entry.idle, entry.outdated, entry.previewed_since) = (None, false, true);
-            self.board.to_stop.extend(replaced.map(|old| (old, Ending::new(Outcome::Superseded, "A newer preview took its place."))));
+            self.board
+                .to_stop
+                .extend(replaced.map(|old| (old, Ending::new(Outcome::Superseded, "A newer preview took its place."))));
             drafts.push((run, Vec::new()));
         }
         let ids = self.server.store_together(drafts).await?;
@@ -148,7 +192,9 @@ impl Session<'_> {
     /// Previews one stack again, if this pull request has a preview of it. Returns the pull request if so.
     async fn preview_again(&mut self, stack: &StackRef, cause: &str) -> Result<Option<PullRequest>> {
         let (generation, pull) = (self.board.generation, self.sync().await?);
-        if pull.state != PullState::Open || !self.board.entries.iter().any(|entry| entry.stack == *stack && entry.preview.is_some()) {
+        if pull.state != PullState::Open
+            || !self.board.entries.iter().any(|entry| entry.stack == *stack && entry.preview.is_some())
+        {
             return Ok(None);
         }
         if generation == self.board.generation {
@@ -176,8 +222,14 @@ impl Session<'_> {
         let (waited, key) = (format!("waits {}", stack.key()), format!("freed-{}", self.board.revision));
         let before = self.board.handled.len();
         self.board.handled.retain(|handled| *handled != waited);
-        if self.board.handled.len() < before && let Some(pull) = self.preview_again(stack, &key).await? {
-            let text = format!("@{} {} is free again. A fresh preview is on its way; once you have read it, comment `/pulumi up`.", pull.author, code(stack.id.as_str()));
+        if self.board.handled.len() < before
+            && let Some(pull) = self.preview_again(stack, &key).await?
+        {
+            let text = format!(
+                "@{} {} is free again. A fresh preview is on its way; once you have read it, comment `/pulumi up`.",
+                pull.author,
+                code(stack.id.as_str())
+            );
             self.board.reply(&key, text);
         }
         Ok(())
@@ -192,7 +244,12 @@ impl Session<'_> {
         for run in &runs {
             self.board.set_change(&run.stack, &run.reason, &run.id);
         }
-        self.board.requests.push(Request { key, title, runs: runs.into_iter().map(|run| run.id).collect(), left_out: Vec::new() });
+        self.board.requests.push(Request {
+            key,
+            title,
+            runs: runs.into_iter().map(|run| run.id).collect(),
+            left_out: Vec::new(),
+        });
         Ok(())
     }
 }

@@ -115,7 +115,13 @@ pub(super) fn routes() -> Router<Arc<App>> {
 }
 
 pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure> {
-    let missing = || Failure::new(StatusCode::NOT_FOUND, format!("there is no run `{id}`"), "`stackturn runs list` shows those that are kept.");
+    let missing = || {
+        Failure::new(
+            StatusCode::NOT_FOUND,
+            format!("there is no run `{id}`"),
+            "`stackturn runs list` shows those that are kept.",
+        )
+    };
     server.run(&id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)
 }
 
@@ -123,12 +129,20 @@ fn malformed(why: String) -> Failure {
     Failure::new(StatusCode::BAD_REQUEST, why, "`/api/v1/openapi.json` describes the requests.")
 }
 
-async fn list(State(app): Shared, _: Admin, filter: Result<Query<Filter>, QueryRejection>) -> Result<Json<RunPage>, Failure> {
+async fn list(
+    State(app): Shared,
+    _: Admin,
+    filter: Result<Query<Filter>, QueryRejection>,
+) -> Result<Json<RunPage>, Failure> {
     let (runs, next) = app.server.list_runs(&filter.map_err(|rejection| malformed(rejection.body_text()))?.0).await?;
     Ok(Json(RunPage { runs: runs.iter().map(RunView::from).collect(), next }))
 }
 
-async fn submit(State(app): Shared, _: Admin, body: Result<Json<Submission>, JsonRejection>) -> Result<(StatusCode, Json<RunView>), Failure> {
+async fn submit(
+    State(app): Shared,
+    _: Admin,
+    body: Result<Json<Submission>, JsonRejection>,
+) -> Result<(StatusCode, Json<RunView>), Failure> {
     let Json(submission) = body.map_err(|rejection| malformed(rejection.body_text()))?;
     Ok((StatusCode::ACCEPTED, Json((&app.server.submit(&submission, "api").await?).into())))
 }
@@ -141,7 +155,12 @@ async fn report(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<
     Ok(Json(app.server.report(&find(&app.server, &id).await?).await?))
 }
 
-async fn log(State(app): Shared, _: Admin, Path(id): Path<String>, Query(query): Query<LogQuery>) -> Result<Json<LogPage>, Failure> {
+async fn log(
+    State(app): Shared,
+    _: Admin,
+    Path(id): Path<String>,
+    Query(query): Query<LogQuery>,
+) -> Result<Json<LogPage>, Failure> {
     Ok(Json(read_log(&app.server, &find(&app.server, &id).await?, query.after.unwrap_or_default()).await?))
 }
 

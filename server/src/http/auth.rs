@@ -26,7 +26,11 @@ fn check(parts: &Parts, token: &Secret, variable: &str) -> Result<(), Failure> {
     let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     match given {
         Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_token(given, token) => Ok(()),
-        _ => Err(Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", format!("Send the server's `{variable}` as `Authorization: Bearer`."))),
+        _ => Err(Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "the token is missing or wrong",
+            format!("Send the server's `{variable}` as `Authorization: Bearer`."),
+        )),
     }
 }
 

@@ -45,7 +45,8 @@ pub fn router(app: App) -> Router {
 async fn ready(State(app): Shared) -> (StatusCode, &'static str) {
     let server = &app.server;
     let store = async { tokio::try_join!(server.store.table.get("task", "chores"), server.store.blobs.list("readyz")) };
-    let queues = futures::future::try_join_all(server.settings.pools.all().iter().map(|pool| server.queue.depth(&pool.name)));
+    let queues =
+        futures::future::try_join_all(server.settings.pools.all().iter().map(|pool| server.queue.depth(&pool.name)));
     // The cause goes to the log only, since anyone can call this route.
     let (error, answer) = match tokio::join!(store, queues) {
         (Ok(_), Ok(_)) => return (StatusCode::OK, "ready\n"),

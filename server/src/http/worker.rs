@@ -27,6 +27,11 @@ async fn token(State(app): Shared, _: Worker, Path(id): Path<RunId>, ticket: Str
     Ok(app.server.token_for(&id, &ticket).await?.expose().to_owned())
 }
 
-async fn objection(State(app): Shared, _: Worker, Path(id): Path<RunId>, ticket: String) -> Result<Json<Option<Ending>>, Failure> {
+async fn objection(
+    State(app): Shared,
+    _: Worker,
+    Path(id): Path<RunId>,
+    ticket: String,
+) -> Result<Json<Option<Ending>>, Failure> {
     Ok(Json(app.server.objection(&id, &ticket).await?))
 }

@@ -34,8 +34,14 @@ impl Coordinator {
             self.index(run).await?;
         }
         let mut block = self.blocker(run).await?;
-        if block.is_none() && run.op.changes_state() && !self.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await? {
-            block = Some(Block::End(Ending::new(Outcome::Failed, format!("{MAX_QUEUE} runs are already queued for this stack."))));
+        if block.is_none()
+            && run.op.changes_state()
+            && !self.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await?
+        {
+            block = Some(Block::End(Ending::new(
+                Outcome::Failed,
+                format!("{MAX_QUEUE} runs are already queued for this stack."),
+            )));
         }
         let now = self.clock.now();
         let admitted = self.edit_run(&run.id, |run| match (&run.state, &block) {
@@ -82,7 +88,10 @@ impl Coordinator {
                 Some(Outcome::Succeeded) => {}
                 None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
                 Some(outcome) => {
-                    return Ok(Some(Block::End(Ending::new(Outcome::Skipped, format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op)))));
+                    return Ok(Some(Block::End(Ending::new(
+                        Outcome::Skipped,
+                        format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op),
+                    ))));
                 }
             }
         }
@@ -92,9 +101,14 @@ impl Coordinator {
     /// A merge deploy waits while an open pull request has the stack.
     async fn claim_block(&self, run: &Run) -> Result<Option<Block>> {
         let Some(repo) = run.source.repo.github.as_ref().filter(|_| Merge::of(run).is_some()) else { return Ok(None) };
-        let Some(number) = self.edit_claims(repo, |claims| claims.wait_for(&run.stack, Waiter::Run(run.id.clone()))).await? else { return Ok(None) };
+        let Some(number) =
+            self.edit_claims(repo, |claims| claims.wait_for(&run.stack, Waiter::Run(run.id.clone()))).await?
+        else {
+            return Ok(None);
+        };
         // The holder may have closed without our hearing of it.
-        self.post(&Subject::Pull(repo.clone(), number), Some(Message::Event(Event::Pull { number }, String::new()))).await?;
+        self.post(&Subject::Pull(repo.clone(), number), Some(Message::Event(Event::Pull { number }, String::new())))
+            .await?;
         Ok(Some(Block::Wait(format!("for pull request #{number}, which has claimed the stack"))))
     }
 
@@ -107,7 +121,9 @@ impl Coordinator {
         self.edit_run(&run.id, |run| match (&run.state, &superseded) {
             (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
             (State::InLane { .. }, None) if place == 0 => run.make_ready(now),
-            (State::InLane { .. }, None) => run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) },
+            (State::InLane { .. }, None) => {
+                run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
+            }
             _ => {}
         })
         .await

@@ -24,7 +24,9 @@ impl Coordinator {
             if let Some(report) = &report {
                 lane.reads = report.references.iter().filter_map(|name| run.stack.id.referenced(name)).collect();
             }
-            if let Some(learned) = run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement)) {
+            if let Some(learned) =
+                run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement))
+            {
                 lane.memory = Some(learned);
             }
             // One that failed before it was admitted still leaves its commit undeployed.
@@ -61,7 +63,9 @@ impl Coordinator {
         for number in &run.pulls {
             self.post(&Subject::Pull(repo.clone(), *number), None).await?;
         }
-        let unchanged = run.ending().is_some_and(|ending| ending.outcome == Outcome::Succeeded && ending.counts.is_empty() && run.op != Op::Recover);
+        let unchanged = run.ending().is_some_and(|ending| {
+            ending.outcome == Outcome::Succeeded && ending.counts.is_empty() && run.op != Op::Recover
+        });
         if run.reached_applying() && !unchanged && !run.announced {
             for number in watchers.into_iter().filter(|number| !run.pulls.contains(number)) {
                 let outdated = Message::Outdated { stack: run.stack.clone(), by: run.id.clone() };
@@ -87,7 +91,14 @@ impl Coordinator {
             other => other,
         };
         let (forge, commit, link) = (self.forge()?, run.source.head.clone(), self.run_link(&run.id));
-        let deployment = Deployment { commit, environment: run.stack.id.to_string(), run: run.id.to_string(), from_merge, succeeded, link };
+        let deployment = Deployment {
+            commit,
+            environment: run.stack.id.to_string(),
+            run: run.id.to_string(),
+            from_merge,
+            succeeded,
+            link,
+        };
         tolerate(forge.record_deployment(repo, &deployment).await)?;
         let outputs = report.map(|report| &report.outputs);
         let payload = json!({"repository": repo, "stack": run.stack.id, "commit": run.source.head, "run": run.id, "outputs": outputs});

@@ -99,7 +99,11 @@ impl Coordinator {
         let (limit, partition) = (filter.limit.unwrap_or(30).clamp(1, 100), filter.partition());
         let (mut found, mut after, mut read) = (Vec::new(), filter.after.clone().filter(|after| !after.is_empty()), 0);
         while read < MAX_READ {
-            let entries = self.store.table.list(&partition, Range { after: after.as_deref(), descending: true, limit: limit + 1 }).await?;
+            let entries = self
+                .store
+                .table
+                .list(&partition, Range { after: after.as_deref(), descending: true, limit: limit + 1 })
+                .await?;
             read += entries.len();
             for run in self.runs(entries.iter().filter_map(|entry| id_of(&entry.key)).collect()).await? {
                 if filter.matches(&run) && found.len() == limit {
@@ -131,7 +135,8 @@ impl Coordinator {
                     continue;
                 }
                 self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
-                let by_status = [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];
+                let by_status =
+                    [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];
                 for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {
                     self.unlist(partition, &item.key).await?;
                 }

@@ -5,8 +5,8 @@ mod finish;
 pub mod index;
 mod watch;
 
-use anyhow::{Context, Result};
 pub(crate) use admit::superseded_by;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use stackturn_core::{
     RunId, StackRef,
@@ -55,8 +55,15 @@ impl Coordinator {
         Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_else(|| Lane::new(repo, stack)))
     }
 
-    pub(crate) async fn edit_lane<T>(&self, repo: &Repo, stack: &StackRef, mut change: impl FnMut(&mut Lane) -> T + Send) -> Result<T> {
-        self.store.update(&Lane::id(repo, stack), |lane| change(lane.get_or_insert_with(|| Lane::new(repo, stack)))).await
+    pub(crate) async fn edit_lane<T>(
+        &self,
+        repo: &Repo,
+        stack: &StackRef,
+        mut change: impl FnMut(&mut Lane) -> T + Send,
+    ) -> Result<T> {
+        self.store
+            .update(&Lane::id(repo, stack), |lane| change(lane.get_or_insert_with(|| Lane::new(repo, stack))))
+            .await
     }
 
     async fn edit_run(&self, id: &RunId, mut change: impl FnMut(&mut Run) + Send) -> Result<Run> {
@@ -84,7 +91,11 @@ impl Coordinator {
             after: Vec::new(),
             then: Vec::new(),
             pulls: if let Origin::Pull { number } = trigger.origin { vec![number] } else { Vec::new() },
-            placement: self.settings.pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
+            placement: self.settings.pools.place(
+                stack.settings.pool.as_deref(),
+                lane.memory.as_ref(),
+                stack.guess.clone(),
+            ),
             state: State::Waiting { on: None },
             attempts: 0,
             crashes: 0,
@@ -107,22 +118,34 @@ impl Coordinator {
     pub(crate) async fn store_together(&self, mut drafts: Vec<(Run, Vec<String>)>) -> Result<Vec<RunId>> {
         let mut reads = Vec::new();
         for (run, names) in &drafts {
-            let mut known = if drafts.len() > 1 { self.lane(&run.source.repo, &run.stack).await?.reads } else { Default::default() };
+            let mut known = if drafts.len() > 1 {
+                self.lane(&run.source.repo, &run.stack).await?.reads
+            } else {
+                Default::default()
+            };
             known.extend(names.iter().filter_map(|name| run.stack.id.referenced(name)));
             reads.push(known);
         }
-        let nodes: Vec<_> = drafts.iter().zip(&reads).map(|((run, _), reads)| Node { id: &run.stack.id, after: &run.settings.after, reads }).collect();
+        let nodes: Vec<_> = drafts
+            .iter()
+            .zip(&reads)
+            .map(|((run, _), reads)| Node { id: &run.stack.id, after: &run.settings.after, reads })
+            .collect();
         let op = drafts.first().map_or(Op::Preview, |(run, _)| run.op);
         let ids: Vec<_> = drafts.iter().map(|(run, _)| run.id.clone()).collect();
         match matches!(op, Op::Up | Op::Destroy).then(|| order::arrange(&nodes, op == Op::Destroy)) {
             None => {}
             Some(Ok(order)) => {
-                for (later, first) in order.after.iter().enumerate().flat_map(|(later, all)| all.iter().map(move |first| (later, *first))) {
+                for (later, first) in
+                    order.after.iter().enumerate().flat_map(|(later, all)| all.iter().map(move |first| (later, *first)))
+                {
                     drafts[later].0.after.push(ids[first].clone());
                     drafts[first].0.then.push(ids[later].clone());
                 }
             }
-            Some(Err(cycle)) => drafts.iter_mut().for_each(|(run, _)| run.end(Ending::new(Outcome::Failed, cycle.sentence()), run.created)),
+            Some(Err(cycle)) => drafts
+                .iter_mut()
+                .for_each(|(run, _)| run.end(Ending::new(Outcome::Failed, cycle.sentence()), run.created)),
         }
         for (run, _) in &drafts {
             self.store.create(run.id.as_str(), run).await?;
@@ -153,14 +176,20 @@ impl Coordinator {
         let Some(mut run) = self.run(id).await? else {
             // A submission posts its task first, so its run may be on the way.
             let missing_for = self.mailroom.unchanged_for(format!("missing {id}"), String::new()).unwrap_or_default();
-            return Ok(if missing_for < self.settings.lease * 2 { Next::After(self.settings.lease) } else { Next::Done });
+            return Ok(if missing_for < self.settings.lease * 2 {
+                Next::After(self.settings.lease)
+            } else {
+                Next::Done
+            });
         };
         loop {
             let (moved, next) = match &run.state {
                 State::Waiting { .. } => (self.admit(&run).await?, Next::After(self.settings.lease * 2)),
                 State::InLane { .. } => (self.advance(&run).await?, Next::Done),
                 State::Ready { .. } => self.offer(&run).await?,
-                State::Running(attempt) => (self.check_pulse(&run, attempt).await?, Next::After(self.settings.lease / 3)),
+                State::Running(attempt) => {
+                    (self.check_pulse(&run, attempt).await?, Next::After(self.settings.lease / 3))
+                }
                 State::Ended(_) => return self.finish(&run).await.map(|()| Next::Done),
             };
             if std::mem::discriminant(&moved.state) == std::mem::discriminant(&run.state) {

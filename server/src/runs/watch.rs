@@ -20,7 +20,14 @@ const LONGEST_QUEUE: Duration = Duration::from_secs(24 * 3600);
 impl Coordinator {
     pub async fn live_workers(&self) -> Result<Vec<WorkerInfo>> {
         let now = self.clock.now();
-        Ok(self.store.list::<WorkerInfo>("").await?.into_iter().map(|(_, worker)| worker).filter(|worker| worker.is_live(now)).collect())
+        Ok(self
+            .store
+            .list::<WorkerInfo>("")
+            .await?
+            .into_iter()
+            .map(|(_, worker)| worker)
+            .filter(|worker| worker.is_live(now))
+            .collect())
     }
 
     pub(super) async fn offer(&self, run: &Run) -> Result<(Run, Next)> {
@@ -39,7 +46,10 @@ impl Coordinator {
         let staffed = self.live_workers().await?.iter().any(|worker| worker.pools.contains(pool));
         let note = (!staffed).then(|| format!("no worker of the pool `{pool}` is running"));
         let ending = if waited > if staffed { LONGEST_QUEUE } else { self.settings.queue_timeout } {
-            let message = format!("No worker of the pool `{pool}` took it in {}s. Start one with `stackturn worker --pool {pool}`.", waited.as_secs());
+            let message = format!(
+                "No worker of the pool `{pool}` took it in {}s. Start one with `stackturn worker --pool {pool}`.",
+                waited.as_secs()
+            );
             Some(Ending::new(Outcome::Failed, message))
         } else if Merge::of(run).is_some() {
             self.lane(&run.source.repo, &run.stack).await?.superseding(run).map(superseded_by)
@@ -56,7 +66,11 @@ impl Coordinator {
 
     pub(super) async fn check_pulse(&self, run: &Run, attempt: &Attempt) -> Result<Run> {
         let pulse = format!("{} {} {}", attempt.ticket, attempt.beat, attempt.phase);
-        if self.mailroom.unchanged_for(format!("pulse {}", run.id), pulse).is_none_or(|quiet| quiet < self.settings.lease) {
+        if self
+            .mailroom
+            .unchanged_for(format!("pulse {}", run.id), pulse)
+            .is_none_or(|quiet| quiet < self.settings.lease)
+        {
             return Ok(run.clone());
         }
         tracing::warn!(run = %run.id, worker = attempt.worker, "the worker has gone quiet");

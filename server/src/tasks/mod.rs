@@ -91,7 +91,15 @@ impl Subject {
 
 impl Task {
     fn new(subject: &Subject, inbox: Vec<Message>) -> Self {
-        Self { subject: subject.clone(), inbox, woken: true, holder: None, round: String::new(), pause: Duration::ZERO, failures: 0 }
+        Self {
+            subject: subject.clone(),
+            inbox,
+            woken: true,
+            holder: None,
+            round: String::new(),
+            pause: Duration::ZERO,
+            failures: 0,
+        }
     }
 }
 
@@ -132,7 +140,10 @@ impl Mailroom {
     }
 
     fn forget_old(&self) {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, sighting| sighting.last.elapsed().as_secs() < 900);
+        self.seen
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .retain(|_, sighting| sighting.last.elapsed().as_secs() < 900);
     }
 }
 
@@ -140,12 +151,15 @@ impl Coordinator {
     /// Once this returns, the subject will be attended to, whatever crashes.
     pub async fn post(&self, subject: &Subject, message: Option<Message>) -> Result<()> {
         let key = subject.key();
-        let is_new = matches!(subject, Subject::Delivery(..)) && self.store.create(&key, &Task::new(subject, message.iter().cloned().collect())).await?;
+        let is_new = matches!(subject, Subject::Delivery(..))
+            && self.store.create(&key, &Task::new(subject, message.iter().cloned().collect())).await?;
         if !is_new {
             let append = |task: &mut Option<Task>| {
                 let task = task.get_or_insert_with(|| Task::new(subject, Vec::new()));
                 // A message that a round has in hand may already have been dealt with.
-                let message = message.as_ref().filter(|message| !task.inbox.contains(message) || (task.holder.is_some() && !task.woken));
+                let message = message
+                    .as_ref()
+                    .filter(|message| !task.inbox.contains(message) || (task.holder.is_some() && !task.woken));
                 ensure!(message.is_none() || task.inbox.len() < MAX_INBOX, "the inbox of {key} is full");
                 task.inbox.extend(message.cloned());
                 task.woken = true;
@@ -171,7 +185,9 @@ impl Coordinator {
         let heartbeat = async {
             loop {
                 tokio::time::sleep(self.settings.lease / 4).await;
-                let beat = |task: &mut Task| task.holder.as_mut().filter(|(holder, _)| *holder == round).map(|(_, beat)| *beat += 1);
+                let beat = |task: &mut Task| {
+                    task.holder.as_mut().filter(|(holder, _)| *holder == round).map(|(_, beat)| *beat += 1)
+                };
                 if matches!(self.store.edit(key, beat).await, Ok(None | Some(None))) {
                     return Err::<Infallible, _>(anyhow::anyhow!("another server took over {key}"));
                 }
@@ -201,7 +217,9 @@ impl Coordinator {
             let next = if task.woken && failures == 0 { Next::After(Duration::ZERO) } else { next };
             match next {
                 Next::Done => *record = None,
-                Next::After(pause) => (task.holder, task.round, task.pause, task.failures) = (None, round.clone(), pause, failures),
+                Next::After(pause) => {
+                    (task.holder, task.round, task.pause, task.failures) = (None, round.clone(), pause, failures)
+                }
             }
             next
         };

@@ -84,7 +84,9 @@ impl Coordinator {
         let (mut agenda, mut running) = (Agenda::default(), FuturesUnordered::<BoxFuture<Finished>>::new());
         running.push(self.sweep(Duration::ZERO, true, stop).boxed());
         while !running.is_empty() {
-            while !stop.is_cancelled() && let Some(key) = agenda.next() {
+            while !stop.is_cancelled()
+                && let Some(key) = agenda.next()
+            {
                 running.push(self.round(agenda.lapsed.remove(&key), key).boxed());
             }
             let timer = agenda.timers.first().cloned();
@@ -124,8 +126,11 @@ impl Coordinator {
             return Finished::Sweep(Vec::new());
         }
         self.mailroom.forget_old();
-        let tasks = self.store.list::<Task>("").await.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
-        if tasks.iter().all(|(_, task)| task.subject != Subject::Chores) && let Err(error) = self.post(&Subject::Chores, None).await {
+        let tasks =
+            self.store.list::<Task>("").await.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+        if tasks.iter().all(|(_, task)| task.subject != Subject::Chores)
+            && let Err(error) = self.post(&Subject::Chores, None).await
+        {
             tracing::warn!("{error:#}");
         }
         let neglected = |(key, task): (String, Task)| {

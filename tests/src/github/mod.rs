@@ -34,7 +34,8 @@ pub const WEBHOOK_SECRET: &str = "the-webhook-secret";
 pub static KEYS: LazyLock<(String, String)> = LazyLock::new(|| {
     let script = "const pem = {type: 'pkcs1', format: 'pem'};
         console.log(JSON.stringify(crypto.generateKeyPairSync('rsa', {modulusLength: 2048, privateKeyEncoding: pem, publicKeyEncoding: pem})))";
-    let keys = Command::new("node").args(["-e", &format!("const crypto = require('node:crypto'); {script}")]).ok().json();
+    let keys =
+        Command::new("node").args(["-e", &format!("const crypto = require('node:crypto'); {script}")]).ok().json();
     (keys["privateKey"].as_str().unwrap().into(), keys["publicKey"].as_str().unwrap().into())
 });
 
@@ -47,11 +48,27 @@ pub struct StandIn {
 }
 
 pub fn sign(body: &[u8]) -> String {
-    format!("sha256={}", hex::encode(Hmac::<sha2::Sha256>::new_from_slice(WEBHOOK_SECRET.as_bytes()).unwrap().chain_update(body).finalize().into_bytes()))
+    format!(
+        "sha256={}",
+        hex::encode(
+            Hmac::<sha2::Sha256>::new_from_slice(WEBHOOK_SECRET.as_bytes())
+                .unwrap()
+                .chain_update(body)
+                .finalize()
+                .into_bytes()
+        )
+    )
 }
 
 pub fn client() -> reqwest::Client {
-    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0).build().unwrap());
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(0)
+            .build()
+            .unwrap()
+    });
     CLIENT.clone()
 }
 
@@ -62,7 +79,9 @@ impl StandIn {
         let permissions = [("writer", "write"), ("reviewer", "write"), ("admin", "admin"), ("reader", "read")];
         let permissions = permissions.map(|(login, level)| (login.to_owned(), level.to_owned())).into();
         let state = Arc::new(Mutex::new(State { git_root: git_root.into(), permissions, ..State::default() }));
-        let router = axum::Router::new().route("/login/oauth/authorize", get(authorize)).route("/login/oauth/access_token", post(exchange));
+        let router = axum::Router::new()
+            .route("/login/oauth/authorize", get(authorize))
+            .route("/login/oauth/access_token", post(exchange));
         let (url, server) = crate::serve(router.fallback(handle).with_state(state.clone()));
         state.lock().unwrap().url.clone_from(&url);
         Self { url, state, _server: server }
@@ -77,7 +96,8 @@ impl StandIn {
         if payload["repository"].is_null() {
             payload["repository"] = self.state().repository();
         }
-        let delivery = Delivery { guid: stackturn_lock::random_id(), event: event.into(), payload, status: 0, at: now() };
+        let delivery =
+            Delivery { guid: stackturn_lock::random_id(), event: event.into(), payload, status: 0, at: now() };
         RUNTIME.block_on(deliver(self.state.clone(), delivery))
     }
 }
@@ -93,7 +113,8 @@ impl Drop for StandIn {
 async fn deliver(state: Handle, mut delivery: Delivery) -> u16 {
     let (body, urls) = (delivery.payload.to_string(), state.lock().unwrap().hook_urls.clone());
     for url in urls {
-        let request = client().post(url).header("x-github-event", &delivery.event).header("x-github-delivery", &delivery.guid);
+        let request =
+            client().post(url).header("x-github-event", &delivery.event).header("x-github-delivery", &delivery.guid);
         let reply = request.header("x-hub-signature-256", sign(body.as_bytes())).body(body.clone()).send().await;
         delivery.status = reply.map_or(0, |reply| reply.status().as_u16());
     }
@@ -104,13 +125,22 @@ async fn deliver(state: Handle, mut delivery: Delivery) -> u16 {
 
 /// Signs in whoever the test names with `login`.
 async fn authorize(Query(query): Query<HashMap<String, String>>) -> Redirect {
-    Redirect::to(&format!("{}?code={}&state={}", query["redirect_uri"], query.get("login").map_or("writer", String::as_str), query["state"]))
+    Redirect::to(&format!(
+        "{}?code={}&state={}",
+        query["redirect_uri"],
+        query.get("login").map_or("writer", String::as_str),
+        query["state"]
+    ))
 }
 
 async fn exchange(Shared(state): Shared<Handle>, axum::Form(form): axum::Form<HashMap<String, String>>) -> Json<Value> {
     let token = format!("ghu_{}", stackturn_lock::random_id());
     state.lock().unwrap().tokens.insert(token.clone(), Grant::User(form["code"].clone()));
-    Json(if form["client_secret"] == "client-secret" { json!({"access_token": token}) } else { json!({"error": "incorrect_client_credentials"}) })
+    Json(if form["client_secret"] == "client-secret" {
+        json!({"access_token": token})
+    } else {
+        json!({"error": "incorrect_client_credentials"})
+    })
 }
 
 fn refusal(status: u16, message: &str) -> Response {
@@ -119,11 +149,19 @@ fn refusal(status: u16, message: &str) -> Response {
 
 fn is_app(token: &str) -> bool {
     let key = jsonwebtoken::DecodingKey::from_rsa_pem(KEYS.1.as_bytes()).unwrap();
-    let decoded = jsonwebtoken::decode::<Value>(token, &key, &jsonwebtoken::Validation::new(jsonwebtoken::Algorithm::RS256));
+    let decoded =
+        jsonwebtoken::decode::<Value>(token, &key, &jsonwebtoken::Validation::new(jsonwebtoken::Algorithm::RS256));
     decoded.is_ok_and(|jwt| jwt.claims["iss"].to_string().trim_matches('"') == APP_ID.to_string())
 }
 
-async fn handle(Shared(shared): Shared<Handle>, method: Method, uri: Uri, Query(query): Query<HashMap<String, String>>, headers: HeaderMap, bytes: Bytes) -> Response {
+async fn handle(
+    Shared(shared): Shared<Handle>,
+    method: Method,
+    uri: Uri,
+    Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+    bytes: Bytes,
+) -> Response {
     let Some(path) = uri.path().strip_prefix("/api/v3") else {
         return tokio::task::spawn_blocking(move || git(&shared, &method, &uri, &headers, &bytes)).await.unwrap();
     };
@@ -133,13 +171,16 @@ async fn handle(Shared(shared): Shared<Handle>, method: Method, uri: Uri, Query(
         return refusal(404, "Not Found");
     };
     state.requests.push((route.to_owned(), std::time::Instant::now()));
-    let token = headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")).unwrap_or_default();
+    let token =
+        headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")).unwrap_or_default();
     let grant = state.tokens.get(token).cloned();
     match &grant {
         _ if route.contains("/app-manifests") => {}
         None if (route.contains(" /app") || route.ends_with("/installation")) && is_app(token) => {}
         None => return refusal(401, "Bad credentials"),
-        Some(Grant::ReadCode | Grant::Workflow { writes: false }) if method != Method::GET => return refusal(403, "Resource not accessible by integration"),
+        Some(Grant::ReadCode | Grant::Workflow { writes: false }) if method != Method::GET => {
+            return refusal(403, "Resource not accessible by integration");
+        }
         Some(_) => {}
     }
     let body = serde_json::from_slice(&bytes).unwrap_or_default();
@@ -147,7 +188,9 @@ async fn handle(Shared(shared): Shared<Handle>, method: Method, uri: Uri, Query(
     let fault = state.faults.iter_mut().find(|fault| fault.times > 0 && route.contains(fault.route)).map(|fault| {
         fault.times -= 1;
         let mut response = refusal(fault.status, "The test asked for this failure");
-        response.headers_mut().extend(fault.retry_after.map(|seconds| (HeaderName::from_static("retry-after"), seconds.into())));
+        response
+            .headers_mut()
+            .extend(fault.retry_after.map(|seconds| (HeaderName::from_static("retry-after"), seconds.into())));
         (response, fault.takes_effect)
     });
     let fault = match fault {
@@ -157,21 +200,34 @@ async fn handle(Shared(shared): Shared<Handle>, method: Method, uri: Uri, Query(
     if route.ends_with("/attempts") {
         tokio::spawn(deliver(shared.clone(), state.deliveries[parts[0].parse::<usize>().unwrap() - 1].clone()));
     }
-    let Some((status, mut reply)) = routes::answer(state, &routes::Request { route, parts, query: &query, body: &body, grant }) else { return refusal(404, "Not Found") };
+    let Some((status, mut reply)) =
+        routes::answer(state, &routes::Request { route, parts, query: &query, body: &body, grant })
+    else {
+        return refusal(404, "Not Found");
+    };
     if status >= 400 {
         return refusal(status, reply["message"].as_str().unwrap());
     }
     let mut extra = HeaderMap::from_iter([(HeaderName::from_static("x-ratelimit-remaining"), 4321.into())]);
     if let Value::Array(items) = &mut reply {
-        let (name, number) = (if route.contains("deliveries") { "cursor" } else { "page" }, |name: &str, default| query.get(name).map_or(default, |value| value.parse().unwrap()));
+        let (name, number) = (if route.contains("deliveries") { "cursor" } else { "page" }, |name: &str, default| {
+            query.get(name).map_or(default, |value| value.parse().unwrap())
+        });
         let (page, size): (usize, usize) = (number(name, 1), number("per_page", 30));
         if items.len() > page * size {
-            extra.insert("link", format!("<{}/api/v3{path}?per_page={size}&{name}={}>; rel=\"next\"", state.url, page + 1).parse().unwrap());
+            extra.insert(
+                "link",
+                format!("<{}/api/v3{path}?per_page={size}&{name}={}>; rel=\"next\"", state.url, page + 1)
+                    .parse()
+                    .unwrap(),
+            );
         }
         *items = items.drain(..).skip((page - 1) * size).take(size).collect();
     }
     match spec::complete_reply(route, status, reply) {
-        Ok(reply) => fault.unwrap_or_else(|| (StatusCode::from_u16(status).unwrap(), extra, Json(reply)).into_response()),
+        Ok(reply) => {
+            fault.unwrap_or_else(|| (StatusCode::from_u16(status).unwrap(), extra, Json(reply)).into_response())
+        }
         Err(violation) => {
             state.violations.push(violation);
             refusal(500, "The stand-in is wrong")
@@ -182,22 +238,41 @@ async fn handle(Shared(shared): Shared<Handle>, method: Method, uri: Uri, Query(
 /// The repository is private: `git http-backend` serves it only to a known token.
 fn git(state: &Handle, method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Response {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let basic = String::from_utf8(BASE64_STANDARD.decode(header("authorization").trim_start_matches("Basic ")).unwrap_or_default()).unwrap();
+    let basic = String::from_utf8(
+        BASE64_STANDARD.decode(header("authorization").trim_start_matches("Basic ")).unwrap_or_default(),
+    )
+    .unwrap();
     let root = {
         let mut state = state.lock().unwrap();
-        let Some(grant) = state.tokens.get(basic.trim_start_matches("x-access-token:")).cloned() else { return refusal(401, "Bad credentials") };
+        let Some(grant) = state.tokens.get(basic.trim_start_matches("x-access-token:")).cloned() else {
+            return refusal(401, "Bad credentials");
+        };
         state.fetches.push(grant);
         state.git_root.clone()
     };
     let mut backend = Command::new("git");
-    backend.arg("http-backend").env("GIT_PROJECT_ROOT", root).env("GIT_HTTP_EXPORT_ALL", "1").stdin(Stdio::piped()).stdout(Stdio::piped());
-    backend.envs([("REQUEST_METHOD", method.as_str()), ("PATH_INFO", uri.path()), ("QUERY_STRING", uri.query().unwrap_or_default())]);
-    backend.envs([("CONTENT_TYPE", header("content-type")), ("HTTP_CONTENT_ENCODING", header("content-encoding")), ("GIT_PROTOCOL", header("git-protocol"))]);
+    backend
+        .arg("http-backend")
+        .env("GIT_PROJECT_ROOT", root)
+        .env("GIT_HTTP_EXPORT_ALL", "1")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    backend.envs([
+        ("REQUEST_METHOD", method.as_str()),
+        ("PATH_INFO", uri.path()),
+        ("QUERY_STRING", uri.query().unwrap_or_default()),
+    ]);
+    backend.envs([
+        ("CONTENT_TYPE", header("content-type")),
+        ("HTTP_CONTENT_ENCODING", header("content-encoding")),
+        ("GIT_PROTOCOL", header("git-protocol")),
+    ]);
     let mut child = backend.spawn().unwrap();
     child.stdin.take().unwrap().write_all(body).unwrap();
     let output = child.wait_with_output().unwrap().stdout;
     let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
     let head = String::from_utf8_lossy(&output[..end]);
-    let content_type = head.lines().find_map(|line| line.strip_prefix("Content-Type: ")).unwrap_or("text/plain").to_owned();
+    let content_type =
+        head.lines().find_map(|line| line.strip_prefix("Content-Type: ")).unwrap_or("text/plain").to_owned();
     ([("content-type", content_type)], output[end + 4..].to_vec()).into_response()
 }

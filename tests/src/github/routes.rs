@@ -46,23 +46,37 @@ pub struct Request<'a> {
 
 pub fn find<'a>(method: &str, path: &'a str) -> Option<(&'static str, Vec<&'a str>)> {
     ROUTES.iter().find_map(|route| {
-        let (template, given): (Vec<_>, Vec<_>) = (route.strip_prefix(method)?.trim().split('/').collect(), path.split('/').collect());
-        let fits = template.len() == given.len() && template.iter().zip(&given).all(|(want, got)| want.starts_with('{') || want == got);
-        fits.then(|| (*route, template.iter().zip(given).filter(|(want, _)| want.starts_with('{')).map(|(_, got)| got).collect()))
+        let (template, given): (Vec<_>, Vec<_>) =
+            (route.strip_prefix(method)?.trim().split('/').collect(), path.split('/').collect());
+        let fits = template.len() == given.len()
+            && template.iter().zip(&given).all(|(want, got)| want.starts_with('{') || want == got);
+        fits.then(|| {
+            (*route, template.iter().zip(given).filter(|(want, _)| want.starts_with('{')).map(|(_, got)| got).collect())
+        })
     })
 }
 
 /// The status and the fields that matter. `None` is 404. Lists are paged by the caller.
 pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
     let Request { route, parts, body, query, grant } = request;
-    let (last, number) = (parts.last().copied().unwrap_or_default(), parts.last().and_then(|part| part.parse::<u64>().ok()).unwrap_or(0));
+    let (last, number) = (
+        parts.last().copied().unwrap_or_default(),
+        parts.last().and_then(|part| part.parse::<u64>().ok()).unwrap_or(0),
+    );
     let short = route.replace("/repos/{owner}/{repo}", "");
-    if short != **route && !short.contains("dispatches") && !short.contains("installation") && format!("{}/{}", parts[0], parts[1]) != REPO {
+    if short != **route
+        && !short.contains("dispatches")
+        && !short.contains("installation")
+        && format!("{}/{}", parts[0], parts[1]) != REPO
+    {
         return None;
     }
     let wanted = |name: &str, value: &Value| query.get(name).is_none_or(|wanted| value == wanted);
     Some(match short.as_str() {
-        "GET /app" => (200, json!({"id": APP_ID, "permissions": {"contents": "read", "metadata": "read", "pull_requests": "write", "issues": "read"}, "events": ["push"]})),
+        "GET /app" => (
+            200,
+            json!({"id": APP_ID, "permissions": {"contents": "read", "metadata": "read", "pull_requests": "write", "issues": "read"}, "events": ["push"]}),
+        ),
         "GET /user" => match grant {
             Some(Grant::User(login)) => (200, json!({"login": login})),
             _ => (403, json!({"message": "Resource not accessible by integration"})),
@@ -77,14 +91,16 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (last == "manifest-code").then_some((201, app))?
         }
         "POST /app/installations/{installation_id}/access_tokens" => {
-            let narrowed = body["permissions"] == json!({"contents": "read"}) && body["repositories"] == json!(["infra"]);
+            let narrowed =
+                body["permissions"] == json!({"contents": "read"}) && body["repositories"] == json!(["infra"]);
             let token = format!("ghs_{}", stackturn_lock::random_id());
             state.tokens.insert(token.clone(), if narrowed { Grant::ReadCode } else { Grant::Installation });
             (201, json!({"token": token}))
         }
-        "GET /orgs/{org}/teams/{team_slug}/memberships/{username}" => {
-            state.teams.contains(&(format!("{}/{}", parts[0], parts[1]), last.into())).then(|| (200, json!({"state": "active"})))?
-        }
+        "GET /orgs/{org}/teams/{team_slug}/memberships/{username}" => state
+            .teams
+            .contains(&(format!("{}/{}", parts[0], parts[1]), last.into()))
+            .then(|| (200, json!({"state": "active"})))?,
         "GET " => match grant {
             Some(Grant::User(login)) if !state.permissions.contains_key(login) => return None,
             _ => (200, state.repository()),
@@ -96,26 +112,52 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             pull["merged"] = (!pull["merged_at"].is_null()).into();
             (200, pull)
         }
-        "GET /pulls/{pull_number}/reviews" => (200, state.pulls.get(&number)?.reviews.iter().map(|(login, stance)| json!({"user": user(login), "state": stance})).collect()),
+        "GET /pulls/{pull_number}/reviews" => (
+            200,
+            state
+                .pulls
+                .get(&number)?
+                .reviews
+                .iter()
+                .map(|(login, stance)| json!({"user": user(login), "state": stance}))
+                .collect(),
+        ),
         "GET /commits/{commit_sha}/pulls" => {
             let merged = state.pulls.iter().filter(|(_, pull)| pull.merge_commit.as_deref() == Some(last));
             (200, merged.filter_map(|(number, _)| state.pull_json(*number)).collect())
         }
         "GET /commits/{ref}/check-runs" => {
             let mut latest: Vec<Value> = Vec::new();
-            for check in state.checks.iter().rev().filter(|check| check["head_sha"] == last && wanted("check_name", &check["name"])) {
+            for check in state
+                .checks
+                .iter()
+                .rev()
+                .filter(|check| check["head_sha"] == last && wanted("check_name", &check["name"]))
+            {
                 latest.extend(latest.iter().all(|newer| newer["name"] != check["name"]).then(|| check_json(check)));
             }
             (200, json!({"check_runs": latest}))
         }
         "GET /commits/{ref}/status" => (200, json!({"statuses": []})),
-        "GET /issues/{issue_number}/comments" => (200, state.comments.iter().filter(|comment| comment.pull == number).map(|comment| comment.json()).collect()),
-        "POST /issues/{issue_number}/comments" | "PATCH /issues/comments/{comment_id}" if body["body"].as_str()?.chars().count() > 65_536 => {
+        "GET /issues/{issue_number}/comments" => (
+            200,
+            state.comments.iter().filter(|comment| comment.pull == number).map(|comment| comment.json()).collect(),
+        ),
+        "POST /issues/{issue_number}/comments" | "PATCH /issues/comments/{comment_id}"
+            if body["body"].as_str()?.chars().count() > 65_536 =>
+        {
             (422, json!({"message": "Body is too long (maximum is 65536 characters)"}))
         }
-        "POST /issues/{issue_number}/comments" => {
-            (201, state.add_comment(number, if *grant == Some(Grant::Installation) { BOT } else { WORKFLOW_BOT }, body["body"].as_str()?).json())
-        }
+        "POST /issues/{issue_number}/comments" => (
+            201,
+            state
+                .add_comment(
+                    number,
+                    if *grant == Some(Grant::Installation) { BOT } else { WORKFLOW_BOT },
+                    body["body"].as_str()?,
+                )
+                .json(),
+        ),
         "PATCH /issues/comments/{comment_id}" => {
             let comment = state.comments.iter_mut().find(|comment| comment.id == number)?;
             (comment.body, comment.updated) = (body["body"].as_str()?.into(), now());
@@ -138,10 +180,16 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (200, check_json(check))
         }
         "GET /deployments" => {
-            let found = state.deployments.iter().rev().filter(|made| wanted("sha", &made["ref"]) && wanted("environment", &made["environment"]));
+            let found = state
+                .deployments
+                .iter()
+                .rev()
+                .filter(|made| wanted("sha", &made["ref"]) && wanted("environment", &made["environment"]));
             (200, found.map(|made| json!({"id": made["id"], "sha": made["ref"], "payload": made["payload"]})).collect())
         }
-        "POST /deployments" if body["auto_merge"] != false || body["required_contexts"] != json!([]) => (409, json!({"message": "Conflict"})),
+        "POST /deployments" if body["auto_merge"] != false || body["required_contexts"] != json!([]) => {
+            (409, json!({"message": "Conflict"}))
+        }
         "POST /deployments" => {
             let (mut made, id) = ((*body).clone(), state.id());
             made["id"] = id.into();

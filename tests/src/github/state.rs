@@ -109,7 +109,16 @@ impl State {
 
     pub fn add_comment(&mut self, pull: u64, author: &str, body: &str) -> Comment {
         let (id, author, body) = (self.id(), author.to_owned(), body.to_owned());
-        self.comments.push(Comment { id, pull, author, history: vec![body.clone()], body, created: now(), updated: now(), reactions: 0 });
+        self.comments.push(Comment {
+            id,
+            pull,
+            author,
+            history: vec![body.clone()],
+            body,
+            created: now(),
+            updated: now(),
+            reactions: 0,
+        });
         self.comments[self.comments.len() - 1].clone()
     }
 

@@ -1,0 +1,160 @@
+name: Stackturn
+description: Previews Pulumi stacks in pull requests, and deploys one run at a time per stack.
+branding:
+  icon: layers
+  color: purple
+
+inputs:
+  command:
+    description: "`auto` does what the event calls for. `plan` outputs a matrix. `install` only installs Pulumi. `preview`, `up`, `update`, `refresh`, `destroy` and `output` run on `stack-name`."
+    default: "auto"
+  stacks:
+    description: "For `auto` and `plan`: only stacks that match these globs, such as one job's `matrix.stack`."
+  build:
+    description: "`false` skips the install and the build."
+    default: "true"
+  lock-table:
+    description: "The DynamoDB table for projects that have no `lock:` block."
+  lock-timeout:
+    description: "How long to wait for a stack's lock."
+    default: "1h"
+  runners:
+    description: "For `plan`: a YAML map from each pool to its runner label or labels."
+  pools:
+    description: "For `plan`: the pools and their memory."
+    default: "standard=7G,high-memory=48G"
+  binary:
+    description: "The path of a `stackturn` binary to use instead of a release."
+  github-token:
+    description: "Reads the repository and writes comments. Programs never get it."
+    default: "${{ github.token }}"
+  pulumi-version:
+    description: "A version, a range or `latest`. Default: the one on PATH, or else the newest 3.x."
+  pulumi-version-file:
+    description: "A file that holds the version."
+  cloud-url:
+    description: "The state backend."
+  stack-name:
+    description: "The stack for an explicit command. This input and those below apply only to explicit commands."
+  work-dir:
+    description: "The project's folder."
+    default: "./"
+  comment-on-pr:
+    description: "Comment on the event's pull request."
+    default: "false"
+  comment-on-pr-number:
+    description: "Comment on this pull request, whatever the event."
+  comment-on-summary:
+    description: "Write the step summary."
+    default: "false"
+  edit-pr-comment:
+    description: "Edit the earlier comment instead of adding one."
+    default: "true"
+  always-include-summary:
+    description: "Has no effect, because a cut never removes the totals."
+    default: "false"
+  upsert:
+    description: "Create the stack if it is missing."
+    default: "false"
+  secrets-provider:
+    description: "The secrets provider of a stack that `upsert` creates."
+  remove:
+    description: "Remove the stack after a successful `destroy`."
+    default: "false"
+  config-map:
+    description: "A YAML map from config keys to `{value, secret}`."
+  plan:
+    description: "The file that `preview` saves its plan in, and that `up` follows."
+  parallel:
+    description: "How many resource operations run at once."
+  message:
+    description: "The message in the stack's history."
+  expect-no-changes:
+    description: "Fail if anything changes."
+    default: "false"
+  diff:
+    description: "Log a detailed diff."
+    default: "false"
+  refresh:
+    description: "Refresh as part of the operation."
+    default: "false"
+  replace:
+    description: "URNs to replace."
+  target:
+    description: "URNs to limit the operation to."
+  target-dependents:
+    description: "Also what depends on the targets."
+    default: "false"
+  exclude:
+    description: "URNs to leave out."
+  exclude-dependents:
+    description: "Also leave out what depends on those."
+    default: "false"
+  exclude-protected:
+    description: "Let `destroy` leave protected resources."
+    default: "false"
+  policyPacks:
+    description: "Policy packs to apply."
+  policyPackConfigs:
+    description: "Their configuration files."
+  continue-on-error:
+    description: "Carry on after a resource fails."
+    default: "false"
+  color:
+    description: "`always`, `never`, `raw` or `auto`, for the log."
+    default: "auto"
+  suppress-outputs:
+    description: "Keep output values out of the log and the comment."
+    default: "false"
+  suppress-progress:
+    description: "Keep progress dots out of the log."
+    default: "false"
+  log-verbosity:
+    description: "Pulumi's log level, from 1 to 11."
+  log-flow:
+    description: "Pass the log level on to plugins."
+    default: "false"
+  debug:
+    description: "Log Pulumi's debug output, which can hold secrets."
+    default: "false"
+
+outputs:
+  result:
+    description: "`succeeded`, `failed` or `skipped`, or where a deploy stopped: `refused`, `changed`, `held` or `interrupted`."
+    value: ${{ steps.run.outputs.result }}
+  changes:
+    description: "The counts by operation, as JSON."
+    value: ${{ steps.run.outputs.changes }}
+  has-changes:
+    description: "`true` if any resource or output changes."
+    value: ${{ steps.run.outputs.has-changes }}
+  outputs:
+    description: "The stack's outputs as JSON. With `auto`, an object of them by stack, without secrets."
+    value: ${{ steps.run.outputs.outputs }}
+  output:
+    description: "The end of what Pulumi printed."
+    value: ${{ steps.run.outputs.output }}
+  matrix:
+    description: "For `plan`: a job matrix with `stack`, `dir`, `pool` and `runs-on`."
+    value: ${{ steps.run.outputs.matrix }}
+  count:
+    description: "For `plan`: how many jobs the matrix has."
+    value: ${{ steps.run.outputs.count }}
+
+runs:
+  using: composite
+  steps:
+    - id: install
+      shell: bash
+      env:
+        BINARY: ${{ inputs.binary }}
+        ACTION_PATH: ${{ github.action_path }}
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+      run: exec bash "$ACTION_PATH/scripts/action-install"
+    # The runner signals only the step's own process, so the binary must replace the shell.
+    - id: run
+      shell: bash
+      env:
+        STACKTURN_BINARY: ${{ steps.install.outputs.binary }}
+        STACKTURN_INPUTS: ${{ toJSON(inputs) }}
+      run: exec "$STACKTURN_BINARY" action

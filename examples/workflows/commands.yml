@@ -1,0 +1,33 @@
+# Takes `/pulumi preview`, `/pulumi up` and `/pulumi help` in pull request comments.
+# Replace OWNER with the owner of the Stackturn repository that you use.
+name: Commands
+on:
+  issue_comment:
+    types: [created]
+permissions: {}
+# No `concurrency`: it would cancel a waiting command. The stack's lock keeps the order.
+jobs:
+  command:
+    if: github.event.issue.pull_request && contains(github.event.comment.body, '/pulumi')
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+      deployments: write
+      checks: read # for `require: [checks]`
+      statuses: read
+      id-token: write # for the AWS role
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: aws-actions/configure-aws-credentials@v5
+        with:
+          role-to-assume: ${{ vars.DEPLOY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - uses: OWNER/stackturn@v0.1.0
+        with:
+          lock-table: ${{ vars.LOCK_TABLE }}
+        env:
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

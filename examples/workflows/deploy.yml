@@ -1,0 +1,30 @@
+# Deploys the stacks that have `deploy: merge`.
+# Replace OWNER with the owner of the Stackturn repository that you use.
+name: Deploy
+on:
+  push:
+    branches: [main]
+permissions: {}
+# No `concurrency`: it would cancel a waiting deploy. The stack's lock keeps the order.
+jobs:
+  deploy:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+      deployments: write # remembers each stack's last deploy
+      id-token: write # for the AWS role
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: aws-actions/configure-aws-credentials@v5
+        with:
+          role-to-assume: ${{ vars.DEPLOY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - uses: OWNER/stackturn@v0.1.0
+        with:
+          lock-table: ${{ vars.LOCK_TABLE }}
+        env:
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

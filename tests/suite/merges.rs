@@ -1,0 +1,188 @@
+//! Deploys on merge.
+
+use serde_json::json;
+use stackturn_tests::{
+    has, lacks,
+    process::Run,
+    sandbox::{Sandbox, files},
+    scene::{Scene, rules},
+    until,
+};
+
+const ON_MERGE: &str = "  - {match: '*/*', deploy: merge, preview: never}\n";
+
+fn values(scene: &Scene) -> String {
+    scene.journal().iter().filter(|line| line.starts).map(|line| line.value.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+fn merge(scene: &Scene, files: &Vec<(String, String)>) -> u64 {
+    let pull = scene.open(files);
+    scene.merge(pull);
+    pull
+}
+
+fn set(scene: &Scene, value: &str) -> Vec<(String, String)> {
+    scene.resources("app", json!({"thing": value}))
+}
+
+#[test]
+fn waiting_deploys_collapse_and_an_older_push_never_wins() {
+    let mut scene = Scene::quick(ON_MERGE);
+    scene.hold();
+    merge(&scene, &set(&scene, "one"));
+    scene.provider_starts("one");
+    let second = merge(&scene, &set(&scene, "two"));
+    until("the second to queue", || scene.runs("").len() == 2);
+    merge(&scene, &set(&scene, "three"));
+    scene.announcement(second, "up superseded");
+    scene.release();
+    scene.announcement(second, "deployed: 1 updated");
+
+    scene.webhooks = false;
+    let [older, newer] = ["four", "five"].map(|value| {
+        let pull = scene.open(&set(&scene, value));
+        (pull, scene.merge(pull))
+    });
+    scene.webhooks = true;
+    for (pull, push) in [newer, older] {
+        scene.notify("push", push);
+        scene.announcement(pull, "deployed: 1 updated");
+    }
+    assert_eq!(values(&scene), "one three five");
+    has!(scene.say(second, "writer", "/pulumi up"), "none of its deploys is held or has failed");
+}
+
+#[test]
+fn what_deploys_is_the_difference_since_the_last_success() {
+    let mut scene = Scene::quick(ON_MERGE);
+    scene.announcement(merge(&scene, &set(&scene, "good")), "deployed");
+    has!(scene.announcement(merge(&scene, &set(&scene, "fail")), "up failed"), "the provider refused");
+    // The revert leaves no difference from the last success, but the failed run has touched the stack.
+    scene.announcement(merge(&scene, &set(&scene, "good")), "deployed");
+    scene.webhooks = false;
+    merge(&scene, &set(&scene, "missed"));
+    scene.webhooks = true;
+    scene.announcement(merge(&scene, &files([("README.md", "1")])), "deployed: 1 updated");
+
+    scene.commit(&files([("README.md", "2")]));
+    scene.push_main();
+    let last = scene.open(&files([("README.md", "3")]));
+    scene.check(&scene.head(last));
+    assert_eq!((values(&scene).as_str(), scene.runs("op=up").len()), ("good fail missed", 4));
+    has!(scene.say(last, "writer", "/pulumi up app/dev"), "It deploys on merge");
+}
+
+#[test]
+fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    let reads = "module.exports = ({pulumi}) => { new pulumi.StackReference('organization/net/dev'); return {}; };";
+    let config = rules(
+        "  - {match: '*/*', deploy: both}\n  - {match: 'last/*', after: ['app/{stack}'], preview: never, dispatch: [acme/other]}\n",
+    );
+    let projects = ["app", "net", "last"].map(|name| scene.project(name, &["dev"], json!({}))).concat();
+    scene.begin(
+        &[
+            projects,
+            config,
+            files([
+                ("app/more.js", reads),
+                ("last/more.js", "module.exports = ({pulumi}) => ({open: 1, hidden: pulumi.secret('s3cret')});"),
+            ]),
+        ]
+        .concat(),
+    );
+    scene.pulumi(&["-C", "net", "stack", "init", "dev"]);
+    scene.git(&["checkout", "--quiet", "."]);
+    scene.serve();
+    let change = |net: &str| {
+        [("net", net), ("app", "app"), ("last", "last")]
+            .map(|(name, value)| scene.resources(name, json!({"thing": value})))
+            .concat()
+    };
+    let pull = scene.open(&change("fail"));
+    has!(scene.previewed(pull), "`app/dev` reads `net/dev`, whose changes here are not deployed yet");
+    scene.merge(pull);
+    has!(
+        scene.announcement(pull, "has ended"),
+        "`net/dev` up failed",
+        "`app/dev` up skipped. It comes after `net/dev`",
+        "`last/dev` up skipped"
+    );
+
+    scene.commit(
+        &[
+            change("net"),
+            files([("stackturn.yaml", &std::fs::read_to_string(scene.path("repo/stackturn.yaml")).unwrap())]),
+        ]
+        .concat(),
+    );
+    scene.push_main();
+    until("the dispatch", || !scene.github.state().dispatches.is_empty());
+    assert_eq!(values(&scene), "fail net app last");
+    let (target, sent) = scene.github.state().dispatches[0].clone();
+    assert_eq!(
+        (target.as_str(), &sent["client_payload"]["stack"], &sent["client_payload"]["outputs"]),
+        ("acme/other", &json!("last/dev"), &json!({"open": 1}))
+    );
+
+    let cycle = merge(&scene, &[rules("  - {match: '*/*', deploy: merge, after: ['*/*'], env: {A: b}}\n")].concat());
+    has!(scene.announcement(cycle, "wait for each other"), "`app/dev` after `last/dev` after `app/dev`");
+}
+
+#[test]
+fn a_held_deploy_is_confirmed_by_comment_or_by_submit() {
+    let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', guard: ['*:Thing'], allow: [admin]}}\n"));
+    scene.announcement(merge(&scene, &scene.resources("app", json!({"one": 1, "two": 2}))), "deployed");
+    let pull = merge(&scene, &scene.resources("app", json!({"two": 2})));
+    has!(scene.announcement(pull, "up held"), "delete `one`", "`/pulumi up app/dev --confirm`");
+    has!(scene.say(pull, "admin", "/pulumi up"), "add `--confirm`");
+    has!(scene.say(pull, "writer", "/pulumi up --confirm"), "not in its `allow` list");
+    assert!(scene.deployed("app/dev/one").is_some());
+    has!(scene.say(pull, "admin", "/pulumi up --confirm"), "deployed: 1 deleted");
+
+    scene.commit(&scene.resources("app", json!({})));
+    scene.ends(&scene.submit("up", "app/dev", &["--confirm"]), "held");
+    scene.ends(&scene.submit("up", "app/dev", &["--confirm"]), "succeeded");
+}
+
+#[test]
+fn a_merge_deploy_waits_in_sight_for_a_claim() {
+    let mut scene = Scene::quick("  - {match: '*/*', deploy: both}\n");
+    let holder = scene.open(&set(&scene, "claimed"));
+    scene.previewed(holder);
+    scene.say(holder, "writer", "/pulumi up");
+    scene.webhooks = false;
+    let merged = scene.open(&files([("app/x", "1")]));
+    scene.webhooks = true;
+    scene.merge(merged);
+    scene.board(merged, "waiting for pull request #1, which has claimed the stack");
+    scene.edit_pull(holder, |pull| pull.closed = true);
+    scene.announcement(merged, "deployed: 1 deleted");
+}
+
+#[test]
+fn branch_and_never_limit_every_way_to_deploy() {
+    let scene = Scene::quick(
+        "  - {match: '*/*', deploy: both, branch: release, preview: never}\n  - {stack: app/frozen, deploy: never}\n",
+    );
+    scene.git(&["branch", "release"]);
+    let pull = scene.open(&set(&scene, "released"));
+    has!(
+        scene.say(pull, "writer", "/pulumi refresh"),
+        "only from pull requests into `release`",
+        "`app/frozen`: It has `deploy: never`"
+    );
+    let mut push = scene.merge(pull);
+    let submit = |stack: &str| {
+        scene.stackturn(&["submit", "up", "--repo", ".", "--ref", "main", "--stack", stack]).run().exits(2)
+    };
+    has!(submit("app/dev"), "only from the tip of `release`");
+    has!(submit("app/frozen"), "`deploy: never`");
+
+    scene.git(&["push", "--quiet", "origin", "main:release"]);
+    push["ref"] = "refs/heads/release".into();
+    scene.notify("push", push);
+    until("the deploy", || scene.runs("status=succeeded").len() == 1);
+    assert_eq!((values(&scene).as_str(), scene.runs("").len()), ("released", 1));
+    lacks!(scene.bot_comments(pull).join(""), "deployed");
+}

@@ -1,0 +1,112 @@
+//! `stackturn render`, on a real engine log and on made-up events for the shapes that need a cloud.
+
+use serde_json::{Value, json};
+use stackturn_tests::{
+    has, lacks,
+    process::{Output, Run},
+    sandbox::{Sandbox, files},
+};
+
+fn render(sandbox: &Sandbox, events: &[Value], more: &[&str]) -> Output {
+    let log: String = events.iter().map(|event| format!("{event}\n")).collect();
+    sandbox.write(&files([("events.jsonl", &log)]));
+    sandbox.stackturn(&["render", "events.jsonl"]).args(more).ok()
+}
+
+fn step(op: &str, kind: &str, name: &str, mut metadata: Value) -> Value {
+    (metadata["op"], metadata["urn"]) = (op.into(), format!("urn:pulumi:prod::api::{kind}::{name}").into());
+    json!({"resourcePreEvent": {"planning": true, "metadata": metadata}})
+}
+
+#[test]
+fn a_real_preview_with_components_a_replacement_and_outputs() {
+    let sandbox = Sandbox::with_stack();
+    let program = |version: u32| {
+        let policy = json!({"Statement": [{"Effect": "Allow", "Action": ["s3:GetObject", format!("s3:Version{version}")], "Resource": "arn:aws:s3:::a-bucket/*"}]}).to_string();
+        let body = format!(
+            "const parent = new pulumi.ComponentResource('test:index:Group', 'group'); declare('inner', {{value: 1, extra: {{policy: {policy:?}, hidden: pulumi.secret('v{version}')}}}}, {{parent}});"
+        );
+        let resources = if version == 1 {
+            json!({"db": {"key": 1, "value": 1}, "gone": 1})
+        } else {
+            json!({"db": {"key": 2, "value": 1}})
+        };
+        [
+            sandbox.resources("app", resources),
+            files([(
+                "app/more.js",
+                &format!("module.exports = ({{pulumi, declare}}) => {{ {body} return {{version: {version}}}; }};"),
+            )]),
+        ]
+        .concat()
+    };
+    sandbox.write(&program(1));
+    sandbox.pulumi(&["-C", "app", "up", "-yf"]);
+    sandbox.write(&program(2));
+    sandbox
+        .command("pulumi", &["-C", "app", "preview", "--event-log", "../events.jsonl"])
+        .env("PULUMI_DEBUG_COMMANDS", "true")
+        .ok();
+    insta::assert_snapshot!(sandbox.stackturn(&["render", "events.jsonl"]).ok().stdout);
+    assert_eq!(
+        sandbox.stackturn(&["render", "events.jsonl", "--json"]).ok().json()["counts"],
+        json!({"update": 1, "replace": 1, "delete": 1})
+    );
+}
+
+#[test]
+fn detailed_diffs_policies_warnings_and_hidden_providers() {
+    let secret =
+        json!({"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", "ciphertext": "[secret]"});
+    let state = |size: &str, tag: &str| json!({"inputs": {"size": size, "password": secret, "tags": {"a.b": tag}}, "outputs": {"size": size}});
+    let diff = json!({"size": {"diffKind": "update-replace"}, "password": {"diffKind": "update", "inputDiff": true}, "tags[\"a.b\"]": {"diffKind": "update", "inputDiff": true}});
+    let metadata = json!({"old": state("small", "x"), "new": state("large", "04da6b54-80e4-46f7-96ec-b56ff0331ba9"), "detailedDiff": diff});
+    let mut events: Vec<_> = ["create-replacement", "replace", "delete-replaced"]
+        .map(|op| step(op, "aws:rds/instance:Instance", "db", metadata.clone()))
+        .into();
+    events.extend([
+        step("create", "pulumi:providers:aws", "default_7_0_0", json!({})),
+        json!({"policyEvent": {"message": "<{%fg 1%}>too large<{%reset%}>", "enforcementLevel": "advisory", "policyPackName": "cost", "policyName": "size"}}),
+        json!({"diagnosticEvent": {"severity": "warning", "message": "deprecated"}}),
+        json!({"diagnosticEvent": {"severity": "debug", "message": "plaintext"}}),
+        json!({"futureEvent": {}}),
+        json!({"summaryEvent": {}}),
+    ]);
+    insta::assert_snapshot!(render(&Sandbox::default(), &events, &[]).stdout);
+}
+
+#[test]
+fn a_failed_or_cut_log_never_reads_as_no_changes() {
+    let sandbox = Sandbox::default();
+    let violation = json!({"diagnosticEvent": {"severity": "error", "message": "violates plan: properties changed: ~~password[{old}!={\nplaintext}]"}});
+    let failed = render(&sandbox, &[violation, json!({"summaryEvent": {"resourceChanges": {"same": 1}}})], &[]).stdout;
+    has!(failed, "preview failed", "violates plan");
+    lacks!(failed, "no changes", "plaintext");
+    has!(render(&sandbox, &[json!({"preludeEvent": {}})], &[]).stdout, "failed", "cut short");
+    sandbox.write(&files([("notes.txt", "hello")]));
+    has!(sandbox.stackturn(&["render", "notes.txt"]).run().exits(2), "holds no engine events");
+}
+
+#[test]
+fn when_it_must_be_cut_totals_and_deletes_stay() {
+    let creates = (0..5000).map(|number| {
+        step(
+            "create",
+            "aws:sqs/queue:Queue",
+            &format!("queue-{number}"),
+            json!({"new": {"inputs": {"policy": "x".repeat(200)}}}),
+        )
+    });
+    let events: Vec<_> = creates
+        .chain([step("delete", "aws:s3/bucket:Bucket", "zzz", json!({})), json!({"summaryEvent": {}})])
+        .collect();
+    let comment = render(&Sandbox::default(), &events, &[]).stdout;
+    assert!(comment.len() <= 65_000);
+    has!(
+        comment,
+        "5000 to create, 1 to delete",
+        "**delete** `zzz` (`aws:s3/bucket:Bucket`) 🛑",
+        "values left out to fit",
+        "cut to fit"
+    );
+}
