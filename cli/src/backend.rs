@@ -133,7 +133,7 @@ impl Backend {
         for pool in pools {
             self.queue.depth(pool).await?;
         }
-        let reached = tokio::try_join!(self.store.table.get("task", "chores"), self.store.blobs.list("readyz"));
+        let reached = tokio::try_join!(self.store.table.get("worker", "-"), self.store.blobs.list("readyz"));
         reached.map(drop).map_err(|error| {
             Problem::new(format!("{error:#}"), "Run `stackturn setup aws`, and check the credentials.").into()
         })

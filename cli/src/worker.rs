@@ -5,7 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use anyhow::Result;
 use stackturn_core::Problem;
 use stackturn_pipeline::{build::Memory, cache::Cache, environment, secrets::Secrets};
-use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Worker};
+use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Protection, Worker};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -71,6 +71,7 @@ impl Crew {
             shared: backend.aws.is_some().then(|| backend.store.clone()),
             draining: draining.clone(),
             upkeep: upkeep.clone(),
+            protection: std::env::var("ECS_AGENT_URI").ok().map(Protection::new),
         });
         let worker = Worker {
             name: format!("{}-{}", stackturn_pipeline::hostname(), std::process::id()),

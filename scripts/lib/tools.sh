@@ -107,7 +107,7 @@ need_node_modules() {
   [ "$(cat "$stamp" 2>/dev/null)" = "$sum" ] && return
   need_command npm "Install Node.js 20 or later."
   say "installing the packages of $1"
-  (cd "$1" && npm ci --no-audit --no-fund --no-update-notifier --loglevel error >&2)
+  (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error >&2)
   echo "$sum" >"$stamp"
 }
 
@@ -132,4 +132,18 @@ need_conda() {
   say "installing $*"
   micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >&2
   touch "$prefix/.complete"
+}
+
+# The Kubernetes provider's own `main` needs generated files that its Go module lacks, so this one stands in for it.
+need_kubernetes_provider() {
+  local dir="$TOOLS/kubernetes-provider-4.24.1" package=github.com/pulumi/pulumi-kubernetes/provider/v4/pkg/provider
+  [ -x "$dir/pulumi-resource-kubernetes" ] && return
+  say "building Pulumi's Kubernetes provider, once. That takes about ten minutes."
+  mkdir -p "$dir"
+  printf 'package main\nimport "%s"\nfunc main() { provider.Serve("kubernetes", "4.24.1", []byte("{}"), []byte("{}")) }\n' "$package" >"$dir/main.go"
+  (
+    cd "$dir" && rm -f go.mod && go mod init provider &&
+      go get "$package@v4.0.0-20260115033456-f47bc2d6f199" &&
+      go build -mod=mod -trimpath -ldflags "-s -w" -o pulumi-resource-kubernetes .
+  ) >"$dir/build.log" 2>&1 || die "could not build the provider: $(tail -n 5 "$dir/build.log")"
 }

@@ -40,8 +40,8 @@ pub struct Attempt<'a> {
     /// Why `cancel` was pulled.
     stopped: OnceLock<Ending>,
     note: Mutex<Option<String>>,
-    /// What the build used, and the lock's id.
-    built: OnceLock<(Option<BuildMemory>, Option<String>)>,
+    memory: OnceLock<BuildMemory>,
+    lock_key: OnceLock<String>,
     recorded: AtomicBool,
 }
 
@@ -56,7 +56,8 @@ impl<'a> Attempt<'a> {
             cancel,
             stopped: OnceLock::new(),
             note: Mutex::default(),
-            built: OnceLock::new(),
+            memory: OnceLock::new(),
+            lock_key: OnceLock::new(),
             recorded: AtomicBool::new(false),
         }
     }
@@ -87,9 +88,12 @@ impl<'a> Attempt<'a> {
         let may_move = self.larger_pool().is_some() && !run.placement.proven;
         let built = worker
             .workshop
-            .build(Job { run, token, log: self.log.sink(), cancel: self.cancel.clone(), may_move }, self)
+            .build(
+                Job { run, token, log: self.log.sink(), cancel: self.cancel.clone(), may_move, memory: &self.memory },
+                self,
+            )
             .await?;
-        let _ = self.built.set((built.memory, built.lock.as_ref().map(|lock| lock.id.clone())));
+        built.lock.iter().for_each(|lock| _ = self.lock_key.set(lock.id.clone()));
         let guard = Guard::new(&run.settings.guard);
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
@@ -263,7 +267,12 @@ impl Observer for Attempt<'_> {
     async fn phase(&self, phase: Phase) -> bool {
         self.note.lock().unwrap_or_else(PoisonError::into_inner).take();
         let now = self.worker.clock.now();
-        let entered = self.edit(|run| (run.enter(&self.ticket, phase, now), run.stop.clone())).await;
+        let entered = self
+            .edit(|run| {
+                run.lock_key = self.lock_key.get().cloned();
+                (run.enter(&self.ticket, phase, now), run.stop.clone())
+            })
+            .await;
         let (entered, stop) = entered.ok().flatten().unwrap_or_default();
         stop.into_iter().for_each(|ending| self.stop(ending));
         entered
@@ -304,13 +313,13 @@ impl Observer for Attempt<'_> {
             }
             Err(error) => ending = Ending::new(Outcome::Failed, format!("Its report could not be stored: {error}.")),
         }
-        let (now, (memory, lock_key)) = (self.worker.clock.now(), self.built.get().cloned().unwrap_or_default());
+        let now = self.worker.clock.now();
         let ended = self.edit(|run| {
             // The coordinator took us for dead, but we know how it really ended.
             let corrects = run.outcome() == Some(Outcome::Interrupted) && run.attempts == self.run.attempts;
             if run.attempt(&self.ticket).is_some() || corrects {
                 (run.state, run.ended, run.announced) = (State::Ended(ending.clone()), Some(now), false);
-                (run.memory, run.lock_key) = (memory, lock_key.clone());
+                (run.memory, run.lock_key) = (self.memory.get().copied(), self.lock_key.get().cloned());
             }
         });
         ended.await.err().into_iter().for_each(|error| tracing::error!("cannot record the outcome: {error:#}"));

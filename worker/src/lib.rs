@@ -7,13 +7,18 @@ mod attempt;
 mod go_cache;
 mod link;
 mod log;
+mod protection;
 mod workshop;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
 pub use link::HttpLink;
+pub use protection::Protection;
 use stackturn_core::{
     Clock, RunId, Secret,
     pools::{BuildMemory, Pools, WorkerInfo},
@@ -51,13 +56,14 @@ pub struct Job<'a> {
     pub cancel: CancellationToken,
     /// A larger pool could take the run if its build looks too big for this one.
     pub may_move: bool,
+    /// Set as soon as the build has ended, whatever follows.
+    pub memory: &'a OnceLock<BuildMemory>,
 }
 
 pub struct Built {
     pub engine: Box<dyn Engine>,
     /// For a state change.
     pub lock: Option<Lock>,
-    pub memory: Option<BuildMemory>,
     /// Whatever must live for as long as the engine is in use.
     pub keep: Box<dyn Send + Sync>,
 }

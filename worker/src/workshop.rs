@@ -27,7 +27,7 @@ use stackturn_store::Store;
 use tokio::{sync::Mutex, task::spawn_blocking};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Built, Job, Workshop, go_cache};
+use crate::{Built, Job, Protection, Workshop, go_cache};
 
 pub struct MachineSettings {
     pub binary: PathBuf,
@@ -43,6 +43,7 @@ pub struct MachineSettings {
     /// Ends the upkeep that runs between runs.
     pub draining: CancellationToken,
     pub upkeep: TaskTracker,
+    pub protection: Option<Protection>,
 }
 
 #[derive(Clone)]
@@ -67,6 +68,11 @@ impl Drop for AfterRun {
         self.machine.settings.upkeep.spawn(async move {
             if let Err(error) = machine.upkeep(&run, built).await {
                 tracing::info!(run = %run.id, "the cache was not prepared for the next run: {error:#}");
+            }
+            if let Some(protection) = &machine.settings.protection
+                && let Err(error) = protection.leave().await
+            {
+                tracing::warn!("cannot lift the scale-in protection: {error:#}");
             }
         });
     }
@@ -225,9 +231,14 @@ fn check_backend(runner: &mut Runner) -> Result<(), Problem> {
 impl Workshop for Machine {
     async fn build(&self, job: Job<'_>, observer: &dyn Observer) -> Result<Built> {
         let run = job.run;
+        let mut after = AfterRun { machine: self.clone(), run: run.clone(), checkout: None, prepared: None };
+        if let Some(protection) = &self.settings.protection
+            && let Err(error) = protection.enter().await
+        {
+            (job.log)(&format!("warning: this worker is not protected from scale-in: {error:#}"));
+        }
         let checked_out = job.cancel.run_until_cancelled(self.check_out(run, job.token)).await;
         let (checkout, project, plan) = checked_out.unwrap_or_else(|| bail!("it was stopped"))?;
-        let mut after = AfterRun { machine: self.clone(), run: run.clone(), checkout: None, prepared: None };
         let checkout = after.checkout.insert(checkout);
         let runner = self.runner(checkout, &project, job.log, job.cancel.clone())?;
         runner.say(&format!("{} of {} at {}", run.op, run.stack.id, run.source.head.short()));
@@ -239,6 +250,7 @@ impl Workshop for Machine {
         let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, checkout, &project, &plan) };
         let Prepared { mut pulumi, memory, role } = preparation.build(runner, observer).await?;
         drop(turn);
+        memory.into_iter().for_each(|memory| _ = job.memory.set(memory));
         after.prepared = Some(Box::new(role));
 
         check_backend(&mut pulumi.runner)?;
@@ -249,6 +261,6 @@ impl Workshop for Machine {
             warning.into_iter().for_each(|warning| pulumi.runner.say(&format!("warning: {warning}")));
             lock = Some(found);
         }
-        Ok(Built { engine: Box::new(pulumi), lock, memory, keep: Box::new(after) })
+        Ok(Built { engine: Box::new(pulumi), lock, keep: Box::new(after) })
     }
 }

@@ -105,9 +105,9 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
         }
         for words in directives(&tree.read(&file).unwrap_or_default()) {
             match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-                ["module", name] => drop(modules.entry((*name).to_owned()).or_insert(at.to_owned())),
+                ["module", name] => _ = modules.entry((*name).to_owned()).or_insert(at.to_owned()),
                 ["require", name, version, ..] => {
-                    drop(external.versions.entry((*name).to_owned()).or_insert((*version).to_owned()))
+                    external.versions.entry((*name).to_owned()).or_insert((*version).to_owned());
                 }
                 ["use", path] => files.extend(paths::resolve(at, path).map(|dir| paths::join(&dir, "go.mod"))),
                 ["replace", name, .., "=>", path] if path.starts_with('.') => {

@@ -120,7 +120,15 @@ impl Coordinator {
         let ahead = if place > 0 { self.run(&lane.queue[place - 1]).await? } else { None };
         self.edit_run(&run.id, |run| match (&run.state, &superseded) {
             (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
-            (State::InLane { .. }, None) if place == 0 => run.make_ready(now),
+            (State::InLane { .. }, None) if place == 0 => {
+                // The runs before it may have shown what the build needs.
+                run.placement = self.settings.pools.place(
+                    run.settings.pool.as_deref(),
+                    lane.memory.as_ref(),
+                    run.placement.guess.clone(),
+                );
+                run.make_ready(now);
+            }
             (State::InLane { .. }, None) => {
                 run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
             }

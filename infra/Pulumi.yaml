@@ -1,0 +1,6 @@
+name: stackturn
+description: Stackturn on AWS
+runtime:
+  name: nodejs
+  options:
+    typescript: false

@@ -1,0 +1,66 @@
+import * as pulumi from "@pulumi/pulumi";
+
+export interface Pool {
+  name: string;
+  /** Fargate accepts only certain pairs of these two. */
+  cpus: number;
+  gigabytes: number;
+  slots: number;
+  /** With 0, the pool starts a worker only when a run waits. */
+  min: number;
+  max: number;
+}
+
+export interface Settings {
+  prefix: string;
+  /** The image built from `infra/Dockerfile`. */
+  image: string;
+  /** The server's DNS name, its Route 53 zone and an ACM certificate for it. */
+  domain: string;
+  zoneId: string;
+  certificateArn: string;
+  vpcId: string;
+  /** For the load balancer, and for the tasks. The latter need a way out, such as a NAT gateway. */
+  publicSubnets: string[];
+  privateSubnets: string[];
+  repos: string;
+  githubAppId: string;
+  pools: Pool[];
+  /** The roles that `role` in `stackturn.yaml` may name. */
+  deployRoles: string[];
+  /** An SNS topic that alarms go to. */
+  alarmTopicArn: string | undefined;
+  /** More variables for the server and the workers. */
+  env: Record<string, string>;
+  secrets: Record<"githubAppKey" | "webhookSecret" | "token" | "workerToken", pulumi.Output<string>>;
+}
+
+const DEFAULT_POOLS: Pool[] = [
+  { name: "standard", cpus: 2, gigabytes: 8, slots: 2, min: 1, max: 4 },
+  { name: "high-memory", cpus: 8, gigabytes: 48, slots: 1, min: 0, max: 2 },
+];
+
+export function readSettings(config = new pulumi.Config()): Settings {
+  return {
+    prefix: config.require("prefix", { pattern: /^[a-z0-9][a-z0-9-]{0,23}$/ }),
+    image: config.require("image"),
+    domain: config.require("domain"),
+    zoneId: config.require("zoneId"),
+    certificateArn: config.require("certificateArn"),
+    vpcId: config.require("vpcId"),
+    publicSubnets: config.requireObject("publicSubnets"),
+    privateSubnets: config.requireObject("privateSubnets"),
+    repos: config.require("repos"),
+    githubAppId: config.require("githubAppId"),
+    pools: config.getObject("pools") ?? DEFAULT_POOLS,
+    deployRoles: config.getObject("deployRoles") ?? [],
+    alarmTopicArn: config.get("alarmTopicArn"),
+    env: config.getObject("env") ?? {},
+    secrets: {
+      githubAppKey: config.requireSecret("githubAppKey"),
+      webhookSecret: config.requireSecret("webhookSecret"),
+      token: config.requireSecret("token"),
+      workerToken: config.requireSecret("workerToken"),
+    },
+  };
+}
