@@ -25,7 +25,7 @@ RUN mkdir /opt/pulumi && bash -ec '. /opt/stackturn/lib/tools.sh && pulumi_from_
 COPY --from=build /src/target/release/stackturn /usr/local/bin/stackturn
 
 FROM tools AS concourse
-RUN mkdir /opt/resource && for name in check in out; do ln -s /usr/local/bin/stackturn "/opt/resource/$name"; done
+RUN mkdir /opt/resource && for name in check "in" out; do ln -s /usr/local/bin/stackturn "/opt/resource/$name"; done
 
 # The worker is root so that it can run the repositories' code as someone else.
 FROM tools

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
@@ -177,10 +177,9 @@ async fn operate(job: &Job, op: Op, project: &Project, pulumi: &mut Pulumi) -> R
     }
     if job.inputs.flag_or("build", true)? {
         let mut plan = plan(&Tree::disk(&pulumi.runner.root)?, project, &Settings::default());
-        // Workflows from pulumi/actions have installed already, perhaps with credentials that only that step had.
-        plan.install.retain(|step| {
-            !pulumi.runner.root.join(&step.dir).join("node_modules").exists() && project.runtime != "python"
-        });
+        plan.keep_installed(&pulumi.runner.root);
+        // Workflows from pulumi/actions install Python's packages into the runner's own Python.
+        plan.install.retain(|_| project.runtime != "python");
         let mut builder = Builder::new(&mut pulumi.runner, job.host.private_dir.join("tsc"));
         builder.install(&plan).await?;
         builder.build(&plan, "").await?;
@@ -225,10 +224,6 @@ struct Step<'a> {
 impl Observer for Step<'_> {
     fn waiting(&self, note: &str) {
         self.job.workflow.print(&format!("Waiting: {note}"));
-    }
-
-    async fn save_state(&self, _: Vec<u8>) -> Result<String> {
-        bail!("the Action does not recover stacks")
     }
 
     async fn record(&self, conclusion: &Conclusion) {

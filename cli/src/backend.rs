@@ -98,7 +98,11 @@ impl Locking {
     }
 
     pub fn tables(&self) -> Result<Arc<Tables>> {
-        Ok(Arc::new(Tables::new(self.table(), private_dir(self.data_dir.as_deref())?.join("locks.db"), self.lease)))
+        self.own_tables().map(Arc::new)
+    }
+
+    pub fn own_tables(&self) -> Result<Tables> {
+        Ok(Tables::new(self.table(), private_dir(self.data_dir.as_deref())?.join("locks.db"), self.lease))
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod args;
 mod backend;
 mod client;
+mod concourse;
 mod local;
 mod locks;
 mod render;
@@ -10,6 +11,7 @@ mod serve;
 mod setup;
 mod stacks;
 mod terminal;
+mod watch;
 mod worker;
 mod wrapper;
 
@@ -32,7 +34,7 @@ pub fn main() -> ExitCode {
     let result = match &arguments[..] {
         [_, first, socket] if first == supervisor::ARGUMENT => supervisor::main(socket.as_ref()).map(|()| 0),
         _ => {
-            let cli = Cli::parse_from(wrapper::separate(arguments));
+            let cli = Cli::parse_from(wrapper::separate(by_own_name(arguments)));
             tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
                 let result = runtime.block_on(run(cli.command));
                 // A blocked read of stdin, or a fetch that was cancelled, must not hold up the exit.
@@ -42,6 +44,15 @@ pub fn main() -> ExitCode {
         }
     };
     result.map_or_else(|error| fail(&error), ExitCode::from)
+}
+
+/// Concourse calls `/opt/resource/check`, `in` and `out`, which are links to this binary.
+fn by_own_name(mut arguments: Vec<String>) -> Vec<String> {
+    let name = arguments.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default().to_owned();
+    if ["check", "in", "out"].contains(&name.as_str()) {
+        arguments.splice(..1, ["stackturn".into(), "concourse".into(), name]);
+    }
+    arguments
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
@@ -64,6 +75,8 @@ async fn run(command: Command) -> Result<u8> {
         Command::Refresh(wrapped) => wrapper::run(Some("refresh"), wrapped).await,
         Command::Destroy(wrapped) => wrapper::run(Some("destroy"), wrapped).await,
         Command::Pulumi(wrapped) => wrapper::run(None, wrapped).await,
+        Command::Watch(arguments) => watch::run(arguments).await,
+        Command::Concourse(arguments) => concourse::run(arguments).await,
         Command::Recover(arguments) => locks::recover(arguments).await,
         Command::Locks(arguments) => locks::run(arguments).await,
         Command::Stacks(arguments) => stacks::run(&arguments),

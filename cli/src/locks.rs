@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
     Timestamp,
@@ -77,7 +77,7 @@ pub async fn run(arguments: Locks) -> Result<u8> {
 
 /// A run that is watched from a terminal.
 pub struct AtTerminal {
-    pub state_copies: PathBuf,
+    pub state_copies: Option<PathBuf>,
     pub log: stackturn_pipeline::runner::Log,
 }
 
@@ -88,9 +88,10 @@ impl Observer for AtTerminal {
     }
 
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {
-        std::fs::create_dir_all(&self.state_copies)?;
+        let dir = self.state_copies.as_ref().context("stacks are not recovered here")?;
+        std::fs::create_dir_all(dir)?;
         let path =
-            self.state_copies.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
+            dir.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
         backend::save_private(&path, &state).map(|_| path.display().to_string())
     }
 }
@@ -104,7 +105,7 @@ pub async fn recover(arguments: Recover) -> Result<u8> {
     let deploy = Deploy {
         op: Op::Recover,
         engine: &local.pulumi,
-        observer: &AtTerminal { state_copies, log: Local::to_stderr() },
+        observer: &AtTerminal { state_copies: Some(state_copies), log: Local::to_stderr() },
         lock: &local.lock(&identity, &arguments.locking).await?,
         holder: stackturn_pipeline::holder(None, format!("recover of {}", identity.qualified)),
         clock: &SystemTime::now,

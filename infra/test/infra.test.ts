@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { before, test } from "node:test";
 import * as pulumi from "@pulumi/pulumi";
-import { waitForRPCs } from "@pulumi/pulumi/runtime/settings";
+import { disconnect } from "@pulumi/pulumi/runtime/settings";
 
 const made: pulumi.runtime.MockResourceArgs[] = [];
 const all = (type: string) => made.filter((resource) => resource.type.endsWith(`:${type}`));
@@ -27,7 +27,7 @@ before(async () => {
   );
   pulumi.runtime.setAllConfig(Object.fromEntries(config.map(([key, value]) => [`stackturn:${key}`, value])));
   await import("../src/index.js");
-  await waitForRPCs();
+  await disconnect();
 });
 
 test("storage has the names of `setup aws`, and is kept safe", () => {

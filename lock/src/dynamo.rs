@@ -1,7 +1,7 @@
 //! The lock table on DynamoDB. It needs only the string hash key `id`, and uses no transactions, which could make
 //! another client's plain write fail.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::{BTreeMap, HashMap}, time::Duration};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig, timeout::TimeoutConfig};
 use aws_sdk_dynamodb::{
     Client,
     client::Waiters,
-    config::ProvideCredentials,
+    config::{Credentials, ProvideCredentials},
     error::{ProvideErrorMetadata, SdkError},
     types::{AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType},
 };
@@ -19,12 +19,23 @@ use crate::{LockTable, Row};
 
 /// AWS's usual settings, with timeouts (the SDK has none) and a clear error where the region or credentials lack.
 pub async fn aws_config(region: Option<&str>) -> Result<SdkConfig> {
+    aws_config_with(region, &BTreeMap::new()).await
+}
+
+pub(crate) async fn aws_config_with(region: Option<&str>, variables: &BTreeMap<String, String>) -> Result<SdkConfig> {
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(3))
         .operation_attempt_timeout(Duration::from_secs(4))
         .operation_timeout(Duration::from_secs(9));
     let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
-    if let Some(region) = region {
+    let variable = |name: &str| variables.get(name).map(String::as_str);
+    if let Some((id, key)) = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
+        loader = loader.credentials_provider(Credentials::new(id, key, variable("AWS_SESSION_TOKEN").map(Into::into), None, "given"));
+    }
+    if let Some(url) = variable("AWS_ENDPOINT_URL") {
+        loader = loader.endpoint_url(url);
+    }
+    if let Some(region) = region.or(variable("AWS_REGION")) {
         loader = loader.region(Region::new(region.to_owned()));
     }
     let config = loader.load().await;
@@ -64,10 +75,6 @@ fn binary(bytes: &[u8]) -> AttributeValue {
 impl DynamoLocks {
     pub fn new(config: &SdkConfig, name: &str) -> Self {
         Self { client: Client::new(config), name: name.to_owned() }
-    }
-
-    pub async fn connect(name: &str, region: Option<&str>) -> Result<Self> {
-        Ok(Self::new(&aws_config(region).await?, name))
     }
 
     /// True if the table is new.

@@ -1,12 +1,12 @@
 //! Which table and which row lock a stack.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, HashMap}, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use stackturn_core::config::LockBlock;
 use tokio::sync::Mutex;
 
-use crate::{Lock, LockTable, dynamo::DynamoLocks, sqlite::SqliteLocks};
+use crate::{Lock, LockTable, dynamo::{DynamoLocks, aws_config_with}, sqlite::SqliteLocks};
 
 /// A table, by name and region. No name is the local file.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -19,12 +19,18 @@ pub struct Tables {
     default_table: Option<String>,
     local_file: PathBuf,
     lease: Duration,
+    variables: BTreeMap<String, String>,
     open: Mutex<HashMap<Address, Arc<dyn LockTable>>>,
 }
 
 impl Tables {
     pub fn new(default_table: Option<String>, local_file: PathBuf, lease: Duration) -> Self {
-        Self { default_table, local_file, lease, open: Mutex::default() }
+        Self { default_table, local_file, lease, variables: BTreeMap::new(), open: Mutex::default() }
+    }
+
+    /// Takes AWS's keys, region and endpoint from these variables, where this process's own do not have them.
+    pub fn signed_in_with(self, variables: &BTreeMap<String, String>) -> Self {
+        Self { variables: variables.clone(), ..self }
     }
 
     pub fn address(&self, block: Option<&LockBlock>) -> Address {
@@ -48,7 +54,7 @@ impl Tables {
             return Ok(table.clone());
         }
         let table: Arc<dyn LockTable> = match &address.table {
-            Some(name) => Arc::new(DynamoLocks::connect(name, address.region.as_deref()).await?),
+            Some(name) => Arc::new(DynamoLocks::new(&aws_config_with(address.region.as_deref(), &self.variables).await?, name)),
             None => Arc::new(SqliteLocks::open(&self.local_file)?),
         };
         open.insert(address.clone(), table.clone());

@@ -16,3 +16,6 @@ mod reporting;
 mod run_faults;
 mod spine;
 mod wrapper;
+mod concourse;
+mod full;
+mod watch;

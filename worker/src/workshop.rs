@@ -83,10 +83,6 @@ struct Quiet;
 #[async_trait]
 impl Observer for Quiet {
     fn waiting(&self, _: &str) {}
-
-    async fn save_state(&self, _: Vec<u8>) -> Result<String> {
-        bail!("a seed has no state")
-    }
 }
 
 fn scope(run: &Run) -> String {

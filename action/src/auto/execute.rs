@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::{Result};
 use async_trait::async_trait;
 use stackturn_core::{
     config::StepSetting,
@@ -295,10 +295,6 @@ impl Observer for Running<'_> {
         } else {
             Ok(None)
         }
-    }
-
-    async fn save_state(&self, _: Vec<u8>) -> Result<String> {
-        bail!("the Action does not recover stacks")
     }
 
     /// Under the lock, so that Deployments are in the order of the deploys.

@@ -1,10 +1,12 @@
 //! The command line. The doc comments here become `--help` and the reference page.
 
+mod integrations;
 mod settings;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
+pub use integrations::*;
 pub use settings::*;
 use stackturn_core::{RunId, StackId, run::Op};
 
@@ -42,6 +44,9 @@ pub enum Command {
     /// Run any other Pulumi command, under the lock unless it is known to be read-only
     #[command(after_help = "Example: stackturn pulumi state delete URN -s prod")]
     Pulumi(Wrapped),
+    /// Build and update on every save, with runtime logs
+    #[command(after_help = "Example: stackturn watch -s mine --resource 'api-*' --tail 'db=docker logs -f db'")]
+    Watch(Watch),
     /// List the stacks in this checkout, or those that a change affects
     #[command(after_help = "Example: stackturn stacks --since origin/main --json")]
     Stacks(Stacks),
@@ -74,6 +79,8 @@ pub enum Command {
     Setup(Setup),
     /// The GitHub Action's entry point
     Action(Locking),
+    /// The Concourse resource type
+    Concourse(Concourse),
     /// Print a shell's completion script
     #[command(after_help = "Example: source <(stackturn completions bash)")]
     Completions { shell: clap_complete::Shell },

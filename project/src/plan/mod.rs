@@ -36,6 +36,13 @@ pub enum Build {
     Go { dir: String },
 }
 
+impl Plan {
+    /// Leaves out installs that an earlier step of a CI job has done, perhaps with credentials that only it had.
+    pub fn keep_installed(&mut self, root: &std::path::Path) {
+        self.install.retain(|step| !root.join(&step.dir).join("node_modules").exists());
+    }
+}
+
 impl Step {
     fn new(dir: &str, command: &[&str]) -> Self {
         Self { dir: dir.to_owned(), command: command.iter().map(|word| (*word).to_owned()).collect(), inputs: None }
