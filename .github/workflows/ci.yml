@@ -19,4 +19,5 @@ jobs:
           cache: false
       - run: rustup default 1.95.0 && rustup component add clippy rustfmt
       - run: sudo apt-get update && sudo apt-get install -y faketime
+      - run: sudo ln -sf "$(command -v google-chrome)" /usr/local/bin/chromium
       - run: scripts/test

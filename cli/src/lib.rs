@@ -85,7 +85,10 @@ async fn run(command: Command) -> Result<u8> {
         Command::Worker(arguments) => worker::run(*arguments).await,
         Command::Submit(arguments) => client::submit(arguments).await,
         Command::Runs(arguments) => client::runs(arguments).await,
-        Command::Setup(Setup::Aws(arguments)) => setup::aws(arguments).await,
+        Command::Setup(Setup::Aws(arguments)) => setup::aws::run(arguments).await,
+        Command::Setup(Setup::Github(arguments)) => setup::github::run(arguments).await,
+        Command::Init(arguments) => setup::init::run(&arguments),
+        Command::Doctor(arguments) => setup::doctor::run(*arguments).await,
         Command::Action(settings) => {
             let (private_dir, (cancel, _)) =
                 (backend::private_dir(settings.data_dir.as_deref())?, terminal::on_signals()?);

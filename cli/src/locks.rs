@@ -90,8 +90,7 @@ impl Observer for AtTerminal {
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {
         let dir = self.state_copies.as_ref().context("stacks are not recovered here")?;
         std::fs::create_dir_all(dir)?;
-        let path =
-            dir.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
+        let path = dir.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
         backend::save_private(&path, &state).map(|_| path.display().to_string())
     }
 }

@@ -12,14 +12,14 @@ use stackturn_github::{Auth, Forge, GitHub};
 use stackturn_project::GitRepos;
 use stackturn_server::{
     Coordinator, Settings,
-    http::{self, App},
+    http::{self, App, OAuth},
     tasks::Subject,
 };
 use stackturn_worker::Link;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    args::{GitHubApp, Serve},
+    args::{GitHubApp, Serve, web_url},
     backend::{self, Backend},
     terminal,
     worker::Crew,
@@ -46,13 +46,9 @@ impl Link for LocalLink {
 }
 
 impl GitHubApp {
-    pub fn web_url(&self) -> String {
-        let api = self.github_api_url.trim_end_matches('/');
-        let web = self
-            .github_url
-            .clone()
-            .unwrap_or_else(|| api.strip_suffix("/api/v3").map_or(api.replacen("://api.", "://", 1), str::to_owned));
-        web.trim_end_matches('/').to_owned()
+    fn oauth(&self) -> Option<OAuth> {
+        let (client_id, client_secret) = self.github_client_id.clone().zip(self.github_client_secret.clone())?;
+        Some(OAuth { client_id, client_secret, api_url: self.github_api_url.trim_end_matches('/').to_owned() })
     }
 
     /// `None` when no part of an App is set. Some parts without the rest are an error.
@@ -112,7 +108,12 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let settings = Settings {
         url: service.url.clone(),
         repos: repos.map(|pattern| glob(&pattern)).collect::<Result<_, _>>()?,
-        github_url: github.web_url(),
+        github_url: github
+            .github_url
+            .clone()
+            .unwrap_or(web_url(&github.github_api_url))
+            .trim_end_matches('/')
+            .to_owned(),
         pools: pools.clone(),
         lease: service.locking.lease,
         queue_timeout: arguments.queue_timeout,
@@ -148,6 +149,7 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         token,
         worker_token,
         webhook_secret,
+        oauth: github.oauth(),
     });
     // The routes and the coordinator outlive the worker, whose last runs still need them.
     let closing = CancellationToken::new();

@@ -53,6 +53,11 @@ impl GitHub {
         self.pages(As::Repo(repo), &format!("/repos/{repo}{path}"), field, |_| false).await
     }
 
+    async fn permission(&self, repo: &RepoName, login: &str) -> Result<String> {
+        let reply = self.call(repo, Method::GET, &format!("/collaborators/{}/permission", encode(login)), None).await;
+        Ok(unless_missing(reply)?.map_or("none".into(), |reply| text(&reply["permission"])))
+    }
+
     /// Whose comments a token writes. A workflow's token may not ask, and is always this bot.
     async fn login(&self, repo: &RepoName) -> Result<String> {
         if let Some(login) = self.memory().login.clone() {
@@ -121,11 +126,12 @@ impl Forge for GitHub {
         Ok(merged.filter_map(|pull| pull["number"].as_u64()).collect())
     }
 
+    async fn can_read(&self, repo: &RepoName, login: &str) -> Result<bool> {
+        Ok(matches!(self.permission(repo, login).await?.as_str(), "admin" | "write" | "read"))
+    }
+
     async fn can_write(&self, repo: &RepoName, login: &str) -> Result<bool> {
-        let reply = unless_missing(
-            self.call(repo, Method::GET, &format!("/collaborators/{}/permission", encode(login)), None).await,
-        )?;
-        Ok(reply.is_some_and(|reply| matches!(reply["permission"].as_str(), Some("admin" | "write"))))
+        Ok(matches!(self.permission(repo, login).await?.as_str(), "admin" | "write"))
     }
 
     async fn in_team(&self, repo: &RepoName, team: &str, login: &str) -> Result<bool> {

@@ -80,6 +80,7 @@ pub trait Forge: Send + Sync {
     /// The merged pull requests that brought `commit` to `branch`.
     async fn merged_pulls(&self, repo: &RepoName, commit: &CommitSha, branch: &str) -> Result<Vec<u64>>;
 
+    async fn can_read(&self, repo: &RepoName, login: &str) -> Result<bool>;
     async fn can_write(&self, repo: &RepoName, login: &str) -> Result<bool>;
     async fn in_team(&self, repo: &RepoName, team: &str, login: &str) -> Result<bool>;
     /// Oldest first, without those that take no stance.

@@ -1,7 +1,10 @@
 //! The lock table on DynamoDB. It needs only the string hash key `id`, and uses no transactions, which could make
 //! another client's plain write fail.
 
-use std::{collections::{BTreeMap, HashMap}, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -30,7 +33,13 @@ pub(crate) async fn aws_config_with(region: Option<&str>, variables: &BTreeMap<S
     let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
     let variable = |name: &str| variables.get(name).map(String::as_str);
     if let Some((id, key)) = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
-        loader = loader.credentials_provider(Credentials::new(id, key, variable("AWS_SESSION_TOKEN").map(Into::into), None, "given"));
+        loader = loader.credentials_provider(Credentials::new(
+            id,
+            key,
+            variable("AWS_SESSION_TOKEN").map(Into::into),
+            None,
+            "given",
+        ));
     }
     if let Some(url) = variable("AWS_ENDPOINT_URL") {
         loader = loader.endpoint_url(url);

@@ -1,12 +1,21 @@
 //! Which table and which row lock a stack.
 
-use std::{collections::{BTreeMap, HashMap}, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use stackturn_core::config::LockBlock;
 use tokio::sync::Mutex;
 
-use crate::{Lock, LockTable, dynamo::{DynamoLocks, aws_config_with}, sqlite::SqliteLocks};
+use crate::{
+    Lock, LockTable,
+    dynamo::{DynamoLocks, aws_config_with},
+    sqlite::SqliteLocks,
+};
 
 /// A table, by name and region. No name is the local file.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -54,7 +63,9 @@ impl Tables {
             return Ok(table.clone());
         }
         let table: Arc<dyn LockTable> = match &address.table {
-            Some(name) => Arc::new(DynamoLocks::new(&aws_config_with(address.region.as_deref(), &self.variables).await?, name)),
+            Some(name) => {
+                Arc::new(DynamoLocks::new(&aws_config_with(address.region.as_deref(), &self.variables).await?, name))
+            }
             None => Arc::new(SqliteLocks::open(&self.local_file)?),
         };
         open.insert(address.clone(), table.clone());

@@ -75,8 +75,8 @@ pub trait Observer: Send + Sync {
 
     /// Keeps a copy of the state before `recover` edits it, and says where.
     async fn save_state(&self, _state: Vec<u8>) -> Result<String> {
- anyhow::bail!("stacks are not recovered here")
- }
+        anyhow::bail!("stacks are not recovered here")
+    }
 
     /// Called before the lock is released.
     async fn record(&self, _conclusion: &Conclusion) {}

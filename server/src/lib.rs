@@ -12,6 +12,7 @@ mod intake;
 mod merges;
 pub mod metrics;
 mod objection;
+mod overview;
 pub mod runs;
 mod submit;
 pub mod tasks;

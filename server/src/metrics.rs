@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 use stackturn_core::run::{Run, State};
 
-use crate::Coordinator;
+use crate::{Coordinator, overview::PoolView};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -57,17 +57,16 @@ impl Coordinator {
         );
         registry.register("webhooks", "Webhooks, by our answer", self.metrics.webhooks.clone());
 
-        let (workers, now) = (self.live_workers().await?, self.clock.now());
+        let now = self.clock.now();
         let active = self.oldest_active().await?;
         let gauges: [Family<Labels, Gauge<f64, AtomicU64>>; 4] = Default::default();
-        for pool in self.settings.pools.all() {
-            let depth = self.queue.depth(&pool.name).await?;
+        for PoolView { pool, waiting, dead_letters, workers } in self.pool_views().await? {
             let ready =
                 active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
             let age = ready.filter_map(|run| Some(now.since(run.timeline.last()?.1))).max().unwrap_or_default();
-            let staff = workers.iter().filter(|worker| worker.pools.contains(&pool.name)).count();
+
             for (gauge, value) in
-                gauges.iter().zip([depth.waiting as f64, depth.dead as f64, age.as_secs_f64(), staff as f64])
+                gauges.iter().zip([waiting as f64, dead_letters as f64, age.as_secs_f64(), workers.len() as f64])
             {
                 gauge.get_or_create(&vec![("pool", pool.name.clone())]).set(value);
             }

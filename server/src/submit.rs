@@ -166,7 +166,8 @@ impl Coordinator {
             )
             .into());
         }
-        if let Some(branch) = &stack.settings.branch
+        if let Some(branch) =
+            stack.settings.branch.as_ref().filter(|_| wanted.op != Op::Recover || wanted.reference != "HEAD")
             && self.tip(remote, branch).await? != *head
         {
             return Err(Problem::usage(

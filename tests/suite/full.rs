@@ -22,7 +22,8 @@ fn put_first_on_path(sandbox: &mut Sandbox, dir: &str) {
 fn use_oldest_pulumi(sandbox: &mut Sandbox) {
     std::fs::create_dir(sandbox.path("oldest")).unwrap();
     for name in ["pulumi", "pulumi-language-python", "pulumi-language-python-exec"] {
-        std::os::unix::fs::symlink(tools_dir().join("pulumi-oldest/bin").join(name), sandbox.path("oldest").join(name)).unwrap();
+        std::os::unix::fs::symlink(tools_dir().join("pulumi-oldest/bin").join(name), sandbox.path("oldest").join(name))
+            .unwrap();
     }
     let dir = sandbox.path("oldest").display().to_string();
     put_first_on_path(sandbox, &dir);
@@ -34,7 +35,9 @@ fn use_oldest_pulumi(sandbox: &mut Sandbox) {
 fn the_oldest_pulumi_previews_and_deploys() {
     let mut scene = Scene::new(Sandbox::with_packages());
     use_oldest_pulumi(&mut scene);
-    scene.begin(&[scene.project("app", &["dev"], json!({})), rules("  - {match: '*', config: {value: set}}\n")].concat());
+    scene.begin(
+        &[scene.project("app", &["dev"], json!({})), rules("  - {match: '*', config: {value: set}}\n")].concat(),
+    );
     scene.serve();
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
     has!(scene.previewed(pull), "1 to create");
@@ -74,21 +77,42 @@ spec:
 
 /// A real API server with no nodes. Returns its processes and a kubeconfig.
 fn kubernetes(sandbox: &Sandbox) -> ([Process; 2], String) {
-    let (program, [client, peer, port]) = (|name: &str| tools_dir().join("kubernetes/bin").join(name), [(); 3].map(|()| free_port()));
+    let (program, [client, peer, port]) =
+        (|name: &str| tools_dir().join("kubernetes/bin").join(name), [(); 3].map(|()| free_port()));
     let user = json!({"name": "a", "user": {"token": "kubernetes-token"}});
     let cluster = json!({"name": "a", "cluster": {"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true}});
     let config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [cluster], "users": [user], "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}], "current-context": "a"});
-    write_all(&sandbox.path("k8s"), &files([("key", &KEYS.0), ("tokens", "kubernetes-token,admin,1,system:masters\n"), ("config", &config.to_string())]));
-    let start = |name: &str, arguments: String| sandbox.command(program(name), &arguments.split_whitespace().collect::<Vec<_>>()).current_dir(sandbox.path("k8s")).start(sandbox.dir.path());
+    write_all(
+        &sandbox.path("k8s"),
+        &files([
+            ("key", &KEYS.0),
+            ("tokens", "kubernetes-token,admin,1,system:masters\n"),
+            ("config", &config.to_string()),
+        ]),
+    );
+    let start = |name: &str, arguments: String| {
+        sandbox
+            .command(program(name), &arguments.split_whitespace().collect::<Vec<_>>())
+            .current_dir(sandbox.path("k8s"))
+            .start(sandbox.dir.path())
+    };
     let url = format!("http://127.0.0.1:{client}");
-    let etcd = start("etcd", format!("--listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls http://127.0.0.1:{peer}"));
-    let server = start("kube-apiserver", format!(
-        "--etcd-servers={url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --endpoint-reconciler-type=none \
+    let etcd = start(
+        "etcd",
+        format!("--listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls http://127.0.0.1:{peer}"),
+    );
+    let server = start(
+        "kube-apiserver",
+        format!(
+            "--etcd-servers={url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --endpoint-reconciler-type=none \
          --service-cluster-ip-range=127.100.0.0/24 --cert-dir=certs --token-auth-file=tokens --service-account-key-file=key \
          --service-account-signing-key-file=key --service-account-issuer=https://127.0.0.1"
-    ));
+        ),
+    );
     let config = sandbox.path("k8s/config").display().to_string();
-    until("the API server", || sandbox.command(program("kubectl"), &["--kubeconfig", &config, "get", "--raw", "/readyz"]).run().code == 0);
+    until("the API server", || {
+        sandbox.command(program("kubectl"), &["--kubeconfig", &config, "get", "--raw", "/readyz"]).run().code == 0
+    });
     ([server, etcd], config)
 }
 
@@ -100,7 +124,9 @@ fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
     put_first_on_path(&mut scene, "kubernetes-provider-4.24.1");
     // The SDK's install script would download the provider.
     scene.set("npm_config_ignore_scripts", "true");
-    scene.begin(&rules(&format!("  - {{match: '*', env: {{KUBECONFIG: {kubeconfig}}}, config: {{chart: ./chart, skipAwait: true}}}}\n")));
+    scene.begin(&rules(&format!(
+        "  - {{match: '*', env: {{KUBECONFIG: {kubeconfig}}}, config: {{chart: ./chart, skipAwait: true}}}}\n"
+    )));
     scene.serve();
     scene.write(&files_of("examples/postgres-operator"));
     scene.pulumi(&["stack", "init", "dev"]);
@@ -109,10 +135,25 @@ fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
     }
     let stack_file = std::fs::read_to_string(scene.path("repo/Pulumi.dev.yaml")).unwrap();
     let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {secret: {{ .Values.configKubernetes.pod_environment_secret }} }\n";
-    let pull = scene.open(&files([("chart/Chart.yaml", "apiVersion: v2\nname: operator\nversion: 1.15.1\n"), ("chart/crds/postgresql.yaml", CRD), ("chart/templates/settings.yaml", template)]));
-    has!(scene.previewed(pull), "+ create database (example:postgres:Cluster)", "+   create database (kubernetes:acid.zalan.do/v1:postgresql)", "+     create operator:");
+    let pull = scene.open(&files([
+        ("chart/Chart.yaml", "apiVersion: v2\nname: operator\nversion: 1.15.1\n"),
+        ("chart/crds/postgresql.yaml", CRD),
+        ("chart/templates/settings.yaml", template),
+    ]));
+    has!(
+        scene.previewed(pull),
+        "+ create database (example:postgres:Cluster)",
+        "+   create database (kubernetes:acid.zalan.do/v1:postgresql)",
+        "+     create operator:"
+    );
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed");
-    let kubectl = |arguments: &str| scene.command(tools_dir().join("kubernetes/bin/kubectl"), &arguments.split(' ').collect::<Vec<_>>()).env("KUBECONFIG", &kubeconfig).ok().stdout;
+    let kubectl = |arguments: &str| {
+        scene
+            .command(tools_dir().join("kubernetes/bin/kubectl"), &arguments.split(' ').collect::<Vec<_>>())
+            .env("KUBECONFIG", &kubeconfig)
+            .ok()
+            .stdout
+    };
     has!(kubectl("get secret postgres-pod-secrets -n shop-database -o yaml"), "AWS_SECRET_ACCESS_KEY: cGxhbnRlZC");
 
     scene.push(pull, &files([("Pulumi.dev.yaml", &stack_file.replace("orders", "renamed"))]));
@@ -120,7 +161,8 @@ fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
     has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
     has!(kubectl("get postgresqls -n shop-database"), "shop-orders");
     let runs = scene.runs("").into_iter().map(|run| run["id"].as_str().unwrap().to_owned());
-    let seen: String = runs.map(|id| format!("{}{}", scene.log(&id), scene.api(&format!("/runs/{id}/report")))).collect();
+    let seen: String =
+        runs.map(|id| format!("{}{}", scene.log(&id), scene.api(&format!("/runs/{id}/report")))).collect();
     lacks!(format!("{seen}{:?}", scene.github.state().comments), "planted-", "cGxhbnRlZC");
 }
 
@@ -132,10 +174,14 @@ fn the_release_archive_and_cargo_install_each_run_the_main_job() {
     let archive = std::process::Command::new(project_root().join("scripts/package")).ok().stdout;
     scene.command("tar", &["-xzf", archive.trim(), "-C", "../tmp"]).ok();
     let mut install = std::process::Command::new("cargo");
-    install.args(["install", "--locked", "--git", &format!("file://{}", project_root().display()), "stackturn", "--root"]).arg(scene.path("installed"));
+    install
+        .args(["install", "--locked", "--git", &format!("file://{}", project_root().display()), "stackturn", "--root"])
+        .arg(scene.path("installed"));
     install.arg("--target-dir").arg(project_root().join("target/installed")).ok();
     for binary in ["tmp/stackturn", "installed/bin/stackturn"] {
-        scene.serve_with(scene.command(scene.path(binary), &["serve", "--listen", scene.url.trim_start_matches("http://")]));
+        scene.serve_with(
+            scene.command(scene.path(binary), &["serve", "--listen", scene.url.trim_start_matches("http://")]),
+        );
         scene.ends(&scene.submit("up", "app/dev", &["--config", &format!("value={binary}")]), "succeeded");
         assert_eq!(scene.deployed("app/dev/thing").unwrap(), binary);
         scene.servers.clear();

@@ -38,7 +38,13 @@ fn saves_rebuild_and_update_and_failures_show_their_cause() {
     terminal.expect("Updated: 1 created.");
     terminal.expect("Updated: 1 updated.");
     sandbox.write(&files([("app/debug.log", "ignored"), ("elsewhere/file", "not an input")]));
-    for (typed, answer) in [("outputs", "\"value\": \"three\""), ("tree", "  thing (pulumi-nodejs:dynamic/test:Thing)"), ("nonsense", "Type help"), ("help", "logs FILTER"), ("pause", "Paused")] {
+    for (typed, answer) in [
+        ("outputs", "\"value\": \"three\""),
+        ("tree", "  thing (pulumi-nodejs:dynamic/test:Thing)"),
+        ("nonsense", "Type help"),
+        ("help", "logs FILTER"),
+        ("pause", "Paused"),
+    ] {
         terminal.press(&format!("{typed}\r"));
         terminal.expect(answer);
     }
@@ -71,16 +77,36 @@ fn runtime_logs_are_woven_in_limited_and_restarted_without_a_terminal() {
         new pulumi.ComponentResource('aws:lambda/function:Function', 'worker'); return {}; };";
     sandbox.write(&[sandbox.resources("app", json!({})), files([("app/more.js", program)])].concat());
     // No pod and no Lambda function can run here, so these two only say how they were called.
-    let pulumi = "#!/bin/sh\nif [ \"$1\" = logs ]; then echo \"$*\"; exec sleep 600; fi\nPATH=${PATH#*:} exec pulumi \"$@\"\n";
-    write_all(&sandbox.path("bin"), &files([("kubectl", "#!/bin/sh\necho \"pid $$ $*\"; exec sleep 600\n"), ("pulumi", pulumi)]));
+    let pulumi =
+        "#!/bin/sh\nif [ \"$1\" = logs ]; then echo \"$*\"; exec sleep 600; fi\nPATH=${PATH#*:} exec pulumi \"$@\"\n";
+    write_all(
+        &sandbox.path("bin"),
+        &files([("kubectl", "#!/bin/sh\necho \"pid $$ $*\"; exec sleep 600\n"), ("pulumi", pulumi)]),
+    );
     sandbox.command("chmod", &["+x", "../bin/kubectl", "../bin/pulumi"]).ok();
     let path = format!("{}:{}", sandbox.path("bin").display(), sandbox.env["PATH"]);
     sandbox.set("PATH", path);
-    let mut watch = sandbox.start(&["watch", "-C", "app", "--resource", "w*", "--max-lines", "5", "--tail", "flood=seq 1000; exit 3"]);
+    let mut watch = sandbox.start(&[
+        "watch",
+        "-C",
+        "app",
+        "--resource",
+        "w*",
+        "--max-lines",
+        "5",
+        "--tail",
+        "flood=seq 1000; exit 3",
+    ]);
     watch.wait_for("starting it again in 2s");
     watch.wait_for("worker    logs --follow");
     let output = watch.wait_for("web       pid");
-    has!(output, "--selector=app=web --namespace=shop --since=", "flood     5\n", "lines dropped", "it ended with code 3");
+    has!(
+        output,
+        "--selector=app=web --namespace=shop --since=",
+        "flood     5\n",
+        "lines dropped",
+        "it ended with code 3"
+    );
     lacks!(output, "app=other", "flood     999\n", "\x1b");
     watch.send_line("logs 777");
     watch.send_line("up");

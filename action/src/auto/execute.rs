@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use anyhow::{Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     config::StepSetting,

@@ -2,12 +2,14 @@
 
 mod integrations;
 mod settings;
+mod setup;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 pub use integrations::*;
 pub use settings::*;
+pub use setup::*;
 use stackturn_core::{RunId, StackId, run::Op};
 
 /// Pulumi for pull requests: builds first, previews in comments, and deploys one run at a time per stack.
@@ -77,6 +79,10 @@ pub enum Command {
     /// Create what Stackturn needs
     #[command(subcommand)]
     Setup(Setup),
+    /// Write a first `stackturn.yaml` and workflow. It overwrites nothing
+    Init(Init),
+    /// Check the tools, the config and everything that `serve` and `worker` need
+    Doctor(Box<Doctor>),
     /// The GitHub Action's entry point
     Action(Locking),
     /// The Concourse resource type
@@ -256,26 +262,6 @@ pub enum RunAction {
     },
     /// Stop a run
     Cancel { id: RunId },
-}
-
-#[derive(Subcommand)]
-pub enum Setup {
-    /// Create the tables, queues and bucket. Safe to repeat
-    #[command(
-        after_help = "Example: stackturn setup aws --aws-prefix acme-stackturn --pools standard=7G,high-memory=48G"
-    )]
-    Aws(SetupAws),
-}
-
-#[derive(Args)]
-pub struct SetupAws {
-    /// Create only the lock table: `--lock-table`, the prefix's own, or the one in this project's `lock:` block
-    #[arg(long)]
-    pub lock_only: bool,
-    #[command(flatten)]
-    pub locking: Locking,
-    #[command(flatten)]
-    pub pools: PoolList,
 }
 
 fn pair(text: &str) -> Result<(String, String), String> {

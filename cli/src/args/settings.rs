@@ -12,6 +12,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|_| "write it with a unit, as in `30s`, `10m` or `2h`".into())
 }
 
+/// GitHub's web address, from its API's.
+pub fn web_url(api: &str) -> String {
+    let api = api.trim_end_matches('/');
+    api.strip_suffix("/api/v3").map_or(api.replacen("://api.", "://", 1), str::to_owned)
+}
+
 fn lease(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|lease| (1..=3600).contains(&lease.as_secs()))
@@ -132,6 +138,12 @@ pub struct GitHubApp {
     /// GitHub's web address. Default: the one that goes with the API's
     #[arg(long, env = "STACKTURN_GITHUB_URL", value_name = "URL")]
     pub github_url: Option<String>,
+    /// The App's client id, for signing in to the dashboard with GitHub
+    #[arg(long, env = "STACKTURN_GITHUB_CLIENT_ID", value_name = "ID", requires_all = ["github_client_secret", "url", "github_app_id"])]
+    pub github_client_id: Option<String>,
+    /// The App's client secret
+    #[arg(long, env = "STACKTURN_GITHUB_CLIENT_SECRET", hide_env_values = true, value_name = "SECRET")]
+    pub github_client_secret: Option<Secret>,
     /// The allow-list: globs over `owner/name`, or over whole URLs. Required with GitHub
     #[arg(long, env = "STACKTURN_REPOS", value_name = "GLOBS", value_delimiter = ',')]
     pub repos: Vec<String>,

@@ -27,18 +27,30 @@ pub struct History<'a> {
 }
 
 fn started(entry: &Value) -> Timestamp {
-    entry["startTime"].as_u64().map(|seconds| Timestamp(seconds * 1000)).or_else(|| Timestamp::parse(entry["startTime"].as_str()?)).unwrap_or_default()
+    entry["startTime"]
+        .as_u64()
+        .map(|seconds| Timestamp(seconds * 1000))
+        .or_else(|| Timestamp::parse(entry["startTime"].as_str()?))
+        .unwrap_or_default()
 }
 
 fn deploy(number: u64, entry: &Value) -> Option<Update> {
-    let (message, commit, changes) = (entry["message"].clone(), entry["environment"]["git.head"].clone(), entry["resourceChanges"].clone());
-    (entry["kind"] == "update" && entry["result"] == "succeeded").then(|| Update { number, message, started: started(entry).to_string(), commit, changes })
+    let (message, commit, changes) =
+        (entry["message"].clone(), entry["environment"]["git.head"].clone(), entry["resourceChanges"].clone());
+    (entry["kind"] == "update" && entry["result"] == "succeeded").then(|| Update {
+        number,
+        message,
+        started: started(entry).to_string(),
+        commit,
+        changes,
+    })
 }
 
 impl History<'_> {
     /// Oldest first, from `from` on. With no `from`, or nothing that new, only the latest.
     pub async fn deploys(&self, from: Option<u64>) -> Result<Vec<Update>> {
-        let mut all = if self.source.cloud().is_some() { self.in_cloud(from).await? } else { self.self_managed().await? };
+        let mut all =
+            if self.source.cloud().is_some() { self.in_cloud(from).await? } else { self.self_managed().await? };
         all.sort_by_key(|update| update.number);
         all.dedup_by_key(|update| update.number);
         let first = all.iter().position(|update| from.is_some_and(|from| update.number >= from));
@@ -47,15 +59,28 @@ impl History<'_> {
 
     /// The state after `number`. A self-managed backend can give only the present one.
     pub async fn state(&self, number: u64) -> Result<Value> {
-        if self.source.cloud().is_some() { self.get(&format!("export/{number}")).await } else { self.pulumi.export().await }
+        if self.source.cloud().is_some() {
+            self.get(&format!("export/{number}")).await
+        } else {
+            self.pulumi.export().await
+        }
     }
 
     async fn get(&self, path: &str) -> Result<Value> {
         let url = format!("{}/api/stacks/{}/{path}", self.source.cloud().unwrap_or_default(), self.source.qualified());
-        let request = reqwest::Client::new().get(&url).timeout(Duration::from_secs(30)).header("accept", "application/vnd.pulumi+9");
-        let reply = request.header("authorization", format!("token {}", self.source.token.as_deref().unwrap_or_default())).send().await?;
+        let request = reqwest::Client::new()
+            .get(&url)
+            .timeout(Duration::from_secs(30))
+            .header("accept", "application/vnd.pulumi+9");
+        let reply = request
+            .header("authorization", format!("token {}", self.source.token.as_deref().unwrap_or_default()))
+            .send()
+            .await?;
         if !reply.status().is_success() {
-            bail!(Problem::new(format!("Pulumi Cloud answered {} to {url}", reply.status()), "Check `organization`, `project`, `stack` and `token` in `source`."));
+            bail!(Problem::new(
+                format!("Pulumi Cloud answered {} to {url}", reply.status()),
+                "Check `organization`, `project`, `stack` and `token` in `source`."
+            ));
         }
         Ok(reply.json().await?)
     }
@@ -66,8 +91,15 @@ impl History<'_> {
             let reply = self.get(&format!("updates?pageSize={PAGE}&page={page}")).await?;
             let entries = reply["updates"].as_array().map_or(&[][..], Vec::as_slice);
             // Some replies keep the entry under `info`.
-            found.extend(entries.iter().filter_map(|entry| deploy(entry["version"].as_u64()?, entry.get("info").unwrap_or(entry))));
-            let reached = entries.last().and_then(|oldest| oldest["version"].as_u64()).is_some_and(|oldest| from.is_none_or(|from| oldest <= from));
+            found.extend(
+                entries
+                    .iter()
+                    .filter_map(|entry| deploy(entry["version"].as_u64()?, entry.get("info").unwrap_or(entry))),
+            );
+            let reached = entries
+                .last()
+                .and_then(|oldest| oldest["version"].as_u64())
+                .is_some_and(|oldest| from.is_none_or(|from| oldest <= from));
             if entries.is_empty() || (reached && !found.is_empty()) {
                 break;
             }

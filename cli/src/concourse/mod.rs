@@ -87,7 +87,10 @@ impl Source {
     fn check(&self) -> Result<(), Problem> {
         StackId::new(&self.project, &self.stack)?;
         match self.organization.as_ref().zip(self.token.as_ref()) {
-            None if self.cloud().is_some() => Err(Problem::usage("`source` names no backend", "Give `organization` and `token` for Pulumi Cloud, or `backend`.")),
+            None if self.cloud().is_some() => Err(Problem::usage(
+                "`source` names no backend",
+                "Give `organization` and `token` for Pulumi Cloud, or `backend`.",
+            )),
             _ => StackId::new(self.organization.as_deref().unwrap_or("organization"), "stack").map(drop),
         }
     }
@@ -108,21 +111,36 @@ fn version(update: &Update) -> Value {
 }
 
 fn reply(update: &Update) -> Value {
-    let facts = [("message", &update.message), ("commit", &update.commit), ("changes", &update.changes), ("started", &update.started.as_str().into())];
-    let metadata = facts.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| json!({"name": name, "value": text(value)}));
+    let facts = [
+        ("message", &update.message),
+        ("commit", &update.commit),
+        ("changes", &update.changes),
+        ("started", &update.started.as_str().into()),
+    ];
+    let metadata = facts
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| json!({"name": name, "value": text(value)}));
     json!({"version": version(update), "metadata": metadata.collect::<Vec<_>>()})
 }
 
 pub async fn run(arguments: Concourse) -> Result<u8> {
     let malformed = |error: serde_json::Error| {
         // Serde quotes a value of the wrong type, and that could be the token.
-        let why = if error.to_string().starts_with("missing field") { error.to_string() } else { format!("column {} is not as expected", error.column()) };
+        let why = if error.to_string().starts_with("missing field") {
+            error.to_string()
+        } else {
+            format!("column {} is not as expected", error.column())
+        };
         Problem::usage(format!("cannot read the request: {why}"), "`source` needs `project` and `stack`, as text.")
     };
     let Request { source, version: given, params } = serde_json::from_reader(std::io::stdin()).map_err(malformed)?;
     source.check()?;
     let not_ours = || Problem::usage("the version is not one of this resource's", "It is `{\"update\": \"NUMBER\"}`.");
-    let from = given.filter(|given| !given.is_empty()).map(|given| given.get("update").and_then(|number| number.parse().ok()).ok_or_else(not_ours)).transpose()?;
+    let from = given
+        .filter(|given| !given.is_empty())
+        .map(|given| given.get("update").and_then(|number| number.parse().ok()).ok_or_else(not_ours))
+        .transpose()?;
     // Pulumi reads a self-managed history only from inside a project.
     let empty = private_dir()?;
     std::fs::write(empty.path().join("Pulumi.json"), json!({"name": source.project, "runtime": "nodejs"}).to_string())?;
@@ -138,7 +156,12 @@ pub async fn run(arguments: Concourse) -> Result<u8> {
 
 async fn fetch(history: &History<'_>, number: u64, dir: &Path) -> Result<Value> {
     let deploys = history.deploys(Some(number)).await?;
-    let missing = || Problem::new(format!("the stack has no successful deploy {number}"), "Check the resource again for its versions.");
+    let missing = || {
+        Problem::new(
+            format!("the stack has no successful deploy {number}"),
+            "Check the resource again for its versions.",
+        )
+    };
     let update = deploys.iter().find(|update| update.number == number).ok_or_else(missing)?;
     if deploys.len() > 1 && history.source.cloud().is_none() {
         note("warning: the stack has been deployed again since, and these are its present outputs");
@@ -149,27 +172,41 @@ async fn fetch(history: &History<'_>, number: u64, dir: &Path) -> Result<Value> 
     std::fs::write(dir.join("update.json"), serde_json::to_string_pretty(update)?)?;
     std::fs::write(dir.join("outputs.json"), format!("{outputs:#}"))?;
     // A name that is no plain file name is in outputs.json only.
-    for (name, value) in outputs.as_object().into_iter().flatten().filter(|(name, _)| StackId::new("file", name).is_ok()) {
+    for (name, value) in
+        outputs.as_object().into_iter().flatten().filter(|(name, _)| StackId::new("file", name).is_ok())
+    {
         std::fs::write(dir.join("outputs").join(name), text(value))?;
     }
     Ok(reply(update))
 }
 
 async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, dir: &Path) -> Result<Value> {
-    let (source, dir) = (history.source, dir.canonicalize().with_context(|| format!("cannot enter {}", dir.display()))?);
-    let sources = params.sources.as_ref().ok_or_else(|| Problem::usage("`params` has no `sources`", "Give the folder of the Pulumi project."))?;
+    let (source, dir) =
+        (history.source, dir.canonicalize().with_context(|| format!("cannot enter {}", dir.display()))?);
+    let sources = params
+        .sources
+        .as_ref()
+        .ok_or_else(|| Problem::usage("`params` has no `sources`", "Give the folder of the Pulumi project."))?;
     let (root, project) = find_project(Some(&dir.join(sources)))?;
     if project.name != source.project {
-        bail!(Problem::usage(format!("`sources` holds the project `{}`, not `{}`", project.name, source.project), "Correct one of the two."));
+        bail!(Problem::usage(
+            format!("`sources` holds the project `{}`, not `{}`", project.name, source.project),
+            "Correct one of the two."
+        ));
     }
     let mut runner = source.runner(root, &params.env)?;
     if let Some(image) = &params.runtime {
-        let first = ["bin", "usr/bin", "usr/local/bin"].map(|bin| dir.join(image).join("rootfs").join(bin).display().to_string());
-        runner.env.insert("PATH".into(), format!("{}:{}", first.join(":"), runner.env.get("PATH").map_or("", String::as_str)));
+        let first = ["bin", "usr/bin", "usr/local/bin"]
+            .map(|bin| dir.join(image).join("rootfs").join(bin).display().to_string());
+        runner.env.insert(
+            "PATH".into(),
+            format!("{}:{}", first.join(":"), runner.env.get("PATH").map_or("", String::as_str)),
+        );
     }
     params.secret_config.values().for_each(|value| runner.mask(&text(value)));
     if params.build != Some(false) {
-        let (mut plan, cache) = (plan(&Tree::disk(&runner.root)?, &project, &Settings::default()), runner.scratch_dir("tsc")?);
+        let (mut plan, cache) =
+            (plan(&Tree::disk(&runner.root)?, &project, &Settings::default()), runner.scratch_dir("tsc")?);
         plan.keep_installed(&runner.root);
         let mut builder = Builder::new(&mut runner, cache);
         builder.install(&plan).await?;
@@ -186,7 +223,8 @@ async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, dir:
     // A pipeline sets variables through `source`, not on the resource's container.
     let lock_table = pulumi.runner.env.get("STACKTURN_LOCK_TABLE").cloned().or(arguments.locking.lock_table.clone());
     let locking = Locking { lock_table, ..arguments.locking.clone() };
-    let (lock, warning) = identity.lock(&locking.own_tables()?.signed_in_with(&pulumi.runner.env), project.lock.as_ref()).await?;
+    let (lock, warning) =
+        identity.lock(&locking.own_tables()?.signed_in_with(&pulumi.runner.env), project.lock.as_ref()).await?;
     warning.into_iter().for_each(|warning| note(format_args!("warning: {warning}")));
     let observer = Put { history, made: OnceLock::new() };
     let deploy = Deploy {
@@ -202,7 +240,9 @@ async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, dir:
         options: &Options::default(),
     };
     match deploy.run().await? {
-        Conclusion { outcome: Outcome::Succeeded, .. } => Ok(reply(observer.made.into_inner().context("no version")??.last().context("the history lacks the deploy")?)),
+        Conclusion { outcome: Outcome::Succeeded, .. } => Ok(reply(
+            observer.made.into_inner().context("no version")??.last().context("the history lacks the deploy")?,
+        )),
         Conclusion { report, .. } if !report.pending.is_empty() => Err(unsettled(&report.pending).into()),
         Conclusion { message, .. } => bail!("the deploy failed: {message}"),
     }

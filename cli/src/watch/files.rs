@@ -46,7 +46,16 @@ pub fn watch(root: PathBuf, project: Project, settings: Settings) -> Result<watc
             let _ = prompt.send(());
         }
     })?;
-    let mut files = Files { root, project, settings, watcher, watched: BTreeSet::new(), inputs: Vec::new(), outputs: Vec::new(), known: BTreeMap::new() };
+    let mut files = Files {
+        root,
+        project,
+        settings,
+        watcher,
+        watched: BTreeSet::new(),
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+        known: BTreeMap::new(),
+    };
     files.follow_manifests()?;
     let (saved, saves) = watch::channel(String::new());
     std::thread::spawn(move || {
@@ -70,8 +79,12 @@ impl Files {
     fn follow_manifests(&mut self) -> Result<Option<String>> {
         let tree = Tree::disk(&self.root)?;
         let saved = self.compare(&tree)?;
-        let inputs = Manifests::new(&tree).inputs(std::slice::from_ref(&self.project))?.into_iter().flat_map(|inputs| inputs.0.into_keys());
-        let inputs: Vec<_> = inputs.map(|(path, _)| path).chain([self.project.dir.clone(), self.project.stack_dir.clone()]).collect();
+        let inputs = Manifests::new(&tree)
+            .inputs(std::slice::from_ref(&self.project))?
+            .into_iter()
+            .flat_map(|inputs| inputs.0.into_keys());
+        let inputs: Vec<_> =
+            inputs.map(|(path, _)| path).chain([self.project.dir.clone(), self.project.stack_dir.clone()]).collect();
         let outputs = match plan(&tree, &self.project, &self.settings).build {
             Some(Build::TypeScript(plan)) => plan.outputs.into_iter().map(|(out, _)| out).collect(),
             _ => Vec::new(),
@@ -85,9 +98,19 @@ impl Files {
 
     fn is_noise(&self, tree: &Tree, path: &str) -> bool {
         let name = paths::file_name(path);
-        let from_editor = name.starts_with(".#") || name == "4913" || ["~", "#", ".swp", ".swx", ".tmp", "___"].iter().any(|end| name.ends_with(end));
-        let compiled = [".js", ".js.map", ".d.ts", ".d.ts.map"].iter().filter_map(|end| path.strip_suffix(end)).any(|stem| tree.has(&format!("{stem}.ts")));
-        from_editor || compiled || name.ends_with(".tsbuildinfo") || path.contains("node_modules/") || path.contains("__pycache__/") || self.outputs.iter().any(|out| paths::within(out, path).is_some())
+        let from_editor = name.starts_with(".#")
+            || name == "4913"
+            || ["~", "#", ".swp", ".swx", ".tmp", "___"].iter().any(|end| name.ends_with(end));
+        let compiled = [".js", ".js.map", ".d.ts", ".d.ts.map"]
+            .iter()
+            .filter_map(|end| path.strip_suffix(end))
+            .any(|stem| tree.has(&format!("{stem}.ts")));
+        from_editor
+            || compiled
+            || name.ends_with(".tsbuildinfo")
+            || path.contains("node_modules/")
+            || path.contains("__pycache__/")
+            || self.outputs.iter().any(|out| paths::within(out, path).is_some())
     }
 
     /// Takes a new look, and returns a file that differs from the last one.
@@ -95,12 +118,20 @@ impl Files {
         let config = read_config(tree).unwrap_or_default();
         let globs: Vec<_> = self.settings.paths.iter().filter_map(|pattern| glob(pattern).ok()).collect();
         let by_glob = tree.under("").filter(|path| globs.iter().any(|glob| covers(glob, path)));
-        let named = self.inputs.iter().flat_map(|input| tree.under(input).chain(tree.has(input).then_some(input.as_str())));
-        let wanted: BTreeSet<_> = named.chain(by_glob).filter(|path| !self.is_noise(tree, path) && !config.ignores(path)).collect();
-        let mut folders: BTreeSet<_> = wanted.iter().flat_map(|path| paths::ancestors(paths::parent(path))).map(|dir| self.root.join(dir)).collect();
+        let named =
+            self.inputs.iter().flat_map(|input| tree.under(input).chain(tree.has(input).then_some(input.as_str())));
+        let wanted: BTreeSet<_> =
+            named.chain(by_glob).filter(|path| !self.is_noise(tree, path) && !config.ignores(path)).collect();
+        let mut folders: BTreeSet<_> = wanted
+            .iter()
+            .flat_map(|path| paths::ancestors(paths::parent(path)))
+            .map(|dir| self.root.join(dir))
+            .collect();
         // A folder that is still empty is about to get a file. None is watched recursively, which spares node_modules.
         let inner = folders.iter().filter_map(|dir| dir.read_dir().ok()).flatten().flatten().map(|entry| entry.path());
-        folders.extend(inner.filter(|path| path.read_dir().is_ok_and(|mut entries| entries.next().is_none())).collect::<Vec<_>>());
+        folders.extend(
+            inner.filter(|path| path.read_dir().is_ok_and(|mut entries| entries.next().is_none())).collect::<Vec<_>>(),
+        );
         self.watched.retain(|folder| folder.exists());
         for folder in folders.difference(&self.watched.clone()) {
             self.watcher.watch(folder, RecursiveMode::NonRecursive)?;
@@ -108,8 +139,12 @@ impl Files {
         }
         let look = |path: &str| {
             let stamp = self.root.join(path).metadata().map(|file| (file.modified().ok(), file.len())).ok()?;
-            let unchanged = self.known.get(path).filter(|(before, _)| *before == stamp).map(|(_, content)| content.clone());
-            Some((path.to_owned(), (stamp, unchanged.or_else(|| Some(digest([std::fs::read(self.root.join(path)).ok()?])))?)))
+            let unchanged =
+                self.known.get(path).filter(|(before, _)| *before == stamp).map(|(_, content)| content.clone());
+            Some((
+                path.to_owned(),
+                (stamp, unchanged.or_else(|| Some(digest([std::fs::read(self.root.join(path)).ok()?])))?),
+            ))
         };
         let now: BTreeMap<_, _> = wanted.into_iter().filter_map(look).collect();
         let differs = |path: &&String| now.get(*path).map(|file| &file.1) != self.known.get(*path).map(|file| &file.1);

@@ -58,15 +58,25 @@ pub async fn run(arguments: Watch) -> Result<u8> {
     let identity = local.identify().await?;
     local.pulumi.stack.clone_from(&identity.qualified);
     let lock = local.lock(&identity, &arguments.locking).await?;
-    let mut saves = files::watch(local.pulumi.runner.root.clone(), local.project.clone(), local.plan(&identity.qualified)?.0)?;
+    let mut saves =
+        files::watch(local.pulumi.runner.root.clone(), local.project.clone(), local.plan(&identity.qualified)?.0)?;
     let session = Session { arguments, local, lock, stream: stream.clone() };
     stream.say("watch", &format!("Watching {}. Type help for the commands.", identity.qualified));
 
-    let (mut agenda, mut sources, mut state) = (Agenda { update: true, ..Agenda::default() }, Sources::new(), session.local.pulumi.export().await?);
-    let (mut typed, mut second) = (BufReader::new(tokio::io::stdin()).lines(), tokio::time::interval(Duration::from_secs(1)));
+    let (mut agenda, mut sources, mut state) =
+        (Agenda { update: true, ..Agenda::default() }, Sources::new(), session.local.pulumi.export().await?);
+    let (mut typed, mut second) =
+        (BufReader::new(tokio::io::stdin()).lines(), tokio::time::interval(Duration::from_secs(1)));
     let (mut update, mut has_input) = (None, true);
     let follow = |sources: &mut Sources, state: &Value| {
-        sources.follow(&session.arguments, &session.local.pulumi.runner, &session.local.project.dir, &identity.qualified, state, &stream);
+        sources.follow(
+            &session.arguments,
+            &session.local.pulumi.runner,
+            &session.local.project.dir,
+            &identity.qualified,
+            state,
+            &stream,
+        );
     };
     follow(&mut sources, &state);
     while !stop.is_cancelled() || update.is_some() {
@@ -129,7 +139,14 @@ impl Agenda {
 
 fn tree(state: &Value) -> String {
     let resources = state["deployment"]["resources"].as_array().map_or(&[][..], Vec::as_slice);
-    let below = |parent: &Value, depth: usize| resources.iter().rev().filter(|resource| resource["parent"] == *parent).map(|resource| (resource, depth)).collect::<Vec<_>>();
+    let below = |parent: &Value, depth: usize| {
+        resources
+            .iter()
+            .rev()
+            .filter(|resource| resource["parent"] == *parent)
+            .map(|resource| (resource, depth))
+            .collect::<Vec<_>>()
+    };
     let (mut text, mut stack) = (String::new(), below(&Value::Null, 0));
     while let Some((resource, depth)) = stack.pop().filter(|(_, depth)| *depth < 100) {
         let (kind, name) = kind_and_name(resource["urn"].as_str().unwrap_or_default());
@@ -143,7 +160,8 @@ impl Session {
     /// Returns the guarded changes that it stopped at, and the new state.
     async fn update(&self, confirmed: Option<ChangeSet>) -> (Option<ChangeSet>, Option<Value>) {
         self.stream.say("watch", "Building.");
-        let Conclusion { outcome, message, report } = self.deploy(confirmed).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+        let Conclusion { outcome, message, report } =
+            self.deploy(confirmed).await.unwrap_or_else(|error| Conclusion::from_error(&error));
         let state = if report.applied { self.local.pulumi.export().await.ok() } else { None };
         let text = match outcome {
             Outcome::Succeeded => format!("Updated: {}.", report.describe()),

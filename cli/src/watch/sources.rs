@@ -12,7 +12,8 @@ use super::stream::Stream;
 use crate::args::Watch;
 
 /// What `pulumi logs` can read.
-const LOGGED_TYPES: [&str; 3] = ["aws:lambda/function:Function", "aws:cloudwatch/logGroup:LogGroup", "gcp:cloudfunctions/function:Function"];
+const LOGGED_TYPES: [&str; 3] =
+    ["aws:lambda/function:Function", "aws:cloudwatch/logGroup:LogGroup", "gcp:cloudfunctions/function:Function"];
 const WORKLOADS: [&str; 5] = ["Deployment", "StatefulSet", "DaemonSet", "Job", "Pod"];
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,27 +32,56 @@ pub struct Sources {
 }
 
 fn workload(resource: &Value, name: &str) -> Option<Source> {
-    let kind = resource["type"].as_str()?.strip_prefix("kubernetes:")?.rsplit(':').next().filter(|kind| WORKLOADS.contains(kind))?;
+    let kind = resource["type"]
+        .as_str()?
+        .strip_prefix("kubernetes:")?
+        .rsplit(':')
+        .next()
+        .filter(|kind| WORKLOADS.contains(kind))?;
     let outputs = &resource["outputs"];
     let pods = match outputs["spec"]["selector"]["matchLabels"].as_object() {
-        Some(labels) => format!("--selector={}", labels.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?))).collect::<Vec<_>>().join(",")),
+        Some(labels) => format!(
+            "--selector={}",
+            labels
+                .iter()
+                .filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)))
+                .collect::<Vec<_>>()
+                .join(",")
+        ),
         None => format!("{}/{}", kind.to_lowercase(), outputs["metadata"]["name"].as_str()?),
     };
-    let mut command = words(["kubectl", "logs", "--follow", "--prefix", "--all-containers", "--tail=-1", "--max-log-requests=50", &pods]);
+    let mut command = words([
+        "kubectl",
+        "logs",
+        "--follow",
+        "--prefix",
+        "--all-containers",
+        "--tail=-1",
+        "--max-log-requests=50",
+        &pods,
+    ]);
     command.extend(outputs["metadata"]["namespace"].as_str().map(|namespace| format!("--namespace={namespace}")));
     Some(Source { label: name.to_owned(), command, takes_since: true, revision: resource["modified"].to_string() })
 }
 
 fn wanted(arguments: &Watch, stack: &str, state: &Value) -> Vec<Source> {
-    let source = |label: &str, command, takes_since| Source { label: label.to_owned(), command, takes_since, revision: String::new() };
-    let mut all: Vec<_> = arguments.tail.iter().map(|(name, script)| source(name, words(["sh", "-c", script]), false)).collect();
+    let source = |label: &str, command, takes_since| Source {
+        label: label.to_owned(),
+        command,
+        takes_since,
+        revision: String::new(),
+    };
+    let mut all: Vec<_> =
+        arguments.tail.iter().map(|(name, script)| source(name, words(["sh", "-c", script]), false)).collect();
     let logs = words(["pulumi", "logs", "--follow", "--non-interactive", &format!("--stack={stack}")]);
     for resource in state["deployment"]["resources"].as_array().into_iter().flatten() {
         let urn = resource["urn"].as_str().unwrap_or_default();
         let (kind, name) = kind_and_name(urn);
         match &arguments.resource {
             Some(glob) if !glob.is_match(name) && !glob.is_match(urn) => {}
-            Some(_) if LOGGED_TYPES.contains(&kind) => all.push(source(name, [logs.clone(), vec![format!("--resource={urn}")]].concat(), true)),
+            Some(_) if LOGGED_TYPES.contains(&kind) => {
+                all.push(source(name, [logs.clone(), vec![format!("--resource={urn}")]].concat(), true))
+            }
             None if LOGGED_TYPES.contains(&kind) => all.push(source("logs", logs.clone(), true)),
             _ => all.extend(workload(resource, name)),
         }
@@ -65,11 +95,22 @@ impl Sources {
     }
 
     /// Starts the sources that `state` calls for, and stops the others.
-    pub fn follow(&mut self, arguments: &Watch, runner: &Runner, dir: &str, stack: &str, state: &Value, stream: &Arc<Stream>) {
+    pub fn follow(
+        &mut self,
+        arguments: &Watch,
+        runner: &Runner,
+        dir: &str,
+        stack: &str,
+        state: &Value,
+        stream: &Arc<Stream>,
+    ) {
         let wanted = wanted(arguments, stack, state);
         self.running.extract_if(.., |source, _| !wanted.contains(source)).for_each(|(_, stop)| stop.cancel());
         // A source that starts later goes back only to the last look, so that nothing is shown twice.
-        let since = self.started.replace(Instant::now()).map_or(arguments.since, |last| last.elapsed().min(Duration::from_secs(60)));
+        let since = self
+            .started
+            .replace(Instant::now())
+            .map_or(arguments.since, |last| last.elapsed().min(Duration::from_secs(60)));
         for source in wanted {
             self.running.entry(source.clone()).or_insert_with(|| {
                 let mut runner = runner.clone();
@@ -92,7 +133,8 @@ async fn keep_running(source: Source, runner: Runner, dir: String, mut since: Du
             return;
         }
         pause = if started.elapsed().as_secs() > 30 { Duration::from_secs(1) } else { pause };
-        let how = ended.map_or_else(|error| format!("{error:#}"), |finished| format!("it ended with code {}", finished.exit.code));
+        let how = ended
+            .map_or_else(|error| format!("{error:#}"), |finished| format!("it ended with code {}", finished.exit.code));
         stream.say(&source.label, &format!("{how}; starting it again in {}s", pause.as_secs()));
         runner.cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
         (since, pause) = (pause, (pause * 2).min(Duration::from_secs(60)));

@@ -89,8 +89,13 @@ pub fn compare(path: &str, old: Option<&Value>, new: Option<&Value>, found: &mut
 
 /// The outputs in what `pulumi stack export` prints, with secrets masked.
 pub fn stack_outputs(state: &Value) -> Value {
-    let stack = state["deployment"]["resources"].as_array().into_iter().flatten().find(|resource| resource["type"] == super::STACK_TYPE);
-    let mut outputs = stack.and_then(|stack| stack.get("outputs")).cloned().unwrap_or(Value::Object(Default::default()));
+    let stack = state["deployment"]["resources"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|resource| resource["type"] == super::STACK_TYPE);
+    let mut outputs =
+        stack.and_then(|stack| stack.get("outputs")).cloned().unwrap_or(Value::Object(Default::default()));
     simplify(&mut outputs);
     outputs
 }

@@ -22,7 +22,11 @@ use stackturn_core::{
 };
 
 use super::{App, Failure, Shared, auth::Admin};
-use crate::{Coordinator, Submission, runs::index::Filter};
+use crate::{
+    Coordinator, Submission,
+    overview::{PoolView, StackPage},
+    runs::index::Filter,
+};
 
 /// A page of the log stops at the first part that takes it past this.
 const LOG_PAGE: usize = 1 << 20;
@@ -72,7 +76,7 @@ pub struct LogPage {
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
-pub struct LogQuery {
+pub struct Cursor {
     /// The `next` of the page before.
     pub after: Option<String>,
 }
@@ -112,17 +116,21 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/runs/{id}/report", get(report))
         .route("/api/v1/runs/{id}/log", get(log))
         .route("/api/v1/runs/{id}/cancel", post(cancel))
+        .route("/api/v1/stacks", get(stacks))
+        .route("/api/v1/pools", get(pools))
+        .route("/api/v1/openapi.json", get(|_: Admin| async { Json(super::openapi::document()) }))
+}
+
+pub(super) fn no_such_run(id: &str) -> Failure {
+    Failure::new(
+        StatusCode::NOT_FOUND,
+        format!("there is no run `{id}`"),
+        "`stackturn runs list` shows those that are kept.",
+    )
 }
 
 pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure> {
-    let missing = || {
-        Failure::new(
-            StatusCode::NOT_FOUND,
-            format!("there is no run `{id}`"),
-            "`stackturn runs list` shows those that are kept.",
-        )
-    };
-    server.run(&id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)
+    server.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
 }
 
 fn malformed(why: String) -> Failure {
@@ -159,7 +167,7 @@ async fn log(
     State(app): Shared,
     _: Admin,
     Path(id): Path<String>,
-    Query(query): Query<LogQuery>,
+    Query(query): Query<Cursor>,
 ) -> Result<Json<LogPage>, Failure> {
     Ok(Json(read_log(&app.server, &find(&app.server, &id).await?, query.after.unwrap_or_default()).await?))
 }
@@ -183,4 +191,13 @@ async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<
     let run = find(&app.server, &id).await?;
     app.server.stop_run(&run.id, Ending::new(Outcome::Cancelled, "It was cancelled through the API.")).await?;
     Ok(Json((&find(&app.server, &id).await?).into()))
+}
+
+async fn stacks(State(app): Shared, _: Admin, Query(cursor): Query<Cursor>) -> Result<Json<StackPage>, Failure> {
+    let (lanes, next) = app.server.lanes(cursor.after.as_deref()).await?;
+    Ok(Json(StackPage { stacks: app.server.stack_views(lanes, &app.tables).await?, next }))
+}
+
+async fn pools(State(app): Shared, _: Admin) -> Result<Json<Vec<PoolView>>, Failure> {
+    Ok(Json(app.server.pool_views().await?))
 }

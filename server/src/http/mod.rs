@@ -2,6 +2,8 @@
 
 pub mod api;
 mod auth;
+mod dashboard;
+mod openapi;
 mod webhook;
 mod worker;
 
@@ -14,6 +16,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+pub use dashboard::OAuth;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{Problem, ProblemKind, Secret};
 use stackturn_lock::Tables;
@@ -27,6 +30,7 @@ pub struct App {
     pub worker_token: Secret,
     /// Without one, no webhook is taken.
     pub webhook_secret: Option<Secret>,
+    pub oauth: Option<OAuth>,
 }
 
 type Shared = State<Arc<App>>;
@@ -39,6 +43,7 @@ pub fn router(app: App) -> Router {
         .route("/metrics", get(metrics))
         .merge(api::routes())
         .merge(worker::routes())
+        .merge(dashboard::routes())
         .with_state(Arc::new(app))
 }
 

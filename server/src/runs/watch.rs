@@ -65,6 +65,10 @@ impl Coordinator {
     }
 
     pub(super) async fn check_pulse(&self, run: &Run, attempt: &Attempt) -> Result<Run> {
+        if let Some(id) = &run.lock_key {
+            self.edit_lane(&run.source.repo, &run.stack, |lane| lane.lock = Some((run.lock.clone(), id.clone())))
+                .await?;
+        }
         let pulse = format!("{} {} {}", attempt.ticket, attempt.beat, attempt.phase);
         if self
             .mailroom

@@ -13,7 +13,7 @@ fn report(kind: &str, name: &str, created: bool) -> Result<()> {
     print(format_args!("{} {kind} {name}", if created { "created" } else { "found  " }))
 }
 
-pub async fn aws(arguments: SetupAws) -> Result<u8> {
+pub async fn run(arguments: SetupAws) -> Result<u8> {
     let prefix = arguments.locking.aws_prefix.as_deref();
     let from_block = || local::find_project(None).ok()?.1.lock.map(|block| (block.table, Some(block.region)));
     let lock_table = arguments

@@ -1,0 +1,124 @@
+//! `stackturn setup github`: GitHub's manifest flow, with this process as the page that it returns to.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use axum::{Router, extract::Query, http::StatusCode, response::Html, routing::get};
+use maud::html;
+use serde_json::{Value, json};
+use stackturn_core::Problem;
+use stackturn_lock::random_id;
+
+use crate::{
+    args::{SetupGithub, web_url},
+    backend,
+    terminal::{note, print},
+};
+
+/// Issues are read only for their comments' webhook. `dispatch` would need `contents: write`, so it is left out.
+pub const PERMISSIONS: [(&str, &str); 9] = [
+    ("metadata", "read"),
+    ("contents", "read"),
+    ("issues", "read"),
+    ("members", "read"),
+    ("merge_queues", "read"),
+    ("statuses", "read"),
+    ("checks", "write"),
+    ("deployments", "write"),
+    ("pull_requests", "write"),
+];
+pub const EVENTS: [&str; 7] =
+    ["check_run", "check_suite", "issue_comment", "merge_group", "pull_request", "pull_request_review", "push"];
+
+pub async fn run(arguments: SetupGithub) -> Result<u8> {
+    let dir = backend::private_dir(arguments.data_dir.as_deref())?;
+    let (key_file, env_file) = (dir.join("github-app.pem"), dir.join("github-app.env"));
+    if let Some(file) = [&key_file, &env_file].into_iter().find(|file| file.exists()) {
+        return Err(Problem::usage(
+            format!("{} already holds an App's credentials", file.display()),
+            "Move it away to create another App.",
+        )
+        .into());
+    }
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let (here, state, url) =
+        (format!("http://{}", listener.local_addr()?), random_id(), arguments.url.trim_end_matches('/'));
+    let manifest = json!({
+        "name": arguments.org.as_ref().map_or("Stackturn".into(), |org| format!("Stackturn for {org}")),
+        "url": url,
+        "hook_attributes": {"url": format!("{url}/webhook")},
+        "redirect_url": format!("{here}/created"),
+        "callback_urls": [format!("{url}/signin/callback")],
+        "public": false,
+        "default_permissions": HashMap::from(PERMISSIONS),
+        "default_events": EVENTS,
+    });
+    let (api, owner) = (
+        arguments.github_api_url.trim_end_matches('/'),
+        arguments.org.as_ref().map_or(String::new(), |org| format!("/organizations/{org}")),
+    );
+    let form = html! {
+        form method="post" action={ (web_url(api)) (owner) "/settings/apps/new?state=" (state) } {
+            input type="hidden" name="manifest" value=(manifest.to_string());
+            button { "Create the App on GitHub" }
+        }
+    };
+    let (found, mut codes) = tokio::sync::mpsc::unbounded_channel();
+    let start = format!("/{state}");
+    let created = move |Query(query): Query<HashMap<String, String>>| {
+        let code = query.get("code").filter(|_| query.get("state") == Some(&state));
+        std::future::ready(
+            code.and_then(|code| found.send(code.clone()).ok())
+                .map(|()| "Go back to the terminal.")
+                .ok_or(StatusCode::BAD_REQUEST),
+        )
+    };
+    tokio::spawn(
+        axum::serve(
+            listener,
+            Router::new().route(&start, get(Html(form.into_string()))).route("/created", get(created)),
+        )
+        .into_future(),
+    );
+    note(format_args!("Open {here}{start} in a browser on this machine."));
+    let code = tokio::time::timeout(std::time::Duration::from_secs(3600), codes.recv())
+        .await
+        .ok()
+        .flatten()
+        .context("GitHub did not return within an hour")?;
+
+    let code: String = url::form_urlencoded::byte_serialize(code.as_bytes()).collect();
+    let reply = reqwest::Client::builder()
+        .user_agent("stackturn")
+        .build()?
+        .post(format!("{api}/app-manifests/{code}/conversions"))
+        .send()
+        .await?;
+    let app: Value = reply
+        .error_for_status()
+        .map_err(reqwest::Error::without_url)
+        .context("GitHub gave no credentials; delete the App and start again")?
+        .json()
+        .await?;
+    let text = |name: &str| app[name].as_str().map_or_else(|| app[name].to_string(), str::to_owned);
+    let variables = [
+        ("URL", url.to_owned()),
+        ("GITHUB_API_URL", api.to_owned()),
+        ("GITHUB_APP_ID", text("id")),
+        ("GITHUB_APP_KEY_FILE", key_file.display().to_string()),
+        ("WEBHOOK_SECRET", text("webhook_secret")),
+        ("GITHUB_CLIENT_ID", text("client_id")),
+        ("GITHUB_CLIENT_SECRET", text("client_secret")),
+    ];
+    let lines =
+        variables.iter().map(|(name, value)| Ok(format!("export STACKTURN_{name}={}\n", shlex::try_quote(value)?)));
+    backend::save_private(&key_file, text("pem").as_bytes())?;
+    backend::save_private(&env_file, lines.collect::<Result<String>>()?.as_bytes())?;
+    print(format_args!("Created the App. Install it at {}/installations/new, then run:", text("html_url")))?;
+    print(format_args!(
+        "  . {}\n  stackturn serve --repos '{}/*'",
+        shlex::try_quote(&env_file.to_string_lossy())?,
+        arguments.org.as_deref().unwrap_or("OWNER")
+    ))
+    .map(|()| 0)
+}

@@ -1,0 +1,112 @@
+//! `stackturn init`: a first `stackturn.yaml` and workflow, from what the checkout holds.
+
+use std::{io::Write, path::Path};
+
+use anyhow::{Context, Result};
+use stackturn_core::config::{self, Config};
+use stackturn_project::{
+    Tree, local, paths,
+    survey::{Survey, survey},
+};
+
+use crate::{
+    args::Init,
+    terminal::{note, print},
+};
+
+/// One job for every event. `examples/workflows` has them apart, each with its own role.
+const WORKFLOW: &str = r#"name: Stackturn
+on:
+  pull_request:
+  merge_group:
+  issue_comment:
+    types: [created]
+  push:
+    branches: [BRANCH]
+permissions: {}
+jobs:
+  stackturn:
+    if: github.event_name != 'issue_comment' || contains(github.event.comment.body, '/pulumi')
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+      deployments: write
+      checks: read
+      statuses: read
+    steps:
+      # Sign in to your cloud here.
+      - uses: ACTION
+        with:
+          lock-table: ${{ vars.LOCK_TABLE }}
+        env:
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+"#;
+
+fn config_text(found: &Survey) -> String {
+    let mut text =
+        "# Stackturn reads this file from the default branch. Later rules override earlier ones.\n".to_owned();
+    text.extend(
+        found
+            .stacks
+            .iter()
+            .take(30)
+            .map(|stack| format!("# Found {} in {:?}.\n", stack.stack.id, paths::shown(&stack.stack.dir))),
+    );
+    text += "stacks:\n  - match: \"*/*\"\n    deploy: comment # `/pulumi up`; or merge, both, never\n    # backend: s3://my-state\n";
+    for name in ["prod", "production"]
+        .into_iter()
+        .filter(|name| found.stacks.iter().any(|stack| stack.stack.id.stack() == *name))
+    {
+        text += &format!(
+            "  - match: \"*/{name}\"\n    require: [approved] # add `checks` to wait for the other checks too\n    # deploy: merge\n    # allow: [\"@my-org/platform\"]\n"
+        );
+    }
+    text.extend(found.stackless.iter().map(|bare| {
+        format!(
+            "  # This project has no stack file. Declare its stacks:\n  # - {{stack: {}/dev, create: true}}\n",
+            bare.project.name
+        )
+    }));
+    text
+}
+
+fn write_new(root: &Path, name: &str, text: &str) -> Result<()> {
+    let path = root.join(name);
+    std::fs::create_dir_all(path.parent().unwrap_or(root))?;
+    match std::fs::File::create_new(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => print(format_args!("kept  {name}")),
+        file => file
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .with_context(|| format!("cannot write {name}"))
+            .and_then(|()| print(format_args!("wrote {name}"))),
+    }
+}
+
+pub fn run(arguments: &Init) -> Result<u8> {
+    let root = local::checkout_root(&local::start_dir(arguments.cwd.as_deref())?);
+    let found = survey(&Tree::disk(&root)?, &Config::default(), &[])?;
+    let name = config::FILE_NAMES.into_iter().find(|name| root.join(name).exists()).unwrap_or(config::FILE_NAMES[0]);
+    write_new(&root, name, &config_text(&found))?;
+    let default =
+        stackturn_project::git::Git { dir: root.clone() }.run(["symbolic-ref", "--short", "refs/remotes/origin/HEAD"]);
+    let branch =
+        serde_json::json!(default.as_deref().map_or("main", |name| name.trim_start_matches("origin/"))).to_string();
+    let action = format!("{}@v{}", arguments.action_repository, env!("CARGO_PKG_VERSION"));
+    write_new(
+        &root,
+        ".github/workflows/stackturn.yml",
+        &WORKFLOW.replace("ACTION", &action).replace("BRANCH", &branch),
+    )?;
+    found.errors.iter().for_each(|error| note(format_args!("warning: {error}")));
+    if found.stacks.is_empty() && found.stackless.is_empty() {
+        note("warning: there is no Pulumi project here yet.");
+    }
+    if action.starts_with("OWNER/") {
+        note("In the workflow, replace OWNER with the owner of the Stackturn repository that you use.");
+    }
+    note("If you run the server, delete the workflow.");
+    Ok(0)
+}

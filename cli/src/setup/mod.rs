@@ -1,0 +1,6 @@
+//! The commands that get Stackturn going.
+
+pub mod aws;
+pub mod doctor;
+pub mod github;
+pub mod init;

@@ -1,0 +1,67 @@
+//! The OpenAPI document, made from the types that the routes take and give.
+
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
+use stackturn_core::report::Report;
+
+use super::{
+    ErrorBody,
+    api::{Cursor, LogPage, RunPage, RunView},
+};
+use crate::{
+    Submission,
+    overview::{PoolView, StackPage},
+    runs::index::Filter,
+};
+
+struct Builder(SchemaGenerator);
+
+impl Builder {
+    fn content<T: JsonSchema>(&mut self) -> Value {
+        json!({"application/json": {"schema": self.0.subschema_for::<T>()}})
+    }
+
+    fn query<T: JsonSchema>(&mut self) -> Vec<Value> {
+        let schema = T::json_schema(&mut self.0).to_value();
+        schema["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}))
+            .collect()
+    }
+
+    fn operation<T: JsonSchema>(&mut self, summary: &str, status: &str, parameters: Vec<Value>) -> Value {
+        let failure = json!({"description": "What went wrong, and what to do", "content": self.content::<ErrorBody>()});
+        json!({"summary": summary, "parameters": parameters, "responses": {status: {"description": summary, "content": self.content::<T>()}, "default": failure}})
+    }
+}
+
+pub fn document() -> Value {
+    let mut api = Builder(
+        SchemaSettings::draft2020_12()
+            .with(|settings| settings.definitions_path = "/components/schemas".into())
+            .into_generator(),
+    );
+    let id = vec![json!({"name": "id", "in": "path", "required": true, "schema": {"type": "string"}})];
+    let (filter, cursor) = (api.query::<Filter>(), api.query::<Cursor>());
+    let mut submit = api.operation::<RunView>("Ask for a run", "202", Vec::new());
+    submit["requestBody"] = json!({"required": true, "content": api.content::<Submission>()});
+    let paths = json!({
+        "/runs": {"get": api.operation::<RunPage>("Runs, newest first", "200", filter), "post": submit},
+        "/runs/{id}": {"get": api.operation::<RunView>("One run", "200", id.clone())},
+        "/runs/{id}/report": {"get": api.operation::<Option<Report>>("A run's changes and errors, once it has ended", "200", id.clone())},
+        "/runs/{id}/log": {"get": api.operation::<LogPage>("A page of a run's log", "200", [id.clone(), cursor.clone()].concat())},
+        "/runs/{id}/cancel": {"post": api.operation::<RunView>("Stop a run", "200", id)},
+        "/stacks": {"get": api.operation::<StackPage>("Stacks that have had a run", "200", cursor)},
+        "/pools": {"get": api.operation::<Vec<PoolView>>("Pools and their live workers", "200", Vec::new())},
+    });
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "Stackturn", "version": env!("CARGO_PKG_VERSION")},
+        "servers": [{"url": "/api/v1"}],
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {"schemas": api.0.take_definitions(true), "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    })
+}
