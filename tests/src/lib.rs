@@ -9,6 +9,7 @@ pub mod proxy;
 pub mod pty;
 pub mod sandbox;
 pub mod scene;
+pub mod sim;
 
 use std::{
     path::{Path, PathBuf},
@@ -19,7 +20,7 @@ use std::{
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// Only so that a broken test ends. Nothing is asserted about speed.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 pub fn project_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

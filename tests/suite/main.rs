@@ -2,6 +2,7 @@
 
 mod action;
 mod builds;
+mod chaos;
 mod commands;
 mod concourse;
 mod contract;
@@ -18,6 +19,8 @@ mod rendering;
 mod reporting;
 mod run_faults;
 mod setup;
+mod simulation;
 mod spine;
+mod stored;
 mod watch;
 mod wrapper;

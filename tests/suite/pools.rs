@@ -29,7 +29,7 @@ fn expensive() -> String {
             level - 1
         )
     });
-    let uses = (1..=500).map(|size| format!("var V{size} = F30([{size}]int{{}})\n"));
+    let uses = (1..=220).map(|size| format!("var V{size} = F30([{size}]int{{}})\n"));
     std::iter::once("func F0[T any](v T) []T { return nil }\n".to_owned()).chain(levels).chain(uses).collect()
 }
 

@@ -59,14 +59,18 @@ struct AfterRun {
     run: Run,
     checkout: Option<Checkout>,
     prepared: Option<Box<dyn Send + Sync>>,
+    compiled: bool,
 }
 
 impl Drop for AfterRun {
     fn drop(&mut self) {
         let (machine, run, built) = (self.machine.clone(), self.run.clone(), self.prepared.take().is_some());
-        self.checkout.take();
+        // Only a cold build of the default branch's own commit has anything that the seed may take.
+        let own_branch =
+            !matches!(run.origin, Origin::Pull { .. } | Origin::MergeQueue) && run.source.head == run.source.trusted;
+        let donor = self.checkout.take().filter(|_| own_branch && self.compiled);
         self.machine.settings.upkeep.spawn(async move {
-            if let Err(error) = machine.upkeep(&run, built).await {
+            if let Err(error) = machine.upkeep(&run, built, donor).await {
                 tracing::info!(run = %run.id, "the cache was not prepared for the next run: {error:#}");
             }
             if let Some(protection) = &machine.settings.protection
@@ -157,18 +161,19 @@ impl Machine {
         }
     }
 
-    async fn upkeep(&self, run: &Run, built: bool) -> Result<()> {
+    async fn upkeep(&self, run: &Run, built: bool, donor: Option<Checkout>) -> Result<()> {
         let _turn = self.turn.lock().await;
         if self.settings.draining.is_cancelled() {
             return Ok(());
         }
-        let seeded = if built { self.seed(run).await } else { Ok(false) };
+        let seeded = if built { self.seed(run, donor).await } else { Ok(false) };
         let (cache, repo, renew) = (self.settings.cache.clone(), run.source.repo.clone(), !matches!(seeded, Ok(false)));
         spawn_blocking(move || cache.restock(&repo, renew).and(cache.evict())).await?.and(seeded.map(drop))
     }
 
     /// Builds the run's project in the seed, at the default branch and as a preview would. True if that was due.
-    async fn seed(&self, run: &Run) -> Result<bool> {
+    async fn seed(&self, run: &Run, donor: Option<Checkout>) -> Result<bool> {
+        let adopts = donor.is_some();
         let run = Run { op: Op::Preview, options: Options::default(), ..run.clone() };
         let (cache, wanted) = (self.settings.cache.clone(), run.clone());
         let opened = spawn_blocking(move || {
@@ -180,6 +185,7 @@ impl Machine {
             };
             let worthwhile = plan != Plan::default();
             let seed = if worthwhile { cache.open_seed(&source.repo, &source.trusted)? } else { None };
+            seed.iter().zip(&donor).try_for_each(|(seed, donor)| seed.adopt_go_caches(donor))?;
             anyhow::Ok(seed.map(|seed| (seed, project, plan)))
         });
         let Some((seed, project, plan)) = opened.await?? else { return Ok(false) };
@@ -195,7 +201,7 @@ impl Machine {
         if self.settings.draining.is_cancelled() {
             std::fs::remove_file(tried)?;
         }
-        let compiled = prepared?.memory.is_some_and(|memory| memory.cold);
+        let compiled = prepared?.memory.is_some_and(|memory| memory.cold) || adopts;
         if let Some(store) = self.settings.shared.as_ref().filter(|_| compiled) {
             go_cache::publish(store, &run.source.repo, &seed.cache(), self.settings.cache.user).await?;
         }
@@ -227,7 +233,8 @@ fn check_backend(runner: &mut Runner) -> Result<(), Problem> {
 impl Workshop for Machine {
     async fn build(&self, job: Job<'_>, observer: &dyn Observer) -> Result<Built> {
         let run = job.run;
-        let mut after = AfterRun { machine: self.clone(), run: run.clone(), checkout: None, prepared: None };
+        let mut after =
+            AfterRun { machine: self.clone(), run: run.clone(), checkout: None, prepared: None, compiled: false };
         if let Some(protection) = &self.settings.protection
             && let Err(error) = protection.enter().await
         {
@@ -248,6 +255,7 @@ impl Workshop for Machine {
         drop(turn);
         memory.into_iter().for_each(|memory| _ = job.memory.set(memory));
         after.prepared = Some(Box::new(role));
+        after.compiled = memory.is_some_and(|memory| memory.cold);
 
         check_backend(&mut pulumi.runner)?;
         preparation.configure(&mut pulumi).await?;

@@ -9,7 +9,9 @@ use stackturn_project::{memory::for_source, plan::Step};
 use super::{Builder, OutOfMemory};
 use crate::runner::{Call, words};
 
-const LISTING: &str = "{{.ImportPath}}\t{{.Stale}}\t{{.Dir}}{{range .GoFiles}}\t{{.}}{{end}}";
+/// The estimate fits generated SDK code. The standard library needs far less for its size, so it counts as empty.
+const LISTING: &str =
+    "{{.ImportPath}}\t{{.Stale}}\t{{.Dir}}{{if not .Standard}}{{range .GoFiles}}\t{{.}}{{end}}{{end}}";
 
 struct Package {
     name: String,

@@ -70,6 +70,15 @@ impl Checkout {
         self.dir.join("meta/stamps")
     }
 
+    /// Takes over what Go has downloaded and compiled in `other`, a tree of the same commit. These two caches hold
+    /// nothing but modules and build output, so they carry no credentials with them.
+    pub fn adopt_go_caches(&self, other: &Self) -> Result<()> {
+        for folder in ["go", "go-build"].map(|name| other.cache().join(name)).iter().filter(|folder| folder.exists()) {
+            tool(Command::new("cp").arg("-af").arg(folder).arg(self.cache()))?;
+        }
+        Ok(())
+    }
+
     /// Held while installing and building, so that the stacks of a commit take turns and the second finds it done.
     pub fn build_turn(&self) -> Result<File> {
         lock_file(&self.dir, "build")

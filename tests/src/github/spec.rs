@@ -97,7 +97,15 @@ pub fn complete_reply(route: &str, status: u16, body: Value) -> Result<Value, St
 }
 
 fn fill(schema: &Value, given: Option<Value>) -> Result<Value, String> {
-    if let Some(choices) = ["anyOf", "oneOf", "allOf"].iter().find_map(|key| schema[key].as_array()) {
+    if let Some(parts) = schema["allOf"].as_array() {
+        let parts: Vec<_> = parts.iter().map(|part| part.pointer("/anyOf/1").unwrap_or(part)).collect();
+        let properties: Map<_, _> =
+            parts.iter().flat_map(|part| part["properties"].as_object().cloned().unwrap_or_default()).collect();
+        let required: Vec<_> =
+            parts.iter().flat_map(|part| part["required"].as_array().cloned().unwrap_or_default()).collect();
+        return fill(&json!({"type": "object", "properties": properties, "required": required}), given);
+    }
+    if let Some(choices) = ["anyOf", "oneOf"].iter().find_map(|key| schema[key].as_array()) {
         let absent = given.as_ref().is_none_or(Value::is_null);
         let mut tries = choices
             .iter()

@@ -1,0 +1,127 @@
+//! The real pulumi-aws SDK. It takes about a quarter of an hour.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use stackturn_core::pools::Bytes;
+use stackturn_pipeline::runner::{Call, Runner, words};
+use stackturn_tests::{
+    RUNTIME, binary,
+    process::Run,
+    sandbox::{Sandbox, files},
+    scene::{Scene, rules},
+};
+
+use crate::timed;
+
+const SDK: &str = "github.com/pulumi/pulumi-aws/sdk/v7";
+
+/// The peak memory of a command's whole tree, and of its largest process.
+fn measure(scene: &Scene, script: &str) -> (Bytes, Bytes) {
+    let runner =
+        Runner::new(binary(), scene.repo(), scene.env.clone(), std::sync::Arc::new(|_| ()), Default::default())
+            .unwrap();
+    let finished = RUNTIME
+        .block_on(runner.run(Call {
+            command: words(["sh", "-ec", script]),
+            memory_limit: Some(u64::MAX),
+            ..Call::default()
+        }))
+        .unwrap();
+    assert_eq!(finished.exit.code, 0, "{}", finished.output.text());
+    (Bytes(finished.exit.peak), Bytes(finished.exit.largest))
+}
+
+fn patiently<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    (0..3600)
+        .find_map(|_| {
+            probe().or_else(|| {
+                std::thread::sleep(Duration::from_secs(1));
+                None
+            })
+        })
+        .expect("it did not end within an hour")
+}
+
+fn run(scene: &Scene, op: &str) -> Value {
+    let id = scene.submit(op, "app/dev", &[]);
+    let run = patiently(|| Some(scene.api(&format!("/runs/{id}"))).filter(|run| !run["outcome"].is_null()));
+    assert_eq!(run["outcome"], "succeeded", "{}", scene.log(&id));
+    let marks = run["timeline"].as_array().unwrap();
+    let phases = marks.windows(2).map(|pair| {
+        format!("{} {:.1} s", pair[0][0], (pair[1][1].as_u64().unwrap() - pair[0][1].as_u64().unwrap()) as f64 / 1000.0)
+    });
+    println!("  {}; peak {}", phases.collect::<Vec<_>>().join(", "), Bytes(run["peak_memory"].as_u64().unwrap()));
+    run
+}
+
+pub fn sdk() {
+    let mut scene = Scene::new(Sandbox::default());
+    scene.set("STACKTURN_POOLS", "standard=7G");
+    scene.use_aws();
+    let imports: String =
+        ["ec2", "wafv2", "lex"].iter().map(|name| format!("import _ \"{SDK}/go/aws/{name}\"\n")).collect();
+    let main = format!(
+        "package main\n{imports}import \"github.com/pulumi/pulumi/sdk/v3/go/pulumi\"\nfunc main() {{ pulumi.Run(func(*pulumi.Context) error {{ return nil }}) }}\n"
+    );
+    // Notes every compile that happens while Pulumi is running.
+    let spy = format!(
+        "#!/bin/sh\ncase \"$1 $2\" in *-V*) ;; *compile*) [ -z \"$PULUMI_DEBUG_COMMANDS\" ] || echo \"$TOOLEXEC_IMPORTPATH\" >> {} ;; esac\nexec \"$@\"\n",
+        scene.path("compiled").display()
+    );
+    stackturn_tests::sandbox::write_all(scene.dir.path(), &files([("spy", &spy), ("compiled", "\n")]));
+    scene.write(
+        &[
+            rules(""),
+            files([("Pulumi.yaml", "name: app\nruntime: go\n"), ("Pulumi.dev.yaml", "{}"), ("main.go", &main)]),
+        ]
+        .concat(),
+    );
+    let modules = std::process::Command::new("go").args(["env", "GOMODCACHE"]).ok().stdout;
+    let flags = format!("-toolexec={}", scene.path("spy").display());
+    scene.set("GOMODCACHE", modules.trim()).set("GOFLAGS", flags).set("STACKTURN_PASS_ENV", "GOMODCACHE");
+    measure(
+        &scene,
+        &format!("chmod +x ../spy; go mod init app; go get {SDK}@v7.51.1; go list -mod=mod -deps . >/dev/null"),
+    );
+    scene.begin(&Vec::new());
+
+    scene.serve();
+    scene.add_worker(&[]);
+    println!("a cold worker of 7 GB, deploying:");
+    run(&scene, "up");
+    println!(
+        "packages compiled by Pulumi: {:?}",
+        std::fs::read_to_string(scene.path("compiled")).unwrap().split_whitespace().collect::<Vec<_>>()
+    );
+    let s3 = aws_sdk_s3::Client::new(&scene.aws().config);
+    let listed = || RUNTIME.block_on(s3.list_objects_v2().bucket("acme-data").prefix("go-cache/").send()).unwrap();
+    patiently(|| listed().contents().iter().any(|object| object.key().unwrap().ends_with(".json")).then_some(()));
+    scene.workers.clear();
+    scene.add_worker(&[]);
+    println!(
+        "a new worker with the shared cache ({}), previewing:",
+        Bytes(listed().contents().iter().filter_map(|object| object.size).sum::<i64>() as u64)
+    );
+    run(&scene, "preview");
+    scene.workers.clear();
+
+    let mut peak = Bytes(0);
+    let time = timed(|| peak = measure(&scene, "go build -o /dev/null .").0);
+    println!("plain go build, cold: {:.1} s; peak {peak}", time.as_secs_f64());
+    for name in ["appmesh", "sagemaker", "cloudfront"] {
+        let package = format!("{SDK}/go/aws/{name}");
+        let size = scene
+            .command("sh", &["-ec", &format!("cat $(go list -f '{{{{.Dir}}}}' {package})/*.go | wc -c")])
+            .ok()
+            .stdout
+            .trim()
+            .parse()
+            .unwrap();
+        println!(
+            "{name}: predicted {}, measured {}",
+            stackturn_project::memory::for_source(size),
+            measure(&scene, &format!("go build {package}")).1
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! The store, the queue and the lock table.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use stackturn_core::{lane::Lane, record};
+use stackturn_lock::{LockTable, Row};
+use stackturn_queue::{Delivery, Depth, Queue};
+use stackturn_store::{Blobs, Item, Range, Table};
+use tokio::time::{Instant, timeout};
+
+use super::world::{Outside, Sabotage};
+
+#[async_trait]
+impl Table for Outside {
+    async fn get(&self, partition: &str, key: &str) -> Result<Option<Item>> {
+        self.call(|state| state.items.get(&(partition.into(), key.into())).cloned()).await
+    }
+
+    async fn swap(&self, partition: &str, key: &str, expected: Option<&str>, body: Option<&str>) -> Result<bool> {
+        let forgets = self.0.sabotage == Some(Sabotage::ApplyingSwap);
+        self.call(|state| {
+            let place = (partition.to_owned(), key.to_owned());
+            if state.items.get(&place).map(|item| item.stamp.as_str()) != expected {
+                return false;
+            }
+            let Some(body) = body else { return state.items.remove(&place).is_some() || expected.is_none() };
+            let queue =
+                if partition == "lane" { record::decode::<Lane>(body.as_bytes()).unwrap().queue } else { Vec::new() };
+            state.entered.extend(queue.into_iter().filter(|run| !state.entered.contains(run)).collect::<Vec<_>>());
+            let (body, stamp) = (
+                if forgets { body.replace("\"applying\"", "\"preview\"") } else { body.into() },
+                state.id().to_string(),
+            );
+            state.items.insert(place, Item { key: key.into(), body, stamp });
+            true
+        })
+        .await
+    }
+
+    async fn list(&self, partition: &str, range: Range<'_>) -> Result<Vec<Item>> {
+        assert!(!range.descending, "only the pages for people list backwards");
+        self.call(|state| {
+            let from = state
+                .items
+                .range((partition.to_owned(), String::new())..)
+                .take_while(|((found, _), _)| found == partition);
+            from.map(|(_, item)| item)
+                .filter(|item| range.after.is_none_or(|after| *item.key > *after))
+                .take(range.limit)
+                .cloned()
+                .collect()
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Blobs for Outside {
+    async fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        self.call(|state| _ = state.blobs.insert(path.into(), bytes)).await
+    }
+
+    async fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        self.call(|state| state.blobs.get(path).cloned()).await
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.call(|state| {
+            state
+                .blobs
+                .keys()
+                .filter_map(|path| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned()))
+                .collect()
+        })
+        .await
+    }
+
+    async fn delete_folder(&self, folder: &str) -> Result<()> {
+        self.call(|state| state.blobs.retain(|path, _| !path.starts_with(folder))).await
+    }
+}
+
+#[async_trait]
+impl Queue for Outside {
+    async fn send(&self, pool: &str, body: &str) -> Result<()> {
+        let copies = 1 + usize::from(self.fault(8)) - usize::from(self.fault(8));
+        let visible = Instant::now() + Duration::from_secs(if self.fault(8) { 50 } else { 0 });
+        self.call(|state| {
+            for _ in 0..copies {
+                let id = state.id();
+                state.messages.insert(id, (pool.into(), body.into(), visible));
+            }
+            self.0.sent.notify_waiters();
+        })
+        .await
+    }
+
+    async fn receive(&self, pools: &[String], wait: Duration, hide: Duration) -> Result<Option<Delivery>> {
+        let sent = self.0.sent.notified();
+        let found = self.call(|state| {
+            let (id, message) = state
+                .messages
+                .iter_mut()
+                .find(|(_, (pool, _, visible))| pools.contains(pool) && *visible <= Instant::now())?;
+            message.2 = Instant::now() + hide;
+            Some(Delivery { pool: message.0.clone(), body: message.1.clone(), receipt: id.to_string() })
+        });
+        let found = found.await?;
+        if found.is_none() {
+            let _ = timeout(wait, sent).await;
+        }
+        Ok(found)
+    }
+
+    async fn acknowledge(&self, delivery: &Delivery) -> Result<()> {
+        self.call(|state| _ = state.messages.remove(&delivery.receipt.parse().unwrap())).await
+    }
+
+    async fn depth(&self, wanted: &str) -> Result<Depth> {
+        self.call(|state| Depth {
+            waiting: state.messages.values().filter(|(pool, ..)| pool == wanted).count() as u64,
+            dead: 0,
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl LockTable for Outside {
+    async fn get(&self, id: &str) -> Result<Option<Row>> {
+        self.call(|state| state.locks.get(id).cloned()).await
+    }
+
+    async fn swap(&self, id: &str, expected: Option<&[u8]>, row: Option<&Row>) -> Result<bool> {
+        self.call(|state| {
+            let matches = state.locks.get(id).map(|row| &row.guid[..]) == expected;
+            match row {
+                Some(row) if matches => _ = state.locks.insert(id.into(), row.clone()),
+                None if matches => _ = state.locks.remove(id),
+                _ => {}
+            }
+            matches
+        })
+        .await
+    }
+
+    async fn scan(&self) -> Result<Vec<(String, Row)>> {
+        self.call(|state| state.locks.clone().into_iter().collect()).await
+    }
+}

@@ -1,0 +1,32 @@
+//! A fixed set of seeds. `scripts/bench simulate` runs many more.
+
+use stackturn_tests::sim::{simulate, world::Sabotage};
+
+#[test]
+fn the_promises_hold_whatever_fails() {
+    let verdicts: Vec<_> = (0..40).map(|seed| simulate(seed, None)).collect();
+    for (seed, verdict) in verdicts.iter().enumerate() {
+        assert!(verdict.violations.is_empty(), "seed {seed}: {:#?}", verdict.violations);
+    }
+    assert!(
+        verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 100,
+        "too little happened to prove anything"
+    );
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    (0..4).for_each(|seed| assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace));
+}
+
+#[test]
+fn the_checkers_notice_each_missing_safeguard() {
+    for (sabotage, promise) in
+        [(Sabotage::ApplyingSwap, "promise 4"), (Sabotage::HeadCheck, "promise 3"), (Sabotage::LeaseCheck, "promise 1")]
+    {
+        let caught = (0..200).any(|seed| {
+            simulate(seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
+        });
+        assert!(caught, "{sabotage:?} went unnoticed");
+    }
+}

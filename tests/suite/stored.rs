@@ -1,0 +1,147 @@
+//! What format 1 wrote, in `tests/stored/1`. Every later version must open it, so those files never change.
+//!
+//! For a new format, `STORE_SAMPLE=tests/stored/N scripts/test stored` writes its sample first.
+
+use std::path::{Path, PathBuf};
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use serde_json::{Value, json};
+use stackturn_core::record;
+use stackturn_queue::{Queue, Ready, sqlite::SqliteQueue};
+use stackturn_tests::{
+    RUNTIME, has,
+    process::Run,
+    project_root,
+    sandbox::{Sandbox, files},
+    scene::{Scene, rules},
+};
+
+const TABLES: [&str; 2] = ["acme-records", "acme-locks"];
+
+fn scene(on_aws: bool) -> Scene {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    on_aws.then(|| scene.use_aws());
+    scene.set("STACKTURN_RETENTION", "100years");
+    scene.begin(&[scene.project("app", &["dev"], json!({})), rules("")].concat());
+    scene
+}
+
+/// A preview, a deploy with its claim, and a run that is still queued. On AWS, a held lock too.
+fn write_sample(on_aws: bool, to: &Path) {
+    let mut scene = scene(on_aws);
+    scene.set("STACKTURN_SLOTS", "0");
+    scene.serve();
+    scene.add_worker_with(scene.stackturn(&["worker", "--slots", "1"]));
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
+    scene.previewed(pull);
+    scene.say(pull, "writer", "/pulumi up");
+    scene.workers[0].signal(stackturn_tests::process::Signal::SIGTERM);
+    scene.workers[0].wait();
+    scene.tell(pull, "writer", "/pulumi refresh");
+    scene.board(pull, "No worker");
+    scene.servers.clear();
+    std::fs::create_dir_all(to).unwrap();
+    let Some(aws) = &scene.aws else {
+        let compact = |name: &str| {
+            rusqlite::Connection::open(scene.path("data/state").join(name))
+                .unwrap()
+                .execute("VACUUM INTO ?1", [to.join(name).to_str()])
+                .unwrap()
+        };
+        ["store.db", "queue.db"].into_iter().for_each(|name| _ = compact(name));
+        return drop(scene.command("cp", &["-r", "../data/state/blobs", to.to_str().unwrap()]).ok());
+    };
+    scene.hold();
+    let _holder = scene.start(&["up", "-C", "app", "-s", "dev", "-yf"]);
+    stackturn_tests::until("the lock", || scene.journal().len() == 3);
+    let plain = |value: &AttributeValue| {
+        value.as_s().cloned().unwrap_or_else(|_| String::from_utf8(value.as_b().unwrap().as_ref().into()).unwrap())
+    };
+    let dump = |table| {
+        aws.items(table)
+            .iter()
+            .map(|item| item.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>())
+            .collect::<Value>()
+    };
+    let message = RUNTIME
+        .block_on(aws.sqs().receive_message().queue_url(aws.queue_url("acme-standard")).wait_time_seconds(20).send())
+        .unwrap();
+    let text = format!(
+        "{:#}\n",
+        json!({TABLES[0]: dump(TABLES[0]), TABLES[1]: dump(TABLES[1]), "message": message.messages()[0].body})
+    );
+    std::fs::write(to.join("aws.json"), text.replace(&stackturn_pipeline::hostname(), "host")).unwrap();
+}
+
+fn sample(on_aws: bool) -> PathBuf {
+    std::env::var_os("STORE_SAMPLE").into_iter().for_each(|to| write_sample(on_aws, &project_root().join(to)));
+    project_root().join("tests/stored/1")
+}
+
+fn assert_opens(scene: &mut Scene, queued: &str) {
+    scene.webhooks = false;
+    let pull = scene.open(&files([("README.md", "1")]));
+    scene.set("STACKTURN_SLOTS", "0");
+    scene.serve();
+    scene.webhooks = true;
+    let runs = scene.runs("");
+    assert_eq!(runs.iter().map(|run| run["op"].as_str().unwrap()).collect::<Vec<_>>(), ["preview", "up", "refresh"]);
+    assert_eq!(
+        (&runs[1]["counts"], &runs[2]["id"]),
+        (&json!({"create": 1}), &json!(record::decode::<Ready>(queued.as_bytes()).unwrap().run))
+    );
+    let stack = &scene.api("/stacks")["stacks"][0];
+    assert_eq!((&stack["last_deploy"]["run"], &stack["claim"]), (&runs[1]["id"], &json!(1)));
+    scene.github.state().next_id += 500;
+    has!(scene.say(pull, "writer", "/pulumi unlock"), "Released `app/dev`");
+}
+
+#[test]
+fn an_embedded_data_folder_opens_and_a_newer_one_is_refused() {
+    let (sample, mut scene) = (sample(false), scene(false));
+    scene.command("cp", &["-r", sample.to_str().unwrap(), "../data/state"]).ok();
+    let queue = SqliteQueue::open(&scene.path("data/state/queue.db")).unwrap();
+    let queued =
+        RUNTIME.block_on(queue.receive(&["standard".into()], Default::default(), Default::default())).unwrap().unwrap();
+    assert_opens(&mut scene, &queued.body);
+    let deploy = scene.runs("op=up")[0]["id"].as_str().unwrap().to_owned();
+    has!(
+        scene.stackturn(&["runs", "show", &deploy]).ok().stdout + &scene.log(&deploy),
+        "+ create thing",
+        "up succeeded."
+    );
+
+    scene.servers.clear();
+    rusqlite::Connection::open(scene.path("data/state/store.db"))
+        .unwrap()
+        .pragma_update(None, "user_version", record::FORMAT + 1)
+        .unwrap();
+    has!(scene.serve_command(&scene.url).run().exits(1), "A newer Stackturn wrote it");
+    has!(record::decode::<Ready>(br#"{"v": 99, "data": null}"#).unwrap_err(), "format 99");
+}
+
+#[test]
+fn dynamodb_items_and_a_queue_message_open() {
+    let dump: Value = serde_json::from_slice(&std::fs::read(sample(true).join("aws.json")).unwrap()).unwrap();
+    let mut scene = scene(true);
+    for (table, item) in
+        TABLES.iter().flat_map(|table| dump[table].as_array().unwrap().iter().map(move |item| (table, item)))
+    {
+        let typed = |name: &str, text: &str| {
+            if name == "guid" {
+                AttributeValue::B(text.as_bytes().to_vec().into())
+            } else {
+                AttributeValue::S(text.into())
+            }
+        };
+        let item = item
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(name, value)| (name.clone(), typed(name, value.as_str().unwrap())))
+            .collect();
+        RUNTIME.block_on(scene.aws().dynamo().put_item().table_name(*table).set_item(Some(item)).send()).unwrap();
+    }
+    has!(scene.stackturn(&["locks"]).ok().stdout, "@host", "up of organization/app/dev");
+    assert_opens(&mut scene, dump["message"].as_str().unwrap());
+}
