@@ -54,6 +54,11 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
     for stack in &survey.stacks {
         let Some(reason) = reason(stack.reason(), stack.known_from.clone()) else { continue };
         let (id, placement) = (&stack.stack.id, pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone()));
+        if pools.all().len() > 1
+            && let Err(problem) = pools.get(&placement.pool)
+        {
+            note(format_args!("warning: {id}: {}", problem.sentence()));
+        }
         let (dir, pool, pool_reason) = (paths::shown(&stack.stack.dir), placement.pool, placement.reason);
         lines.push(Line {
             project: id.project(),

@@ -59,6 +59,12 @@ impl Redactor {
         masked + &text[done.min(length)..length]
     }
 
+    /// Masks only a URN's name. The guard goes by its type, which a password such as `postgres` would garble.
+    pub fn urn(&self, urn: &str) -> String {
+        let name = crate::changes::kind_and_name(urn).1;
+        urn[..urn.len() - name.len()].to_owned() + &self.text(name)
+    }
+
     /// Masks every string, key and number inside `value`.
     pub fn value(&self, value: &mut Value) {
         let Some(matcher) = &self.matcher else { return };

@@ -2,7 +2,8 @@
 # Replace OWNER with the owner of the Stackturn repository that you use.
 name: Commands
 on:
-  issue_comment:
+  # Stackturn checks the commenter's access, and pins the previewed commit, before it runs any code.
+  issue_comment: # zizmor: ignore[dangerous-triggers]
     types: [created]
 permissions: {}
 # No `concurrency`: it would cancel a waiting command. The stack's lock keeps the order.

@@ -64,6 +64,8 @@ pub struct Call<'a> {
     /// Return stdout as it is, and log nothing.
     pub capture: bool,
     pub memory_limit: Option<u64>,
+    /// A named pipe that the child writes to, and the caller reads.
+    pub pipe: Option<PathBuf>,
     /// Told the child's process id.
     pub started: Option<&'a (dyn Fn(u32) + Sync)>,
 }
@@ -199,6 +201,8 @@ impl Runner {
             // Only what runs under the lock has anything to finish.
             grace: if call.permit.is_some() { self.grace } else { self.grace.min(Duration::from_secs(3)) },
             memory_limit: call.memory_limit,
+            // The supervisor's own streams are the child's. Only Linux can open them from the other end.
+            pipes: ["/proc/self/fd/1".into(), "/proc/self/fd/2".into()].into_iter().chain(call.pipe).collect(),
         };
         let stdin = if call.stdin.is_some() { Stdio::piped() } else { Stdio::null() };
         let streams = Streams { stdin, stdout: Stdio::piped(), stderr: Stdio::piped() };

@@ -107,9 +107,10 @@ pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Resul
     }
     survey.warnings = config.idle_rules(&survey.stacks.iter().map(|stack| &stack.stack).collect::<Vec<_>>());
     for (dir, problem) in &found.broken {
+        // Even an untouched one is worth a note: it might depend on what has changed.
         let touched =
             |difference: &Difference| difference.files().iter().any(|path| paths::within(dir, path).is_some());
-        if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.warnings }
+        if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.notes }
             .push(problem.sentence());
     }
     survey.notes.extend(

@@ -1,6 +1,7 @@
 //! `stackturn render`, on a real engine log and on made-up events for the shapes that need a cloud.
 
 use serde_json::{Value, json};
+use stackturn_core::render::{COMMENT_LIMIT, Comment, Row, Status};
 use stackturn_tests::{
     has, lacks,
     process::{Output, Run},
@@ -88,6 +89,19 @@ fn a_failed_or_cut_log_never_reads_as_no_changes() {
 }
 
 #[test]
+fn a_secret_that_is_part_of_a_type_does_not_blind_the_guard() {
+    let mut redactor = stackturn_core::redact::Redactor::default();
+    redactor.add("postgres");
+    let mut events = stackturn_core::events::EventReader::new(redactor);
+    events.push(
+        step("delete", "kubernetes:acid.zalan.do/v1:postgresql", "my-postgres", json!({})).to_string().as_bytes(),
+    );
+    let mut changes = events.finish(false).changes;
+    stackturn_core::guard::Guard::new(&[]).mark(&mut changes);
+    assert!(changes[0].guarded && changes[0].urn.ends_with("::my-[secret]"));
+}
+
+#[test]
 fn when_it_must_be_cut_totals_and_deletes_stay() {
     let creates = (0..5000).map(|number| {
         step(
@@ -109,4 +123,25 @@ fn when_it_must_be_cut_totals_and_deletes_stay() {
         "values left out to fit",
         "cut to fit"
     );
+}
+
+#[test]
+fn a_long_table_is_folded_with_the_failure_on_top() {
+    let row = |number: usize| Row {
+        name: format!("app/s{number}"),
+        status: if number == 199 { Status::Failed } else { Status::Done },
+        state: String::new(),
+        reason: String::new(),
+        link: None,
+        report: None,
+    };
+    let comment = Comment { rows: (0..200).map(row).collect(), ..Comment::default() };
+    let text = comment.render(COMMENT_LIMIT);
+    let (open, folded) = text.split_once("<details><summary>180 more stacks</summary>").unwrap();
+    has!(open, "`app/s199`");
+    assert_eq!((open.matches("| `app/").count(), folded.matches("| `app/").count()), (20, 180));
+    for limit in (2000..9000).step_by(50) {
+        let text = comment.render(limit);
+        assert!(text.len() <= limit && text.matches("<details>").count() == text.matches("</details>").count());
+    }
 }

@@ -122,6 +122,22 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
 }
 
 #[test]
+fn pulumi_finishes_its_step_and_cleans_up_when_only_its_worker_is_killed() {
+    let mut scene = Scene::quick("");
+    scene.commit(&scene.resources("app", json!({"thing": "first"})));
+    scene.hold();
+    scene.submit("up", "app/dev", &[]);
+    let provider = scene.provider_starts("first");
+    scene.servers.clear();
+    scene.release();
+    until("the provider's end", || !is_alive(provider));
+    until("Pulumi to free its lock", || {
+        scene.command("find", &["../state/.pulumi/locks", "-name", "*.json"]).ok().stdout.is_empty()
+    });
+    lacks!(scene.pulumi(&["-C", "app", "stack", "export", "-s", "dev"]), "pending_operations");
+}
+
+#[test]
 fn the_sweeper_mends_a_crash_before_queueing_a_lost_message_and_a_missed_webhook() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.use_aws();

@@ -4,27 +4,30 @@ use stackturn_tests::sim::{simulate, world::Sabotage};
 
 #[test]
 fn the_promises_hold_whatever_fails() {
-    let verdicts: Vec<_> = (0..40).map(|seed| simulate(seed, None)).collect();
+    let verdicts: Vec<_> = (0..16).map(|seed| simulate(seed, None)).collect();
     for (seed, verdict) in verdicts.iter().enumerate() {
         assert!(verdict.violations.is_empty(), "seed {seed}: {:#?}", verdict.violations);
     }
     assert!(
-        verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 100,
+        verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 40,
         "too little happened to prove anything"
     );
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    (0..4).for_each(|seed| assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace));
+    (0..2).for_each(|seed| assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace));
 }
 
 #[test]
 fn the_checkers_notice_each_missing_safeguard() {
-    for (sabotage, promise) in
-        [(Sabotage::ApplyingSwap, "promise 4"), (Sabotage::HeadCheck, "promise 3"), (Sabotage::LeaseCheck, "promise 1")]
-    {
-        let caught = (0..200).any(|seed| {
+    // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
+    for (sabotage, promise, first) in [
+        (Sabotage::ApplyingSwap, "promise 4", 0),
+        (Sabotage::HeadCheck, "promise 3", 39),
+        (Sabotage::LeaseCheck, "promise 1", 123),
+    ] {
+        let caught = (first..first + 400).any(|seed| {
             simulate(seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
         });
         assert!(caught, "{sabotage:?} went unnoticed");

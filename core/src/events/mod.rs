@@ -158,6 +158,13 @@ impl EventReader {
             self.unreadable += 1;
             return;
         };
+        if kind_and_name(&step.urn).0 == "pulumi:pulumi:StackReference" {
+            // A stack's name is no secret, and the order of deploys depends on it.
+            return self
+                .report
+                .references
+                .extend(part(&step.new, |state| &state.inputs)["name"].as_str().map(str::to_owned));
+        }
         step.redact(&self.redactor);
         self.report.applied = !planning;
         if self.stack.is_none()
@@ -171,10 +178,6 @@ impl EventReader {
         }
         match kind {
             STACK_TYPE if finished => self.outputs(&step),
-            "pulumi:pulumi:StackReference" => {
-                let inputs = part(&step.new, |state| &state.inputs);
-                return self.report.references.extend(inputs["name"].as_str().map(str::to_owned));
-            }
             _ if kind.starts_with("pulumi:providers:") && name.starts_with("default") => return,
             _ => {}
         }

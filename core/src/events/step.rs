@@ -45,9 +45,9 @@ pub fn part(state: &Option<State>, pick: fn(&State) -> &Value) -> Value {
 
 impl Step {
     pub fn redact(&mut self, redactor: &Redactor) {
-        self.urn = redactor.text(&self.urn);
+        self.urn = redactor.urn(&self.urn);
         for state in self.old.iter_mut().chain(&mut self.new) {
-            state.parent = redactor.text(&state.parent);
+            state.parent = redactor.urn(&state.parent);
             for value in [&mut state.inputs, &mut state.outputs] {
                 simplify(value);
                 redactor.value(value);

@@ -10,6 +10,8 @@ use crate::{changes::kind_and_name, report::Report};
 /// Kept free in each section for its closing "and N more".
 const TAIL: usize = 100;
 const SUMMARY_AND_FENCE: usize = 2200;
+/// Later rows of the table are folded, so that they do not push the errors and deletes off the screen.
+const OPEN_ROWS: usize = 20;
 
 /// As many of `lines` as fit under `heading`, then how many did not.
 pub fn list(heading: &str, lines: impl Iterator<Item = String>, total: usize, room: usize, noun: &str) -> String {
@@ -38,7 +40,14 @@ pub fn table(rows: &[&Row], room: usize) -> String {
         true => "| Stack | State | Changes | Why |\n|---|---|---|---|\n",
         false => "| Stack | State | Changes |\n|---|---|---|\n",
     };
-    list(heading, lines(reasons), rows.len(), room, "stack")
+    let later = rows.len().saturating_sub(OPEN_ROWS);
+    let open = list(heading, lines(reasons).take(OPEN_ROWS), rows.len() - later, room, "stack");
+    let (fold, end) =
+        (format!("<details><summary>{}</summary>\n\n{heading}", plural(later, "more stack")), "</details>\n\n");
+    match list(&fold, lines(reasons).skip(OPEN_ROWS), later, room.saturating_sub(open.len() + end.len()), "stack") {
+        folded if folded.is_empty() => list(heading, lines(reasons), rows.len(), room, "stack"),
+        folded => open + &folded + end,
+    }
 }
 
 fn table_line(row: &Row, with_reason: bool) -> String {

@@ -111,10 +111,10 @@ fn list<'a>(state: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> + u
 impl Engine for Pulumi {
     async fn inspect(&self) -> Result<StateSummary> {
         let state = self.export().await?;
-        let text = |value: &Value| self.runner.redact(value.as_str().unwrap_or_default());
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let pending = |operation: &Value| PendingOperation {
             action: text(&operation["type"]),
-            urn: text(&operation["resource"]["urn"]),
+            urn: self.runner.redactor.borrow().urn(&text(&operation["resource"]["urn"])),
         };
         let references =
             list(&state, "resources").filter(|resource| resource["type"] == "pulumi:pulumi:StackReference");

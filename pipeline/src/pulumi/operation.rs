@@ -74,7 +74,7 @@ impl Pulumi {
         // Our own write end keeps the pipe open until Pulumi has ended, whether or not it ever opens the log.
         let held_open = pipe::OpenOptions::new().open_sender(&fifo)?;
 
-        let mut call = Call { capture: false, ..self.call(verb) };
+        let mut call = Call { capture: false, pipe: Some(fifo.clone()), ..self.call(verb) };
         call.env.push(("PULUMI_DEBUG_COMMANDS", "true".into()));
         call.command.push(format!("--event-log={}", fifo.display()));
         call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));

@@ -2,8 +2,9 @@
 
 use std::{
     collections::HashSet,
-    io::{BufRead, BufReader, Write},
-    os::unix::{net::UnixStream, process::CommandExt},
+    fs::{File, OpenOptions},
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::{fs::OpenOptionsExt, net::UnixStream, process::CommandExt},
     path::Path,
     process::Command,
     sync::mpsc::{self, Receiver, RecvTimeoutError},
@@ -12,6 +13,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use nix::{
+    fcntl::OFlag,
     sys::{
         resource::{UsageWho, getrusage},
         signal::{SigSet, Signal, kill},
@@ -34,6 +36,8 @@ pub fn main(socket: &Path) -> Result<()> {
         BufReader::new(parent.try_clone()?).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
     let Some(Order::Start(spec, deadlines)) = lines.next() else { bail!("the parent sent no command") };
     let mut tell = |news: News| drop(writeln!(parent, "{}", serde_json::json!(news)));
+    let open = |path| OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path).ok();
+    let pipes: Vec<File> = spec.pipes.iter().filter_map(open).collect();
     let child = match launch(&spec, deadlines) {
         Ok(child) => child,
         Err(error) => {
@@ -54,7 +58,7 @@ pub fn main(socket: &Path) -> Result<()> {
         known: HashSet::new(),
         exit: Exit::default(),
     };
-    watch.until_exit(&orders);
+    watch.until_exit(&orders, &pipes);
     watch.sweep();
     tell(News::Ended(watch.exit));
     Ok(())
@@ -91,7 +95,7 @@ struct Watch {
 }
 
 impl Watch {
-    fn until_exit(&mut self, orders: &Receiver<Order>) {
+    fn until_exit(&mut self, orders: &Receiver<Order>, pipes: &[File]) {
         let mut sampled = Duration::ZERO;
         while !self.reap() {
             match orders.recv_timeout(TICK) {
@@ -101,6 +105,7 @@ impl Watch {
                 Ok(Order::Start(..)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     self.stop();
+                    pipes.iter().for_each(|pipe| drop(std::io::copy(&mut pipe.take(1 << 20), &mut std::io::sink())));
                     std::thread::sleep(TICK);
                 }
             }

@@ -31,6 +31,9 @@ pub struct Spec {
     pub grace: Duration,
     /// Measure the memory of the whole tree, and kill it above this many bytes.
     pub memory_limit: Option<u64>,
+    /// Pipes that the parent reads. If it dies we empty them, so that the child can still stop in good order: a closed
+    /// pipe would kill Pulumi at once, and a full one would stall it.
+    pub pipes: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,24 +1,28 @@
 //! The order of steps that keeps the promises. It reaches Pulumi and the run's record only through traits, so the
 //! simulation runs this very code.
 
+mod conclusion;
+mod review;
+mod unsettled;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
+pub use conclusion::Conclusion;
+pub use review::Review;
 use stackturn_core::{
-    Clock, Problem,
-    changes::{Change, ChangeSet},
+    Clock,
     guard::Guard,
     report::{PendingOperation, Report},
     run::{Ending, Op, Options, Outcome, Phase},
 };
 use stackturn_lock::{Holder, Lock, Permit};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+pub use unsettled::{Settled, settled, wait_for_native_lock};
 
-use crate::{build::StepFailed, pulumi::NativeLock};
-
-const NATIVE_LOCK_POLL: Duration = Duration::from_secs(2);
+use crate::pulumi::NativeLock;
 
 #[derive(Debug, Clone, Default)]
 pub struct StateSummary {
@@ -80,71 +84,6 @@ pub trait Observer: Send + Sync {
 
     /// Called before the lock is released.
     async fn record(&self, _conclusion: &Conclusion) {}
-}
-
-#[derive(Debug, Clone)]
-pub struct Conclusion {
-    pub outcome: Outcome,
-    pub message: String,
-    pub report: Report,
-}
-
-impl Conclusion {
-    pub fn new(outcome: Outcome, message: impl Into<String>, report: Report) -> Self {
-        Self { outcome, message: message.into(), report }
-    }
-
-    pub fn from_error(error: &anyhow::Error) -> Self {
-        match error.downcast_ref::<StepFailed>() {
-            Some(step) => {
-                let report = Report {
-                    annotations: step.annotations.clone(),
-                    ..Report::failure(format!("{step}\n{}", step.output))
-                };
-                Self::new(Outcome::Failed, format!("{step}."), report)
-            }
-            None => Self::failed(Report::failure(format!("{error:#}"))),
-        }
-    }
-
-    fn failed(report: Report) -> Self {
-        let first = report
-            .errors
-            .first()
-            .and_then(|error| error.lines().next())
-            .unwrap_or_default()
-            .trim_start_matches("error: ");
-        Self::new(Outcome::Failed, stackturn_core::render::text::clip(first, 300), report)
-    }
-}
-
-/// The checks between the fresh preview and the deploy.
-pub struct Review {
-    pub guard: Guard,
-    /// With none, any change that the guard lets through may deploy.
-    pub reviewed: Option<ChangeSet>,
-    pub confirmed: Option<ChangeSet>,
-}
-
-impl Review {
-    fn objection(&self, op: Op, report: &Report) -> Option<(Outcome, String)> {
-        let list = |changes: Vec<&Change>| {
-            let more = if changes.len() > 5 { format!(" and {} more", changes.len() - 5) } else { String::new() };
-            (!changes.is_empty())
-                .then(|| changes.iter().take(5).map(ToString::to_string).collect::<Vec<_>>().join(", ") + &more)
-        };
-        if let Some(new) = self.reviewed.as_ref().and_then(|reviewed| list(reviewed.uncovered(&report.changes))) {
-            return Some((
-                Outcome::Changed,
-                format!("Nothing was changed, because a fresh preview shows more than was reviewed: {new}."),
-            ));
-        }
-        let guarded: Vec<_> = report.guarded().cloned().collect();
-        let unconfirmed =
-            self.confirmed.as_ref().map_or(guarded.iter().collect(), |confirmed| confirmed.uncovered(&guarded));
-        list(unconfirmed)
-            .map(|list| (Outcome::Held, format!("Nothing was changed, because this {op} would lose data: {list}.")))
-    }
 }
 
 /// A preview takes no lock.
@@ -293,60 +232,4 @@ impl Deploy<'_> {
             ),
         })
     }
-}
-
-pub enum Settled {
-    Yes(StateSummary),
-    /// Someone outside is running Pulumi, and the pending operations are theirs.
-    Busy(Vec<NativeLock>),
-    /// Pulumi would create a pending resource a second time.
-    No(Vec<PendingOperation>),
-}
-
-pub async fn settled(engine: &dyn Engine, lock: &Lock, permit: &Permit) -> Result<Settled> {
-    let state = engine.inspect().await?;
-    if state.pending.is_empty() {
-        return Ok(Settled::Yes(state));
-    }
-    let (locks, dead) = (engine.native_locks(permit).await?, lock.dead_holders().await?);
-    if locks.iter().any(|lock| !lock.left_by(&dead)) {
-        return Ok(Settled::Busy(locks));
-    }
-    // An outside update may have ended between the two looks.
-    let state = engine.inspect().await?;
-    Ok(if state.pending.is_empty() { Settled::Yes(state) } else { Settled::No(state.pending) })
-}
-
-/// Pauses before the next try, or fails if waiting is pointless or over.
-pub async fn wait_for_native_lock(
-    locks: &[NativeLock],
-    lock: &Lock,
-    deadline: Instant,
-    cancel: &CancellationToken,
-    on_wait: &(dyn Fn(&str) + Sync),
-) -> Result<()> {
-    let dead = lock.dead_holders().await?;
-    if let Some(left) = locks.iter().find(|lock| lock.left_by(&dead)) {
-        return Err(Problem::new(
-            format!("an interrupted update left Pulumi's own lock behind: {left}"),
-            "Run `recover` on the stack.",
-        )
-        .into());
-    }
-    let note = format!("Pulumi's own lock is held by {}", locks.first().cloned().unwrap_or_default());
-    if Instant::now() >= deadline {
-        return Err(Problem::lock_timeout(
-            format!("gave up waiting: {note}"),
-            "If that process is gone, run `recover --confirm` on the stack.",
-        )
-        .into());
-    }
-    on_wait(&note);
-    // Two Pulumis that start together can both lose, so the pause varies.
-    let jitter = Duration::from_millis(u64::from(std::process::id() % 500));
-    anyhow::ensure!(
-        cancel.run_until_cancelled(sleep(NATIVE_LOCK_POLL + jitter)).await.is_some(),
-        "stopped while waiting for Pulumi's own lock"
-    );
-    Ok(())
 }

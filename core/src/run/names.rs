@@ -1,0 +1,66 @@
+//! The words for what a run does, where it is and how it ended.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Gives a field-less enum its names, for `Display` and for serde alike.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        pub enum $name { $($(#[$variant_doc])* #[serde(rename = $text)] $variant),+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text),+ }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+named!(Op { Preview = "preview", Up = "up", Refresh = "refresh", Destroy = "destroy", Recover = "recover" });
+
+named!(Phase {
+    Queued = "queued",
+    Checkout = "checkout",
+    Install = "install",
+    Build = "build",
+    LockWait = "lock_wait",
+    Preview = "preview",
+    /// From here on Pulumi may change state, so the run is never repeated.
+    Applying = "applying",
+});
+
+named!(Outcome {
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Cancelled = "cancelled",
+    /// A newer commit took its place.
+    Superseded = "superseded",
+    /// A stack that it comes after did not deploy.
+    Skipped = "skipped",
+    /// Its worker was lost while Pulumi may have been changing state.
+    Interrupted = "interrupted",
+    /// The head, a gate or the claim no longer stood under the lock.
+    Refused = "refused",
+    /// The fresh preview showed changes that were not reviewed.
+    Changed = "changed",
+    /// It would delete or replace data, and that was not confirmed.
+    Held = "held",
+});
+
+impl Op {
+    pub fn changes_state(self) -> bool {
+        self != Self::Preview
+    }
+}
