@@ -1,13 +1,19 @@
 //! Blobs in an S3 bucket.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use aws_sdk_s3::{
     Client,
+    config::{Builder, timeout::TimeoutConfig},
     types::{BucketLocationConstraint, CreateBucketConfiguration, PublicAccessBlockConfiguration},
 };
 
 use crate::Blobs;
+
+/// The shared timeouts suit small calls. Uploads above this size, such as the parts of a Go cache, get longer ones.
+const LARGE: usize = 1 << 20;
 
 pub struct S3Blobs {
     client: Client,
@@ -17,7 +23,7 @@ pub struct S3Blobs {
 impl S3Blobs {
     pub fn new(config: &aws_config::SdkConfig, bucket: &str) -> Self {
         // Endpoints other than AWS's rarely have a DNS name for each bucket.
-        let config = aws_sdk_s3::config::Builder::from(config).force_path_style(config.endpoint_url().is_some());
+        let config = Builder::from(config).force_path_style(config.endpoint_url().is_some());
         Self { client: Client::from_conf(config.build()), bucket: bucket.to_owned() }
     }
 
@@ -65,7 +71,14 @@ impl S3Blobs {
 #[async_trait]
 impl Blobs for S3Blobs {
     async fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
-        let request = self.client.put_object().bucket(&self.bucket).key(path).body(bytes.into());
+        let is_large = bytes.len() > LARGE;
+        let mut request = self.client.put_object().bucket(&self.bucket).key(path).body(bytes.into()).customize();
+        if is_large {
+            let patient = TimeoutConfig::builder()
+                .operation_attempt_timeout(Duration::from_secs(60))
+                .operation_timeout(Duration::from_secs(150));
+            request = request.config_override(Builder::default().timeout_config(patient.build()));
+        }
         request.send().await.map(drop).with_context(|| self.failed("write to"))
     }
 

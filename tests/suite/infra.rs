@@ -48,6 +48,8 @@ fn is_allowed(policy: &Value, call: &Call) -> bool {
 fn each_role_allows_every_call_that_its_process_makes() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.use_aws();
+    // On a busy machine, the upload of the Go cache can hold up the emulator for longer than the tests' usual lease.
+    scene.set("STACKTURN_LEASE", "30s");
     RUNTIME
         .block_on(
             aws_sdk_secretsmanager::Client::new(&scene.aws().config)
