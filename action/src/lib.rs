@@ -18,11 +18,12 @@ use serde_json::Value;
 use stackturn_core::{
     Problem, RepoName, Secret,
     changes::Counts,
+    config::LockBlock,
     render::{Comment, Status},
 };
 use stackturn_github::{Auth, GitHub};
-use stackturn_lock::Tables;
-use stackturn_pipeline::{environment, runner::Runner};
+use stackturn_lock::{Lock, Tables};
+use stackturn_pipeline::{environment, pulumi::Identity, runner::Runner};
 use tokio_util::sync::CancellationToken;
 use workflow::Workflow;
 
@@ -170,6 +171,14 @@ impl Job {
                 .map(|url| ("PULUMI_BACKEND_URL".into(), url.into())),
         );
         Ok(runner)
+    }
+
+    async fn lock(&self, identity: &Identity, block: Option<&LockBlock>) -> Result<Lock> {
+        let (lock, warning) = identity.lock(&self.tables, block).await?;
+        if let Some(warning) = warning {
+            self.workflow.command("warning", &warning.replace("`STACKTURN_LOCK_TABLE`", "the input `lock-table`"));
+        }
+        Ok(lock)
     }
 
     /// Errors as annotations, and the comment as the step's summary.

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use aws_config::SdkConfig;
 use stackturn_core::{Problem, Secret};
-use stackturn_lock::{Tables, dynamo::aws_config, random_id};
+use stackturn_lock::{Tables, aws::aws_config, random_id};
 use stackturn_queue::{Queue, sqlite::SqliteQueue, sqs::SqsQueue};
 use stackturn_store::{Store, dynamo::DynamoTable, files::FileBlobs, s3::S3Blobs, sqlite::SqliteTable};
 

@@ -134,7 +134,7 @@ impl Client {
             print(format_args!("  {name:7}{value}"))?;
         }
         for report in report.iter() {
-            let pending = report.pending.iter().map(|pending| format!("pending: {} {}", pending.action, pending.urn));
+            let pending = report.pending.iter().map(|pending| format!("pending: {pending}"));
             let parts =
                 [tree(report, Detail::Values(200), usize::MAX)].into_iter().chain(report.errors.clone()).chain(pending);
             parts.filter(|part| !part.is_empty()).try_for_each(|part| print(format_args!("\n{}", part.trim_end())))?;

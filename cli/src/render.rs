@@ -1,6 +1,6 @@
 //! `stackturn render`.
 
-use std::{io::Read, sync::Arc};
+use std::io::Read;
 
 use anyhow::Result;
 use serde_json::json;
@@ -10,7 +10,7 @@ use stackturn_core::{
     events::{EventReader, MAX_EVENT},
     guard::Guard,
     redact::Lines,
-    render::{COMMENT_LIMIT, Comment, Row, Status},
+    render::{COMMENT_LIMIT, Comment, Row},
     run::{Op, Outcome},
     yaml::decode_text,
 };
@@ -64,7 +64,6 @@ pub fn run(arguments: &Render) -> Result<u8> {
         let changes: Vec<_> = changes.collect();
         return print_json(&json!({"result": outcome, "counts": report.counts(), "changes": changes, "outputs": report.output_changes, "errors": report.errors})).map(|()| 0);
     }
-    let (status, state) = Status::of(if report.applied { Op::Up } else { Op::Preview }, outcome);
-    let row = Row { name, status, state, reason: String::new(), link: None, report: Some(Arc::new(report)) };
+    let row = Row::ended(name, if report.applied { Op::Up } else { Op::Preview }, outcome, report);
     print(Comment { rows: vec![row], ..Comment::default() }.render(COMMENT_LIMIT).trim_end()).map(|()| 0)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use stackturn_core::Problem;
+use stackturn_core::{Problem, config};
 use stackturn_project::{
     Tree,
     discover::read_config,
@@ -33,8 +33,9 @@ fn difference(git: &Git, reference: &str) -> Result<Difference> {
     let fork = git
         .run(["merge-base", "--end-of-options", reference, "HEAD"])
         .map_err(|_| Problem::usage(format!("cannot compare with `{reference}`"), hint))?;
-    let old_config = Some(read_config(&Tree::commit(git, &fork)?).unwrap_or_default());
-    Ok(Difference::Files { changed: git.changed(&fork, None)?, old_config })
+    let changed = git.changed(&fork, None)?;
+    let old_tree = config::is_among(&changed).then(|| Tree::commit(git, &fork)).transpose()?;
+    Ok(Difference::Files { changed, old_config: old_tree.map(|tree| read_config(&tree).unwrap_or_default()) })
 }
 
 pub fn run(arguments: &Stacks) -> Result<u8> {

@@ -1,5 +1,7 @@
 //! Resources that hold data. Deleting or replacing one needs `--confirm`.
 
+use std::sync::LazyLock;
+
 use globset::{Glob, GlobSet, GlobSetBuilder};
 
 use crate::changes::Change;
@@ -36,21 +38,27 @@ pub const DEFAULT_TYPES: &[&str] = &[
 
 pub struct Guard(GlobSet);
 
+static BUILT_IN: LazyLock<GlobSet> = LazyLock::new(|| compile(DEFAULT_TYPES));
+
+/// An entry that is no valid glob is taken literally.
+fn compile(patterns: &[impl AsRef<str>]) -> GlobSet {
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns.iter().map(AsRef::as_ref) {
+        set.add(Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).expect("escaped text is a glob"));
+    }
+    set.build().expect("every glob was parsed")
+}
+
 impl Guard {
-    /// The built-in list and `extra`. An entry that is no valid glob is taken literally.
+    /// The built-in list and `extra`.
     pub fn new(extra: &[String]) -> Self {
-        let mut set = GlobSetBuilder::new();
-        for pattern in DEFAULT_TYPES.iter().copied().chain(extra.iter().map(String::as_str)) {
-            set.add(
-                Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).expect("escaped text is a glob"),
-            );
-        }
-        Self(set.build().expect("every glob was parsed"))
+        Self(compile(extra))
     }
 
     pub fn mark(&self, changes: &mut [Change]) {
         for change in changes {
-            change.guarded = change.op.is_destructive() && self.0.is_match(change.kind());
+            change.guarded =
+                change.op.is_destructive() && (BUILT_IN.is_match(change.kind()) || self.0.is_match(change.kind()));
         }
     }
 }

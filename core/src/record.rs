@@ -25,9 +25,13 @@ pub fn encode<T: Serialize>(data: &T) -> String {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
-    let Envelope { v, .. } = serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)?;
-    check_format(v)?;
-    Ok(serde_json::from_slice::<Envelope<T>>(bytes)?.data)
+    let parsed = serde_json::from_slice::<Envelope<T>>(bytes);
+    // A newer format may not parse at all, and its number is then the better thing to report.
+    check_format(match &parsed {
+        Ok(envelope) => envelope.v,
+        Err(_) => serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(bytes)?.v,
+    })?;
+    Ok(parsed?.data)
 }
 
 pub fn check_format(found: u32) -> Result<(), Problem> {

@@ -1,6 +1,9 @@
 //! Everything that a run found out, already free of secrets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,6 +46,12 @@ pub struct PendingOperation {
     /// `creating`, `updating`, `deleting` and the like.
     pub action: String,
     pub urn: String,
+}
+
+impl fmt::Display for PendingOperation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action, self.urn)
+    }
 }
 
 impl Report {

@@ -234,15 +234,14 @@ impl Forge for GitHub {
         if let Some(link) = &check.link {
             body["details_url"] = json!(link);
         }
-        match existing {
-            Some(existing) => {
-                id(&self.call(repo, Method::PATCH, &format!("/check-runs/{existing}"), Some(&body)).await?)
-            }
-            None => {
-                body["head_sha"] = json!(check.commit);
-                id(&self.call(repo, Method::POST, "/check-runs", Some(&body)).await?)
-            }
+        if let Some(existing) = existing
+            && let Some(updated) =
+                unless_missing(self.call(repo, Method::PATCH, &format!("/check-runs/{existing}"), Some(&body)).await)?
+        {
+            return id(&updated);
         }
+        body["head_sha"] = json!(check.commit);
+        id(&self.call(repo, Method::POST, "/check-runs", Some(&body)).await?)
     }
 
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()> {

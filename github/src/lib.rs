@@ -96,7 +96,7 @@ pub trait Forge: Send + Sync {
 
     /// Our latest check on `commit` with this external id, if it is still in progress.
     async fn open_check(&self, repo: &RepoName, commit: &CommitSha, external_id: &str) -> Result<Option<u64>>;
-    /// Updates the check `id`, or creates one.
+    /// Updates the check `id`. Creates one if there is no `id`, or GitHub no longer has it.
     async fn put_check(&self, repo: &RepoName, id: Option<u64>, check: &Check) -> Result<u64>;
 
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()>;

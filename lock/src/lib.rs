@@ -6,6 +6,7 @@
 
 mod acquire;
 mod admin;
+pub mod aws;
 pub mod dynamo;
 mod lease;
 mod line;

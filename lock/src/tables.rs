@@ -11,11 +11,7 @@ use anyhow::Result;
 use stackturn_core::config::LockBlock;
 use tokio::sync::Mutex;
 
-use crate::{
-    Lock, LockTable,
-    dynamo::{DynamoLocks, aws_config_with},
-    sqlite::SqliteLocks,
-};
+use crate::{Lock, LockTable, aws::aws_config_with, dynamo::DynamoLocks, sqlite::SqliteLocks};
 
 /// A table, by name and region. No name is the local file.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

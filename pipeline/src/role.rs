@@ -17,7 +17,7 @@ const RENEW: Duration = Duration::from_secs(600);
 
 /// Renewal goes on until the handle is dropped.
 pub async fn assume(runner: &mut Runner, role: &str, session: &str) -> Result<AbortOnDropHandle<()>> {
-    let config = stackturn_lock::dynamo::aws_config(None).await?;
+    let config = stackturn_lock::aws::aws_config(None).await?;
     let (client, role, session) = (Client::new(&config), role.to_owned(), format!("stackturn-{session}"));
     let path = renew(runner, &client, &role, &session).await?;
     let profile = format!("[default]\ncredential_process = cat \"{path}\"\n");

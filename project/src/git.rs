@@ -47,6 +47,10 @@ pub fn check_url(url: &str) -> Result<(), Problem> {
     Ok(())
 }
 
+pub fn missing_branch(branch: &str) -> Problem {
+    Problem::usage(format!("The branch `{branch}` does not exist"), "Restore it, or choose another base.")
+}
+
 impl Git {
     /// The bare mirror of `repo` under `root`, made on first use.
     pub fn mirror(root: &Path, repo: &Repo) -> Result<Self> {

@@ -113,7 +113,7 @@ pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Surve
             continue;
         }
         let changed = git.changed(since.as_str(), Some(commit.as_str()))?;
-        let reconfigures = changed.iter().any(|path| config::FILE_NAMES.contains(&path.as_str()));
+        let reconfigures = config::is_among(&changed);
         let mut old_config = None;
         if reconfigures && other.is_none() {
             old_config = Some(read_config(&Tree::commit(git, since.as_str())?).unwrap_or_default());

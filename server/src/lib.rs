@@ -23,7 +23,10 @@ use anyhow::{Context, Result};
 use globset::GlobMatcher;
 use stackturn_core::{Clock, CommitSha, Problem, RepoName, RunId, pools::Pools, run::Repo};
 use stackturn_github::Forge;
-use stackturn_project::{Repos, git::Remote};
+use stackturn_project::{
+    Repos,
+    git::{Remote, missing_branch},
+};
 use stackturn_queue::Queue;
 use stackturn_store::Store;
 pub use submit::Submission;
@@ -80,9 +83,7 @@ impl Coordinator {
     }
 
     async fn tip(&self, remote: &Remote, branch: &str) -> Result<CommitSha> {
-        let gone =
-            || Problem::usage(format!("The branch `{branch}` does not exist"), "Restore it, or choose another base.");
-        Ok(self.repos.resolve(remote, &format!("refs/heads/{branch}")).await?.ok_or_else(gone)?)
+        Ok(self.repos.resolve(remote, &format!("refs/heads/{branch}")).await?.ok_or_else(|| missing_branch(branch))?)
     }
 
     async fn branch_tip(&self, access: &Access, branch: &str) -> Result<CommitSha> {

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use stackturn_core::pools::Bytes;
+use stackturn_core::{pools::Bytes, run::Phase};
 use stackturn_pipeline::runner::{Call, Runner, words};
 use stackturn_tests::{
     RUNTIME, binary,
@@ -43,21 +42,26 @@ fn patiently<T>(mut probe: impl FnMut() -> Option<T>) -> T {
         .expect("it did not end within an hour")
 }
 
-fn run(scene: &Scene, op: &str) -> Value {
+/// Returns the time from taking the run to the end of its build.
+fn run(scene: &Scene, op: &str) -> f64 {
     let id = scene.submit(op, "app/dev", &[]);
     let run = patiently(|| Some(scene.api(&format!("/runs/{id}"))).filter(|run| !run["outcome"].is_null()));
     assert_eq!(run["outcome"], "succeeded", "{}", scene.log(&id));
-    let marks = run["timeline"].as_array().unwrap();
-    let phases = marks.windows(2).map(|pair| {
-        format!("{} {:.1} s", pair[0][0], (pair[1][1].as_u64().unwrap() - pair[0][1].as_u64().unwrap()) as f64 / 1000.0)
-    });
-    println!("  {}; peak {}", phases.collect::<Vec<_>>().join(", "), Bytes(run["peak_memory"].as_u64().unwrap()));
-    run
+    let marks: Vec<(Phase, u64)> = serde_json::from_value(run["timeline"].clone()).unwrap();
+    let ends = marks.iter().skip(1).map(|(_, at)| *at).chain(run["ended"].as_u64());
+    let phases: Vec<_> =
+        marks.iter().zip(ends).map(|((phase, start), end)| (*phase, (end - start) as f64 / 1000.0)).collect();
+    println!("  {phases:.1?}; peak {}", Bytes(run["peak_memory"].as_u64().unwrap()));
+    phases
+        .iter()
+        .filter(|(phase, _)| (Phase::Checkout..=Phase::Build).contains(phase))
+        .map(|(_, seconds)| seconds)
+        .sum()
 }
 
 pub fn sdk() {
     let mut scene = Scene::new(Sandbox::default());
-    scene.set("STACKTURN_POOLS", "standard=7G");
+    scene.set("STACKTURN_POOLS", "standard=7G").set("STACKTURN_LEASE", "30s");
     scene.use_aws();
     let imports: String =
         ["ec2", "wafv2", "lex"].iter().map(|name| format!("import _ \"{SDK}/go/aws/{name}\"\n")).collect();
@@ -89,7 +93,7 @@ pub fn sdk() {
     scene.serve();
     scene.add_worker(&[]);
     println!("a cold worker of 7 GB, deploying:");
-    run(&scene, "up");
+    let cold = run(&scene, "up");
     println!(
         "packages compiled by Pulumi: {:?}",
         std::fs::read_to_string(scene.path("compiled")).unwrap().split_whitespace().collect::<Vec<_>>()
@@ -103,7 +107,8 @@ pub fn sdk() {
         "a new worker with the shared cache ({}), previewing:",
         Bytes(listed().contents().iter().filter_map(|object| object.size).sum::<i64>() as u64)
     );
-    run(&scene, "preview");
+    let warm = run(&scene, "preview");
+    println!("checkout to the end of the build: {cold:.1} s cold, {warm:.1} s shared, {:.1} times faster", cold / warm);
     scene.workers.clear();
 
     let mut peak = Bytes(0);

@@ -1,3 +1,5 @@
+//! The lock, the wrapper and watch mode.
+
 use std::{
     sync::Arc,
     time::{Duration, Instant, SystemTime},

@@ -3,11 +3,13 @@
 mod go;
 mod locks;
 mod previews;
+mod seeds;
 mod server;
 
-use std::time::{Duration, Instant};
-
-use stackturn_tests::sim::simulate;
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 const ALL: [(&str, fn()); 12] = [
     ("lock", locks::handover),
@@ -47,35 +49,11 @@ fn repeat(what: &str, times: usize, mut work: impl FnMut(usize) -> Duration) {
     report(what, (0..times).map(&mut work).collect());
 }
 
-/// `simulate [COUNT [FIRST]]`. With a count of 1 it prints the seed's trace.
-fn seeds(count: u64, first: u64) {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let run = |thread: usize| {
-        let verdicts = (first..first + count).skip(thread).step_by(threads).map(|seed| (seed, simulate(seed, None)));
-        verdicts.fold((0, 0), |(failed, deploys), (seed, verdict)| {
-            verdict.trace.iter().filter(|_| count == 1).for_each(|line| println!("{line}"));
-            verdict.violations.iter().for_each(|violation| println!("seed {seed}: {violation}"));
-            (failed + usize::from(!verdict.violations.is_empty()), deploys + verdict.deploys)
-        })
-    };
-    let totals: Vec<_> = std::thread::scope(|scope| {
-        (0..threads)
-            .map(|thread| scope.spawn(move || run(thread)))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .collect()
-    });
-    let failed: usize = totals.iter().map(|total| total.0).sum();
-    println!("{count} seeds, {} deploys, {failed} seeds failed", totals.iter().map(|total| total.1).sum::<usize>());
-    std::process::exit(i32::from(failed > 0));
-}
-
-fn main() {
+fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if wanted.first().is_some_and(|name| name == "simulate") {
         let number = |index: usize, default| wanted.get(index).map_or(default, |text| text.parse().expect("a number"));
-        return seeds(number(1, 100_000), number(2, 0));
+        return seeds::run(number(1, 100_000), number(2, 0));
     }
     assert!(
         wanted.iter().all(|name| ALL.iter().any(|(known, _)| known == name)),
@@ -88,4 +66,5 @@ fn main() {
         println!("## {name}");
         measure();
     }
+    ExitCode::SUCCESS
 }

@@ -1,3 +1,5 @@
+//! From a change to its comment.
+
 use std::time::Duration;
 
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! The server under load, and the requests that it makes.
+
 use std::{
     collections::BTreeMap,
     sync::Arc,

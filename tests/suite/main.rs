@@ -15,6 +15,7 @@ mod lock_faults;
 mod merges;
 mod pools;
 mod properties;
+mod reference;
 mod rendering;
 mod reporting;
 mod run_faults;

@@ -127,13 +127,8 @@ fn when_it_must_be_cut_totals_and_deletes_stay() {
 
 #[test]
 fn a_long_table_is_folded_with_the_failure_on_top() {
-    let row = |number: usize| Row {
-        name: format!("app/s{number}"),
-        status: if number == 199 { Status::Failed } else { Status::Done },
-        state: String::new(),
-        reason: String::new(),
-        link: None,
-        report: None,
+    let row = |number: usize| {
+        Row::new(format!("app/s{number}"), if number == 199 { Status::Failed } else { Status::Done }, "", "")
     };
     let comment = Comment { rows: (0..200).map(row).collect(), ..Comment::default() };
     let text = comment.render(COMMENT_LIMIT);

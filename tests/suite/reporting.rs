@@ -65,6 +65,22 @@ fn one_comment_survives_failures_rate_limits_and_a_forged_marker() {
 }
 
 #[test]
+fn a_command_is_answered_while_checks_are_refused_and_a_lost_check_is_made_anew() {
+    let scene = Scene::quick("  - {match: '*/*', build: 'sleep 600'}\n");
+    let pull = scene.open(&files([("app/x", "1")]));
+    until("the check to start", || !scene.github.state().checks.is_empty());
+    scene.say(pull, "writer", "/pulumi status");
+    scene.github.state().checks.clear();
+    scene.say(pull, "writer", "/pulumi cancel");
+    assert_eq!(scene.check(&scene.head(pull))["conclusion"], "action_required");
+
+    let refused = Fault { route: "check-runs", status: 403, times: usize::MAX, takes_effect: false, retry_after: None };
+    scene.github.state().faults = vec![refused];
+    scene.push(pull, &files([("app/x", "2")]));
+    has!(scene.say(pull, "writer", "/pulumi cancel"), "Cancelling 1 run");
+}
+
+#[test]
 fn the_check_covers_merge_groups_and_can_be_rerun() {
     let scene = Scene::quick("");
     let (base, pull) = (scene.git(&["rev-parse", "main"]), scene.open(&scene.resources("app", json!({"thing": 1}))));

@@ -1,10 +1,11 @@
-//! Shares the default branch's Go build cache between workers, as a tar stream in parts.
+//! Shares the default branch's Go build cache between workers, as a tar stream in compressed parts.
 //!
 //! Only a seed is ever uploaded, so no pull request can write what others read.
 
 use std::{path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{digest, run::Repo};
 use stackturn_lock::random_id;
@@ -13,15 +14,24 @@ use stackturn_store::Store;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,
+    task::spawn_blocking,
 };
 
 const PART: u64 = 16 << 20;
+/// One connection to S3 is slower than the disk.
+const PARTS_AT_ONCE: usize = 4;
 const FOLDER: &str = "go-build";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     folder: String,
     parts: usize,
+}
+
+impl Manifest {
+    fn part(&self, number: usize) -> String {
+        format!("{}/{number:05}.lz4", self.folder)
+    }
 }
 
 fn manifest_path(repo: &Repo) -> String {
@@ -46,16 +56,16 @@ pub async fn restore(store: &Store, repo: &Repo, cache: &Path, user: Option<Acco
     let Some(manifest) = store.get_json::<Manifest>(&manifest_path(repo)).await? else { return Ok(false) };
     let mut child = tar(cache, user).args(["-xf", "-"]).stdin(Stdio::piped()).spawn()?;
     let mut input = child.stdin.take().context("tar has no input")?;
-    for part in 0..manifest.parts {
-        input
-            .write_all(
-                &store
-                    .blobs
-                    .get(&format!("{}/{part:05}", manifest.folder))
-                    .await?
-                    .context("the cache was just replaced")?,
-            )
-            .await?;
+    let fetch = |number: usize| {
+        let path = manifest.part(number);
+        async move {
+            let packed = store.blobs.get(&path).await?.context("the cache was just replaced")?;
+            anyhow::Ok(spawn_blocking(move || lz4_flex::decompress_size_prepended(&packed)).await??)
+        }
+    };
+    let mut parts = futures::stream::iter(0..manifest.parts).map(fetch).buffered(PARTS_AT_ONCE);
+    while let Some(part) = parts.next().await {
+        input.write_all(&part?).await?;
     }
     drop(input);
     ensure!(child.wait().await?.success(), "tar could not unpack the cache");
@@ -72,7 +82,8 @@ pub async fn publish(store: &Store, repo: &Repo, cache: &Path, user: Option<Acco
         if (&mut output).take(PART).read_to_end(&mut part).await? == 0 {
             break;
         }
-        store.blobs.put(&format!("{}/{:05}", manifest.folder, manifest.parts), part).await?;
+        let packed = spawn_blocking(move || lz4_flex::compress_prepend_size(&part)).await?;
+        store.blobs.put(&manifest.part(manifest.parts), packed).await?;
         manifest.parts += 1;
     }
     ensure!(child.wait().await?.success(), "tar could not pack the cache");

@@ -131,14 +131,7 @@ fn previews(survey: &Survey, head: &CommitSha, can_wait: bool) -> Work {
                 continue;
             }
         };
-        work.idle.push(Row {
-            name: stack.stack.id.to_string(),
-            status: Status::Idle,
-            state: state.into(),
-            reason: reason.into(),
-            link: None,
-            report: None,
-        });
+        work.idle.push(Row::new(stack.stack.id.as_str(), Status::Idle, state, reason));
     }
     work
 }

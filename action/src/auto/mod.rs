@@ -3,26 +3,23 @@
 mod command;
 mod events;
 mod execute;
-
-use std::collections::BTreeMap;
+mod plan;
+mod running;
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::json;
+pub use plan::plan;
 use stackturn_core::{
     CommitSha, Problem, RepoName,
     config::stack_glob,
     gates::PullRequest,
     order::{self, Node, Order},
-    pools::Pools,
-    render::{Comment, Row, text::prose},
+    render::{Row, text::prose},
     run::{Op, Options, Repo},
 };
 use stackturn_github::{Forge, GitHub};
 use stackturn_project::{
     Query,
-    git::{Git, Remote},
-    paths,
+    git::{Git, Remote, missing_branch},
     survey::{Stack, Survey},
     survey_commits,
 };
@@ -106,9 +103,8 @@ impl<'a> Site<'a> {
 
     async fn tip(&self, branch: &str) -> Result<CommitSha> {
         let name = format!("refs/heads/{branch}");
-        let gone =
-            || Problem::usage(format!("The branch `{branch}` does not exist"), "Restore it, or choose another base.");
-        Ok(self.git(move |git, remote| git.resolve(remote, &name)).await?.ok_or_else(gone)?)
+
+        Ok(self.git(move |git, remote| git.resolve(remote, &name)).await?.ok_or_else(|| missing_branch(branch))?)
     }
 
     /// It reads git's objects, and checks nothing out.
@@ -207,57 +203,4 @@ pub async fn run(job: &mut Job) -> Result<Finish> {
         install::pulumi(job).await?;
     }
     Site::new(job)?.execute(&work).await
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Labels {
-    One(String),
-    Many(Vec<String>),
-}
-
-pub async fn plan(job: &Job) -> Result<Finish> {
-    let (site, runners) = (Site::new(job)?, job.inputs.yaml::<BTreeMap<String, Labels>>("runners")?);
-    let pools: Pools = job.inputs.text("pools").unwrap_or("standard=7G,high-memory=48G").parse()?;
-    // An empty plan is a valid one, whatever becomes of this step.
-    job.workflow.output("matrix", r#"{"include":[]}"#)?;
-    job.workflow.output("count", "0")?;
-    let work = match site.conclude(site.decide().await?).await? {
-        Ok(work) => work,
-        Err(finish) => return Ok(finish),
-    };
-    let mut include = Vec::new();
-    for Item { stack, reason, .. } in work.order(&[])?.sequence.iter().map(|index| &work.items[*index]) {
-        let (id, pool) = (&stack.stack.id, pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone()).pool);
-        if !runners.contains_key(&pool) && pool != pools.all()[0].name {
-            job.workflow.command(
-                "warning",
-                &format!("{id} belongs on the pool {pool}, which the input `runners` does not name."),
-            );
-        }
-        let runs_on = match runners.get(&pool).or(runners.get(&pools.all()[0].name)) {
-            Some(Labels::One(label)) => json!(label),
-            Some(Labels::Many(labels)) => json!(labels),
-            None => json!("ubuntu-latest"),
-        };
-        job.workflow.print(&format!("{id} on {runs_on}: {reason}"));
-        include.push(json!({"stack": id, "dir": paths::shown(&stack.stack.dir), "pool": pool, "runs-on": runs_on}));
-    }
-    if include.len() > 256 {
-        return Err(Problem::usage(
-            format!("{} stacks are more than a matrix's 256 jobs", include.len()),
-            "Split them between workflows with the input `stacks`.",
-        )
-        .into());
-    }
-    job.workflow.output("matrix", &json!({"include": include}).to_string())?;
-    job.workflow.output("count", &include.len().to_string())?;
-    // What concerns no job of the matrix is said here.
-    let rest = Work {
-        items: Vec::new(),
-        comment_name: work.comment_name.map(|name| name + " plan"),
-        answers_command: work.answers_command && include.is_empty(),
-        ..work
-    };
-    site.execute(&rest).await.map(|finish| Finish { comment: Comment::default(), ..finish })
 }

@@ -271,5 +271,5 @@ fn pair(text: &str) -> Result<(String, String), String> {
 }
 
 fn operation(text: &str) -> Result<Op, String> {
-    Op::ALL.iter().copied().find(|op| op.name() == text).ok_or("use preview, up, refresh, destroy or recover".into())
+    Op::named(text).ok_or("use preview, up, refresh, destroy or recover".into())
 }

@@ -1,39 +1,29 @@
 //! A Concourse resource type: JSON on stdin and stdout, and logs on stderr.
 
 mod history;
+mod put;
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::OnceLock,
-    time::SystemTime,
 };
 
-use anyhow::{Context, Result, bail};
-use async_trait::async_trait;
+use anyhow::Result;
 use history::{History, Update};
+use put::{Params, put};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stackturn_core::{
-    Problem, StackId,
-    config::Settings,
-    events::values::stack_outputs,
-    run::{Op, Options, Outcome},
-};
+use stackturn_core::{Problem, StackId, events::values::stack_outputs};
 use stackturn_pipeline::{
-    build::Builder,
-    deploy::{Conclusion, Deploy, Observer},
     environment,
     pulumi::Pulumi,
     runner::{Runner, private_dir},
 };
-use stackturn_project::{Tree, local::find_project, plan::plan};
 
 use crate::{
-    args::{Concourse, ConcourseStep, Locking},
+    args::{Concourse, ConcourseStep},
     local::Local,
     terminal::{self, note, print},
-    wrapper::unsettled,
 };
 
 #[derive(Deserialize)]
@@ -52,17 +42,6 @@ pub struct Source {
     backend: Option<String>,
     #[serde(default)]
     env: BTreeMap<String, Value>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Params {
-    sources: Option<PathBuf>,
-    runtime: Option<PathBuf>,
-    config: BTreeMap<String, Value>,
-    secret_config: BTreeMap<String, Value>,
-    env: BTreeMap<String, Value>,
-    build: Option<bool>,
 }
 
 /// YAML makes numbers and booleans of what a pipeline's author meant as text.
@@ -178,89 +157,4 @@ async fn fetch(history: &History<'_>, number: u64, dir: &Path) -> Result<Value> 
         std::fs::write(dir.join("outputs").join(name), text(value))?;
     }
     Ok(reply(update))
-}
-
-async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, dir: &Path) -> Result<Value> {
-    let (source, dir) =
-        (history.source, dir.canonicalize().with_context(|| format!("cannot enter {}", dir.display()))?);
-    let sources = params
-        .sources
-        .as_ref()
-        .ok_or_else(|| Problem::usage("`params` has no `sources`", "Give the folder of the Pulumi project."))?;
-    let (root, project) = find_project(Some(&dir.join(sources)))?;
-    if project.name != source.project {
-        bail!(Problem::usage(
-            format!("`sources` holds the project `{}`, not `{}`", project.name, source.project),
-            "Correct one of the two."
-        ));
-    }
-    let mut runner = source.runner(root, &params.env)?;
-    if let Some(image) = &params.runtime {
-        let first = ["bin", "usr/bin", "usr/local/bin"]
-            .map(|bin| dir.join(image).join("rootfs").join(bin).display().to_string());
-        runner.env.insert(
-            "PATH".into(),
-            format!("{}:{}", first.join(":"), runner.env.get("PATH").map_or("", String::as_str)),
-        );
-    }
-    params.secret_config.values().for_each(|value| runner.mask(&text(value)));
-    if params.build != Some(false) {
-        let (mut plan, cache) =
-            (plan(&Tree::disk(&runner.root)?, &project, &Settings::default()), runner.scratch_dir("tsc")?);
-        plan.keep_installed(&runner.root);
-        let mut builder = Builder::new(&mut runner, cache);
-        builder.install(&plan).await?;
-        builder.build(&plan, "").await?;
-    }
-    let mut pulumi = Pulumi::new(runner, &project.dir, &source.qualified());
-    pulumi.create = Some(Vec::new());
-    let identity = pulumi.identify(None).await?;
-    for (secret, values) in [(false, &params.config), (true, &params.secret_config)] {
-        for (key, value) in values {
-            pulumi.set_config(key, &text(value), secret).await?;
-        }
-    }
-    // A pipeline sets variables through `source`, not on the resource's container.
-    let lock_table = pulumi.runner.env.get("STACKTURN_LOCK_TABLE").cloned().or(arguments.locking.lock_table.clone());
-    let locking = Locking { lock_table, ..arguments.locking.clone() };
-    let (lock, warning) =
-        identity.lock(&locking.own_tables()?.signed_in_with(&pulumi.runner.env), project.lock.as_ref()).await?;
-    warning.into_iter().for_each(|warning| note(format_args!("warning: {warning}")));
-    let observer = Put { history, made: OnceLock::new() };
-    let deploy = Deploy {
-        op: Op::Up,
-        engine: &pulumi,
-        observer: &observer,
-        lock: &lock,
-        holder: stackturn_pipeline::holder(Some("concourse"), format!("up of {}", identity.qualified)),
-        clock: &SystemTime::now,
-        patience: arguments.lock_timeout,
-        cancel: &pulumi.runner.cancel,
-        review: None,
-        options: &Options::default(),
-    };
-    match deploy.run().await? {
-        Conclusion { outcome: Outcome::Succeeded, .. } => Ok(reply(
-            observer.made.into_inner().context("no version")??.last().context("the history lacks the deploy")?,
-        )),
-        Conclusion { report, .. } if !report.pending.is_empty() => Err(unsettled(&report.pending).into()),
-        Conclusion { message, .. } => bail!("the deploy failed: {message}"),
-    }
-}
-
-struct Put<'a> {
-    history: &'a History<'a>,
-    made: OnceLock<Result<Vec<Update>>>,
-}
-
-#[async_trait]
-impl Observer for Put<'_> {
-    fn waiting(&self, text: &str) {
-        note(format_args!("Waiting: {text}"));
-    }
-
-    /// Under the lock, the latest deploy can only be ours.
-    async fn record(&self, _: &Conclusion) {
-        let _ = self.made.set(self.history.deploys(None).await);
-    }
 }

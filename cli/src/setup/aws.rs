@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use stackturn_core::Problem;
-use stackturn_lock::dynamo::{DynamoLocks, aws_config};
+use stackturn_lock::{aws::aws_config, dynamo::DynamoLocks};
+use stackturn_project::local;
 use stackturn_queue::sqs::SqsQueue;
 use stackturn_store::{dynamo::DynamoTable, s3::S3Blobs};
 
 use crate::{args::SetupAws, backend, terminal::print};
-use stackturn_project::local;
 
 fn report(kind: &str, name: &str, created: bool) -> Result<()> {
     print(format_args!("{} {kind} {name}", if created { "created" } else { "found  " }))

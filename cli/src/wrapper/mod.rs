@@ -102,7 +102,7 @@ impl Locked<'_> {
 }
 
 pub fn unsettled(pending: &[PendingOperation]) -> Problem {
-    let list: String = pending.iter().map(|pending| format!("\n  {} {}", pending.action, pending.urn)).collect();
+    let list: String = pending.iter().map(|pending| format!("\n  {pending}")).collect();
     Problem::new(
         format!("an earlier update was interrupted, and these operations are still pending:{list}"),
         "Run `stackturn recover`. Until then `up` could create a resource twice.",

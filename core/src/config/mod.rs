@@ -52,6 +52,11 @@ pub fn covers(glob: &GlobMatcher, path: &str) -> bool {
         || path.match_indices('/').any(|(at, _)| glob.is_match(&path[..at]) || glob.is_match(&path[..=at]))
 }
 
+/// Whether the settings file is one of `paths`.
+pub fn is_among(paths: &[String]) -> bool {
+    paths.iter().any(|path| FILE_NAMES.contains(&path.as_str()))
+}
+
 pub fn schema() -> serde_json::Value {
     schemars::schema_for!(raw::File).into()
 }

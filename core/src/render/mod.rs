@@ -55,6 +55,19 @@ pub enum Status {
     Idle,
 }
 
+impl Row {
+    /// With no link and no report.
+    pub fn new(name: impl Into<String>, status: Status, state: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { name: name.into(), status, state: state.into(), reason: reason.into(), link: None, report: None }
+    }
+
+    /// For a run that has ended.
+    pub fn ended(name: impl Into<String>, op: Op, outcome: Outcome, report: impl Into<Arc<Report>>) -> Self {
+        let (status, state) = Status::of(op, outcome);
+        Self { report: Some(report.into()), ..Self::new(name, status, state, "") }
+    }
+}
+
 impl Status {
     pub fn icon(self) -> &'static str {
         match self {

@@ -42,6 +42,9 @@ pub fn table(rows: &[&Row], room: usize) -> String {
     };
     let later = rows.len().saturating_sub(OPEN_ROWS);
     let open = list(heading, lines(reasons).take(OPEN_ROWS), rows.len() - later, room, "stack");
+    if later == 0 {
+        return open;
+    }
     let (fold, end) =
         (format!("<details><summary>{}</summary>\n\n{heading}", plural(later, "more stack")), "</details>\n\n");
     match list(&fold, lines(reasons).skip(OPEN_ROWS), later, room.saturating_sub(open.len() + end.len()), "stack") {
@@ -128,8 +131,7 @@ pub fn errors(rows: &[&Row], room: usize) -> String {
             text += &format!("#### ❌ {}\n\n{errors}\n", code(&row.name));
         }
         if !report.pending.is_empty() {
-            let lines: Vec<_> =
-                report.pending.iter().map(|pending| format!("{} {}", pending.action, pending.urn)).collect();
+            let lines: Vec<_> = report.pending.iter().map(ToString::to_string).collect();
             text += &format!(
                 "#### 🚧 {} has pending operations\n\nUnless an update is running now, one was interrupted, and the \
                  stack takes no `up` until `recover` has settled these:\n\n{}\n",

@@ -15,6 +15,10 @@ macro_rules! named {
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.name() == name)
+            }
+
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text),+ }
             }

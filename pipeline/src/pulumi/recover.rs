@@ -62,7 +62,7 @@ impl Pulumi {
                 "Nothing is unsettled: no pending operation, and no Pulumi lock.".into(),
             ));
         }
-        pending.iter().for_each(|pending| self.runner.say(&format!("pending: {} {}", pending.action, pending.urn)));
+        pending.iter().for_each(|pending| self.runner.say(&format!("pending: {pending}")));
         if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
             return Err(Problem::new(

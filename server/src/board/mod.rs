@@ -7,6 +7,7 @@ mod command;
 mod deploy;
 mod merge_group;
 mod publish;
+mod replies;
 mod sync;
 mod view;
 

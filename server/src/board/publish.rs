@@ -1,4 +1,4 @@
-//! Tells GitHub where a board stands: the one comment, the check, and replies.
+//! Tells GitHub where a board stands: the one comment and the check.
 //!
 //! It always writes the present state, so a slow run cannot overwrite a newer one. Before anything is created it
 //! looks for what an earlier try may have left.
@@ -9,11 +9,7 @@ use anyhow::Result;
 use stackturn_core::{
     CommitSha, Timestamp, digest,
     gates::PullState,
-    render::{
-        COMMENT_LIMIT, Comment, Status,
-        text::{code, prose},
-    },
-    run::{Op, Outcome},
+    render::{COMMENT_LIMIT, Comment},
 };
 use stackturn_github::{ApiError, Check};
 
@@ -44,19 +40,27 @@ impl Session<'_> {
             || shown.edits == 0
             || now.since(shown.edited) >= pause
             || now < shown.edited;
-        if let Some(pull) = self.board.pull.clone().filter(|_| due) {
-            let view = self.view(&runs).await?;
-            let at = self.write_comment(&view.comment).await?;
-            self.board.published.retain(|id, _| runs.contains_key(id));
-            view.results.iter().for_each(|id| _ = self.board.published.entry(id.clone()).or_insert(at));
+        let shown = if due { self.show(&runs).await } else { Ok(()) };
+        // A refusal, such as for a missing permission, may last. Commands must get their answers all the same.
+        if shown.as_ref().err().is_none_or(|error| ApiError::refusal(error).is_some()) {
             self.save().await?;
-            if pull.state == PullState::Open || self.board.shown.check.is_some() {
-                self.write_check(&pull.head, format!("pull-{}", self.number), view).await?;
-            }
+            self.send_replies().await?;
         }
-        self.save().await?;
-        self.send_replies().await?;
+        shown?;
         Ok(if active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
+    }
+
+    async fn show(&mut self, runs: &Runs) -> Result<()> {
+        let Some(pull) = self.board.pull.clone() else { return Ok(()) };
+        let view = self.view(runs).await?;
+        let at = self.write_comment(&view.comment).await?;
+        self.board.published.retain(|id, _| runs.contains_key(id));
+        view.results.iter().for_each(|id| _ = self.board.published.entry(id.clone()).or_insert(at));
+        self.save().await?;
+        if pull.state == PullState::Open || self.board.shown.check.is_some() {
+            self.write_check(&pull.head, format!("pull-{}", self.number), view).await?;
+        }
+        Ok(())
     }
 
     /// Returns the time from which a reader can have seen it.
@@ -145,57 +149,5 @@ impl Session<'_> {
         let id = forge.put_check(self.repo, open, &check).await?;
         (shown.check, shown.check_digest) = (check.conclusion.is_none().then(|| (commit.clone(), id)), state);
         Ok(())
-    }
-
-    async fn outcome(&self, request: &Request, runs: &Runs) -> Result<String> {
-        let mut lines = Vec::new();
-        for run in request.runs.iter().filter_map(|id| runs.get(id)) {
-            let Some(ending) = run.ending() else { continue };
-            let (status, mut words) = Status::of(run.op, ending.outcome);
-            if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
-                words += &format!(
-                    ": {}",
-                    self.server.report(run).await?.map_or(ending.counts.describe(true), |report| report.describe())
-                );
-            }
-            let confirm = (ending.outcome == Outcome::Held)
-                .then(|| format!(" If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
-            let details =
-                self.server.run_link(&run.id).filter(|_| status != Status::Done).map(|link| format!(" [Log]({link})"));
-            let text = prose(format!("{words}. {}{}", ending.message, confirm.unwrap_or_default()).trim_end());
-            lines.push((
-                status,
-                format!("- {} {} {text}{}", status.icon(), code(run.stack.id.as_str()), details.unwrap_or_default()),
-            ));
-        }
-        lines.sort_by_key(|(status, _)| *status);
-        let lines: Vec<_> = request
-            .left_out
-            .iter()
-            .map(|why| format!("- 🚫 {}", prose(why)))
-            .chain(lines.into_iter().map(|(_, line)| line))
-            .collect();
-        let more = if lines.len() > 15 {
-            format!("\n- …and {} more, in the comment above.", lines.len() - 15)
-        } else {
-            String::new()
-        };
-        let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
-        Ok(format!("{} {verb}:\n\n{}{more}", prose(&request.title), lines[..lines.len().min(15)].join("\n")))
-    }
-
-    async fn send_replies(&mut self) -> Result<()> {
-        if self.board.replies.is_empty() {
-            return Ok(());
-        }
-        let forge = self.server.forge()?;
-        let sent = forge.own_comments(self.repo, self.number).await?;
-        for reply in std::mem::take(&mut self.board.replies) {
-            let marker = format!("<!-- stackturn reply {} -->", reply.key);
-            if !sent.iter().any(|comment| comment.body.starts_with(&marker)) {
-                forge.add_comment(self.repo, self.number, &format!("{marker}\n{}", reply.markdown)).await?;
-            }
-        }
-        self.save().await
     }
 }

@@ -72,14 +72,7 @@ impl Session<'_> {
             } else {
                 entry.stack.id.to_string()
             };
-            let mut row = Row {
-                name,
-                status: Status::Idle,
-                state: String::new(),
-                reason: entry.reason.clone(),
-                link: None,
-                report: None,
-            };
+            let mut row = Row::new(name, Status::Idle, "", &entry.reason);
             let Some(run) = entry.current(runs) else {
                 let blocks;
                 (row.state, blocks) =

@@ -59,10 +59,7 @@ pub async fn runs(
 ) -> Result<Response, Trouble> {
     query.retain(|_, value| !value.trim().is_empty());
     let get = |name: &str| query.get(name).map(|value| value.trim().to_owned());
-    let (op, pull) = (
-        Op::ALL.iter().copied().find(|op| get("op").as_deref() == Some(op.name())),
-        get("pull").and_then(|number| number.parse().ok()),
-    );
+    let (op, pull) = (get("op").and_then(|name| Op::named(&name)), get("pull").and_then(|number| number.parse().ok()));
     let filter = Filter {
         repo: get("repo"),
         pull,

@@ -28,7 +28,7 @@ pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Run, Failur
 }
 
 fn findings(report: &Report) -> Markup {
-    let pending: Vec<_> = report.pending.iter().map(|pending| format!("{} {}", pending.action, pending.urn)).collect();
+    let pending: Vec<_> = report.pending.iter().map(ToString::to_string).collect();
     let class = |line: &str| {
         [('+', "added"), ('-', "removed"), ('!', "changed-line")]
             .into_iter()

@@ -1,7 +1,9 @@
 //! One attempt at one run, from taking it to recording how it ended.
 
+mod escalate;
+mod heartbeat;
+
 use std::{
-    convert::Infallible,
     sync::{
         Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -15,7 +17,7 @@ use stackturn_core::{
     Problem, RunId,
     changes::ChangeSet,
     guard::Guard,
-    pools::{BuildMemory, Bytes, Placement, out_of_memory},
+    pools::BuildMemory,
     report::Report,
     run::{Ending, Outcome, Phase, Run, State, blob_folder, report_path},
 };
@@ -67,7 +69,10 @@ impl<'a> Attempt<'a> {
         let work = async {
             match self.work().await {
                 Ok(conclusion) => self.record(&conclusion).await,
-                Err(error) => self.failed(&error).await,
+                Err(error) => match error.downcast_ref::<OutOfMemory>() {
+                    Some(lack) => self.move_up(lack).await,
+                    None => self.record(&Conclusion::from_error(&error)).await,
+                },
             }
         };
         tokio::select! {
@@ -156,97 +161,6 @@ impl<'a> Attempt<'a> {
     fn stop(&self, ending: Ending) {
         let _ = self.stopped.set(ending);
         self.cancel.cancel();
-    }
-
-    async fn heartbeat(&self) -> Infallible {
-        let (started, mut beat) = (Instant::now(), Instant::now());
-        let timeout = self.run.settings.timeout();
-        loop {
-            sleep(TICK.min(self.worker.lease / 4)).await;
-            if started.elapsed() >= timeout {
-                let seconds = timeout.as_secs();
-                let waited = self
-                    .note
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .clone()
-                    .map_or(String::new(), |note| format!(" while {note}"));
-                self.stop(Ending::new(Outcome::Failed, format!("It reached its `timeout` of {seconds}s{waited}.")));
-            }
-            let due = beat.elapsed() >= self.worker.lease / 4;
-            let note = self.note.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            let renew = |run: &mut Run| {
-                let (stop, applying) = (run.stop.clone(), run.reached_applying() && run.attempts == self.run.attempts);
-                match run.attempt(&self.ticket) {
-                    Some(attempt) => (attempt.beat, attempt.note) = (attempt.beat + u64::from(due), note.clone()),
-                    // Given up for lost. An update in flight is better finished, and the lock still guards it.
-                    None if !applying => return Some(Ending::new(Outcome::Failed, "")),
-                    None => {}
-                }
-                stop
-            };
-            match tokio::time::timeout(self.worker.lease / 4, self.worker.store.edit(self.run.id.as_str(), renew)).await
-            {
-                Ok(Ok(stop)) => {
-                    beat = if due { Instant::now() } else { beat };
-                    stop.flatten().into_iter().for_each(|ending| self.stop(ending));
-                }
-                Ok(Err(error)) => tracing::warn!("{error:#}"),
-                Err(_) => tracing::warn!("the store does not answer"),
-            }
-        }
-    }
-
-    async fn accompany(&self) -> Infallible {
-        self.worker.link.changed(&self.run.id).await;
-        loop {
-            sleep(TICK).await;
-            self.log.flush(&self.worker.store, false).await;
-        }
-    }
-
-    fn larger_pool(&self) -> Option<&str> {
-        let above = self.worker.pools.above(&self.run.placement.pool);
-        above.filter(|_| self.run.settings.pool.is_none()).map(|pool| pool.name.as_str())
-    }
-
-    async fn failed(&self, error: &anyhow::Error) {
-        let Some(lack) = error.downcast_ref::<OutOfMemory>() else {
-            return self.record(&Conclusion::from_error(error)).await;
-        };
-        let (from, pools) = (&self.run.placement.pool, &self.worker.pools);
-        let Some(next) = self.larger_pool() else {
-            return self
-                .record(&Conclusion::from_error(&out_of_memory(lack.package.as_deref(), lack.reached, from).into()))
-                .await;
-        };
-        let what = lack.package.as_ref().map_or("its build".into(), |package| format!("`{package}`"));
-        let mut placement = Placement { pool: next.to_owned(), ..self.run.placement.clone() };
-        if lack.predicted {
-            let fitting = pools.fitting(lack.reached).unwrap_or(pools.largest());
-            placement.pool = if fitting.name == *from { next.to_owned() } else { fitting.name.clone() };
-            placement.reason = Some(format!("{what} needs about {} to compile", lack.reached));
-        } else {
-            placement.outgrew = pools.get(from).ok().and_then(|pool| pool.memory).or(Some(Bytes(lack.reached.0)));
-            placement.reason = Some(format!("{what} ran out of memory at {} on `{from}`", lack.reached));
-        }
-        self.log.sink()(&format!(
-            "Moving to the pool {}: {}.",
-            placement.pool,
-            placement.reason.as_deref().unwrap_or_default()
-        ));
-        self.log.flush(&self.worker.store, true).await;
-        let now = self.worker.clock.now();
-        let moved = self.edit(|run| {
-            if run.attempt(&self.ticket).is_some() {
-                run.placement = placement.clone();
-                match run.stop.clone() {
-                    Some(ending) => run.end(ending, now),
-                    None => run.make_ready(now),
-                }
-            }
-        });
-        moved.await.err().into_iter().for_each(|error| tracing::error!("{error:#}"));
     }
 
     fn ending(&self, conclusion: &Conclusion) -> Ending {

@@ -1,0 +1,199 @@
+//! `command: up` and its like, as pulumi/actions has them: one stack, no gates and no guard. Added to that are the
+//! build and the lock.
+
+mod flags;
+mod outputs;
+
+use std::{collections::BTreeMap, sync::OnceLock, time::SystemTime};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use outputs::{mask, outputs};
+use serde::Deserialize;
+use stackturn_core::{
+    Problem,
+    config::Settings,
+    guard::Guard,
+    render::{Comment, Row},
+    report::Report,
+    run::{Op, Options, Outcome},
+};
+use stackturn_pipeline::{
+    build::Builder,
+    deploy::{self, Conclusion, Deploy, Observer},
+    pulumi::{Pulumi, succeeded},
+    runner::{Call, words},
+};
+use stackturn_project::{Tree, discover::Project, local::find_project, plan::plan};
+
+use crate::{
+    Finish, Job,
+    comment::{Post, Shown},
+};
+
+#[derive(Deserialize)]
+struct ConfigValue {
+    value: String,
+    #[serde(default)]
+    secret: bool,
+}
+
+/// Where the result goes. It is read before anything runs, so that a bad input cannot lose the report of a deploy.
+struct Audience {
+    pull: Option<u64>,
+    edit: bool,
+    summary: bool,
+}
+
+impl Audience {
+    fn read(job: &Job) -> Result<Self, Problem> {
+        let wrong = |text| {
+            Problem::usage(format!("the input `comment-on-pr-number` is `{text}`"), "Write a pull request's number.")
+        };
+        let asked =
+            job.inputs.text("comment-on-pr-number").map(|text| text.parse().map_err(|_| wrong(text))).transpose()?;
+        let own = job.inputs.flag("comment-on-pr")?.then(|| job.event["pull_request"]["number"].as_u64()).flatten();
+        Ok(Self {
+            pull: asked.or(own),
+            edit: job.inputs.flag_or("edit-pr-comment", true)?,
+            summary: job.inputs.flag("comment-on-summary")?,
+        })
+    }
+
+    /// `name` tells this step's comment from those of other steps.
+    async fn tell(&self, job: &Job, name: String, comment: &Comment) -> Result<()> {
+        let mut in_summary = self.summary;
+        if let Some(number) = self.pull {
+            let commit = comment.commit.clone().filter(|_| job.event["pull_request"]["number"] == number);
+            let (name, comment) = (self.edit.then_some(name), &Comment { commit, ..comment.clone() });
+            in_summary |= !job.post(Post { number, name, comment, shown: &Shown::default(), only_news: false }).await?;
+        }
+        job.show(comment, in_summary)
+    }
+}
+
+pub async fn run(job: &Job, command: &str) -> Result<Finish> {
+    let needed = || {
+        Problem::usage(
+            format!("`command: {command}` needs `stack-name`"),
+            "Add it, or leave `command` out to have the stacks found.",
+        )
+    };
+    let stack = job.inputs.text("stack-name").ok_or_else(needed)?;
+    let dir = job.workspace.join(job.inputs.text("work-dir").unwrap_or("."));
+    let Some(op) = Op::named(&command.replace("update", "up")) else {
+        let pulumi = Pulumi::new(job.runner(dir, job.host.cancel.clone())?, "", stack);
+        return Ok(Finish { outputs: outputs(job, &pulumi).await?, ..Finish::nothing("succeeded") });
+    };
+    let (audience, remove) = (Audience::read(job)?, job.inputs.flag("remove")? && op == Op::Destroy);
+    let (root, project) = find_project(Some(&dir))?;
+    let mut pulumi = Pulumi::new(job.runner(root, job.host.cancel.clone())?, &project.dir, stack);
+    pulumi.arguments = flags::arguments(&job.inputs, op)?;
+    pulumi.runner.colours = job.inputs.text("color") == Some("always");
+    let provider = job.inputs.text("secrets-provider").map(|provider| format!("--secrets-provider={provider}"));
+    pulumi.create = job.inputs.flag("upsert")?.then(|| provider.into_iter().collect());
+
+    let Conclusion { outcome, message, mut report } =
+        operate(job, op, remove, &project, &mut pulumi).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+    pulumi.create = None;
+    let outputs = match outcome {
+        Outcome::Succeeded if remove => BTreeMap::new(),
+        Outcome::Succeeded => outputs(job, &pulumi).await?,
+        // After a failure they are still worth having, and their absence is not the news.
+        _ => outputs(job, &pulumi).await.unwrap_or_default(),
+    };
+    if job.inputs.flag("suppress-outputs")? {
+        report.output_changes.iter_mut().for_each(|output| (output.old, output.new) = (None, None));
+    }
+    let name = format!("{}/{}", project.name, stack.rsplit('/').next().unwrap_or(stack));
+    let comment = Comment {
+        notes: (report.errors.is_empty() && !message.is_empty()).then_some(message).into_iter().collect(),
+        rows: vec![Row::ended(name, op, outcome, report)],
+        commit: job.event["pull_request"]["head"]["sha"].as_str().and_then(|sha| sha.parse().ok()),
+        link: Some(job.run_link()),
+        ..Comment::default()
+    };
+    audience.tell(job, format!("{op} {} {stack}", project.dir), &comment).await?;
+    Ok(Finish { comment, result: outcome.to_string(), outputs })
+}
+
+async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mut Pulumi) -> Result<Conclusion> {
+    let config: BTreeMap<String, ConfigValue> = job.inputs.yaml("config-map").map_err(|problem| Problem {
+        cause: "the input `config-map` is not valid".into(),
+        hint: "Write each entry as `KEY: {value: TEXT, secret: false}`.".into(),
+        ..problem
+    })?;
+    for entry in config.values().filter(|entry| entry.secret) {
+        mask(job, &entry.value.as_str().into());
+        pulumi.runner.mask(&entry.value);
+    }
+    // Later steps count on the login.
+    if let Some(url) = job.inputs.text("cloud-url") {
+        let login = Call { command: words(["pulumi", "login", "--non-interactive", "--", url]), ..pulumi.call(&[]) };
+        succeeded(pulumi.runner.run(login).await?)
+            .err()
+            .into_iter()
+            .for_each(|error| job.workflow.command("warning", &format!("The login failed: {error}")));
+    }
+    if job.inputs.flag_or("build", true)? {
+        let mut plan = plan(&Tree::disk(&pulumi.runner.root)?, project, &Settings::default());
+        plan.keep_installed(&pulumi.runner.root);
+        // Workflows from pulumi/actions install Python's packages into the runner's own Python.
+        plan.install.retain(|_| project.runtime != "python");
+        let mut builder = Builder::new(&mut pulumi.runner, job.host.private_dir.join("tsc"));
+        builder.install(&plan).await?;
+        builder.build(&plan, "").await?;
+    }
+    for (key, entry) in &config {
+        pulumi.set_config(key, &entry.value, entry.secret).await?;
+    }
+    job.workflow.forget_printed();
+    if op == Op::Preview {
+        return Ok(deploy::preview(pulumi, &Guard::new(&[])).await);
+    }
+    let identity = pulumi.identify(project.backend.as_deref()).await?;
+    let lock = job.lock(&identity, project.lock.as_ref()).await?;
+    let step = Step { job, remove: remove.then_some(pulumi), not_removed: OnceLock::new() };
+    let deploy = Deploy {
+        op,
+        engine: pulumi,
+        observer: &step,
+        lock: &lock,
+        holder: stackturn_pipeline::holder(
+            Some(job.variable("GITHUB_ACTOR")),
+            format!("{op} of {}, {}", identity.qualified, job.run_link()),
+        ),
+        clock: &SystemTime::now,
+        patience: job.inputs.lock_timeout()?,
+        cancel: &job.host.cancel,
+        review: None,
+        options: &Options::default(),
+    };
+    let conclusion = deploy.run().await?;
+    Ok(match step.not_removed.into_inner() {
+        Some(error) => Conclusion::new(Outcome::Failed, "", Report { errors: vec![error], ..conclusion.report }),
+        None => conclusion,
+    })
+}
+
+struct Step<'a> {
+    job: &'a Job,
+    /// The stack to remove after a successful run, while the lock is still held.
+    remove: Option<&'a Pulumi>,
+    not_removed: OnceLock<String>,
+}
+
+#[async_trait]
+impl Observer for Step<'_> {
+    fn waiting(&self, note: &str) {
+        self.job.workflow.print(&format!("Waiting: {note}"));
+    }
+
+    async fn record(&self, conclusion: &Conclusion) {
+        if let Some(pulumi) = self.remove.filter(|_| conclusion.outcome == Outcome::Succeeded)
+            && let Err(error) = pulumi.ask(&["stack", "rm", "--yes"]).await
+        {
+            let _ = self.not_removed.set(format!("`destroy` succeeded, but the stack was not removed: {error}"));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! `simulate [COUNT [FIRST]]`, on every core. With a count of 1 it prints the seed's trace.
+
+use std::{
+    process::ExitCode,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Instant,
+};
+
+use stackturn_tests::sim::simulate;
+
+pub fn run(count: u64, first: u64) -> ExitCode {
+    let (started, [taken, failed, deploys]) = (Instant::now(), <[AtomicU64; 3]>::default());
+    let work = || {
+        while let Some(number) = Some(taken.fetch_add(1, Relaxed)).filter(|number| *number < count) {
+            let (seed, verdict) = (first + number, simulate(first + number, None));
+            verdict.trace.iter().filter(|_| count == 1).for_each(|line| println!("{line}"));
+            verdict.violations.iter().for_each(|violation| println!("seed {seed}: {violation}"));
+            failed.fetch_add(u64::from(!verdict.violations.is_empty()), Relaxed);
+            deploys.fetch_add(verdict.deploys as u64, Relaxed);
+            if (number + 1).is_multiple_of(5000) {
+                eprintln!("{} of {count}", number + 1);
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    println!("{count} seeds in {:.0?}, {deploys:?} deploys, {failed:?} seeds failed", started.elapsed());
+    ExitCode::from(u8::from(failed.into_inner() > 0))
+}

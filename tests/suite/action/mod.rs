@@ -1,0 +1,69 @@
+//! The Action, and the part of the runner that its tests share.
+
+mod downloads;
+mod steps;
+mod workflows;
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use stackturn_tests::{
+    github::{Grant, REPO, WORKFLOW_BOT},
+    sandbox::Sandbox,
+    scene::{Scene, rules},
+};
+
+const TOKEN: &str = "ghs_the-workflows-token";
+
+fn scene(stacks: &[&str], more_rules: &str) -> Scene {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    scene.webhooks = false;
+    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
+    scene.begin(&[scene.project("app", stacks, json!({})), rules(more_rules)].concat());
+    scene
+}
+
+fn comments(scene: &Scene) -> Vec<String> {
+    scene
+        .github
+        .state()
+        .comments
+        .iter()
+        .filter(|comment| comment.author == WORKFLOW_BOT)
+        .map(|comment| comment.body.clone())
+        .collect()
+}
+
+fn event_file(scene: &Scene, mut event: Value) -> String {
+    event["repository"] = scene.github.state().repository();
+    let path = scene.path(&format!("event-{}.json", stackturn_lock::random_id()));
+    std::fs::write(&path, event.to_string()).unwrap();
+    path.display().to_string()
+}
+
+fn pull_event(scene: &Scene, number: u64) -> Value {
+    json!({"action": "synchronize", "pull_request": {"number": number, "head": {"sha": scene.head(number)}}})
+}
+
+/// The Action's second step, in `workspace`.
+fn step(scene: &Scene, workspace: &str, name: &str, event: Value, mut inputs: Value) -> Command {
+    inputs["github-token"] = TOKEN.into();
+    std::fs::create_dir_all(scene.path(workspace)).unwrap();
+    let mut command = scene.stackturn(&["action"]);
+    for (variable, file) in [("GITHUB_OUTPUT", "output"), ("GITHUB_STEP_SUMMARY", "summary"), ("GITHUB_PATH", "path")] {
+        std::fs::write(scene.path(file), "").unwrap();
+        command.env(variable, scene.path(file));
+    }
+    command.envs([
+        ("GITHUB_EVENT_NAME", name),
+        ("GITHUB_REPOSITORY", REPO),
+        ("GITHUB_RUN_ID", "1"),
+        ("GITHUB_ACTOR", "writer"),
+        ("GITHUB_SERVER_URL", &scene.github.url),
+    ]);
+    command
+        .env("GITHUB_API_URL", format!("{}/api/v3", scene.github.url))
+        .env("GITHUB_EVENT_PATH", event_file(scene, event));
+    command.env("GITHUB_WORKSPACE", scene.path(workspace)).env("STACKTURN_INPUTS", inputs.to_string());
+    command
+}
