@@ -105,7 +105,7 @@ impl Coordinator {
             };
             self.store.edit(id.as_str(), add).await?;
         }
-        for id in self.store_together(drafts).await?.iter().chain(&under_way) {
+        for id in under_way.iter().chain(&self.store_together(drafts).await?) {
             self.start(id).await?;
         }
         for (number, runs) in told.into_iter().filter(|(_, runs)| !runs.is_empty()) {

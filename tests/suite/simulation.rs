@@ -4,7 +4,7 @@ use stackturn_tests::sim::{simulate, world::Sabotage};
 
 #[test]
 fn the_promises_hold_whatever_fails() {
-    let verdicts: Vec<_> = (0..16).map(|seed| simulate(seed, None)).collect();
+    let verdicts: Vec<_> = (0..32).map(|seed| simulate(seed, None)).collect();
     for (seed, verdict) in verdicts.iter().enumerate() {
         assert!(verdict.violations.is_empty(), "seed {seed}: {:#?}", verdict.violations);
     }

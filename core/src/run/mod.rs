@@ -162,6 +162,11 @@ impl Record for Run {
 }
 
 impl Run {
+    /// False while it is only stored. It stays so if a crash undoes the decision that stored it.
+    pub fn is_started(&self) -> bool {
+        self.state != State::Waiting { on: None }
+    }
+
     pub fn ending(&self) -> Option<&Ending> {
         if let State::Ended(ending) = &self.state { Some(ending) } else { None }
     }

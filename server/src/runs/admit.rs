@@ -30,7 +30,7 @@ pub(crate) fn superseded_by(newer: &Merge) -> Ending {
 impl Coordinator {
     /// Moves a waiting run on, if nothing but the lock can block it any more.
     pub(super) async fn admit(&self, run: &Run) -> Result<Run> {
-        if run.state == (State::Waiting { on: None }) {
+        if !run.is_started() {
             self.index(run).await?;
         }
         let mut block = self.blocker(run).await?;
@@ -82,7 +82,8 @@ impl Coordinator {
                 self.post(&Subject::Run(older.run), None).await?;
             }
         }
-        for first in self.runs(run.after.clone()).await? {
+        // Runs are started after those that they need. One that still is not belongs to a decision that was undone.
+        for first in self.runs(run.after.clone()).await?.into_iter().filter(Run::is_started) {
             let name = &first.stack.id;
             match first.outcome() {
                 Some(Outcome::Succeeded) => {}
@@ -118,6 +119,10 @@ impl Coordinator {
         let superseded = lane.superseding(run).map(superseded_by);
         let place = lane.queue.iter().position(|id| *id == run.id).unwrap_or(0);
         let ahead = if place > 0 { self.run(&lane.queue[place - 1]).await? } else { None };
+        // A server that was frozen can put a run back in the lane after it has ended, and then crash.
+        if let Some(ahead) = ahead.as_ref().filter(|ahead| ahead.ending().is_some()) {
+            self.post(&Subject::Run(ahead.id.clone()), None).await?;
+        }
         self.edit_run(&run.id, |run| match (&run.state, &superseded) {
             (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
             (State::InLane { .. }, None) if place == 0 => {

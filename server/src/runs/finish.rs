@@ -35,8 +35,10 @@ impl Coordinator {
             (lane.queue.first().cloned(), lane.watchers.clone())
         };
         let (next, watchers) = self.edit_lane(&run.source.repo, &run.stack, settle).await?;
-        for id in next.iter().filter(|_| run.op.changes_state()).chain(&run.then) {
-            self.post(&Subject::Run(id.clone()), None).await?;
+        // A task would start a run that only an undone decision has stored.
+        let later = self.runs(run.then.clone()).await?.into_iter().filter(Run::is_started).map(|later| later.id);
+        for id in next.into_iter().filter(|_| run.op.changes_state()).chain(later) {
+            self.post(&Subject::Run(id), None).await?;
         }
         if let Some(repo) = &run.source.repo.github {
             self.tell_boards(run, repo, watchers.into_iter().collect()).await?;

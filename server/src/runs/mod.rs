@@ -114,7 +114,7 @@ impl Coordinator {
     }
 
     /// Ties the runs of one trigger together, given the stacks that each reads, and stores them. Nothing happens to
-    /// a stored run until it is started, so the caller can first note that it exists.
+    /// a stored run until it is started, so the caller can first note that it exists. Start them in the order returned.
     pub(crate) async fn store_together(&self, mut drafts: Vec<(Run, Vec<String>)>) -> Result<Vec<RunId>> {
         let mut reads = Vec::new();
         for (run, names) in &drafts {
@@ -132,7 +132,7 @@ impl Coordinator {
             .map(|((run, _), reads)| Node { id: &run.stack.id, after: &run.settings.after, reads })
             .collect();
         let op = drafts.first().map_or(Op::Preview, |(run, _)| run.op);
-        let ids: Vec<_> = drafts.iter().map(|(run, _)| run.id.clone()).collect();
+        let mut ids: Vec<_> = drafts.iter().map(|(run, _)| run.id.clone()).collect();
         match matches!(op, Op::Up | Op::Destroy).then(|| order::arrange(&nodes, op == Op::Destroy)) {
             None => {}
             Some(Ok(order)) => {
@@ -142,13 +142,23 @@ impl Coordinator {
                     drafts[later].0.after.push(ids[first].clone());
                     drafts[first].0.then.push(ids[later].clone());
                 }
+                ids = order.sequence.iter().map(|index| ids[*index].clone()).collect();
             }
             Some(Err(cycle)) => drafts
                 .iter_mut()
                 .for_each(|(run, _)| run.end(Ending::new(Outcome::Failed, cycle.sentence()), run.created)),
         }
         for (run, _) in &drafts {
-            self.store.create(run.id.as_str(), run).await?;
+            // A decision that a crash undid may have stored it already, beside fewer runs than this one has.
+            if !self.store.create(run.id.as_str(), run).await? {
+                let tie = |stored: &mut Run| {
+                    for (known, wanted) in [(&mut stored.after, &run.after), (&mut stored.then, &run.then)] {
+                        known.retain(|id| !wanted.contains(id));
+                        known.extend_from_slice(wanted);
+                    }
+                };
+                self.edit_run(&run.id, tie).await?;
+            }
         }
         Ok(ids)
     }
@@ -156,10 +166,14 @@ impl Coordinator {
     /// Sets a stored run going. It takes its place in the lane before this returns, so runs keep the order in which
     /// they were started.
     pub(crate) async fn start(&self, id: &RunId) -> Result<()> {
+        // The task comes first: a run that a crash left in its lane with no task would hold up everyone behind.
+        let subject = Subject::Run(id.clone());
+        self.post_quietly(&subject, None).await?;
         if let Some(run) = self.run(id).await?.filter(|run| matches!(run.state, State::Waiting { .. })) {
             self.admit(&run).await?;
         }
-        self.post(&Subject::Run(id.clone()), None).await
+        self.mailroom.call(&subject);
+        Ok(())
     }
 
     /// Ends a run that no worker has, or asks its worker to stop.

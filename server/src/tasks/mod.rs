@@ -124,6 +124,11 @@ impl Default for Mailroom {
 }
 
 impl Mailroom {
+    /// Has this process take up the subject's task now.
+    pub(crate) fn call(&self, subject: &Subject) {
+        let _ = self.wake.send(subject.key());
+    }
+
     /// For how long `key` has had `value`, or `None` if that is news. No other machine's clock is involved.
     pub(crate) fn unchanged_for(&self, key: String, value: String) -> Option<Duration> {
         let (mut seen, now) = (self.seen.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
@@ -150,6 +155,13 @@ impl Mailroom {
 impl Coordinator {
     /// Once this returns, the subject will be attended to, whatever crashes.
     pub async fn post(&self, subject: &Subject, message: Option<Message>) -> Result<()> {
+        self.post_quietly(subject, message).await?;
+        self.mailroom.call(subject);
+        Ok(())
+    }
+
+    /// The same, but the task waits for a call or for the sweeper.
+    pub(crate) async fn post_quietly(&self, subject: &Subject, message: Option<Message>) -> Result<()> {
         let key = subject.key();
         let is_new = matches!(subject, Subject::Delivery(..))
             && self.store.create(&key, &Task::new(subject, message.iter().cloned().collect())).await?;
@@ -167,7 +179,6 @@ impl Coordinator {
             };
             self.store.update(&key, append).await??;
         }
-        let _ = self.mailroom.wake.send(key);
         Ok(())
     }
 

@@ -1,27 +1,28 @@
 //! The deterministic simulation. The real coordinator, lanes, lock and worker run on one thread in paused time, and
 //! one seed picks what people do and what goes wrong.
 
+mod aftermath;
 pub mod cluster;
 mod github;
 mod pulumi;
 mod storage;
 pub mod world;
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
+use aftermath::{misreported, unfinished};
 use cluster::{Cluster, Process};
 use stackturn_core::{
     Timestamp,
     gates::{PullRequest, PullState},
-    record,
-    run::{Run, State as RunState},
 };
 use stackturn_github::webhook::{Event, Said};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use world::{Outside, Sabotage, State};
+use world::{Outside, Sabotage};
 
-const STEPS: usize = 30;
+/// How many things people do in one seed.
+const STEPS: RangeInclusive<usize> = 5..=25;
 const STACKS: usize = 3;
 
 pub struct Verdict {
@@ -43,7 +44,8 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
             ),
         };
         let (mut processes, mut laptops): (Vec<_>, _) = ((0..5).map(start).collect(), Vec::new());
-        for _ in 0..STEPS {
+        let steps = outside.state().random.usize(STEPS);
+        for _ in 0..steps {
             act(&cluster, &mut laptops);
             outside.wait_up_to(20_000).await;
             let victim = outside.below(5) as usize;
@@ -68,53 +70,18 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
             deliver(&cluster, Event::Pull { number });
         }
         for _ in 0..240 {
-            if unfinished(&outside.state()).is_empty() {
+            if unfinished(&outside.state()).next().is_none() {
                 break;
             }
             sleep(Duration::from_secs(15)).await;
         }
         let state = outside.state();
         Verdict {
-            violations: [state.violations.clone(), unfinished(&state)].concat(),
+            violations: state.violations.iter().cloned().chain(unfinished(&state)).chain(misreported(&state)).collect(),
             trace: state.trace.clone(),
             deploys: state.applied.len(),
         }
     })
-}
-
-/// Once the faults stop, every run ends and every command has its reply.
-fn unfinished(state: &State) -> Vec<String> {
-    let tasks = state
-        .items
-        .keys()
-        .filter(|(partition, key)| partition == "task" && key != "chores")
-        .map(|(_, key)| format!("progress: the task {key} never ends"));
-    let runs = state
-        .items
-        .iter()
-        .filter(|((partition, _), _)| partition.starts_with("run#"))
-        .map(|(_, item)| record::decode::<Run>(item.body.as_bytes()).unwrap());
-    // A run that was stored but never started is a decision that a crash undid. No one has heard of it.
-    let runs = runs.filter(|run| {
-        run.ending().is_none() && (run.state != RunState::Waiting { on: None } || state.entered.contains(&run.id))
-    });
-    let is_answered = |comment: u64| {
-        state
-            .comments
-            .iter()
-            .any(|(_, reply)| reply.body.starts_with(&format!("<!-- stackturn reply comment-{comment} ")))
-    };
-    let commands = state
-        .commands
-        .values()
-        .filter(|(_, comment, _)| !is_answered(*comment))
-        .map(|(_, comment, _)| format!("promise 5: comment {comment} has no answer"));
-    let deliveries = (state.unacknowledged > 0).then(|| "progress: a webhook is never taken".to_owned());
-    tasks
-        .chain(runs.map(|run| format!("progress: {} stays {:?}", run.id, run.state)))
-        .chain(commands)
-        .chain(deliveries)
-        .collect()
 }
 
 /// Late, perhaps twice, and again until it is acknowledged. A prompt to re-read a pull request may never come.
