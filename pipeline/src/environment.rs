@@ -114,7 +114,7 @@ impl Runner {
             ("XDG_CACHE_HOME", cache.join("xdg")),
             ("GOCACHE", cache.join("go-build")),
             ("GOPATH", cache.join("go")),
-            ("npm_config_store_dir", cache.join("pnpm")),
+            ("PNPM_HOME", cache.join("pnpm")),
             ("YARN_GLOBAL_FOLDER", cache.join("yarn")),
             ("NUGET_PACKAGES", cache.join("nuget")),
         ];

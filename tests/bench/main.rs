@@ -5,18 +5,20 @@ mod locks;
 mod previews;
 mod seeds;
 mod server;
+mod ts_node;
 
 use std::{
     process::ExitCode,
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 12] = [
+const ALL: [(&str, fn()); 13] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
     ("render", previews::render),
     ("preview", previews::warm),
+    ("ts-node", ts_node::up),
     ("writes", previews::writes),
     ("webhooks", server::webhooks),
     ("latency", server::latency),

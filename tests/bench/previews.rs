@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use stackturn_tests::{
     process::Run,
-    sandbox::{Files, Sandbox, files, files_of},
+    sandbox::{Sandbox, files, files_of},
     scene::{Scene, rules},
     until,
 };
@@ -57,7 +57,7 @@ pub fn render() {
 }
 
 /// Waits until the worker has its spare checkout again, as it has between a person's pushes.
-fn settle(scene: &Scene) {
+pub fn settle(scene: &Scene) {
     until("the spare", || scene.command("sh", &["-c", "test -d ../data/cache/trees/*/spare"]).run().code == 0);
     std::thread::sleep(Duration::from_millis(1500));
 }
@@ -103,31 +103,6 @@ pub fn warm() {
         "webhook to comment, a new pull request",
     ];
     names.into_iter().zip(times).for_each(|(name, times)| report(name, times));
-
-    let program = |number: usize| -> Files {
-        files([(
-            "clean0/tsnode/index.ts",
-            &format!(
-                "import * as pulumi from '@pulumi/pulumi';\nexport const value: string = pulumi.getStack() + {number};\n"
-            ),
-        )])
-    };
-    let project = files([
-        ("clean0/tsnode/Pulumi.yaml", "name: tsnode\nruntime: nodejs\n"),
-        (
-            "clean0/tsnode/tsconfig.json",
-            r#"{"compilerOptions": {"module": "node16", "moduleResolution": "node16", "strict": true, "skipLibCheck": true}}"#,
-        ),
-    ]);
-    stackturn_tests::sandbox::write_all(scene.dir.path(), &[project, program(0)].concat());
-    shell(&scene, "pulumi -C ../clean0/tsnode stack init dev");
-    for (name, binary) in [("pulumi", "pulumi".into()), ("stackturn", stackturn_tests::binary().display().to_string())]
-    {
-        repeat(&format!("ts-node project, one line changed: {name} up --yes"), 3, |round| {
-            stackturn_tests::sandbox::write_all(scene.dir.path(), &program(round + name.len()));
-            shell(&scene, &format!("{binary} up -C ../clean0/tsnode --yes"))
-        });
-    }
 }
 
 pub fn writes() {

@@ -76,7 +76,7 @@ impl Pulumi {
             return Ok(false);
         }
         let Some(arguments) = &self.create else {
-            let hint = "Create it with `pulumi stack init`, or set `create: true` for it in `stackturn.yaml`.";
+            let hint = "Create it with `pulumi stack init`, or, for the server and the Action, set `create: true` in `stackturn.yaml`.";
             return Err(
                 Problem::usage(format!("the stack `{}` does not exist on this backend", self.stack), hint).into()
             );
