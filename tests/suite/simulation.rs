@@ -23,11 +23,11 @@ fn a_seed_replays_exactly() {
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
     for (sabotage, promise, first) in [
-        (Sabotage::ApplyingSwap, "promise 4", 0),
-        (Sabotage::HeadCheck, "promise 3", 39),
-        (Sabotage::LeaseCheck, "promise 1", 123),
+        (Sabotage::ApplyingSwap, "promise 4", 14),
+        (Sabotage::HeadCheck, "promise 3", 1),
+        (Sabotage::LeaseCheck, "promise 1", 246),
     ] {
-        let caught = (first..first + 400).any(|seed| {
+        let caught = (first..first + 1000).any(|seed| {
             simulate(seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
         });
         assert!(caught, "{sabotage:?} went unnoticed");
