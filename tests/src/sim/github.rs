@@ -22,12 +22,11 @@ const CONFIG: &str = "stacks: [{match: '*/*', deploy: both}, {match: app/1, pool
 impl Outside {
     fn write_comment(&self, state: &mut State, id: u64, body: &str) -> Comment {
         let updated = Timestamp(self.now().0 / 1000 * 1000);
-        let heads = state
-            .touches
-            .keys()
-            .filter(|sha| body.contains(sha.as_str()) && body.contains("previewed"))
-            .cloned()
-            .collect::<Vec<_>>();
+        // While an older `up` is still going the row tells of that, and the new preview is only in the diff below.
+        let is_previewed =
+            |sha: &CommitSha| body.contains("previewed") || body.contains(&format!("create {}", sha.short()));
+        let heads: Vec<_> =
+            state.touches.keys().filter(|sha| body.contains(sha.as_str()) && is_previewed(sha)).cloned().collect();
         heads.into_iter().for_each(|head| _ = state.shown.entry(head).or_insert(updated));
         Comment { id, body: body.into(), updated }
     }
