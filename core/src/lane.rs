@@ -113,6 +113,25 @@ impl Lane {
         self.touched || self.newest_merge != self.last_merge
     }
 
+    /// Remembers the stacks that a run's program reads, by the names that its StackReferences gave.
+    pub fn add_reads<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
+        for name in names {
+            self.reads.extend(self.stack.id.referenced(name));
+        }
+    }
+
+    /// Call it after [`Self::leave`]. An older read is forgotten only when no code that may still have it waits to be
+    /// deployed: forgetting too early would let this stack deploy ahead of one that it needs.
+    pub fn settle_reads(&mut self, run: &Run, names: &BTreeSet<String>) {
+        let is_whole_deploy =
+            run.op == Op::Up && run.outcome() == Some(Outcome::Succeeded) && run.options.targets.is_empty();
+        let is_latest = self.last_deploy.as_ref().is_some_and(|deploy| deploy.run == run.id);
+        if is_whole_deploy && is_latest && self.newest_merge == self.last_merge {
+            self.reads.clear();
+        }
+        self.add_reads(names);
+    }
+
     /// Takes an ended run out of the lane and remembers what it did. Repeating it changes nothing.
     pub fn leave(&mut self, run: &Run) {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };

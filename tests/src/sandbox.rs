@@ -147,6 +147,19 @@ impl Sandbox {
         self
     }
 
+    /// Puts a script ahead of `program` that notes each call's arguments, a line each, in the file that is returned.
+    pub fn spy_on(&mut self, program: &str) -> PathBuf {
+        let real = self.command("sh", &["-c", &format!("command -v {program}")]).ok().stdout;
+        let calls = self.path(&format!("world/{program}-calls"));
+        let script = format!("#!/bin/sh\necho \"$*\" >> {}\nexec {} \"$@\"\n", calls.display(), real.trim());
+        write_all(&self.path("spies"), &files([(program, &script)]));
+        fs::set_permissions(self.path("spies").join(program), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::write(&calls, "").unwrap();
+        let search = format!("{}:{}", self.path("spies").display(), self.env["PATH"]);
+        self.set("PATH", search);
+        calls
+    }
+
     /// A command in the repository's folder.
     pub fn command(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);

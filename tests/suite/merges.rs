@@ -116,7 +116,12 @@ fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
         ]
         .concat(),
     );
+    scene.hold();
     scene.push_main();
+    scene.provider_starts("net");
+    let app = scene.runs("stack=app/dev&op=up").pop().unwrap();
+    assert_eq!(app["detail"], "for `net/dev`");
+    scene.release();
     until("the dispatch", || !scene.github.state().dispatches.is_empty());
     assert_eq!(values(&scene), "fail net app last");
     let (target, sent) = scene.github.state().dispatches[0].clone();

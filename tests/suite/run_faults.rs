@@ -172,3 +172,13 @@ fn the_sweeper_mends_a_crash_before_queueing_a_lost_message_and_a_missed_webhook
     has!(scene.reply_to(pull, up), "deployed: 1 created");
     assert_eq!((scene.runs("").len(), scene.journal().len()), (2, 2));
 }
+
+#[test]
+fn a_first_preview_creates_its_stack_with_one_command() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    let calls = scene.spy_on("pulumi");
+    scene.begin(&[scene.project("app", &["dev"], json!({})), rules("")].concat());
+    scene.serve();
+    scene.ends(&scene.submit("preview", "app/dev", &[]), "succeeded");
+    assert_eq!(std::fs::read_to_string(calls).unwrap().matches("stack init").count(), 1);
+}

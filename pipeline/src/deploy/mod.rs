@@ -88,7 +88,8 @@ pub trait Observer: Send + Sync {
 
 /// A preview takes no lock.
 pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
-    let (pass, state) = tokio::join!(engine.preview(Op::Preview, None), engine.inspect());
+    // The preview goes first, since it is the one that creates a missing stack.
+    let (pass, state) = tokio::join!(biased; engine.preview(Op::Preview, None), engine.inspect());
     let mut conclusion = match pass {
         Ok(Pass::Done(report)) => Conclusion::new(Outcome::Succeeded, "", report),
         Ok(Pass::Failed(report)) => Conclusion::failed(report),

@@ -17,6 +17,7 @@ use stackturn_core::{
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
+use tokio::sync::Mutex;
 
 use crate::{
     build::StepFailed,
@@ -39,6 +40,9 @@ pub struct Pulumi {
     pub arguments: Vec<String>,
     /// Create the stack, with these arguments to `stack init`, if it is missing.
     pub create: Option<Vec<String>>,
+    /// Held by an operation until its first event. Until then it may be creating the stack or the backend's own files,
+    /// and a second Pulumi would find those half written.
+    opening: Mutex<()>,
 }
 
 impl Pulumi {
@@ -53,6 +57,7 @@ impl Pulumi {
             targets: vec![],
             arguments: vec![],
             create: None,
+            opening: Mutex::new(()),
         }
     }
 
@@ -80,8 +85,11 @@ impl Pulumi {
         succeeded(finished)
     }
 
+    /// The stack's state. Reading it never creates the stack.
     pub async fn export(&self) -> Result<Value> {
-        Ok(serde_json::from_slice(&self.ask(&["stack", "export"]).await?)?)
+        drop(self.opening.lock().await);
+        let finished = self.runner.run(self.call(&["stack", "export"])).await?;
+        Ok(serde_json::from_slice(&succeeded(finished)?)?)
     }
 
     pub async fn run_hook(&self, script: &str, env: Vec<(&str, String)>, permit: Option<&Permit>) -> Result<()> {

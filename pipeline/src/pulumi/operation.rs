@@ -7,7 +7,7 @@ use stackturn_core::{
     redact::Lines,
 };
 use stackturn_lock::{Permit, random_id};
-use tokio::{io::AsyncReadExt, net::unix::pipe};
+use tokio::{io::AsyncReadExt, net::unix::pipe, sync::MutexGuard};
 
 use super::{NativeLock, Pulumi};
 use crate::{
@@ -44,9 +44,10 @@ fn into_pass(finished: &Finished, events: EventReader) -> Pass {
 impl Pulumi {
     pub(super) async fn operate(&self, verb: &[&str], extra: &[String], permit: Option<&Permit>) -> Result<Pass> {
         self.runner.say(&format!("==> pulumi {}", verb.join(" ")));
-        let (mut finished, mut events) = self.with_events(verb, extra, permit).await?;
+        let mut opening = Some(self.opening.lock().await);
+        let (mut finished, mut events) = self.with_events(verb, extra, permit, &mut opening).await?;
         if self.created_missing_stack(&finished).await? {
-            (finished, events) = self.with_events(verb, extra, permit).await?;
+            (finished, events) = self.with_events(verb, extra, permit, &mut opening).await?;
         }
         Ok(into_pass(&finished, events))
     }
@@ -66,6 +67,7 @@ impl Pulumi {
         verb: &[&str],
         extra: &[String],
         permit: Option<&Permit>,
+        opening: &mut Option<MutexGuard<'_, ()>>,
     ) -> Result<(Finished, EventReader)> {
         let fifo = self.runner.scratch(&format!("events-{}", random_id()));
         nix::unistd::mkfifo(&fifo, Mode::S_IRUSR | Mode::S_IWUSR).context("cannot make a pipe for Pulumi's events")?;
@@ -89,6 +91,7 @@ impl Pulumi {
             let mut events = EventReader::new(redactor.borrow_and_update().clone());
             let (mut lines, mut buffer) = (Lines::new(MAX_EVENT), vec![0; 64 * 1024]);
             while let Ok(length @ 1..) = receiver.read(&mut buffer).await {
+                *opening = None;
                 if redactor.has_changed().unwrap_or(false) {
                     events.set_redactor(redactor.borrow_and_update().clone());
                 }

@@ -1,6 +1,6 @@
 //! Which stack this is, creating it, and its config.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -9,6 +9,8 @@ use stackturn_lock::{Lock, Tables};
 
 use super::{Pulumi, succeeded};
 use crate::runner::{Call, Finished, words};
+
+const CREATE_TRIES: u32 = 3;
 
 pub struct Identity {
     pub backend: String,
@@ -81,18 +83,32 @@ impl Pulumi {
                 Problem::usage(format!("the stack `{}` does not exist on this backend", self.stack), hint).into()
             );
         };
-        let mut call = self.call(&["stack", "init", "--no-select"]);
-        call.command.extend(arguments.iter().cloned());
-        let init = self.runner.run(call).await?;
-        // Another run may be creating it at the same moment.
-        let stderr = init.stderr.text();
-        if stderr.contains("already exists") || stderr.contains("currently locked") {
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        } else {
-            succeeded(init)?;
-            self.runner.say(&format!("Created the stack {}.", self.stack));
-        }
+        self.create_stack(arguments).await?;
         Ok(true)
+    }
+
+    /// Another machine may be creating it at the same moment. Then one of the two fails, or both, with any of several
+    /// errors from the backend. So a failure counts only if the stack is still missing after a pause.
+    async fn create_stack(&self, arguments: &[String]) -> Result<()> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let mut call = self.call(&["stack", "init", "--no-select"]);
+            call.command.extend(arguments.iter().cloned());
+            let Err(error) = succeeded(self.runner.run(call).await?) else {
+                self.runner.say(&format!("Created the stack {}.", self.stack));
+                return Ok(());
+            };
+            let jitter = u64::from(std::process::id() % 500);
+            tokio::time::sleep(Duration::from_millis(500 + jitter)).await;
+            let lookup = self.runner.run(self.call(&["stack", "--show-name"])).await?;
+            if lookup.exit.code == 0 {
+                return Ok(());
+            }
+            if tries == CREATE_TRIES {
+                return Err(error);
+            }
+        }
     }
 
     /// Makes later operations use a copy of `stack_file` (a path in the checkout), or an empty one.

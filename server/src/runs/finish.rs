@@ -18,12 +18,8 @@ use crate::{
 
 impl Coordinator {
     pub(super) async fn finish(&self, run: &Run) -> Result<()> {
-        let deployed = run.op == Op::Up && run.outcome() == Some(Outcome::Succeeded);
-        let report = if deployed { self.report(run).await? } else { None };
+        let report = if run.op == Op::Up { self.report(run).await? } else { None };
         let settle = |lane: &mut Lane| {
-            if let Some(report) = &report {
-                lane.reads = report.references.iter().filter_map(|name| run.stack.id.referenced(name)).collect();
-            }
             if let Some(learned) =
                 run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement))
             {
@@ -32,6 +28,9 @@ impl Coordinator {
             // One that failed before it was admitted still leaves its commit undeployed.
             Merge::of(run).into_iter().for_each(|merge| lane.offer(merge));
             lane.leave(run);
+            if let Some(report) = &report {
+                lane.settle_reads(run, &report.references);
+            }
             (lane.queue.first().cloned(), lane.watchers.clone())
         };
         let (next, watchers) = self.edit_lane(&run.source.repo, &run.stack, settle).await?;

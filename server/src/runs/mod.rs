@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use stackturn_core::{
     RunId, StackRef,
-    lane::Lane,
+    lane::{Lane, Merge},
     order::{self, Node},
     report::Report,
     run::{Ending, Op, Options, Origin, Outcome, Repo, Run, Source, State},
@@ -118,6 +118,10 @@ impl Coordinator {
     pub(crate) async fn store_together(&self, mut drafts: Vec<(Run, Vec<String>)>) -> Result<Vec<RunId>> {
         let mut reads = Vec::new();
         for (run, names) in &drafts {
+            // If this deploy is skipped, the next push has no preview to learn the order from.
+            if Merge::of(run).is_some() && !names.is_empty() {
+                self.edit_lane(&run.source.repo, &run.stack, |lane| lane.add_reads(names)).await?;
+            }
             let mut known = if drafts.len() > 1 {
                 self.lane(&run.source.repo, &run.stack).await?.reads
             } else {
