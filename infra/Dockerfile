@@ -1,4 +1,5 @@
-# The server and the workers. From the repository's root: docker build -f infra/Dockerfile .
+# The server and the workers. From the repository's root: docker build --platform linux/amd64 -f infra/Dockerfile .
+# The platform must match the `architecture` setting of infra/: linux/arm64 is ARM64.
 # With `--target concourse`, the Concourse resource type.
 FROM rust:1.95.0-bookworm AS build
 WORKDIR /src
@@ -12,7 +13,7 @@ SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # Debian replaces a version when it mends it, so pinning these would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates curl git make openssh-client python3 python3-venv \
+    && apt-get install -y --no-install-recommends ca-certificates curl git git-lfs make openssh-client python3 python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && npm install --global pnpm@10.34.10 \
     && python3 -m venv /opt/python \
@@ -27,7 +28,7 @@ COPY --from=build /src/target/release/stackturn /usr/local/bin/stackturn
 FROM tools AS concourse
 RUN mkdir /opt/resource && for name in check "in" out; do ln -s /usr/local/bin/stackturn "/opt/resource/$name"; done
 
-# The worker is root so that it can run the repositories' code as someone else.
+# The worker is root so that it can run the repositories' code as someone else. It adds a user for each further slot.
 FROM tools
 RUN useradd --system --no-create-home program
 ENV STACKTURN_DATA_DIR=/var/lib/stackturn STACKTURN_RUN_AS=program

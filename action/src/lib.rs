@@ -155,13 +155,8 @@ impl Job {
 
     fn runner(&self, root: PathBuf, cancel: CancellationToken) -> Result<Runner> {
         let workflow = self.workflow.clone();
-        let mut runner = Runner::new(
-            std::env::current_exe()?,
-            root,
-            self.env.clone(),
-            Arc::new(move |line| workflow.print(line)),
-            cancel,
-        )?;
+        let log = Arc::new(move |line: &str| workflow.print(line));
+        let mut runner = Runner::new(std::env::current_exe()?, root, self.env.clone(), log, cancel)?;
         runner.mask_environment();
         runner.mask(self.token().expose());
         runner.env.extend(

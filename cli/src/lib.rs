@@ -4,6 +4,7 @@ pub mod args;
 mod backend;
 mod client;
 mod concourse;
+mod isolation;
 mod local;
 mod locks;
 mod render;

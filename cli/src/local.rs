@@ -80,7 +80,7 @@ impl Local {
     /// Returns the runner to use afterwards, which tells Pulumi what it may skip.
     pub async fn build(&self, plan: &Plan) -> Result<Runner> {
         let mut runner = self.pulumi.runner.clone();
-        Builder::new(&mut runner, self.cache.clone()).build(plan, "").await?;
+        Builder::new(&mut runner, self.cache.clone()).build(plan).await?;
         Ok(runner)
     }
 }

@@ -7,7 +7,11 @@ use std::{
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{Problem, RunId, Secret, config::glob, run::Ending};
+use stackturn_core::{
+    Problem, RunId, Secret,
+    config::glob,
+    run::{Ending, PullId, Repo, SubmoduleGrant},
+};
 use stackturn_github::{Auth, Forge, GitHub};
 use stackturn_project::GitRepos;
 use stackturn_server::{
@@ -38,6 +42,14 @@ impl Link for LocalLink {
 
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
         self.0.token_for(run, ticket).await
+    }
+
+    async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
+        self.0.submodule_grant(run, ticket, repo).await
+    }
+
+    async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
+        self.0.closed_pulls(pulls).await
     }
 
     async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
@@ -130,9 +142,9 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         mailroom: Default::default(),
     });
     let embedded = backend.aws.is_none() && service.slots > 0;
-    let crew = embedded
-        .then(|| Crew::new(service, &backend, pool_names, Arc::new(LocalLink(server.clone())), &draining))
-        .transpose()?;
+    let link = Arc::new(LocalLink(server.clone()));
+    let key_file = github.github_app_key_file.as_ref();
+    let crew = embedded.then(|| Crew::new(service, key_file, &backend, pool_names, link, &draining)).transpose()?;
 
     let taken = |error| {
         Problem::usage(

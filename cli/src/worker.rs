@@ -1,11 +1,16 @@
 //! `stackturn worker`, and the worker inside `serve`.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use stackturn_core::Problem;
-use stackturn_pipeline::{build::Memory, cache::Cache, environment, secrets::Secrets};
+use stackturn_pipeline::{build::Memory, secrets::Secrets};
 use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Protection, Worker};
+use stackturn_workspace::{Cache, Workspaces};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -13,6 +18,9 @@ use crate::{
     backend::{self, Backend},
     terminal,
 };
+
+/// ECS kills a task at most two minutes after its one SIGTERM, and the run's end must be recorded by then.
+const ECS_GRACE: Duration = Duration::from_secs(100);
 
 pub async fn run(arguments: args::Worker) -> Result<u8> {
     let service = &arguments.service;
@@ -32,13 +40,14 @@ pub async fn run(arguments: args::Worker) -> Result<u8> {
         );
     }
     let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token)?;
-    Crew::new(service, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
+    Crew::new(service, None, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
     Ok(0)
 }
 
 /// A worker with its slots.
 pub struct Crew {
     worker: Arc<Worker>,
+    machine: Machine,
     slots: usize,
     draining: CancellationToken,
     upkeep: TaskTracker,
@@ -47,6 +56,7 @@ pub struct Crew {
 impl Crew {
     pub fn new(
         service: &Service,
+        key_file: Option<&PathBuf>,
         backend: &Backend,
         serves: Vec<String>,
         link: Arc<dyn Link>,
@@ -57,22 +67,29 @@ impl Crew {
         if let Some((config, prefix)) = backend.aws.as_ref().zip(service.locking.aws_prefix.as_ref()) {
             secrets.use_manager(config, prefix);
         }
-        let user = service.run_as.as_deref().filter(|name| !name.is_empty()).map(environment::account).transpose()?;
-        let root = backend::data_dir(service.locking.data_dir.as_deref())?.join("cache");
-        let sizes = serves.iter().filter_map(|name| Some((name.clone(), Memory::new(pools.get(name).ok()?.memory))));
+        let users = service.users()?;
+        let cache =
+            Cache::open(&backend::data_dir(service.locking.data_dir.as_deref())?.join("cache"), service.cache_size)?;
+        let workspaces = Workspaces::open(&service.workspace_root()?)?;
+        let size = |name: &String| Some((name.clone(), Arc::new(Memory::new(pools.get(name).ok()?.memory))));
+        let protection = std::env::var("ECS_AGENT_URI").ok().map(Protection::new);
         let machine = Machine::new(MachineSettings {
             binary: std::env::current_exe()?,
-            cache: Cache { root, limit: service.cache_size, user },
-            memory: sizes.collect(),
+            cache,
+            workspaces,
+            users,
+            sandbox: service.sandbox(key_file)?,
+            memory: serves.iter().filter_map(size).collect(),
             tables: backend.tables.clone(),
             secrets,
-            pass_env: service.pass_env.iter().map(|name| name.trim().to_owned()).collect(),
-            grace: service.grace,
+            pass_env: service.passed_names(),
+            grace: if protection.is_some() { service.grace.min(ECS_GRACE) } else { service.grace },
+            lease: service.locking.lease,
             shared: backend.aws.is_some().then(|| backend.store.clone()),
             draining: draining.clone(),
             upkeep: upkeep.clone(),
-            protection: std::env::var("ECS_AGENT_URI").ok().map(Protection::new),
-        });
+            protection,
+        })?;
         let worker = Worker {
             name: format!("{}-{}", stackturn_pipeline::hostname(), std::process::id()),
             serves,
@@ -81,10 +98,11 @@ impl Crew {
             store: backend.store.clone(),
             queue: backend.queue.clone(),
             link,
-            workshop: Arc::new(machine),
+            workshop: Arc::new(machine.clone()),
             clock: Arc::new(SystemTime::now),
+            put_off: Default::default(),
         };
-        Ok(Self { worker: Arc::new(worker), slots: service.slots, draining, upkeep })
+        Ok(Self { worker: Arc::new(worker), machine, slots: service.slots, draining, upkeep })
     }
 
     /// Until it is told to drain, and the runs that it has are over.
@@ -110,6 +128,6 @@ impl Crew {
                 tracing::info!("taking no new runs; a second signal stops those in progress");
             }
         };
-        tokio::join!(finish, announce);
+        tokio::join!(finish, announce, self.machine.keep_tidy(&*self.worker.link));
     }
 }

@@ -11,6 +11,7 @@ pub mod guard;
 mod ids;
 pub mod lane;
 pub mod order;
+pub mod plugin;
 pub mod pools;
 mod problem;
 pub mod record;

@@ -6,7 +6,7 @@ import { createTask, securityGroup } from "./task";
 
 const PORT = 8484;
 
-export function createServer({ settings, account, storage, cluster, secrets }: Shared): void {
+export function createServer({ settings, account, storage, cluster, secrets, serverSecrets }: Shared): void {
   const { prefix, vpcId } = settings;
   const pools = settings.pools.map((pool) => pool.name);
   const task = createTask(settings, account, {
@@ -18,6 +18,7 @@ export function createServer({ settings, account, storage, cluster, secrets }: S
     policy: account.apply((known) => serverPolicy(known, pools)),
     env: { STACKTURN_REPOS: settings.repos, STACKTURN_GITHUB_APP_ID: settings.githubAppId },
     secrets: {
+      ...serverSecrets,
       STACKTURN_GITHUB_APP_KEY: secrets.githubAppKey,
       STACKTURN_WEBHOOK_SECRET: secrets.webhookSecret,
       STACKTURN_TOKEN: secrets.token,

@@ -15,6 +15,8 @@ export interface Settings {
   prefix: string;
   /** The image built from `infra/Dockerfile`. */
   image: string;
+  /** What that image was built for. An Apple laptop builds for ARM64 unless it is told otherwise. */
+  architecture: "X86_64" | "ARM64";
   /** The server's DNS name, its Route 53 zone and an ACM certificate for it. */
   domain: string;
   zoneId: string;
@@ -30,8 +32,13 @@ export interface Settings {
   deployRoles: string[];
   /** An SNS topic that alarms go to. */
   alarmTopicArn: string | undefined;
-  /** More variables for the server and the workers. */
+  /** More variables for the server and the workers. Anyone who can read a task definition sees these. */
   env: Record<string, string>;
+  /** Variables that are kept in Secrets Manager, such as `STACKTURN_GITHUB_CLIENT_SECRET` and `PULUMI_ACCESS_TOKEN`. */
+  serverSecrets: Record<string, pulumi.Output<string>>;
+  workerSecrets: Record<string, pulumi.Output<string>>;
+  /** The account's Fargate quota, in vCPUs. With it, pools that cannot start are refused. */
+  vcpuQuota: number | undefined;
   secrets: Record<"githubAppKey" | "webhookSecret" | "token" | "workerToken", pulumi.Output<string>>;
 }
 
@@ -40,10 +47,17 @@ const DEFAULT_POOLS: Pool[] = [
   { name: "high-memory", cpus: 8, gigabytes: 48, slots: 1, min: 0, max: 2 },
 ];
 
+/** The names are needed now, to declare a resource for each. The values stay secret. */
+function readSecretMap(config: pulumi.Config, key: string): Record<string, pulumi.Output<string>> {
+  const values = JSON.parse(pulumi.runtime.getConfig(`${config.name}:${key}`) ?? "{}") as Record<string, unknown>;
+  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, pulumi.secret(String(value))]));
+}
+
 export function readSettings(config = new pulumi.Config()): Settings {
   return {
     prefix: config.require("prefix", { pattern: /^[a-z0-9][a-z0-9-]{0,23}$/ }),
     image: config.require("image"),
+    architecture: config.get("architecture", { allowedValues: ["X86_64", "ARM64"] }) ?? "X86_64",
     domain: config.require("domain"),
     zoneId: config.require("zoneId"),
     certificateArn: config.require("certificateArn"),
@@ -56,6 +70,9 @@ export function readSettings(config = new pulumi.Config()): Settings {
     deployRoles: config.getObject("deployRoles") ?? [],
     alarmTopicArn: config.get("alarmTopicArn"),
     env: config.getObject("env") ?? {},
+    serverSecrets: readSecretMap(config, "serverSecrets"),
+    workerSecrets: readSecretMap(config, "workerSecrets"),
+    vcpuQuota: config.getNumber("vcpuQuota"),
     secrets: {
       githubAppKey: config.requireSecret("githubAppKey"),
       webhookSecret: config.requireSecret("webhookSecret"),

@@ -5,22 +5,31 @@ import type { Account } from "./policies";
 import type { Settings } from "./settings";
 import { createStorage, type Storage } from "./storage";
 
+/** One value in Secrets Manager. A task names its version, so a new value restarts the tasks that use it. */
+export interface StoredSecret {
+  arn: pulumi.Output<string>;
+  versionId: pulumi.Output<string>;
+}
+
 export interface Shared {
   settings: Settings;
   account: pulumi.Output<Account>;
   storage: Storage;
   cluster: aws.ecs.Cluster;
-  /** ARNs in Secrets Manager. */
-  secrets: Settings["secrets"];
+  secrets: Record<keyof Settings["secrets"], StoredSecret>;
+  serverSecrets: Record<string, StoredSecret>;
+  workerSecrets: Record<string, StoredSecret>;
 }
 
 export function createShared(settings: Settings): Shared {
-  const store = (name: keyof Settings["secrets"]): pulumi.Output<string> => {
+  const storeValue = (name: string, secretString: pulumi.Output<string>): StoredSecret => {
     const secret = new aws.secretsmanager.Secret(name, { namePrefix: `${settings.prefix}-own/${name}-` });
-    const args = { secretId: secret.arn, secretString: settings.secrets[name] };
-    // Taken from the version, so that no task starts before there is a value.
-    return new aws.secretsmanager.SecretVersion(name, args).secretId;
+    const version = new aws.secretsmanager.SecretVersion(name, { secretId: secret.arn, secretString });
+    return { arn: secret.arn, versionId: version.versionId };
   };
+  const store = (name: keyof Settings["secrets"]): StoredSecret => storeValue(name, settings.secrets[name]);
+  const storeAll = (owner: string, values: Record<string, pulumi.Output<string>>): Record<string, StoredSecret> =>
+    Object.fromEntries(Object.entries(values).map(([name, value]) => [name, storeValue(`${owner}-${name}`, value)]));
   return {
     settings,
     account: pulumi.output({
@@ -37,5 +46,7 @@ export function createShared(settings: Settings): Shared {
       token: store("token"),
       workerToken: store("workerToken"),
     },
+    serverSecrets: storeAll("server", settings.serverSecrets),
+    workerSecrets: storeAll("worker", settings.workerSecrets),
   };
 }

@@ -3,6 +3,7 @@ import * as aws from "@pulumi/aws";
 import * as pulumi from "@pulumi/pulumi";
 import { type Account, allow, type Statement } from "./policies";
 import type { Settings } from "./settings";
+import type { StoredSecret } from "./shared";
 
 export interface TaskArgs {
   name: string;
@@ -11,13 +12,14 @@ export interface TaskArgs {
   gigabytes: number;
   policy: pulumi.Input<Statement[]>;
   env: Record<string, string>;
-  /** Variables, and the ARNs of the secrets that fill them. */
-  secrets: Record<string, pulumi.Output<string>>;
+  /** Variables, and the secrets that fill them. */
+  secrets: Record<string, StoredSecret>;
   port?: number;
 }
 
 export interface Task {
   definition: aws.ecs.TaskDefinition;
+  logs: aws.cloudwatch.LogGroup;
   role: aws.iam.Role;
   policies: aws.iam.RolePolicy[];
 }
@@ -34,7 +36,7 @@ export function createTask(settings: Settings, account: pulumi.Output<Account>, 
   const name = `${settings.prefix}-${args.name}`;
   const logs = new aws.cloudwatch.LogGroup(name, { name: `/stackturn/${name}`, retentionInDays: 30 });
   const starting = pulumi
-    .all([logs.arn, pulumi.all(Object.values(args.secrets))])
+    .all([logs.arn, pulumi.all(Object.values(args.secrets).map((secret) => secret.arn))])
     .apply(([logsArn, secrets]) => [
       allow(["logs:CreateLogStream", "logs:PutLogEvents"], `${logsArn}:*`),
       allow(["secretsmanager:GetSecretValue"], ...secrets),
@@ -56,7 +58,11 @@ export function createTask(settings: Settings, account: pulumi.Output<Account>, 
     image: settings.image,
     command: args.command,
     environment: Object.entries(env).map(([variable, value]) => ({ name: variable, value })),
-    secrets: Object.entries(args.secrets).map(([variable, valueFrom]) => ({ name: variable, valueFrom })),
+    secrets: Object.entries(args.secrets).map(([variable, { arn, versionId }]) => ({
+      name: variable,
+      // The fields between are a JSON key and a stage.
+      valueFrom: pulumi.interpolate`${arn}:::${versionId}`,
+    })),
     portMappings: args.port ? [{ containerPort: args.port }] : [],
     linuxParameters: { initProcessEnabled: true },
     // Fargate's most. Longer runs rely on the scale-in protection that workers ask for.
@@ -70,6 +76,7 @@ export function createTask(settings: Settings, account: pulumi.Output<Account>, 
     family: name,
     requiresCompatibilities: ["FARGATE"],
     networkMode: "awsvpc",
+    runtimePlatform: { operatingSystemFamily: "LINUX", cpuArchitecture: settings.architecture },
     cpu: String(args.cpus * 1024),
     memory: String(args.gigabytes * 1024),
     ephemeralStorage: args.port ? undefined : { sizeInGib: 60 },
@@ -77,7 +84,7 @@ export function createTask(settings: Settings, account: pulumi.Output<Account>, 
     executionRoleArn: startRole.arn,
     containerDefinitions: pulumi.jsonStringify([container]),
   });
-  return { definition, role: taskRole, policies: [taskPolicy, startPolicy] };
+  return { definition, logs, role: taskRole, policies: [taskPolicy, startPolicy] };
 }
 
 export function securityGroup(

@@ -1,4 +1,4 @@
-/** A service for one pool. It grows on waiting runs, and its workers protect themselves while they have one. */
+/** A service for one pool. It grows on waiting runs and shrinks on idle workers. A worker with a run protects itself. */
 import * as aws from "@pulumi/aws";
 import * as pulumi from "@pulumi/pulumi";
 import { workerPolicy } from "./policies";
@@ -8,33 +8,67 @@ import { createTask, securityGroup } from "./task";
 
 const WAITING = "ApproximateNumberOfMessagesVisible";
 
+type Step = aws.types.input.appautoscaling.PolicyStepScalingPolicyConfigurationStepAdjustment;
+
 interface Alarm {
   queue: aws.sqs.Queue;
   metric: string;
-  above: boolean;
   threshold: number;
-  minutes: number;
   actions: pulumi.Input<string>[];
 }
 
-function alarm(name: string, { queue, metric, above, threshold, minutes, actions }: Alarm): void {
+function alarm(name: string, { queue, metric, threshold, actions }: Alarm): void {
   new aws.cloudwatch.MetricAlarm(name, {
     namespace: "AWS/SQS",
     metricName: metric,
     dimensions: { QueueName: queue.name },
     statistic: "Maximum",
     period: 60,
-    evaluationPeriods: minutes,
-    comparisonOperator: above ? "GreaterThanThreshold" : "LessThanOrEqualToThreshold",
+    evaluationPeriods: 1,
+    comparisonOperator: "GreaterThanThreshold",
     threshold,
     // A queue that no one has used for hours reports nothing.
-    treatMissingData: above ? "notBreaching" : "breaching",
+    treatMissingData: "notBreaching",
     alarmActions: actions,
   });
 }
 
+/**
+ * Fires when, for 15 minutes, no run has waited and some worker has been idle. Lowering the count under busy workers
+ * would make ECS refuse them protection.
+ */
+function idleAlarm(
+  name: string,
+  queue: aws.sqs.Queue,
+  logs: aws.cloudwatch.LogGroup,
+  action: pulumi.Input<string>,
+): void {
+  const busy = { namespace: "Stackturn", metricName: `${name}-busy` };
+  new aws.cloudwatch.LogMetricFilter(name, {
+    logGroupName: logs.name,
+    // Each worker logs this once a lease, with 1 while it has a run and 0 otherwise.
+    pattern: '{ $.message = "load" }',
+    metricTransformation: { namespace: busy.namespace, name: busy.metricName, value: "$.busy" },
+  });
+  const waiting = { namespace: "AWS/SQS", metricName: WAITING, dimensions: { QueueName: queue.name } };
+  new aws.cloudwatch.MetricAlarm(`${name}-shrink`, {
+    metricQueries: [
+      { id: "waiting", metric: { ...waiting, period: 60, stat: "Maximum" } },
+      { id: "busy", metric: { ...busy, period: 60, stat: "Minimum" } },
+      // Logs arrive late, so the last report stands until the next.
+      { id: "needed", expression: "FILL(waiting, 0) + FILL(busy, REPEAT)", returnData: true },
+    ],
+    evaluationPeriods: 15,
+    comparisonOperator: "LessThanOrEqualToThreshold",
+    threshold: 0,
+    treatMissingData: "notBreaching",
+    alarmActions: [action],
+  });
+}
+
 /** Returns the workers' role, which the deploy roles must trust. */
-export function createWorkers({ settings, account, storage, cluster, secrets }: Shared, pool: Pool): aws.iam.Role {
+export function createWorkers(shared: Shared, pool: Pool): aws.iam.Role {
+  const { settings, account, storage, cluster, secrets, workerSecrets } = shared;
   const name = `${settings.prefix}-${pool.name}`;
   const task = createTask(settings, account, {
     name: pool.name,
@@ -43,7 +77,7 @@ export function createWorkers({ settings, account, storage, cluster, secrets }: 
     gigabytes: pool.gigabytes,
     policy: account.apply((known) => workerPolicy(known, pool.name, settings.deployRoles)),
     env: { STACKTURN_CACHE_SIZE: "40G" },
-    secrets: { STACKTURN_WORKER_TOKEN: secrets.workerToken },
+    secrets: { ...workerSecrets, STACKTURN_WORKER_TOKEN: secrets.workerToken },
   });
   const group = securityGroup(name, settings.vpcId, []);
   const args: aws.ecs.ServiceArgs = {
@@ -65,21 +99,19 @@ export function createWorkers({ settings, account, storage, cluster, secrets }: 
     maxCapacity: pool.max,
   });
   const { main, dead } = storage.queues[pool.name];
-  for (const [direction, grows, minutes] of [["grow", true, 1] as const, ["shrink", false, 15] as const]) {
-    const step = grows
-      ? { metricIntervalLowerBound: "0", scalingAdjustment: 1 }
-      : { metricIntervalUpperBound: "0", scalingAdjustment: -1 };
-    const policy = new aws.appautoscaling.Policy(`${name}-${direction}`, {
+  const scale = (direction: string, step: Step): aws.appautoscaling.Policy =>
+    new aws.appautoscaling.Policy(`${name}-${direction}`, {
       policyType: "StepScaling",
       serviceNamespace: target.serviceNamespace,
       scalableDimension: target.scalableDimension,
       resourceId: target.resourceId,
       stepScalingPolicyConfiguration: { adjustmentType: "ChangeInCapacity", cooldown: 180, stepAdjustments: [step] },
     });
-    const actions = [policy.arn];
-    alarm(`${name}-${direction}`, { queue: main, metric: WAITING, above: grows, threshold: 0, minutes, actions });
-  }
-  const page = { above: true, minutes: 1, actions: settings.alarmTopicArn ? [settings.alarmTopicArn] : [] };
+  const grow = scale("grow", { metricIntervalLowerBound: "0", scalingAdjustment: 1 });
+  const shrink = scale("shrink", { metricIntervalUpperBound: "0", scalingAdjustment: -1 });
+  alarm(`${name}-grow`, { queue: main, metric: WAITING, threshold: 0, actions: [grow.arn] });
+  idleAlarm(name, main, task.logs, shrink.arn);
+  const page = { actions: settings.alarmTopicArn ? [settings.alarmTopicArn] : [] };
   alarm(`${name}-dead-letters`, { ...page, queue: dead, metric: WAITING, threshold: 0 });
   alarm(`${name}-queue-age`, { ...page, queue: main, metric: "ApproximateAgeOfOldestMessage", threshold: 900 });
   return task.role;

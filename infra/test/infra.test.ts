@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { before, test } from "node:test";
 import * as pulumi from "@pulumi/pulumi";
 import { disconnect } from "@pulumi/pulumi/runtime/settings";
+import { checkQuota } from "../src/quota.js";
 
 const made: pulumi.runtime.MockResourceArgs[] = [];
 const all = (type: string) => made.filter((resource) => resource.type.endsWith(`:${type}`));
@@ -14,12 +15,16 @@ before(async () => {
     ...plain.map((key) => [key, key]),
     ...secret.map((key) => [key, `hidden-${key}`]),
     ...Object.entries({ prefix: "acme", publicSubnets: '["a"]', privateSubnets: '["b"]' }),
+    ["architecture", "ARM64"],
+    ["serverSecrets", '{"STACKTURN_GITHUB_CLIENT_SECRET": "hidden-oauth"}'],
+    ["workerSecrets", '{"PULUMI_ACCESS_TOKEN": "hidden-cloud"}'],
   ];
   await pulumi.runtime.setMocks(
     {
       newResource(args) {
         made.push(args);
-        return { id: args.name, state: { name: args.name, arn: `arn:${args.type}:${args.name}`, ...args.inputs } };
+        const given = { name: args.name, arn: `arn:${args.type}:${args.name}`, versionId: `version-of-${args.name}` };
+        return { id: args.name, state: { ...given, ...args.inputs } };
       },
       call: () => ({ partition: "aws", region: "eu-west-1", accountId: "123" }),
     },
@@ -69,4 +74,48 @@ test("only the server gets the App's secrets, and none is in a task's definition
   assert.doesNotMatch(reach("acme-standard"), /githubAppKey|webhookSecret|:token/);
   assert.doesNotMatch(JSON.stringify(all("TaskDefinition")), /hidden-/);
   assert.doesNotMatch(one("RolePolicy", "acme-standard").policy, /"\*"|SendMessage|high-memory/);
+});
+
+const secretsOf = (name: string): { name: string; valueFrom: string }[] =>
+  JSON.parse(one("TaskDefinition", name).containerDefinitions)[0].secrets;
+
+test("each side gets its own further secrets", () => {
+  const names = (task: string) => secretsOf(task).map(({ name }) => name);
+  assert.deepEqual(names("acme-standard").sort(), ["PULUMI_ACCESS_TOKEN", "STACKTURN_WORKER_TOKEN"]);
+  assert.ok(names("acme-server").includes("STACKTURN_GITHUB_CLIENT_SECRET"));
+  assert.ok(!names("acme-server").includes("PULUMI_ACCESS_TOKEN"));
+  assert.match(one("RolePolicy", "acme-standard-start").policy, /Secret:worker-PULUMI_ACCESS_TOKEN"/);
+});
+
+test("a task names the version of each secret, so a new value restarts it", () => {
+  for (const task of ["acme-server", "acme-standard"]) {
+    const token = secretsOf(task).find(({ name }) => name === "STACKTURN_WORKER_TOKEN");
+    assert.match(token?.valueFrom ?? "", /Secret:workerToken:::version-of-workerToken$/);
+  }
+});
+
+test("every task runs on the image's architecture", () => {
+  const architectures = all("TaskDefinition").map(({ inputs }) => inputs.runtimePlatform.cpuArchitecture);
+  assert.deepEqual(architectures, ["ARM64", "ARM64", "ARM64"]);
+});
+
+test("a pool shrinks only while one of its workers is idle", () => {
+  const { metricTransformation } = one("LogMetricFilter", "acme-standard");
+  const { metricQueries, threshold } = one("MetricAlarm", "acme-standard-shrink");
+  const [, busy, needed] = metricQueries;
+  assert.deepEqual([busy.metric.metricName, busy.metric.stat], [metricTransformation.name, "Minimum"]);
+  assert.deepEqual([needed.expression, threshold], ["FILL(waiting, 0) + FILL(busy, REPEAT)", 0]);
+});
+
+test("pools that the account's quota cannot start are pointed out", () => {
+  const standard = { name: "standard", cpus: 2, gigabytes: 8, slots: 2, min: 1, max: 4 };
+  const large = { name: "large", cpus: 8, gigabytes: 48, slots: 1, min: 0, max: 2 };
+  const verdict = (quota?: number) => {
+    const finding = checkQuota([standard, large], quota);
+    return finding && `${finding.isFatal ? "error" : "warning"}: ${finding.message.split(". ")[1]}`;
+  };
+  assert.equal(verdict(), "warning: The pool `large` could not start");
+  assert.equal(verdict(10), "error: The pool `large` could not start");
+  assert.equal(verdict(11), "warning: The pools could not grow to their `max`");
+  assert.equal(verdict(25), undefined);
 });

@@ -1,11 +1,10 @@
 //! What a worker's children see of its environment.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
-use stackturn_core::Problem;
 
-use crate::{runner::Runner, supervisor::Account};
+use crate::runner::Runner;
 
 /// Settings that tools need in order to work on this machine. None is a credential.
 const PLAIN: &[&str] = &[
@@ -48,6 +47,7 @@ const ADDRESSES: &[&str] = &[
     "PIP_INDEX_URL",
     "npm_config_registry",
     "PULUMI_BACKEND_URL",
+    crate::plugins::MIRROR_VARIABLE,
 ];
 pub const PULUMI_CREDENTIALS: &[&str] = &["PULUMI_ACCESS_TOKEN", "PULUMI_CONFIG_PASSPHRASE"];
 /// A passed value shorter than this is more likely a switch, such as `true`, than a credential.
@@ -62,25 +62,28 @@ pub fn sounds_secret(name: &str) -> bool {
 }
 
 /// This process's variables, less those that are not text.
-pub fn own() -> std::collections::BTreeMap<String, String> {
+pub fn own() -> BTreeMap<String, String> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect()
 }
 
-pub fn account(name: &str) -> Result<Account> {
-    let missing = || {
-        Problem::usage(format!("`STACKTURN_RUN_AS` names the user `{name}`, who does not exist"), "Create that user.")
-    };
-    let user = nix::unistd::User::from_name(name)?.ok_or_else(missing)?;
-    if !nix::unistd::geteuid().is_root() || user.uid.is_root() {
-        return Err(Problem::usage(
-            "`STACKTURN_RUN_AS` needs a worker that runs as root, and a user who is not root",
-            "Change one of the two.",
-        )
-        .into());
-    }
-    Ok(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
+/// Those of this process's variables that programs get: the allow-list, and `passed`.
+pub fn for_programs(passed: &[String]) -> BTreeMap<String, String> {
+    let mut variables = own();
+    variables.retain(|name, _| is_listed(name) || is_passed(passed, name));
+    variables
+}
+
+fn is_listed(name: &str) -> bool {
+    [PLAIN, ADDRESSES, PULUMI_CREDENTIALS].iter().any(|list| list.contains(&name))
+}
+
+fn is_passed(passed: &[String], name: &str) -> bool {
+    passed.iter().any(|wanted| match wanted.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix) && !name.starts_with("STACKTURN_"),
+        None => wanted == name,
+    })
 }
 
 impl Runner {
@@ -104,39 +107,31 @@ impl Runner {
     /// Gives children the allow-list and `passed`, a home that lasts for this attempt, and their caches in `cache`.
     /// Tools save credentials in the home folder, so it must never be carried from one run to the next.
     pub fn isolate(&mut self, passed: &[String], cache: &Path) -> Result<()> {
-        let home = self.scratch_dir("home")?;
-        let pulumi_home = self.scratch_dir("pulumi")?;
-        std::os::unix::fs::symlink(cache.join("plugins"), pulumi_home.join("plugins"))?;
         let folders = [
-            ("HOME", home),
+            ("HOME", self.scratch_dir("home")?),
             ("TMPDIR", self.scratch_dir("tmp")?),
-            ("PULUMI_HOME", pulumi_home),
+            ("PULUMI_HOME", self.scratch_dir("pulumi")?),
+            ("npm_config_cache", cache.join("npm")),
             ("XDG_CACHE_HOME", cache.join("xdg")),
             ("GOCACHE", cache.join("go-build")),
             ("GOPATH", cache.join("go")),
             ("PNPM_HOME", cache.join("pnpm")),
             ("YARN_GLOBAL_FOLDER", cache.join("yarn")),
+            ("npm_config_logs_dir", self.scratch("tmp")),
             ("NUGET_PACKAGES", cache.join("nuget")),
         ];
         self.env = folders.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())).collect();
         let fixed =
             [("CI", "true"), ("npm_config_update_notifier", "false"), ("POETRY_VIRTUALENVS_IN_PROJECT", "true")];
         self.env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
-        for (name, value) in own() {
-            let listed = [PLAIN, ADDRESSES, PULUMI_CREDENTIALS].iter().any(|list| list.contains(&name.as_str()));
-            let is_passed = passed.iter().any(|wanted| match wanted.strip_suffix('*') {
-                Some(prefix) => name.starts_with(prefix) && !name.starts_with("STACKTURN_"),
-                None => *wanted == name,
-            });
-            if is_passed && !listed && value.len() >= MASKED_FROM {
+        for (name, value) in for_programs(passed) {
+            if !is_listed(&name) && value.len() >= MASKED_FROM {
                 self.mask(&value);
             }
-            if listed || is_passed {
-                self.env.insert(name, value);
-            }
+            self.env.insert(name, value);
         }
         self.mask_environment();
-        // Go marks its module cache read-only, which would keep us from evicting it.
+        // Go marks its module cache read-only, which would keep us from emptying it.
         self.add_go_flags("-modcacherw");
         Ok(())
     }

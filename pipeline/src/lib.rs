@@ -1,9 +1,10 @@
 //! The one pipeline behind every front door: install, build, lock, check the state, run Pulumi, release.
 
 pub mod build;
-pub mod cache;
 pub mod deploy;
 pub mod environment;
+pub mod isolation;
+pub mod plugins;
 mod prepare;
 pub mod pulumi;
 mod role;
@@ -11,7 +12,7 @@ pub mod runner;
 pub mod secrets;
 pub mod supervisor;
 
-pub use prepare::{Preparation, Prepared};
+pub use prepare::{Layers, Preparation, Prepared, Sharing, TypeCheck};
 
 /// Names this process's user and machine as the holder of a lock.
 pub fn holder(who: Option<&str>, what: String) -> stackturn_lock::Holder {

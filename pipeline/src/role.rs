@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::runner::Runner;
 
-const FILE: &str = "aws-credentials.json";
+const FILE: &str = "secret-aws-credentials.json";
 /// Soon enough that the file always has more than the 15 minutes at which SDKs look for new credentials.
 const RENEW: Duration = Duration::from_secs(600);
 

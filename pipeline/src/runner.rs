@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::supervisor::{self, Account, Exit, Spec, Streams};
+use crate::supervisor::{self, Confinement, Exit, Spec, Streams};
 
 /// Takes each line of output, already redacted.
 pub type Log = Arc<dyn Fn(&str) + Send + Sync>;
@@ -42,15 +42,17 @@ pub struct Runner {
     /// The checkout.
     pub root: PathBuf,
     pub env: BTreeMap<String, String>,
-    pub user: Option<Account>,
+    pub confinement: Confinement,
     pub log: Log,
     pub cancel: CancellationToken,
     pub grace: Duration,
     /// Log the escape sequences of lines that hold no secret.
     pub colours: bool,
     pub redactor: watch::Sender<Redactor>,
-    /// Children can enter it but not list or change it. It goes with the last clone.
-    scratch: Arc<TempDir>,
+    /// Children can enter it, but as another user they cannot list or change it.
+    scratch: PathBuf,
+    /// Set if the scratch folder is ours, and so goes with the last clone.
+    temporary: Option<Arc<TempDir>>,
 }
 
 #[derive(Default)]
@@ -129,21 +131,27 @@ impl Runner {
         log: Log,
         cancel: CancellationToken,
     ) -> Result<Self> {
-        let scratch = Arc::new(private_dir()?);
-        std::fs::set_permissions(scratch.path(), Permissions::from_mode(0o711))?;
-        let redactor = watch::Sender::default();
+        let temporary = private_dir()?;
         Ok(Self {
             binary,
             root,
             env,
-            user: None,
+            confinement: Confinement::default(),
             log,
             cancel,
             grace: Duration::from_secs(120),
             colours: false,
-            redactor,
-            scratch,
+            redactor: watch::Sender::default(),
+            scratch: temporary.path().to_owned(),
+            temporary: Some(Arc::new(temporary)),
         })
+    }
+
+    /// Makes a workspace the scratch folder, in which nothing may be yet. Its path is the same each time, which matters
+    /// because programs store the paths of secret files.
+    pub fn use_workspace(&mut self, folder: PathBuf) {
+        self.scratch = folder;
+        self.temporary = None;
     }
 
     pub fn mask(&self, secret: &str) {
@@ -159,12 +167,15 @@ impl Runner {
     }
 
     pub fn scratch(&self, name: &str) -> PathBuf {
-        self.scratch.path().join(name)
+        self.scratch.join(name)
     }
 
     /// Gives `path` to the user that children run as.
     pub fn hand_over(&self, path: &Path) -> Result<()> {
-        let changed = self.user.map_or(Ok(()), |user| std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid)));
+        let changed = self
+            .confinement
+            .user
+            .map_or(Ok(()), |user| std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid)));
         changed.context("cannot give a file to the user of `STACKTURN_RUN_AS`, which takes root")
     }
 
@@ -196,7 +207,7 @@ impl Runner {
             command: call.command,
             dir: self.root.join(call.dir),
             env,
-            user: self.user,
+            confinement: self.confinement.clone(),
             group: None,
             // Only what runs under the lock has anything to finish.
             grace: if call.permit.is_some() { self.grace } else { self.grace.min(Duration::from_secs(3)) },

@@ -180,6 +180,9 @@ impl Project {
 
     /// The folder that the program runs in.
     pub fn program_dir<'a>(&'a self, tree: &Tree) -> &'a str {
+        if tree.is_submodule(&self.main) {
+            return &self.main;
+        }
         let is_file = tree.has(&self.main) || (!tree.is_dir(&self.main) && paths::file_name(&self.main).contains('.'));
         if is_file { paths::parent(&self.main) } else { &self.main }
     }

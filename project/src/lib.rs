@@ -2,6 +2,7 @@
 //! how much memory that takes. It reads files and runs none of the repository's code.
 
 mod affected;
+pub mod checkout;
 pub mod discover;
 pub mod git;
 pub mod inputs;

@@ -12,7 +12,7 @@ use stackturn_core::{
 use crate::{
     Tree,
     discover::{discover, read_config},
-    git::{Git, Remote},
+    git::{Git, Outage, Remote},
     survey::{Difference, Survey, survey},
 };
 
@@ -48,10 +48,14 @@ impl GitRepos {
     async fn with<T: Send + 'static>(
         &self,
         remote: &Remote,
-        work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static,
+        work: impl Fn(&Git, &Remote) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (root, remote) = (self.root.clone(), remote.clone());
-        tokio::task::spawn_blocking(move || work(&Git::mirror(&root, &remote.repo)?, &remote)).await?
+        let work = move || {
+            let git = Git::mirror(&root, &remote.repo)?;
+            git.mending(|| work(&git, &remote))
+        };
+        tokio::task::spawn_blocking(work).await?
     }
 }
 
@@ -105,7 +109,12 @@ pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Surve
     };
     let (mut differences, mut errors) = (Vec::new(), Vec::new());
     for since in &query.since {
-        if !git.has(since) && git.fetch(remote, &[since]).is_err() {
+        if !git.has(since)
+            && let Err(error) = git.fetch(remote, &[since])
+        {
+            if error.is::<Outage>() {
+                return Err(error);
+            }
             differences.push(Difference::Unknown(format!(
                 "the earlier commit `{}` is gone, so any stack may have changed",
                 since.short()
@@ -133,7 +142,7 @@ pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Surve
     }
     survey.notes.extend(notes);
     survey.errors.extend(errors);
-    Ok(Survey { commit: Some(commit), ..survey })
+    Ok(Survey { commit: Some(commit), query: Some(query.clone()), ..survey })
 }
 
 /// A branch cannot dodge a lock by editing its block or by moving the project. Only a new project brings its own.

@@ -10,10 +10,10 @@ use stackturn_core::{
 };
 
 use crate::{
-    Tree,
+    Query, Tree,
     affected::{Affected, Index},
     discover::{self, Discovery, Project},
-    inputs::Manifests,
+    inputs::{Manifests, submodules},
     memory, paths,
 };
 
@@ -21,6 +21,8 @@ use crate::{
 pub struct Survey {
     /// The commit that was read: for a pull request, the merge.
     pub commit: Option<CommitSha>,
+    /// What was asked, where that was about commits.
+    pub query: Option<Query>,
     pub stacks: Vec<Stack>,
     /// Projects with no known stack.
     pub stackless: Vec<Stackless>,
@@ -89,7 +91,7 @@ pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Resul
             let reasons = differences
                 .iter()
                 .zip(&affected)
-                .map(|(difference, affected)| difference.reason(affected, number, &stack, &settings));
+                .map(|(difference, affected)| difference.reason(tree, affected, number, &stack, &settings));
             let (runtime, lock) = (project.runtime.clone(), project.lock.clone());
             let file = project.stack_file(&name);
             let known_from =
@@ -160,7 +162,14 @@ impl Difference {
         if let Self::Files { changed, .. } = self { changed } else { &[] }
     }
 
-    fn reason(&self, affected: &Affected, project: usize, stack: &StackRef, settings: &Settings) -> Option<String> {
+    fn reason(
+        &self,
+        tree: &Tree,
+        affected: &Affected,
+        project: usize,
+        stack: &StackRef,
+        settings: &Settings,
+    ) -> Option<String> {
         let (changed, old_config) = match self {
             Self::Unknown(reason) => return Some(reason.clone()),
             Self::Files { changed, old_config } => (changed, old_config),
@@ -170,6 +179,11 @@ impl Difference {
             let globs: Vec<_> = settings.paths.iter().filter_map(|pattern| config::glob(pattern).ok()).collect();
             let path = globs.iter().find_map(|glob| changed.iter().find(|path| config::covers(glob, path)))?;
             Some(format!("`{path}` changed (it is in its `paths`)"))
+        };
+        let in_submodule = || {
+            let may_match = |path: &str| settings.paths.iter().any(|pattern| submodules::overlaps(pattern, path));
+            let path = changed.iter().find(|path| may_match(path) && tree.is_submodule(path))?;
+            Some(format!("the submodule `{path}` changed (it may hold some of its `paths`)"))
         };
         let reconfigured = || {
             let old = old_config.as_ref()?.settings(stack).ok()?;
@@ -184,6 +198,6 @@ impl Difference {
                 );
             (!deploys_alike).then(|| "its settings in `stackturn.yaml` changed".to_owned())
         };
-        found.cloned().or_else(in_paths).or_else(reconfigured)
+        found.cloned().or_else(in_paths).or_else(in_submodule).or_else(reconfigured)
     }
 }

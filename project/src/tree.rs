@@ -3,17 +3,16 @@
 use std::{
     cell::RefCell,
     collections::BTreeMap,
-    io::{BufRead, BufReader, Read, Write},
+    io::Read,
     ops::Bound,
     path::{Path, PathBuf},
-    process::{Child, ChildStdout, Stdio},
 };
 
 use anyhow::{Context, Result};
 use stackturn_core::{Problem, yaml};
 
 use crate::{
-    git::{self, Git},
+    git::{self, BlobReader, Git},
     paths,
 };
 
@@ -29,39 +28,12 @@ struct Entry {
     /// Empty on disk.
     blob: String,
     link: bool,
+    submodule: bool,
 }
 
 enum Source {
     Commit { git: Git, commit: String, reader: RefCell<BlobReader> },
     Disk { root: PathBuf, git: Option<Git> },
-}
-
-/// One `git cat-file` for all reads.
-struct BlobReader {
-    child: Child,
-    answers: BufReader<ChildStdout>,
-}
-
-impl BlobReader {
-    /// At most `limit` bytes and one more.
-    fn read(&mut self, blob: &str, limit: usize) -> Result<Vec<u8>> {
-        self.child.stdin.as_mut().context("git has closed")?.write_all(format!("{blob}\n").as_bytes())?;
-        let mut header = String::new();
-        self.answers.read_line(&mut header)?;
-        let size: usize =
-            header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok()).context("it is not a file")?;
-        let mut bytes = vec![0; size.min(limit + 1)];
-        self.answers.read_exact(&mut bytes)?;
-        std::io::copy(&mut (&mut self.answers).take((size - bytes.len() + 1) as u64), &mut std::io::sink())?;
-        Ok(bytes)
-    }
-}
-
-impl Drop for BlobReader {
-    fn drop(&mut self) {
-        // `wait` closes its input, at which git ends.
-        let _ = self.child.wait();
-    }
 }
 
 impl Tree {
@@ -71,13 +43,14 @@ impl Tree {
             let (meta, path) = line.split_once('\t')?;
             Some((
                 path.to_owned(),
-                Entry { blob: meta.rsplit(' ').next()?.to_owned(), link: meta.starts_with("120000") },
+                Entry {
+                    blob: meta.rsplit(' ').next()?.to_owned(),
+                    link: meta.starts_with("120000"),
+                    submodule: meta.starts_with("160000"),
+                },
             ))
         };
-        let mut child =
-            git.command().args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let answers = BufReader::new(child.stdout.take().context("git has no output")?);
-        let reader = RefCell::new(BlobReader { child, answers });
+        let reader = RefCell::new(git.blob_reader()?);
         let source = Source::Commit { git: git.clone(), commit: commit.to_owned(), reader };
         Ok(Self { files: listing.split('\0').filter_map(entry).collect(), source })
     }
@@ -102,8 +75,11 @@ impl Tree {
                 .collect(),
         };
         let entry = |path: String| {
-            let kind = root.join(&path).symlink_metadata().ok().filter(|kind| !kind.is_dir())?;
-            Some((path, Entry { link: kind.is_symlink(), ..Entry::default() }))
+            let kind = root.join(&path).symlink_metadata().ok()?;
+            // The only folders that git lists are submodules.
+            let submodule = kind.is_dir() && git.is_some() && !path.is_empty() && !path.ends_with('/');
+            (submodule || !kind.is_dir())
+                .then(|| (path, Entry { link: kind.is_symlink(), submodule, ..Entry::default() }))
         };
         Ok(Self { files: listed.into_iter().filter_map(entry).collect(), source: Source::Disk { root, git } })
     }
@@ -114,6 +90,20 @@ impl Tree {
 
     pub fn is_dir(&self, dir: &str) -> bool {
         self.under(dir).next().is_some()
+    }
+
+    /// A submodule is one entry here, and what it holds is not known.
+    pub fn is_submodule(&self, path: &str) -> bool {
+        self.files.get(path).is_some_and(|entry| entry.submodule)
+    }
+
+    /// The submodule that `path` is, or is in.
+    pub fn submodule_of<'a>(&self, path: &'a str) -> Option<&'a str> {
+        paths::ancestors(path).find(|dir| self.is_submodule(dir))
+    }
+
+    pub fn submodules(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().filter(|(_, entry)| entry.submodule).map(|(path, _)| path.as_str())
     }
 
     /// Every file below `dir`, in order.

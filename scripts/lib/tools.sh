@@ -12,16 +12,17 @@ export STACKTURN_TOOLS="$TOOLS"
 export PATH="$PULUMI_DIR:$TOOLS/bin:$PATH"
 mkdir -p "$TOOLS/bin"
 
-# go_build OUTPUT PACKAGE VERSION [LDFLAGS]
+# go_build OUTPUT PACKAGE VERSION [LDFLAGS [REPLACEMENT]]
 # `go install` refuses modules with replace directives, so each tool gets a module of its own.
 go_build() {
-  local output=$1 package=$2 version=$3 ldflags=${4:-} module
+  local output=$1 package=$2 version=$3 ldflags=${4:-} replacement=${5:-} module
   need_command go "Install Go 1.26 or later."
   say "building $(basename "$output") $version from its Go module"
   module=$(mktemp -d)
   (
     cd "$module" &&
       go mod init tool 2>/dev/null &&
+      { [ -z "$replacement" ] || go mod edit -replace "$replacement"; } &&
       go get -tool "$package@$version" 2>"$module/get.log" &&
       go build -trimpath -ldflags "-s -w $ldflags" -o "$output.part" "$package" &&
       mv "$output.part" "$output"
@@ -146,4 +147,12 @@ need_kubernetes_provider() {
       go get "$package@v4.0.0-20260115033456-f47bc2d6f199" &&
       go build -mod=mod -trimpath -ldflags "-s -w" -o pulumi-resource-kubernetes .
   ) >"$dir/build.log" 2>&1 || die "could not build the provider: $(tail -n 5 "$dir/build.log")"
+}
+
+# Terraform's AWS provider, and the bridge through which Pulumi runs it.
+need_aws_provider() {
+  local bridge="$TOOLS/terraform-bridge-v3.120.0" sdk=terraform-plugin-sdk/v2
+  need_conda terraform-aws terraform-provider-aws=6.46.0
+  [ -x "$bridge" ] || go_build "$bridge" github.com/pulumi/pulumi-terraform-bridge/v3/dynamic v3.120.0 "" \
+    "github.com/hashicorp/$sdk=github.com/pulumi/$sdk@v2.0.0-20250923233607-7f1981c8674a"
 }

@@ -1,12 +1,12 @@
-//! What a worker asks the server while it has a run: a token, and under the lock, whether to go ahead.
+//! What a worker asks the server while it has a run: tokens, and under the lock, whether to go ahead.
 
 use anyhow::{Context, Result};
 use stackturn_core::{
     RepoName, RunId, Secret,
     gates::{self, Intent},
-    run::{Ending, Op, Origin, Outcome, Run},
+    run::{Ending, Op, Origin, Outcome, Repo, Run, SubmoduleGrant},
 };
-use stackturn_github::webhook::Event;
+use stackturn_github::{ApiError, webhook::Event};
 
 use crate::{
     Coordinator, answerable,
@@ -24,6 +24,24 @@ impl Coordinator {
 
     pub async fn token_for(&self, id: &RunId, ticket: &str) -> Result<Secret> {
         self.forge()?.read_token(&self.attempted(id, ticket).await?.1).await
+    }
+
+    /// The worker has checked that reviewed code names this submodule. The allow-list is ours to check.
+    pub async fn submodule_grant(&self, id: &RunId, ticket: &str, submodule: &Repo) -> Result<SubmoduleGrant> {
+        self.attempted(id, ticket).await?;
+        let Some(name) = &submodule.github else {
+            let is_listed = self.allows(&submodule.url) || self.allows(&submodule.key());
+            return Ok(if is_listed { SubmoduleGrant::Listed } else { SubmoduleGrant::Nothing });
+        };
+        if !self.allows(name.as_str()) {
+            return Ok(SubmoduleGrant::Nothing);
+        }
+        match self.forge()?.read_token(name).await {
+            Ok(token) => Ok(SubmoduleGrant::Token(token.expose().to_owned())),
+            // The App is not installed there, and need not be if the repository is public.
+            Err(error) if ApiError::refusal(&error).is_some() => Ok(SubmoduleGrant::Nothing),
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn objection(&self, id: &RunId, ticket: &str) -> Result<Option<Ending>> {

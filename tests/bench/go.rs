@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use stackturn_core::{pools::Bytes, run::Phase};
 use stackturn_pipeline::runner::{Call, Runner, words};
+use stackturn_project::memory::{count_functions, for_functions};
 use stackturn_tests::{
     RUNTIME, binary,
     process::Run,
@@ -31,7 +32,7 @@ fn measure(scene: &Scene, script: &str) -> (Bytes, Bytes) {
     (Bytes(finished.exit.peak), Bytes(finished.exit.largest))
 }
 
-fn patiently<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn patiently<T>(mut probe: impl FnMut() -> Option<T>) -> T {
     (0..3600)
         .find_map(|_| {
             probe().or_else(|| {
@@ -114,19 +115,33 @@ pub fn sdk() {
     let mut peak = Bytes(0);
     let time = timed(|| peak = measure(&scene, "go build -o /dev/null .").0);
     println!("plain go build, cold: {:.1} s; peak {peak}", time.as_secs_f64());
-    for name in ["appmesh", "sagemaker", "cloudfront"] {
-        let package = format!("{SDK}/go/aws/{name}");
-        let size = scene
-            .command("sh", &["-ec", &format!("cat $(go list -f '{{{{.Dir}}}}' {package})/*.go | wc -c")])
-            .ok()
-            .stdout
-            .trim()
-            .parse()
-            .unwrap();
+}
+
+/// The estimate against packages that it was not fitted on.
+pub fn memory() {
+    let mut scene = Scene::new(Sandbox::default());
+    let modules = std::process::Command::new("go").args(["env", "GOMODCACHE"]).ok().stdout;
+    scene.set("GOMODCACHE", modules.trim());
+    let gcp = "github.com/pulumi/pulumi-gcp/sdk/v9";
+    let kubernetes = "github.com/pulumi/pulumi-kubernetes/sdk/v4";
+    measure(&scene, &format!("go mod init app; go get {SDK}@v7.51.1 {gcp}@v9.35.1 {kubernetes}@v4.32.0"));
+    let packages = [
+        format!("{SDK}/go/aws/glue"),
+        format!("{SDK}/go/aws/medialive"),
+        format!("{gcp}/go/gcp/dataproc"),
+        format!("{gcp}/go/gcp/bigquery"),
+        format!("{kubernetes}/go/kubernetes/apps/v1"),
+    ];
+    for package in packages {
+        let imports = format!("go list -mod=mod -f '{{{{join .Imports \" \"}}}}' {package}");
+        measure(&scene, &format!("go build -mod=mod $({imports})"));
+        let sources = format!("cat $(go list -f '{{{{.Dir}}}}' {package})/*.go");
+        let functions = count_functions(scene.command("sh", &["-ec", &sources]).ok().stdout.as_bytes());
+        let predicted = for_functions(functions);
+        let (_, measured) = measure(&scene, &format!("go build {package}"));
         println!(
-            "{name}: predicted {}, measured {}",
-            stackturn_project::memory::for_source(size),
-            measure(&scene, &format!("go build {package}")).1
+            "{package}: predicted {predicted}, measured {measured}, {:.2} times",
+            predicted.0 as f64 / measured.0 as f64
         );
     }
 }

@@ -6,19 +6,22 @@ mod previews;
 mod seeds;
 mod server;
 mod ts_node;
+mod workspaces;
 
 use std::{
     process::ExitCode,
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 13] = [
+const ALL: [(&str, fn()); 16] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
     ("render", previews::render),
     ("preview", previews::warm),
     ("ts-node", ts_node::up),
+    ("aws-node", workspaces::node),
+    ("aws-go", workspaces::go),
     ("writes", previews::writes),
     ("webhooks", server::webhooks),
     ("latency", server::latency),
@@ -26,6 +29,7 @@ const ALL: [(&str, fn()); 13] = [
     ("lists", server::lists),
     ("requests", server::requests),
     ("go", go::sdk),
+    ("go-memory", go::memory),
 ];
 
 fn timed<T>(work: impl FnOnce() -> T) -> Duration {

@@ -56,9 +56,9 @@ pub fn render() {
     repeat("render, 10,000 changes", 5, |_| timed(|| sandbox.stackturn(&["render", "events.jsonl"]).ok()));
 }
 
-/// Waits until the worker has its spare checkout again, as it has between a person's pushes.
+/// Waits until the worker has done its upkeep, as it has between a person's pushes.
 pub fn settle(scene: &Scene) {
-    until("the spare", || scene.command("sh", &["-c", "test -d ../data/cache/trees/*/spare"]).run().code == 0);
+    until("the upkeep", || scene.servers[0].output().contains("prepared the cache"));
     std::thread::sleep(Duration::from_millis(1500));
 }
 

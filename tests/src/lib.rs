@@ -4,6 +4,7 @@
 
 pub mod aws;
 pub mod github;
+pub mod plugins;
 pub mod process;
 pub mod proxy;
 pub mod pty;

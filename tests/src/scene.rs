@@ -268,6 +268,16 @@ impl Scene {
         self.board(number, &self.head(number))
     }
 
+    /// Waits until a worker has built the default branch's tip of `project`, for later runs to start from.
+    #[track_caller]
+    pub fn seeded(&self, project: &str) {
+        let line = format!("prepared the cache for `{project}` from {}", &self.git(&["rev-parse", "main"])[..7]);
+        eventually(&line, || {
+            let output: String = self.servers.iter().chain(&self.workers).map(Process::output).collect();
+            if output.contains(&line) { Ok(()) } else { Err(output) }
+        });
+    }
+
     pub fn http(&self, request: impl FnOnce(reqwest::Client) -> reqwest::RequestBuilder) -> (u16, String) {
         RUNTIME.block_on(async {
             let Ok(reply) = request(client()).send().await else { return (0, String::new()) };

@@ -6,11 +6,10 @@ use stackturn_tests::{
     process::Run,
     sandbox::{Files, Sandbox, files},
     scene::{Scene, rules},
-    until,
 };
 
 /// A project whose stack does not exist, so that only the install and build take time.
-fn unreachable_stack(runtime: &str) -> Files {
+pub fn unreachable_stack(runtime: &str) -> Files {
     files([
         ("Pulumi.yaml", &format!("name: app\nruntime: {runtime}\n")),
         ("Pulumi.dev.yaml", "{}"),
@@ -138,7 +137,7 @@ fn a_ts_node_project_is_checked_once_and_the_output_of_a_deleted_source_never_ru
     );
     scene.stackturn(&["preview", "-C", "app", "-s", "dev"]).ok();
 
-    until("the spare", || spare_has(&scene, "src/lib/dist/extra.js"));
+    scene.seeded("app");
     scene.commit(&files([("lib/extra.ts", "")]));
     let run = scene.submit("preview", "app/dev", &[]);
     scene.ends(&run, "failed");
@@ -147,52 +146,6 @@ fn a_ts_node_project_is_checked_once_and_the_output_of_a_deleted_source_never_ru
         scene.stackturn(&["preview", "-C", "app", "-s", "dev"]).run().exits(1),
         "Cannot find module '../lib/dist/extra'"
     );
-}
-
-fn trees(scene: &Scene) -> Vec<std::path::PathBuf> {
-    let inside = |dir| {
-        std::fs::read_dir(dir)
-            .into_iter()
-            .flatten()
-            .map(|entry: std::io::Result<std::fs::DirEntry>| entry.unwrap().path())
-    };
-    inside(scene.path("data/cache/trees")).flat_map(inside).filter(|tree| !tree.ends_with("locks")).collect()
-}
-
-fn spare_has(scene: &Scene, path: &str) -> bool {
-    trees(scene).iter().any(|tree| tree.ends_with("spare") && tree.join(path).exists())
-}
-
-#[test]
-fn stacks_share_a_build_and_only_the_default_branch_feeds_other_caches() {
-    let mut scene = Scene::new(Sandbox::default());
-    // Each build leaves its name in both kinds of cache, and notes the names that it found there.
-    let build = format!(
-        "mkdir -p left $GOCACHE; echo \"$(cat who) found\" $(ls left) $(ls $GOCACHE) >> {}; touch left/$(cat who) $GOCACHE/$(cat who)",
-        scene.path("world/builds").display()
-    );
-    let config = format!("stacks: [{{match: '*', install: false, build: {build:?}}}]");
-    scene.begin(
-        &[unreachable_stack("go"), files([("Pulumi.prod.yaml", "{}"), ("who", "main"), ("stackturn.yaml", &config)])]
-            .concat(),
-    );
-    scene.serve();
-    let first = scene.open(&files([("who", "first")]));
-    scene.previewed(first);
-    until("the spare", || spare_has(&scene, "src/left/main"));
-    scene.previewed(scene.open(&files([("who", "second")])));
-    scene.push(first, &files([("who", "again")]));
-    scene.previewed(first);
-    assert_eq!(
-        std::fs::read_to_string(scene.path("world/builds")).unwrap(),
-        "first found\nmain found\nsecond found main main\nagain found main main\n"
-    );
-
-    scene.servers.clear();
-    scene.set("STACKTURN_CACHE_SIZE", "1K");
-    scene.serve();
-    scene.say(first, "writer", "/pulumi preview");
-    until("the eviction", || trees(&scene).is_empty());
 }
 
 #[test]

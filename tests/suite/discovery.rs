@@ -13,7 +13,7 @@ fn project(dir: &str, name: &str, runtime: &str) -> Files {
     ])
 }
 
-fn listed(sandbox: &Sandbox, more: &[&str]) -> String {
+pub fn listed(sandbox: &Sandbox, more: &[&str]) -> String {
     let found = sandbox.stackturn(&["stacks", "--json"]).args(more).run().json();
     let name = |line: &serde_json::Value| {
         format!("{}/{}", line["project"].as_str().unwrap(), line["stack"].as_str().unwrap_or("?"))

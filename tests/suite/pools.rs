@@ -83,12 +83,10 @@ fn a_build_that_hits_an_rlimit_moves_up_too() {
 }
 
 #[test]
-fn a_large_source_moves_before_compiling_and_its_real_peak_brings_it_back() {
-    let mut scene = two_pools("1G", &"// A comment costs the compiler nothing, but counts as source.\n".repeat(15_000));
-    scene.commit(&files([(
-        "wafv2/more.go",
-        &format!("package wafv2\n{}", "// More of the same, in a second file.\n".repeat(25_000)),
-    )]));
+fn a_large_package_moves_before_compiling_and_its_real_peak_brings_it_back() {
+    // An empty function costs the compiler little, but counts as much as an SDK's.
+    let functions: String = (0..4000).map(|number| format!("func F{number}() {{}}\n")).collect();
+    let mut scene = two_pools("1G", &functions);
     scene.add_worker(&[]);
     scene.add_worker(&["--pool", "high-memory"]);
     let first = scene.submit("preview", "app/dev", &[]);

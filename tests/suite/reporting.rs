@@ -170,34 +170,9 @@ fn planted_secrets_appear_nowhere() {
         ["planted-", "cGxhbnRlZC1", PASSPHRASE, TOKEN, WORKER_TOKEN, WEBHOOK_SECRET, KEYS.0.lines().nth(1).unwrap()];
     for secret in planted.into_iter().chain(tokens) {
         lacks!(seen, secret);
-        let found = scene.command("grep", &["-rlF", "-e", secret, "../data/state", "../data/cache", "../tmp"]).run();
+        let found = scene
+            .command("grep", &["-rlF", "-e", secret, "../data/state", "../data/cache", "../data/workspaces", "../tmp"])
+            .run();
         assert_eq!(found.stdout, "", "{secret} is stored");
     }
-}
-
-#[test]
-fn under_run_as_a_program_cannot_read_the_workers_secrets() {
-    assert!(
-        nix::unistd::geteuid().is_root(),
-        "this test needs root; scripts/test leaves it out otherwise, and says so"
-    );
-    let mut scene = Scene::new(Sandbox::default());
-    // Another user cannot enter root's home, where the tools may be.
-    let pulumi = scene.command("sh", &["-c", "dirname $(command -v pulumi)"]).ok().stdout;
-    let stage = format!(
-        "cp -r {} ../tools && cp -L $(command -v node) ../tools && cp -a {} .. && chmod 777 ../state ../world",
-        pulumi.trim(),
-        stackturn_tests::sandbox::node_modules().display()
-    );
-    scene.command("sh", &["-ec", &stage]).ok();
-    let path = format!("{}:/usr/bin:/bin", scene.path("tools").display());
-    scene.set("PATH", path).set("STACKTURN_RUN_AS", "nobody");
-    scene.begin(&[scene.project("app", &["dev"], json!({})), rules("")].concat());
-    scene.serve();
-    let targets = json!([format!("/proc/{}/environ", scene.servers[0].child.id()), scene.path("data/state/store.db")]);
-    let program = format!(
-        "module.exports = ({{fs}}) => ({{uid: process.getuid(), read: {targets}.map((path) => {{ try {{ return fs.readFileSync(path).length; }} catch (error) {{ return error.code; }} }}).join()}});"
-    );
-    let pull = scene.open(&files([("app/more.js", &program)]));
-    has!(scene.previewed(pull), "uid: 65534", "read: \"EACCES,EACCES\"");
 }

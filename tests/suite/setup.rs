@@ -68,6 +68,7 @@ fn setup_github_saves_an_app_that_doctor_then_checks() {
         "queue `acme-standard` does not exist",
         "table `acme-locks` does not exist",
         "checks: write",
-        "the event issue_comment"
+        "the event issue_comment",
+        "Landlock confines programs"
     );
 }

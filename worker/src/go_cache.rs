@@ -9,8 +9,8 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{digest, run::Repo};
 use stackturn_lock::random_id;
-use stackturn_pipeline::supervisor::Account;
 use stackturn_store::Store;
+use stackturn_workspace::Account;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use reqwest::{Client, Response, StatusCode};
-use stackturn_core::{Problem, RunId, Secret, run::Ending};
+use reqwest::{Client, Response, StatusCode, header::CONTENT_TYPE};
+use stackturn_core::{
+    Problem, RunId, Secret,
+    run::{Ending, PullId, Repo, SubmoduleGrant},
+};
 
 use crate::Link;
 
@@ -21,11 +24,12 @@ impl HttpLink {
         Ok(Self { client, url: url.trim_end_matches('/').to_owned(), token })
     }
 
-    async fn post(&self, run: &RunId, action: &str, ticket: &str, patience: u64) -> Result<Response> {
+    async fn post(&self, path: &str, body: &str, patience: u64) -> Result<Response> {
         let refused =
             || Problem::usage("the server does not know this worker", "Give both the same `STACKTURN_WORKER_TOKEN`.");
-        let request = self.client.post(format!("{}/api/v1/worker/runs/{run}/{action}", self.url));
-        let request = request.bearer_auth(self.token.as_ref().ok_or_else(refused)?.expose()).body(ticket.to_owned());
+        let request = self.client.post(format!("{}/api/v1/worker/{path}", self.url));
+        let request = request.bearer_auth(self.token.as_ref().ok_or_else(refused)?.expose());
+        let request = request.header(CONTENT_TYPE, "application/json").body(body.to_owned());
         let response = request.timeout(Duration::from_secs(patience)).send().await;
         let response =
             response.with_context(|| format!("cannot reach the server at {} (`STACKTURN_URL`)", self.url))?;
@@ -42,16 +46,25 @@ impl HttpLink {
 #[async_trait]
 impl Link for HttpLink {
     async fn changed(&self, run: &RunId) {
-        if let Err(error) = self.post(run, "changed", "", 3).await {
+        if let Err(error) = self.post(&format!("runs/{run}/changed"), "", 3).await {
             tracing::warn!("{error:#}");
         }
     }
 
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
-        Ok(Secret::new(self.post(run, "token", ticket, 30).await?.text().await?))
+        Ok(Secret::new(self.post(&format!("runs/{run}/token"), ticket, 30).await?.text().await?))
+    }
+
+    async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
+        let body = serde_json::json!({"ticket": ticket, "repo": repo}).to_string();
+        Ok(self.post(&format!("runs/{run}/submodule"), &body, 30).await?.json().await?)
+    }
+
+    async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
+        Ok(self.post("closed", &serde_json::to_string(pulls)?, 10).await?.json().await?)
     }
 
     async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        Ok(self.post(run, "objection", ticket, 120).await?.json().await?)
+        Ok(self.post(&format!("runs/{run}/objection"), ticket, 120).await?.json().await?)
     }
 }

@@ -13,7 +13,7 @@ use stackturn_core::{
     run::{Op, Outcome},
 };
 
-use stackturn_pipeline::deploy::{Conclusion, Engine};
+use stackturn_pipeline::deploy::Conclusion;
 
 use super::{Site, Work, running::Running};
 use crate::{
@@ -23,22 +23,19 @@ use crate::{
 
 impl Site<'_> {
     pub(super) async fn execute(&self, work: &Work) -> Result<Finish> {
-        let mut built = Vec::new();
+        let baseline = self.baseline(work).await?;
+        let layers = baseline.as_ref().map(|baseline| &baseline.layers);
         let mut reads = Vec::new();
-        // Deploys need every stack's references before the first can start. Previews go one by one.
-        for item in work.items.iter().filter(|_| work.change.is_some()) {
-            let prepared = Running { site: self, work, item }.prepare().await;
-            reads.push(match &prepared {
-                Ok((prepared, ..)) if work.items.len() > 1 => {
-                    prepared.pulumi.inspect().await.unwrap_or_default().references.into_iter().collect()
-                }
-                _ => Vec::new(),
-            });
-            built.push(Some(prepared));
+        // Deploys need every stack's references before the first can start.
+        if work.change.is_some() && work.items.len() > 1 {
+            for item in &work.items {
+                // A stack that cannot be read fails in its turn, and says why.
+                reads.push(Running { site: self, work, item, layers }.references().await.unwrap_or_default());
+            }
         }
         let (order, mut ended) = (work.order(&reads), vec![None::<Conclusion>; work.items.len()]);
         for index in order.iter().flat_map(|order| &order.sequence).copied() {
-            let running = Running { site: self, work, item: &work.items[index] };
+            let running = Running { site: self, work, item: &work.items[index], layers };
             let undone =
                 |first: &&usize| ended[**first].as_ref().is_some_and(|first| first.outcome != Outcome::Succeeded);
             ended[index] = Some(match order.iter().flat_map(|order| &order.after[index]).find(undone) {
@@ -47,7 +44,7 @@ impl Site<'_> {
                     format!("It comes after `{}`, which was not deployed.", work.items[*first].stack.stack.id),
                     Report::default(),
                 ),
-                None => running.run(built.get_mut(index).and_then(Option::take)).await,
+                None => running.run().await,
             });
         }
         let cycle = || {
@@ -60,7 +57,7 @@ impl Site<'_> {
         self.report(work, ended.into_iter().map(|conclusion| conclusion.unwrap_or_else(cycle)).collect()).await
     }
 
-    async fn report(&self, work: &Work, ended: Vec<Conclusion>) -> Result<Finish> {
+    pub(super) async fn report(&self, work: &Work, ended: Vec<Conclusion>) -> Result<Finish> {
         let open = work.pull.as_ref().filter(|pull| pull.state == PullState::Open);
         let mut comment = Comment {
             rows: work.idle.clone(),

@@ -1,5 +1,6 @@
 //! `command: auto` and `command: plan`: the event decides what runs on which stacks.
 
+mod checkout;
 mod command;
 mod events;
 mod execute;
@@ -17,6 +18,7 @@ use stackturn_core::{
     run::{Op, Options, Repo},
 };
 use stackturn_github::{Forge, GitHub};
+use stackturn_pipeline::deploy::Conclusion;
 use stackturn_project::{
     Query,
     git::{Git, Remote, missing_branch},
@@ -44,6 +46,7 @@ struct Work {
     /// The commit to check out, and the one that people know it by.
     commit: Option<CommitSha>,
     head: Option<CommitSha>,
+    query: Option<Query>,
     pull: Option<PullRequest>,
     /// The pull requests to tell, and the name of the comment to edit there.
     tell: Vec<u64>,
@@ -92,13 +95,7 @@ impl<'a> Site<'a> {
         work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (git, remote) = (self.git.clone(), self.remote.clone());
-        let work = move || {
-            if !git.dir.join(".git").exists() {
-                git.run(["init", "--quiet"])?;
-            }
-            work(&git, &remote)
-        };
-        tokio::task::spawn_blocking(work).await?
+        tokio::task::spawn_blocking(move || work(&Git::checkout_in(&git.dir)?, &remote)).await?
     }
 
     async fn tip(&self, branch: &str) -> Result<CommitSha> {
@@ -147,6 +144,7 @@ impl Work {
         Self {
             commit: survey.commit.clone(),
             head: Some(head.clone()),
+            query: survey.query.clone(),
             notes,
             incomplete: !survey.errors.is_empty(),
             ..Self::default()
@@ -198,9 +196,14 @@ pub async fn run(job: &mut Job) -> Result<Finish> {
             Err(finish) => return Ok(finish),
         }
     };
+    let mut lacking = None;
     if let Some(commit) = work.commit.clone().filter(|_| !work.items.is_empty()) {
-        Site::new(job)?.git(move |git, _| git.run(["checkout", "--quiet", "--detach", commit.as_str()])).await?;
+        lacking = Site::new(job)?.check_out(&work, &commit).await.err();
         install::pulumi(job).await?;
     }
-    Site::new(job)?.execute(&work).await
+    let site = Site::new(job)?;
+    match lacking {
+        Some(error) => site.report(&work, vec![Conclusion::from_error(&error); work.items.len()]).await,
+        None => site.execute(&work).await,
+    }
 }

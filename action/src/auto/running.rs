@@ -13,34 +13,51 @@ use stackturn_core::{
 };
 use stackturn_github::{Deployment, Forge};
 use stackturn_pipeline::{
-    Preparation, Prepared,
+    Layers, Preparation, Prepared,
     build::{Memory, OutOfMemory},
-    deploy::{self, Conclusion, Deploy, Observer, Review},
+    deploy::{self, Conclusion, Deploy, Engine, Observer, Review},
 };
 use stackturn_project::Tree;
-use std::time::SystemTime;
+use stackturn_workspace::Turn;
+use std::{sync::Arc, time::SystemTime};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub(super) struct Running<'a> {
     pub site: &'a Site<'a>,
     pub work: &'a Work,
     pub item: &'a Item,
+    /// Set when other stacks use the checkout too.
+    pub layers: Option<&'a Layers>,
 }
 
-type Built = (Prepared, Option<String>, CancellationToken);
+/// How far to prepare a stack.
+#[derive(PartialEq)]
+enum Need {
+    State,
+    Program,
+}
+
+struct Ready {
+    prepared: Prepared,
+    backend: Option<String>,
+    cancel: CancellationToken,
+    /// The folder of its secret files.
+    _turn: Turn,
+}
 
 impl Running<'_> {
-    pub async fn prepare(&self) -> Result<Built> {
+    async fn prepare(&self, need: Need) -> Result<Ready> {
         let (job, stack) = (self.site.job, &self.item.stack);
         let mut settings = stack.settings.clone();
         if !job.inputs.flag_or("build", true)? {
             (settings.install, settings.build) = (StepSetting::Skip, StepSetting::Skip);
         }
-        job.workflow.print(&format!("{} of {}: {}", self.work.op(), stack.stack.id, self.item.reason));
         let commit = self.work.commit.as_ref().map_or("HEAD", |commit| commit.as_str());
         let (project, plan) = Preparation::read(&Tree::commit(&self.site.git, commit)?, &stack.stack, &settings)?;
-        let stamps = job.host.private_dir.join(format!("stamps-{}", std::process::id()));
-        std::fs::create_dir_all(&stamps)?;
+        if let Some(layers) = self.layers {
+            let may_restore_install = plan.may_restore_install();
+            layers.with(move |assembly| assembly.reset(may_restore_install)).await?;
+        }
         let preparation = Preparation {
             op: self.work.op(),
             stack: &stack.stack,
@@ -50,36 +67,51 @@ impl Running<'_> {
             plan: &plan,
             secrets: None,
             session: job.variable("GITHUB_RUN_ID"),
-            cache: job.host.private_dir.join("tsc"),
-            stamps: Some((stamps, commit.to_owned())),
-            memory: Some(&Memory::new(None)),
+            compiler_state: job.host.private_dir.join("tsc"),
+            layers: self.layers,
+            memory: Some(Arc::new(Memory::new(None))),
             may_move: false,
         };
         let cancel = job.host.cancel.child_token();
-        let mut prepared = preparation.build(job.runner(job.workspace.clone(), cancel.clone())?, self).await?;
-        preparation.configure(&mut prepared.pulumi).await?;
-        Ok((prepared, project.backend, cancel))
+        let turn = self.site.private_folder(stack.stack.id.as_str()).await?;
+        let mut runner = job.runner(job.workspace.clone(), cancel.clone())?;
+        runner.use_workspace(turn.folder());
+        runner.confinement.holds.push(turn.programs_lock());
+        let mut prepared = preparation.set_up(runner).await?;
+        if need == Need::Program {
+            preparation.install(&mut prepared, self).await?;
+            preparation.build(&mut prepared, self).await?;
+            if let Some(check) = prepared.check.take() {
+                check.run().await?;
+            }
+            preparation.configure(&mut prepared.pulumi).await?;
+        }
+        Ok(Ready { prepared, backend: project.backend, cancel, _turn: turn })
     }
 
-    pub async fn run(&self, built: Option<Result<Built>>) -> Conclusion {
+    /// The names that the StackReferences in its state give.
+    pub async fn references(&self) -> Result<Vec<String>> {
+        let ready = self.prepare(Need::State).await?;
+        Ok(ready.prepared.pulumi.inspect().await?.references.into_iter().collect())
+    }
+
+    pub async fn run(&self) -> Conclusion {
         let (job, stack) = (self.site.job, &self.item.stack);
+        job.workflow.print(&format!("{} of {}: {}", self.work.op(), stack.stack.id, self.item.reason));
         let work = async {
-            let (Prepared { pulumi, role: _role, .. }, backend, cancel) = match built {
-                Some(built) => built?,
-                None => self.prepare().await?,
-            };
+            let Ready { prepared: Prepared { pulumi, .. }, backend, cancel, .. } = &self.prepare(Need::Program).await?;
             let (timeout, guard, expired) =
                 (stack.settings.timeout(), Guard::new(&stack.settings.guard), cancel.clone());
             let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
                 tokio::time::sleep(timeout).await;
                 expired.cancel();
             }));
-            let Some(change) = &self.work.change else { return Ok(deploy::preview(&pulumi, &guard).await) };
+            let Some(change) = &self.work.change else { return Ok(deploy::preview(pulumi, &guard).await) };
             let lock = job.lock(&pulumi.identify(backend.as_deref()).await?, stack.lock.as_ref()).await?;
             let set = |shown: &Option<Reviewed>| shown.as_ref().map(|shown| shown.changes.clone());
             let deploy = Deploy {
                 op: Op::Up,
-                engine: &pulumi,
+                engine: pulumi,
                 observer: self,
                 lock: &lock,
                 holder: stackturn_pipeline::holder(
@@ -88,7 +120,7 @@ impl Running<'_> {
                 ),
                 clock: &SystemTime::now,
                 patience: job.inputs.lock_timeout()?,
-                cancel: &cancel,
+                cancel,
                 review: Some(Review {
                     guard,
                     reviewed: set(&self.item.reviewed),

@@ -142,7 +142,7 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
         plan.install.retain(|_| project.runtime != "python");
         let mut builder = Builder::new(&mut pulumi.runner, job.host.private_dir.join("tsc"));
         builder.install(&plan).await?;
-        builder.build(&plan, "").await?;
+        builder.build(&plan).await?;
     }
     for (key, entry) in &config {
         pulumi.set_config(key, &entry.value, entry.secret).await?;

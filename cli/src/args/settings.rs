@@ -97,13 +97,25 @@ pub struct Service {
     /// A folder of secrets, as files `OWNER/REPO/NAME` (owner and repository in lower case)
     #[arg(long, env = "STACKTURN_SECRETS_DIR", value_name = "DIR")]
     pub secrets_dir: Option<PathBuf>,
-    /// Run the repositories' code as this user
+    /// Run the repositories' code as this user, and in further slots as `USER-2`, `USER-3` and so on
     #[arg(long, env = "STACKTURN_RUN_AS", value_name = "USER")]
     pub run_as: Option<String>,
-    /// The most disk that checkouts and build caches may take
+    /// Confine the repositories' code with Landlock, and refuse to start where that cannot be enforced
+    #[arg(long, env = "STACKTURN_SANDBOX", value_parser = clap::builder::BoolishValueParser::new())]
+    pub sandbox: bool,
+    /// More files and folders that sandboxed programs may read
+    #[arg(long, env = "STACKTURN_SANDBOX_READ", value_name = "PATHS", value_delimiter = ',')]
+    pub sandbox_read: Vec<PathBuf>,
+    /// More files, folders and sockets that sandboxed programs may write
+    #[arg(long, env = "STACKTURN_SANDBOX_WRITE", value_name = "PATHS", value_delimiter = ',')]
+    pub sandbox_write: Vec<PathBuf>,
+    /// Where stacks run. Keep it the same on every worker. Default: `workspaces` in the data folder
+    #[arg(long, env = "STACKTURN_WORKSPACE", value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// The most disk that mirrors, packages, plugins and build caches may take
     #[arg(long, env = "STACKTURN_CACHE_SIZE", default_value = "20G", value_name = "SIZE")]
     pub cache_size: Bytes,
-    /// From the one SIGINT that stops Pulumi to killing it
+    /// From the one SIGINT that stops Pulumi to killing it. On ECS, at most 100s
     #[arg(long, env = "STACKTURN_GRACE", default_value = "2m", value_parser = duration)]
     pub grace: Duration,
     /// Write logs as JSON lines

@@ -72,7 +72,7 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
         plan.keep_installed(&runner.root);
         let mut builder = Builder::new(&mut runner, cache);
         builder.install(&plan).await?;
-        builder.build(&plan, "").await?;
+        builder.build(&plan).await?;
     }
     let mut pulumi = Pulumi::new(runner, &project.dir, &source.qualified());
     pulumi.create = Some(Vec::new());

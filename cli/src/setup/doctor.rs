@@ -6,10 +6,13 @@ use anyhow::Result;
 use stackturn_core::Problem;
 use stackturn_project::{Tree, discover::read_config, local, survey::survey};
 
-use super::github::{EVENTS, PERMISSIONS};
+use super::{
+    github::{EVENTS, PERMISSIONS},
+    isolation,
+};
 use crate::{args::Doctor, backend::Backend, terminal::print};
 
-enum Finding {
+pub(super) enum Finding {
     Good(String),
     Warning(Problem),
 }
@@ -37,6 +40,16 @@ fn tool(program: &str, argument: &str, oldest: [u32; 2]) -> Result<Finding> {
         Ok(Finding::Good(printed))
     } else {
         Err(Problem::new(format!("{printed} is too old"), hint).into())
+    }
+}
+
+fn git_lfs() -> Finding {
+    match output("git", &["lfs", "version"]) {
+        Ok(version) => Finding::Good(version),
+        Err(_) => Finding::Warning(Problem::new(
+            "it is not installed, so a commit that has files in Git LFS is refused",
+            "Install `git-lfs` if any repository uses it.",
+        )),
     }
 }
 
@@ -119,17 +132,6 @@ async fn app(arguments: &Doctor) -> Result<Finding> {
     .into())
 }
 
-fn isolation(arguments: &Doctor) -> Result<Finding> {
-    let Some(name) = arguments.service.run_as.as_ref().filter(|name| !name.is_empty()) else {
-        let cause = "programs run as this user and can read its credentials, so whoever can preview can deploy";
-        return Ok(Finding::Warning(Problem::new(
-            cause,
-            "Run the worker as root, with `STACKTURN_RUN_AS` set to another user.",
-        )));
-    };
-    stackturn_pipeline::environment::account(name).map(|_| Finding::Good(format!("programs run as {name}")))
-}
-
 pub async fn run(arguments: Doctor) -> Result<u8> {
     let (config, runtimes) = config(&arguments)
         .map_or_else(|error| (Err(error), BTreeSet::new()), |(finding, runtimes)| (Ok(finding), runtimes));
@@ -152,7 +154,8 @@ pub async fn run(arguments: Doctor) -> Result<u8> {
         ("store", storage(&arguments).await),
         ("locks", locks(&arguments).await),
     ]);
-    findings.extend([("GitHub App", app(&arguments).await), ("isolation", isolation(&arguments))]);
+    findings.extend([("GitHub App", app(&arguments).await), ("git-lfs", Ok(git_lfs()))]);
+    findings.push(("isolation", isolation::check(&arguments.service)));
     for (subject, finding) in &findings {
         let (verdict, text) = match finding {
             Ok(Finding::Good(text)) => ("ok", text.clone()),

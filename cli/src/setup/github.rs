@@ -8,6 +8,7 @@ use maud::html;
 use serde_json::{Value, json};
 use stackturn_core::Problem;
 use stackturn_lock::random_id;
+use stackturn_pipeline::isolation::Sandbox;
 
 use crate::{
     args::{SetupGithub, web_url},
@@ -101,7 +102,7 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         .json()
         .await?;
     let text = |name: &str| app[name].as_str().map_or_else(|| app[name].to_string(), str::to_owned);
-    let variables = [
+    let mut variables = vec![
         ("URL", url.to_owned()),
         ("GITHUB_API_URL", api.to_owned()),
         ("GITHUB_APP_ID", text("id")),
@@ -110,6 +111,10 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         ("GITHUB_CLIENT_ID", text("client_id")),
         ("GITHUB_CLIENT_SECRET", text("client_secret")),
     ];
+    match Sandbox::check_support(false) {
+        Ok(_) => variables.push(("SANDBOX", "true".into())),
+        Err(problem) => note(format_args!("warning: programs will be able to read the App's key. {problem}")),
+    }
     let lines =
         variables.iter().map(|(name, value)| Ok(format!("export STACKTURN_{name}={}\n", shlex::try_quote(value)?)));
     backend::save_private(&key_file, text("pem").as_bytes())?;

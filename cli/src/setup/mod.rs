@@ -4,3 +4,4 @@ pub mod aws;
 pub mod doctor;
 pub mod github;
 pub mod init;
+mod isolation;

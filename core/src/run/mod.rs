@@ -39,6 +39,23 @@ impl Repo {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullId {
+    pub repo: RepoName,
+    pub number: u64,
+}
+
+/// What the server lets a worker use to fetch a submodule.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SubmoduleGrant {
+    /// It reads that one repository.
+    Token(String),
+    /// The repository is on the allow-list but not on GitHub, so the worker may use credentials of its own.
+    Listed,
+    Nothing,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     pub repo: Repo,
     pub head: CommitSha,
@@ -221,9 +238,18 @@ impl Run {
         self.timeline.push((Phase::Queued, now));
     }
 
+    /// Whether its code is a branch's, or was named by the holder of the API token.
+    pub fn is_reviewed(&self) -> bool {
+        matches!(self.origin, Origin::Merge { .. } | Origin::Submit { .. })
+    }
+
+    pub fn is_ready_for(&self, pool: &str) -> bool {
+        matches!(self.state, State::Ready { .. }) && self.placement.pool == pool
+    }
+
     /// Starts an attempt, if the run is ready for `pool`. Repeating it with the same ticket changes nothing.
     pub fn take(&mut self, pool: &str, worker: &str, ticket: &str, now: Timestamp) -> bool {
-        if matches!(self.state, State::Ready { .. }) && self.placement.pool == pool {
+        if self.is_ready_for(pool) {
             let phase = Phase::Checkout;
             self.state =
                 State::Running(Attempt { worker: worker.into(), ticket: ticket.into(), phase, note: None, beat: 0 });

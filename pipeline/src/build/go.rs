@@ -4,7 +4,10 @@ use std::{cmp::Reverse, path::Path};
 
 use anyhow::Result;
 use stackturn_core::pools::Bytes;
-use stackturn_project::{memory::for_source, plan::Step};
+use stackturn_project::{
+    memory::{count_functions, for_functions},
+    plan::Step,
+};
 
 use super::{Builder, OutOfMemory};
 use crate::runner::{Call, words};
@@ -16,6 +19,8 @@ const LISTING: &str =
 struct Package {
     name: String,
     cached: bool,
+    source_bytes: u64,
+    /// Estimated only if it is not cached.
     need: u64,
 }
 
@@ -26,10 +31,20 @@ async fn packages(builder: &Builder<'_>, dir: &str) -> Result<Vec<Package>> {
     let package = |line: &str| {
         let mut fields = line.split('\t');
         let (name, stale, dir) = (fields.next()?, fields.next()?, Path::new(fields.next()?));
-        let source = fields.filter_map(|file| dir.join(file).metadata().ok()).map(|file| file.len()).sum();
-        Some(Package { name: name.to_owned(), cached: stale == "false", need: for_source(source).0 })
+        let cached = stale == "false";
+        let mut source_bytes = 0;
+        let mut functions = 0;
+        for file in fields.map(|file| dir.join(file)) {
+            let Some(found) = file.metadata().ok().filter(|found| found.is_file()) else { continue };
+            source_bytes += found.len();
+            if !cached {
+                functions += count_functions(&std::fs::read(file).unwrap_or_default());
+            }
+        }
+        Some(Package { name: name.to_owned(), cached, source_bytes, need: for_functions(functions).0 })
     };
-    let mut packages: Vec<_> = String::from_utf8_lossy(&listing).lines().filter_map(package).collect();
+    let read = move || String::from_utf8_lossy(&listing).lines().filter_map(package).collect();
+    let mut packages: Vec<Package> = tokio::task::spawn_blocking(read).await?;
     packages.sort_by_key(|package| Reverse(package.need));
     Ok(packages)
 }
@@ -40,12 +55,12 @@ pub async fn build(builder: &mut Builder<'_>, dir: &str) -> Result<()> {
         let mut command = words(["go", "build"]);
         command.extend(jobs.map(|jobs| format!("-p={jobs}")));
         command.extend(words(["-ldflags=-s -w", "-o", &output, "."]));
-        Step { dir: dir.to_owned(), command, inputs: None }
+        Step { dir: dir.to_owned(), command }
     };
     let Some(memory) = builder.memory else { return builder.step(&step(None), Vec::new()).await };
 
     let mut packages = packages(builder, dir).await?;
-    let cold = packages.first().is_some_and(|heaviest| !heaviest.cached);
+    let cold = packages.iter().max_by_key(|package| package.source_bytes).is_some_and(|largest| !largest.cached);
     packages.retain(|package| !package.cached);
     if let Some(heaviest) = packages.first() {
         builder.runner.say(&format!(

@@ -12,42 +12,58 @@ use stackturn_project::{
 use super::Builder;
 use crate::runner::words;
 
-/// True if a ts-node program was checked, so that Pulumi need not check it again.
-pub async fn build(builder: &mut Builder<'_>, plan: &TypeScript) -> Result<bool> {
-    let start = builder.runner.root.join(&plan.dir);
-    let Some(compiler) =
-        start.ancestors().map(|dir| dir.join("node_modules/typescript/bin/tsc")).find(|tsc| tsc.exists())
-    else {
+fn tsc(compiler: &Path, arguments: &[&str]) -> Step {
+    let mut command = words(["node", &compiler.display().to_string()]);
+    command.extend(arguments.iter().map(|word| (*word).to_owned()));
+    command.extend(words(["--pretty", "false"]));
+    Step { dir: String::new(), command }
+}
+
+impl Builder<'_> {
+    fn compiler(&self, plan: &TypeScript) -> Result<PathBuf, Problem> {
+        let start = self.runner.root.join(&plan.dir);
+        let mut places = start.ancestors().map(|dir| dir.join("node_modules/typescript/bin/tsc"));
+        places.find(|tsc| tsc.exists()).ok_or_else(|| {
+            Problem::new(
+                format!("TypeScript is not installed for `{}`", paths::shown(&plan.dir)),
+                "Add `typescript` to its devDependencies and install them, or set `build` in `stackturn.yaml`.",
+            )
+        })
+    }
+
+    pub(super) async fn compile_typescript(&mut self, plan: &TypeScript) -> Result<()> {
         if plan.build.is_empty() {
-            // Pulumi brings a compiler of its own for these, and checks with it.
-            return Ok(false);
+            return Ok(());
         }
-        let cause = format!("TypeScript is not installed for `{}`", paths::shown(&plan.dir));
-        return Err(Problem::new(
-            cause,
-            "Add `typescript` to its devDependencies and install them, or set `build` in `stackturn.yaml`.",
-        )
-        .into());
-    };
-    let tsc = |arguments: Vec<String>| {
-        let command =
-            [words(["node", &compiler.display().to_string()]), arguments, words(["--pretty", "false"])].concat();
-        Step { dir: String::new(), command, inputs: None }
-    };
-    // A worker's checkout has been cleaned already, and its files may belong to another user.
-    if builder.stamps.is_none() {
-        for (out, sources) in &plan.outputs {
-            remove_orphans(&builder.runner.root, out, sources);
+        let compiler = self.compiler(plan)?;
+        if !self.is_clean {
+            for (out, sources) in &plan.outputs {
+                remove_orphans(&self.runner.root, out, sources);
+            }
         }
+        for project in &plan.build {
+            self.step(&tsc(&compiler, &["--build", &format!("./{project}")]), Vec::new()).await?;
+        }
+        Ok(())
     }
-    for project in &plan.build {
-        builder.step(&tsc(words(["--build", &format!("./{project}")])), Vec::new()).await?;
+
+    /// True if this is a ts-node program that we can check. Pulumi then skips its own check, so
+    /// [`Self::check_types`] must follow. A project with no compiler is left to the one that Pulumi brings.
+    pub(crate) fn takes_over_type_check(&mut self, plan: &TypeScript) -> bool {
+        let takes_over = plan.check.is_some() && self.compiler(plan).is_ok();
+        if takes_over {
+            self.runner.env.insert("PULUMI_NODEJS_TRANSPILE_ONLY".into(), "true".into());
+        }
+        takes_over
     }
-    let Some(project) = &plan.check else { return Ok(false) };
-    let state = builder.cache.join(format!("{}.tsbuildinfo", &digest([project])[..16])).display().to_string();
-    let arguments =
-        words(["--project", &format!("./{project}"), "--noEmit", "--incremental", "--tsBuildInfoFile", &state]);
-    builder.step(&tsc(arguments), Vec::new()).await.map(|()| true)
+
+    pub(crate) async fn check_types(&mut self, plan: &TypeScript) -> Result<()> {
+        let Some(project) = &plan.check else { return Ok(()) };
+        let state = self.cache.join(format!("{}.tsbuildinfo", &digest([project])[..16])).display().to_string();
+        let project = format!("./{project}");
+        let arguments = ["--project", &project, "--noEmit", "--incremental", "--tsBuildInfoFile", &state];
+        self.step(&tsc(&self.compiler(plan)?, &arguments), Vec::new()).await
+    }
 }
 
 /// `tsc` never deletes output, and another package can go on importing what a deleted source left behind. Only a

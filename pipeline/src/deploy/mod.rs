@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 pub use unsettled::{Settled, settled, wait_for_native_lock};
 
-use crate::pulumi::NativeLock;
+use crate::{TypeCheck, pulumi::NativeLock};
 
 #[derive(Debug, Clone, Default)]
 pub struct StateSummary {
@@ -103,6 +103,14 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
     conclusion.report.pending = state.pending;
     conclusion.report.references.extend(state.references);
     conclusion
+}
+
+/// A preview that runs while its program's types are being checked, and fails as soon as the check does.
+pub async fn checked_preview(engine: &dyn Engine, guard: &Guard, check: Option<TypeCheck>) -> Result<Conclusion> {
+    let Some(check) = check else { return Ok(preview(engine, guard).await) };
+    let previewed = async { Ok(preview(engine, guard).await) };
+    let ((), conclusion) = tokio::try_join!(check.run(), previewed)?;
+    Ok(conclusion)
 }
 
 /// One state-changing operation.

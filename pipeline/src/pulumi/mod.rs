@@ -5,6 +5,8 @@ mod operation;
 mod recover;
 mod stack;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 pub use native_lock::NativeLock;
@@ -12,12 +14,13 @@ use serde_json::Value;
 pub use stack::Identity;
 use stackturn_core::{
     config::Hooks,
+    plugin::Plugin,
     report::PendingOperation,
     run::{Op, Options},
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::{
     build::StepFailed,
@@ -43,6 +46,8 @@ pub struct Pulumi {
     /// Held by an operation until its first event. Until then it may be creating the stack or the backend's own files,
     /// and a second Pulumi would find those half written.
     opening: Mutex<()>,
+    /// The plugins of the providers that its operations have shown.
+    pub plugins: watch::Sender<BTreeSet<Plugin>>,
 }
 
 impl Pulumi {
@@ -58,6 +63,7 @@ impl Pulumi {
             arguments: vec![],
             create: None,
             opening: Mutex::new(()),
+            plugins: watch::Sender::default(),
         }
     }
 
@@ -90,6 +96,11 @@ impl Pulumi {
         drop(self.opening.lock().await);
         let finished = self.runner.run(self.call(&["stack", "export"])).await?;
         Ok(serde_json::from_slice(&succeeded(finished)?)?)
+    }
+
+    /// Pulumi needs these to change or delete what the stack has now.
+    pub async fn plugins_in_state(&self) -> Result<Vec<Plugin>> {
+        Ok(list(&self.export().await?, "resources").filter_map(Plugin::of_provider).collect())
     }
 
     pub async fn run_hook(&self, script: &str, env: Vec<(&str, String)>, permit: Option<&Permit>) -> Result<()> {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use nix::sys::stat::Mode;
 use stackturn_core::{
     events::{EventReader, MAX_EVENT},
+    plugin::Plugin,
     redact::Lines,
 };
 use stackturn_lock::{Permit, random_id};
@@ -62,6 +63,17 @@ impl Pulumi {
         Ok(finished)
     }
 
+    fn note_plugin(&self, event: &[u8]) {
+        // Every step names its provider, so this looks for the step's own type before it parses anything.
+        if !String::from_utf8_lossy(event).contains(r#""type":"pulumi:providers:"#) {
+            return;
+        }
+        let event: serde_json::Value = serde_json::from_slice(event).unwrap_or_default();
+        if let Some(plugin) = Plugin::of_provider(&event["resourcePreEvent"]["metadata"]["new"]) {
+            self.plugins.send_modify(|plugins| _ = plugins.insert(plugin));
+        }
+    }
+
     async fn with_events(
         &self,
         verb: &[&str],
@@ -95,7 +107,10 @@ impl Pulumi {
                 if redactor.has_changed().unwrap_or(false) {
                     events.set_redactor(redactor.borrow_and_update().clone());
                 }
-                lines.push(&buffer[..length], |line| events.push(line));
+                lines.push(&buffer[..length], |line| {
+                    self.note_plugin(line);
+                    events.push(line);
+                });
                 tokio::task::yield_now().await;
             }
             lines.finish(|line| events.push(line));

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, path::Path, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use stackturn_core::Problem;
 use stackturn_lock::{Permit, Term};
 use tokio::{
@@ -69,10 +69,14 @@ pub async fn start(binary: &Path, spec: Spec, streams: Streams, permit: Option<&
         .with_context(|| format!("cannot start {}", binary.display()))?;
     // `wait` would close the child's input.
     let stdin = process.stdin.take();
-    let (news, mut orders) = tokio::select! {
-        accepted = listener.accept() => accepted?.0.into_split(),
+    let connection = tokio::select! {
+        accepted = listener.accept() => accepted?.0,
         status = process.wait() => bail!("the supervisor ended at once ({})", status?),
     };
+    // What we send holds the child's secrets, and a sandboxed program has our user.
+    let peer = connection.peer_cred()?.pid().map(|pid| pid as u32);
+    ensure!(peer.is_none() || peer == process.id(), "another process took the supervisor's place");
+    let (news, mut orders) = connection.into_split();
     process.stdin = stdin;
     let program = spec.command.first().cloned().unwrap_or_default();
     send(&mut orders, &Order::Start(spec, permit.map(|permit| deadlines(*permit.term.borrow())))).await;

@@ -17,12 +17,15 @@ use nix::{
     sys::{
         resource::{UsageWho, getrusage},
         signal::{SigSet, Signal, kill},
+        stat::{Mode, umask},
         wait::{WaitPidFlag, WaitStatus, waitpid},
     },
     unistd::{Pid, setpgid, setsid},
 };
+use stackturn_workspace::FileLock;
 
 use super::{Deadlines, Exit, News, Order, Spec, processes, uptime};
+use crate::isolation::confine;
 
 const TICK: Duration = Duration::from_millis(10);
 const SAMPLE: Duration = Duration::from_millis(100);
@@ -32,12 +35,19 @@ const ADOPTS_ORPHANS: bool = cfg!(target_os = "linux");
 /// Runs one child as the parent at `socket` orders.
 pub fn main(socket: &Path) -> Result<()> {
     let mut parent = UnixStream::connect(socket)?;
+    // The socket is in a folder that a sandboxed program may be able to write.
+    #[cfg(target_os = "linux")]
+    {
+        let peer = nix::sys::socket::getsockopt(&parent, nix::sys::socket::sockopt::PeerCredentials)?;
+        anyhow::ensure!(peer.pid() == nix::unistd::getppid().as_raw(), "the socket is not the parent's");
+    }
     let mut lines =
         BufReader::new(parent.try_clone()?).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
     let Some(Order::Start(spec, deadlines)) = lines.next() else { bail!("the parent sent no command") };
     let mut tell = |news: News| drop(writeln!(parent, "{}", serde_json::json!(news)));
     let open = |path| OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path).ok();
     let pipes: Vec<File> = spec.pipes.iter().filter_map(open).collect();
+    let held = spec.confinement.holds.iter().map(|path| FileLock::shared(path)).collect::<Result<Vec<_>>>()?;
     let child = match launch(&spec, deadlines) {
         Ok(child) => child,
         Err(error) => {
@@ -60,6 +70,7 @@ pub fn main(socket: &Path) -> Result<()> {
     };
     watch.until_exit(&orders, &pipes);
     watch.sweep();
+    drop(held);
     tell(News::Ended(watch.exit));
     Ok(())
 }
@@ -75,8 +86,14 @@ fn launch(spec: &Spec, deadlines: Option<Deadlines>) -> Result<u32> {
     let Some((program, arguments)) = spec.command.split_first() else { bail!("the command is empty") };
     let mut command = Command::new(program);
     command.args(arguments).current_dir(&spec.dir).env_clear().envs(&spec.env).process_group(spec.group.unwrap_or(0));
-    if let Some(user) = spec.user {
+    if let Some(user) = spec.confinement.user {
         command.uid(user.uid).gid(user.gid);
+    }
+    if spec.confinement.shares_with_group {
+        umask(Mode::S_IWOTH);
+    }
+    if let Some(rules) = &spec.confinement.sandbox {
+        confine(&mut command, rules)?;
     }
     if deadlines.is_some_and(|deadlines| uptime() >= deadlines.stop_at) {
         bail!("the lock was lost");

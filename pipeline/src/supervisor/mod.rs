@@ -14,6 +14,9 @@ pub use client::{Interrupter, Running, Streams, start};
 pub use daemon::main;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+use stackturn_workspace::Account;
+
+use crate::isolation::Rules;
 
 /// The first argument with which the binary calls itself to become a supervisor.
 pub const ARGUMENT: &str = "__supervise";
@@ -24,7 +27,8 @@ pub struct Spec {
     pub dir: PathBuf,
     /// The child's whole environment.
     pub env: BTreeMap<String, String>,
-    pub user: Option<Account>,
+    #[serde(flatten)]
+    pub confinement: Confinement,
     /// Join this process group, to share its terminal. Otherwise the child gets a session of its own.
     pub group: Option<i32>,
     /// From the interrupt to the kill.
@@ -36,10 +40,16 @@ pub struct Spec {
     pub pipes: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
-    pub uid: u32,
-    pub gid: u32,
+/// What sets a worker's child apart from the worker and from other attempts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Confinement {
+    pub user: Option<Account>,
+    pub sandbox: Option<Rules>,
+    /// Let the user's group write what the child creates.
+    pub shares_with_group: bool,
+    /// Files that the supervisor keeps locked, so that a worker that starts after a crash can tell that it is still there.
+    pub holds: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -69,6 +69,9 @@ impl<'a> Mentions<'a> {
         if self.is_own(project, &path) || above_project(&path) {
             return None;
         }
+        if let Some(submodule) = self.tree.submodule_of(&path) {
+            return Some(submodule.to_owned());
+        }
         let stem = path.strip_suffix(".js").unwrap_or(&path);
         match SOURCE.iter().map(|extension| format!("{stem}.{extension}")).find(|file| self.tree.has(file)) {
             // A module may import those beside it.

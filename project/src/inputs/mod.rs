@@ -5,6 +5,7 @@ pub mod go;
 mod mentions;
 pub mod node;
 pub mod python;
+pub mod submodules;
 
 use std::{
     cell::{OnceCell, RefCell},
@@ -92,6 +93,7 @@ impl<'a> Manifests<'a> {
     /// What each project depends on outside its own folder.
     pub fn inputs(&self, projects: &[Project]) -> Result<Vec<Inputs>> {
         let mentions = mentions::Mentions::find(self.tree, projects)?;
+        let submodules: Vec<_> = self.tree.submodules().collect();
         let of = |project: &Project| {
             let mut inputs = Inputs::default();
             let dir = project.program_dir(self.tree);
@@ -106,6 +108,7 @@ impl<'a> Manifests<'a> {
                 _ => {}
             }
             mentions.collect(project, &mut inputs);
+            submodules::collect(self, project, &submodules, &mut inputs);
             inputs
         };
         Ok(projects.iter().map(of).collect())

@@ -1,11 +1,10 @@
 //! What to run before Pulumi: a frozen install from the nearest lock file, then the build.
 
+mod reuse;
 mod typescript;
 
-use stackturn_core::{
-    config::{Settings, StepSetting},
-    digest,
-};
+pub use reuse::Reuse;
+use stackturn_core::config::{Settings, StepSetting};
 pub use typescript::TypeScript;
 
 use crate::{
@@ -18,6 +17,8 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
     pub install: Vec<Step>,
+    /// Who else may use what the install leaves.
+    pub reuse: Reuse,
     pub build: Option<Build>,
 }
 
@@ -25,8 +26,6 @@ pub struct Plan {
 pub struct Step {
     pub dir: String,
     pub command: Vec<String>,
-    /// While this digest stays the same, an earlier install still holds. `None`: only for the same commit.
-    pub inputs: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,7 +35,27 @@ pub enum Build {
     Go { dir: String },
 }
 
+impl Build {
+    /// The same for as long as the same things are built, whatever their sources are.
+    pub fn name(&self) -> String {
+        match self {
+            Self::TypeScript(plan) => format!("{} {:?} {:?}", plan.dir, plan.build, plan.check),
+            other => format!("{other:?}"),
+        }
+    }
+
+    /// False if it only checks.
+    pub fn emits(&self) -> bool {
+        !matches!(self, Self::TypeScript(plan) if plan.build.is_empty())
+    }
+}
+
 impl Plan {
+    /// Whether an install that an earlier attempt has made could serve.
+    pub fn may_restore_install(&self) -> bool {
+        !self.install.is_empty() && self.reuse != Reuse::Never
+    }
+
     /// Leaves out installs that an earlier step of a CI job has done, perhaps with credentials that only it had.
     pub fn keep_installed(&mut self, root: &std::path::Path) {
         self.install.retain(|step| !root.join(&step.dir).join("node_modules").exists());
@@ -45,7 +64,7 @@ impl Plan {
 
 impl Step {
     fn new(dir: &str, command: &[&str]) -> Self {
-        Self { dir: dir.to_owned(), command: command.iter().map(|word| (*word).to_owned()).collect(), inputs: None }
+        Self { dir: dir.to_owned(), command: command.iter().map(|word| (*word).to_owned()).collect() }
     }
 
     pub fn shell(dir: &str, script: &str) -> Self {
@@ -69,9 +88,9 @@ impl Step {
 pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
     let manifests = Manifests::new(tree);
     let dir = project.program_dir(tree);
-    let install = match &settings.install {
-        StepSetting::Skip => Vec::new(),
-        StepSetting::Shell(script) => vec![Step::shell(&project.dir, script)],
+    let (install, reuse) = match &settings.install {
+        StepSetting::Skip => (Vec::new(), Reuse::SameCommit),
+        StepSetting::Shell(script) => (vec![Step::shell(&project.dir, script)], Reuse::Never),
         StepSetting::Detect => detect_install(&manifests, project, dir),
     };
     let build = match (&settings.build, project.runtime.as_str()) {
@@ -80,26 +99,30 @@ pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
         (StepSetting::Detect, "go") if project.options.binary.is_none() => Some(Build::Go { dir: dir.to_owned() }),
         _ => None,
     };
-    Plan { install, build }
+    Plan { install, reuse, build }
 }
 
-fn detect_install(manifests: &Manifests, project: &Project, dir: &str) -> Vec<Step> {
-    let by_pulumi = vec![Step::new(&project.dir, &["pulumi", "install"])];
-    let steps = match project.runtime.as_str() {
+fn detect_install(manifests: &Manifests, project: &Project, dir: &str) -> (Vec<Step>, Reuse) {
+    let nothing = Some((Vec::new(), Reuse::SameCommit));
+    let detected = match project.runtime.as_str() {
         // The SDKs that `packages:` generates are among the dependencies, so only Pulumi knows the order.
         _ if project.has_packages => None,
-        "nodejs" | "bun" if manifests.tree.nearest(dir, &["package.json"]).is_none() => Some(Vec::new()),
-        "nodejs" | "bun" => node_install(manifests, project, dir).map(|step| vec![step]),
-        "go" if project.options.binary.is_some() => Some(Vec::new()),
-        // Lists what the program imports, which downloads exactly those modules and refuses to edit `go.mod`.
-        "go" => Some(vec![Step::new(dir, &["go", "list", "-deps", "-f", "{{if false}}{{end}}", "."])]),
+        "nodejs" | "bun" if manifests.tree.nearest(dir, &["package.json"]).is_none() => nothing,
+        "nodejs" | "bun" => node_install(manifests, project, dir),
+        "go" if project.options.binary.is_some() => nothing,
+        "go" => {
+            // Lists what the program imports, which downloads exactly those modules and refuses to edit `go.mod`.
+            let list = Step::new(dir, &["go", "list", "-deps", "-f", "{{if false}}{{end}}", "."]);
+            Some((vec![list], Reuse::SameCommit))
+        }
         "python" => python_install(manifests.tree, project, dir),
         _ => None,
     };
-    steps.unwrap_or(by_pulumi)
+    let by_pulumi = vec![Step::new(&project.dir, &["pulumi", "install"])];
+    detected.unwrap_or_else(|| (by_pulumi, reuse::of_pulumi_install(manifests, dir)))
 }
 
-fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<Step> {
+fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<(Vec<Step>, Reuse)> {
     let tree = manifests.tree;
     let preferred: &[&str] = match project.options.packagemanager.as_deref() {
         Some("npm") => &["npm-shrinkwrap.json", "package-lock.json"],
@@ -127,26 +150,10 @@ fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<S
         "bun.lock" | "bun.lockb" => &["bun", "install", "--frozen-lockfile"],
         _ => &["npm", "ci", "--no-audit", "--no-fund"],
     };
-    let is_input = |file: &&str| {
-        node::INSTALL_FILES.contains(&paths::file_name(file)) || file.ends_with(".patch") || *file == lock
-    };
-    let files: Vec<_> = tree.under(root).filter(is_input).collect();
-    // Install scripts and copied `file:` packages read sources, so their result holds only for one commit.
-    let reads_sources =
-        files.iter().filter(|file| file.ends_with("package.json")).filter_map(|file| manifests.get(file)).any(
-            |manifest| {
-                ["preinstall", "install", "postinstall", "prepare"]
-                    .iter()
-                    .any(|script| !manifest["scripts"][script].is_null())
-                    || (command[0] != "npm" && manifest.to_string().contains("\"file:"))
-            },
-        );
-    let inputs = (!reads_sources).then(|| digest(files.iter().flat_map(|file| [*file, tree.blob(file)])));
-    Some(Step { inputs, ..Step::new(root, command) })
+    Some((vec![Step::new(root, command)], reuse::of_node_install(manifests, &lock)))
 }
 
-/// Virtual environments hold absolute paths, so none is carried from one checkout to the next.
-fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<Vec<Step>> {
+fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<(Vec<Step>, Reuse)> {
     let names: &[&str] = match project.options.toolchain.as_deref() {
         Some("uv") => &["uv.lock"],
         Some("poetry") => &["poetry.lock"],
@@ -155,7 +162,7 @@ fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<Vec<Step>
     };
     let lock = tree.nearest(dir, names)?;
     let root = paths::parent(&lock);
-    Some(match paths::file_name(&lock) {
+    let steps = match paths::file_name(&lock) {
         "uv.lock" => vec![Step::new(dir, &["uv", "sync", "--locked"])],
         "poetry.lock" => vec![Step::new(root, &["poetry", "install", "--no-interaction", "--no-root"])],
         _ => {
@@ -173,7 +180,8 @@ fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<Vec<Step>
             ];
             vec![Step::new("", &["python3", "-m", "venv", "--clear", &format!("./{venv}")]), Step::new(root, &pip)]
         }
-    })
+    };
+    Some((steps, reuse::of_python_install(tree, &lock)))
 }
 
 /// Where pip's packages go: the project's `virtualenv`, or `.venv` beside it.

@@ -16,8 +16,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
-    CommitSha, RepoName, RunId, StackRef, Timestamp, gates::PullRequest, record::Record, render::text::prose,
-    run::Ending,
+    CommitSha, RepoName, RunId, StackRef, Timestamp,
+    gates::{PullRequest, PullState},
+    record::Record,
+    render::text::prose,
+    run::{Ending, PullId},
 };
 use stackturn_github::webhook::Event;
 
@@ -240,5 +243,17 @@ impl Coordinator {
             }
         }
         Ok(references)
+    }
+
+    /// Those of `pulls` that were closed when we last looked. It asks GitHub nothing.
+    pub async fn closed_pulls(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
+        let mut closed = Vec::new();
+        for id in pulls {
+            let board: Board = self.store.get(&board_id(&id.repo, id.number)).await?.unwrap_or_default();
+            if board.pull.is_some_and(|pull| pull.state != PullState::Open) {
+                closed.push(id.clone());
+            }
+        }
+        Ok(closed)
     }
 }

@@ -1,4 +1,4 @@
-//! What separate workers call. The body is the attempt's ticket.
+//! What separate workers call. What concerns a run needs its attempt's ticket.
 
 use std::sync::Arc;
 
@@ -7,7 +7,11 @@ use axum::{
     extract::{Path, State},
     routing::post,
 };
-use stackturn_core::{RunId, run::Ending};
+use serde::Deserialize;
+use stackturn_core::{
+    RunId,
+    run::{Ending, PullId, Repo, SubmoduleGrant},
+};
 
 use super::{App, Failure, Shared, auth::Worker};
 use crate::tasks::Subject;
@@ -17,6 +21,8 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/api/v1/worker/runs/{id}/changed", post(changed))
         .route("/api/v1/worker/runs/{id}/token", post(token))
         .route("/api/v1/worker/runs/{id}/objection", post(objection))
+        .route("/api/v1/worker/runs/{id}/submodule", post(submodule))
+        .route("/api/v1/worker/closed", post(closed))
 }
 
 async fn changed(State(app): Shared, _: Worker, Path(id): Path<RunId>) -> Result<(), Failure> {
@@ -34,4 +40,23 @@ async fn objection(
     ticket: String,
 ) -> Result<Json<Option<Ending>>, Failure> {
     Ok(Json(app.server.objection(&id, &ticket).await?))
+}
+
+#[derive(Deserialize)]
+struct SubmoduleRequest {
+    ticket: String,
+    repo: Repo,
+}
+
+async fn submodule(
+    State(app): Shared,
+    _: Worker,
+    Path(id): Path<RunId>,
+    Json(request): Json<SubmoduleRequest>,
+) -> Result<Json<SubmoduleGrant>, Failure> {
+    Ok(Json(app.server.submodule_grant(&id, &request.ticket, &request.repo).await?))
+}
+
+async fn closed(State(app): Shared, _: Worker, Json(pulls): Json<Vec<PullId>>) -> Result<Json<Vec<PullId>>, Failure> {
+    Ok(Json(app.server.closed_pulls(&pulls).await?))
 }

@@ -179,7 +179,7 @@ async fn handle(
         _ if route.contains("/app-manifests") => {}
         None if (route.contains(" /app") || route.ends_with("/installation")) && is_app(token) => {}
         None => return refusal(401, "Bad credentials"),
-        Some(Grant::ReadCode | Grant::Workflow { writes: false }) if method != Method::GET => {
+        Some(Grant::ReadCode | Grant::ReadOther(_) | Grant::Workflow { writes: false }) if method != Method::GET => {
             return refusal(403, "Resource not accessible by integration");
         }
         Some(_) => {}

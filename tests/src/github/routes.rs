@@ -91,10 +91,15 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (last == "manifest-code").then_some((201, app))?
         }
         "POST /app/installations/{installation_id}/access_tokens" => {
-            let narrowed =
-                body["permissions"] == json!({"contents": "read"}) && body["repositories"] == json!(["infra"]);
+            let grant = match body["repositories"].as_array().map(Vec::as_slice) {
+                Some([name]) if body["permissions"] == json!({"contents": "read"}) => match name.as_str()? {
+                    "infra" => Grant::ReadCode,
+                    other => Grant::ReadOther(format!("acme/{other}")),
+                },
+                _ => Grant::Installation,
+            };
             let token = format!("ghs_{}", stackturn_lock::random_id());
-            state.tokens.insert(token.clone(), if narrowed { Grant::ReadCode } else { Grant::Installation });
+            state.tokens.insert(token.clone(), grant);
             (201, json!({"token": token}))
         }
         "GET /orgs/{org}/teams/{team_slug}/memberships/{username}" => state

@@ -1,7 +1,7 @@
 //! What the stand-in knows. Tests can change it without any webhook being sent.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::PathBuf,
     time::SystemTime,
 };
@@ -44,7 +44,11 @@ pub struct Comment {
 pub enum Grant {
     Installation,
     ReadCode,
-    Workflow { writes: bool },
+    /// Like `ReadCode`, for another repository.
+    ReadOther(String),
+    Workflow {
+        writes: bool,
+    },
     User(String),
 }
 
@@ -89,6 +93,13 @@ pub struct State {
     pub requests: Vec<(String, std::time::Instant)>,
     /// The grant behind each git fetch.
     pub fetches: Vec<Grant>,
+    /// Repositories that anyone can fetch.
+    pub public: BTreeSet<String>,
+    /// The next this many git requests get a 502.
+    pub git_outages: usize,
+    /// LFS objects, by their id.
+    pub lfs: HashMap<String, Vec<u8>>,
+    pub lfs_downloads: usize,
     /// Requests and replies that GitHub's description does not allow.
     pub violations: Vec<String>,
 }

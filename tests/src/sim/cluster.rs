@@ -10,7 +10,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use stackturn_core::{Clock, RunId, Secret, config::glob, run::Ending};
+use stackturn_core::{
+    Clock, RunId, Secret,
+    config::glob,
+    run::{Ending, PullId, Repo, SubmoduleGrant},
+};
 use stackturn_queue::Queue;
 use stackturn_server::{Coordinator, Settings, tasks::Subject};
 use stackturn_store::Store;
@@ -124,6 +128,7 @@ impl Cluster {
             link: Arc::new(self.clone()),
             workshop: Arc::new(self.outside.clone()),
             clock: self.clock(),
+            put_off: Default::default(),
         };
         Process::start(async move {
             let never = CancellationToken::new();
@@ -153,6 +158,14 @@ impl Link for Cluster {
 
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
         self.request(|server| async move { server.token_for(run, ticket).await }).await
+    }
+
+    async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
+        self.request(|server| async move { server.submodule_grant(run, ticket, repo).await }).await
+    }
+
+    async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
+        self.request(|server| async move { server.closed_pulls(pulls).await }).await
     }
 
     async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {

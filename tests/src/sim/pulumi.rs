@@ -69,6 +69,7 @@ impl Workshop for Outside {
         Ok(Built {
             engine: Box::new(Program { outside: self.clone(), run, stack, head_then: Mutex::default() }),
             lock,
+            check: None,
             keep: Box::new(()),
         })
     }

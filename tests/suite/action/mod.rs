@@ -1,5 +1,6 @@
 //! The Action, and the part of the runner that its tests share.
 
+mod checkout;
 mod downloads;
 mod steps;
 mod workflows;

@@ -35,17 +35,6 @@ impl Attempt<'_> {
             placement.pool,
             placement.reason.as_deref().unwrap_or_default()
         ));
-        self.log.flush(&self.worker.store, true).await;
-        let now = self.worker.clock.now();
-        let moved = self.edit(|run| {
-            if run.attempt(&self.ticket).is_some() {
-                run.placement = placement.clone();
-                match run.stop.clone() {
-                    Some(ending) => run.end(ending, now),
-                    None => run.make_ready(now),
-                }
-            }
-        });
-        moved.await.err().into_iter().for_each(|error| tracing::error!("{error:#}"));
+        self.requeue(|run| run.placement = placement.clone()).await;
     }
 }

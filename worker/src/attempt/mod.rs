@@ -1,6 +1,7 @@
 //! One attempt at one run, from taking it to recording how it ended.
 
 mod escalate;
+mod hand_back;
 mod heartbeat;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+pub use hand_back::HandBack;
 use stackturn_core::{
     Problem, RunId,
     changes::ChangeSet,
@@ -25,8 +27,9 @@ use stackturn_pipeline::{
     build::OutOfMemory,
     deploy::{self, Conclusion, Deploy, Observer, Review},
 };
+use stackturn_workspace::Turn;
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Job, Worker, log::RunLog};
 
@@ -41,6 +44,10 @@ pub struct Attempt<'a> {
     cancel: CancellationToken,
     /// Why `cancel` was pulled.
     stopped: OnceLock<Ending>,
+    hand_back: HandBack,
+    /// Set just before the swap to `applying`, which may go through even if we hear nothing.
+    applying: OnceLock<()>,
+    cleanup: TaskTracker,
     note: Mutex<Option<String>>,
     memory: OnceLock<BuildMemory>,
     lock_key: OnceLock<String>,
@@ -55,6 +62,9 @@ impl<'a> Attempt<'a> {
             run,
             ticket,
             log,
+            hand_back: HandBack::new(cancel.clone()),
+            applying: OnceLock::new(),
+            cleanup: TaskTracker::new(),
             cancel,
             stopped: OnceLock::new(),
             note: Mutex::default(),
@@ -64,10 +74,10 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub async fn run(&self) {
+    pub async fn run(&self, turn: Option<Turn>) {
         tracing::info!("started");
         let work = async {
-            match self.work().await {
+            match self.work(turn).await {
                 Ok(conclusion) => self.record(&conclusion).await,
                 Err(error) => match error.downcast_ref::<OutOfMemory>() {
                     Some(lack) => self.move_up(lack).await,
@@ -82,27 +92,36 @@ impl<'a> Attempt<'a> {
             () = work => {}
         }
         self.worker.link.changed(&self.run.id).await;
+        self.cleanup.close();
+        self.cleanup.wait().await;
     }
 
-    async fn work(&self) -> Result<Conclusion> {
+    async fn work(&self, turn: Option<Turn>) -> Result<Conclusion> {
         let (worker, run) = (self.worker, &self.run);
         let token = match run.source.repo.github {
             Some(_) => Some(self.persist(|| worker.link.token(&run.id, &self.ticket)).await?),
             None => None,
         };
         let may_move = self.larger_pool().is_some() && !run.placement.proven;
-        let built = worker
-            .workshop
-            .build(
-                Job { run, token, log: self.log.sink(), cancel: self.cancel.clone(), may_move, memory: &self.memory },
-                self,
-            )
-            .await?;
+        let job = Job {
+            run,
+            ticket: &self.ticket,
+            link: worker.link.clone(),
+            token,
+            turn,
+            log: self.log.sink(),
+            cancel: self.cancel.clone(),
+            hand_back: self.hand_back.clone(),
+            cleanup: self.cleanup.clone(),
+            may_move,
+            memory: &self.memory,
+        };
+        let mut built = worker.workshop.build(job, self).await?;
         built.lock.iter().for_each(|lock| _ = self.lock_key.set(lock.id.clone()));
         let guard = Guard::new(&run.settings.guard);
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
-            return Ok(deploy::preview(&*built.engine, &guard).await);
+            return deploy::checked_preview(&*built.engine, &guard, built.check.take()).await;
         };
         let (reviewed, confirmed) =
             (self.change_set(&run.options.reviewed).await?, self.change_set(&run.options.confirmed).await?);
@@ -180,6 +199,9 @@ impl<'a> Attempt<'a> {
 impl Observer for Attempt<'_> {
     async fn phase(&self, phase: Phase) -> bool {
         self.note.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if phase == Phase::Applying {
+            let _ = self.applying.set(());
+        }
         let now = self.worker.clock.now();
         let entered = self
             .edit(|run| {
@@ -212,6 +234,9 @@ impl Observer for Attempt<'_> {
 
     async fn record(&self, conclusion: &Conclusion) {
         if self.recorded.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        if conclusion.outcome == Outcome::Failed && self.handed_back().await {
             return;
         }
         let (store, mut ending) = (&self.worker.store, self.ending(conclusion));

@@ -1,51 +1,73 @@
-//! The real workshop: git, the cache of checkouts, and the pipeline's build.
+//! The real workshop: git, workspaces, and the pipeline's build.
 
+mod backend;
+mod checkout;
+mod known_plugins;
 mod upkeep;
+mod workspace;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
-
-use anyhow::{Result, bail};
-use async_trait::async_trait;
-use stackturn_core::{
-    Problem, Secret,
-    run::{Origin, Run},
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize},
+    },
+    time::Duration,
 };
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use checkout::{Credentials, Purpose};
+use known_plugins::KnownPlugins;
+use stackturn_core::run::Run;
 use stackturn_lock::Tables;
 use stackturn_pipeline::{
     Preparation, Prepared,
     build::Memory,
-    cache::{Cache, Checkout},
     deploy::Observer,
-    runner::{Log, Runner},
+    isolation::{Sandbox, Users},
+    plugins::{self, Plugins},
+    runner::Runner,
     secrets::Secrets,
 };
-use stackturn_project::{
-    Tree,
-    discover::Project,
-    git::Remote,
-    plan::{Build, Plan},
-};
+use stackturn_project::plan::Build;
 use stackturn_store::Store;
-use tokio::{sync::Mutex, task::spawn_blocking};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use stackturn_workspace::{CACHES, Cache, Turn, Workspaces};
+use tokio::sync::Mutex;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 use upkeep::AfterRun;
+use workspace::Opened;
 
-use crate::{Built, Job, Protection, Workshop, go_cache};
+use crate::{Admission, Built, HandBack, Job, Protection, Workshop, go_cache};
+
+/// How soon a preview notices that a deploy wants its workspace.
+const YIELD_POLL: Duration = Duration::from_millis(100);
+/// A deploy that ECS has refused to protect this often will not be protected anywhere.
+const MAX_UNPROTECTED: u32 = 20;
 
 pub struct MachineSettings {
     pub binary: PathBuf,
     pub cache: Cache,
+    pub workspaces: Workspaces,
+    pub users: Option<Users>,
+    pub sandbox: Option<Sandbox>,
     /// By pool.
-    pub memory: BTreeMap<String, Memory>,
+    pub memory: BTreeMap<String, Arc<Memory>>,
     pub tables: Arc<Tables>,
     pub secrets: Secrets,
     pub pass_env: Vec<String>,
     pub grace: Duration,
+    pub lease: Duration,
     /// Where workers share Go's build cache, when there can be several.
     pub shared: Option<Store>,
     /// Ends the upkeep that runs between runs.
     pub draining: CancellationToken,
     pub upkeep: TaskTracker,
+    /// Set on ECS, which kills a worker soon after it has asked it to stop.
     pub protection: Option<Protection>,
 }
 
@@ -53,138 +75,175 @@ pub struct MachineSettings {
 pub struct Machine {
     settings: Arc<MachineSettings>,
     /// Upkeep takes turns, so that it never uses more than one run's share of the machine.
-    turn: Arc<Mutex<()>>,
+    upkeep_turn: Arc<Mutex<()>>,
+    /// The cache may have grown since it was last tidied.
+    has_grown: Arc<AtomicBool>,
+    /// Slots from this number on have no user.
+    slot_limit: Arc<AtomicUsize>,
 }
 
-fn scope(run: &Run) -> String {
-    match &run.origin {
-        Origin::Pull { number } => format!("pull {number}"),
-        Origin::Merge { branch, .. } => format!("branch {branch}"),
-        Origin::MergeQueue => format!("queue {}", run.source.head),
-        Origin::Submit { reference } => format!("ref {reference}"),
-    }
+fn workspace_id(run: &Run) -> String {
+    Workspaces::id(&[&run.source.repo.key(), run.stack.id.as_str()])
 }
 
 impl Machine {
-    pub fn new(settings: MachineSettings) -> Self {
-        Self { settings: Arc::new(settings), turn: Arc::default() }
-    }
-
-    async fn check_out(&self, run: &Run, token: Option<Secret>) -> Result<(Checkout, Project, Plan)> {
-        let (cache, run) = (self.settings.cache.clone(), run.clone());
-        spawn_blocking(move || {
-            let (source, git) = (&run.source, cache.mirror(&run.source.repo)?);
-            let commits: Vec<_> = [&source.head, &source.trusted].into_iter().chain(&source.base).collect();
-            git.fetch(&Remote { repo: source.repo.clone(), token }, &commits)?;
-            let commit = source.base.as_ref().map_or(Ok(source.head.clone()), |base| git.merge(base, &source.head))?;
-            let (project, plan) = Preparation::read(&Tree::commit(&git, commit.as_str())?, &run.stack, &run.settings)?;
-            Ok((cache.open(&source.repo, &scope(&run), &commit)?, project, plan))
+    pub fn new(settings: MachineSettings) -> Result<Self> {
+        settings.workspaces.remove_abandoned()?;
+        Ok(Self {
+            settings: Arc::new(settings),
+            upkeep_turn: Arc::default(),
+            has_grown: Arc::new(AtomicBool::new(true)),
+            slot_limit: Arc::new(AtomicUsize::new(usize::MAX)),
         })
-        .await?
     }
 
-    fn runner(&self, checkout: &Checkout, project: &Project, log: Log, cancel: CancellationToken) -> Result<Runner> {
-        let settings = &self.settings;
-        let mut runner = Runner::new(settings.binary.clone(), checkout.src(), Default::default(), log, cancel)?;
-        (runner.user, runner.grace) = (settings.cache.user, settings.grace);
-        runner.isolate(&settings.pass_env, &checkout.cache())?;
-        // The worker's own backend is only a default.
-        if let Some(url) = &project.backend {
-            runner.mask_address(url);
-            runner.env.insert("PULUMI_BACKEND_URL".into(), url.clone());
-        }
-        Ok(runner)
-    }
-
-    fn preparation<'a>(
-        &'a self,
-        run: &'a Run,
-        checkout: &Checkout,
-        project: &'a Project,
-        plan: &'a Plan,
-    ) -> Preparation<'a> {
+    fn preparation<'a>(&'a self, run: &'a Run, opened: &'a Opened) -> Preparation<'a> {
         Preparation {
             op: run.op,
             stack: &run.stack,
             settings: &run.settings,
             options: &run.options,
-            project,
-            plan,
+            project: &opened.project,
+            plan: &opened.plan,
             secrets: Some((&self.settings.secrets, &run.source.repo)),
             session: run.id.as_str(),
-            cache: checkout.cache(),
-            stamps: Some((checkout.stamps(), checkout.commit.to_string())),
-            memory: self.settings.memory.get(&run.placement.pool),
+            compiler_state: opened.tree.join(CACHES).join("tsc"),
+            layers: Some(&opened.layers),
+            memory: self.settings.memory.get(&run.placement.pool).cloned(),
             may_move: false,
         }
     }
 
-    async fn restore_go_cache(&self, run: &Run, checkout: &Checkout, plan: &Plan, runner: &Runner) {
-        let (Some(store), Some(Build::Go { .. })) = (&self.settings.shared, &plan.build) else { return };
-        match go_cache::restore(store, &run.source.repo, &checkout.cache(), runner.user).await {
-            Ok(true) => runner.say("Fetched the default branch's Go build cache."),
+    /// Call it before any of the repository's code has run, since every later attempt gets what it fetches.
+    async fn restore_go_cache(&self, run: &Run, opened: &Opened, runner: &Runner) -> Result<()> {
+        let (Some(store), Some(Build::Go { .. })) = (&self.settings.shared, &opened.plan.build) else { return Ok(()) };
+        match go_cache::restore(store, &run.source.repo, &opened.tree.join(CACHES), runner.confinement.user).await {
+            Ok(true) => {
+                runner.say("Fetched the default branch's Go build cache.");
+                opened.layers.with(|assembly| assembly.share_caches(None)).await?;
+            }
             Ok(false) => {}
             Err(error) => runner.say(&format!("warning: the shared Go build cache was not fetched: {error:#}")),
         }
+        Ok(())
     }
-}
 
-/// State must outlive the checkout and the home folder, which are both thrown away.
-fn check_backend(runner: &mut Runner) -> Result<(), Problem> {
-    let hint = "Set `backend` in `stackturn.yaml`, or `PULUMI_BACKEND_URL` or `PULUMI_ACCESS_TOKEN` on the worker.";
-    let cloud = runner.env.contains_key("PULUMI_ACCESS_TOKEN").then(|| "https://api.pulumi.com".to_owned());
-    let url = runner
-        .env
-        .get("PULUMI_BACKEND_URL")
-        .cloned()
-        .or(cloud)
-        .ok_or_else(|| Problem::usage("the stack has no state backend", hint))?;
-    if url.strip_prefix("file://").is_some_and(|path| !path.starts_with('/')) {
-        return Err(Problem::usage(
-            format!("the backend `{url}` is a relative folder, and a worker would lose the state in it"),
-            hint,
-        ));
+    /// A preview goes ahead unprotected, since losing it costs nothing.
+    async fn protect(&self, job: &Job<'_>) -> Result<()> {
+        let Some(protection) = &self.settings.protection else { return Ok(()) };
+        let Err(error) = protection.enter().await else { return Ok(()) };
+        if !job.run.op.changes_state() {
+            (job.log)(&format!("warning: this worker is not protected from scale-in: {error:#}"));
+            return Ok(());
+        }
+        if job.run.attempts < MAX_UNPROTECTED {
+            job.hand_back.because(&format!("this worker is not protected from scale-in ({error:#})"));
+        }
+        bail!("no worker could get scale-in protection: {error:#}. Its role needs `ecs:UpdateTaskProtection`")
     }
-    runner.env.insert("PULUMI_BACKEND_URL".into(), url);
-    Ok(())
+
+    /// Hands the run back when a deploy wants a preview's workspace, or when ECS stops this worker.
+    fn watch(&self, run: &Run, hand_back: HandBack) -> AbortOnDropHandle<()> {
+        let settings = self.settings.clone();
+        let id = workspace_id(run);
+        let yields = !run.op.changes_state();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                if settings.protection.is_some() && settings.draining.is_cancelled() {
+                    return hand_back.because("ECS is stopping this worker");
+                }
+                if yields && settings.workspaces.is_wanted(&id).unwrap_or(false) {
+                    return hand_back.because("a deploy of this stack needs the workspace");
+                }
+                tokio::time::sleep(YIELD_POLL).await;
+            }
+        }))
+    }
+
+    async fn turn(&self, job: &mut Job<'_>) -> Result<Turn> {
+        if let Some(turn) = job.turn.take() {
+            return Ok(turn);
+        }
+        let id = workspace_id(job.run);
+        job.cancel.run_until_cancelled(self.settings.workspaces.demand_turn(&id)).await.context("it was stopped")?
+    }
+
+    async fn prepare(&self, job: &Job<'_>, opened: &mut Opened, observer: &dyn Observer) -> Result<Prepared> {
+        let run = job.run;
+        let runner = self.runner(opened, job.log.clone(), job.cancel.clone())?;
+        runner.say(&format!("{} of {} at {}", run.op, run.stack.id, run.source.head.short()));
+        self.restore_go_cache(run, opened, &runner).await?;
+        let mut plugins = Plugins::new(&self.settings.cache, self.settings.sandbox.as_ref(), &runner);
+        let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, opened) };
+        let mut prepared = preparation.set_up(runner).await?;
+        let shares_state = self.open_backend(&mut prepared.pulumi.runner).await?;
+
+        let needs_plugins = plugins::are_downloaded(&prepared.pulumi.runner);
+        if needs_plugins {
+            prepared.pulumi.runner.confinement.shares_with_group = shares_state;
+            let known = KnownPlugins::of(run, opened).list(&prepared.pulumi).await?;
+            prepared.pulumi.runner.confinement.shares_with_group = false;
+            plugins.provide(&prepared.pulumi.runner, known).await;
+        }
+        preparation.install(&mut prepared, observer).await?;
+        preparation.build(&mut prepared, observer).await?;
+        if let Some(memory) = prepared.memory {
+            let _ = job.memory.set(memory);
+            opened.layers.share_caches().await?;
+        }
+        if needs_plugins {
+            let declared = plugins::declared(&prepared.pulumi.runner, &opened.project, &opened.program_dir).await?;
+            plugins.provide(&prepared.pulumi.runner, declared).await;
+        }
+        if run.op.changes_state()
+            && let Some(check) = prepared.check.take()
+        {
+            check.run().await?;
+        }
+        prepared.pulumi.runner.confinement.shares_with_group = shares_state;
+        preparation.configure(&mut prepared.pulumi).await?;
+        opened.workspace.plugins = plugins.in_use;
+        Ok(prepared)
+    }
 }
 
 #[async_trait]
 impl Workshop for Machine {
-    async fn build(&self, job: Job<'_>, observer: &dyn Observer) -> Result<Built> {
-        let run = job.run;
-        let mut after =
-            AfterRun { machine: self.clone(), run: run.clone(), checkout: None, prepared: None, compiled: false };
-        if let Some(protection) = &self.settings.protection
-            && let Err(error) = protection.enter().await
-        {
-            (job.log)(&format!("warning: this worker is not protected from scale-in: {error:#}"));
+    fn admit(&self, run: &Run) -> Admission {
+        if run.op.changes_state() {
+            let was_refused = |protection: &Protection| protection.was_refused_within(self.settings.lease);
+            let must_wait = self.settings.protection.as_ref().is_some_and(was_refused);
+            return if must_wait { Admission::Later } else { Admission::Now(None) };
         }
-        let checked_out = job.cancel.run_until_cancelled(self.check_out(run, job.token)).await;
-        let (checkout, project, plan) = checked_out.unwrap_or_else(|| bail!("it was stopped"))?;
-        let checkout = after.checkout.insert(checkout);
-        let runner = self.runner(checkout, &project, job.log, job.cancel.clone())?;
-        runner.say(&format!("{} of {} at {}", run.op, run.stack.id, run.source.head.short()));
+        match self.settings.workspaces.try_turn(&workspace_id(run)) {
+            Ok(None) => Admission::Later,
+            // The attempt meets the same error, and reports it.
+            turn => Admission::Now(turn.ok().flatten()),
+        }
+    }
 
-        let turn = checkout.build_turn()?;
-        let waited = job.cancel.run_until_cancelled(spawn_blocking(move || turn.lock().map(|()| turn))).await;
-        let Some(turn) = waited.transpose()?.transpose()? else { bail!("it was stopped") };
-        self.restore_go_cache(run, checkout, &plan, &runner).await;
-        let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, checkout, &project, &plan) };
-        let Prepared { mut pulumi, memory, role } = preparation.build(runner, observer).await?;
-        drop(turn);
-        memory.into_iter().for_each(|memory| _ = job.memory.set(memory));
-        after.prepared = Some(Box::new(role));
-        after.compiled = memory.is_some_and(|memory| memory.cold);
+    async fn build(&self, mut job: Job<'_>, observer: &dyn Observer) -> Result<Built> {
+        let run = job.run;
+        let credentials = Credentials::of(&job);
+        let mut after = AfterRun::new(self.clone(), run.clone(), credentials.clone());
+        self.protect(&job).await?;
+        let watcher = self.watch(run, job.hand_back.clone());
+        let turn = self.turn(&mut job).await?;
+        let opening = self.open(run, turn, credentials, Purpose::Attempt, job.cleanup.clone(), job.cancel.clone());
+        let mut opened = job.cancel.run_until_cancelled(opening).await.context("it was stopped")??;
+        let Prepared { pulumi, memory, role, check, .. } = self.prepare(&job, &mut opened, observer).await?;
+        after.built(&opened, &pulumi, memory.is_some_and(|memory| memory.cold));
 
-        check_backend(&mut pulumi.runner)?;
-        preparation.configure(&mut pulumi).await?;
         let mut lock = None;
         if run.op.changes_state() {
             let (found, warning) = pulumi.identify(None).await?.lock(&self.settings.tables, run.lock.as_ref()).await?;
-            warning.into_iter().for_each(|warning| pulumi.runner.say(&format!("warning: {warning}")));
+            if let Some(warning) = warning {
+                pulumi.runner.say(&format!("warning: {warning}"));
+            }
             lock = Some(found);
         }
-        Ok(Built { engine: Box::new(pulumi), lock, keep: Box::new(after) })
+        // In the order in which they must go.
+        let keep = Box::new((watcher, role, opened.workspace, after));
+        Ok(Built { engine: Box::new(pulumi), lock, check, keep })
     }
 }

@@ -1,38 +1,80 @@
-//! Between runs: builds the default branch as the seed of later checkouts, shares its Go cache, and evicts.
+//! Between runs: builds the default branch for later attempts to start from, and tidies the cache.
 
-use super::Machine;
-use crate::go_cache;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+};
+
 use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
-    digest,
-    run::{Op, Options, Origin, Run},
+    CommitSha,
+    plugin::Plugin,
+    run::{Op, Options, Run},
 };
-use stackturn_pipeline::{Preparation, cache::Checkout, deploy::Observer};
-use stackturn_project::{Tree, plan::Plan};
-use std::sync::Arc;
-use tokio::task::spawn_blocking;
+use stackturn_pipeline::{Sharing, deploy::Observer, pulumi::Pulumi};
+use stackturn_project::plan::Plan;
+use stackturn_workspace::{CACHES, Workspaces};
+use tokio::{sync::watch, task::spawn_blocking, time::sleep};
+use tokio_util::task::TaskTracker;
 
-/// Starts the upkeep when the run lets go of its checkout.
+use super::{
+    Machine,
+    checkout::{Credentials, Purpose},
+    known_plugins::KnownPlugins,
+    workspace::Opened,
+};
+use crate::{Link, go_cache};
+
+/// Starts the upkeep when the run is over.
 pub struct AfterRun {
-    pub machine: Machine,
-    pub run: Run,
-    pub checkout: Option<Checkout>,
-    pub prepared: Option<Box<dyn Send + Sync>>,
-    pub compiled: bool,
+    machine: Machine,
+    run: Run,
+    credentials: Credentials,
+    built: Option<WasBuilt>,
+}
+
+struct WasBuilt {
+    has_steps: bool,
+    /// It compiled the default branch's Go packages from nothing, which other workers can be spared.
+    has_new_go_cache: bool,
+    known_plugins: KnownPlugins,
+    seen_plugins: watch::Receiver<BTreeSet<Plugin>>,
+}
+
+impl AfterRun {
+    pub fn new(machine: Machine, run: Run, credentials: Credentials) -> Self {
+        Self { machine, run, credentials, built: None }
+    }
+
+    pub fn built(&mut self, opened: &Opened, pulumi: &Pulumi, cold: bool) {
+        self.built = Some(WasBuilt {
+            has_steps: opened.plan != Plan::default(),
+            has_new_go_cache: cold && opened.layers.sharing != Sharing::Nothing,
+            known_plugins: KnownPlugins::of(&self.run, opened),
+            seen_plugins: pulumi.plugins.subscribe(),
+        });
+    }
 }
 
 impl Drop for AfterRun {
     fn drop(&mut self) {
-        let (machine, run, built) = (self.machine.clone(), self.run.clone(), self.prepared.take().is_some());
-        // Only a cold build of the default branch's own commit has anything that the seed may take.
-        let own_branch =
-            !matches!(run.origin, Origin::Pull { .. } | Origin::MergeQueue) && run.source.head == run.source.trusted;
-        let donor = self.checkout.take().filter(|_| own_branch && self.compiled);
+        let built = self.built.take();
+        if let Some(built) = &built
+            && let Err(error) = built.known_plugins.remember(&built.seen_plugins.borrow())
+        {
+            tracing::warn!("{error:#}");
+        }
+        let machine = self.machine.clone();
+        let run = self.run.clone();
+        let credentials = self.credentials.clone();
         self.machine.settings.upkeep.spawn(async move {
-            if let Err(error) = machine.upkeep(&run, built, donor).await {
+            if let Some(built) = built.filter(|built| built.has_steps)
+                && let Err(error) = machine.seed(&run, credentials, built.has_new_go_cache).await
+            {
                 tracing::info!(run = %run.id, "the cache was not prepared for the next run: {error:#}");
             }
+            machine.has_grown.store(true, Ordering::Relaxed);
             if let Some(protection) = &machine.settings.protection
                 && let Err(error) = protection.leave().await
             {
@@ -50,50 +92,85 @@ impl Observer for Quiet {
 }
 
 impl Machine {
-    async fn upkeep(&self, run: &Run, built: bool, donor: Option<Checkout>) -> Result<()> {
-        let _turn = self.turn.lock().await;
-        if self.settings.draining.is_cancelled() {
+    /// Builds the run's project at the default branch, as a preview would, once for each commit there.
+    async fn seed(&self, run: &Run, credentials: Credentials, has_new_go_cache: bool) -> Result<()> {
+        let _turn = self.upkeep_turn.lock().await;
+        let settings = &self.settings;
+        let cache = settings.cache.repo(&run.source.repo)?;
+        let note = format!("seeded {}", run.stack.dir);
+        let is_done = cache.note::<CommitSha>(&note).as_ref() == Some(&run.source.trusted);
+        if (is_done && !has_new_go_cache) || settings.draining.is_cancelled() {
             return Ok(());
         }
-        let seeded = if built { self.seed(run, donor).await } else { Ok(false) };
-        let (cache, repo, renew) = (self.settings.cache.clone(), run.source.repo.clone(), !matches!(seeded, Ok(false)));
-        spawn_blocking(move || cache.restock(&repo, renew).and(cache.evict())).await?.and(seeded.map(drop))
+        let id = Workspaces::id(&[&run.source.repo.key(), "seed"]);
+        let Some(turn) = settings.workspaces.try_turn(&id)? else { return Ok(()) };
+        let run = Run { op: Op::Preview, options: Options::default(), ..run.clone() };
+        let cleanup = TaskTracker::new();
+        let seeded = async {
+            let opening = self.open(&run, turn, credentials, Purpose::Seed, cleanup.clone(), settings.draining.clone());
+            self.build_seed(&run, &opening.await?, has_new_go_cache).await
+        };
+        let seeded = seeded.await;
+        cleanup.close();
+        cleanup.wait().await;
+        // Also after a failure, so that a default branch that does not build is tried only once a commit.
+        if !settings.draining.is_cancelled() {
+            cache.set_note(&note, &run.source.trusted)?;
+        }
+        seeded?;
+        tracing::info!("prepared the cache for `{}` from {}", run.stack.id.project(), run.source.trusted.short());
+        Ok(())
     }
 
-    /// Builds the run's project in the seed, at the default branch and as a preview would. True if that was due.
-    async fn seed(&self, run: &Run, donor: Option<Checkout>) -> Result<bool> {
-        let adopts = donor.is_some();
-        let run = Run { op: Op::Preview, options: Options::default(), ..run.clone() };
-        let (cache, wanted) = (self.settings.cache.clone(), run.clone());
-        let opened = spawn_blocking(move || {
-            let (source, git) = (&wanted.source, cache.mirror(&wanted.source.repo)?);
-            let Ok((project, plan)) =
-                Preparation::read(&Tree::commit(&git, source.trusted.as_str())?, &wanted.stack, &wanted.settings)
-            else {
-                return Ok(None);
-            };
-            let worthwhile = plan != Plan::default();
-            let seed = if worthwhile { cache.open_seed(&source.repo, &source.trusted)? } else { None };
-            seed.iter().zip(&donor).try_for_each(|(seed, donor)| seed.adopt_go_caches(donor))?;
-            anyhow::Ok(seed.map(|seed| (seed, project, plan)))
-        });
-        let Some((seed, project, plan)) = opened.await?? else { return Ok(false) };
-        // Written first, so that a default branch that does not build is tried only once a commit.
-        let tried = seed.stamps().join(digest(["seeded", &project.dir]));
-        if std::fs::read_to_string(&tried).is_ok_and(|commit| commit == seed.commit.as_str()) {
-            return Ok(false);
+    async fn build_seed(&self, run: &Run, opened: &Opened, has_new_go_cache: bool) -> Result<()> {
+        let runner = self.runner(opened, Arc::new(|_| ()), self.settings.draining.clone())?;
+        self.restore_go_cache(run, opened, &runner).await?;
+        let preparation = self.preparation(run, opened);
+        let mut prepared = preparation.set_up(runner).await?;
+        preparation.install(&mut prepared, &Quiet).await?;
+        let mut built = preparation.build(&mut prepared, &Quiet).await;
+        if let Some(check) = prepared.check.take() {
+            built = check.run_anyway().await;
         }
-        std::fs::write(&tried, seed.commit.as_str())?;
-        let runner = self.runner(&seed, &project, Arc::new(|_| ()), self.settings.draining.clone())?;
-        self.restore_go_cache(&run, &seed, &plan, &runner).await;
-        let prepared = self.preparation(&run, &seed, &project, &plan).build(runner, &Quiet).await;
-        if self.settings.draining.is_cancelled() {
-            std::fs::remove_file(tried)?;
-        }
-        let compiled = prepared?.memory.is_some_and(|memory| memory.cold) || adopts;
+        // What it has downloaded is worth keeping even if the build fails.
+        opened.layers.share_caches().await?;
+        built?;
+        let compiled = has_new_go_cache || prepared.memory.is_some_and(|memory| memory.cold);
         if let Some(store) = self.settings.shared.as_ref().filter(|_| compiled) {
-            go_cache::publish(store, &run.source.repo, &seed.cache(), self.settings.cache.user).await?;
+            let user = prepared.pulumi.runner.confinement.user;
+            go_cache::publish(store, &run.source.repo, &opened.tree.join(CACHES), user).await?;
         }
-        Ok(true)
+        Ok(())
+    }
+
+    /// Tidies now, and then once a lease until the worker drains.
+    pub async fn keep_tidy(&self, link: &dyn Link) {
+        loop {
+            if let Err(error) = self.tidy(link).await {
+                tracing::warn!("cannot tidy the cache: {error:#}");
+            }
+            if let Some(protection) = &self.settings.protection {
+                // The pool's scaling reads this line.
+                tracing::info!(busy = u8::from(protection.is_busy().await), "load");
+            }
+            if self.settings.draining.run_until_cancelled(sleep(self.settings.lease)).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    async fn tidy(&self, link: &dyn Link) -> Result<()> {
+        let settings = self.settings.clone();
+        let pulls =
+            spawn_blocking(move || settings.workspaces.remove_abandoned().and(settings.cache.pulls())).await??;
+        // With no answer, the layers stay until they are old or in the way.
+        let closed = if pulls.is_empty() { Vec::new() } else { link.closed(&pulls).await.unwrap_or_default() };
+        if !self.has_grown.swap(false, Ordering::Relaxed) && closed.is_empty() {
+            return Ok(());
+        }
+        let settings = self.settings.clone();
+        let is_done = spawn_blocking(move || settings.cache.tidy(&settings.workspaces, &closed)).await??;
+        self.has_grown.fetch_or(!is_done, Ordering::Relaxed);
+        Ok(())
     }
 }

@@ -1,21 +1,18 @@
 //! The real `git`, for fetching, merging and comparing. Every call blocks.
 
+mod remote;
+
 use std::{
     ffi::OsStr,
-    fs::File,
+    io::{BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
+    process::{Child, ChildStdout, Command, Output, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use stackturn_core::{CommitSha, Problem, Secret, digest, gates::quoted, run::Repo};
-
-#[derive(Debug, Clone)]
-pub struct Remote {
-    pub repo: Repo,
-    pub token: Option<Secret>,
-}
+pub(crate) use remote::with_retries;
+pub use remote::{FetchOptions, Outage, Remote, check_url};
+use stackturn_core::{CommitSha, Problem, digest, gates::quoted, run::Repo};
 
 /// A repository on this machine: a bare mirror, or someone's checkout.
 #[derive(Debug, Clone)]
@@ -23,28 +20,32 @@ pub struct Git {
     pub dir: PathBuf,
 }
 
-/// Refuses what git would take for an option or a command, and URLs that carry a password.
-pub fn check_url(url: &str) -> Result<(), Problem> {
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    let user = rest.split('/').next().and_then(|authority| authority.rsplit_once('@')).map(|(user, _)| user);
-    if user.is_some_and(|user| user.contains(':') || scheme.starts_with("http")) {
-        let hint = "Give the server and its workers a git credential helper or an SSH key instead.";
-        return Err(Problem::usage("the repository's URL holds credentials, which would be stored with the run", hint));
+/// One `git cat-file` for all reads.
+pub(crate) struct BlobReader {
+    child: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl BlobReader {
+    /// At most `limit` bytes and one more.
+    pub fn read(&mut self, blob: &str, limit: usize) -> Result<Vec<u8>> {
+        self.child.stdin.as_mut().context("git has closed")?.write_all(format!("{blob}\n").as_bytes())?;
+        let mut header = String::new();
+        self.answers.read_line(&mut header)?;
+        let size: usize =
+            header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok()).context("it is not a file")?;
+        let mut bytes = vec![0; size.min(limit + 1)];
+        self.answers.read_exact(&mut bytes)?;
+        std::io::copy(&mut (&mut self.answers).take((size - bytes.len() + 1) as u64), &mut std::io::sink())?;
+        Ok(bytes)
     }
-    let known = matches!(scheme, "https" | "http" | "ssh" | "git" | "file")
-        || (scheme.is_empty() && (url.starts_with('/') || url.contains(':')));
-    if !known
-        || url.len() > 500
-        || rest.starts_with('-')
-        || (scheme.is_empty() && url.contains("::"))
-        || url.contains(char::is_control)
-    {
-        return Err(Problem::usage(
-            format!("`{url}` is not a git URL"),
-            "Give an https or ssh URL, or an absolute path.",
-        ));
+}
+
+impl Drop for BlobReader {
+    fn drop(&mut self) {
+        // `wait` closes its input, at which git ends.
+        let _ = self.child.wait();
     }
-    Ok(())
 }
 
 pub fn missing_branch(branch: &str) -> Problem {
@@ -58,11 +59,36 @@ impl Git {
         if !git.dir.exists() {
             std::fs::create_dir_all(root).with_context(|| format!("cannot create {}", root.display()))?;
             let stage = tempfile::tempdir_in(root)?;
-            Self { dir: stage.path().into() }.run(["init", "--quiet", "--bare", "--template="])?;
+            Self { dir: stage.path().into() }.init_bare()?;
             // If another process got there first, its mirror is as good.
             let _ = std::fs::rename(stage.path(), &git.dir);
         }
         Ok(git)
+    }
+
+    fn init_bare(&self) -> Result<()> {
+        self.run(["init", "--quiet", "--bare", "--template="]).map(drop)
+    }
+
+    /// The repository whose working tree is `dir`, made if there is none.
+    pub fn checkout_in(dir: &Path) -> Result<Self> {
+        let git = Self { dir: dir.to_owned() };
+        if !dir.join(".git").exists() {
+            std::fs::create_dir_all(dir)?;
+            git.run(["init", "--quiet"])?;
+        }
+        Ok(git)
+    }
+
+    fn is_mirror(&self) -> bool {
+        !self.dir.join(".git").exists()
+    }
+
+    pub(crate) fn git_dir(&self) -> Result<PathBuf> {
+        if self.is_mirror() {
+            return Ok(self.dir.clone());
+        }
+        Ok(self.dir.join(self.run(["rev-parse", "--git-common-dir"])?))
     }
 
     /// The checkout that holds `dir`, if one does.
@@ -84,62 +110,16 @@ impl Git {
         stdout(self.command().args(arguments))
     }
 
-    /// The token travels in the environment: arguments show in `ps`, and URLs in errors.
-    fn remote_command(&self, remote: &Remote) -> Result<Command> {
-        check_url(&remote.repo.url)?;
+    pub(crate) fn blob_reader(&self) -> Result<BlobReader> {
         let mut command = self.command();
-        command.args(["-c", "http.lowSpeedLimit=100", "-c", "http.lowSpeedTime=60", "-c", "gc.autoDetach=false"]);
-        if let Some(token) = &remote.token {
-            let basic = BASE64_STANDARD.encode(format!("x-access-token:{}", token.expose()));
-            // The empty value drops a header that an earlier checkout configured.
-            for (index, value) in [String::new(), format!("Authorization: Basic {basic}")].iter().enumerate() {
-                command.env(format!("GIT_CONFIG_KEY_{index}"), format!("http.{}.extraHeader", remote.repo.url));
-                command.env(format!("GIT_CONFIG_VALUE_{index}"), value);
-            }
-            command.env("GIT_CONFIG_COUNT", "2");
-        }
-        Ok(command)
+        let mut child = command.args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let answers = BufReader::new(child.stdout.take().context("git has no output")?);
+        Ok(BlobReader { child, answers })
     }
 
-    /// The commit that a branch, a tag or `HEAD` names at the remote right now.
-    pub fn resolve(&self, remote: &Remote, reference: &str) -> Result<Option<CommitSha>> {
-        let names = [
-            reference.into(),
-            format!("refs/heads/{reference}"),
-            format!("refs/tags/{reference}^{{}}"),
-            format!("refs/tags/{reference}"),
-        ];
-        let listing = stdout(self.remote_command(remote)?.args(["ls-remote", "--", &remote.repo.url]).args(&names))?;
-        let find =
-            |name: &String| listing.lines().find_map(|line| line.split_once('\t').filter(|(_, found)| found == name));
-        Ok(names.iter().find_map(find).map(|(sha, _)| sha.parse()).transpose()?)
-    }
-
+    /// Whether the commit is here with all its files and history. A killed fetch can leave the commit alone.
     pub fn has(&self, commit: &CommitSha) -> bool {
-        self.run(["cat-file", "-e", &format!("{commit}^{{commit}}")]).is_ok()
-    }
-
-    /// Fetches those of `commits` that are missing, with their history.
-    pub fn fetch(&self, remote: &Remote, commits: &[&CommitSha]) -> Result<()> {
-        let git_dir = self.dir.join(self.run(["rev-parse", "--git-common-dir"])?);
-        let turn = File::create(git_dir.join("stackturn-fetch.lock"))?;
-        turn.lock()?;
-        let shallow = git_dir.join("shallow").exists();
-        let mut commits = commits.to_vec();
-        commits.sort();
-        commits.dedup();
-        commits.retain(|commit| shallow || !self.has(commit));
-        // Refs tell the remote what we have. Naming them by two digits keeps their number bounded.
-        let refspecs = commits
-            .iter()
-            .enumerate()
-            .map(|(index, commit)| format!("+{commit}:refs/stackturn/{}-{index}", &commit.as_str()[..2]));
-        if !commits.is_empty() {
-            let mut command = self.remote_command(remote)?;
-            command.args(["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"]);
-            stdout(command.args(shallow.then_some("--unshallow")).args(["--", &remote.repo.url]).args(refspecs))?;
-        }
-        Ok(())
+        self.run(["rev-list", "--quiet", "--objects", &format!("{commit}^{{commit}}"), "--not", "--all"]).is_ok()
     }
 
     pub fn is_ancestor(&self, ancestor: &CommitSha, commit: &CommitSha) -> bool {

@@ -1,17 +1,23 @@
 //! From a checkout and a stack's settings to a Pulumi that is ready to run: credentials, `setup`, install, build
 //! and config.
 
+mod layers;
+mod steps;
+
 use std::{
     io::{Read, Seek},
     path::PathBuf,
+    sync::Arc,
 };
 
 use anyhow::Result;
+pub use layers::{Layers, Sharing};
 use stackturn_core::{
     Problem, StackRef,
     config::{Only, Settings},
+    digest,
     pools::BuildMemory,
-    run::{Op, Options, Phase, Repo},
+    run::{Op, Options, Repo},
 };
 use stackturn_project::{
     Tree,
@@ -19,17 +25,11 @@ use stackturn_project::{
     paths,
     plan::{self, Plan},
 };
+use stackturn_workspace::SECRET_PREFIX;
+pub use steps::TypeCheck;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    build::{Builder, Memory},
-    deploy::Observer,
-    environment::sounds_secret,
-    pulumi::Pulumi,
-    role,
-    runner::Runner,
-    secrets::Secrets,
-};
+use crate::{build::Memory, environment::sounds_secret, pulumi::Pulumi, role, runner::Runner, secrets::Secrets};
 
 pub struct Preparation<'a> {
     pub op: Op,
@@ -42,9 +42,11 @@ pub struct Preparation<'a> {
     pub secrets: Option<(&'a Secrets, &'a Repo)>,
     /// Names the role session, for CloudTrail.
     pub session: &'a str,
-    pub cache: PathBuf,
-    pub stamps: Option<(PathBuf, String)>,
-    pub memory: Option<&'a Memory>,
+    /// Where the TypeScript compiler may keep its incremental state.
+    pub compiler_state: PathBuf,
+    /// With none, every step runs.
+    pub layers: Option<&'a Layers>,
+    pub memory: Option<Arc<Memory>>,
     pub may_move: bool,
 }
 
@@ -53,6 +55,10 @@ pub struct Prepared {
     pub memory: Option<BuildMemory>,
     /// Keeps the assumed role's credentials fresh until it is dropped.
     pub role: Option<AbortOnDropHandle<()>>,
+    /// It must pass before a state change, or beside a preview. Pulumi has been told to skip its own.
+    pub check: Option<TypeCheck>,
+    /// A digest of what the stack and its `setup` hook have changed for the tools.
+    variant: String,
 }
 
 impl Preparation<'_> {
@@ -84,8 +90,9 @@ impl Preparation<'_> {
         Ok((project, plan))
     }
 
-    /// Everything up to and including the build.
-    pub async fn build(&self, mut runner: Runner, observer: &dyn Observer) -> Result<Prepared> {
+    /// Credentials and the `setup` hook, after which the stack's state can be read. [`Self::install`], [`Self::build`]
+    /// and [`Self::configure`] follow.
+    pub async fn set_up(&self, mut runner: Runner) -> Result<Prepared> {
         let settings = self.settings;
         let name =
             settings.org.as_ref().map_or(self.stack.id.stack().to_owned(), |org| format!("{org}/{}", self.stack.id));
@@ -101,18 +108,16 @@ impl Preparation<'_> {
         pulumi.hooks = settings.hooks.clone();
         pulumi.targets = self.options.targets.clone();
         pulumi.create = settings.create.then(Vec::new);
+        let mut changed_files = String::new();
         if let Some(script) = &settings.hooks.setup {
             setup(&mut pulumi, script).await?;
+            if let Some(layers) = self.layers {
+                changed_files = layers.with(|assembly| assembly.set_aside_changes()).await?;
+            }
         }
-        let mut builder = Builder::new(&mut pulumi.runner, self.cache.clone());
-        (builder.stamps, builder.memory, builder.may_move) = (self.stamps.clone(), self.memory, self.may_move);
-        observer.phase(Phase::Install).await;
-        builder.install(self.plan).await?;
-        observer.phase(Phase::Build).await;
-        builder.build(self.plan, &format!("{:?}", settings.env)).await?;
-        let memory = builder.used;
-        self.use_pip_environment(&mut pulumi.runner);
-        Ok(Prepared { pulumi, memory, role })
+        let workspace = pulumi.runner.scratch("").display().to_string();
+        let variant = digest([layers::tool_settings(&pulumi.runner.env, &workspace), changed_files]);
+        Ok(Prepared { pulumi, memory: None, role, check: None, variant })
     }
 
     /// Puts the stack's config, with the overrides, on a copy of its file.
@@ -139,26 +144,13 @@ impl Preparation<'_> {
             };
             runner.mask(&value);
             let value = match wanted.file {
-                true => runner.scratch_file(&format!("secret-{variable}"), value.as_bytes())?.0,
+                true => runner.scratch_file(&format!("{SECRET_PREFIX}{variable}"), value.as_bytes())?.0,
                 // Editors end a file with a newline that is no part of the secret.
                 false => value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned(),
             };
             runner.env.insert(variable.clone(), value);
         }
         Ok(())
-    }
-
-    /// A project that names no `virtualenv` runs on whichever Python comes first, so ours must.
-    fn use_pip_environment(&self, runner: &mut Runner) {
-        let made = self.plan.install.iter().any(|step| step.command.get(2).is_some_and(|word| word == "venv"));
-        if let Some(venv) = plan::pip_environment(self.project).filter(|_| made) {
-            let path = format!(
-                "{}:{}",
-                runner.root.join(venv).join("bin").display(),
-                runner.env.get("PATH").map_or("", String::as_str)
-            );
-            runner.env.insert("PATH".into(), path);
-        }
     }
 }
 

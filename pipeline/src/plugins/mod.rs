@@ -1,0 +1,138 @@
+//! Provider plugins weigh up to a gigabyte, so a worker downloads each once, before any lock, and links it into the
+//! attempts that need it.
+//!
+//! A pull request says which plugin it wants and from where, but the worker does the download, with none of that code
+//! running, and keeps it under that address. So a pull request cannot pass its own plugin off as another.
+
+mod declared;
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, Result, ensure};
+pub use declared::declared;
+use stackturn_core::{digest, plugin::Plugin};
+use stackturn_workspace::{Cache, FileLock, PluginFolder, PluginState};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    isolation::Sandbox,
+    pulumi::succeeded,
+    runner::{Call, Runner, words},
+};
+
+pub const MIRROR_VARIABLE: &str = "PULUMI_PLUGIN_DOWNLOAD_URL_OVERRIDES";
+/// What a stack can set for the download. The tokens lift rate limits and open private releases.
+const DOWNLOAD_VARIABLES: [&str; 3] = [MIRROR_VARIABLE, "GITHUB_TOKEN", "GITLAB_TOKEN"];
+
+/// Pulumi takes only a real folder for a plugin, so each thing inside is linked. An earlier one of that version goes.
+const LINK: &str = r#"to="$PULUMI_HOME/plugins/${1##*/}"; rm -rf "$to" "$to.partial"; mkdir -p "$to"
+for entry in "$1"/* "$1"/.[!.]*; do [ ! -e "$entry" ] || ln -s "$entry" "$to/"; done"#;
+
+/// The plugins of one attempt.
+pub struct Plugins<'a> {
+    cache: &'a Cache,
+    sandbox: Option<&'a Sandbox>,
+    /// The attempt's variables from before its stack or its code had any say.
+    worker_env: BTreeMap<String, String>,
+    handled: Vec<Plugin>,
+    /// They keep the linked plugins from being evicted.
+    pub in_use: Vec<FileLock>,
+}
+
+/// Whether Pulumi would download plugins at all.
+pub fn are_downloaded(runner: &Runner) -> bool {
+    let setting = runner.env.get("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION");
+    !setting.is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+}
+
+/// Pulumi prefers these to any download.
+fn is_on_path(runner: &Runner, plugin: &Plugin) -> bool {
+    let search = runner.env.get("PATH").map_or("", String::as_str);
+    std::env::split_paths(search).any(|folder| folder.join(format!("pulumi-resource-{}", plugin.name)).is_file())
+}
+
+impl<'a> Plugins<'a> {
+    pub fn new(cache: &'a Cache, sandbox: Option<&'a Sandbox>, runner: &Runner) -> Self {
+        Self { cache, sandbox, worker_env: runner.env.clone(), handled: Vec::new(), in_use: Vec::new() }
+    }
+
+    /// A plugin that cannot be had is left to Pulumi, which may not need it, and otherwise says what is wrong.
+    pub async fn provide(&mut self, runner: &Runner, plugins: impl IntoIterator<Item = Plugin>) {
+        for plugin in plugins {
+            if self.handled.contains(&plugin) || is_on_path(runner, &plugin) {
+                continue;
+            }
+            if let Err(error) = self.link(runner, &plugin).await {
+                runner.say(&format!("warning: the plugin {plugin} is not in this worker's cache: {error:#}"));
+            }
+            self.handled.retain(|other| other.folder() != plugin.folder());
+            self.handled.push(plugin);
+        }
+    }
+
+    async fn link(&mut self, runner: &Runner, plugin: &Plugin) -> Result<()> {
+        let mirror = runner.env.get(MIRROR_VARIABLE).map_or("", String::as_str);
+        let key = digest([&plugin.name, &plugin.version, plugin.server.as_deref().unwrap_or_default(), mirror]);
+        let folder = self.cache.plugin(&key[..32]);
+        let waited = runner.cancel.run_until_cancelled(FileLock::wait(&folder.fetch_lock)).await;
+        let _fetching = waited.context("it was stopped")??;
+        let mut state = off_thread(&folder, PluginFolder::state).await?;
+        if let PluginState::Empty(alone) = state {
+            if let Err(error) = self.download(runner, plugin, &folder).await {
+                off_thread(&folder, PluginFolder::remove).await?;
+                return Err(error);
+            }
+            drop(alone);
+            state = off_thread(&folder, PluginFolder::state).await?;
+        }
+        let PluginState::Ready(in_use) = state else { anyhow::bail!("a program has changed it") };
+        self.in_use.push(in_use);
+        // The program's own user makes the links, since its code may have rearranged its folders.
+        let command = words(["sh", "-ec", LINK, "sh", &installed(&folder.home, plugin)]);
+        let env = vec![("PATH", self.worker_env.get("PATH").cloned().unwrap_or_default())];
+        succeeded(runner.run(Call { command, env, capture: true, ..Call::default() }).await?).map(drop)
+    }
+
+    async fn download(&self, attempt: &Runner, plugin: &Plugin, folder: &PluginFolder) -> Result<()> {
+        attempt.say(&format!("==> downloading the plugin {plugin}"));
+        let owner = attempt.confinement.user;
+        off_thread(folder, move |folder| folder.clear(owner)).await?;
+        let home = folder.home.display().to_string();
+        let mut runner = attempt.clone();
+        runner.root = folder.home.clone();
+        runner.confinement.sandbox = self.sandbox.map(|sandbox| sandbox.rules(&folder.home, &folder.home));
+        runner.env = self.worker_env.clone();
+        // Installing a plugin can run a package manager, which must see none of the attempt's folders.
+        let workspace = attempt.scratch("").display().to_string();
+        runner.env.retain(|_, value| !value.starts_with(&workspace));
+        for name in ["HOME", "TMPDIR", "PULUMI_HOME"] {
+            runner.env.insert(name.into(), home.clone());
+        }
+        runner.env.insert("PULUMI_SKIP_UPDATE_CHECK".into(), "true".into());
+        for name in DOWNLOAD_VARIABLES {
+            if let Some(value) = attempt.env.get(name) {
+                runner.env.insert(name.into(), value.clone());
+            }
+        }
+        let mut command = words(["pulumi", "--non-interactive", "plugin", "install", "--exact"]);
+        if let Some(server) = &plugin.server {
+            command.push(format!("--server={server}"));
+        }
+        command.extend(words(["--", "resource", &plugin.name, &plugin.version]));
+        succeeded(runner.run(Call { command, capture: true, ..Call::default() }).await?)?;
+        ensure!(Path::new(&installed(&folder.home, plugin)).is_dir(), "Pulumi did not install it");
+        off_thread(folder, PluginFolder::finish).await
+    }
+}
+
+fn installed(home: &Path, plugin: &Plugin) -> String {
+    home.join("plugins").join(plugin.folder()).display().to_string()
+}
+
+async fn off_thread<T: Send + 'static>(
+    folder: &PluginFolder,
+    work: impl FnOnce(&PluginFolder) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let folder = folder.clone();
+    spawn_blocking(move || work(&folder)).await?
+}

@@ -1,0 +1,125 @@
+//! New pull requests, one after another, on projects with the real AWS SDKs: their time, and the disk that they take.
+
+use std::time::Duration;
+
+use stackturn_tests::{
+    eventually, has,
+    process::Run,
+    project_root,
+    sandbox::{Files, Sandbox, files, write_all},
+    scene::{Scene, rules},
+};
+
+use crate::{go::patiently, report, timed};
+
+const ROUNDS: usize = 5;
+const DEPLOYS_ON_MERGE: &str = "  - {match: '*/*', deploy: merge}\n";
+
+fn megabytes(scene: &Scene) -> f64 {
+    let usage = scene.command("du", &["-skc", "../data/cache", "../data/workspaces"]).run().stdout;
+    let total: f64 = usage.lines().last().unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    total / 1024.0
+}
+
+/// The scene's repository holds the project, with no commit yet. `laptop` prepares a clone of it.
+fn measure(mut scene: Scene, laptop: &str, program: impl Fn(&str) -> Files) {
+    scene.begin(&rules(DEPLOYS_ON_MERGE));
+    scene.serve();
+    scene.commit(&program("first"));
+    scene.push_main();
+    patiently(|| scene.servers[0].output().contains("prepared the cache").then_some(()));
+    assert_eq!(scene.runs("")[0]["outcome"], "succeeded");
+    let shell = |scene: &Scene, script: &str| timed(|| scene.command("sh", &["-ec", script]).ok());
+    shell(&scene, &format!("git clone -q . ../laptop; cd ../laptop; {laptop}; pulumi stack init mine; pulumi preview"));
+
+    let before = megabytes(&scene);
+    let mut on_laptop = Vec::new();
+    let mut on_server = Vec::new();
+    let mut pulls = Vec::new();
+    for round in 0..ROUNDS {
+        let text = format!("round {round}");
+        write_all(&scene.path("laptop"), &program(&text));
+        on_laptop.push(shell(&scene, "cd ../laptop; pulumi preview"));
+        scene.webhooks = false;
+        let pull = scene.open(&program(&text));
+        scene.webhooks = true;
+        on_server.push(timed(|| (scene.notify_pull(pull, "opened"), has!(scene.board(pull, &text), "✅ previewed"))));
+        pulls.push(pull);
+        std::thread::sleep(Duration::from_secs(2));
+    }
+    report("warm laptop: pulumi preview", on_laptop);
+    report("webhook to comment, a new pull request", on_server);
+    let with_pulls = megabytes(&scene);
+    println!("disk: {before:.0} MB at first, and {:.2} MB more for each commit", (with_pulls - before) / ROUNDS as f64);
+
+    for pull in pulls {
+        scene.edit_pull(pull, |pull| pull.closed = true);
+        scene.notify_pull(pull, "closed");
+    }
+    // The default branch's own layers stay: the shared ones, and its commit's.
+    eventually("the layers to be freed", || {
+        let layers = scene.command("sh", &["-c", "ls ../data/cache/repos/*/layers"]).ok().stdout;
+        if layers.lines().count() == 2 { Ok(()) } else { Err(layers) }
+    });
+    std::thread::sleep(Duration::from_secs(3));
+    println!("disk after closing all {ROUNDS}: {:.2} MB more than at first", megabytes(&scene) - before);
+
+    let stacks: Files = (1..10).map(|number| (format!("Pulumi.s{number}.yaml"), "{}".to_owned())).collect();
+    let pull = scene.open(&[stacks, program("ten stacks")].concat());
+    let time = timed(|| {
+        patiently(|| (scene.runs(&format!("repo=acme/infra&pull={pull}&status=succeeded")).len() == 10).then_some(()))
+    });
+    let runs = scene.runs(&format!("repo=acme/infra&pull={pull}"));
+    let logs: String = runs.iter().map(|run| scene.log(run["id"].as_str().unwrap())).collect();
+    let count = |steps: [&str; 2]| steps.iter().map(|step| logs.matches(step).count()).sum::<usize>();
+    println!(
+        "ten stacks of one commit: {} installs and {} builds, in {:.0} s; disk {:.0} MB",
+        count(["==> npm ci", "==> go list"]),
+        count(["==> tsc", "==> go build"]),
+        time.as_secs_f64(),
+        megabytes(&scene)
+    );
+}
+
+/// The packages are those of `infra/`: `@pulumi/aws`, Pulumi's SDK and TypeScript.
+pub fn node() {
+    let scene = Scene::new(Sandbox::default());
+    for name in ["package.json", "package-lock.json"] {
+        std::fs::copy(project_root().join("infra").join(name), scene.repo().join(name)).unwrap();
+    }
+    let options = r#"{"compilerOptions": {"module": "node16", "moduleResolution": "node16", "strict": true, "skipLibCheck": true}}"#;
+    scene.write(&files([
+        ("Pulumi.yaml", "name: app\nruntime: nodejs\n"),
+        ("Pulumi.dev.yaml", "{}"),
+        ("tsconfig.json", options),
+    ]));
+    measure(scene, "npm ci", |text| {
+        let program = format!(
+            "import * as aws from '@pulumi/aws';\nexport const value: string = aws.Region.EUWest1 + ' {text}';\n"
+        );
+        files([("index.ts", &program)])
+    });
+}
+
+pub fn go() {
+    let mut scene = Scene::new(Sandbox::default());
+    scene.set("STACKTURN_LEASE", "30s");
+    let sdk = "github.com/pulumi/pulumi-aws/sdk/v7";
+    let program = |text: &str| {
+        let main = format!(
+            "package main\nimport _ \"{sdk}/go/aws/s3\"\nimport _ \"{sdk}/go/aws/ec2\"\nimport \"github.com/pulumi/pulumi/sdk/v3/go/pulumi\"
+             func main() {{ pulumi.Run(func(ctx *pulumi.Context) error {{ ctx.Export(\"value\", pulumi.String(\"{text}\")); return nil }}) }}\n"
+        );
+        files([("main.go", &main)])
+    };
+    scene.write(
+        &[files([("Pulumi.yaml", "name: app\nruntime: go\n"), ("Pulumi.dev.yaml", "{}")]), program("")].concat(),
+    );
+    // Only the laptop gets this: a worker does not pass it on.
+    let modules = std::process::Command::new("go").args(["env", "GOMODCACHE"]).ok().stdout;
+    scene.set("GOMODCACHE", modules.trim());
+    scene
+        .command("sh", &["-ec", &format!("go mod init app; go get {sdk}@v7.51.1; go list -mod=mod -deps . >/dev/null")])
+        .ok();
+    measure(scene, "go build -o /dev/null .", program);
+}

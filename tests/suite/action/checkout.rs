@@ -1,0 +1,58 @@
+//! The job's checkout: whole, and the same for each of its stacks.
+
+use serde_json::json;
+use stackturn_tests::{github::Grant, has, lacks, process::Run, sandbox::files};
+
+use super::{TOKEN, comments, pull_event, scene, step};
+use crate::{
+    checkouts::{commit_elsewhere, gitmodules, in_lfs, link},
+    workspaces::{BUILDS_FOR_ITS_STACK, DEPLOYS_THE_BUILD, FILE_SECRET, STORES_ITS_PATHS},
+};
+
+#[test]
+fn each_stack_of_a_job_deploys_its_own_build() {
+    let scene = scene(&["dev", "prod"], BUILDS_FOR_ITS_STACK);
+    scene.commit(&files([("app/more.js", DEPLOYS_THE_BUILD)]));
+    let mut job = step(&scene, "job", "push", scene.push_main(), json!({}));
+    std::fs::write(scene.path("job/from-an-earlier-step"), "1").unwrap();
+    job.ok();
+    let deployed = ["app/dev/built", "app/prod/built"].map(|place| scene.deployed(place).unwrap());
+    assert_eq!(deployed, ["dev-dev-dev", "prod-prod-prod"]);
+    assert!(scene.path("job/from-an-earlier-step").exists());
+}
+
+#[test]
+fn a_secret_file_has_the_same_path_in_the_next_job() {
+    let mut scene = scene(&["dev"], FILE_SECRET);
+    scene.set("KUBECONFIG", "planted-kubeconfig");
+    scene.commit(&files([("app/more.js", STORES_ITS_PATHS)]));
+    step(&scene, "job", "push", scene.push_main(), json!({})).ok();
+    let pull = scene.open(&files([("app/comment.js", "// two")]));
+    has!(step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).ok().stdout, "unchanged");
+    has!(std::fs::read_to_string(scene.path("summary")).unwrap(), "no changes");
+    assert_eq!(scene.command("grep", &["-rl", "planted-kubeconfig", "../data", "../tmp"]).run().stdout, "");
+}
+
+#[test]
+fn a_job_fetches_submodules_and_lfs_files() {
+    let scene = scene(&["dev"], "  - {match: '*', build: 'echo saw $(cat site/page code.zip)'}\n");
+    scene.github.state().public.insert("acme/site".into());
+    link(&scene, "app/site", &commit_elsewhere(&scene, "acme/site", &files([("page", "page\n")]), &[]));
+    scene.begin(&[gitmodules("app/site", "../site.git"), in_lfs(&scene, "app/code.zip", "first")].concat());
+    let pull = scene.open(&files([("app/comment.js", "// one")]));
+    has!(step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).ok().stdout, "saw page first");
+    // A self-hosted runner keeps its checkout.
+    scene.push(pull, &in_lfs(&scene, "app/code.zip", "second"));
+    has!(step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).ok().stdout, "saw page second");
+}
+
+#[test]
+fn a_pull_request_cannot_use_the_jobs_token_for_a_new_submodule() {
+    let scene = scene(&["dev"], "  - {match: '*', build: 'cat lib/file'}\n");
+    scene.github.state().tokens.insert(TOKEN.into(), Grant::Installation);
+    link(&scene, "app/lib", &commit_elsewhere(&scene, "acme/payroll", &files([("file", "planted-payroll")]), &[]));
+    let pull = scene.open(&gitmodules("app/lib", &format!("{}/acme/payroll", scene.github.url)));
+    let log = step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).run().exits(1);
+    lacks!(log, "planted-payroll");
+    has!(comments(&scene).concat(), "the checkout lacks the submodule `app/lib`");
+}

@@ -1,0 +1,99 @@
+//! The main job on a real AWS provider, against the emulator. Only `scripts/test --full` runs it.
+
+use serde_json::json;
+use stackturn_tests::{
+    RUNTIME,
+    aws::Aws,
+    has,
+    plugins::PluginServer,
+    process::Run,
+    sandbox::{Files, Sandbox, files, node_modules, tools_dir},
+    scene::{Scene, rules},
+};
+
+use crate::plugins::{INSTALLS_THE_SDK, sdk};
+
+const TERRAFORM_PROVIDER: &str =
+    "terraform-aws/plugins/registry.terraform.io/hashicorp/aws/6.46.0/linux_amd64/terraform-provider-aws_v6.46.0";
+/// The bridge names its types in another way than pulumi-aws, whose tables are guarded by default.
+const GUARD: &str = "  - {match: '*/*', guard: ['aws:index/dynamodbTable:DynamodbTable']}\n";
+
+fn program(url: &str, key: &str, greeting: &str) -> Files {
+    let options = json!({"version": "0.0.0", "pluginDownloadURL": url, "deleteBeforeReplace": true});
+    let table = json!({"name": "orders", "billingMode": "PAY_PER_REQUEST", "hashKey": key, "attributes": [{"name": key, "type": "S"}]});
+    let text = format!(
+        "module.exports = ({{pulumi}}) => {{
+           const make = (type, name, inputs) => new pulumi.CustomResource(`aws:index/${{type}}`, name, inputs, {options});
+           const table = make('dynamodbTable:DynamodbTable', 'orders', {{...{table}, arn: undefined}});
+           const parameter = (name, value) => make('ssmParameter:SsmParameter', name, {{name: `/shop/${{name}}`, type: 'String', value}});
+           parameter('table', table.arn);
+           parameter('greeting', '{greeting}');
+           parameter('folder', __dirname);
+           return {{}};
+         }};"
+    );
+    files([("app/more.js", &text)])
+}
+
+fn table_key(aws: &Aws) -> String {
+    let described = RUNTIME.block_on(aws.dynamo().describe_table().table_name("orders").send()).unwrap();
+    described.table.unwrap().key_schema()[0].attribute_name().to_owned()
+}
+
+/// The value and the version, through the SDK for JavaScript, which the tests have anyway.
+fn parameter(scene: &Scene, name: &str) -> String {
+    let script = format!(
+        "new (require('aws-sdk').SSM)({{endpoint: process.env.AWS_ENDPOINT_URL}}).getParameter({{Name: '/shop/{name}'}}).promise()
+           .then(({{Parameter}}) => console.log(Parameter.Value, `v${{Parameter.Version}}`))"
+    );
+    scene.command("node", &["-e", &script]).env("NODE_PATH", node_modules()).ok().stdout.trim().to_owned()
+}
+
+fn main_job(on_aws: bool) {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    scene.aws = Some(if on_aws { Aws::with_tables(&mut scene) } else { Aws::start(&mut scene) });
+    let bridge = tools_dir().join("terraform-bridge-v3.120.0");
+    let provider = tools_dir().join(TERRAFORM_PROVIDER);
+    let parts = [("bridge", bridge.as_path()), ("terraform-provider-aws", provider.as_path())];
+    let plugin = PluginServer::start(&mut scene, "aws", include_str!("../fixtures/aws-provider.js"), &parts);
+    scene.set("STACKTURN_PASS_ENV", "AWS_ACCESS_KEY_ID,AWS_SECRET_ACCESS_KEY").set("STACKTURN_LEASE", "30s");
+    scene.begin(&[scene.project("app", &["dev"], json!({})), rules(&format!("{INSTALLS_THE_SDK}{GUARD}"))].concat());
+    scene.serve();
+    if on_aws {
+        scene.add_worker(&[]);
+    }
+
+    let pull = scene.open(&[program(&plugin.url, "id", "hello"), sdk("aws", "0.0.0", &plugin.url)].concat());
+    has!(scene.previewed(pull), "4 to create", "create orders (aws:index/dynamodbTable:DynamodbTable)");
+    has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 4 created");
+    assert_eq!(table_key(scene.aws()), "id");
+    has!(parameter(&scene, "table"), ":table/orders v1");
+
+    scene.push(pull, &program(&plugin.url, "customer", "hello"));
+    has!(scene.previewed(pull), "**replace** `orders`", "holds data");
+    has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
+    assert_eq!(table_key(scene.aws()), "id");
+    has!(scene.say(pull, "writer", "/pulumi up --confirm"), "1 replaced");
+    assert_eq!(table_key(scene.aws()), "customer");
+
+    scene.push(pull, &program(&plugin.url, "customer", "merged"));
+    has!(scene.previewed(pull), "1 to update");
+    scene.merge(pull);
+    scene.announcement(pull, "deployed: 1 updated");
+    assert_eq!(parameter(&scene, "greeting"), "merged v2");
+    // Four commits, and the folder that the program stored has never changed.
+    assert!(parameter(&scene, "folder").ends_with("/work/src/app v1"));
+    assert_eq!(plugin.downloads(), 1);
+}
+
+#[test]
+#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
+fn the_main_job_on_a_real_provider_with_the_embedded_back_end() {
+    main_job(false);
+}
+
+#[test]
+#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
+fn the_main_job_on_a_real_provider_with_the_aws_back_end() {
+    main_job(true);
+}
