@@ -9,7 +9,7 @@ use crate::{
     config::LockBlock,
     pools::Learned,
     record::Record,
-    run::{Op, Origin, Outcome, Repo, Run},
+    run::{Op, Options, Origin, Outcome, Repo, Run},
 };
 
 /// Keeps the record far below DynamoDB's item limit.
@@ -122,11 +122,9 @@ impl Lane {
 
     /// Call it after [`Self::leave`]. An older read is forgotten only when no code that may still have it waits to be
     /// deployed: forgetting too early would let this stack deploy ahead of one that it needs.
-    pub fn settle_reads(&mut self, run: &Run, names: &BTreeSet<String>) {
-        let is_whole_deploy =
-            run.op == Op::Up && run.outcome() == Some(Outcome::Succeeded) && run.options.targets.is_empty();
-        let is_latest = self.last_deploy.as_ref().is_some_and(|deploy| deploy.run == run.id);
-        if is_whole_deploy && is_latest && self.newest_merge == self.last_merge {
+    pub fn settle_reads(&mut self, run: &RunId, options: &Options, names: &BTreeSet<String>) {
+        let is_latest_deploy = self.last_deploy.as_ref().is_some_and(|deploy| deploy.run == *run);
+        if is_latest_deploy && options.targets.is_empty() && self.newest_merge == self.last_merge {
             self.reads.clear();
         }
         self.add_reads(names);
@@ -150,5 +148,33 @@ impl Lane {
             (_, Some(Outcome::Held)) => self.held = Some(run.id.clone()),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The projects that a stack reads after a run that read `new`, when `old` was known before.
+    fn reads_after(change: impl Fn(&mut Lane, &mut Options)) -> String {
+        let stack = StackRef { id: StackId::new("app", "dev").unwrap(), dir: String::new() };
+        let mut lane = Lane::new(&Repo { url: String::new(), github: None }, &stack);
+        let run = RunId::derive(&["run"]);
+        let commit: CommitSha = "1".repeat(40).parse().unwrap();
+        lane.last_deploy = Some(Deploy { run: run.clone(), commit, actor: String::new(), at: Timestamp::default() });
+        lane.add_reads(&["organization/old/dev".to_owned()]);
+        let mut options = Options::default();
+        change(&mut lane, &mut options);
+        lane.settle_reads(&run, &options, &["organization/new/dev".to_owned()].into());
+        lane.reads.iter().map(StackId::project).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_read_is_forgotten_only_after_a_whole_deploy_with_no_merge_waiting() {
+        assert_eq!(reads_after(|_, _| {}), "new");
+        assert_eq!(reads_after(|lane, _| lane.last_deploy = None), "new old");
+        assert_eq!(reads_after(|_, options| options.targets.push("urn".into())), "new old");
+        let waiting = Merge { sequence: 1, run: RunId::derive(&["merge"]), commit: "2".repeat(40).parse().unwrap() };
+        assert_eq!(reads_after(|lane, _| lane.offer(waiting.clone())), "new old");
     }
 }

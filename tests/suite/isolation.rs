@@ -62,7 +62,7 @@ fn probe(mut scene: Scene) -> Vec<String> {
     let mut serve = scene.serve_command(&scene.url);
     serve.env_remove("STACKTURN_GITHUB_APP_KEY").env("STACKTURN_GITHUB_APP_KEY_FILE", scene.path("app.pem"));
     scene.serve_with(serve);
-    scene.previewed(scene.open(&files([("victim/who", "nobody")])));
+    scene.check(&scene.head(scene.open(&files([("victim/who", "nobody")]))));
     scene.open(&files([("victim/who", "stack")]));
     until("both builds", || world.join("seed").exists() && world.join("stack").exists());
 

@@ -99,7 +99,8 @@ fn a_stored_path_is_the_same_at_the_next_commit_and_on_another_worker() {
 
     scene.workers.clear();
     scene.add_worker(&[]);
-    has!(scene.previewed(scene.open(&files([("app/comment.js", "// two")]))), "no changes");
+    let pull = scene.open(&files([("app/comment.js", "// two")]));
+    has!(scene.check(&scene.head(pull))["output"], "no changes");
 }
 
 #[test]
@@ -219,7 +220,7 @@ fn a_preview_gives_its_workspace_to_a_deploy_and_runs_again() {
     has!(logs(&scene), "Going back to the queue: a deploy of this stack needs the workspace.");
     std::fs::write(gate, "").unwrap();
     for pull in [first, second] {
-        has!(scene.previewed(pull), "previewed");
+        assert_eq!(scene.check(&scene.head(pull))["conclusion"], "success");
     }
 }
 

@@ -1,7 +1,8 @@
 //! Putting a tree together from a commit and layers, and making new layers from it.
 
 use std::{
-    ffi::OsStr,
+    collections::HashSet,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -25,6 +26,8 @@ pub struct Assembly {
     /// What the tree began with: on a worker the tools' caches, and in a job the checkout as it was.
     first: Layer,
     caches_name: Option<LayerName>,
+    /// In a job, the paths that the present stack has built.
+    built: Option<HashSet<OsString>>,
 }
 
 /// What a worker's tree begins with.
@@ -38,18 +41,36 @@ pub struct Start<'a> {
 
 impl Assembly {
     pub fn new(tree: Tree, cache: RepoCache, commit: CommitSha) -> Self {
-        Self { tree, cache, commit, listing: Listing::new(), caches_name: None, first: Layer::default() }
+        Self { tree, cache, commit, listing: Listing::new(), caches_name: None, built: None, first: Layer::default() }
     }
 
-    /// For a CI job that runs several stacks in one checkout. [`Self::reset`] goes back to the files as they are now.
-    pub fn of_job(root: PathBuf, cache: RepoCache, commit: CommitSha) -> Result<Self> {
-        let mut assembly = Self::new(Tree::of_job(root), cache, commit);
+    /// For a CI job that runs several stacks in one checkout. `data` is Stackturn's own folder.
+    pub fn of_job(root: PathBuf, data: PathBuf, cache: RepoCache, commit: CommitSha) -> Result<Self> {
+        let mut assembly = Self::new(Tree::of_job(root, data), cache, commit);
         assembly.first = assembly.tree.capture(&assembly.cache.objects, |_| true)?;
         Ok(assembly)
     }
 
-    /// Undoes what the last stack did to a job's checkout.
+    /// In a job, marks the end of a stack's `setup`, install and build. What its program and hooks write from here on
+    /// is kept, since a later step may want it.
+    pub fn finish_building(&mut self) -> Result<()> {
+        self.tree.set_aside_changes()?;
+        let mut built: HashSet<OsString> = self.tree.private_paths().cloned().collect();
+        for (path, entry) in &self.listing {
+            if self.first.changed.get(path) != Some(entry) {
+                built.insert(path.clone());
+            }
+        }
+        self.built = Some(built);
+        Ok(())
+    }
+
+    /// Undoes the last stack's `setup`, install and build in a job's checkout.
     pub fn reset(&mut self, may_restore_install: bool) -> Result<()> {
+        if let Some(built) = self.built.take() {
+            let is_kept = |path: &Path| !path.ancestors().any(|above| built.contains(above.as_os_str()));
+            self.tree.capture(&self.cache.objects, is_kept)?.apply(&mut self.first.changed);
+        }
         self.listing = self.first.changed.clone();
         self.tree.scrub()?;
         let wanted = self.with_last_install(may_restore_install);
@@ -79,10 +100,8 @@ impl Assembly {
             layer::insert(&mut self.listing, Path::new(SOURCES).join(path).as_os_str(), entry);
         }
         self.first.apply(&mut self.listing);
-        // Under isolation nothing can have touched it since it was put back.
-        if !self.tree.is_isolated() {
-            self.tree.scrub()?;
-        }
+        // It was scrubbed when it was put back, but not even the sandbox keeps programs from changing a file's mode.
+        self.tree.scrub()?;
         let wanted = self.with_last_install(start.may_restore_install);
         let lacking = self.tree.lacks_tracked(&wanted);
         let lacking: Vec<_> = lacking.iter().filter_map(|path| path.strip_prefix(SOURCES).ok()).collect();

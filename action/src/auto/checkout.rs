@@ -11,7 +11,7 @@ use stackturn_workspace::{Assembly, RepoCache, Turn, Workspaces};
 
 use super::{Site, Work};
 
-/// Lets a job put its checkout back as it was, so that no stack finds what another has built.
+/// Lets a job undo each build in its checkout, so that no stack finds what another has built.
 pub(super) struct Baseline {
     pub layers: Layers,
     /// The folder that holds the copies.
@@ -66,8 +66,9 @@ impl Site<'_> {
         let Some(commit) = work.commit.clone().filter(|_| work.items.len() > 1) else { return Ok(None) };
         let turn = self.private_folder("baseline").await?;
         let cache = RepoCache::open(&turn.folder())?;
+        let data = self.job.host.private_dir.canonicalize()?;
         let layers = self.git(move |git, _| {
-            let assembly = Assembly::of_job(git.dir.clone(), cache.clone(), commit.clone())?;
+            let assembly = Assembly::of_job(git.dir.clone(), data, cache.clone(), commit.clone())?;
             Ok(Layers::new(assembly, cache, git.clone(), commit, Sharing::Nothing))
         });
         Ok(Some(Baseline { layers: layers.await?, _turn: turn }))

@@ -84,6 +84,9 @@ impl Running<'_> {
             if let Some(check) = prepared.check.take() {
                 check.run().await?;
             }
+            if let Some(layers) = self.layers {
+                layers.with(|assembly| assembly.finish_building()).await?;
+            }
             preparation.configure(&mut prepared.pulumi).await?;
         }
         Ok(Ready { prepared, backend: project.backend, cancel, _turn: turn })

@@ -79,7 +79,7 @@ pub async fn start(binary: &Path, spec: Spec, streams: Streams, permit: Option<&
     let (news, mut orders) = connection.into_split();
     process.stdin = stdin;
     let program = spec.command.first().cloned().unwrap_or_default();
-    send(&mut orders, &Order::Start(spec, permit.map(|permit| deadlines(*permit.term.borrow())))).await;
+    send(&mut orders, &Order::Start(Box::new(spec), permit.map(|permit| deadlines(*permit.term.borrow())))).await;
     let mut news = BufReader::new(news).lines();
     match news.next_line().await?.map(|line| serde_json::from_str(&line)).transpose()? {
         Some(News::Started(pid)) => {

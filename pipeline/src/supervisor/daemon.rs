@@ -62,7 +62,7 @@ pub fn main(socket: &Path) -> Result<()> {
     std::thread::spawn(move || lines.all(|order| sender.send(order).is_ok()));
     let mut watch = Watch {
         child: Pid::from_raw(child as i32),
-        spec,
+        spec: *spec,
         deadlines,
         stopping: None,
         known: HashSet::new(),

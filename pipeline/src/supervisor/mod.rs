@@ -75,7 +75,7 @@ struct Deadlines {
 
 #[derive(Serialize, Deserialize)]
 enum Order {
-    Start(Spec, Option<Deadlines>),
+    Start(Box<Spec>, Option<Deadlines>),
     Renew(Deadlines),
     /// Pass on one SIGINT, and leave the rest to the child.
     Interrupt,

@@ -21,7 +21,7 @@ pub struct Submodule {
 
 #[derive(Default)]
 struct Section {
-    path: String,
+    path: PathBuf,
     url: String,
     /// `update = none`, which git's own recursive clone leaves out too.
     skipped: bool,
@@ -37,7 +37,7 @@ fn sections(part: &Part) -> Vec<Section> {
         };
         let section = sections.entry(name).or_default();
         match field {
-            "path" => section.path = value.to_owned(),
+            "path" => section.path = value.into(),
             "url" => section.url = value.to_owned(),
             "update" => section.skipped = value == "none",
             _ => {}
@@ -57,7 +57,7 @@ pub fn of(part: &Part, top: &Repo) -> Result<Vec<Submodule>> {
     for link in links {
         let path = part.path.join(&link.path);
         let refusal = |why: &str, hint: &str| Problem::usage(format!("the submodule `{}` {why}", path.display()), hint);
-        let Some(section) = sections.iter().find(|section| link.path == PathBuf::from(&section.path)) else {
+        let Some(section) = sections.iter().find(|section| link.path == section.path) else {
             let hint = "Add it there, or remove it with `git rm --cached`.";
             return Err(refusal("is not in `.gitmodules`", hint).into());
         };

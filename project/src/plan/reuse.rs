@@ -51,6 +51,13 @@ fn has_own_scripts(manifests: &Manifests, root: &str) -> bool {
     false
 }
 
+/// npm links a `file:` folder, but the others copy it, and all of them unpack an archive.
+fn copies_sources(manifest: &str, lock: &str) -> bool {
+    let is_npm = lock.ends_with(".json");
+    let has_archive = manifest.contains(".tgz") || manifest.contains(".tar");
+    manifest.contains("\"injected\"") || manifest.contains("\"file:") && (!is_npm || has_archive)
+}
+
 pub fn of_node_install(manifests: &Manifests, lock: &str) -> Reuse {
     let tree = manifests.tree;
     let root = paths::parent(lock);
@@ -67,15 +74,8 @@ pub fn of_node_install(manifests: &Manifests, lock: &str) -> Reuse {
         if node::INSTALL_FILES.contains(&name) || is_tool_code || is_other_input {
             files.push(file);
         }
-        // npm links a `file:` folder, but the others copy it, and all of them unpack an archive.
-        if name == "package.json"
-            && manifests.get(file).is_some_and(|manifest| manifest.to_string().contains("\"file:"))
-        {
-            let links = paths::file_name(lock).contains("package-lock")
-                && !tree.read(file).unwrap_or_default().contains(".tgz");
-            if !links {
-                return Reuse::SameCommit;
-            }
+        if name == "package.json" && copies_sources(&tree.read(file).unwrap_or_default(), lock) {
+            return Reuse::SameCommit;
         }
     }
     same_inputs(tree, &files)
@@ -84,7 +84,9 @@ pub fn of_node_install(manifests: &Manifests, lock: &str) -> Reuse {
 pub fn of_python_install(tree: &Tree, lock: &str) -> Reuse {
     let Ok(text) = tree.read(lock) else { return Reuse::SameCommit };
     let reads_other_files = if lock.ends_with("requirements.txt") {
-        let is_plain = |line: &str| line.starts_with("--hash") || !(line.starts_with(['-', '.']) || line.contains('/'));
+        let is_archive = |line: &str| [".whl", ".zip", ".gz"].iter().any(|end| line.ends_with(end));
+        let is_local = |line: &str| line.starts_with(['-', '.']) || line.contains('/') || is_archive(line);
+        let is_plain = |line: &str| line.starts_with("--hash") || !is_local(line);
         !text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()).all(is_plain)
     } else {
         let local = ["editable = \"", "directory = \"", "path = \"", "type = \"directory\"", "type = \"file\""];
@@ -104,5 +106,59 @@ pub fn of_pulumi_install(manifests: &Manifests, dir: &str) -> Reuse {
     match package {
         Some(package) if has_own_scripts(manifests, paths::parent(&package)) => Reuse::Never,
         _ => Reuse::SameCommit,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(lock: &str, file: &str, text: &str) -> &'static str {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join(lock), "").unwrap();
+        std::fs::write(root.path().join(file), text).unwrap();
+        let tree = Tree::disk(root.path()).unwrap();
+        let reuse = if file == "package.json" {
+            of_node_install(&Manifests::new(&tree), lock)
+        } else {
+            of_python_install(&tree, lock)
+        };
+        match reuse {
+            Reuse::SameInputs(_) => "inputs",
+            Reuse::SameCommit => "commit",
+            Reuse::Never => "never",
+        }
+    }
+
+    #[test]
+    fn a_node_install_holds_as_far_as_what_it_reads() {
+        let cases = [
+            ("package-lock.json", r#"{"scripts": {"build": "tsc"}}"#, "inputs"),
+            ("package-lock.json", r#"{"scripts": {"prepare": "husky"}}"#, "inputs"),
+            ("package-lock.json", r#"{"scripts": {"prepare": "husky && make"}}"#, "never"),
+            ("package-lock.json", r#"{"dependencies": {"a": "file:../a"}}"#, "inputs"),
+            ("package-lock.json", r#"{"dependencies": {"a": "file:a.tgz"}}"#, "commit"),
+            ("yarn.lock", r#"{"dependencies": {"a": "file:../a"}}"#, "commit"),
+            ("pnpm-lock.yaml", r#"{"dependenciesMeta": {"a": {"injected": true}}}"#, "commit"),
+        ];
+        for (lock, manifest, expected) in cases {
+            assert_eq!(kind(lock, "package.json", manifest), expected, "{lock} {manifest}");
+        }
+    }
+
+    #[test]
+    fn a_python_install_holds_for_one_commit_if_it_names_local_files() {
+        let cases = [
+            ("requirements.txt", "six==1.16.0 \\\r\n  --hash=sha256:ab # see https://example.com\r\n", "inputs"),
+            ("requirements.txt", "-r base.txt\n", "commit"),
+            ("requirements.txt", "\u{feff}-e .\n", "commit"),
+            ("requirements.txt", "libs/shared\n", "commit"),
+            ("requirements.txt", "tool-1.0-py3-none-any.whl\n", "commit"),
+            ("uv.lock", "source = { virtual = \".\" }\n", "inputs"),
+            ("uv.lock", "source = { editable = \".\" }\n", "commit"),
+        ];
+        for (lock, text, expected) in cases {
+            assert_eq!(kind(lock, lock, text), expected, "{text}");
+        }
     }
 }

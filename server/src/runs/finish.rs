@@ -29,7 +29,7 @@ impl Coordinator {
             Merge::of(run).into_iter().for_each(|merge| lane.offer(merge));
             lane.leave(run);
             if let Some(report) = &report {
-                lane.settle_reads(run, &report.references);
+                lane.settle_reads(&run.id, &run.options, &report.references);
             }
             (lane.queue.first().cloned(), lane.watchers.clone())
         };

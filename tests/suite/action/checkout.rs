@@ -3,7 +3,7 @@
 use serde_json::json;
 use stackturn_tests::{github::Grant, has, lacks, process::Run, sandbox::files};
 
-use super::{TOKEN, comments, pull_event, scene, step};
+use super::{TOKEN, pull_event, scene, step};
 use crate::{
     checkouts::{commit_elsewhere, gitmodules, in_lfs, link},
     workspaces::{BUILDS_FOR_ITS_STACK, DEPLOYS_THE_BUILD, FILE_SECRET, STORES_ITS_PATHS},
@@ -19,6 +19,22 @@ fn each_stack_of_a_job_deploys_its_own_build() {
     let deployed = ["app/dev/built", "app/prod/built"].map(|place| scene.deployed(place).unwrap());
     assert_eq!(deployed, ["dev-dev-dev", "prod-prod-prod"]);
     assert!(scene.path("job/from-an-earlier-step").exists());
+}
+
+#[test]
+fn what_a_deploy_writes_in_the_jobs_checkout_stays_for_later_steps() {
+    let rule = "  - {match: '*/*', deploy: merge, hooks: {after_up: 'touch ../deployed-$PULUMI_STACK'}}\n";
+    let mut scene = scene(&["dev", "prod"], rule);
+    let job = scene.path("job");
+    scene
+        .set("PULUMI_BACKEND_URL", format!("file://{}", job.display()))
+        .set("STACKTURN_DATA_DIR", job.join("data").display());
+    scene.commit(&scene.resources("app", json!({"thing": 1})));
+    step(&scene, "job", "push", scene.push_main(), json!({})).ok();
+    for stack in ["dev", "prod"] {
+        assert!(job.join(format!("deployed-{stack}")).exists());
+        has!(scene.pulumi(&["-C", "app", "stack", "export", "-s", stack]), "thing");
+    }
 }
 
 #[test]
@@ -54,5 +70,5 @@ fn a_pull_request_cannot_use_the_jobs_token_for_a_new_submodule() {
     let pull = scene.open(&gitmodules("app/lib", &format!("{}/acme/payroll", scene.github.url)));
     let log = step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).run().exits(1);
     lacks!(log, "planted-payroll");
-    has!(comments(&scene).concat(), "the checkout lacks the submodule `app/lib`");
+    has!(log, "the checkout lacks the submodule `app/lib`");
 }

@@ -68,12 +68,12 @@ pub struct Contents {
     workspace: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 enum Kind {
     /// It has [`SOURCES`] and [`CACHES`]. When `isolated`, other programs must have no way into it.
     Worker { isolated: bool },
-    /// A CI job's own checkout.
-    Job,
+    /// A CI job's own checkout. Our `data` folder may be inside it.
+    Job { data: PathBuf },
 }
 
 pub struct Tree {
@@ -99,9 +99,16 @@ impl Tree {
         Self { root, kind, owner, workspace: workspace.to_owned(), contents, private: BTreeMap::new() }
     }
 
-    pub(crate) fn of_job(root: PathBuf) -> Self {
+    pub(crate) fn of_job(root: PathBuf, data: PathBuf) -> Self {
         let contents = Contents::default();
-        Self { root, kind: Kind::Job, owner: None, workspace: String::new(), contents, private: BTreeMap::new() }
+        Self {
+            root,
+            kind: Kind::Job { data },
+            owner: None,
+            workspace: String::new(),
+            contents,
+            private: BTreeMap::new(),
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -109,7 +116,7 @@ impl Tree {
     }
 
     pub(crate) fn is_cache(&self, path: &OsStr) -> bool {
-        self.kind != Kind::Job && Path::new(path).starts_with(CACHES)
+        matches!(self.kind, Kind::Worker { .. }) && Path::new(path).starts_with(CACHES)
     }
 
     pub(crate) fn is_isolated(&self) -> bool {
@@ -130,6 +137,16 @@ impl Tree {
         Ok(())
     }
 
+    /// In a job, these change between stacks and must never be put back: its repositories, Pulumi's state, and our data.
+    fn is_left_alone(&self, path: &Path) -> bool {
+        let Kind::Job { data } = &self.kind else { return false };
+        path.ends_with(".git") || path.ends_with(".pulumi") || path == data
+    }
+
+    pub(crate) fn private_paths(&self) -> impl Iterator<Item = &OsString> {
+        self.private.keys()
+    }
+
     /// Calls `visit` for everything in the tree, and follows no link. It enters a folder if `visit` says so.
     fn walk(&self, mut visit: impl FnMut(&OsStr, &Metadata) -> Result<bool>) -> Result<()> {
         self.check_root()?;
@@ -137,8 +154,7 @@ impl Tree {
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(self.root.join(&folder))? {
                 let entry = entry?;
-                // A job's repositories are its own, and we fetch into them between stacks.
-                if self.kind == Kind::Job && entry.file_name() == ".git" {
+                if self.is_left_alone(&entry.path()) {
                     continue;
                 }
                 let path = folder.join(entry.file_name());
