@@ -65,8 +65,9 @@ fn each_stack_deploys_its_own_build() {
     scene.serve();
     let pull = scene.open(&files([("app/more.js", DEPLOYS_THE_BUILD)]));
     scene.previewed(pull);
-    scene.say(pull, "writer", "/pulumi up dev");
-    assert_eq!(scene.deployed("app/dev/built").unwrap(), "dev-dev-dev");
+    scene.say(pull, "writer", "/pulumi up");
+    let deployed = ["app/dev/built", "app/prod/built"].map(|place| scene.deployed(place).unwrap());
+    assert_eq!(deployed, ["dev-dev-dev", "prod-prod-prod"]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use tokio::{
 const PART: u64 = 16 << 20;
 /// One connection to S3 is slower than the disk.
 const PARTS_AT_ONCE: usize = 4;
-const FOLDER: &str = "go-build";
+pub const FOLDER: &str = "go-build";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {

@@ -47,6 +47,17 @@ impl TypeCheck {
     }
 }
 
+/// True if one of `names` could be restored.
+async fn restore_install(layers: &Layers, names: &[LayerName], runner: &Runner) -> Result<bool> {
+    for name in names.iter().cloned() {
+        if layers.with(move |assembly| assembly.restore_install(&name)).await? {
+            runner.say("The packages are from the cache.");
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl Preparation<'_> {
     fn builder<'a>(&'a self, prepared: &'a mut Prepared) -> Builder<'a> {
         let mut builder = Builder::new(&mut prepared.pulumi.runner, self.compiler_state.clone());
@@ -90,13 +101,13 @@ impl Preparation<'_> {
             (Reuse::SameInputs(_), _) => vec![shared, own.clone()],
             _ => vec![own.clone()],
         };
-        let turn = layers.turn(&own, &prepared.pulumi.runner.cancel).await?;
-        if let Some(name) = names.iter().find(|name| layers.cache.has(name)).cloned() {
-            drop(turn);
-            if layers.with(move |assembly| assembly.restore_install(&name)).await? {
-                prepared.pulumi.runner.say("The packages are from the cache.");
-                return Ok(());
-            }
+        // Looking comes first too, since stacks that only copy a finished install need not take turns.
+        if restore_install(layers, &names, &prepared.pulumi.runner).await? {
+            return Ok(());
+        }
+        let _turn = layers.turn(&own, &prepared.pulumi.runner.cancel).await?;
+        if restore_install(layers, &names, &prepared.pulumi.runner).await? {
+            return Ok(());
         }
         layers.with(|assembly| assembly.clear()).await?;
         self.run_install(prepared).await?;

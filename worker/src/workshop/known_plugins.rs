@@ -19,8 +19,7 @@ pub struct KnownPlugins {
     cache: RepoCache,
     git: Git,
     commit: CommitSha,
-    stack: String,
-    changes_state: bool,
+    note: String,
 }
 
 impl KnownPlugins {
@@ -29,30 +28,22 @@ impl KnownPlugins {
             cache: opened.layers.cache.clone(),
             git: opened.git.clone(),
             commit: opened.layers.commit.clone(),
-            stack: run.stack.key(),
-            changes_state: run.op.changes_state(),
+            note: format!("plugins of {}", run.stack.key()),
         }
     }
 
     /// A later one of the same name and version replaces an earlier one.
     pub async fn list(self, pulumi: &Pulumi) -> Result<Vec<Plugin>> {
-        let seen: BTreeSet<Plugin> = self.cache.note(&format!("seen plugins {}", self.stack)).unwrap_or_default();
-        let note = format!("plugins in state {}", self.stack);
-        let mut in_state: Option<Vec<Plugin>> = self.cache.note(&note);
-        // Reading the state takes a moment, which a preview spends only when the last reading may be too old.
-        if self.changes_state || in_state.is_none() {
-            in_state = Some(pulumi.plugins_in_state().await.unwrap_or_default());
-            self.cache.set_note(&note, &in_state.clone().unwrap_or_default())?;
-        }
-        let in_state = in_state.unwrap_or_default();
+        let seen: BTreeSet<Plugin> = self.cache.note(&self.note).unwrap_or_default();
+        // Read each time: a pull request chooses its own backend, so what it finds there must not be remembered.
+        let in_state = pulumi.plugins_in_state().await.unwrap_or_default();
         let mut plugins: Vec<_> = seen.into_iter().filter(|plugin| !in_state.contains(plugin)).take(MAX_SEEN).collect();
-        spawn_blocking(move || {
+        let check = move || {
             plugins.retain(|plugin| self.is_named_by_commit(plugin));
             plugins.extend(in_state);
             plugins
-        })
-        .await
-        .map_err(Into::into)
+        };
+        Ok(spawn_blocking(check).await?)
     }
 
     /// The last attempt may have been any pull request's, and must not choose a plugin for other code.
@@ -68,12 +59,9 @@ impl KnownPlugins {
     }
 
     pub fn remember(&self, seen: &BTreeSet<Plugin>) -> Result<()> {
-        if self.changes_state {
-            self.cache.remove_note(&format!("plugins in state {}", self.stack));
-        }
         if seen.is_empty() {
             return Ok(());
         }
-        self.cache.set_note(&format!("seen plugins {}", self.stack), seen)
+        self.cache.set_note(&self.note, seen)
     }
 }

@@ -120,7 +120,7 @@ impl Machine {
         match go_cache::restore(store, &run.source.repo, &opened.tree.join(CACHES), runner.confinement.user).await {
             Ok(true) => {
                 runner.say("Fetched the default branch's Go build cache.");
-                opened.layers.with(|assembly| assembly.share_caches(None)).await?;
+                opened.layers.with(|assembly| assembly.share_caches(Some(&[go_cache::FOLDER]))).await?;
             }
             Ok(false) => {}
             Err(error) => runner.say(&format!("warning: the shared Go build cache was not fetched: {error:#}")),

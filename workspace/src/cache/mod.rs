@@ -155,10 +155,6 @@ impl RepoCache {
         files::load(&self.dir.join("notes").join(digest([name])))
     }
 
-    pub fn remove_note(&self, name: &str) {
-        let _ = fs::remove_file(self.dir.join("notes").join(digest([name])));
-    }
-
     pub fn set_note(&self, name: &str, value: &impl Serialize) -> Result<()> {
         files::save(&self.dir.join("notes").join(digest([name])), value)
     }

@@ -175,7 +175,14 @@ impl Cache {
         let before = size();
         match item {
             Item::IdleTree(tree) => workspaces.remove_idle(tree)?,
-            Item::Layers(repo, path) => drop(repo.remove_layers(std::slice::from_ref(path))?),
+            Item::Layers(repo, path) => {
+                let mut doomed = vec![path.clone()];
+                // Among the notes is the one that says that the shared layers are up to date.
+                if path.parent().is_some_and(|folder| folder.ends_with(SHARED)) {
+                    doomed.extend(children(&repo.dir.join("notes")));
+                }
+                repo.remove_layers(&doomed)?;
+            }
             Item::Plugin(key) => self.plugin(key).remove_if_idle()?,
             Item::Mirrors(repo) => {
                 if let Some(_alone) = FileLock::try_exclusive(&repo.pin_file())? {
