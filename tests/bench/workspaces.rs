@@ -87,6 +87,8 @@ pub fn node() {
     for name in ["package.json", "package-lock.json"] {
         std::fs::copy(project_root().join("infra").join(name), scene.repo().join(name)).unwrap();
     }
+    // With it, the program would be compiled first and not run through ts-node.
+    scene.command("npm", &["pkg", "delete", "main"]).ok();
     let options = r#"{"compilerOptions": {"module": "node16", "moduleResolution": "node16", "strict": true, "skipLibCheck": true}}"#;
     scene.write(&files([
         ("Pulumi.yaml", "name: app\nruntime: nodejs\n"),

@@ -13,7 +13,8 @@ use super::Builder;
 use crate::runner::words;
 
 fn tsc(compiler: &Path, arguments: &[&str]) -> Step {
-    let mut command = words(["node", &compiler.display().to_string()]);
+    // Large declarations, such as AWS's, fill Node's small young heap over and over, and collecting it takes both cores.
+    let mut command = words(["node", "--max-semi-space-size=128", &compiler.display().to_string()]);
     command.extend(arguments.iter().map(|word| (*word).to_owned()));
     command.extend(words(["--pretty", "false"]));
     Step { dir: String::new(), command }

@@ -75,8 +75,8 @@ impl Step {
     pub fn shown(&self) -> String {
         match &self.command.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["sh", "-ec", script] => (*script).to_owned(),
-            ["node", tsc, "--build", project, ..] if tsc.ends_with("/tsc") => format!("tsc --build {project}"),
-            ["node", tsc, _, project, ..] if tsc.ends_with("/tsc") => format!("tsc --noEmit --project {project}"),
+            ["node", _, tsc, "--build", project, ..] if tsc.ends_with("/tsc") => format!("tsc --build {project}"),
+            ["node", _, tsc, _, project, ..] if tsc.ends_with("/tsc") => format!("tsc --noEmit --project {project}"),
             ["go", "list", ..] => "go list -deps".into(),
             ["go", "build", jobs, ..] if jobs.starts_with("-p=") => format!("go build {jobs}"),
             ["go", "build", ..] => "go build".into(),
