@@ -49,7 +49,8 @@ impl TypeCheck {
 
 /// True if one of `names` could be restored.
 async fn restore_install(layers: &Layers, names: &[LayerName], runner: &Runner) -> Result<bool> {
-    for name in names.iter().cloned() {
+    for name in names {
+        let name = name.clone();
         if layers.with(move |assembly| assembly.restore_install(&name)).await? {
             runner.say("The packages are from the cache.");
             return Ok(true);
