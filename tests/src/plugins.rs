@@ -24,9 +24,6 @@ impl PluginServer {
     /// downloads on, so every plugin of the test must name such a server.
     pub fn start(sandbox: &mut Sandbox, name: &str, script: &str, more: &[(&str, &Path)]) -> Self {
         sandbox.env.remove("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION");
-        // Some builds of Pulumi ignore `HOME`, and would keep the plugin in the real home folder from run to run.
-        let pulumi_home = sandbox.path("home/.pulumi");
-        sandbox.set("PULUMI_HOME", pulumi_home.display());
         let folder = sandbox.path(&format!("plugin-{}", stackturn_lock::random_id()));
         let program = format!("pulumi-resource-{name}");
         // A test may have staged the packages where another user can read them.

@@ -89,6 +89,8 @@ impl Default for Sandbox {
         let own = [
             ("PATH", search),
             ("HOME", path("home")),
+            // Some builds of Pulumi ignore `HOME`, and would keep plugins and logins in the real home folder.
+            ("PULUMI_HOME", path("home/.pulumi")),
             ("TMPDIR", path("tmp")),
             ("STACKTURN_DATA_DIR", path("data")),
             ("SITE_FOLDER", path("world")),

@@ -212,10 +212,6 @@ impl Assembly {
         Ok(())
     }
 
-    pub fn has_caches(&self) -> bool {
-        self.first.caches.is_some()
-    }
-
     /// Adds the tools' caches in this tree to those that every attempt starts with. Only the default branch's code may
     /// have run in it. With `only`, just those folders are taken.
     pub fn share_caches(&mut self, only: Option<&[&str]>) -> Result<()> {

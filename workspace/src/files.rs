@@ -25,6 +25,7 @@ pub fn make_folder(path: &Path, mode: u32) -> Result<()> {
     make().with_context(|| format!("cannot create {}", path.display()))
 }
 
+/// Empty if the folder cannot be read.
 pub fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }

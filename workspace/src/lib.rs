@@ -19,7 +19,7 @@ mod workspaces;
 
 pub use assembly::{Assembly, Start};
 pub use cache::{Cache, PluginFolder, PluginState, RepoCache, Scope};
-pub use files::remove_all;
+pub use files::children;
 pub use layer::{LayerName, LayerOwner};
 pub use locks::FileLock;
 pub use owner::Account;

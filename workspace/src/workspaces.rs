@@ -177,10 +177,6 @@ impl Workspaces {
 }
 
 impl Turn {
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
     pub fn folder(&self) -> PathBuf {
         self.workspaces.root.join(&self.id)
     }

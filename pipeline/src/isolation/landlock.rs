@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io,
     os::unix::{fs::OpenOptionsExt, process::CommandExt},
-    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -15,6 +14,7 @@ use landlock::{
 };
 use nix::libc::{O_NOFOLLOW, O_PATH};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use stackturn_workspace::children;
 
 use super::{Access, Rules, Support};
 
@@ -38,10 +38,6 @@ fn best() -> Option<(Support, ABI, RulesetCreated)> {
 
 pub fn support() -> Support {
     best().map_or(Support::Nothing, |(support, ..)| support)
-}
-
-fn children(folder: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 /// Makes `command` and all that it starts obey `rules`. The calling process must have only one thread.

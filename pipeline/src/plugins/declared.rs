@@ -1,14 +1,12 @@
 //! The plugins that a program's installed SDKs ask for, read from the same files as Pulumi reads them.
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::{io::Read, path::Path};
 
 use anyhow::Result;
 use serde::Deserialize;
 use stackturn_core::plugin::Plugin;
 use stackturn_project::{discover::Project, paths};
+use stackturn_workspace::children;
 use walkdir::WalkDir;
 
 use crate::runner::{Call, Runner, words};
@@ -54,10 +52,6 @@ fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
     let mut bytes = Vec::new();
     std::fs::File::open(path).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
     serde_json::from_slice(&bytes).ok()
-}
-
-fn children(folder: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 fn of_node(modules: &Path, depth: usize, plugins: &mut Vec<Plugin>) {

@@ -10,12 +10,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use stackturn_core::CommitSha;
 use tempfile::TempDir;
 
 use super::lfs::Pointer;
-use crate::git::{Git, output};
+use crate::git::{Git, raw_stdout};
 
 pub const SUBMODULE_MODE: &str = "160000";
 
@@ -53,9 +53,7 @@ fn feed(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     let mut file: File = tempfile::tempfile()?;
     file.write_all(input)?;
     file.rewind()?;
-    let ended = output(command.stdin(file))?;
-    ensure!(ended.status.success(), "git failed: {}", String::from_utf8_lossy(&ended.stderr).trim());
-    Ok(ended.stdout)
+    raw_stdout(command.stdin(file))
 }
 
 impl Index {

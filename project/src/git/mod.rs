@@ -182,11 +182,16 @@ pub(crate) fn output(command: &mut Command) -> Result<Output> {
         .map_err(|error| Problem::new(format!("cannot run git: {error}"), "Install git 2.38 or later.").into())
 }
 
-/// What a git command printed, less its last line ending.
-pub fn stdout(command: &mut Command) -> Result<String> {
+/// What a git command printed. Paths in it need not be text.
+pub(crate) fn raw_stdout(command: &mut Command) -> Result<Vec<u8>> {
     let Output { status, stdout, stderr } = output(command)?;
     if !status.success() {
         bail!("git failed: {}", String::from_utf8_lossy(&stderr).trim());
     }
-    Ok(String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned())
+    Ok(stdout)
+}
+
+/// What a git command printed, less its last line ending.
+pub fn stdout(command: &mut Command) -> Result<String> {
+    Ok(String::from_utf8_lossy(&raw_stdout(command)?).trim_end_matches('\n').to_owned())
 }
