@@ -120,7 +120,7 @@ inputs:
 
 outputs:
   result:
-    description: "`succeeded`, `failed` or `skipped`, or where a deploy stopped: `refused`, `changed`, `held` or `interrupted`."
+    description: "`succeeded`, `failed`, `skipped`, `waiting` for a preview, or where a deploy stopped: `refused`, `changed`, `held` or `interrupted`."
     value: ${{ steps.run.outputs.result }}
   changes:
     description: "The counts by operation, as JSON."

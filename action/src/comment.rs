@@ -1,65 +1,155 @@
 //! The Action's comments. GitHub cannot edit one conditionally, so jobs that may run side by side each keep their
-//! own. The first line of each says which it is, and carries the change sets that it shows.
+//! own. The first line of each says which it is, and carries what later jobs must know of it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
-    CommitSha, RepoName, Timestamp,
+    CommitSha, RepoName, StackId, StackRef, Timestamp,
     changes::ChangeSet,
     digest, record,
     render::{COMMENT_LIMIT, Comment},
     report::Report,
+    rules::{command, review, values::Values},
 };
 use stackturn_github::{ApiError, Forge};
-
-use crate::Job;
 
 const PREFIX: &str = "<!-- stackturn action ";
 /// Shared by a comment's stacks. At 20 bytes each once encoded, they take under a third of it.
 const MARKS: usize = 1000;
+/// Also shared, in bytes.
+const VALUES: usize = 8000;
+const GUARDED_URNS: usize = 2000;
+
+pub const CANNOT_COMMENT: &str = "The token cannot comment, as with a fork's pull request or without `pull-requests: write`. \
+                                  The result is in the step summary.";
 
 /// What one comment shows.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Shown {
     pub head: Option<CommitSha>,
-    /// By [`stackturn_core::StackRef::key`]. `None` for a preview that failed.
+    /// By [`StackRef::key`]. `None` for a preview that failed.
     pub stacks: BTreeMap<String, Option<Reviewed>>,
+    /// What `/pulumi up` has changed, with the digest of the code if all of that was deployed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub deployed: BTreeMap<StackId, Option<String>>,
+    /// Merge deploys by [`StackRef::key`]. `None` for one that succeeded.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub merges: BTreeMap<String, Option<Stopped>>,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stopped {
+    Held,
+    Failed,
+}
+
+/// Comments of format 1 have only the first four fields.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Reviewed {
     pub changes: ChangeSet,
     pub any: bool,
     pub guarded: bool,
     pub reads: Vec<String>,
+    /// `None` if there were too many to keep.
+    guarded_urns: Option<Vec<String>>,
+    values: Option<Values>,
+    code: Option<String>,
 }
 
 impl Reviewed {
     /// `among` is how many stacks the comment has.
-    pub fn of(report: &Report, among: usize) -> Self {
-        let (changes, reads) = (
-            ChangeSet::of(&report.changes).within(MARKS / among),
-            report.references.iter().take(10).cloned().collect(),
-        );
-        Self { changes, any: report.has_changes(), guarded: report.guarded().next().is_some(), reads }
+    pub fn of(report: &Report, code: Option<String>, among: usize) -> Self {
+        let urns: Vec<_> = report.guarded().map(|change| change.urn.clone()).collect();
+        Self {
+            changes: ChangeSet::of(&report.changes).within(MARKS / among),
+            any: report.has_changes(),
+            guarded: !urns.is_empty(),
+            reads: report.references.iter().take(10).cloned().collect(),
+            guarded_urns: (urns.concat().len() <= GUARDED_URNS / among).then_some(urns),
+            values: Some(Values::of(&report.changes).within(VALUES / among)),
+            code,
+        }
+    }
+
+    pub fn loses_data(&self, targets: &[String]) -> bool {
+        self.guarded_urns.as_ref().map_or(self.guarded, |urns| command::loses_data(urns, targets))
+    }
+
+    /// `code` is the digest of what is about to deploy.
+    pub fn for_review(&self, code: Option<&String>) -> review::Reviewed {
+        review::Reviewed {
+            changes: self.changes.clone(),
+            values: self.values.clone().unwrap_or(Values::of(&[])),
+            same_code: code.is_some() && self.code.as_ref() == code,
+        }
     }
 }
 
-/// Everything that our comments show, oldest edit first.
-pub async fn read_all(forge: &dyn Forge, repo: &RepoName, number: u64) -> Result<Vec<(Timestamp, Shown)>> {
-    let decode =
-        |body: &str| record::decode(&BASE64_STANDARD.decode(body.strip_prefix(PREFIX)?.split(' ').nth(1)?).ok()?).ok();
-    let mut all: Vec<_> = forge
-        .own_comments(repo, number)
-        .await?
-        .iter()
-        .filter_map(|comment| Some((comment.updated, decode(&comment.body)?)))
-        .collect();
-    all.sort_by_key(|(updated, _)| *updated);
-    Ok(all)
+/// How a merge deploy stopped short, as a pull request was told.
+pub enum Stop {
+    Held { at: Timestamp, commit: CommitSha, shown: Option<Reviewed> },
+    Failed,
+}
+
+/// What our comments on one pull request show, oldest edit first.
+pub struct Memory(Vec<(Timestamp, Shown)>);
+
+impl Memory {
+    /// A token that may not read them finds none.
+    pub async fn read(forge: &dyn Forge, repo: &RepoName, number: u64) -> Result<Self> {
+        let comments = match forge.own_comments(repo, number).await {
+            Err(error) if matches!(ApiError::refusal(&error), Some(403 | 404)) => Vec::new(),
+            other => other?,
+        };
+        let decode = |body: &str| {
+            record::decode(&BASE64_STANDARD.decode(body.strip_prefix(PREFIX)?.split(' ').nth(1)?).ok()?).ok()
+        };
+        let mut all: Vec<_> =
+            comments.iter().filter_map(|comment| Some((comment.updated, decode(&comment.body)?))).collect();
+        all.sort_by_key(|(updated, _)| *updated);
+        Ok(Self(all))
+    }
+
+    /// The stack's newest preview of `head`, and when it appeared. The preview is `None` if it failed.
+    pub fn preview(&self, head: &CommitSha, stack: &StackRef) -> Option<(Timestamp, Option<&Reviewed>)> {
+        let mut of_head = self.0.iter().rev().filter(|(_, shown)| shown.head.as_ref() == Some(head));
+        of_head.find_map(|(at, shown)| Some((*at, shown.stacks.get(&stack.key())?.as_ref())))
+    }
+
+    pub fn deployed(&self) -> BTreeSet<StackId> {
+        self.0.iter().flat_map(|(_, shown)| shown.deployed.keys().cloned()).collect()
+    }
+
+    pub fn deployed_code(&self, stack: &StackId) -> Option<&String> {
+        self.0.iter().rev().find_map(|(_, shown)| shown.deployed.get(stack))?.as_ref()
+    }
+
+    /// `recorded` is the commit of the stack's newest merge deploy. By it, a hold is known in a comment of format 1.
+    pub fn stop(&self, stack: &StackRef, recorded: Option<&CommitSha>) -> Option<Stop> {
+        let key = stack.key();
+        for (at, shown) in self.0.iter().rev() {
+            let Some(commit) = &shown.head else { continue };
+            let preview = shown.stacks.get(&key).cloned().flatten();
+            let is_old_hold =
+                Some(commit) == recorded && preview.as_ref().is_some_and(|old| old.guarded && old.values.is_none());
+            match shown.merges.get(&key) {
+                Some(None) => return None,
+                Some(Some(Stopped::Failed)) => return Some(Stop::Failed),
+                None if !is_old_hold => {}
+                Some(Some(Stopped::Held)) | None => {
+                    return Some(Stop::Held { at: *at, commit: commit.clone(), shown: preview });
+                }
+            }
+        }
+        None
+    }
 }
 
 pub struct Post<'a> {
@@ -72,60 +162,63 @@ pub struct Post<'a> {
     pub only_news: bool,
 }
 
-impl Job {
-    /// True unless the token may not write, which gets a notice and no failure.
-    pub(crate) async fn post(&self, post: Post<'_>) -> Result<bool> {
-        match self.try_post(&post).await {
-            Err(error) if matches!(ApiError::refusal(&error), Some(403 | 404)) => {
-                let notice = "The token cannot comment, as with a fork's pull request or without `pull-requests: write`. The result is in the step summary.";
-                self.workflow.command("notice", notice);
-                Ok(false)
-            }
-            other => other.map(|()| true),
-        }
+/// False if the token may not comment, which is no failure.
+pub async fn post(forge: &dyn Forge, repo: &RepoName, post: &Post<'_>) -> Result<bool> {
+    let name = post.name.as_ref().map_or_else(stackturn_lock::random_id, |name| digest([name]));
+    let start = format!("{PREFIX}{} ", &name[..16]);
+    let mut state = BASE64_STANDARD.encode(record::encode(post.shown));
+    if state.len() >= COMMENT_LIMIT * 3 / 4 {
+        state.clear();
     }
-
-    async fn try_post(&self, post: &Post<'_>) -> Result<()> {
-        let (github, repo) = self.github()?;
-        let name = post.name.as_ref().map_or_else(stackturn_lock::random_id, |name| digest([name]));
-        let start = format!("{PREFIX}{} ", &name[..16]);
-        let state = Some(BASE64_STANDARD.encode(record::encode(post.shown)))
-            .filter(|state| state.len() < COMMENT_LIMIT * 3 / 4);
-        let marker = format!("{start}{} -->\n", state.unwrap_or_default());
-        let body = marker.clone() + &post.comment.render(COMMENT_LIMIT - marker.len());
-        let mut tries = 0;
-        loop {
-            // Looking first is what makes it safe to repeat a POST whose reply was lost.
-            let write = async {
-                let existing = github
-                    .own_comments(&repo, post.number)
-                    .await?
-                    .into_iter()
-                    .rfind(|comment| comment.body.starts_with(&start));
-                if let Some(head) = post.comment.commit.as_ref().filter(|_| post.name.is_some())
-                    && github.pull(&repo, post.number).await?.head != *head
-                {
-                    self.workflow
-                        .print("The pull request has a newer commit, so its comment is left to that commit's run.");
-                    return Ok(());
-                }
-                match existing {
-                    Some(comment) => github.edit_comment(&repo, comment.id, &body).await.map(drop),
-                    None if post.only_news && !post.comment.is_news() => Ok(()),
-                    None => github.add_comment(&repo, post.number, &body).await.map(drop),
-                }
-            };
-            tries += 1;
-            match write.await {
-                Err(error) if tries < 4 && ApiError::refusal(&error).is_none() => {
-                    let asked = error.downcast_ref::<ApiError>().and_then(|error| error.retry_after);
-                    tokio::time::sleep(
-                        asked.unwrap_or(std::time::Duration::from_secs(tries)).min(std::time::Duration::from_secs(120)),
-                    )
-                    .await;
-                }
-                result => return result,
-            }
+    let marker = format!("{start}{state} -->\n");
+    let body = marker.clone() + &post.comment.render(COMMENT_LIMIT - marker.len());
+    let mut tries = 0;
+    loop {
+        tries += 1;
+        let Err(error) = write(forge, repo, post, &start, &body).await else { return Ok(true) };
+        match ApiError::refusal(&error) {
+            Some(403 | 404) => return Ok(false),
+            None if tries < 4 => {}
+            _ => return Err(error),
         }
+        let asked = error.downcast_ref::<ApiError>().and_then(|error| error.retry_after);
+        tokio::time::sleep(asked.unwrap_or(Duration::from_secs(tries)).min(Duration::from_secs(120))).await;
+    }
+}
+
+/// Looking first is what makes it safe to repeat a POST whose reply was lost.
+async fn write(forge: &dyn Forge, repo: &RepoName, post: &Post<'_>, start: &str, body: &str) -> Result<()> {
+    let own = forge.own_comments(repo, post.number).await?;
+    // A named comment is left to the job of the newest commit.
+    if post.name.is_some()
+        && let Some(head) = &post.comment.commit
+        && forge.pull(repo, post.number).await?.head != *head
+    {
+        return Ok(());
+    }
+    match own.into_iter().rfind(|comment| comment.body.starts_with(start)) {
+        Some(comment) => forge.edit_comment(repo, comment.id, body).await.map(drop),
+        None if post.only_news && !post.comment.is_news() => Ok(()),
+        None => forge.add_comment(repo, post.number, body).await.map(drop),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEAD: &str = "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
+
+    #[test]
+    fn a_held_merge_deploy_in_a_comment_of_format_1_can_be_confirmed() {
+        let old = format!(
+            r#"{{"v":1,"data":{{"head":"{HEAD}","stacks":{{"app/dev@app":{{"changes":{{"marks":["m"]}},"any":true,"guarded":true,"reads":[]}}}}}}}}"#
+        );
+        let memory = Memory(vec![(Timestamp(1), record::decode(old.as_bytes()).unwrap())]);
+        let stack = StackRef { id: "app/dev".parse().unwrap(), dir: "app".into() };
+        let head: CommitSha = HEAD.parse().unwrap();
+        let Some(Stop::Held { shown: Some(shown), .. }) = memory.stop(&stack, Some(&head)) else { panic!("no hold") };
+        assert!(shown.loses_data(&["urn".into()]));
+        assert!(memory.stop(&stack, None).is_none(), "without its Deployment, it is only a preview");
     }
 }

@@ -56,7 +56,10 @@ fn wanted(job: &Job) -> Result<Option<String>, Problem> {
     }
 }
 
-pub async fn pulumi(job: &mut Job) -> Result<()> {
+pub async fn pulumi(job: &Job) -> Result<()> {
+    if job.path.get().is_some() {
+        return Ok(());
+    }
     let wanted = wanted(job)?;
     let range = Range::parse(wanted.as_deref().unwrap_or("^3"))?;
     let printed = Command::new("pulumi")
@@ -101,7 +104,7 @@ pub async fn pulumi(job: &mut Job) -> Result<()> {
         let dir = dir.display().to_string();
         job.workflow.print(&format!("Installed Pulumi {version}."));
         job.workflow.add_path(&dir)?;
-        job.env.insert("PATH".into(), format!("{dir}:{}", job.variable("PATH")));
+        job.path.get_or_init(|| format!("{dir}:{}", job.variable("PATH")));
         return Ok(());
     }
     Err(Problem::usage(

@@ -3,16 +3,27 @@
 //! There is no server here, so what must be remembered lives on GitHub: the reviewed change set in our comment, and
 //! the last merge deploy in a Deployment.
 
-mod auto;
+pub mod auto;
 mod comment;
+mod event;
 mod explicit;
+mod finish;
 mod inputs;
 mod install;
+mod machine;
+mod plan;
 mod workflow;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::Result;
+use event::Mode;
+pub use finish::{Finish, StepResult};
 use inputs::Inputs;
 use serde_json::Value;
 use stackturn_core::{
@@ -49,21 +60,8 @@ struct Job {
     workspace: PathBuf,
     tables: Tables,
     host: Host,
-}
-
-/// How the step went.
-#[derive(Default)]
-struct Finish {
-    comment: Comment,
-    /// `succeeded`, `failed`, `skipped`, or the outcome at which a run stopped.
-    result: String,
-    outputs: BTreeMap<String, Value>,
-}
-
-impl Finish {
-    fn nothing(result: &str) -> Self {
-        Self { result: result.into(), ..Self::default() }
-    }
+    /// `PATH` with the Pulumi that the job has installed, if it had to.
+    path: OnceLock<String>,
 }
 
 pub async fn run(host: Host) -> Result<u8> {
@@ -77,19 +75,19 @@ pub async fn run(host: Host) -> Result<u8> {
     };
     let finish = result.unwrap_or_else(|error| {
         workflow.command("error", &format!("{error:#}"));
-        Finish::nothing("failed")
+        Finish::nothing(StepResult::FAILED)
     });
     let mut counts = Counts::default();
     let reports =
         || finish.comment.rows.iter().filter(|row| row.status != Status::Failed).filter_map(|row| row.report.as_ref());
     reports().for_each(|report| counts.add(&report.counts()));
-    workflow.output("result", &finish.result)?;
+    workflow.output("result", &finish.result.to_string())?;
     workflow.output("changes", &serde_json::to_string(&counts)?)?;
     workflow.output("has-changes", &reports().any(|report| report.has_changes()).to_string())?;
     workflow.output("outputs", &serde_json::to_string(&finish.outputs)?)?;
     workflow.output("output", &workflow.printed())?;
     workflow.end();
-    Ok(u8::from(!matches!(finish.result.as_str(), "succeeded" | "skipped")))
+    Ok(u8::from(!finish.result.is_green()))
 }
 
 impl Job {
@@ -104,27 +102,21 @@ impl Job {
         let workspace = std::fs::canonicalize(env.get("GITHUB_WORKSPACE").map_or(".", String::as_str))?;
         let table = inputs.text("lock-table").map(str::to_owned).or(host.lock_table.clone());
         let tables = Tables::new(table, host.private_dir.join("locks.db"), host.lease);
-        Ok(Self { inputs, workflow, env, event, workspace, tables, host })
+        Ok(Self { inputs, workflow, env, event, workspace, tables, host, path: OnceLock::new() })
     }
 
-    async fn run(mut self) -> Result<Finish> {
-        let command = self.inputs.text("command").unwrap_or("auto").to_owned();
-        if !["auto", "plan", "install", "up", "update", "preview", "refresh", "destroy", "output"]
-            .contains(&command.as_str())
-        {
-            return Err(Problem::usage(
-                format!("`{command}` is not a command"),
-                "Use auto, plan, install, preview, up, refresh, destroy or output.",
-            )
-            .into());
-        }
-        match command.as_str() {
-            "plan" => auto::plan(&self).await,
-            "auto" => auto::run(&mut self).await,
-            "install" => install::pulumi(&mut self).await.map(|()| Finish::nothing("succeeded")),
+    async fn run(&self) -> Result<Finish> {
+        match self.inputs.text("command").unwrap_or("auto") {
+            "plan" => event::run(self, Mode::Plan).await,
+            "auto" => event::run(self, Mode::Auto).await,
+            "install" => install::pulumi(self).await.map(|()| Finish::default()),
+            command @ ("up" | "update" | "preview" | "refresh" | "destroy" | "output") => {
+                install::pulumi(self).await?;
+                explicit::run(self, command).await
+            }
             other => {
-                install::pulumi(&mut self).await?;
-                explicit::run(&self, other).await
+                let hint = "Use auto, plan, install, preview, up, refresh, destroy or output.";
+                Err(Problem::usage(format!("`{other}` is not a command"), hint).into())
             }
         }
     }
@@ -157,6 +149,9 @@ impl Job {
         let workflow = self.workflow.clone();
         let log = Arc::new(move |line: &str| workflow.print(line));
         let mut runner = Runner::new(std::env::current_exe()?, root, self.env.clone(), log, cancel)?;
+        if let Some(path) = self.path.get() {
+            runner.env.insert("PATH".into(), path.clone());
+        }
         runner.mask_environment();
         runner.mask(self.token().expose());
         runner.env.extend(

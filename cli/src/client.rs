@@ -17,6 +17,7 @@ use stackturn_server::{
         ErrorBody,
         api::{LogPage, RunPage, RunView},
     },
+    release::Release,
 };
 
 use crate::{
@@ -130,7 +131,17 @@ impl Client {
             ("by", format!("{} at {}", run.actor, run.created)),
             ("pool", pool),
         ];
-        for (name, value) in facts.into_iter().chain(run.detail.clone().map(|detail| ("detail", detail))) {
+        let mut facts = facts.to_vec();
+        if !run.approved_by.is_empty() {
+            facts.push(("gates", format!("approved by {}", run.approved_by.join(", "))));
+        }
+        if let Some(login) = &run.released_by {
+            facts.push(("gates", format!("released by {login}")));
+        }
+        if let Some(detail) = &run.detail {
+            facts.push(("detail", detail.clone()));
+        }
+        for (name, value) in facts {
             print(format_args!("  {name:7}{value}"))?;
         }
         for report in report.iter() {
@@ -140,7 +151,11 @@ impl Client {
             parts.filter(|part| !part.is_empty()).try_for_each(|part| print(format_args!("\n{}", part.trim_end())))?;
         }
         if run.outcome == Some(Outcome::Held) {
-            note("hint: If that is meant, submit it again with `--confirm`.");
+            if run.from_merge {
+                note(format_args!("hint: `stackturn runs release {id}` lets it go ahead."));
+            } else {
+                note("hint: If that is meant, submit it again with `--confirm`.");
+            }
         }
         Ok(run)
     }
@@ -185,6 +200,11 @@ pub async fn runs(arguments: Runs) -> Result<u8> {
                     run.outcome.map_or("asked its worker to stop".into(), |outcome| format!("it has ended: {outcome}")),
                 )?
             }
+        }
+        RunAction::Release { id, confirm } => {
+            let request = client.request(Method::POST, &format!("/runs/{id}/release")).json(&Release { confirm });
+            let run: RunView = client.send(request).await?;
+            if json { print_json(&run)? } else { print(&run.id)? }
         }
         RunAction::List { stack, repo, status, limit } => {
             let (mut runs, mut after) = (Vec::new(), None);

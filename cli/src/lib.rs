@@ -63,7 +63,7 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     }
     terminal::note(format_args!("error: {error:#}"));
     ExitCode::from(match Problem::kind_of(error) {
-        ProblemKind::Usage => 2,
+        ProblemKind::Usage | ProblemKind::Missing => 2,
         ProblemKind::LockTimeout => LOCK_TIMEOUT,
         ProblemKind::Other => 1,
     })

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::SystemTime};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
-    Timestamp,
+    Problem, ProblemKind, Timestamp,
     run::{Op, Options, Outcome},
 };
 use stackturn_lock::{Occupant, Released};
@@ -23,7 +23,7 @@ pub async fn run(arguments: Locks) -> Result<u8> {
     // Outside a project there is no `lock:` block, and the settings name the table.
     let block = match stackturn_project::local::find_project(arguments.place.cwd.as_deref()) {
         Ok((_, project)) => project.lock,
-        Err(error) if arguments.place.cwd.is_some() || !error.to_string().starts_with("there is no") => {
+        Err(error) if arguments.place.cwd.is_some() || Problem::kind_of(&error) != ProblemKind::Missing => {
             return Err(error);
         }
         Err(_) => None,

@@ -15,9 +15,8 @@ use stackturn_core::{
 use stackturn_github::{Auth, Forge, GitHub};
 use stackturn_project::GitRepos;
 use stackturn_server::{
-    Coordinator, Settings,
+    Coordinator, Settings, Sources, WorkerCalls,
     http::{self, App, OAuth},
-    tasks::Subject,
 };
 use stackturn_worker::Link;
 use tokio_util::sync::CancellationToken;
@@ -35,25 +34,25 @@ pub struct LocalLink(pub Arc<Coordinator>);
 #[async_trait]
 impl Link for LocalLink {
     async fn changed(&self, run: &RunId) {
-        if let Err(error) = self.0.post(&Subject::Run(run.clone()), None).await {
+        if let Err(error) = WorkerCalls(&self.0).changed(run).await {
             tracing::warn!("{error:#}");
         }
     }
 
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
-        self.0.token_for(run, ticket).await
+        WorkerCalls(&self.0).token(run, ticket).await
     }
 
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
-        self.0.submodule_grant(run, ticket, repo).await
+        WorkerCalls(&self.0).submodule(run, ticket, repo).await
     }
 
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
-        self.0.closed_pulls(pulls).await
+        WorkerCalls(&self.0).closed(pulls).await
     }
 
-    async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        self.0.objection(run, ticket).await
+    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
+        WorkerCalls(&self.0).recheck(run, ticket).await
     }
 }
 
@@ -131,16 +130,10 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         queue_timeout: arguments.queue_timeout,
         retention: arguments.retention,
     };
-    let server = Arc::new(Coordinator {
-        settings,
-        store: backend.store.clone(),
-        queue: backend.queue.clone(),
-        forge,
-        repos: Arc::new(GitRepos { root: backend::private_dir(dir)?.join("git") }),
-        clock: Arc::new(SystemTime::now),
-        metrics: Default::default(),
-        mailroom: Default::default(),
-    });
+    let webhook_secret = if forge.is_some() { github.webhook_secret.clone() } else { None };
+    let sources = Sources { forge, repos: Arc::new(GitRepos::Mirrors(backend::private_dir(dir)?.join("git"))) };
+    let clock = Arc::new(SystemTime::now);
+    let server = Arc::new(Coordinator::new(settings, backend.store.clone(), backend.queue.clone(), sources, clock));
     let embedded = backend.aws.is_none() && service.slots > 0;
     let link = Arc::new(LocalLink(server.clone()));
     let key_file = github.github_app_key_file.as_ref();
@@ -154,7 +147,6 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     };
     let listener = tokio::net::TcpListener::bind(arguments.listen).await.map_err(taken)?;
     tracing::info!("listening on http://{}", listener.local_addr()?);
-    let webhook_secret = github.webhook_secret.clone().filter(|_| server.forge.is_some());
     let router = http::router(App {
         server: server.clone(),
         tables: backend.tables.clone(),

@@ -47,6 +47,9 @@ pub struct Change {
     pub properties: Vec<PropertyChange>,
     /// It deletes or replaces a resource that holds data.
     pub guarded: bool,
+    /// The real resource outlives this delete or replacement, because it has `retainOnDelete`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retained: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -84,11 +87,11 @@ impl fmt::Display for Change {
 }
 
 /// 72 bits in 12 characters: short enough for the Action to keep a change set in its comment.
-fn mark(parts: &[&str]) -> String {
+pub(crate) fn mark(parts: &[&str]) -> String {
     BASE64_STANDARD.encode(hex::decode(&digest(parts)[..18]).expect("a digest is hex"))
 }
 
-/// Each resource's URN, operation and changed paths. Values are left out: many are unknown until the deploy.
+/// Each resource's URN, operation and changed paths. Values are compared apart from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeSet {

@@ -220,29 +220,8 @@ impl Command {
         self.sha.as_ref().is_some_and(|sha| sha.len() >= 12)
     }
 
-    /// The stacks that it names: among the pull request's `own` if it can, and otherwise among `all`.
-    pub fn select_among<'a, T>(
-        &self,
-        all: &'a [T],
-        own: impl Fn(&T) -> bool,
-        id: impl Fn(&T) -> &StackId,
-    ) -> Result<Vec<&'a T>, Problem> {
-        let own: Vec<_> = all.iter().filter(|stack| own(stack)).collect();
-        let picked = match self.select(&own, |stack| id(stack)) {
-            Ok(picked) => picked.into_iter().copied().collect(),
-            Err(_) => self.select(all, id)?,
-        };
-        if picked.is_empty() {
-            return Err(Problem::new(
-                "This pull request affects no stack, so nothing was run",
-                "Name one, as in `/pulumi preview PROJECT/STACK`.",
-            ));
-        }
-        Ok(picked)
-    }
-
     /// The members of `known` that the command names: all of them, when it names none.
-    pub fn select<'a, T>(&self, known: &'a [T], id: impl Fn(&T) -> &StackId) -> Result<Vec<&'a T>, Problem> {
+    pub fn select<'a, 'b, T>(&self, known: &'a [T], id: impl Fn(&'a T) -> &'b StackId) -> Result<Vec<&'a T>, Problem> {
         let mut picked = vec![self.stacks.is_empty(); known.len()];
         for pattern in &self.stacks {
             let (exact, folded) = (stack_glob(pattern)?, stack_glob(&pattern.to_lowercase())?);

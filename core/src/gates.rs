@@ -19,6 +19,8 @@ pub struct PullRequest {
     pub author: String,
     pub head: CommitSha,
     pub base_branch: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged_by: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +54,12 @@ pub struct Facts {
     pub checks: Vec<(String, CheckState)>,
 }
 
+impl Facts {
+    pub fn reviewers(&self, wanted: Stance) -> Vec<&String> {
+        self.stances.iter().filter(|(_, stance)| **stance == wanted).map(|(login, _)| login).collect()
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Actor {
     pub login: String,
@@ -64,8 +72,10 @@ pub struct Actor {
 pub enum Intent {
     /// `up`, `refresh` or `destroy` with an open pull request's code.
     Deploy,
-    /// `recover`, `unlock`, or confirming a held merge deploy: these must also work where only merges deploy.
+    /// `recover` or `unlock`: these must also work where only merges deploy.
     Maintain,
+    /// Letting a held merge deploy go ahead. It is how an unmet `require` is overruled, so only `allow` applies.
+    Release,
 }
 
 pub fn moved(reviewed: &CommitSha, head: &CommitSha) -> String {
@@ -95,6 +105,7 @@ pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &F
     match (settings.deploy, intent) {
         (DeployMode::Never, _) => return vec!["It has `deploy: never`.".into()],
         (DeployMode::Merge, Intent::Deploy) => return vec!["It deploys on merge (`deploy: merge`).".into()],
+        (_, Intent::Release) => return Vec::new(),
         _ => {}
     }
     if intent == Intent::Deploy {
@@ -108,13 +119,18 @@ pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &F
             closed.push(format!("It deploys only from pull requests into `{branch}`."));
         }
     }
+    closed.extend(unmet(settings, facts));
+    closed
+}
+
+/// The parts of `require` that a pull request does not meet, each as a sentence.
+pub fn unmet(settings: &Settings, facts: &Facts) -> Vec<String> {
+    let mut closed = Vec::new();
     if settings.require.contains(&Requirement::Approved) {
-        let with = |wanted: Stance| -> Vec<&String> {
-            facts.stances.iter().filter(|(_, stance)| **stance == wanted).map(|(login, _)| login).collect()
-        };
-        if let objectors @ [_, ..] = &with(Stance::ChangesRequested)[..] {
-            closed.push(format!("Changes were requested by {}.", quoted(objectors)));
-        } else if with(Stance::Approved).is_empty() {
+        let objectors = facts.reviewers(Stance::ChangesRequested);
+        if !objectors.is_empty() {
+            closed.push(format!("Changes were requested by {}.", quoted(&objectors)));
+        } else if facts.reviewers(Stance::Approved).is_empty() {
             closed.push("It needs an approval from someone with write access.".into());
         }
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
 
-use crate::changes::Change;
+use crate::changes::{Change, ChangeOp};
 
 pub const DEFAULT_TYPES: &[&str] = &[
     "aws:rds/{instance:Instance,cluster:Cluster,globalCluster:GlobalCluster}",
@@ -57,8 +57,10 @@ impl Guard {
 
     pub fn mark(&self, changes: &mut [Change]) {
         for change in changes {
-            change.guarded =
-                change.op.is_destructive() && (BUILT_IN.is_match(change.kind()) || self.0.is_match(change.kind()));
+            let holds_data = BUILT_IN.is_match(change.kind()) || self.0.is_match(change.kind());
+            // A replacement leaves the stack with an empty resource, even when the old one is kept.
+            let is_kept = change.op == ChangeOp::Delete && change.retained;
+            change.guarded = holds_data && change.op.is_destructive() && !is_kept;
         }
     }
 }

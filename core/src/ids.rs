@@ -144,7 +144,7 @@ impl RunId {
     }
 }
 
-/// A stack and its project's folder, which tells equal project names apart.
+/// A stack and its project's folder, which tells equal project names apart. [`crate::rules::identity`] follows a move.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct StackRef {
     pub id: StackId,

@@ -24,6 +24,9 @@ pub struct Lane {
     pub newest_merge: Option<Merge>,
     /// The last merge deploy that succeeded.
     pub last_merge: Option<Merge>,
+    /// Up to this commit of the deploy branch, the stack's gates have been passed or overruled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cleared: Option<Cleared>,
     /// Something else has changed the stack since `last_merge`.
     pub touched: bool,
     pub last_deploy: Option<Deploy>,
@@ -42,6 +45,13 @@ pub struct Lane {
 pub struct Merge {
     pub sequence: u64,
     pub run: RunId,
+    pub commit: CommitSha,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cleared {
+    /// That of the merge deploy which cleared it, or 0 for the commit before the first.
+    pub sequence: u64,
     pub commit: CommitSha,
 }
 
@@ -77,6 +87,7 @@ impl Lane {
             queue: Vec::new(),
             newest_merge: None,
             last_merge: None,
+            cleared: None,
             touched: false,
             last_deploy: None,
             held: None,
@@ -113,6 +124,28 @@ impl Lane {
         self.touched || self.newest_merge != self.last_merge
     }
 
+    /// The commit after which merges must still pass the gates.
+    pub fn cleared(&self) -> Option<&CommitSha> {
+        match &self.cleared {
+            Some(cleared) => Some(&cleared.commit),
+            None => self.last_merge.as_ref().map(|merge| &merge.commit),
+        }
+    }
+
+    /// The gates start to count after `commit`, unless they already have a start.
+    pub fn start_gates_after(&mut self, commit: &CommitSha) {
+        if self.cleared().is_none() {
+            self.cleared = Some(Cleared { sequence: 0, commit: commit.clone() });
+        }
+    }
+
+    /// Notes that this merge deploy has passed the gates, or was released.
+    pub fn clear(&mut self, merge: Merge) {
+        if self.cleared.as_ref().is_none_or(|cleared| cleared.sequence < merge.sequence) {
+            self.cleared = Some(Cleared { sequence: merge.sequence, commit: merge.commit });
+        }
+    }
+
     /// Remembers the stacks that a run's program reads, by the names that its StackReferences gave.
     pub fn add_reads<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
         for name in names {
@@ -135,6 +168,9 @@ impl Lane {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
         self.queue.remove(place);
         self.touched |= run.reached_applying();
+        if let Some(merge) = Merge::of(run).filter(|_| run.reached_applying()) {
+            self.clear(merge);
+        }
         self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
         match (run.op, run.outcome()) {
             (Op::Up, Some(Outcome::Succeeded)) => {

@@ -18,12 +18,13 @@ pub mod record;
 pub mod redact;
 pub mod render;
 pub mod report;
+pub mod rules;
 pub mod run;
 mod secret;
 mod time;
 pub mod yaml;
 
 pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest};
-pub use problem::{Problem, ProblemKind, nearest};
+pub use problem::{Fault, Problem, ProblemKind, nearest};
 pub use secret::Secret;
 pub use time::{Clock, Timestamp};

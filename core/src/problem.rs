@@ -11,8 +11,25 @@ pub struct Problem {
 pub enum ProblemKind {
     /// Arguments or configuration: trying again cannot help.
     Usage,
+    /// A kind of `Usage`: the project or the stack does not exist.
+    Missing,
     LockTimeout,
     Other,
+}
+
+/// Whose move it is after an error.
+#[derive(Debug)]
+pub enum Fault {
+    /// The user's or the repository's, so it gets an answer.
+    User(Problem),
+    /// It may pass, so the work is tried again.
+    Transient(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().map_or_else(Self::Transient, Self::User)
+    }
 }
 
 impl Problem {
@@ -22,6 +39,10 @@ impl Problem {
 
     pub fn usage(cause: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { kind: ProblemKind::Usage, ..Self::new(cause, hint) }
+    }
+
+    pub fn missing(cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { kind: ProblemKind::Missing, ..Self::new(cause, hint) }
     }
 
     pub fn lock_timeout(cause: impl Into<String>, hint: impl Into<String>) -> Self {

@@ -71,12 +71,43 @@ impl Report {
         self.changes.iter().filter(|change| change.guarded)
     }
 
+    /// The one line that says most about why it failed.
+    pub fn headline(&self) -> &str {
+        let error = self.errors.first().map_or("", String::as_str);
+        let lines: Vec<_> = error.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let headline = if error.contains("Traceback (most recent call last):") {
+            lines.last()
+        } else {
+            // A line that ends in a colon only introduces the error.
+            lines.iter().find(|line| !line.ends_with(':')).or(lines.first())
+        };
+        headline.map_or("", |line| line.trim_start_matches("error: "))
+    }
+
     /// The counts in words. Only for a run that succeeded: a failed one's are partial.
     pub fn describe(&self) -> String {
         match (self.counts(), self.output_changes.len()) {
             (counts, _) if !counts.is_empty() => counts.describe(self.applied),
             (_, 0) => "no changes".into(),
             (_, _) => "outputs only".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_headline_holds_the_error() {
+        let cases = [
+            ("error: no such bucket\nmore", "no such bucket"),
+            ("Running program 'a' failed with an unhandled exception:\nError: boom\n    at main", "Error: boom"),
+            ("Program failed:\nTraceback (most recent call last):\n  File \"a.py\"\nKeyError: 'x'\n", "KeyError: 'x'"),
+            ("it failed:", "it failed:"),
+        ];
+        for (error, expected) in cases {
+            assert_eq!(Report::failure(error).headline(), expected);
         }
     }
 }

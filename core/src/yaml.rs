@@ -6,6 +6,18 @@ use crate::{Problem, nearest};
 
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 32;
+pub(crate) const EMPTY_GATE: &str = "this key has no value, which would take its protection away";
+
+/// The parser's words for what it expected, and ours.
+const EXPECTATIONS: [(&str, &str); 7] = [
+    ("sequence", "a list, such as `[a, b]`"),
+    ("mapping", "keys with values, such as `{key: value}`"),
+    ("struct", "keys with values, such as `{key: value}`"),
+    ("usize", "a whole number"),
+    ("u64", "a whole number"),
+    ("bool", "`true` or `false`"),
+    ("scalar", "a single value"),
+];
 
 /// Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ending. Bytes from a
 /// legacy code page, which in practice sit in comments, become U+FFFD.
@@ -57,6 +69,16 @@ fn explain(message: &str) -> (String, String) {
     }
     if message.contains("budget") {
         return ("the file is nested or repeated too deeply".into(), format!("Keep it within {MAX_DEPTH} levels."));
+    }
+    if message.contains(EMPTY_GATE) {
+        return (EMPTY_GATE.into(), "Give it a value, or remove the key.".into());
+    }
+    if let Some((_, expected)) = message.rsplit_once("expected ").or(message.split_once("invalid ")) {
+        for (theirs, ours) in EXPECTATIONS {
+            if expected.contains(theirs) {
+                return (format!("this must be {ours}"), "Correct that line.".into());
+            }
+        }
     }
     (message.to_owned(), "Correct that line.".into())
 }

@@ -13,6 +13,8 @@ jobs:
       contents: read
       pull-requests: write
       deployments: write # remembers each stack's last deploy
+      checks: read # for `require: [checks]`
+      statuses: read
       id-token: write # for the AWS role
     steps:
       - uses: actions/checkout@v5

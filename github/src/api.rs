@@ -74,21 +74,6 @@ impl GitHub {
     pub async fn app(&self) -> Result<Value> {
         Ok(self.request(As::App, Method::GET, "/app", None).await?.0)
     }
-
-    /// The commit of the environment's latest deployment, if that was a merge deploy and succeeded. `Err(commit)`
-    /// if the latest was anything else, and `None` if there has been none.
-    pub async fn last_deployment(
-        &self,
-        repo: &RepoName,
-        environment: &str,
-    ) -> Result<Option<Result<CommitSha, CommitSha>>> {
-        let found = self
-            .call(repo, Method::GET, &format!("/deployments?environment={}&per_page=1", encode(environment)), None)
-            .await?;
-        let Some(latest) = found.get(0) else { return Ok(None) };
-        let (commit, notes) = (text(&latest["sha"]).parse()?, &latest["payload"]);
-        Ok(Some(if notes["from_merge"] == true && notes["succeeded"] == true { Ok(commit) } else { Err(commit) }))
-    }
 }
 
 #[async_trait]
@@ -117,6 +102,7 @@ impl Forge for GitHub {
             author: text(&pull["user"]["login"]),
             head: text(&pull["head"]["sha"]).parse()?,
             base_branch: text(&pull["base"]["ref"]),
+            merged_by: pull["merged_by"]["login"].as_str().map(str::to_owned),
         })
     }
 
@@ -244,20 +230,34 @@ impl Forge for GitHub {
         id(&self.call(repo, Method::POST, "/check-runs", Some(&body)).await?)
     }
 
+    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<Deployment>> {
+        let path = format!("/deployments?environment={}&per_page=100", encode(environment));
+        let listed: Vec<Value> = serde_json::from_value(self.call(repo, Method::GET, &path, None).await?)?;
+        let mut deployments = Vec::new();
+        for mut item in listed {
+            deployments.push(Deployment {
+                commit: text(&item["sha"]).parse()?,
+                environment: environment.to_owned(),
+                payload: serde_json::from_value(item["payload"].take()).unwrap_or_default(),
+                link: None,
+            });
+        }
+        Ok(deployments)
+    }
+
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()> {
-        let Deployment { commit, environment, run, from_merge, succeeded, link } = deployment;
+        let Deployment { commit, environment, payload, link } = deployment;
         let earlier =
             self.list(repo, &format!("/deployments?sha={commit}&environment={}", encode(environment)), None).await?;
-        let created = match earlier.into_iter().find(|earlier| earlier["payload"]["run"] == **run) {
+        let created = match earlier.into_iter().find(|earlier| earlier["payload"]["run"] == payload.run) {
             Some(earlier) => earlier,
             None => {
                 // By default GitHub would merge the default branch into the ref, and wait for every status.
-                let payload = json!({"run": run, "from_merge": from_merge, "succeeded": succeeded});
                 let body = json!({"ref": commit, "environment": environment, "auto_merge": false, "required_contexts": [], "payload": payload});
                 self.call(repo, Method::POST, "/deployments", Some(&body)).await?
             }
         };
-        let status = json!({"state": if *succeeded { "success" } else { "failure" }, "log_url": link.as_deref().unwrap_or_default()});
+        let status = json!({"state": if payload.succeeded { "success" } else { "failure" }, "log_url": link.as_deref().unwrap_or_default()});
         self.call(repo, Method::POST, &format!("/deployments/{}/statuses", id(&created)?), Some(&status))
             .await
             .map(drop)

@@ -3,18 +3,23 @@
 mod api;
 mod client;
 mod facts;
+mod merges;
 pub mod webhook;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use async_trait::async_trait;
 pub use client::{ApiError, Auth, GitHub};
 pub use facts::{actor, closed_gates, facts};
+pub use merges::{MERGE_LAG, clearance};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
     gates::{CheckState, PullRequest, Stance},
     report::Annotation,
+    run::Outcome,
 };
 
 /// The check that branch protection can require.
@@ -62,11 +67,40 @@ pub enum CheckConclusion {
 pub struct Deployment {
     pub commit: CommitSha,
     pub environment: String,
+    pub payload: DeploymentPayload,
+    pub link: Option<String>,
+}
+
+/// What we keep in a Deployment. It is all that the Action remembers of a stack.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeploymentPayload {
     /// Tells this deployment from others of the same commit, so that repeating the call repeats nothing.
     pub run: String,
     pub from_merge: bool,
     pub succeeded: bool,
-    pub link: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// For a merge deploy: up to this commit, the stack's gates have been passed or overruled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleared: Option<CommitSha>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_by: Option<String>,
+}
+
+impl Deployment {
+    /// Whether an `up` gets one. A merge that never got to deploy may have no pull request to say so on.
+    pub fn is_due(from_merge: bool, reached_applying: bool, outcome: Outcome) -> bool {
+        reached_applying
+            || (from_merge && matches!(outcome, Outcome::Failed | Outcome::Held | Outcome::Refused | Outcome::Skipped))
+    }
+
+    /// What a `repository_dispatch` says of it.
+    pub fn dispatch_payload(&self, repo: &RepoName, outputs: Option<&BTreeMap<String, Value>>) -> Value {
+        json!({"repository": repo, "stack": self.environment, "commit": self.commit, "run": self.payload.run, "outputs": outputs})
+    }
 }
 
 /// No call is ever repeated behind the caller's back if it could create something twice.
@@ -99,6 +133,8 @@ pub trait Forge: Send + Sync {
     /// Updates the check `id`. Creates one if there is no `id`, or GitHub no longer has it.
     async fn put_check(&self, repo: &RepoName, id: Option<u64>, check: &Check) -> Result<u64>;
 
+    /// The environment's latest hundred, newest first. One that something else made has an empty payload.
+    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<Deployment>>;
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()>;
     async fn dispatch(&self, repo: &RepoName, payload: &Value) -> Result<()>;
 

@@ -32,7 +32,7 @@ pub enum Event {
     },
     Command {
         number: u64,
-        said: Said,
+        said: CommandComment,
     },
     Rerun {
         numbers: Vec<u64>,
@@ -54,7 +54,7 @@ pub enum Event {
 
 /// A command, as its signed `created` payload has it. Later edits do not count.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Said {
+pub struct CommandComment {
     pub comment: u64,
     pub author: String,
     pub at: Timestamp,
@@ -152,7 +152,7 @@ impl Payload {
                 let lines = command::find(comment.body.as_deref().unwrap_or_default());
                 let person = comment.user.filter(|user| user.kind.as_deref() != Some("Bot"));
                 let at = Timestamp::parse(&comment.created_at).context("the comment has no time")?;
-                let said = person.map(|user| Said { comment: comment.id, author: user.login, at, lines });
+                let said = person.map(|user| CommandComment { comment: comment.id, author: user.login, at, lines });
                 said.filter(|said| issue.pull_request.is_some() && !said.lines.is_empty())
                     .map(|said| Event::Command { number: issue.number, said })
             }

@@ -140,7 +140,7 @@ impl Contender<'_> {
             }
         }
         if let Some(dead) = lease.filter(|_| !ours) {
-            self.lock.bury(&dead.holder).await?;
+            self.lock.record_dead_holder(&dead.holder).await?;
         }
         let (mine, sent) = (Row::of(&self.body), Instant::now());
         let won = self.lock.table.swap(&self.lock.id, row.as_ref().map(|row| &row.guid[..]), Some(&mine)).await?;

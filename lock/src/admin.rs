@@ -71,7 +71,7 @@ impl Lock {
                     .swap(&self.id, Some(&row.guid), Some(&Row::of(&LeaseBody { revoked: true, ..lease })))
                     .await?;
             } else if revoked_at.get_or_insert_with(Instant::now).elapsed() >= lease.lease {
-                self.bury(&lease.holder).await?;
+                self.record_dead_holder(&lease.holder).await?;
                 self.table.swap(&self.id, Some(&row.guid), None).await?;
             }
             sleep(Duration::from_millis(100)).await;
@@ -90,7 +90,7 @@ impl Lock {
         Ok(())
     }
 
-    pub(crate) async fn bury(&self, holder: &Holder) -> Result<()> {
+    pub(crate) async fn record_dead_holder(&self, holder: &Holder) -> Result<()> {
         if holder.pulumi_pid.is_none() {
             return Ok(());
         }

@@ -14,6 +14,8 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
 use crate::{Lock, Row, row::LeaseBody};
 
 /// Until when a holder may work, unless its lease is renewed.
@@ -85,19 +87,26 @@ impl Lease {
         Term { stop_at: sent + lock.lease.mul_f64(0.7), kill_at: sent + lock.lease.mul_f64(0.9) }
     }
 
-    /// Runs `work` with the heartbeat beside it, then releases the lock.
+    /// Runs `work` with the heartbeat beside it, then releases the lock. The heartbeat is a task of its own, so it
+    /// goes on while the work is blocked, as it is on a terminal that someone has paused.
     pub async fn hold<T, F: Future<Output = T>>(mut self, work: impl FnOnce(Permit) -> F) -> T {
         let (pulumi_pid, pid_changes) = watch::channel(None);
         let permit = Permit { term: self.term.subscribe(), pulumi_pid, killed: Arc::default() };
-        let result = tokio::select! {
-            biased;
-            never = self.heartbeat(pid_changes) => match never {},
-            result = work(permit.clone()) => result,
-        };
-        self.body.holder.pulumi_pid = *permit.pulumi_pid.borrow();
+        let done = CancellationToken::new();
+        let heartbeat = AbortOnDropHandle::new(tokio::spawn({
+            let done = done.clone();
+            async move {
+                done.run_until_cancelled(self.heartbeat(pid_changes)).await;
+                self
+            }
+        }));
+        let result = work(permit.clone()).await;
+        done.cancel();
+        let Ok(mut lease) = heartbeat.await else { return result };
+        lease.body.holder.pulumi_pid = *permit.pulumi_pid.borrow();
         let killed = permit.killed.load(Ordering::Relaxed);
-        if timeout(self.lock.lease / 2, self.release(killed)).await.is_err() {
-            tracing::warn!("could not release the lock `{}`; it lapses by itself", self.lock.id);
+        if timeout(lease.lock.lease / 2, lease.release(killed)).await.is_err() {
+            tracing::warn!("could not release the lock `{}`; it lapses by itself", lease.lock.id);
         }
         result
     }
@@ -111,7 +120,11 @@ impl Lease {
             pause = match timeout(lease / 6, self.renew()).await {
                 Ok(Ok(Renewal::Done)) => lease / 6,
                 Ok(Ok(Renewal::Again)) => lease / 100,
-                Ok(Err(_)) | Err(_) => lease / 30,
+                Ok(Err(error)) => {
+                    tracing::warn!("could not renew the lock `{}`: {error:#}", self.lock.id);
+                    lease / 30
+                }
+                Err(_) => lease / 30,
                 Ok(Ok(Renewal::Lost)) => return std::future::pending().await,
             };
         }
@@ -144,7 +157,7 @@ impl Lease {
     }
 
     async fn release(&mut self, killed: bool) {
-        while killed && self.lock.bury(&self.body.holder).await.is_err() {
+        while killed && self.lock.record_dead_holder(&self.body.holder).await.is_err() {
             sleep(self.lock.lease / 30).await;
         }
         loop {

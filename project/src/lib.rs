@@ -5,14 +5,17 @@ mod affected;
 pub mod checkout;
 pub mod discover;
 pub mod git;
+mod history;
 pub mod inputs;
 pub mod local;
 pub mod memory;
+mod moves;
 pub mod paths;
 pub mod plan;
 mod repos;
 pub mod survey;
 mod tree;
 
-pub use repos::{GitRepos, Query, Repos, survey_commits};
+pub use history::Range;
+pub use repos::{GitRepos, Query, Repos};
 pub use tree::Tree;

@@ -30,7 +30,7 @@ pub fn checkout_root(dir: &Path) -> PathBuf {
 pub fn find_project(start: Option<&Path>) -> Result<(PathBuf, Project)> {
     let start = start_dir(start)?;
     let missing = || {
-        Problem::usage(
+        Problem::missing(
             format!("there is no `Pulumi.yaml` in {} or above it", start.display()),
             "Go to a project's folder, or add `-C DIR`.",
         )

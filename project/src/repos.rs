@@ -1,19 +1,20 @@
-//! The coordinator's view of repositories: bare mirrors, read without a checkout.
+//! Repositories as those who decide see them: git's objects, read without a checkout.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
-    CommitSha, Problem,
+    CommitSha, Problem, StackRef,
     config::{self, Config},
 };
 
 use crate::{
-    Tree,
-    discover::{discover, read_config},
+    Range, Tree,
+    discover::read_config,
     git::{Git, Outage, Remote},
-    survey::{Difference, Survey, survey},
+    history, paths,
+    survey::{Difference, Survey, survey, survey_against},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,10 +39,27 @@ pub trait Repos: Send + Sync {
 
     /// Whether `ancestor` is in the history of `commit`.
     async fn includes(&self, remote: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool>;
+
+    /// Whether `commit` has `tip` behind it. False also when a forced push has taken `commit` away for good.
+    async fn is_ahead(&self, remote: &Remote, commit: &CommitSha, tip: &CommitSha) -> Result<bool> {
+        Ok(!self.includes(remote, tip, commit).await? && self.includes(remote, commit, tip).await.unwrap_or(false))
+    }
+
+    /// The commits in `range` that affect the stack, oldest first. `None` if the history between them cannot be read.
+    async fn commits_affecting(
+        &self,
+        remote: &Remote,
+        stack: &StackRef,
+        range: &Range,
+    ) -> Result<Option<Vec<CommitSha>>>;
 }
 
-pub struct GitRepos {
-    pub root: PathBuf,
+#[derive(Clone)]
+pub enum GitRepos {
+    /// A folder with a bare mirror of each repository.
+    Mirrors(PathBuf),
+    /// The one repository of a job.
+    Checkout(PathBuf),
 }
 
 impl GitRepos {
@@ -50,10 +68,14 @@ impl GitRepos {
         remote: &Remote,
         work: impl Fn(&Git, &Remote) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (root, remote) = (self.root.clone(), remote.clone());
-        let work = move || {
-            let git = Git::mirror(&root, &remote.repo)?;
-            git.mending(|| work(&git, &remote))
+        let place = self.clone();
+        let remote = remote.clone();
+        let work = move || match place {
+            Self::Mirrors(root) => {
+                let git = Git::mirror(&root, &remote.repo)?;
+                git.mending(|| work(&git, &remote))
+            }
+            Self::Checkout(dir) => work(&Git::checkout_in(&dir)?, &remote),
         };
         tokio::task::spawn_blocking(work).await?
     }
@@ -87,10 +109,21 @@ impl Repos for GitRepos {
         })
         .await
     }
+
+    async fn commits_affecting(
+        &self,
+        remote: &Remote,
+        stack: &StackRef,
+        range: &Range,
+    ) -> Result<Option<Vec<CommitSha>>> {
+        let stack = stack.clone();
+        let range = range.clone();
+        self.with(remote, move |git, remote| history::commits_affecting(git, remote, &stack, &range)).await
+    }
 }
 
 /// Answers `query` in `git`, fetching what it lacks.
-pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
+fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
     git.fetch(remote, &[&query.head, &query.trusted].into_iter().chain(&query.base).collect::<Vec<_>>())?;
     let commit = query.base.as_ref().map_or(Ok(query.head.clone()), |base| git.merge(base, &query.head))?;
     let tree = Tree::commit(git, commit.as_str())?;
@@ -136,29 +169,36 @@ pub fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Surve
         }
         differences.push(Difference::Files { changed, old_config });
     }
-    let mut survey = survey(&tree, &config, &differences)?;
-    if let Some(trusted) = &other {
-        use_trusted_locks(&mut survey, trusted, &config);
+    let mut survey = survey_against(&tree, other.as_ref(), &config, &differences)?;
+    if let (Some(trusted), Some(_), Some(Difference::Files { changed, .. })) =
+        (&other, &query.base, differences.first())
+    {
+        check_rules(&mut survey, &tree, trusted, &config, changed)?;
     }
     survey.notes.extend(notes);
     survey.errors.extend(errors);
     Ok(Survey { commit: Some(commit), query: Some(query.clone()), ..survey })
 }
 
-/// A branch cannot dodge a lock by editing its block or by moving the project. Only a new project brings its own.
-fn use_trusted_locks(survey: &mut Survey, trusted: &Tree, config: &Config) {
-    let projects = discover(trusted, config).projects;
-    for stack in &mut survey.stacks {
-        let namesakes: Vec<_> = projects.iter().filter(|project| project.name == stack.stack.id.project()).collect();
-        let same_place = |project: &&crate::discover::Project| project.dir == stack.stack.dir;
-        if let Some(project) = namesakes
-            .iter()
-            .copied()
-            .find(same_place)
-            .or(namesakes.first().copied())
-            .or_else(|| projects.iter().find(same_place))
-        {
-            stack.lock = project.lock.clone();
+/// Tells a pull request of the rules that would stop matching once it is merged. Others' idle rules are not its concern.
+fn check_rules(found: &mut Survey, tree: &Tree, trusted: &Tree, config: &Config, changed: &[String]) -> Result<()> {
+    if !config::is_among(changed) && !changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi.")) {
+        return Ok(());
+    }
+    // One that cannot be read has been reported already.
+    let Ok(next_config) = read_config(tree) else { return Ok(()) };
+    let known = survey(trusted, config, &[])?.warnings;
+    let idle = survey(tree, &next_config, &[])?.warnings;
+    found.notes.extend(idle.into_iter().filter(|warning| !known.contains(warning)));
+    for stack in found.stacks.iter().filter(|stack| stack.home != stack.stack.dir) {
+        if next_config.has_dir_rule(&stack.identity()) && !next_config.has_dir_rule(&stack.stack) {
+            found.errors.push(format!(
+                "Once merged, `{}` in `{}` would lose the rule that has `dir: {}`. Change that rule in this pull request too.",
+                stack.stack.id,
+                paths::shown(&stack.stack.dir),
+                paths::shown(&stack.home)
+            ));
         }
     }
+    Ok(())
 }

@@ -14,7 +14,9 @@ use crate::{
     affected::{Affected, Index},
     discover::{self, Discovery, Project},
     inputs::{Manifests, submodules},
-    memory, paths,
+    memory,
+    moves::Trusted,
+    paths,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -36,7 +38,10 @@ pub struct Survey {
 
 #[derive(Debug, Clone)]
 pub struct Stack {
+    /// With the folder that it has in this commit.
     pub stack: StackRef,
+    /// The folder under which it is known, which differs after a move.
+    pub home: String,
     pub runtime: String,
     pub known_from: String,
     pub settings: Settings,
@@ -68,17 +73,41 @@ impl Stack {
     pub fn reason(&self) -> Option<&str> {
         self.reasons.first()?.as_deref()
     }
+
+    /// The name of its lane and its claim.
+    pub fn identity(&self) -> StackRef {
+        StackRef { id: self.stack.id.clone(), dir: self.home.clone() }
+    }
 }
 
 pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Result<Survey> {
+    survey_against(tree, None, config, differences)
+}
+
+/// `trusted` is the default branch, where `tree` is another.
+pub(crate) fn survey_against(
+    tree: &Tree,
+    trusted: Option<&Tree>,
+    config: &Config,
+    differences: &[Difference],
+) -> Result<Survey> {
     let found = discover::discover(tree, config);
+    let trusted = Trusted(trusted.map_or(Vec::new(), |trusted| discover::discover(trusted, config).projects));
     let manifests = Manifests::new(tree);
     let inputs = if differences.is_empty() { Vec::new() } else { manifests.inputs(&found.projects)? };
     let index = Index::new(&found.projects, found.broken.iter().map(|(dir, _)| dir.as_str()), &inputs);
     let affected: Vec<_> = differences.iter().map(|difference| index.affected(difference.files(), config)).collect();
     let mut survey = Survey { max_previews: config.max_previews, ..Survey::default() };
     for (number, project) in found.projects.iter().enumerate() {
-        let names = stack_names(tree, config, project, found.projects.len());
+        let former_dir = match trusted.former_dir(project, &found.projects) {
+            Ok(dir) => dir,
+            Err(problem) => {
+                survey.errors.push(problem.sentence());
+                survey.errors.dedup();
+                continue;
+            }
+        };
+        let names = stack_names(tree, config, project, former_dir, found.projects.len());
         if names.is_empty() {
             let reason = affected.first().and_then(|affected| affected.projects.get(&number).cloned());
             survey.notes.extend((reason.is_some() || differences.is_empty()).then(|| no_stack(project)));
@@ -87,22 +116,26 @@ pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Resul
         let guess = memory::guess(&manifests, project);
         for name in names {
             let stack = StackRef { id: StackId::new(&project.name, &name)?, dir: project.dir.clone() };
-            let settings = config.settings(&stack)?;
+            let mut home = former_dir;
+            if home == project.dir {
+                home = trusted.original_dir(project, &stack.id, config)?.unwrap_or(home);
+            }
+            let settings = config.settings(&StackRef { id: stack.id.clone(), dir: home.to_owned() })?;
             let reasons = differences
                 .iter()
                 .zip(&affected)
                 .map(|(difference, affected)| difference.reason(tree, affected, number, &stack, &settings));
-            let (runtime, lock) = (project.runtime.clone(), project.lock.clone());
             let file = project.stack_file(&name);
             let known_from =
                 if tree.has(&file) { format!("`{file}` exists") } else { "`stackturn.yaml` declares it".into() };
             survey.stacks.push(Stack {
                 reasons: reasons.collect(),
                 stack,
-                runtime,
+                home: home.to_owned(),
+                runtime: project.runtime.clone(),
                 known_from,
                 settings,
-                lock,
+                lock: trusted.lock(project, home),
                 guess: guess.clone(),
             });
         }
@@ -115,19 +148,23 @@ pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Resul
         if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.notes }
             .push(problem.sentence());
     }
-    survey.notes.extend(
-        differences.first().into_iter().flat_map(|difference| deletions(tree, config, &found, difference.files())),
-    );
+    if let Some(difference) = differences.first() {
+        let moved = survey.stacks.iter().filter(|stack| stack.home != stack.stack.dir);
+        let vacated: Vec<_> = moved.map(|stack| stack.home.as_str()).collect();
+        let mut changed = difference.files().to_vec();
+        changed.retain(|path| !vacated.contains(&paths::parent(path)));
+        survey.notes.extend(deletions(tree, config, &found, &changed));
+    }
     Ok(survey)
 }
 
-fn stack_names(tree: &Tree, config: &Config, project: &Project, projects: usize) -> BTreeSet<String> {
+fn stack_names(tree: &Tree, config: &Config, project: &Project, home: &str, projects: usize) -> BTreeSet<String> {
     let files = tree
         .children(&project.stack_dir)
         .filter(|path| !config.ignores(path))
         .filter_map(|path| project.stack_of(path));
     let declared = config.declared().filter(|declared| {
-        declared.dir.is_none_or(|dir| dir == project.dir)
+        declared.dir.is_none_or(|dir| dir == home)
             && declared.project.map_or(declared.dir.is_some() || projects == 1, |name| name == project.name)
     });
     files.chain(declared.map(|declared| declared.stack)).map(str::to_owned).collect()

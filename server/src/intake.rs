@@ -3,48 +3,45 @@
 use anyhow::Result;
 use stackturn_core::{RepoName, digest};
 use stackturn_github::webhook::Event;
+use stackturn_tasks::Next;
 
-use crate::{
-    Coordinator,
-    tasks::{Message, Next, Subject},
-};
+use crate::{Coordinator, Message, Subject};
 
-impl Coordinator {
-    /// False for a repository outside the allow-list. Only after `Ok` may GitHub be told that the event arrived.
-    pub async fn accept(&self, delivery: &str, repo: RepoName, event: Event) -> Result<bool> {
-        if !self.allows(repo.as_str()) {
-            return Ok(false);
-        }
-        // The id is not signed, so the content takes part too.
-        let id = digest([delivery, repo.as_str(), &serde_json::to_string(&event)?])[..32].to_owned();
-        // Only a re-run differs from an equal event before it. The others merge in their subject's inbox.
-        let distinct = if matches!(event, Event::Rerun { .. }) { id.clone() } else { String::new() };
-        self.post(&Subject::Delivery(id, repo), Some(Message::Event(event, distinct))).await.map(|()| true)
+/// False for a repository outside the allow-list. Only after `Ok` may GitHub be told that the event arrived.
+pub async fn accept(server: &Coordinator, delivery: &str, repo: RepoName, event: Event) -> Result<bool> {
+    if !server.settings.allows(repo.as_str()) {
+        return Ok(false);
     }
+    // The id is not signed, so the content takes part too.
+    let id = digest([delivery, repo.as_str(), &serde_json::to_string(&event)?])[..32].to_owned();
+    // Only a re-run differs from an equal event before it. The others merge in their subject's inbox.
+    let distinct = if matches!(event, Event::Rerun { .. }) { id.clone() } else { String::new() };
+    server.tasks.post(&Subject::Delivery(id, repo), Some(Message::Event(event, distinct))).await?;
+    Ok(true)
+}
 
-    pub(crate) async fn route(&self, repo: &RepoName, inbox: &[Message]) -> Result<Next> {
-        for message in inbox {
-            let Message::Event(event, _) = message else { continue };
-            let pull = |number: &u64| Subject::Pull(repo.clone(), *number);
-            let subjects = match event {
-                Event::Pull { number } | Event::Command { number, .. } => vec![pull(number)],
-                Event::Rerun { numbers, commit, .. } if numbers.is_empty() => {
-                    vec![Subject::MergeGroup(repo.clone(), commit.clone())]
-                }
-                Event::Gates { numbers } | Event::Rerun { numbers, .. } => numbers.iter().map(pull).collect(),
-                Event::Push { branch, .. } => vec![Subject::Branch(repo.clone(), branch.clone())],
-                Event::MergeGroup { head, .. } => vec![Subject::MergeGroup(repo.clone(), head.clone())],
-            };
-            for subject in &subjects {
-                self.post(subject, Some(message.clone())).await?;
+pub(crate) async fn route(server: &Coordinator, repo: &RepoName, inbox: &[Message]) -> Result<Next> {
+    for message in inbox {
+        let Message::Event(event, _) = message else { continue };
+        let pull = |number: &u64| Subject::Pull(repo.clone(), *number);
+        let subjects = match event {
+            Event::Pull { number } | Event::Command { number, .. } => vec![pull(number)],
+            Event::Rerun { numbers, commit, .. } if numbers.is_empty() => {
+                vec![Subject::MergeGroup(repo.clone(), commit.clone())]
             }
-            // GitHub keeps one reaction however often it is sent. The reply matters more, so a failure is not retried.
-            if let Event::Command { said, .. } = event
-                && let Err(error) = self.forge()?.react(repo, said.comment).await
-            {
-                tracing::warn!("{error:#}");
-            }
+            Event::Gates { numbers } | Event::Rerun { numbers, .. } => numbers.iter().map(pull).collect(),
+            Event::Push { branch, .. } => vec![Subject::Branch(repo.clone(), branch.clone())],
+            Event::MergeGroup { head, .. } => vec![Subject::MergeGroup(repo.clone(), head.clone())],
+        };
+        for subject in &subjects {
+            server.tasks.post(subject, Some(message.clone())).await?;
         }
-        Ok(Next::Done)
+        // GitHub keeps one reaction however often it is sent. The reply matters more, so a failure is not retried.
+        if let Event::Command { said, .. } = event
+            && let Err(error) = server.sources.forge()?.react(repo, said.comment).await
+        {
+            tracing::warn!("{error:#}");
+        }
     }
+    Ok(Next::Done)
 }

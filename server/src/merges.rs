@@ -1,20 +1,24 @@
 //! Pushes to a deploy branch. Whichever push prompts it, what deploys is the branch's present tip.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use stackturn_core::{
-    CommitSha, RepoName, RunId,
-    lane::{Lane, Merge},
-    run::{Op, Options, Origin, Outcome, Run, Source},
+    CommitSha, Fault, RepoName, RunId,
+    lane::Lane,
+    rules::merge,
+    run::{Op, Options, Origin, Outcome, Run},
 };
-use stackturn_github::webhook::Event;
-use stackturn_project::{Query, survey::Stack};
+use stackturn_github::{MERGE_LAG, webhook::Event};
+use stackturn_project::Query;
+use stackturn_tasks::Next;
 
 use crate::{
-    Access, Coordinator, answerable,
-    runs::Trigger,
-    tasks::{Message, Next, Subject},
+    Coordinator, Message, Subject, board,
+    runs::{self, Draft, Trigger},
+    sources::Access,
+    stacks,
+    subjects::tell_pull,
 };
 
 struct Push<'a> {
@@ -23,141 +27,177 @@ struct Push<'a> {
     before: Option<&'a CommitSha>,
     after: &'a CommitSha,
     by: &'a str,
+    /// The pull requests that it merged.
+    pulls: Vec<u64>,
 }
 
-impl Coordinator {
-    pub(crate) async fn tend_branch(&self, repo: &RepoName, branch: &str, inbox: &[Message]) -> Result<Next> {
-        for message in inbox {
-            let Message::Event(Event::Push { before, after, by, .. }, _) = message else { continue };
-            let Err(problem) =
-                answerable(self.deploy_push(&Push { repo, branch, before: before.as_ref(), after, by }).await)?
-            else {
-                continue;
-            };
-            tracing::warn!(%repo, branch, "nothing deploys: {}", problem.cause);
-            for number in self.forge()?.merged_pulls(repo, after, branch).await? {
-                self.post(&Subject::Pull(repo.clone(), number), Some(Message::NotDeployed(problem.sentence()))).await?;
+/// What a push deploys.
+#[derive(Default)]
+struct Plan {
+    drafts: Vec<Draft>,
+    /// Runs that an earlier round or a later push has made for the same tip.
+    under_way: Vec<RunId>,
+    errors: Vec<String>,
+}
+
+pub(crate) async fn reconcile_branch(
+    server: &Coordinator,
+    repo: &RepoName,
+    branch: &str,
+    inbox: &[Message],
+) -> Result<Next> {
+    for message in inbox {
+        let Message::Event(Event::Push { before, after, by, .. }, _) = message else { continue };
+        let mut push = Push { repo, branch, before: before.as_ref(), after, by, pulls: Vec::new() };
+        match plan(server, &mut push).await.map_err(Fault::from) {
+            Ok(plan) => carry_out(server, &push, plan).await?,
+            Err(Fault::Transient(error)) => return Err(error),
+            Err(Fault::User(problem)) => {
+                tracing::warn!(%repo, branch, "nothing deploys: {}", problem.cause);
+                push.pulls = server.sources.forge()?.merged_pulls(repo, after, branch).await?;
+                carry_out(server, &push, Plan { errors: vec![problem.sentence()], ..Plan::default() }).await?;
             }
         }
-        Ok(Next::Done)
     }
+    Ok(Next::Done)
+}
 
-    async fn deploy_push(&self, push: &Push<'_>) -> Result<()> {
-        let access = self.access(push.repo).await?;
-        if !self
-            .repos
-            .config(&access.remote, &access.trusted)
-            .await?
-            .may_deploy_from(push.branch, &access.default_branch)
-        {
-            return Ok(());
-        }
-        let (tip, repo) = (self.branch_tip(&access, push.branch).await?, &access.remote.repo);
-        let lanes: BTreeMap<_, _> = self.store.list::<Lane>(&format!("{} ", repo.key())).await?.into_iter().collect();
-        let mut since: Vec<_> =
-            lanes.values().filter_map(|lane| Some(lane.last_merge.as_ref()?.commit.clone())).collect();
-        since.sort();
-        since.dedup();
-        since.splice(..0, push.before.cloned());
-        let query = Query { head: tip.clone(), base: None, trusted: access.trusted.clone(), since };
-        let survey = self.repos.survey(&access.remote, &query).await?;
-        let pulls = self.forge()?.merged_pulls(push.repo, push.after, push.branch).await?;
-        let references = self.previewed_references(push.repo, &pulls).await?;
+async fn plan(server: &Coordinator, push: &mut Push<'_>) -> Result<Plan> {
+    let sources = &server.sources;
+    let access = sources.access(push.repo).await?;
+    let config = sources.repos.config(&access.remote, &access.trusted).await?;
+    if !config.may_deploy_from(push.branch, &access.default_branch) {
+        return Ok(Plan::default());
+    }
+    let repo = &access.remote.repo;
+    let tip = sources.branch_tip(&access, push.branch).await?;
+    let lanes = server.records.lanes(repo, "").await?;
+    let mut since: Vec<_> = lanes.iter().filter_map(|lane| Some(lane.last_merge.as_ref()?.commit.clone())).collect();
+    since.sort();
+    since.dedup();
+    since.splice(..0, push.before.cloned());
+    let query = Query { head: tip.clone(), base: None, trusted: access.trusted.clone(), since };
+    let mut survey = sources.repos.survey(&access.remote, &query).await?;
+    stacks::follow_moves(&mut survey.stacks, &lanes);
+    survey.stacks.retain(|stack| stack.settings.deploys_on_merge_into(push.branch, &access.default_branch));
+    push.pulls = sources.forge()?.merged_pulls(push.repo, push.after, push.branch).await?;
+    let mut references = board::previewed_references(&server.records, push.repo, &push.pulls).await?;
+    let claims = server.records.claims(push.repo).await?;
+    let lanes: BTreeMap<_, _> = lanes.iter().map(|lane| (&lane.stack, lane)).collect();
 
-        let (mut drafts, mut under_way) = (Vec::new(), Vec::new());
-        let deploys_here = |stack: &&Stack| {
-            stack.settings.deploy.on_merge()
-                && stack.settings.branch.as_ref().unwrap_or(&access.default_branch) == push.branch
+    let mut plan = Plan { errors: survey.errors, ..Plan::default() };
+    for stack in &survey.stacks {
+        let identity = stack.identity();
+        let new_lane = Lane::new(repo, &identity);
+        let lane = lanes.get(&identity).copied().unwrap_or(&new_lane);
+        let changed_since =
+            |commit: &CommitSha| stack.reasons[query.since.iter().position(|since| since == commit)?].clone();
+        let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
+        let is_under_way = lane.newest_merge.as_ref().is_some_and(|newest| newest.commit == tip);
+        let changed_since_deploy = match &lane.last_merge {
+            Some(last) if !is_under_way => changed_since(&last.commit),
+            _ => changed_by_push.clone(),
         };
-        for stack in survey.stacks.iter().filter(deploys_here).collect::<Vec<_>>() {
-            let lane =
-                lanes.get(&Lane::id(repo, &stack.stack)).cloned().unwrap_or_else(|| Lane::new(repo, &stack.stack));
-            let changed_since =
-                |commit: &CommitSha| stack.reasons[query.since.iter().position(|since| since == commit)?].clone();
-            let in_push = push.before.map_or(Some("the branch is new".into()), changed_since);
-            if let Some(newest) = lane.newest_merge.as_ref().filter(|newest| newest.commit == tip) {
-                // A repeat of this push, or an earlier push that has arrived after a later one.
-                under_way.extend((in_push.is_some() || lane.owes_deploy()).then(|| newest.run.clone()));
+        let claimed = claims.holder(&identity).is_some_and(|holder| !push.pulls.contains(&holder));
+        let facts = merge::Push { changed_by_push, changed_since_deploy, owed: lane.owes_deploy(), claimed };
+        let Some(reason) = merge::reason_to_deploy(facts) else { continue };
+        match &lane.newest_merge {
+            Some(newest) if is_under_way => {
+                plan.under_way.push(newest.run.clone());
                 continue;
             }
-            let changed = lane.last_merge.as_ref().map_or(in_push, |last| changed_since(&last.commit));
-            let Some(reason) =
-                changed.or_else(|| lane.owes_deploy().then(|| "it is not at its last merge deploy".into()))
-            else {
-                continue;
-            };
-            if let Some(newest) = &lane.newest_merge
-                && self.is_newer(&access, &newest.commit, &tip).await?
-            {
-                continue;
+            Some(newest) if sources.repos.is_ahead(&access.remote, &newest.commit, &tip).await? => continue,
+            Some(_) => {}
+            None => {
+                if let Some(before) = push.before {
+                    server.records.edit_lane(repo, &identity, |lane| lane.start_gates_after(before)).await?;
+                }
             }
-            let mut run = self.draft_merge(&access, push.branch, &tip, push.by, stack, &reason).await?;
-            run.pulls = self.inherited_pulls(lane.newest_merge.as_ref(), &pulls).await?;
-            drafts.push((run, references.get(&stack.stack).cloned().unwrap_or_default()));
         }
-        let mut told: BTreeMap<u64, Vec<RunId>> = pulls.iter().map(|number| (*number, under_way.clone())).collect();
-        for (run, _) in &drafts {
-            run.pulls.iter().for_each(|number| told.entry(*number).or_default().push(run.id.clone()));
-        }
-        for id in &under_way {
-            let add = |run: &mut Run| {
-                pulls.iter().for_each(|number| run.pulls.extend((!run.pulls.contains(number)).then_some(*number)))
-            };
-            self.store.edit(id.as_str(), add).await?;
-        }
-        for id in under_way.iter().chain(&self.store_together(drafts).await?) {
-            self.start(id).await?;
-        }
-        for (number, runs) in told.into_iter().filter(|(_, runs)| !runs.is_empty()) {
-            self.post(&Subject::Pull(push.repo.clone(), number), Some(Message::Deploys(runs))).await?;
-        }
-        for number in pulls.iter().filter(|_| !survey.errors.is_empty()) {
-            self.post(&Subject::Pull(push.repo.clone(), *number), Some(Message::NotDeployed(survey.errors.join(" "))))
-                .await?;
-        }
-        Ok(())
+        let trigger = trigger(&access, lane, push.branch, &tip, push.by);
+        let mut draft = runs::draft(server, &trigger, stack, &reason).await?;
+        draft.run.pulls = inherited_pulls(server, lane, &push.pulls).await?;
+        draft.references = references.remove(&identity).unwrap_or_default();
+        plan.drafts.push(draft);
     }
+    Ok(plan)
+}
 
-    /// False also when a forced push has taken `commit` away for good.
-    async fn is_newer(&self, access: &Access, commit: &CommitSha, tip: &CommitSha) -> Result<bool> {
-        Ok(!self.repos.includes(&access.remote, tip, commit).await?
-            && self.repos.includes(&access.remote, commit, tip).await.unwrap_or(false))
+async fn carry_out(server: &Coordinator, push: &Push<'_>, plan: Plan) -> Result<()> {
+    let records = &server.records;
+    let has_news = !(plan.drafts.is_empty() && plan.under_way.is_empty() && plan.errors.is_empty());
+    let add_pulls = |run: &mut Run| {
+        for number in &push.pulls {
+            if !run.pulls.contains(number) {
+                run.pulls.push(*number);
+            }
+        }
+    };
+    let mut ids = plan.under_way;
+    ids.extend(runs::store_together(records, plan.drafts).await?);
+    let mut told: BTreeMap<u64, Vec<RunId>> = BTreeMap::new();
+    for id in &ids {
+        records.store.edit(id.as_str(), add_pulls).await?;
+        runs::start(server, id).await?;
+        let Some(run) = records.run(id).await? else { continue };
+        // A release of an older commit has taken the same place in the sequence. The next round takes the next.
+        let lane = records.lane(&run.source.repo, &run.stack).await?;
+        ensure!(lane.superseding(&run).is_none(), "another deploy of `{}` came at the same moment", run.stack.id);
+        for number in run.pulls {
+            told.entry(number).or_default().push(id.clone());
+        }
     }
+    for (number, runs) in told {
+        tell_pull(server, push.repo, number, Message::Deploys(runs)).await?;
+    }
+    if !plan.errors.is_empty() {
+        for number in &push.pulls {
+            tell_pull(server, push.repo, *number, Message::NotDeployed(plan.errors.join(" "))).await?;
+        }
+    }
+    if has_news && push.pulls.is_empty() {
+        wait_for_pulls(server, push).await?;
+    }
+    Ok(())
+}
 
-    /// The stack's next merge deploy.
-    pub(crate) async fn draft_merge(
-        &self,
-        access: &Access,
-        branch: &str,
-        commit: &CommitSha,
-        actor: &str,
-        stack: &Stack,
-        reason: &str,
-    ) -> Result<Run> {
-        let sequence =
-            self.lane(&access.remote.repo, &stack.stack).await?.newest_merge.map_or(1, |newest| newest.sequence + 1);
-        let trigger = Trigger {
-            cause: format!("merge {commit} {sequence}"),
-            op: Op::Up,
-            source: Source {
-                repo: access.remote.repo.clone(),
-                head: commit.clone(),
-                base: None,
-                trusted: access.trusted.clone(),
-            },
-            origin: Origin::Merge { branch: branch.to_owned(), sequence },
-            actor: actor.to_owned(),
-            options: Options::default(),
-        };
-        self.draft(&trigger, stack, reason).await
+/// GitHub may not know yet which pull request a merge came from. Once it does, the push is handled again.
+async fn wait_for_pulls(server: &Coordinator, push: &Push<'_>) -> Result<()> {
+    let deadline = tokio::time::Instant::now() + MERGE_LAG.min(server.settings.lease / 2);
+    while tokio::time::Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        if !server.sources.forge()?.merged_pulls(push.repo, push.after, push.branch).await?.is_empty() {
+            let branch = push.branch.to_owned();
+            let subject = Subject::Branch(push.repo.clone(), branch.clone());
+            let event =
+                Event::Push { branch, before: push.before.cloned(), after: push.after.clone(), by: push.by.into() };
+            return server.tasks.post(&subject, Some(Message::Event(event, String::new()))).await;
+        }
     }
+    Ok(())
+}
 
-    /// A deploy that takes the place of one that has not happened also reports to that one's pull requests.
-    async fn inherited_pulls(&self, earlier: Option<&Merge>, own: &[u64]) -> Result<Vec<u64>> {
-        let earlier = self.runs(earlier.iter().map(|merge| merge.run.clone()).collect()).await?;
-        let undone =
-            earlier.iter().filter(|run| !run.reached_applying() && matches!(run.outcome(), None | Some(Outcome::Held)));
-        let inherited = undone.flat_map(|run| &run.pulls).filter(|number| !own.contains(number)).take(20);
-        Ok(own.iter().chain(inherited).copied().collect())
+/// For the lane's next merge deploy.
+pub(crate) fn trigger(access: &Access, lane: &Lane, branch: &str, commit: &CommitSha, actor: &str) -> Trigger {
+    let sequence = lane.newest_merge.as_ref().map_or(1, |newest| newest.sequence + 1);
+    Trigger {
+        cause: format!("merge {commit} {sequence}"),
+        op: Op::Up,
+        source: stacks::source_at(access, commit),
+        origin: Origin::Merge { branch: branch.to_owned(), sequence },
+        actor: actor.to_owned(),
+        options: Options::default(),
     }
+}
+
+/// A deploy that takes the place of one that has not happened also reports to that one's pull requests.
+async fn inherited_pulls(server: &Coordinator, lane: &Lane, own: &[u64]) -> Result<Vec<u64>> {
+    let mut pulls = own.to_vec();
+    if let Some(earlier) = server.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?
+        && !earlier.reached_applying()
+        && matches!(earlier.outcome(), None | Some(Outcome::Held))
+    {
+        pulls.extend(earlier.pulls.into_iter().filter(|number| !own.contains(number)).take(20));
+    }
+    Ok(pulls)
 }

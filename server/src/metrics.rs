@@ -15,7 +15,10 @@ use prometheus_client::{
 };
 use stackturn_core::run::{Run, State};
 
-use crate::{Coordinator, overview::PoolView};
+use crate::{
+    Coordinator,
+    overview::{PoolView, pool_views},
+};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -46,45 +49,43 @@ impl Metrics {
     }
 }
 
-impl Coordinator {
-    pub(crate) async fn scrape(&self) -> Result<String> {
-        let mut registry = Registry::with_prefix("stackturn");
-        registry.register("runs", "Runs that have ended", self.metrics.outcomes.clone());
-        registry.register(
-            "phase_seconds",
-            "Time in each phase; lock_wait is the wait for the stack's lock",
-            self.metrics.phases.clone(),
-        );
-        registry.register("webhooks", "Webhooks, by our answer", self.metrics.webhooks.clone());
+pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
+    let mut registry = Registry::with_prefix("stackturn");
+    registry.register("runs", "Runs that have ended", server.metrics.outcomes.clone());
+    registry.register(
+        "phase_seconds",
+        "Time in each phase; lock_wait is the wait for the stack's lock",
+        server.metrics.phases.clone(),
+    );
+    registry.register("webhooks", "Webhooks, by our answer", server.metrics.webhooks.clone());
 
-        let now = self.clock.now();
-        let active = self.oldest_active().await?;
-        let gauges: [Family<Labels, Gauge<f64, AtomicU64>>; 4] = Default::default();
-        for PoolView { pool, waiting, dead_letters, workers } in self.pool_views().await? {
-            let ready =
-                active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
-            let age = ready.filter_map(|run| Some(now.since(run.timeline.last()?.1))).max().unwrap_or_default();
+    let now = server.clock.now();
+    let active = server.records.oldest_active().await?;
+    let gauges: [Family<Labels, Gauge<f64, AtomicU64>>; 4] = Default::default();
+    for PoolView { pool, waiting, dead_letters, workers } in pool_views(server).await? {
+        let ready =
+            active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
+        let age = ready.filter_map(|run| Some(now.since(run.timeline.last()?.1))).max().unwrap_or_default();
 
-            for (gauge, value) in
-                gauges.iter().zip([waiting as f64, dead_letters as f64, age.as_secs_f64(), workers.len() as f64])
-            {
-                gauge.get_or_create(&vec![("pool", pool.name.clone())]).set(value);
-            }
+        for (gauge, value) in
+            gauges.iter().zip([waiting as f64, dead_letters as f64, age.as_secs_f64(), workers.len() as f64])
+        {
+            gauge.get_or_create(&vec![("pool", pool.name.clone())]).set(value);
         }
-        let described = [
-            ("queue_depth", "Messages that wait for a worker"),
-            ("dead_letters", "Messages that no worker could read"),
-            ("queue_age_seconds", "How long the oldest ready run has waited for a worker"),
-            ("workers", "Live workers"),
-        ];
-        described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
-        if let Some(remaining) = self.forge.as_ref().and_then(|forge| forge.quota()) {
-            let gauge = Gauge::<i64>::default();
-            gauge.set(remaining as i64);
-            registry.register("github_quota_remaining", "Requests that GitHub still allows this hour", gauge);
-        }
-        let mut text = String::new();
-        encode(&mut text, &registry)?;
-        Ok(text)
     }
+    let described = [
+        ("queue_depth", "Messages that wait for a worker"),
+        ("dead_letters", "Messages that no worker could read"),
+        ("queue_age_seconds", "How long the oldest ready run has waited for a worker"),
+        ("workers", "Live workers"),
+    ];
+    described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
+    if let Some(remaining) = server.sources.forge.as_ref().and_then(|forge| forge.quota()) {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(remaining as i64);
+        registry.register("github_quota_remaining", "Requests that GitHub still allows this hour", gauge);
+    }
+    let mut text = String::new();
+    encode(&mut text, &registry)?;
+    Ok(text)
 }

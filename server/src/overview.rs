@@ -46,53 +46,53 @@ pub struct PoolView {
     pub workers: Vec<WorkerInfo>,
 }
 
-impl Coordinator {
-    /// A page of lanes, and the cursor of the next.
-    pub(crate) async fn lanes(&self, after: Option<&str>) -> Result<(Vec<Lane>, Option<String>)> {
-        let items = self
-            .store
-            .table
-            .list(Lane::KIND, Range { after: after.filter(|after| !after.is_empty()), descending: false, limit: PAGE })
-            .await?;
-        let next = items.last().filter(|_| items.len() == PAGE).map(|item| item.key.clone());
-        Ok((items.iter().map(|item| record::decode(item.body.as_bytes())).collect::<Result<_>>()?, next))
-    }
+/// A page of lanes, and the cursor of the next.
+pub(crate) async fn lanes(server: &Coordinator, after: Option<&str>) -> Result<(Vec<Lane>, Option<String>)> {
+    let items = server
+        .records
+        .store
+        .table
+        .list(Lane::KIND, Range { after: after.filter(|after| !after.is_empty()), descending: false, limit: PAGE })
+        .await?;
+    let next = items.last().filter(|_| items.len() == PAGE).map(|item| item.key.clone());
+    Ok((items.iter().map(|item| record::decode(item.body.as_bytes())).collect::<Result<_>>()?, next))
+}
 
-    pub(crate) async fn stack_views(&self, lanes: Vec<Lane>, tables: &Tables) -> Result<Vec<StackView>> {
-        let view = |lane: Lane| async move {
-            let claim = match &lane.repo.github {
-                Some(repo) => self.claims(repo).await?.holder(&lane.stack),
-                None => None,
-            };
-            let holder = async {
-                let Some((block, id)) = &lane.lock else { return Ok(None) };
-                tables.lock(block.as_ref(), id.clone()).await?.occupant().await
-            };
-            let lock = holder.await.map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
-                holder.map(|holder| holder.to_string())
-            });
-            let (id, repo) = (Lane::id(&lane.repo, &lane.stack), lane.repo.key());
-            Ok(StackView {
-                id,
-                repo,
-                stack: lane.stack.id,
-                dir: lane.stack.dir,
-                last_deploy: lane.last_deploy,
-                lock,
-                claim,
-                lane: lane.queue,
-            })
+pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: &Tables) -> Result<Vec<StackView>> {
+    let view = |lane: Lane| async move {
+        let claim = match &lane.repo.github {
+            Some(repo) => server.records.claims(repo).await?.holder(&lane.stack),
+            None => None,
         };
-        futures::future::try_join_all(lanes.into_iter().map(view)).await
-    }
+        let holder = async {
+            let Some((block, id)) = &lane.lock else { return Ok(None) };
+            tables.lock(block.as_ref(), id.clone()).await?.occupant().await
+        };
+        let lock = holder.await.map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
+            holder.map(|holder| holder.to_string())
+        });
+        let (id, repo) = (Lane::id(&lane.repo, &lane.stack), lane.repo.key());
+        Ok(StackView {
+            id,
+            repo,
+            stack: lane.stack.id,
+            dir: lane.stack.dir,
+            last_deploy: lane.last_deploy,
+            lock,
+            claim,
+            lane: lane.queue,
+        })
+    };
+    futures::future::try_join_all(lanes.into_iter().map(view)).await
+}
 
-    pub(crate) async fn pool_views(&self) -> Result<Vec<PoolView>> {
-        let (live, mut views) = (self.live_workers().await?, Vec::new());
-        for pool in self.settings.pools.all() {
-            let depth = self.queue.depth(&pool.name).await?;
-            let workers = live.iter().filter(|worker| worker.pools.contains(&pool.name)).cloned().collect();
-            views.push(PoolView { pool: pool.clone(), waiting: depth.waiting, dead_letters: depth.dead, workers });
-        }
-        Ok(views)
+pub(crate) async fn pool_views(server: &Coordinator) -> Result<Vec<PoolView>> {
+    let live = server.records.live_workers(server.clock.now()).await?;
+    let mut views = Vec::new();
+    for pool in server.settings.pools.all() {
+        let depth = server.queue.depth(&pool.name).await?;
+        let workers = live.iter().filter(|worker| worker.pools.contains(&pool.name)).cloned().collect();
+        views.push(PoolView { pool: pool.clone(), waiting: depth.waiting, dead_letters: depth.dead, workers });
     }
+    Ok(views)
 }

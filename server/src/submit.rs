@@ -2,22 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, Problem, RepoName, StackId,
     config::DeployMode,
     gates::quoted,
-    run::{Op, Options, Origin, Repo, Run, Source},
+    run::{Op, Options, Origin, Repo, Run},
 };
 use stackturn_project::{
-    Query,
-    git::{Remote, check_url},
+    git::check_url,
     survey::{Stack, Survey},
 };
 
-use crate::{Coordinator, runs::Trigger, tasks::Subject};
+use crate::{
+    Coordinator,
+    runs::{self, Trigger},
+    sources::Access,
+    stacks,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -48,11 +52,15 @@ pub struct Submission {
 
 impl Submission {
     fn find<'a>(&self, survey: &'a Survey) -> Result<&'a Stack, Problem> {
-        let in_dir = |stack: &Stack| {
-            self.dir.as_ref().is_none_or(|dir| dir.trim_matches(['.', '/']) == stack.stack.dir.trim_matches('.'))
-        };
-        match &survey.stacks.iter().filter(|stack| stack.stack.id == self.stack && in_dir(stack)).collect::<Vec<_>>()[..]
-        {
+        let is_wanted =
+            |dir: &str| self.dir.as_ref().is_none_or(|wanted| wanted.trim_matches(['.', '/']) == dir.trim_matches('.'));
+        let mut found: Vec<_> = survey.stacks.iter().filter(|stack| stack.stack.id == self.stack).collect();
+        if found.iter().any(|stack| is_wanted(&stack.stack.dir)) {
+            found.retain(|stack| is_wanted(&stack.stack.dir));
+        } else {
+            found.retain(|stack| is_wanted(&stack.home));
+        }
+        match &found[..] {
             [stack] => Ok(stack),
             [] => {
                 let known: Vec<_> = survey.stacks.iter().map(|stack| &stack.stack.id).collect();
@@ -71,117 +79,106 @@ impl Submission {
     }
 }
 
-impl Coordinator {
-    /// One of the App's repositories, however its URL is spelt, so that its claims and lanes apply.
-    fn github_name(&self, url: &str) -> Option<RepoName> {
-        let web = url::Url::parse(&self.settings.github_url).ok().filter(|_| self.forge.is_some())?;
-        let as_url = if url.contains("://") { url.to_owned() } else { format!("ssh://{}", url.replacen(':', "/", 1)) };
-        let url = url::Url::parse(&as_url).ok().filter(|url| url.host() == web.host())?;
-        url.path().trim_matches('/').trim_end_matches(".git").to_lowercase().parse().ok()
-    }
+/// One of the App's repositories, however its URL is spelt, so that its claims and lanes apply.
+fn github_name(server: &Coordinator, url: &str) -> Option<RepoName> {
+    server.sources.forge.as_ref()?;
+    let web = url::Url::parse(&server.settings.github_url).ok()?;
+    let as_url = if url.contains("://") { url.to_owned() } else { format!("ssh://{}", url.replacen(':', "/", 1)) };
+    let url = url::Url::parse(&as_url).ok().filter(|url| url.host() == web.host())?;
+    url.path().trim_matches('/').trim_end_matches(".git").to_lowercase().parse().ok()
+}
 
-    async fn remote_for(&self, url: &str) -> Result<(Remote, CommitSha)> {
-        check_url(url)?;
-        let (name, repo) = (self.github_name(url), Repo { url: url.to_owned(), github: None });
-        let listed = name.as_ref().map_or(repo.key(), ToString::to_string);
-        if !self.settings.repos.is_empty() && !self.allows(&listed) {
-            return Err(Problem::usage(
-                format!("`{listed}` is not on this server's allow-list"),
-                "Add it to `STACKTURN_REPOS`.",
-            )
-            .into());
-        }
-        if let Some(name) = name {
-            return self.access(&name).await.map(|access| (access.remote, access.trusted));
-        }
-        let remote = Remote { repo, token: None };
-        let unreadable = |why: String| {
-            Problem::usage(format!("cannot read `{url}`: {why}"), "Check the URL, and that the server may read it.")
-        };
-        let head = self.repos.resolve(&remote, "HEAD").await.map_err(|error| unreadable(error.to_string()))?;
-        Ok((remote, head.ok_or_else(|| unreadable("it has no default branch".into()))?))
+async fn access_to(server: &Coordinator, url: &str) -> Result<Access> {
+    check_url(url)?;
+    let repo = Repo { url: url.to_owned(), github: github_name(server, url) };
+    let listed = repo.key();
+    if !server.settings.repos.is_empty() && !server.settings.allows(&listed) {
+        bail!(Problem::usage(format!("`{listed}` is not on this server's allow-list"), "Add it to `STACKTURN_REPOS`."));
     }
-
-    pub async fn submit(&self, wanted: &Submission, actor: &str) -> Result<Run> {
-        let (remote, trusted) = self.remote_for(&wanted.repo).await?;
-        let unknown = || {
-            Problem::usage(
-                format!("the repository has no `{}`", wanted.reference),
-                "Give a branch, a tag or a full commit id that has been pushed.",
-            )
-        };
-        let head = match wanted.reference.parse::<CommitSha>() {
-            Ok(commit) => {
-                self.repos.includes(&remote, &commit, &commit).await.map(|_| commit).map_err(|_| unknown())?
-            }
-            Err(_) => self.repos.resolve(&remote, &wanted.reference).await?.ok_or_else(unknown)?,
-        };
-        let survey = self
-            .repos
-            .survey(&remote, &Query { head: head.clone(), base: None, trusted: trusted.clone(), since: Vec::new() })
-            .await?;
-        let stack = wanted.find(&survey)?;
-        let mut options = Options {
-            targets: wanted.targets.clone(),
-            config: wanted.config.clone(),
-            confirm: wanted.confirm,
-            adopt: wanted.adopt.clone(),
-            ..Options::default()
-        };
-        if wanted.op.changes_state() {
-            self.check_submission(wanted, &remote, stack, &head).await?;
-            let held = self.runs(self.lane(&remote.repo, &stack.stack).await?.held.into_iter().collect()).await?.pop();
-            options.confirmed = held
-                .filter(|held| wanted.confirm && held.op == wanted.op && held.source.head == head)
-                .map(|held| held.id);
+    match server.sources.access_to(&repo).await {
+        Err(error) if repo.github.is_none() => {
+            bail!(Problem::usage(
+                format!("cannot read `{url}`: {error}"),
+                "Check the URL, and that the server may read it."
+            ))
         }
-        let trigger = Trigger {
-            cause: format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id)),
-            op: wanted.op,
-            source: Source { repo: remote.repo, head, base: None, trusted },
-            origin: Origin::Submit { reference: wanted.reference.clone() },
-            actor: actor.to_owned(),
-            options,
-        };
-        let run = self.draft(&trigger, stack, "it was submitted").await?;
-        // Nothing else would come back for the run if we crashed while starting it.
-        self.post(&Subject::Run(run.id.clone()), None).await?;
-        self.store.create(run.id.as_str(), &run).await?;
-        self.start(&run.id).await?;
-        Ok(self.run(&run.id).await?.unwrap_or(run))
+        access => access,
     }
+}
 
-    async fn check_submission(
-        &self,
-        wanted: &Submission,
-        remote: &Remote,
-        stack: &Stack,
-        head: &CommitSha,
-    ) -> Result<()> {
-        let name = &stack.stack.id;
-        if stack.settings.deploy == DeployMode::Never {
-            return Err(Problem::usage(
-                format!("`{name}` has `deploy: never`"),
-                "Change that in `stackturn.yaml` on the default branch.",
-            )
-            .into());
-        }
-        if let Some(branch) =
-            stack.settings.branch.as_ref().filter(|_| wanted.op != Op::Recover || wanted.reference != "HEAD")
-            && self.tip(remote, branch).await? != *head
+async fn resolve(server: &Coordinator, access: &Access, reference: &str) -> Result<CommitSha> {
+    let repos = &server.sources.repos;
+    let found = match reference.parse::<CommitSha>() {
+        Ok(commit) => repos.includes(&access.remote, &commit, &commit).await.is_ok().then_some(commit),
+        Err(_) => repos.resolve(&access.remote, reference).await?,
+    };
+    let hint = "Give a branch, a tag or a full commit id that has been pushed.";
+    Ok(found.ok_or_else(|| Problem::usage(format!("the repository has no `{reference}`"), hint))?)
+}
+
+pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> Result<Run> {
+    let access = access_to(server, &wanted.repo).await?;
+    let head = resolve(server, &access, &wanted.reference).await?;
+    let source = stacks::source_at(&access, &head);
+    let survey = stacks::survey_for(server, &access, &source, &wanted.stack).await?;
+    let stack = wanted.find(&survey)?;
+    let mut options = Options {
+        targets: wanted.targets.clone(),
+        config: wanted.config.clone(),
+        confirm: wanted.confirm,
+        adopt: wanted.adopt.clone(),
+        ..Options::default()
+    };
+    if wanted.op.changes_state() {
+        check(server, wanted, &access, stack, &head).await?;
+        let lane = server.records.lane(&source.repo, &stack.identity()).await?;
+        if let Some(held) = server.records.run_if_any(lane.held.as_ref()).await?
+            && wanted.confirm
+            && held.op == wanted.op
+            && held.source.head == head
         {
-            return Err(Problem::usage(
-                format!("`{name}` deploys only from the tip of `{branch}`"),
-                format!("Use `--ref {branch}`."),
-            )
-            .into());
+            options.confirmed = Some(held.id);
         }
-        if let Some(repo) = remote.repo.github.as_ref().filter(|_| wanted.op != Op::Recover)
-            && let Some(number) = self.claims(repo).await?.holder(&stack.stack)
-        {
-            let hint = "Wait until it merges or closes, or comment `/pulumi unlock` on it.";
-            return Err(Problem::new(format!("pull request #{number} has claimed `{name}`"), hint).into());
-        }
-        Ok(())
     }
+    let trigger = Trigger {
+        cause: format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id)),
+        op: wanted.op,
+        source,
+        origin: Origin::Submit { reference: wanted.reference.clone() },
+        actor: actor.to_owned(),
+        options,
+    };
+    runs::launch(server, runs::draft(server, &trigger, stack, "it was submitted").await?.run).await
+}
+
+async fn check(
+    server: &Coordinator,
+    wanted: &Submission,
+    access: &Access,
+    stack: &Stack,
+    head: &CommitSha,
+) -> Result<()> {
+    let name = &stack.stack.id;
+    let is_recover = wanted.op == Op::Recover;
+    if stack.settings.deploy == DeployMode::Never {
+        let hint = "Change that in `stackturn.yaml` on the default branch.";
+        bail!(Problem::usage(format!("`{name}` has `deploy: never`"), hint));
+    }
+    if let Some(branch) = &stack.settings.branch
+        && !(is_recover && wanted.reference == "HEAD")
+        && server.sources.branch_tip(access, branch).await? != *head
+    {
+        bail!(Problem::usage(
+            format!("`{name}` deploys only from the tip of `{branch}`"),
+            format!("Use `--ref {branch}`.")
+        ));
+    }
+    if let Some(repo) = &access.remote.repo.github
+        && !is_recover
+        && let Some(number) = server.records.claims(repo).await?.holder(&stack.identity())
+    {
+        let hint = "Wait until it merges or closes, or comment `/pulumi unlock` on it.";
+        bail!(Problem::new(format!("pull request #{number} has claimed `{name}`"), hint));
+    }
+    Ok(())
 }

@@ -9,7 +9,8 @@ use std::{
 use stackturn_tests::sim::simulate;
 
 pub fn run(count: u64, first: u64) -> ExitCode {
-    let (started, [taken, failed, deploys]) = (Instant::now(), <[AtomicU64; 3]>::default());
+    let started = Instant::now();
+    let [taken, failed, deploys, holds] = <[AtomicU64; 4]>::default();
     let work = || {
         while let Some(number) = Some(taken.fetch_add(1, Relaxed)).filter(|number| *number < count) {
             let (seed, verdict) = (first + number, simulate(first + number, None));
@@ -17,6 +18,7 @@ pub fn run(count: u64, first: u64) -> ExitCode {
             verdict.violations.iter().for_each(|violation| println!("seed {seed}: {violation}"));
             failed.fetch_add(u64::from(!verdict.violations.is_empty()), Relaxed);
             deploys.fetch_add(verdict.deploys as u64, Relaxed);
+            holds.fetch_add(verdict.holds as u64, Relaxed);
             if (number + 1).is_multiple_of(5000) {
                 eprintln!("{} of {count}", number + 1);
             }
@@ -24,6 +26,9 @@ pub fn run(count: u64, first: u64) -> ExitCode {
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
-    println!("{count} seeds in {:.0?}, {deploys:?} deploys, {failed:?} seeds failed", started.elapsed());
+    println!(
+        "{count} seeds in {:.0?}, {deploys:?} deploys, {holds:?} holds, {failed:?} seeds failed",
+        started.elapsed()
+    );
     ExitCode::from(u8::from(failed.into_inner() > 0))
 }

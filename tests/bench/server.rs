@@ -110,9 +110,9 @@ pub fn latency() {
 }
 
 /// The real coordinator on the real embedded store and queue, with git and Pulumi taking no time.
-fn cluster(sandbox: &Sandbox, stacks: usize) -> Cluster {
+fn cluster(sandbox: &Sandbox) -> Cluster {
     std::fs::create_dir_all(sandbox.path("data/state")).unwrap();
-    let mut cluster = Cluster::new(&Outside::new(0, stacks, false, None));
+    let mut cluster = Cluster::new(&Outside::new(0, &[("app/0", "app")], false, None));
     cluster.store.table = Arc::new(SqliteTable::open(&sandbox.path("data/state/store.db")).unwrap());
     cluster.queue = Arc::new(stackturn_queue::sqlite::SqliteQueue::open(&sandbox.path("data/state/queue.db")).unwrap());
     cluster
@@ -127,12 +127,12 @@ pub fn scale() {
     for queued in [1000, 10_000] {
         let sandbox = Sandbox::default();
         RUNTIME.block_on(async {
-            let cluster = cluster(&sandbox, 1);
+            let cluster = cluster(&sandbox);
             let _server = cluster.start_server(0);
             let server = cluster.servers.lock().unwrap()[0].clone();
             futures::stream::iter(0..queued)
                 .for_each_concurrent(32, async |number| {
-                    drop(server.submit(&submission(number % 1000), "bench").await.unwrap())
+                    drop(stackturn_server::submit(&server, &submission(number % 1000), "bench").await.unwrap())
                 })
                 .await;
             tokio::time::sleep(Duration::from_secs(5)).await;
@@ -148,8 +148,8 @@ pub fn scale() {
 pub fn lists() {
     let mut scene = Scene::new(Sandbox::default());
     RUNTIME.block_on(async {
-        let server = cluster(&scene, 1).coordinator();
-        let model = server.submit(&submission(0), "bench").await.unwrap();
+        let server = cluster(&scene).coordinator();
+        let model = stackturn_server::submit(&server, &submission(0), "bench").await.unwrap();
         let store = async |number: u64| {
             let mut run = StoredRun {
                 id: RunId::derive(&[&number.to_string()]),
@@ -162,7 +162,8 @@ pub fn lists() {
                 Ending::new(if number.is_multiple_of(100) { Outcome::Failed } else { Outcome::Succeeded }, ""),
                 run.created,
             );
-            tokio::try_join!(server.store.create(run.id.as_str(), &run), server.index_ending(&run)).unwrap();
+            tokio::try_join!(server.records.store.create(run.id.as_str(), &run), server.records.index_ending(&run))
+                .unwrap();
         };
         futures::stream::iter(0..100_000).for_each_concurrent(200, store).await;
     });

@@ -136,18 +136,32 @@ fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
 
 #[test]
 fn a_held_deploy_is_confirmed_by_comment_or_by_submit() {
-    let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', guard: ['*:Thing'], allow: [admin]}}\n"));
+    let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', guard: ['*:Thing'], allow: [admin, writer]}}\n"));
     scene.announcement(merge(&scene, &scene.resources("app", json!({"one": 1, "two": 2}))), "deployed");
     let pull = merge(&scene, &scene.resources("app", json!({"two": 2})));
     has!(scene.announcement(pull, "up held"), "delete `one`", "`/pulumi up app/dev --confirm`");
     has!(scene.say(pull, "admin", "/pulumi up"), "add `--confirm`");
-    has!(scene.say(pull, "writer", "/pulumi up --confirm"), "not in its `allow` list");
+    has!(scene.say(pull, "reviewer", "/pulumi up --confirm"), "not in its `allow` list");
     assert!(scene.deployed("app/dev/one").is_some());
     has!(scene.say(pull, "admin", "/pulumi up --confirm"), "deployed: 1 deleted");
 
     scene.commit(&scene.resources("app", json!({})));
     scene.ends(&scene.submit("up", "app/dev", &["--confirm"]), "held");
     scene.ends(&scene.submit("up", "app/dev", &["--confirm"]), "succeeded");
+}
+
+#[test]
+fn a_merge_past_the_gates_is_released_from_the_command_line() {
+    let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', allow: [admin]}}\n"));
+    let pull = merge(&scene, &set(&scene, "unapproved"));
+    has!(scene.announcement(pull, "up held"), "Neither its merger nor an approver is in `allow`");
+    assert_eq!(values(&scene), "");
+    let held = scene.runs("status=held")[0]["id"].as_str().unwrap().to_owned();
+    has!(scene.stackturn(&["runs", "show", &held]).run().exits(0).stderr, "stackturn runs release");
+    let released = scene.stackturn(&["runs", "release", &held]).ok();
+    assert_eq!(scene.ends(released.stdout.trim(), "succeeded")["released_by"], "api");
+    has!(scene.announcement(pull, "deployed"), "Released by `api`");
+    assert_eq!(values(&scene), "unapproved");
 }
 
 #[test]

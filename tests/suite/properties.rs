@@ -54,6 +54,7 @@ fn change() -> impl Strategy<Value = Change> {
             new: Some(value.repeat(size).into()),
         }];
         Change {
+            retained: false,
             urn: format!("urn:pulumi:s::p::{path}::{name}"),
             op,
             forced_by: vec![path],

@@ -45,7 +45,7 @@ pub trait Link: Send + Sync {
     /// A read-only token for the run's repository, given only to its present attempt.
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret>;
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant>;
-    async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>>;
+    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>>;
     /// Those of `pulls` that are closed.
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>>;
 }

@@ -64,7 +64,7 @@ impl Link for HttpLink {
         Ok(self.post("closed", &serde_json::to_string(pulls)?, 10).await?.json().await?)
     }
 
-    async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
+    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
         Ok(self.post(&format!("runs/{run}/objection"), ticket, 120).await?.json().await?)
     }
 }

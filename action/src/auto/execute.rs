@@ -1,130 +1,155 @@
-//! Runs the work, one stack after another, and reports on it.
-
-use std::sync::Arc;
+//! Runs the work, one stack after another, and then whatever follows from it.
 
 use anyhow::Result;
 use stackturn_core::{
-    gates::{self, Intent, PullState},
-    render::{
-        Comment, Row,
-        next::{self, Previewed},
-    },
     report::Report,
-    run::{Op, Outcome},
+    rules::{merge::Clearance, upstream},
+    run::Outcome,
 };
-
+use stackturn_github::MERGE_LAG;
 use stackturn_pipeline::deploy::Conclusion;
 
-use super::{Site, Work, running::Running};
-use crate::{
-    Finish,
-    comment::{Post, Reviewed, Shown},
-};
+use super::{Context, Work, merges, previews, report, running::Running};
+use crate::Finish;
 
-impl Site<'_> {
-    pub(super) async fn execute(&self, work: &Work) -> Result<Finish> {
-        let baseline = self.baseline(work).await?;
-        let layers = baseline.as_ref().map(|baseline| &baseline.layers);
-        let mut reads = Vec::new();
-        // Deploys need every stack's references before the first can start.
-        if work.change.is_some() && work.items.len() > 1 {
-            for item in &work.items {
-                // A stack that cannot be read fails in its turn, and says why.
-                reads.push(Running { site: self, work, item, layers }.references().await.unwrap_or_default());
-            }
-        }
-        let (order, mut ended) = (work.order(&reads), vec![None::<Conclusion>; work.items.len()]);
-        for index in order.iter().flat_map(|order| &order.sequence).copied() {
-            let running = Running { site: self, work, item: &work.items[index], layers };
-            let undone =
-                |first: &&usize| ended[**first].as_ref().is_some_and(|first| first.outcome != Outcome::Succeeded);
-            ended[index] = Some(match order.iter().flat_map(|order| &order.after[index]).find(undone) {
-                Some(first) => Conclusion::new(
-                    Outcome::Skipped,
-                    format!("It comes after `{}`, which was not deployed.", work.items[*first].stack.stack.id),
-                    Report::default(),
-                ),
-                None => running.run().await,
-            });
-        }
-        let cycle = || {
-            Conclusion::new(
-                Outcome::Failed,
-                order.as_ref().err().map(|cycle| cycle.sentence()).unwrap_or_default(),
-                Report::default(),
-            )
-        };
-        self.report(work, ended.into_iter().map(|conclusion| conclusion.unwrap_or_else(cycle)).collect()).await
-    }
+/// How often a merge deploy starts over because its branch has moved on.
+const MAX_RESTARTS: usize = 3;
 
-    pub(super) async fn report(&self, work: &Work, ended: Vec<Conclusion>) -> Result<Finish> {
-        let open = work.pull.as_ref().filter(|pull| pull.state == PullState::Open);
-        let mut comment = Comment {
-            rows: work.idle.clone(),
-            notes: work.notes.clone(),
-            commit: work.head.clone(),
-            link: Some(self.job.run_link()),
-            ..Comment::default()
-        };
-        comment.base_branch = open.map(|pull| pull.base_branch.clone());
-        let (mut shown, mut finish) = (
-            Shown { head: work.head.clone(), ..Shown::default() },
-            Finish::nothing(if work.incomplete { "failed" } else { "succeeded" }),
-        );
-        let mut deployable = Vec::new();
-        for (item, Conclusion { outcome, message, report }) in work.items.iter().zip(ended) {
-            let (name, report) = (item.stack.stack.id.to_string(), Arc::new(report));
-            if !matches!(outcome, Outcome::Succeeded | Outcome::Superseded) && finish.result == "succeeded" {
-                finish.result = if outcome == Outcome::Skipped { "failed".into() } else { outcome.to_string() };
+pub async fn execute(context: &Context<'_>, mut work: Work) -> Result<Finish> {
+    let mut finish = Finish::default();
+    let mut restarts = 0;
+    loop {
+        let conclusions = run_items(context, &mut work).await;
+        let mut ended = Vec::new();
+        let mut superseded = Vec::new();
+        for (item, conclusion) in std::mem::take(&mut work.items).into_iter().zip(conclusions) {
+            if conclusion.outcome == Outcome::Superseded && restarts < MAX_RESTARTS {
+                superseded.push(item);
+            } else {
+                work.items.push(item);
+                ended.push(conclusion);
             }
-            comment
-                .notes
-                .extend((!message.is_empty() && report.errors.is_empty()).then(|| format!("`{name}`: {message}")));
-            let is_preview = matches!(
-                (work.op(), outcome),
-                (Op::Preview, Outcome::Succeeded) | (_, Outcome::Changed | Outcome::Held)
-            );
-            if is_preview || work.op() == Op::Preview {
-                shown
-                    .stacks
-                    .insert(item.stack.stack.key(), is_preview.then(|| Reviewed::of(&report, work.items.len())));
-            }
-            comment.next.extend(
-                (outcome == Outcome::Held && open.is_none())
-                    .then(|| format!("If that loss of data is meant, comment `/pulumi up {name} --confirm`.")),
-            );
-            deployable.extend(is_preview.then(|| (item, report.clone())));
-            finish.outputs.insert(name.clone(), serde_json::to_value(&report.outputs)?);
-            comment.rows.push(Row { reason: item.reason.clone(), ..Row::ended(name, work.op(), outcome, report) });
         }
-        if let Some(pull) = open {
-            let settings: Vec<_> = deployable.iter().map(|(item, _)| &item.stack.settings).collect();
-            // `checks` and `approved` may need permissions that a preview's job does not have.
-            let facts = stackturn_github::facts(&self.github, &self.repo, pull, &settings).await.unwrap_or_default();
-            let previewed = deployable.iter().map(|(item, report)| {
-                let settings = &item.stack.settings;
-                Previewed {
-                    name: item.stack.stack.id.as_str(),
-                    settings,
-                    report,
-                    closed: gates::closed(settings, Intent::Deploy, pull, &facts),
+        if superseded.is_empty() || !ended.is_empty() || work.has_errors {
+            finish.add(report(context, &work, &ended).await?);
+        }
+        match &work.deploy {
+            Some(deploy) if !superseded.is_empty() => {
+                work = merges::at_new_tip(context, &work, deploy, superseded).await?
+            }
+            _ => {
+                // The step's result is the deploy's.
+                if let Err(error) = preview_readers(context, &work, &ended).await {
+                    context.machine.warn(&format!("The stacks that read it were not previewed again: {error:#}"));
                 }
-            });
-            comment.next.extend(next::steps(&previewed.collect::<Vec<_>>()));
+                return Ok(finish);
+            }
         }
-        self.job.show(&comment, true)?;
-        let only_news = !work.answers_command && (work.change.is_none() || work.items.is_empty());
-        for number in &work.tell {
-            self.job
-                .post(Post {
-                    number: *number,
-                    name: work.comment_name.clone(),
-                    comment: &comment,
-                    shown: &shown,
-                    only_news,
-                })
-                .await?;
-        }
-        Ok(Finish { comment, ..finish })
+        restarts += 1;
     }
+}
+
+async fn preview_readers(context: &Context<'_>, work: &Work, ended: &[Conclusion]) -> Result<()> {
+    let mut changed = Vec::new();
+    for (item, conclusion) in work.items.iter().zip(ended) {
+        if upstream::outdates_readers(&conclusion.report) {
+            changed.push(item);
+        }
+    }
+    let Some(pull) = work.open_pull() else { return Ok(()) };
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let mut readers = previews::for_readers(context, work, pull, &changed).await?;
+    if !readers.items.is_empty() {
+        let ended = run_items(context, &mut readers).await;
+        report(context, &readers, &ended).await?;
+    }
+    Ok(())
+}
+
+fn without_report(outcome: Outcome, message: impl Into<String>) -> Conclusion {
+    Conclusion::new(outcome, message, Report::default())
+}
+
+/// One conclusion for each item.
+async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Conclusion> {
+    let mut ended = pass_gates(context, work).await;
+    let work = &*work;
+    if ended.iter().any(Option::is_none)
+        && let Err(error) = context.machine.check_out(work).await
+    {
+        for conclusion in &mut ended {
+            conclusion.get_or_insert_with(|| Conclusion::from_error(&error));
+        }
+    }
+    let mut references = Vec::new();
+    // Deploys need every stack's references before the first can start.
+    if work.deploy.is_some() && work.items.len() > 1 {
+        for (item, ended) in work.items.iter().zip(&ended) {
+            let mut found = Default::default();
+            if ended.is_none() {
+                match context.machine.references(work, item).await {
+                    Ok(names) => found = names,
+                    Err(error) => context
+                        .machine
+                        .print(&format!("The state of {} cannot be read yet: {error}", item.stack.stack.id)),
+                }
+            }
+            references.push(found);
+        }
+    }
+    let runners: Vec<_> = work.items.iter().map(|item| Running::new(context, work, item)).collect();
+    match work.order(&references) {
+        Err(cycle) => ended.fill(Some(without_report(Outcome::Failed, cycle.sentence()))),
+        Ok(order) => {
+            for place in order.sequence {
+                if ended[place].is_none() {
+                    ended[place] = Some(match undone(work, &ended, &order.after[place]) {
+                        Some(conclusion) => conclusion,
+                        None => runners[place].run().await,
+                    });
+                }
+            }
+        }
+    }
+    let ended: Vec<_> = ended.into_iter().flatten().collect();
+    for (running, conclusion) in runners.iter().zip(&ended) {
+        running.record_once(conclusion).await;
+    }
+    ended
+}
+
+/// The gates come before the checkout, so that code which is held never runs.
+async fn pass_gates(context: &Context<'_>, work: &mut Work) -> Vec<Option<Conclusion>> {
+    let deadline = tokio::time::Instant::now() + MERGE_LAG;
+    let mut ended = Vec::new();
+    for place in 0..work.items.len() {
+        let item = &work.items[place];
+        let lag = deadline.saturating_duration_since(tokio::time::Instant::now());
+        match merges::clearance(context, work, item, &item.stack.settings, lag).await {
+            Ok(Clearance::Passed(approvers)) => {
+                work.items[place].gates.approved_by = approvers;
+                ended.push(None);
+            }
+            Ok(Clearance::Held(why)) => ended.push(Some(without_report(Outcome::Held, why))),
+            Err(error) => ended.push(Some(Conclusion::from_error(&error.context("cannot check the gates")))),
+        }
+    }
+    ended
+}
+
+/// How a stack ends if one of those that it comes after did not deploy.
+fn undone(work: &Work, ended: &[Option<Conclusion>], firsts: &[usize]) -> Option<Conclusion> {
+    for first in firsts {
+        match ended[*first].as_ref().map(|first| first.outcome) {
+            None | Some(Outcome::Succeeded) => {}
+            Some(Outcome::Superseded) => return ended[*first].clone(),
+            Some(_) => {
+                let why = format!("It comes after `{}`, which was not deployed.", work.items[*first].stack.stack.id);
+                return Some(without_report(Outcome::Skipped, why));
+            }
+        }
+    }
+    None
 }

@@ -1,209 +1,150 @@
-//! `command: auto` and `command: plan`: the event decides what runs on which stacks.
+//! `command: auto`: the event decides what runs on which stacks.
+//!
+//! GitHub, git and the runner's machine are reached only through traits, and the rules are in `stackturn_core::rules`.
 
-mod checkout;
 mod command;
-mod events;
 mod execute;
-mod plan;
+mod history;
+mod merges;
+mod previews;
+mod report;
 mod running;
+mod work;
+
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-pub use plan::plan;
-use stackturn_core::{
-    CommitSha, Problem, RepoName,
-    config::stack_glob,
-    gates::PullRequest,
-    order::{self, Node, Order},
-    render::{Row, text::prose},
-    run::{Op, Options, Repo},
-};
-use stackturn_github::{Forge, GitHub};
-use stackturn_pipeline::deploy::Conclusion;
+use async_trait::async_trait;
+pub use execute::execute;
+pub(crate) use report::report;
+use stackturn_core::{Clock, CommitSha, RepoName, render::Comment, rules::select::Filter};
+use stackturn_github::{Forge, webhook::CommandComment};
+use stackturn_lock::Lock;
+use stackturn_pipeline::deploy::{Engine, Observer};
 use stackturn_project::{
-    Query,
-    git::{Git, Remote, missing_branch},
-    survey::{Stack, Survey},
-    survey_commits,
+    Query, Repos,
+    git::{Remote, missing_branch},
+    survey::Survey,
 };
+use tokio_util::sync::CancellationToken;
+pub use work::{Item, Work};
 
-use crate::{Finish, Job, comment::Reviewed, install};
+use crate::{Finish, StepResult};
 
-/// The repository on GitHub, and its clone in the workspace.
-struct Site<'a> {
-    job: &'a Job,
-    github: GitHub,
-    repo: RepoName,
-    remote: Remote,
-    git: Git,
+/// The events that ask for something.
+#[derive(Debug, Clone)]
+pub enum Trigger {
+    /// The job's check belongs to `head`, even if there is a newer commit.
+    Pull {
+        number: u64,
+        head: Option<CommitSha>,
+    },
+    Command {
+        number: u64,
+        said: CommandComment,
+    },
+    Push {
+        branch: String,
+        before: Option<CommitSha>,
+        after: CommitSha,
+        by: String,
+    },
+    MergeGroup {
+        head: CommitSha,
+        base: CommitSha,
+    },
 }
 
-/// What an event asks for.
-#[derive(Default)]
-struct Work {
-    /// `None` is a preview.
-    change: Option<Change>,
-    items: Vec<Item>,
-    /// The commit to check out, and the one that people know it by.
-    commit: Option<CommitSha>,
-    head: Option<CommitSha>,
-    query: Option<Query>,
-    pull: Option<PullRequest>,
-    /// The pull requests to tell, and the name of the comment to edit there.
-    tell: Vec<u64>,
-    comment_name: Option<String>,
-    answers_command: bool,
-    targets: Vec<String>,
-    idle: Vec<Row>,
-    notes: Vec<String>,
-    /// Something was refused or could not be read, whatever becomes of the items.
-    incomplete: bool,
+/// One job's view of its repository.
+pub struct Context<'a> {
+    pub forge: &'a dyn Forge,
+    pub repos: &'a dyn Repos,
+    pub machine: &'a dyn Machine,
+    pub clock: &'a dyn Clock,
+    pub repo: RepoName,
+    pub remote: Remote,
+    /// The input `stacks`, and its text.
+    pub filter: Filter,
+    pub filter_text: String,
+    /// Tells this attempt of this workflow run from all others.
+    pub run: String,
+    pub link: String,
 }
 
-/// A deploy, and what must still hold for it under the lock.
-struct Change {
-    actor: String,
+/// The runner's machine: its checkout, its builds and its log.
+#[async_trait]
+pub trait Machine: Sync {
+    async fn check_out(&self, work: &Work) -> Result<()>;
+    /// The names that the StackReferences in the stack's state give.
+    async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>>;
+    async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built>;
+    fn print(&self, line: &str);
+    fn notice(&self, text: &str);
+    fn warn(&self, text: &str);
+    /// Errors as annotations, and the comment as the step's summary.
+    fn show(&self, comment: &Comment) -> Result<()>;
+}
+
+pub struct Built {
+    pub engine: Box<dyn Engine>,
+    /// For a deploy: the stack's lock, and how long to wait for it.
+    pub lock: Option<(Lock, Duration)>,
+    /// Stops the engine.
+    pub cancel: CancellationToken,
+    /// Whatever must live for as long as the engine is in use.
+    pub keep: Box<dyn Send + Sync>,
+}
+
+pub enum Decision {
+    Work(Box<Work>),
+    /// There is nothing to run, and whoever asked has been told.
+    Done(StepResult),
+}
+
+pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision> {
+    let work = match trigger {
+        Trigger::Command { number, said } => return command::decide(context, *number, said).await,
+        Trigger::Pull { number, head } => match previews::for_pull(context, *number, head.as_ref()).await? {
+            Some(work) => work,
+            None => {
+                context.machine.print("The pull request is not open.");
+                return Ok(Decision::Done(StepResult::Skipped));
+            }
+        },
+        Trigger::Push { branch, before, after, by } => {
+            merges::for_push(context, branch, before.as_ref(), after, by).await?
+        }
+        Trigger::MergeGroup { head, base } => previews::for_merge_group(context, head, base).await?,
+    };
+    Ok(Decision::Work(Box::new(work)))
+}
+
+pub async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
+    match decide(context, trigger).await? {
+        Decision::Work(work) => execute(context, *work).await,
+        Decision::Done(result) => Ok(Finish::nothing(result)),
+    }
+}
+
+/// The default branch, which has the say on settings.
+struct Trusted {
     branch: String,
-    /// The branch's tip that it includes.
     tip: CommitSha,
 }
 
-struct Item {
-    stack: Stack,
-    reason: String,
-    reviewed: Option<Reviewed>,
-    confirmed: Option<Reviewed>,
-}
-
-enum Decision {
-    Work(Box<Work>),
-    /// Markdown for a pull request, and the step's result.
-    Reply(u64, String, &'static str),
-    Nothing(String),
-}
-
-impl<'a> Site<'a> {
-    fn new(job: &'a Job) -> Result<Self> {
-        let (github, repo) = job.github()?;
-        let url = format!("{}/{repo}.git", job.variable("GITHUB_SERVER_URL"));
-        let remote = Remote { repo: Repo { url, github: Some(repo.clone()) }, token: Some(job.token()) };
-        Ok(Self { job, github, repo, remote, git: Git { dir: job.workspace.clone() } })
-    }
-
-    /// Git blocks, and the lock's heartbeat must go on meanwhile.
-    async fn git<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (git, remote) = (self.git.clone(), self.remote.clone());
-        tokio::task::spawn_blocking(move || work(&Git::checkout_in(&git.dir)?, &remote)).await?
-    }
-
+impl Context<'_> {
     async fn tip(&self, branch: &str) -> Result<CommitSha> {
-        let name = format!("refs/heads/{branch}");
+        let found = self.repos.resolve(&self.remote, &format!("refs/heads/{branch}")).await?;
+        Ok(found.ok_or_else(|| missing_branch(branch))?)
+    }
 
-        Ok(self.git(move |git, remote| git.resolve(remote, &name)).await?.ok_or_else(|| missing_branch(branch))?)
+    async fn trusted(&self) -> Result<Trusted> {
+        let branch = self.forge.repository(&self.repo).await?.default_branch;
+        Ok(Trusted { tip: self.tip(&branch).await?, branch })
     }
 
     /// It reads git's objects, and checks nothing out.
-    async fn survey(&self, head: &CommitSha, base: Option<&CommitSha>, since: Vec<CommitSha>) -> Result<Survey> {
-        let trusted = self.tip(&self.github.repository(&self.repo).await?.default_branch).await?;
-        let query = Query { head: head.clone(), base: base.cloned(), trusted, since };
-        let mut survey = self.git(move |git, remote| survey_commits(git, remote, &query)).await?;
-        let wanted =
-            self.job.inputs.list("stacks").iter().map(|pattern| stack_glob(pattern)).collect::<Result<Vec<_>, _>>()?;
-        survey
-            .stacks
-            .retain(|stack| wanted.is_empty() || wanted.iter().any(|glob| glob.is_match(stack.stack.id.as_str())));
-        Ok(survey)
-    }
-
-    /// A job of a matrix has only its share of the stacks.
-    fn share(&self) -> &str {
-        self.job.inputs.text("stacks").unwrap_or_default()
-    }
-
-    async fn conclude(&self, decision: Decision) -> Result<Result<Work, Finish>> {
-        Ok(Err(match decision {
-            Decision::Work(work) => return Ok(Ok(*work)),
-            Decision::Nothing(why) => {
-                self.job.workflow.print(&why);
-                Finish::nothing("skipped")
-            }
-            Decision::Reply(number, markdown, result) => {
-                self.job.workflow.print(&markdown);
-                self.github.add_comment(&self.repo, number, &markdown).await?;
-                Finish::nothing(result)
-            }
-        }))
-    }
-}
-
-impl Work {
-    fn from_survey(survey: &Survey, head: &CommitSha) -> Self {
-        let notes = [survey.errors.clone(), survey.notes.clone()].concat();
-        Self {
-            commit: survey.commit.clone(),
-            head: Some(head.clone()),
-            query: survey.query.clone(),
-            notes,
-            incomplete: !survey.errors.is_empty(),
-            ..Self::default()
-        }
-    }
-
-    fn add(&mut self, stack: &Stack, reason: &str) -> &mut Item {
-        self.items.push(Item { stack: stack.clone(), reason: reason.to_owned(), reviewed: None, confirmed: None });
-        let last = self.items.len() - 1;
-        &mut self.items[last]
-    }
-
-    fn op(&self) -> Op {
-        if self.change.is_some() { Op::Up } else { Op::Preview }
-    }
-
-    fn options(&self) -> Options {
-        Options { targets: self.targets.clone(), ..Options::default() }
-    }
-
-    /// `reads` adds the StackReferences that a preview has found, for each item.
-    fn order(&self, reads: &[Vec<String>]) -> Result<Order, Problem> {
-        let known = |(index, item): (usize, &Item)| {
-            let names =
-                item.reviewed.iter().flat_map(|reviewed| &reviewed.reads).chain(reads.get(index).into_iter().flatten());
-            names.filter_map(|name| item.stack.stack.id.referenced(name)).collect()
-        };
-        let reads: Vec<_> = self.items.iter().enumerate().map(known).collect();
-        let after = |item: &'_ Item| if self.change.is_some() { item.stack.settings.after.clone() } else { Vec::new() };
-        let after: Vec<_> = self.items.iter().map(after).collect();
-        let nodes = self.items.iter().enumerate().map(|(index, item)| Node {
-            id: &item.stack.stack.id,
-            after: &after[index],
-            reads: &reads[index],
-        });
-        order::arrange(&nodes.collect::<Vec<_>>(), false)
-    }
-}
-
-fn refusal(number: u64, problem: &Problem) -> Decision {
-    Decision::Reply(number, format!("🚫 {}", prose(problem.sentence().trim_end())), "refused")
-}
-
-pub async fn run(job: &mut Job) -> Result<Finish> {
-    let work = {
-        let site = Site::new(job)?;
-        match site.conclude(site.decide().await?).await? {
-            Ok(work) => work,
-            Err(finish) => return Ok(finish),
-        }
-    };
-    let mut lacking = None;
-    if let Some(commit) = work.commit.clone().filter(|_| !work.items.is_empty()) {
-        lacking = Site::new(job)?.check_out(&work, &commit).await.err();
-        install::pulumi(job).await?;
-    }
-    let site = Site::new(job)?;
-    match lacking {
-        Some(error) => site.report(&work, vec![Conclusion::from_error(&error); work.items.len()]).await,
-        None => site.execute(&work).await,
+    async fn survey(&self, query: &Query) -> Result<Survey> {
+        self.repos.survey(&self.remote, query).await
     }
 }

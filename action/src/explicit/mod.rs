@@ -27,8 +27,8 @@ use stackturn_pipeline::{
 use stackturn_project::{Tree, discover::Project, local::find_project, plan::plan};
 
 use crate::{
-    Finish, Job,
-    comment::{Post, Shown},
+    Finish, Job, StepResult,
+    comment::{self, Post, Shown},
 };
 
 #[derive(Deserialize)]
@@ -66,7 +66,12 @@ impl Audience {
         if let Some(number) = self.pull {
             let commit = comment.commit.clone().filter(|_| job.event["pull_request"]["number"] == number);
             let (name, comment) = (self.edit.then_some(name), &Comment { commit, ..comment.clone() });
-            in_summary |= !job.post(Post { number, name, comment, shown: &Shown::default(), only_news: false }).await?;
+            let (github, repo) = job.github()?;
+            let post = Post { number, name, comment, shown: &Shown::default(), only_news: false };
+            if !comment::post(&github, &repo, &post).await? {
+                job.workflow.command("notice", comment::CANNOT_COMMENT);
+                in_summary = true;
+            }
         }
         job.show(comment, in_summary)
     }
@@ -83,7 +88,7 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
     let dir = job.workspace.join(job.inputs.text("work-dir").unwrap_or("."));
     let Some(op) = Op::named(&command.replace("update", "up")) else {
         let pulumi = Pulumi::new(job.runner(dir, job.host.cancel.clone())?, "", stack);
-        return Ok(Finish { outputs: outputs(job, &pulumi).await?, ..Finish::nothing("succeeded") });
+        return Ok(Finish { outputs: outputs(job, &pulumi).await?, ..Finish::default() });
     };
     let (audience, remove) = (Audience::read(job)?, job.inputs.flag("remove")? && op == Op::Destroy);
     let (root, project) = find_project(Some(&dir))?;
@@ -114,7 +119,7 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
         ..Comment::default()
     };
     audience.tell(job, format!("{op} {} {stack}", project.dir), &comment).await?;
-    Ok(Finish { comment, result: outcome.to_string(), outputs })
+    Ok(Finish { comment, result: StepResult::Ended(outcome), outputs })
 }
 
 async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mut Pulumi) -> Result<Conclusion> {

@@ -262,6 +262,13 @@ pub enum RunAction {
     },
     /// Stop a run
     Cancel { id: RunId },
+    /// Let a merge deploy go ahead that was held, or repeat one that failed
+    Release {
+        id: RunId,
+        /// Allow the guarded changes at which it was held
+        #[arg(long)]
+        confirm: bool,
+    },
 }
 
 fn pair(text: &str) -> Result<(String, String), String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::Value;
-use stackturn_core::{Problem, Timestamp};
+use stackturn_core::{Problem, ProblemKind, Timestamp};
 use stackturn_pipeline::pulumi::Pulumi;
 
 use super::Source;
@@ -112,7 +112,7 @@ impl History<'_> {
     async fn self_managed(&self) -> Result<Vec<Update>> {
         let listed = match self.pulumi.ask(&["stack", "history", "--json", "--page-size=0"]).await {
             // The first `put` creates it.
-            Err(error) if error.to_string().contains("does not exist on this backend") => return Ok(Vec::new()),
+            Err(error) if Problem::kind_of(&error) == ProblemKind::Missing => return Ok(Vec::new()),
             other => serde_json::from_slice::<Vec<Value>>(&other?)?,
         };
         let mut number = 0;

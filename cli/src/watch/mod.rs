@@ -14,11 +14,12 @@ use stackturn_core::{
     changes::{ChangeSet, kind_and_name},
     events::values::stack_outputs,
     guard::Guard,
+    rules::review::Review,
     run::{Op, Options, Outcome},
 };
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
-    deploy::{Conclusion, Deploy, Review},
+    deploy::{Conclusion, Deploy},
     pulumi::Pulumi,
 };
 use stream::Stream;

@@ -104,6 +104,11 @@ impl Config {
         Ok(settings)
     }
 
+    /// Whether a rule picks the stack by its folder.
+    pub fn has_dir_rule(&self, stack: &StackRef) -> bool {
+        self.rules.iter().any(|rule| rule.dir.is_some() && rule.applies_to(stack))
+    }
+
     /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.
     pub fn may_deploy_from(&self, branch: &str, default_branch: &str) -> bool {
         let rules = || self.rules.iter().map(|rule| &rule.raw);
@@ -144,5 +149,41 @@ impl Rule {
 
     fn applies_to(&self, stack: &StackRef) -> bool {
         self.matcher.is_match(stack.id.as_str()) && self.dir.as_ref().is_none_or(|dir| *dir == stack.dir)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(rule: &str) -> String {
+        let text = format!("stacks:\n  - match: '*'\n    {rule}\n    create: true\n");
+        Config::parse("stackturn.yaml", &text).unwrap_err().cause
+    }
+
+    #[test]
+    fn an_emptied_gate_is_an_error_that_names_its_line() {
+        let rules = ["allow:\n      # - lead", "allow: ~", "require:", "guard:", "branch:", "deploy:"];
+        for rule in rules {
+            assert_eq!(error(rule), format!("`stackturn.yaml`, line 3: {}", yaml::EMPTY_GATE), "{rule}");
+        }
+        let secret = "secrets: {KEY: {name: key, only: }}";
+        assert_eq!(error(secret), format!("`stackturn.yaml`, line 3: {}", yaml::EMPTY_GATE));
+    }
+
+    #[test]
+    fn a_wrong_value_is_explained_in_plain_words() {
+        let cases = [
+            ("allow: lead", "line 3: this must be a list, such as `[a, b]`"),
+            ("role: admin", "line 3: this must be keys with values, such as `{key: value}`"),
+            ("pool: [a]", "line 3: this must be a single value"),
+            ("secrets: {A: {name: a, file: 3}}", "line 3: this must be `true` or `false`"),
+            ("timeout: 500000000000y", "rule 1: `500000000000y` is not a timeout"),
+        ];
+        for (rule, expected) in cases {
+            assert_eq!(error(rule), format!("`stackturn.yaml`, {expected}"));
+        }
+        let problem = Config::parse("stackturn.yaml", "max_previews: many").unwrap_err();
+        assert_eq!(problem.cause, "`stackturn.yaml`, line 1: this must be a whole number");
     }
 }

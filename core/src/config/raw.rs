@@ -38,13 +38,17 @@ pub struct Rule {
     /// When to preview: `auto` (default), `comment` or `never`.
     pub preview: Option<PreviewMode>,
     /// What deploys: `comment` (default), `merge`, `both` or `never`.
+    #[serde(default, deserialize_with = "gate")]
     pub deploy: Option<DeployMode>,
     /// The branch that deploys on merge (default: the default branch). Once set, it is also the only base from
     /// which a pull request may deploy, and the only ref that `submit` may deploy.
+    #[serde(default, deserialize_with = "gate")]
     pub branch: Option<String>,
-    /// Gates for state changes: `approved`, `checks`.
+    /// Gates for state changes, merge deploys included: `approved`, `checks`. Write `[]` for none.
+    #[serde(default, deserialize_with = "gate")]
     pub require: Option<Vec<Requirement>>,
-    /// Who may change state: logins and `@org/team`. They need write access too. Default: all writers.
+    /// Who may change state, or merge or approve what deploys: logins and `@org/team`. They need write access too. Default: all writers.
+    #[serde(default, deserialize_with = "gate")]
     pub allow: Option<Vec<String>>,
     /// Stacks (globs) that deploy first, besides those found from StackReferences.
     pub after: Option<Vec<String>>,
@@ -55,6 +59,7 @@ pub struct Rule {
     /// Variables filled from secrets: a secret's name, or `{name, file, only}`.
     pub secrets: Option<BTreeMap<String, SecretEntry>>,
     /// Resource types (globs) to guard, besides the built-in list.
+    #[serde(default, deserialize_with = "gate")]
     pub guard: Option<Vec<String>>,
     /// Repositories that get a `repository_dispatch` after each successful deploy.
     pub dispatch: Option<Vec<String>>,
@@ -74,8 +79,16 @@ pub struct Rule {
     /// Variables for the hooks, the build and Pulumi.
     #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
     pub env: Option<BTreeMap<String, String>>,
-    /// How long one attempt may take, such as `90m`. Default: `2h`.
+    /// How long one attempt may take, such as `90m`, up to `7d`. Default: `2h`.
     pub timeout: Option<String>,
+}
+
+/// A key that protects a stack. With its last value commented out it would read as absent, and protect nothing.
+fn gate<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    match Option::deserialize(deserializer)? {
+        Some(value) => Ok(Some(value)),
+        None => Err(de::Error::custom(crate::yaml::EMPTY_GATE)),
+    }
 }
 
 /// Read as the text that was written, so `1.10` stays `1.10`.
@@ -143,6 +156,7 @@ pub struct SecretRef {
     #[serde(default)]
     pub file: bool,
     /// Give it only to previews, or only to state changes.
+    #[serde(default, deserialize_with = "gate")]
     pub only: Option<Only>,
 }
 

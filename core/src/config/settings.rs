@@ -62,6 +62,17 @@ pub struct LockBlock {
     pub qualified: bool,
 }
 
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+fn parse_timeout(text: &str) -> Result<Duration, Problem> {
+    match humantime::parse_duration(text) {
+        Ok(timeout) if !timeout.is_zero() && timeout <= LONGEST_TIMEOUT => Ok(timeout),
+        _ => {
+            Err(Problem::usage(format!("`{text}` is not a timeout"), "Add a unit, as in `90m`, and stay within `7d`."))
+        }
+    }
+}
+
 fn set<T>(field: &mut T, value: Option<T>) {
     if let Some(value) = value {
         *field = value;
@@ -70,7 +81,21 @@ fn set<T>(field: &mut T, value: Option<T>) {
 
 impl Settings {
     pub fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(Duration::from_secs(2 * 3600))
+        // A run that an older Stackturn stored can have any timeout.
+        self.timeout.unwrap_or(Duration::from_secs(2 * 3600)).min(LONGEST_TIMEOUT)
+    }
+
+    pub fn deploy_branch<'a>(&'a self, default_branch: &'a str) -> &'a str {
+        self.branch.as_deref().unwrap_or(default_branch)
+    }
+
+    pub fn deploys_on_merge_into(&self, branch: &str, default_branch: &str) -> bool {
+        self.deploy.on_merge() && self.deploy_branch(default_branch) == branch
+    }
+
+    /// Whether a merge must pass `require` or `allow` before it deploys.
+    pub fn is_gated(&self) -> bool {
+        !self.require.is_empty() || self.allow.is_some()
     }
 
     /// Lays `rule` over these settings. It fails only for a rule that `Config::parse` would refuse.
@@ -119,8 +144,7 @@ impl Settings {
             self.dispatch = repos.iter().map(|repo| repo.parse()).collect::<Result<_, _>>()?;
         }
         if let Some(text) = &rule.timeout {
-            let problem = || Problem::usage(format!("`{text}` is not a timeout"), "Add a unit, as in `90m` or `2h`.");
-            self.timeout = Some(humantime::parse_duration(text).ok().filter(|d| !d.is_zero()).ok_or_else(problem)?);
+            self.timeout = Some(parse_timeout(text)?);
         }
         Ok(())
     }

@@ -186,8 +186,10 @@ impl EventReader {
             return;
         }
         let refreshed = finished && self.refreshing.remove(&step.urn);
-        // A preview announces its steps. An update has made a change only once the step has finished.
-        if kind != STACK_TYPE && (refreshed || planning != finished) {
+        // A preview announces its steps. An update has made a change only once the step has finished, but the end of
+        // a component's step is announced only if the component registers outputs.
+        let counts = if planning { !finished } else { finished || step.is_component() };
+        if kind != STACK_TYPE && (refreshed || counts) {
             self.record(&step, refreshed);
         }
     }
@@ -196,6 +198,7 @@ impl EventReader {
         let op = match step.op.as_str() {
             "create" => ChangeOp::Create,
             "update" => ChangeOp::Update,
+            "same" if !refreshed && !step.changed_options().is_empty() => ChangeOp::Update,
             "import" => ChangeOp::Import,
             "replace" | "create-replacement" | "import-replacement" => ChangeOp::Replace,
             // On its own, `delete-replaced` removes what an earlier update left behind.

@@ -24,8 +24,12 @@ pub struct Step {
 }
 
 #[derive(Deserialize, Default)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct State {
+    urn: String,
+    custom: bool,
+    protect: bool,
+    retain_on_delete: bool,
     pub parent: String,
     pub inputs: Value,
     pub outputs: Value,
@@ -47,6 +51,7 @@ impl Step {
     pub fn redact(&mut self, redactor: &Redactor) {
         self.urn = redactor.urn(&self.urn);
         for state in self.old.iter_mut().chain(&mut self.new) {
+            state.urn = redactor.urn(&state.urn);
             state.parent = redactor.urn(&state.parent);
             for value in [&mut state.inputs, &mut state.outputs] {
                 simplify(value);
@@ -64,6 +69,28 @@ impl Step {
         self.new.as_ref().or(self.old.as_ref()).map_or("", |state| &state.parent)
     }
 
+    /// A component has no provider, so there is nothing to wait for once its step has begun.
+    pub fn is_component(&self) -> bool {
+        self.new.as_ref().or(self.old.as_ref()).is_some_and(|state| !state.custom && !state.urn.is_empty())
+    }
+
+    /// What `up` writes to the state without calling the provider, as far as events show it.
+    pub fn changed_options(&self) -> Vec<PropertyChange> {
+        let (Some(old), Some(new)) = (&self.old, &self.new) else { return Vec::new() };
+        let options: [(&str, Value, Value); 3] = [
+            ("(renamed)", old.urn.as_str().into(), new.urn.as_str().into()),
+            ("(option) protect", old.protect.into(), new.protect.into()),
+            ("(option) retainOnDelete", old.retain_on_delete.into(), new.retain_on_delete.into()),
+        ];
+        let mut changed = Vec::new();
+        for (path, old, new) in options {
+            if old != new {
+                changed.push(PropertyChange { path: path.into(), old: Some(old), new: Some(new) });
+            }
+        }
+        changed
+    }
+
     /// `refreshing` says that the step reports drift, which shows in outputs, not inputs.
     pub fn change(&self, op: ChangeOp, refreshing: bool) -> Change {
         let pick: fn(&State) -> &Value = if refreshing { |state| &state.outputs } else { |state| &state.inputs };
@@ -72,14 +99,19 @@ impl Step {
         match op {
             ChangeOp::Delete => {}
             ChangeOp::Create | ChangeOp::Import => compare("", Some(&part(&None, pick)), Some(&new), &mut properties),
-            ChangeOp::Update | ChangeOp::Replace => properties = self.changed_properties(&old, &new),
+            ChangeOp::Update if self.op == "same" => properties = self.changed_options(),
+            ChangeOp::Update | ChangeOp::Replace => {
+                properties = self.changed_properties(&old, &new);
+                properties.extend(self.changed_options());
+            }
         }
         let mut forced_by = self.keys.clone().unwrap_or_default();
         if forced_by.is_empty() {
             let forcing = self.detailed_diff.iter().flatten().filter(|(_, diff)| diff.diff_kind.ends_with("-replace"));
             forced_by = forcing.map(|(path, _)| path.clone()).collect();
         }
-        Change { urn: self.urn.clone(), op, forced_by, properties, guarded: false }
+        let retained = op.is_destructive() && self.old.as_ref().is_some_and(|old| old.retain_on_delete);
+        Change { urn: self.urn.clone(), op, forced_by, properties, guarded: false, retained }
     }
 
     fn changed_properties(&self, old: &Value, new: &Value) -> Vec<PropertyChange> {

@@ -117,7 +117,7 @@ impl Comment {
         match (parts.is_empty(), self.rows.is_empty(), outputs) {
             (false, ..) => parts.join(" · "),
             (_, true, _) if self.notes.is_empty() => "no stack is affected".into(),
-            (_, true, _) => "nothing was previewed".into(),
+            (_, true, _) => "nothing was run".into(),
             (.., true) => "only outputs change".into(),
             _ => "no changes".into(),
         }
@@ -157,7 +157,7 @@ impl Comment {
         let title = format!("### Pulumi: {}\n\n", self.title());
         let commit = match (&self.commit, &self.base_branch) {
             (Some(commit), Some(base)) => {
-                format!("Commit {commit} merged into {}.\n\n", text::code(&text::clip(base, 100)))
+                format!("Commit {commit}, as it would be on top of {}.\n\n", text::code(&text::clip(base, 100)))
             }
             (Some(commit), None) => format!("Commit {commit}.\n\n"),
             (None, _) => String::new(),

@@ -18,7 +18,7 @@ pub struct Previewed<'a> {
 }
 
 /// One sentence for each group of stacks that are in the same position.
-pub fn steps(stacks: &[Previewed]) -> Vec<String> {
+pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Position {
         Open { guarded: bool },
@@ -30,7 +30,12 @@ pub fn steps(stacks: &[Previewed]) -> Vec<String> {
         let guarded = stack.report.guarded().next().is_some();
         let position = match stack.settings.deploy {
             DeployMode::Never => continue,
-            DeployMode::Merge => Position::OnMerge { guarded },
+            DeployMode::Merge => match &stack.settings.branch {
+                Some(branch) if branch != base_branch => {
+                    Position::Closed(format!("It deploys on a merge into `{branch}`."))
+                }
+                _ => Position::OnMerge { guarded },
+            },
             _ if stack.closed.is_empty() => Position::Open { guarded },
             _ => Position::Closed(stack.closed.join(" ")),
         };

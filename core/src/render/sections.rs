@@ -88,6 +88,9 @@ pub fn destructive(rows: &[&Row], room: usize) -> String {
             let paths: Vec<_> = change.forced_by.iter().take(5).map(|path| code(path)).collect();
             line += &format!(", forced by {}", paths.join(", "));
         }
+        if change.retained {
+            line += "; the real resource is kept (`retainOnDelete`)";
+        }
         line + if change.guarded { " 🛑 **holds data**" } else { "" }
     });
     list("#### ⚠️ Deletes and replacements\n\n", lines, found.len(), room, "destructive change")

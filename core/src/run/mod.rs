@@ -94,6 +94,9 @@ pub struct Options {
     pub reviewed: Option<RunId>,
     /// The run whose guarded changes were confirmed.
     pub confirmed: Option<RunId>,
+    /// For a merge deploy: who let it go ahead after it was held or had failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_by: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,7 +148,11 @@ impl Ending {
 pub struct Run {
     pub id: RunId,
     pub op: Op,
+    /// The name under which its lane and claim are kept.
     pub stack: StackRef,
+    /// The project's folder in this commit, if it has moved from the one in `stack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<String>,
     pub source: Source,
     pub origin: Origin,
     pub actor: String,
@@ -172,6 +179,9 @@ pub struct Run {
     pub lock_key: Option<String>,
     /// GitHub has been told of its end.
     pub announced: bool,
+    /// For a merge deploy of a gated stack: who approved the pull requests that it brings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
 }
 
 impl Record for Run {
@@ -182,6 +192,11 @@ impl Run {
     /// False while it is only stored. It stays so if a crash undoes the decision that stored it.
     pub fn is_started(&self) -> bool {
         self.state != State::Waiting { on: None }
+    }
+
+    /// The stack, with the folder in which this run's commit has it.
+    pub fn located(&self) -> StackRef {
+        StackRef { id: self.stack.id.clone(), dir: self.moved_to.as_ref().unwrap_or(&self.stack.dir).clone() }
     }
 
     pub fn ending(&self) -> Option<&Ending> {

@@ -1,4 +1,8 @@
-use stackturn_core::{report::Report, run::Outcome};
+use stackturn_core::{
+    render::text::clip,
+    report::Report,
+    run::{Op, Outcome},
+};
 
 use crate::build::StepFailed;
 
@@ -29,12 +33,20 @@ impl Conclusion {
     }
 
     pub(super) fn failed(report: Report) -> Self {
-        let first = report
-            .errors
-            .first()
-            .and_then(|error| error.lines().next())
-            .unwrap_or_default()
-            .trim_start_matches("error: ");
-        Self::new(Outcome::Failed, stackturn_core::render::text::clip(first, 300), report)
+        Self::new(Outcome::Failed, clip(report.headline(), 300), report)
+    }
+
+    /// Pulumi failed while it was changing the stack.
+    pub(super) fn failed_part_way(op: Op, report: Report) -> Self {
+        let mut conclusion = Self::failed(report);
+        let counts = conclusion.report.counts();
+        if !counts.is_empty() {
+            conclusion.message = format!(
+                "{}. What was done before that stays ({}). Mend the cause, then run `{op}` again.",
+                conclusion.message.trim_end_matches('.'),
+                counts.describe(true)
+            );
+        }
+        conclusion
     }
 }

@@ -2,7 +2,6 @@
 //! simulation runs this very code.
 
 mod conclusion;
-mod review;
 mod unsettled;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -10,11 +9,11 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use async_trait::async_trait;
 pub use conclusion::Conclusion;
-pub use review::Review;
 use stackturn_core::{
     Clock,
     guard::Guard,
     report::{PendingOperation, Report},
+    rules::review::{Review, Verdict},
     run::{Ending, Op, Options, Outcome, Phase},
 };
 use stackturn_lock::{Holder, Lock, Permit};
@@ -73,7 +72,7 @@ pub trait Observer: Send + Sync {
     fn waiting(&self, note: &str);
 
     /// Asked under the lock: the ending that the run gets if it may no longer go ahead.
-    async fn objection(&self) -> Result<Option<Ending>> {
+    async fn recheck(&self) -> Result<Option<Ending>> {
         Ok(None)
     }
 
@@ -152,7 +151,7 @@ impl Deploy<'_> {
 
     async fn locked(&self, permit: &Permit, deadline: Instant, applying: &mut bool) -> Result<Conclusion> {
         loop {
-            if let Some(Ending { outcome, message, .. }) = self.observer.objection().await? {
+            if let Some(Ending { outcome, message, .. }) = self.observer.recheck().await? {
                 return Ok(Conclusion::new(outcome, message, Report::default()));
             }
             if self.op == Op::Recover {
@@ -184,6 +183,7 @@ impl Deploy<'_> {
             report.references.extend(state.references.iter().cloned());
             report
         };
+        let mut remark = String::new();
         if let Some(review) = self.review.as_ref().filter(|_| self.op != Op::Refresh) {
             self.observer.phase(Phase::Preview).await;
             let fresh = match self.engine.preview(self.op, Some(permit)).await? {
@@ -192,9 +192,13 @@ impl Deploy<'_> {
                 Pass::Locked(locks) => return Ok(Err(locks)),
             };
             // The preview may have taken minutes.
-            let objection = self.observer.objection().await?.map(|ending| (ending.outcome, ending.message));
-            if let Some((outcome, message)) = objection.or_else(|| review.objection(self.op, &fresh)) {
-                return Ok(Ok(Conclusion::new(outcome, message, fresh)));
+            let verdict = match self.observer.recheck().await? {
+                Some(ending) => Verdict::Stop(ending),
+                None => review.judge(self.op, &fresh.changes),
+            };
+            match verdict {
+                Verdict::Go(text) => remark = text,
+                Verdict::Stop(ending) => return Ok(Ok(Conclusion::new(ending.outcome, ending.message, fresh))),
             }
         }
         let repeated = *applying;
@@ -208,7 +212,9 @@ impl Deploy<'_> {
         }
         let report = match self.engine.apply(self.op, permit).await? {
             Pass::Done(report) => Report { applied: true, ..marked(report) },
-            Pass::Failed(report) => return Ok(Ok(Conclusion::failed(Report { applied: true, ..marked(report) }))),
+            Pass::Failed(report) => {
+                return Ok(Ok(Conclusion::failed_part_way(self.op, Report { applied: true, ..marked(report) })));
+            }
             Pass::Locked(locks) => return Ok(Err(locks)),
         };
         if self.op == Op::Up
@@ -223,7 +229,7 @@ impl Deploy<'_> {
                 Report { errors: failure.report.errors, ..report },
             )));
         }
-        Ok(Ok(Conclusion::new(Outcome::Succeeded, "", report)))
+        Ok(Ok(Conclusion::new(Outcome::Succeeded, remark, report)))
     }
 
     async fn recover(&self, permit: &Permit) -> Result<Conclusion> {

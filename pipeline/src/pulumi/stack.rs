@@ -80,7 +80,7 @@ impl Pulumi {
         let Some(arguments) = &self.create else {
             let hint = "Create it with `pulumi stack init`, or, for the server and the Action, set `create: true` in `stackturn.yaml`.";
             return Err(
-                Problem::usage(format!("the stack `{}` does not exist on this backend", self.stack), hint).into()
+                Problem::missing(format!("the stack `{}` does not exist on this backend", self.stack), hint).into()
             );
         };
         self.create_stack(arguments).await?;

@@ -85,7 +85,7 @@ pub async fn start(binary: &Path, spec: Spec, streams: Streams, permit: Option<&
         Some(News::Started(pid)) => {
             Ok(Running { process, pid, permit: permit.cloned(), news, orders, interrupts: mpsc::unbounded_channel() })
         }
-        Some(News::CouldNotStart(why)) if why.contains("os error") => Err(Problem::new(
+        Some(News::CouldNotRun(why)) => Err(Problem::new(
             format!("cannot run `{program}`: {why}"),
             "Install it, and make sure that it is on `PATH`.",
         )

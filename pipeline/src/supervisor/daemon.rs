@@ -51,7 +51,10 @@ pub fn main(socket: &Path) -> Result<()> {
     let child = match launch(&spec, deadlines) {
         Ok(child) => child,
         Err(error) => {
-            tell(News::CouldNotStart(error.to_string()));
+            let why = error.to_string();
+            let is_from_system =
+                error.downcast_ref::<std::io::Error>().is_some_and(|error| error.raw_os_error().is_some());
+            tell(if is_from_system { News::CouldNotRun(why) } else { News::CouldNotStart(why) });
             return Ok(());
         }
     };

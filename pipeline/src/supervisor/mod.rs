@@ -86,6 +86,8 @@ enum Order {
 #[derive(Serialize, Deserialize)]
 enum News {
     Started(u32),
+    /// The system could not run the program.
+    CouldNotRun(String),
     CouldNotStart(String),
     Ended(Exit),
 }

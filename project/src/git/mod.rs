@@ -161,6 +161,32 @@ impl Git {
         }
     }
 
+    /// The newest `limit` commits of a branch after `from`, each with the paths in which it differs from its first parent.
+    pub(crate) fn first_parents(
+        &self,
+        from: &CommitSha,
+        to: &CommitSha,
+        limit: usize,
+    ) -> Result<Vec<(CommitSha, Vec<String>)>> {
+        let options = ["--first-parent", "--diff-merges=first-parent", "--name-only", "--no-renames", "-z"];
+        // No path starts with a slash, so it marks a commit.
+        let listing = stdout(self.command().arg("log").args(options).args([
+            "--format=/%H",
+            "--no-show-signature",
+            &format!("--max-count={limit}"),
+            &format!("{from}..{to}"),
+        ]))?;
+        let mut commits: Vec<(CommitSha, Vec<String>)> = Vec::new();
+        for item in listing.split('\0').map(|item| item.trim_start_matches('\n')).filter(|item| !item.is_empty()) {
+            if let Some(commit) = item.strip_prefix('/') {
+                commits.push((commit.parse()?, Vec::new()));
+            } else if let Some((_, paths)) = commits.last_mut() {
+                paths.push(item.to_owned());
+            }
+        }
+        Ok(commits)
+    }
+
     /// Paths that differ between two commits, or between one and the working tree. A rename gives both names.
     pub fn changed(&self, from: &str, to: Option<&str>) -> Result<Vec<String>> {
         let mut listing = stdout(

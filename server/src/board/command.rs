@@ -1,156 +1,257 @@
 //! Comment commands. Each gets a reply: at once, or when its runs have ended.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use stackturn_core::{
-    Problem,
+    Fault, Problem, RunId,
     command::{Command, HELP, Verb, from_a_fork},
     config::PreviewMode,
     gates::{self, Intent, PullRequest, PullState, quoted},
     render::text::{plural, prose},
+    rules::select::{self, Candidate, Filter},
     run::{Ending, Op, Options, Outcome},
 };
-use stackturn_github::webhook::Said;
+use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_project::survey::Stack;
 
-use super::{Request, Session, sync::Outlook};
-use crate::answerable;
+use super::{
+    OpenBoard, deploy,
+    previews::{self, MergedPull},
+    record::{Board, Request},
+    snapshot::Snapshot,
+    view,
+};
+use crate::{Message, claims, stacks};
 
-/// A command that has been read, from someone with write access.
-pub(super) struct Order<'a> {
-    pub said: &'a Said,
+/// A command that starts runs, from someone with write access.
+pub struct RunCommand<'a> {
+    pub said: &'a CommandComment,
     pub command: &'a Command,
-    pub pull: &'a PullRequest,
-    pub outlook: &'a Outlook,
-    pub key: &'a str,
+    pub merged: &'a MergedPull,
 }
 
-pub(super) enum Answer {
+pub enum Answer {
     Now(String),
     Later(Request),
 }
 
-pub(super) fn refuse(cause: impl Into<String>, hint: impl Into<String>) -> anyhow::Error {
-    Problem::new(cause, hint).into()
+fn key(said: &CommandComment) -> String {
+    format!("comment-{}", said.comment)
 }
 
-impl Session<'_> {
-    pub(super) async fn command(&mut self, said: &Said) -> Result<()> {
-        let key = format!("comment-{}", said.comment);
-        if !self.board.first_time(&key) {
-            return Ok(());
-        }
-        match answerable(self.answer(said, &key).await)? {
-            Ok(Answer::Now(markdown)) => self.board.reply(&key, markdown),
-            Ok(Answer::Later(request)) => self.board.requests.push(request),
-            Err(problem) => self.board.reply(&key, format!("🚫 {}", prose(problem.sentence().trim_end()))),
-        }
-        Ok(())
+impl<'a> RunCommand<'a> {
+    pub fn key(&self) -> String {
+        key(self.said)
     }
 
-    async fn answer(&mut self, said: &Said, key: &str) -> Result<Answer> {
-        let command = &Command::parse(&said.lines)?;
-        if command.verb == Verb::Help {
-            return Ok(Answer::Now(HELP.into()));
+    pub fn stacks(&self, board: &Board) -> Result<Vec<&'a Stack>, Problem> {
+        let all = &self.merged.survey.stacks;
+        let mut candidates = Vec::new();
+        for stack in all {
+            let involved = self.merged.reason(stack).is_some() || board.find(&stack.stack).is_some();
+            candidates.push(Candidate { id: &stack.stack.id, involved });
         }
-        if command.verb != Verb::Status && !self.server.forge()?.can_write(self.repo, &said.author).await? {
-            return Err(command.needs_write_access(&said.author).into());
-        }
-        let pull = &self.sync().await?;
-        command.check_sha(&pull.head)?;
-        let op = match command.verb {
-            Verb::Status => return Ok(Answer::Now(self.status().await?)),
-            Verb::Cancel => return self.cancel(said, command).await,
-            Verb::Help | Verb::Unlock => return self.unlock(said, command, pull).await,
-            Verb::Run(op) => op,
-        };
-        if command.vouches() {
-            self.board.vouched = Some(pull.head.clone());
-        }
-        if self.is_unvouched(pull) {
-            return Err(from_a_fork(&pull.head).into());
-        }
-        let outlook = &self.outlook(pull).await??;
-        let order = Order { said, command, pull, outlook, key };
-        match op {
-            Op::Preview => self.preview_command(&order).await,
-            Op::Up if pull.state == PullState::Merged => self.redeploy(&order).await,
-            _ => self.change(&order, op).await,
-        }
+        Ok(select::stacks(self.command, &candidates, &Filter::default())?
+            .into_iter()
+            .map(|place| &all[place])
+            .collect())
     }
 
-    pub(super) fn select<'a>(&self, order: &Order<'a>) -> Result<Vec<&'a Stack>> {
-        let on_board = |stack: &Stack| {
-            stack.reason().is_some() || self.board.entries.iter().any(|entry| entry.stack == stack.stack)
-        };
-        Ok(order.command.select_among(&order.outlook.survey.stacks, on_board, |stack| &stack.stack.id)?)
-    }
-
-    async fn preview_command(&mut self, order: &Order<'_>) -> Result<Answer> {
-        if order.pull.state != PullState::Open {
-            return Err(refuse("The pull request is not open", "Reopen it to preview it."));
-        }
-        let (never, stacks): (Vec<_>, Vec<_>) =
-            self.select(order)?.into_iter().partition(|stack| stack.settings.preview == PreviewMode::Never);
-        let left_out = never.iter().map(|stack| format!("`{}`: It has `preview: never`.", stack.stack.id)).collect();
-        self.board.errors.clone_from(&order.outlook.survey.errors);
-        let options = Options { targets: order.command.targets.clone(), ..Options::default() };
-        let runs = self.preview(&order.outlook.source, &stacks, order.key, &order.said.author, options).await?;
-        Ok(order.request(runs, left_out))
-    }
-
-    async fn cancel(&mut self, said: &Said, command: &Command) -> Result<Answer> {
-        let previews = self.board.entries.iter().filter_map(|entry| entry.preview.clone());
-        let mut ids: Vec<_> =
-            self.board.requests.iter().flat_map(|request| request.runs.clone()).chain(previews).collect();
-        ids.sort();
-        ids.dedup();
-        let mut active = self.server.runs(ids).await?;
-        active.retain(|run| run.ending().is_none());
-        if active.is_empty() {
-            return Ok(Answer::Now("Nothing is queued or running for this pull request.".into()));
-        }
-        let picked = command.select(&active, |run| &run.stack.id)?;
-        // Stopping a deploy leaves it half done, which is a state change too.
-        let changing: Vec<_> = picked.iter().filter(|run| run.op.changes_state()).map(|run| &run.settings).collect();
-        let actor = stackturn_github::actor(self.server.forge()?, self.repo, &said.author, &changing).await?;
-        if let Some(why) = changing.iter().find_map(|settings| gates::actor_refusal(settings, &actor)) {
-            return Err(refuse("Nothing was cancelled", why));
-        }
-        let ending = Ending::new(Outcome::Cancelled, format!("`{}` cancelled it.", said.author));
-        self.board.to_stop.extend(picked.iter().map(|run| (run.id.clone(), ending.clone())));
-        let names: Vec<_> = picked.iter().map(|run| &run.stack.id).collect();
-        Ok(Answer::Now(prose(&format!("Cancelling {}: {}.", plural(picked.len(), "run"), quoted(&names)))))
-    }
-
-    /// It reads only the default branch, so it works on a pull request that has conflicts or has dropped the stack.
-    async fn unlock(&mut self, said: &Said, command: &Command, pull: &PullRequest) -> Result<Answer> {
-        let held = self.server.claims(self.repo).await?.held_by(self.number);
-        if held.is_empty() {
-            return Ok(Answer::Now("This pull request has claimed no stack.".into()));
-        }
-        let stacks: Vec<_> = command.select(&held, |stack| &stack.id)?.into_iter().cloned().collect();
-        let access = self.server.access(self.repo).await?;
-        let config = self.server.repos.config(&access.remote, &access.trusted).await?;
-        let settings = stacks.iter().map(|stack| config.settings(stack)).collect::<Result<Vec<_>, _>>()?;
-        let closed = self.closed_gates(said, pull, Intent::Maintain, &settings.iter().collect::<Vec<_>>()).await?;
-        if let Some((stack, why)) = stacks.iter().zip(closed).find_map(|(stack, why)| Some((stack, why?))) {
-            return Err(refuse(
-                format!("`{}` stays claimed", stack.id),
-                format!("{why} Closing the pull request also releases it."),
-            ));
-        }
-        self.server.release_claims(self.repo, self.number, Some(&stacks)).await?;
-        let names: Vec<_> = stacks.iter().map(|stack| &stack.id).collect();
-        Ok(Answer::Now(prose(&format!(
-            "🔓 Released {}. What this pull request deployed stays until the next deploy.",
-            quoted(&names)
-        ))))
-    }
-}
-
-impl Order<'_> {
-    pub fn request(&self, runs: Vec<stackturn_core::RunId>, left_out: Vec<String>) -> Answer {
+    pub fn answer_after(&self, runs: Vec<RunId>, left_out: Vec<String>) -> Answer {
         let title = format!("`/pulumi {}` from `{}`", self.command.verb.name(), self.said.author);
-        Answer::Later(Request { key: self.key.to_owned(), title, runs, left_out })
+        Answer::Later(Request { key: self.key(), title, runs, left_out })
     }
+}
+
+pub async fn answer(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<()> {
+    if open.board.first_time(&key(said)) {
+        let answer = decide(open, said).await;
+        note_answer(&mut open.board, said, answer)?;
+    }
+    Ok(())
+}
+
+fn note_answer(board: &mut Board, said: &CommandComment, answer: Result<Answer>) -> Result<()> {
+    match answer.map_err(Fault::from) {
+        Ok(Answer::Now(markdown)) => board.reply(&key(said), markdown),
+        Ok(Answer::Later(request)) => board.requests.push(request),
+        Err(Fault::User(problem)) => board.reply(&key(said), format!("🚫 {}", prose(problem.sentence().trim_end()))),
+        Err(Fault::Transient(error)) => return Err(error),
+    }
+    Ok(())
+}
+
+async fn check_write_access(open: &OpenBoard<'_>, said: &CommandComment, command: &Command) -> Result<()> {
+    if !open.forge()?.can_write(open.repo, &said.author).await? {
+        bail!(command.needs_write_access(&said.author));
+    }
+    Ok(())
+}
+
+async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answer> {
+    let command = &Command::parse(&said.lines)?;
+    if command.verb == Verb::Help {
+        return Ok(Answer::Now(HELP.into()));
+    }
+    if command.verb != Verb::Status {
+        check_write_access(open, said, command).await?;
+    }
+    let pull = &previews::sync(open).await?;
+    command.check_sha(&pull.head)?;
+    let op = match command.verb {
+        Verb::Status => return status(open, None).await,
+        Verb::Cancel => return cancel(open, said, command, 0).await,
+        Verb::Help | Verb::Unlock => return unlock(open, said, command, pull).await,
+        Verb::Run(op) => op,
+    };
+    if command.vouches() {
+        open.board.vouched = Some(pull.head.clone());
+    }
+    if open.board.is_unvouched(pull) {
+        bail!(from_a_fork(&pull.head));
+    }
+    let asked = RunCommand { said, command, merged: &MergedPull::load(open, pull).await? };
+    match op {
+        Op::Preview => preview(open, &asked).await,
+        Op::Up if pull.state == PullState::Merged => deploy::after_merge(open, &asked).await,
+        _ => deploy::change(open, &asked, op).await,
+    }
+}
+
+/// The inbox cannot be worked off in order, most often because git fails. What needs no git is answered all the same.
+pub async fn answer_while_stalled(open: &mut OpenBoard<'_>, inbox: &[Message]) -> Result<()> {
+    let mut stuck: Vec<&CommandComment> = Vec::new();
+    for message in inbox {
+        let Message::Event(Event::Command { said, .. }, _) = message else { continue };
+        if open.board.has_handled(&key(said)) {
+            continue;
+        }
+        let answer = match Command::parse(&said.lines) {
+            Err(problem) => Err(problem.into()),
+            Ok(command) => match command.verb {
+                Verb::Help => Ok(Answer::Now(HELP.into())),
+                Verb::Status => status(open, Some(stuck.len())).await,
+                Verb::Cancel => cancel_stuck(open, said, &command, &mut stuck).await,
+                Verb::Run(_) | Verb::Unlock => {
+                    stuck.push(said);
+                    continue;
+                }
+            },
+        };
+        open.board.first_time(&key(said));
+        note_answer(&mut open.board, said, answer)?;
+        open.save().await?;
+    }
+    open.act().await
+}
+
+/// Which stacks a stuck command covers is not known yet, so `cancel` drops them all.
+async fn cancel_stuck(
+    open: &mut OpenBoard<'_>,
+    said: &CommandComment,
+    command: &Command,
+    stuck: &mut Vec<&CommandComment>,
+) -> Result<Answer> {
+    check_write_access(open, said, command).await?;
+    let count = stuck.len();
+    for earlier in stuck.drain(..) {
+        open.board.first_time(&key(earlier));
+        let text = format!("`{}` cancelled the command from `{}` before it started.", said.author, earlier.author);
+        open.board.reply(&key(earlier), format!("🚫 {}", prose(&text)));
+    }
+    cancel(open, said, command, count).await
+}
+
+/// `stuck` counts the commands that wait, if the inbox is stalled.
+async fn status(open: &OpenBoard<'_>, stuck: Option<usize>) -> Result<Answer> {
+    let snapshot = Snapshot::load(open).await?.with_gates(open).await?;
+    let mut comment = view::of(open, &snapshot).comment;
+    let held = snapshot.claims.held_by(open.number);
+    if !held.is_empty() {
+        let names: Vec<_> = held.iter().map(|stack| &stack.id).collect();
+        comment.notes.push(format!("This pull request has claimed {}.", quoted(&names)));
+    }
+    if let Some(count) = stuck {
+        comment.notes.insert(0, format!(
+            "This may be out of date: Stackturn cannot read the repository at the moment, and keeps trying. It has {} waiting.",
+            plural(count, "command")
+        ));
+    }
+    Ok(Answer::Now(comment.summary(20_000)))
+}
+
+async fn preview(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let merged = asked.merged;
+    if merged.pull.state != PullState::Open {
+        bail!(Problem::new("The pull request is not open", "Reopen it to preview it."));
+    }
+    previews::list_stacks(open, merged, &[]);
+    let mut stacks = Vec::new();
+    let mut left_out = Vec::new();
+    for stack in asked.stacks(&open.board)? {
+        if stack.settings.preview == PreviewMode::Never {
+            left_out.push(format!("`{}`: It has `preview: never`.", stack.stack.id));
+        } else {
+            stacks.push(stack);
+        }
+    }
+    let options = Options { targets: asked.command.targets.clone(), ..Options::default() };
+    let trigger = merged.trigger(Op::Preview, &asked.key(), &asked.said.author, options);
+    let runs = previews::start(open, merged, &trigger, &stacks).await?;
+    Ok(asked.answer_after(runs, left_out))
+}
+
+/// `dropped` counts the commands that it has already cancelled.
+async fn cancel(open: &mut OpenBoard<'_>, said: &CommandComment, command: &Command, dropped: usize) -> Result<Answer> {
+    let mut active = open.server.records.runs(open.board.runs()).await?;
+    active.retain(|run| run.ending().is_none());
+    if active.is_empty() && dropped > 0 {
+        return Ok(Answer::Now(format!("Cancelled {} that had not started.", plural(dropped, "command"))));
+    }
+    if active.is_empty() {
+        return Ok(Answer::Now("Nothing is queued or running for this pull request.".into()));
+    }
+    let picked = command.select(&active, |run| &run.stack.id)?;
+    // Stopping a deploy leaves it half done, which is a state change too.
+    let changing: Vec<_> = picked.iter().filter(|run| run.op.changes_state()).map(|run| &run.settings).collect();
+    let actor = stackturn_github::actor(open.forge()?, open.repo, &said.author, &changing).await?;
+    if let Some(why) = changing.iter().find_map(|settings| gates::actor_refusal(settings, &actor)) {
+        bail!(Problem::new("Nothing was cancelled", why));
+    }
+    let ending = Ending::new(Outcome::Cancelled, format!("`{}` cancelled it.", said.author));
+    open.board.to_stop.extend(picked.iter().map(|run| (run.id.clone(), ending.clone())));
+    let names: Vec<_> = picked.iter().map(|run| &run.stack.id).collect();
+    Ok(Answer::Now(prose(&format!("Cancelling {}: {}.", plural(picked.len(), "run"), quoted(&names)))))
+}
+
+/// It reads only the default branch, so it works on a pull request that has conflicts or has dropped the stack.
+async fn unlock(
+    open: &mut OpenBoard<'_>,
+    said: &CommandComment,
+    command: &Command,
+    pull: &PullRequest,
+) -> Result<Answer> {
+    let server = open.server;
+    let held = server.records.claims(open.repo).await?.held_by(open.number);
+    if held.is_empty() {
+        return Ok(Answer::Now("This pull request has claimed no stack.".into()));
+    }
+    let picked: Vec<_> = command.select(&held, |stack| &stack.id)?.into_iter().cloned().collect();
+    let access = server.sources.access(open.repo).await?;
+    let mut settings = Vec::new();
+    for stack in &picked {
+        settings.push(stacks::present_settings(server, &access, stack).await?);
+    }
+    let settings: Vec<_> = settings.iter().collect();
+    let closed =
+        stackturn_github::closed_gates(open.forge()?, open.repo, &said.author, pull, Intent::Maintain, &settings);
+    for (stack, why) in picked.iter().zip(closed.await?) {
+        if let Some(why) = why {
+            let hint = format!("{why} Closing the pull request also releases it.");
+            bail!(Problem::new(format!("`{}` stays claimed", stack.id), hint));
+        }
+    }
+    claims::release(server, open.repo, open.number, Some(&picked)).await?;
+    let names: Vec<_> = picked.iter().map(|stack| &stack.id).collect();
+    let text = format!("🔓 Released {}. What this pull request deployed stays until the next deploy.", quoted(&names));
+    Ok(Answer::Now(prose(&text)))
 }

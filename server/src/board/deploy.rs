@@ -1,255 +1,259 @@
 //! Commands that change state: the gates, the pinned preview, the guard and the claim.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use stackturn_core::{
-    RunId,
-    config::{PreviewMode, Settings},
-    gates::{Intent, PullRequest},
-    lane::Merge,
-    report::Report,
-    run::{Op, Options, Origin, Outcome, Run},
+    Fault, Problem,
+    gates::Intent,
+    rules::{
+        access::{self, Code},
+        command::{self as rule, MergeDeploy, Preview, Shown, Verdict},
+        preview::ASKED_FOR,
+    },
+    run::{Op, Options, Outcome, Run},
 };
-use stackturn_github::webhook::Said;
 use stackturn_project::survey::Stack;
 
 use super::{
-    Session,
-    command::{Answer, Order, refuse},
+    OpenBoard,
+    command::{Answer, RunCommand},
+};
+use crate::{
+    release::Stopped,
+    runs::{self, Draft},
+    stacks,
+    subjects::reread_pull,
 };
 
-enum Verdict {
-    Go(Options, Vec<String>),
+/// What a command does about one stack.
+enum Step {
+    Run(Box<Draft>),
     LeaveOut(String),
-    NothingToDo,
+    Nothing,
 }
 
-impl Session<'_> {
-    pub(super) async fn closed_gates(
-        &self,
-        said: &Said,
-        pull: &PullRequest,
-        intent: Intent,
-        stacks: &[&Settings],
-    ) -> Result<Vec<Option<String>>> {
-        stackturn_github::closed_gates(self.server.forge()?, self.repo, &said.author, pull, intent, stacks).await
+#[derive(Default)]
+struct Steps {
+    drafts: Vec<Draft>,
+    left_out: Vec<String>,
+}
+
+impl Steps {
+    fn add(&mut self, stack: &Stack, step: Step) {
+        match step {
+            Step::Run(draft) => self.drafts.push(*draft),
+            Step::LeaveOut(why) => self.left_out.push(format!("`{}`: {why}", stack.stack.id)),
+            Step::Nothing => {}
+        }
     }
 
-    /// Whether the comment showed this run's result before the command was written.
-    fn was_shown(&self, run: &RunId, said: &Said) -> bool {
-        self.board.published.get(run).is_some_and(|at| *at <= said.at)
+    fn is_empty(&self) -> bool {
+        self.drafts.is_empty() && self.left_out.is_empty()
     }
 
-    /// The stack's preview and last state change. The latter is left out once a newer preview has replaced it.
-    async fn runs_of(&self, stack: &Stack) -> Result<(Option<Run>, Option<Run>)> {
-        let Some(entry) = self.board.entries.iter().find(|entry| entry.stack == stack.stack) else {
-            return Ok((None, None));
+    async fn launch(self, open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+        for draft in &self.drafts {
+            open.board.set_change(&draft.run);
+        }
+        let ids = runs::store_together(&open.server.records, self.drafts).await?;
+        open.board.to_start.extend(ids.iter().cloned());
+        Ok(asked.answer_after(ids, self.left_out))
+    }
+}
+
+/// For each stack, why the command's author may not act on it now.
+async fn closed_gates(
+    open: &OpenBoard<'_>,
+    asked: &RunCommand<'_>,
+    intent: Intent,
+    stacks: &[&Stack],
+) -> Result<Vec<Option<String>>> {
+    let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
+    stackturn_github::closed_gates(open.forge()?, open.repo, &asked.said.author, &asked.merged.pull, intent, &settings)
+        .await
+}
+
+pub async fn change(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, op: Op) -> Result<Answer> {
+    let stacks = asked.stacks(&open.board)?;
+    let intent = if op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
+    let closed = closed_gates(open, asked, intent, &stacks).await?;
+    let mut steps = Steps::default();
+    for (stack, closed) in stacks.iter().zip(closed) {
+        let step = match closed {
+            Some(why) => Step::LeaveOut(why),
+            None if op == Op::Up => up(open, asked, stack).await?,
+            None => other_change(open, asked, op, stack, stacks.len() == 1).await?,
         };
-        let change = entry.change.iter().filter(|_| !entry.previewed_since).cloned().collect();
-        Ok((
-            self.server.runs(entry.preview.iter().cloned().collect()).await?.pop(),
-            self.server.runs(change).await?.pop(),
-        ))
+        steps.add(stack, step);
     }
+    if steps.is_empty() {
+        bail!(rule::nothing_to_deploy());
+    }
+    claim(open, op, &steps.drafts).await?;
+    steps.launch(open, asked).await
+}
 
-    pub(super) async fn change(&mut self, order: &Order<'_>, op: Op) -> Result<Answer> {
-        let (command, stacks) = (order.command, self.select(order)?);
-        let intent = if op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
-        let closed = self
-            .closed_gates(
-                order.said,
-                order.pull,
-                intent,
-                &stacks.iter().map(|stack| &stack.settings).collect::<Vec<_>>(),
-            )
-            .await?;
-        let (mut drafts, mut left_out) = (Vec::new(), Vec::new());
-        for (stack, closed) in stacks.iter().zip(closed) {
-            let options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
-            let verdict = match (closed, op) {
-                (Some(why), _) => Verdict::LeaveOut(why),
-                (None, Op::Up) => self.pin_preview(order, stack, options).await?,
-                (None, _) => {
-                    let held =
-                        self.runs_of(stack).await?.1.filter(|run| run.op == op && run.outcome() == Some(Outcome::Held));
-                    let confirmed = held.map(|run| run.id).filter(|id| self.was_shown(id, order.said));
-                    let own = format!("urn:pulumi:{}::{}::", stack.stack.id.stack(), stack.stack.id.project());
-                    let adopt = command
-                        .adopt
-                        .iter()
-                        .filter(|(urn, _)| stacks.len() == 1 || urn.starts_with(&own))
-                        .cloned()
-                        .collect();
-                    Verdict::Go(Options { confirmed, adopt, ..options }, Vec::new())
-                }
-            };
-            match verdict {
-                Verdict::Go(options, references) => {
-                    let trigger = self.trigger(&order.outlook.source, op, order.key, &order.said.author, options);
-                    drafts.push((
-                        self.server.draft(&trigger, stack, stack.reason().unwrap_or("it was asked for")).await?,
-                        references,
-                    ));
-                }
-                Verdict::LeaveOut(why) => left_out.push(format!("`{}`: {why}", stack.stack.id)),
-                Verdict::NothingToDo => {}
+/// The stack's last state change, unless a preview or a new head has come since.
+async fn last_change(open: &OpenBoard<'_>, stack: &Stack) -> Result<Option<Run>> {
+    let entry = open.board.find(&stack.stack).filter(|entry| !entry.previewed_since);
+    open.server.records.run_if_any(entry.and_then(|entry| entry.change.as_ref())).await
+}
+
+/// The newest preview of the head. An `up` that stopped short has shown a newer one of its own.
+async fn last_preview(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
+    let has_stopped = |run: &Run| run.op == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held));
+    let mut preview = last_change(open, stack).await?.filter(has_stopped);
+    if preview.is_none() {
+        let id = open.board.find(&stack.stack).and_then(|entry| entry.preview.as_ref());
+        preview = open.server.records.run_if_any(id).await?;
+    }
+    Ok(preview.filter(|run| run.source.head == asked.merged.pull.head))
+}
+
+/// Whether the stack's last deploy ran this very code, in full.
+async fn is_deployed(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<bool> {
+    let records = &open.server.records;
+    let source = &asked.merged.source;
+    let lane = records.lane(&source.repo, &stack.identity()).await?;
+    let last = records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
+    Ok(last.is_some_and(|last| last.source == *source && last.options.targets.is_empty()))
+}
+
+async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Step> {
+    let command = asked.command;
+    let last = last_preview(open, asked, stack).await?;
+    let mut report = None;
+    let mut preview = Preview::Missing;
+    if let Some(last) = &last {
+        report = open.server.records.report(last).await?;
+        preview = match (last.outcome(), &report) {
+            (None, _) => Preview::Running,
+            (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
+                let shown = Shown {
+                    in_time: open.board.had_shown(&last.id, asked.said.at),
+                    loses_data: rule::loses_data(report.guarded().map(|change| &change.urn), &command.targets),
+                };
+                Preview::succeeded(shown, report.has_changes(), is_deployed(open, asked, stack).await?)
             }
-        }
-        if drafts.is_empty() && left_out.is_empty() {
-            return Err(refuse(
-                "Nothing was deployed, because the preview shows no changes",
-                "To run `up` anyway, name the stack.",
-            ));
-        }
-        self.claim(op, &drafts).await?;
-        self.launch(order, drafts, left_out).await
-    }
-
-    async fn pin_preview(&mut self, order: &Order<'_>, stack: &Stack, options: Options) -> Result<Verdict> {
-        let (preview, change) = self.runs_of(stack).await?;
-        // An `up` that stopped short has shown a newer preview of its own.
-        let stopped =
-            change.filter(|run| run.op == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held)));
-        let (name, head) = (&stack.stack.id, order.pull.head.short());
-        let Some(preview) = stopped.or(preview).filter(|run| run.source.head == order.pull.head) else {
-            let hint = if stack.settings.preview == PreviewMode::Never {
-                "It has `preview: never`."
-            } else {
-                "Comment `/pulumi preview` first."
-            };
-            return Ok(Verdict::LeaveOut(format!("It has no preview of `{head}`. {hint}")));
+            (Some(outcome), _) => Preview::Unsuccessful(outcome),
         };
-        let report: Option<Report> = self.server.report(&preview).await?;
-        let report = match (preview.outcome(), report) {
-            (None, _) => {
-                return Err(refuse(
-                    format!("Nothing was deployed, because the preview of `{name}` at `{head}` is still running"),
-                    "Read it when it is done, then comment again.",
-                ));
-            }
-            (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => report,
-            (Some(outcome), _) => {
-                return Ok(Verdict::LeaveOut(format!(
-                    "Its preview ended as {outcome}. Comment `/pulumi preview` for a new one."
-                )));
-            }
+    }
+    match rule::up(command, &stack.stack.id, &stack.settings, &asked.merged.pull.head, preview)? {
+        Verdict::LeaveOut(why) => return Ok(Step::LeaveOut(why)),
+        Verdict::NothingToDo => return Ok(Step::Nothing),
+        Verdict::Deploy => {}
+    }
+    let reviewed = last.map(|last| last.id);
+    let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);
+    open.board.entry(&stack.stack, reason).preview.clone_from(&reviewed);
+    let options = Options {
+        targets: command.targets.clone(),
+        confirm: command.confirm,
+        confirmed: if command.confirm { reviewed.clone() } else { None },
+        reviewed,
+        ..Options::default()
+    };
+    let trigger = asked.merged.trigger(Op::Up, &asked.key(), &asked.said.author, options);
+    let mut draft = runs::draft(open.server, &trigger, stack, reason).await?;
+    draft.references = report.unwrap_or_default().references;
+    Ok(Step::Run(Box::new(draft)))
+}
+
+/// `refresh`, `destroy` or `recover`. `is_alone` says that the command covers no other stack.
+async fn other_change(
+    open: &OpenBoard<'_>,
+    asked: &RunCommand<'_>,
+    op: Op,
+    stack: &Stack,
+    is_alone: bool,
+) -> Result<Step> {
+    let RunCommand { said, command, merged } = asked;
+    let mut options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
+    if let Some(held) = last_change(open, stack).await?
+        && held.op == op
+        && held.outcome() == Some(Outcome::Held)
+        && open.board.had_shown(&held.id, said.at)
+    {
+        options.confirmed = Some(held.id);
+    }
+    let own_urns = format!("urn:pulumi:{}::{}::", stack.stack.id.stack(), stack.stack.id.project());
+    options.adopt = command.adopt.iter().filter(|(urn, _)| is_alone || urn.starts_with(&own_urns)).cloned().collect();
+    let mut trigger = merged.trigger(op, &asked.key(), &said.author, options);
+    let mut stack = stack.clone();
+    let reason = merged.reason(&stack).unwrap_or(ASKED_FOR).to_owned();
+    if op == Op::Recover && access::code_for_recover(&stack.settings, &merged.pull) == Code::DeployBranch {
+        let branch = stack.settings.deploy_branch(&merged.access.default_branch);
+        trigger.source =
+            stacks::source_at(&merged.access, &open.server.sources.branch_tip(&merged.access, branch).await?);
+        match stacks::find(open.server, &merged.access, &trigger.source, &stack.identity()).await? {
+            Some(found) => stack = found,
+            None => return Ok(Step::LeaveOut(access::not_on_deploy_branch(branch))),
+        }
+    }
+    Ok(Step::Run(Box::new(runs::draft(open.server, &trigger, &stack, &reason).await?)))
+}
+
+async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()> {
+    let records = &open.server.records;
+    let stacks: Vec<_> = drafts.iter().map(|draft| draft.run.stack.clone()).collect();
+    let taken = match op {
+        Op::Up | Op::Destroy => records.edit_claims(open.repo, |claims| claims.claim(open.number, &stacks)).await?,
+        Op::Refresh => records.claims(open.repo).await?.held_by_others(open.number, &stacks),
+        Op::Preview | Op::Recover => Vec::new(),
+    };
+    if taken.is_empty() {
+        return Ok(());
+    }
+    let mut holders = Vec::new();
+    for (stack, holder) in &taken {
+        open.board.start_waiting(stack);
+        if holders.len() < 8 {
+            holders.push(format!("#{holder} has claimed `{}`", stack.id));
+            reread_pull(open.server, open.repo, *holder).await?;
+        }
+    }
+    bail!(Problem::new(
+        format!("Nothing was run, because {}", holders.join(" and ")),
+        "A claim ends when its pull request merges, closes or gets `/pulumi unlock`.",
+    ))
+}
+
+/// `/pulumi up` on a merged pull request: releases a held merge deploy, or repeats one that did not succeed.
+pub async fn after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let stacks = asked.stacks(&open.board)?;
+    let closed = closed_gates(open, asked, Intent::Release, &stacks).await?;
+    let mut steps = Steps::default();
+    for (stack, closed) in stacks.iter().zip(closed) {
+        let lane = open.server.records.lane(&asked.merged.source.repo, &stack.identity()).await?;
+        let Some(stopped) = Stopped::of(open.server, lane).await? else { continue };
+        let step = match closed {
+            Some(why) => Step::LeaveOut(why),
+            None => release(open, asked, stack, stopped).await?,
         };
-        if !self.was_shown(&preview.id, order.said) {
-            return Err(refuse(
-                format!(
-                    "Nothing was deployed, because the preview of `{name}` at `{head}` appeared after your comment"
-                ),
-                "Read it, then comment again.",
-            ));
-        }
-        if !report.has_changes() && order.command.stacks.is_empty() {
-            return Ok(Verdict::NothingToDo);
-        }
-        if let Some(change) = report
-            .guarded()
-            .find(|change| !options.confirm && (options.targets.is_empty() || options.targets.contains(&change.urn)))
-        {
-            return Ok(Verdict::LeaveOut(format!(
-                "It would {change}, which holds data. If that is meant, add `--confirm`."
-            )));
-        }
-        self.board.entry(&stack.stack, "").preview = Some(preview.id.clone());
-        let confirmed = options.confirm.then(|| preview.id.clone());
-        Ok(Verdict::Go(
-            Options { reviewed: Some(preview.id), confirmed, ..options },
-            report.references.into_iter().collect(),
-        ))
+        steps.add(stack, step);
     }
-
-    async fn claim(&mut self, op: Op, drafts: &[(Run, Vec<String>)]) -> Result<()> {
-        let (stacks, number): (Vec<_>, _) = (drafts.iter().map(|(run, _)| run.stack.clone()).collect(), self.number);
-        let taken = match op {
-            Op::Up | Op::Destroy => self.server.edit_claims(self.repo, |claims| claims.claim(number, &stacks)).await?,
-            Op::Refresh => self.server.claims(self.repo).await?.held_by_others(number, &stacks),
-            Op::Preview | Op::Recover => Vec::new(),
-        };
-        if taken.is_empty() {
-            return Ok(());
-        }
-        taken.iter().for_each(|(stack, _)| _ = self.board.first_time(&format!("waits {}", stack.key())));
-        let holders: Vec<_> =
-            taken.iter().take(8).map(|(stack, holder)| format!("#{holder} has claimed `{}`", stack.id)).collect();
-        Err(refuse(
-            format!("Nothing was run, because {}", holders.join(" and ")),
-            "A claim ends when its pull request merges, closes or gets `/pulumi unlock`.",
-        ))
+    if steps.is_empty() {
+        bail!(rule::nothing_to_release());
     }
+    steps.launch(open, asked).await
+}
 
-    async fn launch(
-        &mut self,
-        order: &Order<'_>,
-        drafts: Vec<(Run, Vec<String>)>,
-        left_out: Vec<String>,
-    ) -> Result<Answer> {
-        for (run, _) in &drafts {
-            self.board.set_change(&run.stack, &run.reason, &run.id);
-        }
-        let ids = self.server.store_together(drafts).await?;
-        self.board.to_start.extend(ids.iter().cloned());
-        Ok(order.request(ids, left_out))
-    }
-
-    /// `/pulumi up` on a merged pull request: confirms a held merge deploy, or repeats one that did not succeed.
-    pub(super) async fn redeploy(&mut self, order: &Order<'_>) -> Result<Answer> {
-        let stacks = self.select(order)?;
-        let closed = self
-            .closed_gates(
-                order.said,
-                order.pull,
-                Intent::Maintain,
-                &stacks.iter().map(|stack| &stack.settings).collect::<Vec<_>>(),
-            )
-            .await?;
-        let (mut drafts, mut left_out) = (Vec::new(), Vec::new());
-        for (stack, closed) in stacks.iter().zip(closed) {
-            let newest = self.server.lane(&order.outlook.source.repo, &stack.stack).await?.newest_merge;
-            let Some(last) = self
-                .runs(newest.as_ref())
-                .await?
-                .filter(|run| run.outcome().is_some_and(|outcome| outcome != Outcome::Succeeded))
-            else {
-                continue;
-            };
-            let Origin::Merge { branch, .. } = &last.origin else { continue };
-            let held = last.outcome() == Some(Outcome::Held);
-            let refusal = closed.or_else(|| match () {
-                () if !last.pulls.contains(&self.number) => {
-                    Some(format!("The newer commit `{}` is to be deployed instead.", last.source.head.short()))
-                }
-                () if !stack.settings.deploy.on_merge() => Some("It no longer deploys on merge.".into()),
-                () if held && !order.command.confirm => {
-                    Some("It would lose data. If that is meant, add `--confirm`.".into())
-                }
-                () if held && !self.was_shown(&last.id, order.said) => {
-                    Some("Its changes appeared after your comment. Read them, then comment again.".into())
-                }
-                () => None,
-            });
-            if let Some(why) = refusal {
-                left_out.push(format!("`{}`: {why}", stack.stack.id));
-                continue;
-            }
-            let mut run = self
-                .server
-                .draft_merge(&order.outlook.access, branch, &last.source.head, &order.said.author, stack, &last.reason)
-                .await?;
-            (run.pulls, run.options.confirmed) = (vec![self.number], held.then(|| last.id.clone()));
-            drafts.push((run, self.server.report(&last).await?.unwrap_or_default().references.into_iter().collect()));
-        }
-        if drafts.is_empty() && left_out.is_empty() {
-            return Err(refuse(
-                "This pull request is merged, and none of its deploys is held or has failed",
-                "Open a new one to deploy again.",
-            ));
-        }
-        self.launch(order, drafts, left_out).await
-    }
-
-    async fn runs(&self, merge: Option<&Merge>) -> Result<Option<Run>> {
-        Ok(self.server.runs(merge.iter().map(|merge| merge.run.clone()).collect()).await?.pop())
+async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, stopped: Stopped) -> Result<Step> {
+    let RunCommand { said, command, merged } = asked;
+    let last = if !stopped.run.pulls.contains(&open.number) {
+        MergeDeploy::OfAnother(stopped.run.source.head.clone())
+    } else if stopped.is_held() {
+        let in_time = open.board.had_shown(&stopped.run.id, said.at);
+        MergeDeploy::Held(Shown { in_time, loses_data: stopped.loses_data() })
+    } else {
+        MergeDeploy::Failed
+    };
+    match rule::up_after_merge(command, &stack.settings, &merged.pull, &merged.access.default_branch, &last) {
+        Verdict::LeaveOut(why) => Ok(Step::LeaveOut(why)),
+        Verdict::NothingToDo => Ok(Step::Nothing),
+        Verdict::Deploy => match stopped.repeat(open.server, &merged.access, &said.author).await.map_err(Fault::from) {
+            Ok(draft) => Ok(Step::Run(Box::new(draft))),
+            Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
+            Err(Fault::Transient(error)) => Err(error),
+        },
     }
 }

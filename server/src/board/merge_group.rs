@@ -4,84 +4,93 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackturn_core::{
-    CommitSha, RepoName,
-    config::PreviewMode,
-    run::{Ending, Op, Options, Origin, Outcome, Source},
+    CommitSha, Fault, RepoName,
+    rules::preview::{self, Decision, Situation},
+    run::{Ending, Op, Options, Origin, Outcome},
 };
 use stackturn_github::webhook::Event;
-use stackturn_project::Query;
+use stackturn_project::{Query, survey::Survey};
+use stackturn_tasks::Next;
 
-use super::{Session, board_id};
+use super::{Board, OpenBoard, publish::write_check, snapshot::Snapshot, view};
 use crate::{
-    Coordinator, answerable,
-    runs::Trigger,
-    tasks::{Message, Next},
+    Coordinator, Message,
+    runs::{self, Trigger},
+    stacks,
 };
 
-impl Coordinator {
-    pub(crate) async fn tend_merge_group(&self, repo: &RepoName, head: &CommitSha, inbox: &[Message]) -> Result<Next> {
-        let mut session = Session::open(self, repo, board_id(repo, head), 0).await?;
-        for message in inbox {
-            match message {
-                Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if session.board.generation == 0 => {
-                    session.preview_group(head, base).await?
-                }
-                Message::Event(Event::MergeGroup { wanted: false, .. }, _) => {
-                    let previews = session.board.entries.iter().filter_map(|entry| entry.preview.clone());
-                    session.board.to_stop =
-                        previews.map(|id| (id, Ending::new(Outcome::Cancelled, "It left the merge queue."))).collect();
-                }
-                Message::Event(Event::Rerun { .. }, delivery) => {
-                    if let Some(base) = session.board.group_base.clone().filter(|_| session.board.first_time(delivery))
-                    {
-                        session.preview_group(head, &base).await?;
-                    }
-                }
-                _ => {}
+pub(crate) async fn reconcile_merge_group(
+    server: &Coordinator,
+    repo: &RepoName,
+    head: &CommitSha,
+    inbox: &[Message],
+) -> Result<Next> {
+    let mut open = OpenBoard::load(server, repo, Board::id(repo, head), 0).await?;
+    for message in inbox {
+        match message {
+            Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if open.board.generation == 0 => {
+                preview_group(&mut open, head, base).await?;
             }
+            Message::Event(Event::MergeGroup { wanted: false, .. }, _) => {
+                for id in open.board.previews() {
+                    open.board.to_stop.push((id, Ending::new(Outcome::Cancelled, "It left the merge queue.")));
+                }
+            }
+            Message::Event(Event::Rerun { .. }, delivery) => {
+                if let Some(base) = open.board.group_base.clone()
+                    && open.board.first_time(delivery)
+                {
+                    preview_group(&mut open, head, &base).await?;
+                }
+            }
+            _ => {}
         }
-        session.act().await?;
-        if session.board.generation == 0 {
-            return Ok(Next::Done);
-        }
-        let view = session.view(&session.load_runs().await?).await?;
-        let next = if view.conclusion.is_some() { Next::Done } else { Next::After(Duration::from_secs(30)) };
-        session.write_check(head, "merge-group".into(), view).await?;
-        session.save().await.map(|()| next)
     }
+    open.act().await?;
+    if open.board.generation == 0 {
+        return Ok(Next::Done);
+    }
+    let view = view::of(&open, &Snapshot::load(&open).await?);
+    let next = if view.conclusion.is_some() { Next::Done } else { Next::After(Duration::from_secs(30)) };
+    write_check(&mut open, head, "merge-group".into(), view).await?;
+    open.save().await?;
+    Ok(next)
 }
 
-impl Session<'_> {
-    async fn preview_group(&mut self, head: &CommitSha, base: &CommitSha) -> Result<()> {
-        let (server, board) = (self.server, &mut self.board);
-        (board.generation, board.group_base) = (board.generation + 1, Some(base.clone()));
-        board.shown.check_digest.clear();
-        let access = server.access(self.repo).await?;
-        let query =
-            Query { head: head.clone(), base: None, trusted: access.trusted.clone(), since: vec![base.clone()] };
-        let survey = answerable(server.repos.survey(&access.remote, &query).await)?;
-        let survey = survey.unwrap_or_else(|problem| stackturn_project::survey::Survey {
-            errors: vec![problem.sentence()],
-            ..Default::default()
-        });
-        (board.errors, board.notes) = (survey.errors, survey.notes);
-        let trigger = Trigger {
-            cause: format!("group {head} {}", board.generation),
-            op: Op::Preview,
-            source: Source { repo: access.remote.repo, head: head.clone(), base: None, trusted: access.trusted },
-            origin: Origin::MergeQueue,
-            actor: "the merge queue".into(),
-            options: Options::default(),
-        };
-        let mut drafts = Vec::new();
-        // No one can comment on a group, so nothing here waits for a command.
-        for stack in survey.stacks.iter().filter(|stack| stack.settings.preview != PreviewMode::Never) {
-            let Some(reason) = stack.reason() else { continue };
-            let run = server.draft(&trigger, stack, reason).await?;
-            board.entry(&stack.stack, reason).preview = Some(run.id.clone());
-            drafts.push((run, Vec::new()));
+async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &CommitSha) -> Result<()> {
+    let server = open.server;
+    let access = server.sources.access(open.repo).await?;
+    let source = stacks::source_at(&access, head);
+    let query = Query { since: vec![base.clone()], ..stacks::query(&source) };
+    let survey = match stacks::survey(server, &access, &query).await.map_err(Fault::from) {
+        Ok(survey) => survey,
+        Err(Fault::User(problem)) => Survey { errors: vec![problem.sentence()], ..Survey::default() },
+        Err(Fault::Transient(error)) => return Err(error),
+    };
+    let board = &mut open.board;
+    board.generation += 1;
+    board.group_base = Some(base.clone());
+    board.shown.check_digest.clear();
+    board.errors = survey.errors;
+    board.notes = survey.notes;
+    let trigger = Trigger {
+        cause: format!("group {head} {}", board.generation),
+        op: Op::Preview,
+        source,
+        origin: Origin::MergeQueue,
+        actor: "the merge queue".into(),
+        options: Options::default(),
+    };
+    let mut drafts = Vec::new();
+    for stack in &survey.stacks {
+        let Some(reason) = stack.reason() else { continue };
+        // No one can comment on a group, so every preview counts as asked for.
+        if preview::decide(stack.settings.preview, true, &Situation::default()) == Decision::Preview {
+            let draft = runs::draft(server, &trigger, stack, reason).await?;
+            board.entry(&stack.stack, reason).preview = Some(draft.run.id.clone());
+            drafts.push(draft);
         }
-        board.to_start.extend(server.store_together(drafts).await?);
-        Ok(())
     }
+    board.to_start.extend(runs::store_together(&server.records, drafts).await?);
+    Ok(())
 }

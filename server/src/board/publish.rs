@@ -11,143 +11,174 @@ use stackturn_core::{
     gates::PullState,
     render::{COMMENT_LIMIT, Comment},
 };
-use stackturn_github::{ApiError, Check};
+use stackturn_github::{ApiError, Check, CheckConclusion};
+use stackturn_tasks::Next;
 
 use super::{
-    Request, Session,
-    view::{Runs, View},
+    OpenBoard,
+    record::{Board, Request},
+    replies,
+    snapshot::{self, Runs, Snapshot},
+    view::{self, View},
 };
-use crate::tasks::Next;
 
 const MARKER: &str = "<!-- stackturn -->";
 
-impl Session<'_> {
-    pub(super) async fn publish(&mut self) -> Result<Next> {
-        let runs = self.load_runs().await?;
-        let active = runs.values().any(|run| run.ending().is_none());
-        let has_ended =
-            |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
-        let answered: Vec<_> = self.board.requests.extract_if(.., has_ended).collect();
+pub async fn publish(open: &mut OpenBoard<'_>) -> Result<Next> {
+    let runs = snapshot::load_runs(open).await?;
+    let is_active = runs.values().any(|run| run.ending().is_none());
+    let source_digest = source_digest(&open.board, &runs);
+    let has_ended =
+        |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
+    let answered: Vec<_> = open.board.requests.extract_if(.., has_ended).collect();
+    // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
+    let shown = &open.board.shown;
+    let now = open.server.clock.now();
+    let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
+    let has_paused = shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
+    let mut result = Ok(());
+    if !answered.is_empty() || (source_digest != shown.source_digest && (has_paused || !is_active)) {
+        let snapshot = Snapshot::of(open, runs).await?;
         for request in &answered {
-            let markdown = self.outcome(request, &runs).await?;
-            self.board.reply(&request.key, markdown);
+            let markdown = replies::outcome(&open.server.settings, request, &snapshot);
+            open.board.reply(&request.key, markdown);
         }
-        // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
-        let (shown, now) = (&self.board.shown, self.server.clock.now());
-        let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
-        let due = !active
-            || !answered.is_empty()
-            || shown.edits == 0
-            || now.since(shown.edited) >= pause
-            || now < shown.edited;
-        let shown = if due { self.show(&runs).await } else { Ok(()) };
-        // A refusal, such as for a missing permission, may last. Commands must get their answers all the same.
-        if shown.as_ref().err().is_none_or(|error| ApiError::refusal(error).is_some()) {
-            self.save().await?;
-            self.send_replies().await?;
-        }
-        shown?;
-        Ok(if active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
+        result = show(open, snapshot).await;
+        open.board.shown.source_digest = if result.is_ok() { source_digest } else { String::new() };
     }
-
-    async fn show(&mut self, runs: &Runs) -> Result<()> {
-        let Some(pull) = self.board.pull.clone() else { return Ok(()) };
-        let view = self.view(runs).await?;
-        let at = self.write_comment(&view.comment).await?;
-        self.board.published.retain(|id, _| runs.contains_key(id));
-        view.results.iter().for_each(|id| _ = self.board.published.entry(id.clone()).or_insert(at));
-        self.save().await?;
-        if pull.state == PullState::Open || self.board.shown.check.is_some() {
-            self.write_check(&pull.head, format!("pull-{}", self.number), view).await?;
-        }
-        Ok(())
+    // A refusal, such as for a missing permission, may last. Commands must get their answers all the same.
+    if result.as_ref().err().is_none_or(|error| ApiError::refusal(error).is_some()) {
+        open.save().await?;
+        replies::send(open).await?;
     }
+    result?;
+    Ok(if is_active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
+}
 
-    /// Returns the time from which a reader can have seen it.
-    async fn write_comment(&mut self, comment: &Comment) -> Result<Timestamp> {
-        let (forge, shown, now) = (self.server.forge()?, &mut self.board.shown, self.server.clock.now());
-        let body = |limit: usize| format!("{MARKER}\n{}", comment.render(limit - MARKER.len() - 1));
-        let (full, whole_second) = (body(COMMENT_LIMIT), Timestamp(now.0 / 1000 * 1000));
-        if digest([&full]) == shown.comment_digest {
-            shown.edits = shown.edits.max(1);
-            return Ok(whole_second);
-        }
-        if shown.comment.is_none() {
-            let found =
-                forge.own_comments(self.repo, self.number).await?.into_iter().find(|own| own.body.starts_with(MARKER));
-            shown.comment = found.as_ref().map(|own| own.id);
-            if let Some(written) = found.filter(|own| own.body == full) {
-                shown.comment_digest = digest([&full]);
-                return Ok(written.updated);
+fn source_digest(board: &Board, runs: &Runs) -> String {
+    let states: Vec<_> = runs.values().map(|run| (&run.id, run.status(), run.detail(), &run.placement.pool)).collect();
+    digest([&format!("{:?} {} {states:?}", board.pull, board.generation)])
+}
+
+async fn show(open: &mut OpenBoard<'_>, snapshot: Snapshot) -> Result<()> {
+    let Some(pull) = open.board.pull.clone() else { return Ok(()) };
+    let snapshot = snapshot.with_gates(open).await?;
+    let view = view::of(open, &snapshot);
+    let at = write_comment(open, &view.comment).await?;
+    open.board.published.retain(|id, _| snapshot.runs.contains_key(id));
+    for id in &view.results {
+        open.board.published.entry(id.clone()).or_insert(at);
+    }
+    open.save().await?;
+    if pull.state == PullState::Open || open.board.shown.check.is_some() {
+        let external_id = format!("pull-{}", open.number);
+        write_check(open, &pull.head, external_id, view).await?;
+    }
+    Ok(())
+}
+
+fn body(comment: &Comment, limit: usize) -> String {
+    format!("{MARKER}\n{}", comment.render(limit - MARKER.len() - 1))
+}
+
+/// Returns the time from which a reader can have seen it.
+async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Timestamp> {
+    let now = open.server.clock.now();
+    let whole_second = Timestamp(now.0 / 1000 * 1000);
+    let full = body(comment, COMMENT_LIMIT);
+    if digest([&full]) == open.board.shown.comment_digest {
+        open.board.shown.edits = open.board.shown.edits.max(1);
+        return Ok(whole_second);
+    }
+    if open.board.shown.comment.is_none() {
+        let own = open.forge()?.own_comments(open.repo, open.number).await?;
+        if let Some(found) = own.into_iter().find(|own| own.body.starts_with(MARKER)) {
+            open.board.shown.comment = Some(found.id);
+            if found.body == full {
+                open.board.shown.comment_digest = digest([&full]);
+                return Ok(found.updated);
             }
         }
-        let (repo, number, known) = (self.repo, self.number, shown.comment);
-        let write = |body: String| async move {
-            let edited = match known {
-                Some(id) => forge.edit_comment(repo, id, &body).await?,
-                None => None,
-            };
-            match edited {
-                None if comment.is_news() => forge.add_comment(repo, number, &body).await.map(Some),
-                edited => Ok(edited),
-            }
-        };
-        let written = match write(full.clone()).await {
-            Err(error) if ApiError::refusal(&error) == Some(422) => write(body(COMMENT_LIMIT / 4)).await,
-            other => other,
-        };
-        let written = match written {
-            Ok(written) => written,
-            Err(error) => {
-                // It may have been deleted and made anew without our hearing, so the next try looks again.
-                (shown.comment, shown.comment_digest) = (None, String::new());
-                return self.save().await.and(Err(error));
-            }
-        };
-        (shown.comment, shown.comment_digest) = (written.as_ref().map(|written| written.id), digest([&full]));
-        (shown.edits, shown.edited) = (if written.is_some() { shown.edits + 1 } else { 1 }, now);
-        Ok(written.map_or(whole_second, |written| written.updated))
     }
+    let mut written = put_comment(open, comment, &full).await;
+    if written.as_ref().is_err_and(|error| ApiError::refusal(error) == Some(422)) {
+        written = put_comment(open, comment, &body(comment, COMMENT_LIMIT / 4)).await;
+    }
+    let shown = &mut open.board.shown;
+    let written = match written {
+        Ok(written) => written,
+        Err(error) => {
+            // It may have been deleted and made anew without our hearing, so the next try looks again.
+            shown.comment = None;
+            shown.comment_digest.clear();
+            shown.source_digest.clear();
+            open.save().await?;
+            return Err(error);
+        }
+    };
+    shown.comment = written.as_ref().map(|written| written.id);
+    shown.comment_digest = digest([&full]);
+    shown.edits = if written.is_some() { shown.edits + 1 } else { 1 };
+    shown.edited = now;
+    Ok(written.map_or(whole_second, |written| written.updated))
+}
 
-    /// Two writes for each time that work begins: one to say so, and one with the result.
-    pub(super) async fn write_check(&mut self, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
-        let (forge, shown, comment) = (self.server.forge()?, &mut self.board.shown, &view.comment);
-        let (title, summary) = match view.conclusion {
-            Some(_) => (comment.title(), comment.render(COMMENT_LIMIT)),
-            None => ("in progress".into(), "The pull request's comment and the run's page show the progress.".into()),
-        };
-        let results = view.conclusion.map(|conclusion| (conclusion, &view.results));
-        let state = digest([commit.as_str(), &format!("{results:?}"), &title]);
-        if state == shown.check_digest {
-            return Ok(());
-        }
-        let mut check = Check {
-            commit: commit.clone(),
-            external_id,
-            conclusion: view.conclusion,
-            title,
-            summary,
-            link: comment.link.clone(),
-            annotations: Vec::new(),
-        };
-        if let Some((old, id)) = shown.check.take_if(|(old, _)| old != commit) {
-            let (title, summary) = ("superseded".into(), format!("A newer commit, {commit}, took its place."));
-            let superseded = Check {
-                commit: old,
-                conclusion: Some(stackturn_github::CheckConclusion::Cancelled),
-                title,
-                summary,
-                ..check.clone()
-            };
-            forge.put_check(self.repo, Some(id), &superseded).await?;
-        }
-        check.annotations = view.conclusion.map(|_| view.annotations).unwrap_or_default();
-        let open = match &shown.check {
-            Some((_, id)) => Some(*id),
-            None => forge.open_check(self.repo, commit, &check.external_id).await?,
-        };
-        let id = forge.put_check(self.repo, open, &check).await?;
-        (shown.check, shown.check_digest) = (check.conclusion.is_none().then(|| (commit.clone(), id)), state);
-        Ok(())
+/// Edits the comment. If there is none, it adds one only for news.
+async fn put_comment(open: &OpenBoard<'_>, comment: &Comment, body: &str) -> Result<Option<stackturn_github::Comment>> {
+    let forge = open.forge()?;
+    if let Some(id) = open.board.shown.comment
+        && let Some(edited) = forge.edit_comment(open.repo, id, body).await?
+    {
+        return Ok(Some(edited));
     }
+    if !comment.is_news() {
+        return Ok(None);
+    }
+    forge.add_comment(open.repo, open.number, body).await.map(Some)
+}
+
+/// Two writes for each time that work begins: one to say so, and one with the result.
+pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
+    let forge = open.forge()?;
+    let shown = &mut open.board.shown;
+    let mut check = Check {
+        commit: commit.clone(),
+        external_id,
+        conclusion: view.conclusion,
+        title: "in progress".into(),
+        summary: "The pull request's comment and the run's page show the progress.".into(),
+        link: view.comment.link.clone(),
+        annotations: Vec::new(),
+    };
+    if view.conclusion.is_some() {
+        check.title = view.comment.title();
+        check.summary = view.comment.render(COMMENT_LIMIT);
+    }
+    let results = view.conclusion.map(|conclusion| (conclusion, &view.results));
+    let state = digest([commit.as_str(), &format!("{results:?}"), &check.title]);
+    if state == shown.check_digest {
+        return Ok(());
+    }
+    if let Some((old, id)) = shown.check.clone().filter(|(old, _)| old != commit) {
+        let superseded = Check {
+            commit: old,
+            conclusion: Some(CheckConclusion::Cancelled),
+            title: "superseded".into(),
+            summary: format!("A newer commit, {commit}, took its place."),
+            ..check.clone()
+        };
+        forge.put_check(open.repo, Some(id), &superseded).await?;
+        shown.check = None;
+    }
+    if view.conclusion.is_some() {
+        check.annotations = view.annotations;
+    }
+    let in_progress = match &shown.check {
+        Some((_, id)) => Some(*id),
+        None => forge.open_check(open.repo, commit, &check.external_id).await?,
+    };
+    let id = forge.put_check(open.repo, in_progress, &check).await?;
+    shown.check = check.conclusion.is_none().then(|| (commit.clone(), id));
+    shown.check_digest = state;
+    Ok(())
 }

@@ -1,65 +1,77 @@
 //! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
 
-use super::{Request, Session, view::Runs};
 use anyhow::Result;
 use stackturn_core::{
+    gates::quoted,
     render::{
         Status,
         text::{code, prose},
     },
-    run::{Op, Outcome},
+    run::{Ending, Op, Outcome, Run},
 };
 
-impl Session<'_> {
-    pub(super) async fn outcome(&self, request: &Request, runs: &Runs) -> Result<String> {
-        let mut lines = Vec::new();
-        for run in request.runs.iter().filter_map(|id| runs.get(id)) {
-            let Some(ending) = run.ending() else { continue };
-            let (status, mut words) = Status::of(run.op, ending.outcome);
-            if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
-                words += &format!(
-                    ": {}",
-                    self.server.report(run).await?.map_or(ending.counts.describe(true), |report| report.describe())
-                );
-            }
-            let confirm = (ending.outcome == Outcome::Held)
-                .then(|| format!(" If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
-            let details =
-                self.server.run_link(&run.id).filter(|_| status != Status::Done).map(|link| format!(" [Log]({link})"));
-            let text = prose(format!("{words}. {}{}", ending.message, confirm.unwrap_or_default()).trim_end());
-            lines.push((
-                status,
-                format!("- {} {} {text}{}", status.icon(), code(run.stack.id.as_str()), details.unwrap_or_default()),
-            ));
-        }
-        lines.sort_by_key(|(status, _)| *status);
-        let lines: Vec<_> = request
-            .left_out
-            .iter()
-            .map(|why| format!("- 🚫 {}", prose(why)))
-            .chain(lines.into_iter().map(|(_, line)| line))
-            .collect();
-        let more = if lines.len() > 15 {
-            format!("\n- …and {} more, in the comment above.", lines.len() - 15)
-        } else {
-            String::new()
-        };
-        let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
-        Ok(format!("{} {verb}:\n\n{}{more}", prose(&request.title), lines[..lines.len().min(15)].join("\n")))
-    }
+use super::{OpenBoard, record::Request, snapshot::Snapshot, view::is_held_by_gates};
+use crate::Settings;
 
-    pub(super) async fn send_replies(&mut self) -> Result<()> {
-        if self.board.replies.is_empty() {
-            return Ok(());
+const MAX_LINES: usize = 15;
+
+pub fn outcome(settings: &Settings, request: &Request, snapshot: &Snapshot) -> String {
+    let mut ended = Vec::new();
+    for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
+        if let Some(ending) = run.ending() {
+            ended.push(line(settings, run, ending, snapshot));
         }
-        let forge = self.server.forge()?;
-        let sent = forge.own_comments(self.repo, self.number).await?;
-        for reply in std::mem::take(&mut self.board.replies) {
-            let marker = format!("<!-- stackturn reply {} -->", reply.key);
-            if !sent.iter().any(|comment| comment.body.starts_with(&marker)) {
-                forge.add_comment(self.repo, self.number, &format!("{marker}\n{}", reply.markdown)).await?;
-            }
-        }
-        self.save().await
     }
+    ended.sort_by_key(|(status, _)| *status);
+    let mut lines: Vec<_> = request.left_out.iter().map(|why| format!("- 🚫 {}", prose(why))).collect();
+    lines.extend(ended.into_iter().map(|(_, line)| line));
+    if lines.len() > MAX_LINES {
+        let more = lines.split_off(MAX_LINES).len();
+        lines.push(format!("- …and {more} more, in the comment above."));
+    }
+    let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
+    format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"))
+}
+
+fn line(settings: &Settings, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
+    let (status, mut words) = Status::of(run.op, ending.outcome);
+    if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
+        words += ": ";
+        words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
+    }
+    let mut sentences = vec![format!("{words}."), ending.message.clone()];
+    if ending.outcome == Outcome::Held && !is_held_by_gates(run, snapshot) {
+        sentences.push(format!("If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
+    }
+    if run.reached_applying() && !run.approved_by.is_empty() {
+        sentences.push(format!("Approved by {}.", quoted(&run.approved_by)));
+    }
+    if run.reached_applying()
+        && let Some(login) = &run.options.released_by
+    {
+        sentences.push(format!("Released by `{login}`."));
+    }
+    sentences.retain(|sentence| !sentence.is_empty());
+    let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));
+    if status != Status::Done
+        && let Some(link) = settings.run_link(&run.id)
+    {
+        line += &format!(" [Log]({link})");
+    }
+    (status, line)
+}
+
+pub async fn send(open: &mut OpenBoard<'_>) -> Result<()> {
+    if open.board.replies.is_empty() {
+        return Ok(());
+    }
+    let forge = open.forge()?;
+    let sent = forge.own_comments(open.repo, open.number).await?;
+    for reply in std::mem::take(&mut open.board.replies) {
+        let marker = format!("<!-- stackturn reply {} -->", reply.key);
+        if !sent.iter().any(|comment| comment.body.starts_with(&marker)) {
+            forge.add_comment(open.repo, open.number, &format!("{marker}\n{}", reply.markdown)).await?;
+        }
+    }
+    open.save().await
 }

@@ -18,14 +18,15 @@ use stackturn_core::{
     changes::Counts,
     pools::Bytes,
     report::Report,
-    run::{Ending, Op, Outcome, Phase, Run, State as RunState, log_folder},
+    run::{Ending, Op, Origin, Outcome, Phase, Run, State as RunState, log_folder},
 };
 
 use super::{App, Failure, Shared, auth::Admin};
 use crate::{
     Coordinator, Submission,
-    overview::{PoolView, StackPage},
-    runs::index::Filter,
+    overview::{self, PoolView, StackPage},
+    release::{self, Release},
+    runs::{self, index::Filter},
 };
 
 /// A page of the log stops at the first part that takes it past this.
@@ -41,7 +42,15 @@ pub struct RunView {
     pub repo: String,
     pub commit: CommitSha,
     pub pulls: Vec<u64>,
+    /// A push to its deploy branch started it.
+    #[serde(default)]
+    pub from_merge: bool,
     pub actor: String,
+    /// For the merge deploy of a gated stack: who approved the pull requests that it brings.
+    #[serde(default)]
+    pub approved_by: Vec<String>,
+    /// Who let it go ahead after it was held.
+    pub released_by: Option<String>,
     pub reason: String,
     /// `waiting`, `queued`, `building`, `running`, or the outcome.
     pub status: String,
@@ -87,11 +96,14 @@ impl From<&Run> for RunView {
             id: run.id.clone(),
             op: run.op,
             stack: run.stack.id.clone(),
-            dir: run.stack.dir.clone(),
+            dir: run.located().dir,
             repo: run.source.repo.key(),
             commit: run.source.head.clone(),
             pulls: run.pulls.clone(),
+            from_merge: matches!(run.origin, Origin::Merge { .. }),
             actor: run.actor.clone(),
+            approved_by: run.approved_by.clone(),
+            released_by: run.options.released_by.clone(),
             reason: run.reason.clone(),
             status: run.status().into(),
             outcome: run.outcome(),
@@ -116,6 +128,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/runs/{id}/report", get(report))
         .route("/api/v1/runs/{id}/log", get(log))
         .route("/api/v1/runs/{id}/cancel", post(cancel))
+        .route("/api/v1/runs/{id}/release", post(release))
         .route("/api/v1/stacks", get(stacks))
         .route("/api/v1/pools", get(pools))
         .route("/api/v1/openapi.json", get(|_: Admin| async { Json(super::openapi::document()) }))
@@ -130,7 +143,7 @@ pub(super) fn no_such_run(id: &str) -> Failure {
 }
 
 pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure> {
-    server.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
+    server.records.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
 }
 
 fn malformed(why: String) -> Failure {
@@ -142,7 +155,8 @@ async fn list(
     _: Admin,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Result<Json<RunPage>, Failure> {
-    let (runs, next) = app.server.list_runs(&filter.map_err(|rejection| malformed(rejection.body_text()))?.0).await?;
+    let (runs, next) =
+        app.server.records.list_runs(&filter.map_err(|rejection| malformed(rejection.body_text()))?.0).await?;
     Ok(Json(RunPage { runs: runs.iter().map(RunView::from).collect(), next }))
 }
 
@@ -152,7 +166,7 @@ async fn submit(
     body: Result<Json<Submission>, JsonRejection>,
 ) -> Result<(StatusCode, Json<RunView>), Failure> {
     let Json(submission) = body.map_err(|rejection| malformed(rejection.body_text()))?;
-    Ok((StatusCode::ACCEPTED, Json((&app.server.submit(&submission, "api").await?).into())))
+    Ok((StatusCode::ACCEPTED, Json((&crate::submit(&app.server, &submission, "api").await?).into())))
 }
 
 async fn show(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
@@ -160,7 +174,7 @@ async fn show(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Js
 }
 
 async fn report(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<Option<Report>>, Failure> {
-    Ok(Json(app.server.report(&find(&app.server, &id).await?).await?))
+    Ok(Json(app.server.records.report(&find(&app.server, &id).await?).await?))
 }
 
 async fn log(
@@ -174,7 +188,7 @@ async fn log(
 
 /// `run` must have been read first: a worker stores its last part before it ends the run.
 pub(super) async fn read_log(server: &Coordinator, run: &Run, after: String) -> anyhow::Result<LogPage> {
-    let (folder, blobs) = (log_folder(&run.id), &server.store.blobs);
+    let (folder, blobs) = (log_folder(&run.id), &server.records.store.blobs);
     let mut page = LogPage { text: String::new(), next: after.clone(), complete: run.ending().is_some() };
     for name in blobs.list(&folder).await?.into_iter().filter(|name| *name > after) {
         if page.text.len() > LOG_PAGE {
@@ -189,15 +203,26 @@ pub(super) async fn read_log(server: &Coordinator, run: &Run, after: String) -> 
 
 async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
     let run = find(&app.server, &id).await?;
-    app.server.stop_run(&run.id, Ending::new(Outcome::Cancelled, "It was cancelled through the API.")).await?;
+    runs::stop(&app.server, &run.id, Ending::new(Outcome::Cancelled, "It was cancelled through the API.")).await?;
     Ok(Json((&find(&app.server, &id).await?).into()))
 }
 
+async fn release(
+    State(app): Shared,
+    _: Admin,
+    Path(id): Path<String>,
+    body: Result<Option<Json<Release>>, JsonRejection>,
+) -> Result<(StatusCode, Json<RunView>), Failure> {
+    let Json(wanted) = body.map_err(|rejection| malformed(rejection.body_text()))?.unwrap_or_default();
+    let run = release::release(&app.server, &find(&app.server, &id).await?, &wanted, "api").await?;
+    Ok((StatusCode::ACCEPTED, Json((&run).into())))
+}
+
 async fn stacks(State(app): Shared, _: Admin, Query(cursor): Query<Cursor>) -> Result<Json<StackPage>, Failure> {
-    let (lanes, next) = app.server.lanes(cursor.after.as_deref()).await?;
-    Ok(Json(StackPage { stacks: app.server.stack_views(lanes, &app.tables).await?, next }))
+    let (lanes, next) = overview::lanes(&app.server, cursor.after.as_deref()).await?;
+    Ok(Json(StackPage { stacks: overview::stack_views(&app.server, lanes, &app.tables).await?, next }))
 }
 
 async fn pools(State(app): Shared, _: Admin) -> Result<Json<Vec<PoolView>>, Failure> {
-    Ok(Json(app.server.pool_views().await?))
+    Ok(Json(overview::pool_views(&app.server).await?))
 }

@@ -49,7 +49,9 @@ pub fn router(app: App) -> Router {
 
 async fn ready(State(app): Shared) -> (StatusCode, &'static str) {
     let server = &app.server;
-    let store = async { tokio::try_join!(server.store.table.get("task", "chores"), server.store.blobs.list("readyz")) };
+    let store = async {
+        tokio::try_join!(server.records.store.table.get("task", "chores"), server.records.store.blobs.list("readyz"))
+    };
     let queues =
         futures::future::try_join_all(server.settings.pools.all().iter().map(|pool| server.queue.depth(&pool.name)));
     // The cause goes to the log only, since anyone can call this route.
@@ -64,7 +66,7 @@ async fn ready(State(app): Shared) -> (StatusCode, &'static str) {
 
 async fn metrics(State(app): Shared, _: auth::Admin) -> Result<Response, Failure> {
     let content_type = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((content_type, app.server.scrape().await?).into_response())
+    Ok((content_type, crate::metrics::scrape(&app.server).await?).into_response())
 }
 
 /// The body of every error.
@@ -85,7 +87,9 @@ impl Failure {
 impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         match error.into().downcast::<Problem>() {
-            Ok(Problem { kind: ProblemKind::Usage, cause, hint }) => Self::new(StatusCode::BAD_REQUEST, cause, hint),
+            Ok(Problem { kind: ProblemKind::Usage | ProblemKind::Missing, cause, hint }) => {
+                Self::new(StatusCode::BAD_REQUEST, cause, hint)
+            }
             Ok(Problem { cause, hint, .. }) => Self::new(StatusCode::CONFLICT, cause, hint),
             Err(error) => {
                 tracing::error!("{error:#}");

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Submission,
     overview::{PoolView, StackPage},
+    release::Release,
     runs::index::Filter,
 };
 
@@ -47,12 +48,15 @@ pub fn document() -> Value {
     let (filter, cursor) = (api.query::<Filter>(), api.query::<Cursor>());
     let mut submit = api.operation::<RunView>("Ask for a run", "202", Vec::new());
     submit["requestBody"] = json!({"required": true, "content": api.content::<Submission>()});
+    let mut release = api.operation::<RunView>("Let a held merge deploy go ahead, as a new run", "202", id.clone());
+    release["requestBody"] = json!({"content": api.content::<Release>()});
     let paths = json!({
         "/runs": {"get": api.operation::<RunPage>("Runs, newest first", "200", filter), "post": submit},
         "/runs/{id}": {"get": api.operation::<RunView>("One run", "200", id.clone())},
         "/runs/{id}/report": {"get": api.operation::<Option<Report>>("A run's changes and errors, once it has ended", "200", id.clone())},
         "/runs/{id}/log": {"get": api.operation::<LogPage>("A page of a run's log", "200", [id.clone(), cursor.clone()].concat())},
         "/runs/{id}/cancel": {"post": api.operation::<RunView>("Stop a run", "200", id)},
+        "/runs/{id}/release": {"post": release},
         "/stacks": {"get": api.operation::<StackPage>("Stacks that have had a run", "200", cursor)},
         "/pools": {"get": api.operation::<Vec<PoolView>>("Pools and their live workers", "200", Vec::new())},
     });

@@ -11,6 +11,7 @@ use axum::{
 use stackturn_github::webhook;
 
 use super::{App, Failure, Shared};
+use crate::intake;
 
 /// GitHub gives up after ten seconds.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -50,7 +51,8 @@ async fn take(app: &App, headers: &HeaderMap, body: Result<Bytes, BytesRejection
     let Some((repo, event)) = webhook::parse(header("x-github-event"), &body).map_err(malformed)? else {
         return Ok("ignored\n");
     };
-    let stored = tokio::time::timeout(DEADLINE, app.server.accept(header("x-github-delivery"), repo, event)).await?;
+    let stored =
+        tokio::time::timeout(DEADLINE, intake::accept(&app.server, header("x-github-delivery"), repo, event)).await?;
     // Whatever went wrong, it was not the sender's fault.
     let stored = stored.map_err(|error| anyhow::anyhow!("cannot store the delivery: {error:#}"))?;
     Ok(if stored { "stored\n" } else { "ignored: the repository is not in STACKTURN_REPOS\n" })

@@ -14,32 +14,32 @@ use stackturn_core::{
 };
 
 use super::{App, Failure, Shared, auth::Worker};
-use crate::tasks::Subject;
+use crate::WorkerCalls;
 
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/api/v1/worker/runs/{id}/changed", post(changed))
         .route("/api/v1/worker/runs/{id}/token", post(token))
-        .route("/api/v1/worker/runs/{id}/objection", post(objection))
+        .route("/api/v1/worker/runs/{id}/objection", post(recheck))
         .route("/api/v1/worker/runs/{id}/submodule", post(submodule))
         .route("/api/v1/worker/closed", post(closed))
 }
 
 async fn changed(State(app): Shared, _: Worker, Path(id): Path<RunId>) -> Result<(), Failure> {
-    Ok(app.server.post(&Subject::Run(id), None).await?)
+    Ok(WorkerCalls(&app.server).changed(&id).await?)
 }
 
 async fn token(State(app): Shared, _: Worker, Path(id): Path<RunId>, ticket: String) -> Result<String, Failure> {
-    Ok(app.server.token_for(&id, &ticket).await?.expose().to_owned())
+    Ok(WorkerCalls(&app.server).token(&id, &ticket).await?.expose().to_owned())
 }
 
-async fn objection(
+async fn recheck(
     State(app): Shared,
     _: Worker,
     Path(id): Path<RunId>,
     ticket: String,
 ) -> Result<Json<Option<Ending>>, Failure> {
-    Ok(Json(app.server.objection(&id, &ticket).await?))
+    Ok(Json(WorkerCalls(&app.server).recheck(&id, &ticket).await?))
 }
 
 #[derive(Deserialize)]
@@ -54,9 +54,9 @@ async fn submodule(
     Path(id): Path<RunId>,
     Json(request): Json<SubmoduleRequest>,
 ) -> Result<Json<SubmoduleGrant>, Failure> {
-    Ok(Json(app.server.submodule_grant(&id, &request.ticket, &request.repo).await?))
+    Ok(Json(WorkerCalls(&app.server).submodule(&id, &request.ticket, &request.repo).await?))
 }
 
 async fn closed(State(app): Shared, _: Worker, Json(pulls): Json<Vec<PullId>>) -> Result<Json<Vec<PullId>>, Failure> {
-    Ok(Json(app.server.closed_pulls(&pulls).await?))
+    Ok(Json(WorkerCalls(&app.server).closed(&pulls).await?))
 }

@@ -4,19 +4,25 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackturn_core::{
-    claims::Waiter,
+    Fault,
+    claims::{Claims, Waiter},
     lane::{Lane, MAX_QUEUE, Merge},
-    run::{Ending, Outcome, Run, State},
+    rules::{merge::Clearance, recheck::refused},
+    run::{Ending, Origin, Outcome, Run, State},
 };
-use stackturn_github::webhook::Event;
+use stackturn_github::MERGE_LAG;
+use stackturn_project::Range;
 
+use super::gates::clearance;
 use crate::{
     Coordinator,
-    tasks::{Message, Subject},
+    subjects::{reread_pull, wake_run},
 };
 
 /// The deadline on waiting for a claim or for another stack.
 const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long a push's webhook is waited for.
+const LATE_PUSH: Duration = Duration::from_secs(300);
 
 enum Block {
     Wait(String),
@@ -27,118 +33,160 @@ pub(crate) fn superseded_by(newer: &Merge) -> Ending {
     Ending::new(Outcome::Superseded, format!("The deploy of the newer commit `{}` includes it.", newer.commit.short()))
 }
 
-impl Coordinator {
-    /// Moves a waiting run on, if nothing but the lock can block it any more.
-    pub(super) async fn admit(&self, run: &Run) -> Result<Run> {
-        if !run.is_started() {
-            self.index(run).await?;
-        }
-        let mut block = self.blocker(run).await?;
-        if block.is_none()
-            && run.op.changes_state()
-            && !self.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await?
-        {
-            block = Some(Block::End(Ending::new(
-                Outcome::Failed,
-                format!("{MAX_QUEUE} runs are already queued for this stack."),
-            )));
-        }
-        let now = self.clock.now();
-        let admitted = self.edit_run(&run.id, |run| match (&run.state, &block) {
-            (State::Waiting { .. }, None) if run.op.changes_state() => run.state = State::InLane { behind: None },
-            (State::Waiting { .. }, None) => run.make_ready(now),
-            (State::Waiting { .. }, Some(Block::End(ending))) => run.end(ending.clone(), now),
-            (State::Waiting { .. }, Some(Block::Wait(on))) if now.since(run.created) > LONGEST_WAIT => {
-                run.end(Ending::new(Outcome::Failed, format!("It waited a week {on}, and gave up.")), now);
-            }
-            (State::Waiting { .. }, Some(Block::Wait(on))) => run.state = State::Waiting { on: Some(on.clone()) },
-            _ => {}
-        });
-        let admitted = admitted.await?;
-        // Cancelled while we were putting it in the lane, perhaps after its own task had tidied up.
-        if admitted.ending().is_some() && run.op.changes_state() {
-            self.post(&Subject::Run(run.id.clone()), None).await?;
-        }
-        Ok(admitted)
+/// Moves a waiting run on, if nothing but the lock can block it any more.
+pub(super) async fn admit(server: &Coordinator, run: &Run) -> Result<Run> {
+    let records = &server.records;
+    if !run.is_started() {
+        records.index(run).await?;
     }
-
-    async fn blocker(&self, run: &Run) -> Result<Option<Block>> {
-        if let Some(merge) = Merge::of(run) {
-            let lane = self.lane(&run.source.repo, &run.stack).await?;
-            // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
-            if lane.queue.contains(&run.id) {
-                return Ok(None);
-            }
-            let older = lane.newest_merge.filter(|older| older.sequence < merge.sequence);
-            let offer = |lane: &mut Lane| {
-                lane.offer(merge.clone());
-                lane.superseding(run).map(superseded_by)
-            };
-            if let Some(ending) = self.edit_lane(&run.source.repo, &run.stack, offer).await? {
-                return Ok(Some(Block::End(ending)));
-            }
-            // It would find that out by itself on its turn, but it should not sit in the lane until then.
-            if let Some(older) = older {
-                self.post(&Subject::Run(older.run), None).await?;
-            }
-        }
-        // Runs are started after those that they need. One that still is not belongs to a decision that was undone.
-        for first in self.runs(run.after.clone()).await?.into_iter().filter(Run::is_started) {
-            let name = &first.stack.id;
-            match first.outcome() {
-                Some(Outcome::Succeeded) => {}
-                None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
-                Some(outcome) => {
-                    return Ok(Some(Block::End(Ending::new(
-                        Outcome::Skipped,
-                        format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op),
-                    ))));
-                }
-            }
-        }
-        self.claim_block(run).await
+    let mut block = blocker(server, run).await?;
+    if block.is_none()
+        && run.op.changes_state()
+        && !records.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await?
+    {
+        let why = format!("{MAX_QUEUE} runs are already queued for this stack.");
+        block = Some(Block::End(Ending::new(Outcome::Failed, why)));
     }
+    let now = server.clock.now();
+    let admitted = records.edit_run(&run.id, |run| match (&run.state, &block) {
+        (State::Waiting { .. }, None) if run.op.changes_state() => run.state = State::InLane { behind: None },
+        (State::Waiting { .. }, None) => run.make_ready(now),
+        (State::Waiting { .. }, Some(Block::End(ending))) => run.end(ending.clone(), now),
+        (State::Waiting { .. }, Some(Block::Wait(on))) if now.since(run.created) > LONGEST_WAIT => {
+            run.end(Ending::new(Outcome::Failed, format!("It waited a week {on}, and gave up.")), now);
+        }
+        (State::Waiting { .. }, Some(Block::Wait(on))) => run.state = State::Waiting { on: Some(on.clone()) },
+        _ => {}
+    });
+    let admitted = admitted.await?;
+    // Cancelled while we were putting it in the lane, perhaps after its own task had tidied up.
+    if admitted.ending().is_some() && run.op.changes_state() {
+        wake_run(server, &run.id).await?;
+    }
+    Ok(admitted)
+}
 
-    /// A merge deploy waits while an open pull request has the stack.
-    async fn claim_block(&self, run: &Run) -> Result<Option<Block>> {
-        let Some(repo) = run.source.repo.github.as_ref().filter(|_| Merge::of(run).is_some()) else { return Ok(None) };
-        let Some(number) =
-            self.edit_claims(repo, |claims| claims.wait_for(&run.stack, Waiter::Run(run.id.clone()))).await?
-        else {
+async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
+    let Some(merge) = Merge::of(run) else { return order_block(server, run).await };
+    let lane = server.records.lane(&run.source.repo, &run.stack).await?;
+    // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
+    if lane.queue.contains(&run.id) {
+        return Ok(None);
+    }
+    let offer = |lane: &mut Lane| {
+        if run.options.released_by.is_some() {
+            lane.clear(merge.clone());
+        }
+        lane.offer(merge.clone());
+        lane.superseding(run).map(superseded_by)
+    };
+    if let Some(ending) = server.records.edit_lane(&run.source.repo, &run.stack, offer).await? {
+        return Ok(Some(Block::End(ending)));
+    }
+    // It would find that out by itself on its turn, but it should not sit in the lane until then.
+    if let Some(older) = lane.newest_merge.as_ref().filter(|older| older.sequence < merge.sequence) {
+        wake_run(server, &older.run).await?;
+    }
+    if let Some(block) = order_block(server, run).await? {
+        return Ok(Some(block));
+    }
+    if let Some(block) = claim_block(server, run).await? {
+        return Ok(Some(block));
+    }
+    if lane.touched && is_overtaken(server, run).await? {
+        return Ok(Some(Block::Wait("for the deploy of a newer commit".into())));
+    }
+    gate_block(server, run).await
+}
+
+async fn order_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
+    // Runs are started after those that they need. One that still is not belongs to a decision that was undone.
+    for first in server.records.runs(run.after.clone()).await?.into_iter().filter(Run::is_started) {
+        let name = &first.stack.id;
+        match first.outcome() {
+            Some(Outcome::Succeeded) => {}
+            None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
+            Some(outcome) => {
+                let why = format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op);
+                return Ok(Some(Block::End(Ending::new(Outcome::Skipped, why))));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// A merge deploy waits while an open pull request has the stack.
+async fn claim_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
+    let Some(repo) = &run.source.repo.github else { return Ok(None) };
+    let wait = |claims: &mut Claims| claims.wait_for(&run.stack, Waiter::Run(run.id.clone()));
+    let Some(number) = server.records.edit_claims(repo, wait).await? else { return Ok(None) };
+    reread_pull(server, repo, number).await?;
+    Ok(Some(Block::Wait(format!("for pull request #{number}, which has claimed the stack"))))
+}
+
+/// A merge ends its claim before its push reaches us. A deploy that waited for the claim would undo what the holder
+/// has deployed, only for the next to redo it.
+async fn is_overtaken(server: &Coordinator, run: &Run) -> Result<bool> {
+    let Origin::Merge { branch, .. } = &run.origin else { return Ok(false) };
+    let sources = &server.sources;
+    let newer = async {
+        let access = sources.access_to(&run.source.repo).await?;
+        let tip = sources.branch_tip(&access, branch).await?;
+        if tip == run.source.head {
             return Ok(None);
-        };
-        // The holder may have closed without our hearing of it.
-        self.post(&Subject::Pull(repo.clone(), number), Some(Message::Event(Event::Pull { number }, String::new())))
-            .await?;
-        Ok(Some(Block::Wait(format!("for pull request #{number}, which has claimed the stack"))))
-    }
-
-    /// Makes a run ready once it is first in its lane. Whoever leaves the lane wakes the next.
-    pub(super) async fn advance(&self, run: &Run) -> Result<Run> {
-        let (lane, now) = (self.lane(&run.source.repo, &run.stack).await?, self.clock.now());
-        let superseded = lane.superseding(run).map(superseded_by);
-        let place = lane.queue.iter().position(|id| *id == run.id).unwrap_or(0);
-        let ahead = if place > 0 { self.run(&lane.queue[place - 1]).await? } else { None };
-        // A server that was frozen can put a run back in the lane after it has ended, and then crash.
-        if let Some(ahead) = ahead.as_ref().filter(|ahead| ahead.ending().is_some()) {
-            self.post(&Subject::Run(ahead.id.clone()), None).await?;
         }
-        self.edit_run(&run.id, |run| match (&run.state, &superseded) {
-            (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
-            (State::InLane { .. }, None) if place == 0 => {
-                // The runs before it may have shown what the build needs.
-                run.placement = self.settings.pools.place(
-                    run.settings.pool.as_deref(),
-                    lane.memory.as_ref(),
-                    run.placement.guess.clone(),
-                );
-                run.make_ready(now);
-            }
-            (State::InLane { .. }, None) => {
-                run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
-            }
-            _ => {}
-        })
-        .await
+        let range = Range { from: run.source.head.clone(), to: tip, trusted: access.trusted };
+        sources.repos.commits_affecting(&access.remote, &run.located(), &range).await
+    };
+    match newer.await.map_err(Fault::from) {
+        Ok(Some(commits)) if !commits.is_empty() => {
+            let waited = server.tasks.staleness.unchanged_for(format!("overtaken {}", run.id), String::new());
+            Ok(waited.unwrap_or_default() < LATE_PUSH)
+        }
+        Ok(_) | Err(Fault::User(_)) => Ok(false),
+        Err(Fault::Transient(error)) => Err(error),
     }
+}
+
+/// The gates come before the build too, so that code which is held never gets the deploy's secrets.
+async fn gate_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
+    let lag = MERGE_LAG.saturating_sub(server.clock.now().since(run.created));
+    match clearance(server, run, &run.settings, lag).await.map_err(Fault::from) {
+        Ok(Clearance::Passed(approvers)) => {
+            if !approvers.is_empty() {
+                server.records.edit_run(&run.id, |run| run.approved_by.clone_from(&approvers)).await?;
+            }
+            Ok(None)
+        }
+        Ok(Clearance::Held(why)) => Ok(Some(Block::End(Ending::new(Outcome::Held, why)))),
+        Err(Fault::User(problem)) => Ok(Some(Block::End(refused(&problem.sentence())))),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+/// Makes a run ready once it is first in its lane. Whoever leaves the lane wakes the next.
+pub(super) async fn advance(server: &Coordinator, run: &Run) -> Result<Run> {
+    let lane = server.records.lane(&run.source.repo, &run.stack).await?;
+    let now = server.clock.now();
+    let superseded = lane.superseding(run).map(superseded_by);
+    let place = lane.queue.iter().position(|id| *id == run.id).unwrap_or(0);
+    let ahead = server.records.run_if_any(lane.queue[..place].last()).await?;
+    // A server that was frozen can put a run back in the lane after it has ended, and then crash.
+    if let Some(ahead) = ahead.as_ref().filter(|ahead| ahead.ending().is_some()) {
+        wake_run(server, &ahead.id).await?;
+    }
+    let advance = |run: &mut Run| match (&run.state, &superseded) {
+        (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
+        (State::InLane { .. }, None) if place == 0 => {
+            // The runs before it may have shown what the build needs.
+            let guess = run.placement.guess.clone();
+            run.placement = server.settings.pools.place(run.settings.pool.as_deref(), lane.memory.as_ref(), guess);
+            run.make_ready(now);
+        }
+        (State::InLane { .. }, None) => {
+            run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
+        }
+        _ => {}
+    };
+    server.records.edit_run(&run.id, advance).await
 }

@@ -9,7 +9,7 @@ use stackturn_core::{
 };
 use stackturn_store::Range;
 
-use crate::Coordinator;
+use crate::Records;
 
 const ALL: &str = "runs";
 const ACTIVE: &str = "runs#status=active";
@@ -69,7 +69,7 @@ impl Filter {
     }
 }
 
-impl Coordinator {
+impl Records {
     async fn list_in(&self, run: &Run, partitions: Vec<String>) -> Result<()> {
         let (key, body) = (entry(run), record::encode(&()));
         let writes = partitions.iter().map(|partition| self.store.table.swap(partition, &key, None, Some(&body)));
@@ -127,24 +127,44 @@ impl Coordinator {
 
     /// Deletes a batch of runs that began before `cutoff`, with their logs. True if there may be more.
     pub(crate) async fn expire_runs(&self, cutoff: Timestamp) -> Result<bool> {
-        let oldest = self.store.table.list(ALL, Range { after: None, descending: false, limit: 200 }).await?;
+        const BATCH: usize = 200;
+        let cutoff = format!("{:013}", cutoff.0);
+        let mut after = None;
         let mut deleted = 0;
-        for item in oldest.iter().take_while(|item| item.key < format!("{:013}", cutoff.0)) {
-            if let Some(run) = self.runs(id_of(&item.key).into_iter().collect()).await?.pop() {
-                if !run.announced {
-                    continue;
+        // Runs that must stay may fill whole pages.
+        while deleted < BATCH {
+            let page =
+                self.store.table.list(ALL, Range { after: after.as_deref(), descending: false, limit: BATCH }).await?;
+            for item in &page {
+                if item.key >= cutoff {
+                    return Ok(false);
                 }
-                self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
-                let by_status =
-                    [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];
-                for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {
-                    self.unlist(partition, &item.key).await?;
+                if self.expire(&item.key).await? {
+                    deleted += 1;
                 }
-                self.store.remove::<Run>(run.id.as_str()).await?;
             }
-            self.unlist(ALL, &item.key).await?;
-            deleted += 1;
+            if page.len() < BATCH {
+                return Ok(false);
+            }
+            after = page.last().map(|item| item.key.clone());
         }
-        Ok(deleted > 100)
+        Ok(true)
+    }
+
+    /// False for a run that has not ended and been announced.
+    async fn expire(&self, entry: &str) -> Result<bool> {
+        if let Some(run) = self.run_if_any(id_of(entry).as_ref()).await? {
+            if !run.announced {
+                return Ok(false);
+            }
+            self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
+            let by_status = [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];
+            for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {
+                self.unlist(partition, entry).await?;
+            }
+            self.store.remove::<Run>(run.id.as_str()).await?;
+        }
+        self.unlist(ALL, entry).await?;
+        Ok(true)
     }
 }

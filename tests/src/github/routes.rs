@@ -114,7 +114,9 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         "GET /collaborators/{username}/permission" => (200, json!({"permission": state.permissions.get(last)?})),
         "GET /pulls/{pull_number}" => {
             let mut pull = state.pull_json(number)?;
-            pull["merged"] = (!pull["merged_at"].is_null()).into();
+            let is_merged = !pull["merged_at"].is_null();
+            pull["merged"] = is_merged.into();
+            pull["merged_by"] = if is_merged { json!({"login": "writer"}) } else { Value::Null };
             (200, pull)
         }
         "GET /pulls/{pull_number}/reviews" => (

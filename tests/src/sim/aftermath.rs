@@ -1,38 +1,117 @@
 //! The checkers that look at what is left once the faults have stopped.
 
-use stackturn_core::{record, run::Run};
+use stackturn_core::{
+    claims::Claims,
+    gates::PullState,
+    record,
+    run::{Origin, Outcome, Run, State as RunState},
+};
 
-use super::world::State;
-
-fn runs(state: &State) -> impl Iterator<Item = Run> {
-    let items = state.items.iter().filter(|((partition, _), _)| partition.starts_with("run#"));
-    items.map(|(_, item)| record::decode(item.body.as_bytes()).unwrap())
-}
+use super::{git, judge, world::State};
 
 fn answer(state: &State, comment: u64) -> Option<&str> {
     let marker = format!("<!-- stackturn reply comment-{comment} ");
-    state.comments.iter().map(|(_, reply)| reply.body.as_str()).find(|body| body.starts_with(&marker))
+    state.github.comments.iter().map(|(_, reply)| reply.body.as_str()).find(|body| body.starts_with(&marker))
+}
+
+/// Nothing is going on, apart from merge deploys that wait for a claim.
+pub fn is_calm(state: &State) -> bool {
+    let is_busy = |run: &Run| run.ending().is_none() && !matches!(run.state, RunState::Waiting { .. });
+    let has_mail = |body: &str| !body.contains(r#""inbox":[]"#);
+    state.unacknowledged == 0
+        && !state.items.iter().any(|((partition, _), item)| partition == "task" && has_mail(&item.body))
+        && !state.runs().iter().any(is_busy)
 }
 
 /// Every task and run ends, and every command has its reply.
-pub fn unfinished(state: &State) -> impl Iterator<Item = String> {
-    let tasks = state.items.keys().filter(|(partition, key)| partition == "task" && key != "chores");
-    let commands = state.commands.values().filter(|(_, comment, _)| answer(state, *comment).is_none());
-    let runs =
-        runs(state).filter(|run| run.ending().is_none() && (run.is_started() || state.entered.contains(&run.id)));
-    tasks
-        .map(|(_, key)| format!("progress: the task {key} never ends"))
-        .chain((state.unacknowledged > 0).then(|| "progress: a webhook is never taken".to_owned()))
-        .chain(commands.map(|(_, comment, _)| format!("promise 5: comment {comment} has no answer")))
-        .chain(runs.map(|run| format!("progress: {} stays {:?}", run.id, run.state)))
+pub fn unfinished(state: &State) -> Vec<String> {
+    let mut found = Vec::new();
+    for (_, key) in state.items.keys().filter(|(partition, key)| partition == "task" && key != "chores") {
+        found.push(format!("progress: the task {key} never ends"));
+    }
+    if state.unacknowledged > 0 {
+        found.push("progress: a webhook is never taken".into());
+    }
+    for command in state.commands.iter().filter(|command| answer(state, command.said.comment).is_none()) {
+        found.push(format!("promise 5: comment {} has no answer", command.said.comment));
+    }
+    for run in state.runs() {
+        if run.ending().is_none() && (run.is_started() || state.entered.contains(&run.id)) {
+            found.push(format!("progress: {} stays {:?}", run.id, run.state));
+        }
+    }
+    found
 }
 
 /// A command deploys no stack that its reply refuses or leaves out.
-pub fn misreported(state: &State) -> impl Iterator<Item = String> {
-    runs(state).filter(|run| state.applied.iter().any(|(_, id)| *id == run.id)).filter_map(|run| {
-        let reply = answer(state, state.commands.get(&run.actor)?.1)?;
+pub fn misreported(state: &State) -> Vec<String> {
+    let mut found = Vec::new();
+    for run in state.runs().iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
+        let Some(command) = state.commands.iter().find(|command| command.said.author == run.actor) else { continue };
+        let Some(reply) = answer(state, command.said.comment) else { continue };
         let mut outcomes = reply.lines().filter(|line| line.starts_with("- ") && !line.starts_with("- 🚫"));
-        let is_told = outcomes.any(|line| line.contains(run.stack.id.as_str()));
-        (!is_told).then(|| format!("promise 5: {} deployed {}, but the reply is {reply:?}", run.id, run.stack.id))
-    })
+        if !outcomes.any(|line| line.contains(run.stack.id.as_str())) {
+            found.push(format!("promise 5: {} deployed {}, but the reply is {reply:?}", run.id, run.stack.id));
+        }
+    }
+    found
+}
+
+/// Every open pull request's last head has a result, which covers the stacks that it has deployed. No other holds a
+/// claim.
+pub fn unpreviewed(state: &State) -> Vec<String> {
+    let stored = state.items.iter().find(|((partition, _), _)| partition.starts_with("claims"));
+    let claims: Claims = stored.map(|(_, item)| record::decode(item.body.as_bytes()).unwrap()).unwrap_or_default();
+    let mut found = Vec::new();
+    for pull in state.github.pulls.values().filter(|pull| !state.unheard.contains(&pull.number)) {
+        let number = pull.number;
+        let claimed = claims.held_by(number);
+        if pull.state != PullState::Open {
+            if !claimed.is_empty() {
+                found.push(format!("claims: #{number} is closed and keeps its claim"));
+            }
+            continue;
+        }
+        let Some(check) = state.github.checks.get(&pull.head).filter(|check| check.conclusion.is_some()) else {
+            found.push(format!("last head: #{number} has no result at {}", pull.head.short()));
+            continue;
+        };
+        for stack in claimed {
+            if judge::is_green(check) && !state.previewed.contains(&(pull.head.clone(), stack.id.to_string())) {
+                found.push(format!(
+                    "green: #{number} has deployed {}, and its last head has no preview of it",
+                    stack.id
+                ));
+            }
+        }
+    }
+    found
+}
+
+/// Each stack's last change on the default branch is deployed, or its pull request has been told why not.
+pub fn undeployed(state: &State, frozen: &str) -> Vec<String> {
+    let git = &state.git;
+    let runs = state.runs();
+    let mut found = Vec::new();
+    for stack in git::stacks(git.files(git.main())).into_iter().filter(|stack| *stack != frozen) {
+        let Some(commit) = git.history(git.main()).find(|commit| git.touches(commit, stack)) else { continue };
+        let brings_it = |run: &&Run| {
+            matches!(run.origin, Origin::Merge { .. })
+                && run.stack.id.as_str() == stack
+                && git.includes(&run.source.head, commit)
+        };
+        let outcomes: Vec<_> = runs.iter().filter(brings_it).filter_map(Run::outcome).collect();
+        let has_stopped = outcomes.iter().any(|outcome| *outcome != Outcome::Superseded);
+        let is_told = state.github.merged_as.get(commit).is_none_or(|(number, _)| {
+            state
+                .github
+                .comments_on(*number)
+                .any(|comment| comment.body.contains("The deploy of") && comment.body.contains(stack))
+        });
+        if !(outcomes.contains(&Outcome::Succeeded) || (has_stopped && is_told)) {
+            found
+                .push(format!("tip: {} of {stack} is neither deployed nor visibly held: {outcomes:?}", commit.short()));
+        }
+    }
+    found
 }

@@ -16,7 +16,7 @@ use stackturn_core::{
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_queue::Queue;
-use stackturn_server::{Coordinator, Settings, tasks::Subject};
+use stackturn_server::{Coordinator, Settings, Sources, WorkerCalls};
 use stackturn_store::Store;
 use stackturn_worker::{Link, Worker};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -87,26 +87,19 @@ impl Cluster {
     }
 
     pub fn coordinator(&self) -> Arc<Coordinator> {
-        let (hour, outside) = (Duration::from_secs(3600), Arc::new(self.outside.clone()));
-        let (repos, pools) = (vec![glob("**").unwrap()], POOLS.parse().unwrap());
-        Arc::new(Coordinator {
-            settings: Settings {
-                url: None,
-                repos,
-                github_url: String::new(),
-                pools,
-                lease: LEASE,
-                queue_timeout: hour,
-                retention: hour * 1000,
-            },
-            store: self.store.clone(),
-            queue: self.queue.clone(),
-            forge: Some(outside.clone()),
-            repos: outside,
-            clock: self.clock(),
-            metrics: Default::default(),
-            mailroom: Default::default(),
-        })
+        let hour = Duration::from_secs(3600);
+        let settings = Settings {
+            url: None,
+            repos: vec![glob("**").unwrap()],
+            github_url: String::new(),
+            pools: POOLS.parse().unwrap(),
+            lease: LEASE,
+            queue_timeout: hour,
+            retention: hour * 1000,
+        };
+        let outside = Arc::new(self.outside.clone());
+        let sources = Sources { forge: Some(outside.clone()), repos: outside };
+        Arc::new(Coordinator::new(settings, self.store.clone(), self.queue.clone(), sources, self.clock()))
     }
 
     /// Takes the place `number` behind the load balancer.
@@ -153,23 +146,23 @@ impl Cluster {
 #[async_trait]
 impl Link for Cluster {
     async fn changed(&self, run: &RunId) {
-        let _ = self.request(|server| async move { server.post(&Subject::Run(run.clone()), None).await }).await;
+        let _ = self.request(|server| async move { WorkerCalls(&server).changed(run).await }).await;
     }
 
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
-        self.request(|server| async move { server.token_for(run, ticket).await }).await
+        self.request(|server| async move { WorkerCalls(&server).token(run, ticket).await }).await
     }
 
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
-        self.request(|server| async move { server.submodule_grant(run, ticket, repo).await }).await
+        self.request(|server| async move { WorkerCalls(&server).submodule(run, ticket, repo).await }).await
     }
 
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
-        self.request(|server| async move { server.closed_pulls(pulls).await }).await
+        self.request(|server| async move { WorkerCalls(&server).closed(pulls).await }).await
     }
 
-    async fn objection(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        let objection = self.request(|server| async move { server.objection(run, ticket).await }).await?;
+    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
+        let objection = self.request(|server| async move { WorkerCalls(&server).recheck(run, ticket).await }).await?;
         Ok(objection.filter(|ending| {
             self.outside.0.sabotage != Some(Sabotage::HeadCheck) || !ending.message.contains("has moved")
         }))

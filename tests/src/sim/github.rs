@@ -1,33 +1,74 @@
-//! GitHub and git. Everyone may write, and each commit adds one resource to some of the stacks.
+//! GitHub. It can refuse every call for a while, and for seconds after a change it can give the state from before.
+//!
+//! Everyone but `outsider` may write, and those whose names start with `lead` are in every team.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use serde_json::Value;
 use stackturn_core::{
-    CommitSha, RepoName, Secret, StackId, StackRef, Timestamp,
-    config::Config,
+    CommitSha, RepoName, Secret, Timestamp,
     gates::{CheckState, PullRequest, Stance},
 };
-use stackturn_github::{Check, Comment, Deployment, Forge, Repository};
-use stackturn_project::{
-    Query, Repos,
-    git::Remote,
-    survey::{Stack, Survey},
+use stackturn_github::{ApiError, Check, Comment, Deployment, Forge, Repository};
+use tokio::time::Instant;
+
+use super::{
+    judge,
+    world::{Outside, State},
 };
 
-use super::world::{Outside, State};
+#[derive(Default)]
+pub struct GitHub {
+    pub pulls: BTreeMap<u64, PullRequest>,
+    /// What a read may still give, and until when.
+    pub stale: BTreeMap<u64, (PullRequest, Instant)>,
+    pub reviews: BTreeMap<u64, Vec<(String, Stance)>>,
+    /// The pull request of each merge commit, and from when the API knows that.
+    pub merged_as: BTreeMap<CommitSha, (u64, Instant)>,
+    pub comments: Vec<(u64, Comment)>,
+    /// The latest on each commit.
+    pub checks: BTreeMap<CommitSha, Check>,
+    pub deployments: Vec<Deployment>,
+    pub refuses_until: Option<Instant>,
+    pub calls: usize,
+}
 
-const CONFIG: &str = "stacks: [{match: '*/*', deploy: both}, {match: app/1, pool: large, after: [app/0]}]";
+impl GitHub {
+    pub fn stale_pull(&self, number: u64) -> Option<&PullRequest> {
+        self.stale.get(&number).filter(|(_, until)| Instant::now() < *until).map(|(pull, _)| pull)
+    }
+
+    pub fn comments_on(&self, number: u64) -> impl Iterator<Item = &Comment> {
+        self.comments.iter().filter(move |(pull, _)| *pull == number).map(|(_, comment)| comment)
+    }
+}
 
 impl Outside {
+    async fn api<T>(&self, effect: impl FnOnce(&mut State) -> T) -> Result<T> {
+        self.call(|state| {
+            state.github.calls += 1;
+            if state.github.refuses_until.is_some_and(|until| Instant::now() < until) {
+                bail!(ApiError {
+                    status: 401,
+                    request: "a call".into(),
+                    message: "Bad credentials".into(),
+                    retry_after: None
+                });
+            }
+            Ok(effect(state))
+        })
+        .await?
+    }
+
     fn write_comment(&self, state: &mut State, id: u64, body: &str) -> Comment {
-        let updated = Timestamp(self.now().0 / 1000 * 1000);
+        let updated = self.whole_second();
         // While an older `up` is still going the row tells of that, and the new preview is only in the diff below.
-        let is_previewed =
-            |sha: &CommitSha| body.contains("previewed") || body.contains(&format!("create {}", sha.short()));
-        let heads: Vec<_> =
-            state.touches.keys().filter(|sha| body.contains(sha.as_str()) && is_previewed(sha)).cloned().collect();
-        heads.into_iter().for_each(|head| _ = state.shown.entry(head).or_insert(updated));
+        let has_preview = body.contains("previewed") || body.contains("```diff");
+        if has_preview && let Some(head) = body.split("Commit ").nth(1).and_then(|rest| rest.get(..40)?.parse().ok()) {
+            state.shown.entry(head).or_insert(updated);
+        }
         Comment { id, body: body.into(), updated }
     }
 }
@@ -35,136 +76,107 @@ impl Outside {
 #[async_trait]
 impl Forge for Outside {
     async fn repository(&self, _: &RepoName) -> Result<Repository> {
-        self.call(|_| Repository { clone_url: "/simulated".into(), default_branch: "main".into() }).await
+        self.api(|_| Repository { clone_url: "/simulated".into(), default_branch: "main".into() }).await
     }
 
     async fn read_token(&self, _: &RepoName) -> Result<Secret> {
-        self.call(|_| Secret::new("token")).await
+        self.api(|_| Secret::new("token")).await
     }
 
     async fn pull(&self, _: &RepoName, number: u64) -> Result<PullRequest> {
-        self.call(|state| state.pulls[&number].clone()).await
+        self.api(|state| state.github.stale_pull(number).unwrap_or(&state.github.pulls[&number]).clone()).await
     }
 
     async fn merged_pulls(&self, _: &RepoName, commit: &CommitSha, _: &str) -> Result<Vec<u64>> {
-        self.call(|state| state.merged_as.get(commit).copied().into_iter().collect()).await
-    }
-
-    async fn can_read(&self, repo: &RepoName, login: &str) -> Result<bool> {
-        self.can_write(repo, login).await
-    }
-
-    async fn can_write(&self, _: &RepoName, _: &str) -> Result<bool> {
-        self.call(|_| true).await
-    }
-
-    async fn in_team(&self, _: &RepoName, _: &str, _: &str) -> Result<bool> {
-        self.call(|_| false).await
-    }
-
-    async fn reviews(&self, _: &RepoName, _: u64) -> Result<Vec<(String, Stance)>> {
-        self.call(|_| Vec::new()).await
-    }
-
-    async fn other_checks(&self, _: &RepoName, _: &CommitSha) -> Result<Vec<(String, CheckState)>> {
-        self.call(|_| Vec::new()).await
-    }
-
-    async fn own_comments(&self, _: &RepoName, number: u64) -> Result<Vec<Comment>> {
-        self.call(|state| {
-            state.comments.iter().filter(|(pull, _)| *pull == number).map(|(_, comment)| comment.clone()).collect()
+        self.api(|state| match state.github.merged_as.get(commit) {
+            Some((number, known)) if *known <= Instant::now() => vec![*number],
+            _ => Vec::new(),
         })
         .await
     }
 
+    async fn can_read(&self, _: &RepoName, _: &str) -> Result<bool> {
+        self.api(|_| true).await
+    }
+
+    async fn can_write(&self, _: &RepoName, login: &str) -> Result<bool> {
+        self.api(|_| login != "outsider").await
+    }
+
+    async fn in_team(&self, _: &RepoName, _: &str, login: &str) -> Result<bool> {
+        self.api(|_| login.starts_with("lead")).await
+    }
+
+    async fn reviews(&self, _: &RepoName, number: u64) -> Result<Vec<(String, Stance)>> {
+        self.api(|state| state.github.reviews.get(&number).cloned().unwrap_or_default()).await
+    }
+
+    async fn other_checks(&self, _: &RepoName, _: &CommitSha) -> Result<Vec<(String, CheckState)>> {
+        self.api(|_| Vec::new()).await
+    }
+
+    async fn own_comments(&self, _: &RepoName, number: u64) -> Result<Vec<Comment>> {
+        self.api(|state| state.github.comments_on(number).cloned().collect()).await
+    }
+
     async fn add_comment(&self, _: &RepoName, number: u64, body: &str) -> Result<Comment> {
-        self.call(|state| {
-            let id = state.comments.len() as u64;
+        self.api(|state| {
+            let id = state.github.comments.len() as u64;
             let comment = self.write_comment(state, id, body);
-            state.comments.push((number, comment.clone()));
+            state.github.comments.push((number, comment.clone()));
             comment
         })
         .await
     }
 
     async fn edit_comment(&self, _: &RepoName, id: u64, body: &str) -> Result<Option<Comment>> {
-        self.call(|state| {
-            state.comments[id as usize].1 = self.write_comment(state, id, body);
-            Some(state.comments[id as usize].1.clone())
+        self.api(|state| {
+            let comment = self.write_comment(state, id, body);
+            state.github.comments[id as usize].1 = comment.clone();
+            Some(comment)
         })
         .await
     }
 
     async fn react(&self, _: &RepoName, _: u64) -> Result<()> {
-        self.call(|_| ()).await
+        self.api(|_| ()).await
     }
 
     async fn open_check(&self, _: &RepoName, _: &CommitSha, _: &str) -> Result<Option<u64>> {
-        self.call(|_| None).await
+        self.api(|_| None).await
     }
 
-    async fn put_check(&self, _: &RepoName, _: Option<u64>, _: &Check) -> Result<u64> {
-        self.call(State::id).await
+    async fn put_check(&self, _: &RepoName, _: Option<u64>, check: &Check) -> Result<u64> {
+        self.api(|state| {
+            judge::check(state, check);
+            state.github.checks.insert(check.commit.clone(), check.clone());
+            state.id()
+        })
+        .await
     }
 
-    async fn record_deployment(&self, _: &RepoName, _: &Deployment) -> Result<()> {
-        self.call(|_| ()).await
+    async fn deployments(&self, _: &RepoName, environment: &str) -> Result<Vec<Deployment>> {
+        self.api(|state| {
+            state.github.deployments.iter().rev().filter(|one| one.environment == environment).cloned().collect()
+        })
+        .await
+    }
+
+    async fn record_deployment(&self, _: &RepoName, deployment: &Deployment) -> Result<()> {
+        self.api(|state| {
+            if !state.github.deployments.contains(deployment) {
+                state.github.deployments.push(deployment.clone());
+            }
+        })
+        .await
     }
 
     async fn dispatch(&self, _: &RepoName, _: &Value) -> Result<()> {
-        self.call(|_| ()).await
+        self.api(|_| ()).await
     }
 
     /// The workload itself repeats a delivery that was not acknowledged.
     async fn redeliver_failed(&self, _: Timestamp) -> Result<usize> {
         self.call(|_| 0).await
-    }
-}
-
-impl State {
-    /// The commit and those before it. A pull request's head has only itself.
-    pub fn history(&self, commit: &CommitSha) -> Vec<CommitSha> {
-        self.main.iter().position(|known| known == commit).map_or(vec![commit.clone()], |at| self.main[..=at].to_vec())
-    }
-}
-
-#[async_trait]
-impl Repos for Outside {
-    async fn resolve(&self, _: &Remote, _: &str) -> Result<Option<CommitSha>> {
-        self.call(|state| state.main.last().cloned()).await
-    }
-
-    async fn config(&self, _: &Remote, _: &CommitSha) -> Result<Config> {
-        static PARSED: std::sync::LazyLock<Config> =
-            std::sync::LazyLock::new(|| Config::parse("stackturn.yaml", CONFIG).unwrap());
-        self.call(|_| PARSED.clone()).await
-    }
-
-    async fn survey(&self, remote: &Remote, query: &Query) -> Result<Survey> {
-        let (config, state) = (self.config(remote, &query.trusted).await?, self.state());
-        let stack = |number: usize| {
-            let stack = StackRef { id: StackId::new("app", &number.to_string()).unwrap(), dir: String::new() };
-            let changed = |since: &CommitSha| {
-                state
-                    .history(&query.head)
-                    .iter()
-                    .any(|commit| !state.history(since).contains(commit) && state.touches[commit].contains(&number))
-            };
-            let reasons = query.since.iter().map(|since| changed(since).then(|| "it changed".into())).collect();
-            Stack {
-                settings: config.settings(&stack).unwrap(),
-                stack,
-                runtime: String::new(),
-                known_from: String::new(),
-                lock: None,
-                guess: None,
-                reasons,
-            }
-        };
-        Ok(Survey { stacks: (0..self.0.stacks).map(stack).collect(), max_previews: 50, ..Survey::default() })
-    }
-
-    async fn includes(&self, _: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool> {
-        self.call(|state| state.history(commit).contains(ancestor)).await
     }
 }

@@ -1,173 +1,113 @@
 //! The deterministic simulation. The real coordinator, lanes, lock and worker run on one thread in paused time, and
-//! one seed picks what people do and what goes wrong.
+//! one seed picks what people do and what goes wrong. [`conversation`] runs scripts in the same world.
 
 mod aftermath;
 pub mod cluster;
+pub mod conversation;
+mod git;
 mod github;
+mod job;
+mod judge;
+mod people;
 mod pulumi;
 mod storage;
+mod workload;
 pub mod world;
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use aftermath::{misreported, unfinished};
-use cluster::{Cluster, Process};
+use cluster::Cluster;
 use stackturn_core::{
-    Timestamp,
-    gates::{PullRequest, PullState},
+    StackRef,
+    gates::PullState,
+    lane::Lane,
+    run::{Outcome, Repo},
 };
-use stackturn_github::webhook::{Event, Said};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
-use world::{Outside, Sabotage};
+use world::{Outside, Sabotage, State};
 
 /// How many things people do in one seed.
 const STEPS: RangeInclusive<usize> = 5..=25;
-const STACKS: usize = 3;
 
 pub struct Verdict {
     pub violations: Vec<String>,
     pub trace: Vec<String>,
     pub deploys: usize,
+    pub holds: usize,
+}
+
+fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
 }
 
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
-        let outside = Outside::new(seed, STACKS, true, sabotage);
+    in_paused_time(async {
+        let outside = Outside::new(seed, &workload::FILES, true, sabotage);
         let cluster = Cluster::new(&outside);
+        start_gates(&cluster).await;
         let start = |number: usize| match number {
             0 | 1 => cluster.start_server(number),
-            _ => cluster.start_worker(
-                format!("worker-{number}"),
-                if number == 2 { &["standard"] } else { &["standard", "large"] },
-            ),
+            2 => cluster.start_worker("worker-2".into(), &["standard"]),
+            _ => cluster.start_worker(format!("worker-{number}"), &["standard", "large"]),
         };
-        let (mut processes, mut laptops): (Vec<_>, _) = ((0..5).map(start).collect(), Vec::new());
+        let mut processes: Vec<_> = (0..5).map(start).collect();
+        let mut laptops = Vec::new();
         let steps = outside.state().random.usize(STEPS);
         for _ in 0..steps {
-            act(&cluster, &mut laptops);
-            outside.wait_up_to(20_000).await;
+            workload::act(&cluster).await;
+            outside.wait_up_to(30_000).await;
             let victim = outside.below(5) as usize;
-            match outside.below(8) {
-                0 | 1 => processes[victim] = start(victim),
-                2 => processes[victim].freeze(Duration::from_millis(outside.below(70_000))),
-                3 => drop(laptops.pop()),
+            match outside.below(16) {
+                0..=3 => processes[victim] = start(victim),
+                4 | 5 => processes[victim].freeze(Duration::from_millis(outside.below(70_000))),
+                6 => laptops.push(workload::laptop(&cluster)),
+                7 | 8 => drop(laptops.pop()),
                 _ => {}
             }
         }
-        outside.state().faulty = false;
-        // Claims would rightly hold merge deploys for a week.
-        let open: Vec<_> = outside
-            .state()
-            .pulls
-            .values()
-            .filter(|pull| pull.state == PullState::Open)
-            .map(|pull| pull.number)
-            .collect();
-        for number in open {
-            outside.state().pulls.get_mut(&number).unwrap().state = PullState::Closed;
-            deliver(&cluster, Event::Pull { number });
-        }
-        for _ in 0..240 {
-            if unfinished(&outside.state()).next().is_none() {
-                break;
-            }
-            sleep(Duration::from_secs(15)).await;
-        }
+        let violations = wind_down(&cluster).await;
         let state = outside.state();
-        Verdict {
-            violations: state.violations.iter().cloned().chain(unfinished(&state)).chain(misreported(&state)).collect(),
-            trace: state.trace.clone(),
-            deploys: state.applied.len(),
-        }
+        let holds = state.runs().iter().filter(|run| run.outcome() == Some(Outcome::Held)).count();
+        Verdict { violations, trace: state.trace.clone(), deploys: state.applied.len(), holds }
     })
 }
 
-/// Late, perhaps twice, and again until it is acknowledged. A prompt to re-read a pull request may never come.
-fn deliver(cluster: &Cluster, event: Event) {
-    let (outside, id) = (&cluster.outside, cluster.outside.state().id().to_string());
-    outside.note(format!("{event:?}"));
-    let lost = matches!(event, Event::Pull { .. }) && outside.fault(4);
-    for _ in 0..1 + usize::from(outside.fault(4)) - usize::from(lost) {
-        let (cluster, id, event) = (cluster.clone(), id.clone(), event.clone());
-        outside.state().unacknowledged += 1;
-        tokio::spawn(async move {
-            cluster.outside.wait_up_to(if cluster.outside.fault(6) { 90_000 } else { 500 }).await;
-            let (id, event) = (&id, &event);
-            while cluster
-                .request(|server| async move { server.accept(id, "acme/infra".parse()?, event.clone()).await })
-                .await
-                .is_err()
-            {
-                cluster.outside.wait_up_to(30_000).await;
-            }
-            cluster.outside.state().unacknowledged -= 1;
-        });
-    }
+/// The server has known the gated stack since the first commit. Before its first preview or push, nothing is judged.
+async fn start_gates(cluster: &Cluster) {
+    let repo = Repo { url: "/simulated".into(), github: Some("acme/infra".parse().unwrap()) };
+    let stack = StackRef { id: judge::GATED.parse().unwrap(), dir: "infra".into() };
+    let mut lane = Lane::new(&repo, &stack);
+    lane.start_gates_after(cluster.outside.state().git.main());
+    while cluster.store.create(&Lane::id(&repo, &stack), &lane).await.is_err() {}
 }
 
-/// One thing that a person does.
-fn act(cluster: &Cluster, laptops: &mut Vec<Process>) {
+/// Ends the faults, lets everything settle, and returns what the checkers have found.
+async fn wind_down(cluster: &Cluster) -> Vec<String> {
     let outside = &cluster.outside;
-    let (roll, stack, now) =
-        (outside.below(16), outside.below(STACKS as u64) as usize, Timestamp(outside.now().0 / 1000 * 1000));
-    if roll == 0 {
-        let (outside, clock) = (outside.clone(), cluster.clock());
-        return laptops.push(Process::start(async move {
-            let (lock, holder) = (outside.lock(stack), stackturn_pipeline::holder(Some("laptop"), String::new()));
-            let Ok(lease) =
-                lock.acquire(holder, &*clock, Duration::from_secs(600), &CancellationToken::new(), &|_| ()).await
-            else {
-                return;
-            };
-            let _ = lease
-                .hold(async |permit| outside.write(stack, "a laptop".into(), ["by hand".into()].into(), &permit).await)
-                .await;
-        }));
+    outside.state().faulty = false;
+    let mut violations = Vec::new();
+    wait_until(outside, |state| aftermath::is_calm(state) && aftermath::unpreviewed(state).is_empty()).await;
+    violations.extend(aftermath::unpreviewed(&outside.state()));
+    // Claims would rightly hold merge deploys for a week.
+    for number in workload::pulls(outside, PullState::Open) {
+        workload::deliver(cluster, outside.edit_pull(number, |pull| pull.state = PullState::Closed));
     }
-    let mut state = outside.state();
-    let open: Vec<_> =
-        state.pulls.values().filter(|pull| pull.state == PullState::Open).map(|pull| pull.number).collect();
-    let (touches, chosen) = ([stack, state.random.usize(..STACKS)].into(), state.random.choice(&open).copied());
-    let events = match (chosen, roll) {
-        (None, _) | (_, 1) => {
-            let (number, head) = (state.pulls.len() as u64 + 1, state.commit(touches));
-            let pull = PullRequest {
-                number,
-                state: PullState::Open,
-                draft: false,
-                fork: false,
-                author: "author".into(),
-                head,
-                base_branch: "main".into(),
-            };
-            state.pulls.insert(number, pull);
-            vec![Event::Pull { number }]
+    wait_until(outside, |state| aftermath::unfinished(state).is_empty()).await;
+    let state = outside.state();
+    let is_frozen = state.git.files(state.git.main())[git::CONFIG_FILE].contains("never");
+    violations.extend(state.violations.iter().cloned());
+    violations.extend(aftermath::unfinished(&state));
+    violations.extend(aftermath::misreported(&state));
+    violations.extend(aftermath::undeployed(&state, if is_frozen { workload::FREEZABLE } else { "" }));
+    violations
+}
+
+/// For at most an hour.
+async fn wait_until(outside: &Outside, holds: impl Fn(&State) -> bool) {
+    for _ in 0..120 {
+        if holds(&outside.state()) {
+            return;
         }
-        (Some(number), 2..=4) => {
-            let head = state.commit(touches);
-            state.pulls.get_mut(&number).unwrap().head = head;
-            vec![Event::Pull { number }]
-        }
-        (Some(number), 5..=6) => {
-            let touches = state.touches[&state.pulls[&number].head].clone();
-            let (before, after) = (state.main.last().cloned(), state.commit(touches));
-            state.main.push(after.clone());
-            state.merged_as.insert(after.clone(), number);
-            state.pulls.get_mut(&number).unwrap().state = PullState::Merged;
-            vec![Event::Push { branch: "main".into(), before, after, by: "author".into() }, Event::Pull { number }]
-        }
-        (Some(number), _) => {
-            let (comment, verb) = (state.id(), ["cancel", "unlock", "preview"].get(roll as usize - 7).unwrap_or(&"up"));
-            let author = format!("user-{comment}");
-            state.commands.insert(author.clone(), (number, comment, now));
-            vec![Event::Command {
-                number,
-                said: Said { comment, author, at: now, lines: vec![format!("/pulumi {verb}")] },
-            }]
-        }
-    };
-    drop(state);
-    events.into_iter().for_each(|event| deliver(cluster, event));
+        sleep(Duration::from_secs(30)).await;
+    }
 }

@@ -1,14 +1,18 @@
-//! Pulumi and its supervisor. Most of the checkers are here, at the moment when a stack is about to change.
+//! Pulumi and its supervisor. Some names and values of resources mean something:
+//!
+//! - a name that starts with `db` holds data, and `output` is the stack's output;
+//! - the value `broken` fails the program, and `rejected` fails only when it is applied;
+//! - `$PROJECT/STACK` reads that stack's live output, and `time` differs in every pass.
 
-use std::{sync::Mutex, time::Duration};
+use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use stackturn_core::{
-    CommitSha,
-    changes::{Change, ChangeOp},
+    CommitSha, StackId,
+    changes::{Change, ChangeOp, PropertyChange},
     report::Report,
-    run::{Op, Options, Origin, Run},
+    run::{Op, Options, Run},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
@@ -17,31 +21,39 @@ use stackturn_pipeline::{
 };
 use stackturn_worker::{Built, Job, Workshop};
 
-use super::world::{Outside, Resources, Sabotage};
+use super::{
+    git::{self, Files},
+    judge::{self, UnderLock},
+    world::{Outside, Sabotage},
+};
 
 pub const LEASE: Duration = Duration::from_secs(30);
 
-struct Program {
+pub struct Program {
     outside: Outside,
-    run: Run,
-    stack: usize,
-    /// The pull request's head when the state was first looked at, which is under the lock.
-    head_then: Mutex<Option<CommitSha>>,
+    stack: StackId,
+    source: Files,
+    /// The server's run, which is judged. The Action has none.
+    run: Option<Run>,
+    /// How things stood when the state was first looked at.
+    under_lock: Mutex<UnderLock>,
 }
 
 impl Outside {
-    pub fn lock(&self, stack: usize) -> Lock {
-        Lock { table: std::sync::Arc::new(self.clone()), id: stack.to_string(), lease: LEASE }
+    pub fn lock(&self, stack: &str) -> Lock {
+        Lock { table: std::sync::Arc::new(self.clone()), id: stack.to_owned(), lease: LEASE }
     }
 
     /// Changes a stack. Like the supervisor it goes on when its caller crashes or freezes, until the permit lapses.
-    pub async fn write(&self, stack: usize, who: String, resources: Resources, permit: &Permit) -> Result<()> {
+    pub async fn write(&self, stack: &str, who: String, resources: Files, permit: &Permit) -> Result<()> {
         let obeys = self.0.sabotage != Some(Sabotage::LeaseCheck);
         ensure!(permit.is_valid() || !obeys, "the lock was lost");
         self.note(format!("{who} writes {stack}"));
-        let other = self.state().writers.insert(stack, who.clone());
+        let other = self.state().writers.insert(stack.to_owned(), who.clone());
         self.state().check(other.is_none(), || format!("promise 1: {who} and {other:?} both write {stack}"));
-        let (outside, permit) = (self.clone(), permit.clone());
+        let outside = self.clone();
+        let permit = permit.clone();
+        let stack = stack.to_owned();
         let update = tokio::spawn(async move {
             let finished = tokio::select! {
                 biased;
@@ -64,75 +76,98 @@ impl Outside {
 impl Workshop for Outside {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.wait_up_to(10_000).await;
-        let (run, stack) = (job.run.clone(), job.run.stack.id.stack().parse()?);
-        let lock = run.op.changes_state().then(|| self.lock(stack));
-        Ok(Built {
-            engine: Box::new(Program { outside: self.clone(), run, stack, head_then: Mutex::default() }),
-            lock,
-            check: None,
-            keep: Box::new(()),
-        })
+        let run = job.run;
+        let commit = self.state().git.code(run.source.base.as_ref(), &run.source.head)?;
+        let folder = self.state().git.files(&commit).get(run.stack.id.as_str()).cloned();
+        ensure!(folder.as_ref() == Some(&run.stack.dir), "there is no project in `{}`", run.stack.dir);
+        let program = Program { run: Some(run.clone()), ..Program::new(self, &run.stack.id, &commit, run.op) };
+        let lock = run.op.changes_state().then(|| self.lock(run.stack.id.as_str()));
+        Ok(Built { engine: Box::new(program), lock, check: None, keep: Box::new(()) })
     }
 }
 
 impl Program {
-    fn wanted(&self) -> Resources {
-        let (state, source) = (self.outside.state(), &self.run.source);
-        let commits = source.base.iter().chain([&source.head]).flat_map(|commit| state.history(commit));
-        commits
-            .filter(|commit| state.touches[commit].contains(&self.stack))
-            .map(|commit| commit.short().to_owned())
-            .collect()
-    }
-
-    fn difference(&self) -> Resources {
-        let wanted = self.wanted();
-        wanted.symmetric_difference(self.outside.state().deployed.entry(self.stack).or_default()).cloned().collect()
-    }
-
-    fn report(&self) -> Report {
-        let wanted = self.wanted();
-        let change = |urn: String| Change {
-            op: if wanted.contains(&urn) { ChangeOp::Create } else { ChangeOp::Delete },
-            urn,
-            forced_by: vec![],
-            properties: vec![],
-            guarded: false,
-        };
-        Report { changes: self.difference().into_iter().map(change).collect(), ..Report::default() }
-    }
-
-    fn judge(&self) {
-        let (run, difference, state) = (&self.run, self.difference(), &mut *self.outside.state());
-        let id = &run.id;
-        state
-            .check(state.applied.iter().all(|(_, earlier)| earlier != id), || format!("promise 4: {id} deploys twice"));
-        let place = |id| state.entered.iter().position(|entered| entered == id);
-        let in_order = state.applied.iter().all(|(stack, earlier)| *stack != self.stack || place(earlier) <= place(id));
-        state.check(in_order, || format!("lane order: {id} comes after a later run"));
-        state.applied.push((self.stack, id.clone()));
-        if let Origin::Merge { .. } = run.origin {
-            let age = state.history(&run.source.head).len();
-            let newest = state.merge_deployed.insert(self.stack, age);
-            state.check(newest <= Some(age), || format!("merge order: {id} deploys an older commit"));
+    pub fn new(outside: &Outside, stack: &StackId, commit: &CommitSha, op: Op) -> Self {
+        let mut state = outside.state();
+        if op.changes_state() {
+            state.credentialed.push(commit.clone());
         }
-        if let Some(reviewed) = &run.options.reviewed {
-            let was_head = self.head_then.lock().unwrap().as_ref() == Some(&run.source.head);
-            let was_shown =
-                state.shown.get(&run.source.head).is_some_and(|shown| *shown <= state.commands[&run.actor].2);
-            let was_reviewed = difference.is_subset(&state.previews[reviewed]);
-            state.check(was_head && was_shown && was_reviewed, || {
-                format!("promise 3: {id}: head {was_head}, shown {was_shown}, reviewed {was_reviewed}")
+        let source = git::resources(state.git.files(commit), stack.as_str());
+        Self { outside: outside.clone(), stack: stack.clone(), source, run: None, under_lock: Mutex::default() }
+    }
+
+    pub fn references(&self) -> BTreeSet<String> {
+        self.source.values().filter_map(|value| Some(format!("organization/{}", value.strip_prefix('$')?))).collect()
+    }
+
+    fn live(&self, stack: &str) -> Files {
+        self.outside.state().deployed.get(stack).cloned().unwrap_or_default()
+    }
+
+    /// The error is the program's.
+    fn wanted(&self, op: Op) -> Result<Files, String> {
+        match op {
+            Op::Destroy => return Ok(Files::new()),
+            Op::Refresh | Op::Recover => return Ok(self.live(self.stack.as_str())),
+            Op::Preview | Op::Up => {}
+        }
+        let mut wanted = self.source.clone();
+        for (name, value) in &mut wanted {
+            if value == "broken" {
+                return Err(format!("`{name}` is broken"));
+            } else if value == "time" {
+                *value = format!("minute {}", self.outside.now().0 / 60_000 % 1000);
+            } else if let Some(upstream) = value.strip_prefix('$') {
+                *value = self.live(upstream).remove("output").ok_or(format!("`{upstream}` has no output"))?;
+            }
+        }
+        Ok(wanted)
+    }
+
+    fn report(&self, wanted: &Files) -> Report {
+        let live = self.live(self.stack.as_str());
+        let mut report = Report { references: self.references(), ..Report::default() };
+        for name in live.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {
+            let old = live.get(name);
+            let new = wanted.get(name);
+            let property = |path: &str| PropertyChange {
+                path: path.into(),
+                old: old.cloned().map(Into::into),
+                new: new.cloned().map(Into::into),
+            };
+            let op = match (old, new) {
+                _ if old == new => continue,
+                _ if name == "output" => {
+                    report.output_changes.push(property(name));
+                    continue;
+                }
+                (None, _) => ChangeOp::Create,
+                (_, None) => ChangeOp::Delete,
+                _ => ChangeOp::Update,
+            };
+            let kind = if name.starts_with("db") { "aws:rds/instance:Instance" } else { "test:index:Thing" };
+            report.changes.push(Change {
+                urn: format!("urn:pulumi:{}::{}::{kind}::{name}", self.stack.stack(), self.stack.project()),
+                op,
+                forced_by: Vec::new(),
+                properties: if op == ChangeOp::Delete { Vec::new() } else { vec![property("value")] },
+                guarded: false,
+                retained: false,
             });
         }
+        report
+    }
+
+    fn failure(&self, error: String) -> Pass {
+        Pass::Failed(Report { references: self.references(), ..Report::failure(error) })
     }
 }
 
 #[async_trait]
 impl Engine for Program {
     async fn inspect(&self) -> Result<StateSummary> {
-        if let Origin::Pull { number } = self.run.origin {
-            *self.head_then.lock().unwrap() = Some(self.outside.state().pulls[&number].head.clone());
+        if let Some(run) = &self.run {
+            *self.under_lock.lock().unwrap() = UnderLock::of(&mut self.outside.state(), run);
         }
         Ok(StateSummary::default())
     }
@@ -141,22 +176,40 @@ impl Engine for Program {
         Ok(Vec::new())
     }
 
-    async fn preview(&self, _: Op, _: Option<&Permit>) -> Result<Pass> {
-        let (difference, report) = (self.difference(), self.report());
-        // An attempt that was given up for lost may still preview, and its report is the one not used.
-        self.outside.state().previews.entry(self.run.id.clone()).or_default().extend(difference);
+    async fn preview(&self, op: Op, _: Option<&Permit>) -> Result<Pass> {
+        let report = match self.wanted(op) {
+            Ok(wanted) => self.report(&wanted),
+            Err(error) => return Ok(self.failure(error)),
+        };
+        if let Some(run) = &self.run {
+            let mut state = self.outside.state();
+            // An attempt that was given up for lost may still preview, and its report is the one not used.
+            state
+                .previews
+                .entry(run.id.clone())
+                .or_default()
+                .extend(report.changes.iter().map(|change| change.urn.clone()));
+            state.previewed.insert((run.source.head.clone(), self.stack.to_string()));
+        }
         self.outside.wait_up_to(8000).await;
         Ok(Pass::Done(report))
     }
 
-    async fn apply(&self, _: Op, permit: &Permit) -> Result<Pass> {
+    async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass> {
         ensure!(permit.is_valid() || self.outside.0.sabotage == Some(Sabotage::LeaseCheck), "the lock was lost");
-        let report = self.report();
-        self.judge();
-        self.outside
-            .write(self.stack, self.run.id.to_string(), self.wanted(), permit)
-            .await
-            .map(|()| Pass::Done(report))
+        let mut wanted = match self.wanted(op) {
+            Ok(wanted) => wanted,
+            Err(error) => return Ok(self.failure(error)),
+        };
+        let rejected: Vec<_> = wanted.extract_if(.., |_, value| value == "rejected").collect();
+        let mut report = self.report(&wanted);
+        if let Some(run) = &self.run {
+            judge::apply(&mut self.outside.state(), run, &report, &self.under_lock.lock().unwrap());
+        }
+        let who = self.run.as_ref().map_or("a job".into(), |run| run.id.to_string());
+        self.outside.write(self.stack.as_str(), who, wanted, permit).await?;
+        report.errors.extend(rejected.iter().map(|(name, _)| format!("the cloud rejected `{name}`")));
+        Ok(if rejected.is_empty() { Pass::Done(report) } else { Pass::Failed(report) })
     }
 
     async fn hook(&self, _: Hook, _: &Permit) -> Result<()> {
@@ -164,6 +217,6 @@ impl Engine for Program {
     }
 
     async fn recover(&self, _: &Options, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
-        bail!("the simulation leaves nothing pending")
+        Ok((Pass::Done(Report::default()), "Nothing is unsettled.".into()))
     }
 }

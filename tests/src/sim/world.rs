@@ -1,4 +1,4 @@
-//! Everything outside the processes, and the checkers that watch it.
+//! Everything outside the processes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,11 +7,16 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use stackturn_core::{CommitSha, RunId, Timestamp, gates::PullRequest};
-use stackturn_github::Comment;
+use stackturn_core::{CommitSha, RunId, Timestamp, record, run::Run};
+use stackturn_github::webhook::CommandComment;
 use stackturn_lock::Row;
 use stackturn_store::Item;
 use tokio::time::{Instant, sleep};
+
+use super::{
+    git::{self, Files, Git},
+    github::GitHub,
+};
 
 /// A safeguard that the stand-ins undo, to show that the checkers would notice its loss.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,7 +26,17 @@ pub enum Sabotage {
     LeaseCheck,
 }
 
-pub type Resources = BTreeSet<String>;
+pub struct Command {
+    pub number: u64,
+    pub said: CommandComment,
+}
+
+/// A deploy by the server.
+pub struct Applied {
+    pub stack: String,
+    pub run: RunId,
+    pub pull: Option<u64>,
+}
 
 #[derive(Default)]
 pub struct State {
@@ -34,32 +49,35 @@ pub struct State {
     pub messages: BTreeMap<u64, (String, String, Instant)>,
     pub counter: u64,
 
-    /// The default branch, oldest first, and the stacks in which each commit adds a resource.
-    pub main: Vec<CommitSha>,
-    pub touches: BTreeMap<CommitSha, BTreeSet<usize>>,
-    pub pulls: BTreeMap<u64, PullRequest>,
-    pub merged_as: BTreeMap<CommitSha, u64>,
-    pub comments: Vec<(u64, Comment)>,
+    pub git: Git,
+    pub git_is_down: bool,
+    pub github: GitHub,
     /// When a comment first showed each commit.
     pub shown: BTreeMap<CommitSha, Timestamp>,
-    /// By author, who is new each time: the pull request, the comment and its time.
-    pub commands: BTreeMap<String, (u64, u64, Timestamp)>,
+    pub commands: Vec<Command>,
     pub unacknowledged: usize,
+    /// Pull requests whose last webhook was lost.
+    pub unheard: BTreeSet<u64>,
 
-    pub deployed: BTreeMap<usize, Resources>,
-    pub writers: BTreeMap<usize, String>,
-    pub previews: BTreeMap<RunId, Resources>,
+    /// Each stack's live resources, and who is changing them.
+    pub deployed: BTreeMap<String, Files>,
+    pub writers: BTreeMap<String, String>,
+    /// The resources that each run's preview would change.
+    pub previews: BTreeMap<RunId, BTreeSet<String>>,
+    /// The heads and stacks whose previews have succeeded.
+    pub previewed: BTreeSet<(CommitSha, String)>,
+    /// The commits whose code has run with a state change's credentials.
+    pub credentialed: Vec<CommitSha>,
     /// Every run that has entered a lane, in order.
     pub entered: Vec<RunId>,
-    pub applied: Vec<(usize, RunId)>,
-    pub merge_deployed: BTreeMap<usize, usize>,
+    pub applied: Vec<Applied>,
+    pub merge_deployed: BTreeMap<String, CommitSha>,
     pub trace: Vec<String>,
     pub violations: Vec<String>,
 }
 
 pub struct World {
     state: Mutex<State>,
-    pub stacks: usize,
     pub sabotage: Option<Sabotage>,
     pub sent: tokio::sync::Notify,
     /// Whether calls take time. A benchmark's take none.
@@ -77,24 +95,31 @@ impl State {
         self.counter
     }
 
-    pub fn commit(&mut self, touches: BTreeSet<usize>) -> CommitSha {
-        let sha: CommitSha = format!("{:07x}{}", self.id(), "a".repeat(33)).parse().unwrap();
-        self.touches.insert(sha.clone(), touches);
-        sha
+    pub fn check(&mut self, holds: bool, violation: impl FnOnce() -> String) {
+        if !holds {
+            self.violations.push(violation());
+        }
     }
 
-    pub fn check(&mut self, holds: bool, violation: impl FnOnce() -> String) {
-        self.violations.extend((!holds).then(violation));
+    /// The server's runs, as the store has them.
+    pub fn runs(&self) -> Vec<Run> {
+        let items = self.items.iter().filter(|((partition, _), _)| partition.starts_with("run#"));
+        items.map(|(_, item)| record::decode(item.body.as_bytes()).unwrap()).collect()
     }
 }
 
 impl Outside {
-    pub fn new(seed: u64, stacks: usize, slow: bool, sabotage: Option<Sabotage>) -> Self {
+    /// `files` are the default branch's, and their resources are live.
+    pub fn new(seed: u64, files: &[(&str, &str)], slow: bool, sabotage: Option<Sabotage>) -> Self {
         let mut state = State { random: fastrand::Rng::with_seed(seed), faulty: slow, ..State::default() };
-        state.main = vec![state.commit(BTreeSet::new())];
+        let files: Files = files.iter().map(|(path, value)| ((*path).to_owned(), (*value).to_owned())).collect();
+        for stack in git::stacks(&files) {
+            state.deployed.insert(stack.to_owned(), git::resources(&files, stack));
+        }
+        let root = state.git.commit(None, files);
+        state.git.branches = [("main".into(), root.clone()), ("feature".into(), root)].into();
         Self(Arc::new(World {
             state: Mutex::new(state),
-            stacks,
             sabotage,
             sent: Default::default(),
             slow,
@@ -108,6 +133,11 @@ impl Outside {
 
     pub fn now(&self) -> Timestamp {
         Timestamp(1_800_000_000_000 + self.0.start.elapsed().as_millis() as u64)
+    }
+
+    /// As GitHub's clock has it.
+    pub fn whole_second(&self) -> Timestamp {
+        Timestamp(self.now().0 / 1000 * 1000)
     }
 
     pub fn below(&self, bound: u64) -> u64 {

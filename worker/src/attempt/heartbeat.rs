@@ -45,7 +45,7 @@ impl Attempt<'_> {
         }
     }
 
-    pub(super) async fn accompany(&self) -> Infallible {
+    pub(super) async fn flush_logs(&self) -> Infallible {
         self.worker.link.changed(&self.run.id).await;
         loop {
             sleep(TICK).await;

@@ -5,6 +5,7 @@ mod hand_back;
 mod heartbeat;
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{
         Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -14,6 +15,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use futures::FutureExt;
 pub use hand_back::HandBack;
 use stackturn_core::{
     Problem, RunId,
@@ -21,11 +23,15 @@ use stackturn_core::{
     guard::Guard,
     pools::BuildMemory,
     report::Report,
+    rules::{
+        review::{Review, Reviewed},
+        values::Values,
+    },
     run::{Ending, Outcome, Phase, Run, State, blob_folder, report_path},
 };
 use stackturn_pipeline::{
     build::OutOfMemory,
-    deploy::{self, Conclusion, Deploy, Observer, Review},
+    deploy::{self, Conclusion, Deploy, Observer},
 };
 use stackturn_workspace::Turn;
 use tokio::time::{Instant, sleep};
@@ -56,6 +62,8 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(worker: &'a Worker, run: Run, ticket: String, abort: &CancellationToken) -> Self {
+        // A worker needs the folder that the commit has, and never the name of the lane.
+        let run = Run { stack: run.located(), ..run };
         let (log, cancel) = (RunLog::new(&run), abort.child_token());
         Self {
             worker,
@@ -77,18 +85,23 @@ impl<'a> Attempt<'a> {
     pub async fn run(&self, turn: Option<Turn>) {
         tracing::info!("started");
         let work = async {
-            match self.work(turn).await {
-                Ok(conclusion) => self.record(&conclusion).await,
-                Err(error) => match error.downcast_ref::<OutOfMemory>() {
+            match AssertUnwindSafe(self.work(turn)).catch_unwind().await {
+                Ok(Ok(conclusion)) => self.record(&conclusion).await,
+                Ok(Err(error)) => match error.downcast_ref::<OutOfMemory>() {
                     Some(lack) => self.move_up(lack).await,
                     None => self.record(&Conclusion::from_error(&error)).await,
                 },
+                Err(_) => {
+                    let outcome = if self.applying.get().is_some() { Outcome::Interrupted } else { Outcome::Failed };
+                    let message = "Stackturn met a bug of its own. The worker's log has the details to report.";
+                    self.record(&Conclusion::new(outcome, message, Report::default())).await;
+                }
             }
         };
         tokio::select! {
             biased;
             never = self.heartbeat() => match never {},
-            never = self.accompany() => match never {},
+            never = self.flush_logs() => match never {},
             () = work => {}
         }
         self.worker.link.changed(&self.run.id).await;
@@ -99,7 +112,7 @@ impl<'a> Attempt<'a> {
     async fn work(&self, turn: Option<Turn>) -> Result<Conclusion> {
         let (worker, run) = (self.worker, &self.run);
         let token = match run.source.repo.github {
-            Some(_) => Some(self.persist(|| worker.link.token(&run.id, &self.ticket)).await?),
+            Some(_) => Some(self.retry(|| worker.link.token(&run.id, &self.ticket)).await?),
             None => None,
         };
         let may_move = self.larger_pool().is_some() && !run.placement.proven;
@@ -123,8 +136,7 @@ impl<'a> Attempt<'a> {
             self.phase(Phase::Preview).await;
             return deploy::checked_preview(&*built.engine, &guard, built.check.take()).await;
         };
-        let (reviewed, confirmed) =
-            (self.change_set(&run.options.reviewed).await?, self.change_set(&run.options.confirmed).await?);
+        let review = self.review(guard).await?;
         let deploy = Deploy {
             op: run.op,
             engine: &*built.engine,
@@ -137,29 +149,41 @@ impl<'a> Attempt<'a> {
             clock: &*worker.clock,
             patience: run.settings.timeout(),
             cancel: &self.cancel,
-            review: Some(Review { guard, reviewed, confirmed }),
+            review: Some(review),
             options: &run.options,
         };
         deploy.run().await
     }
 
-    async fn change_set(&self, of: &Option<RunId>) -> Result<Option<ChangeSet>> {
-        let Some(id) = of else { return Ok(None) };
+    async fn review(&self, guard: Guard) -> Result<Review> {
+        let mut review = Review { guard, reviewed: None, confirmed: None };
+        if let Some(id) = &self.run.options.reviewed {
+            let (preview, report) = self.shown(id).await?;
+            review.reviewed = Some(Reviewed {
+                changes: ChangeSet::of(&report.changes),
+                values: Values::of(&report.changes),
+                same_code: preview.source == self.run.source,
+            });
+        }
+        if let Some(id) = &self.run.options.confirmed {
+            review.confirmed = Some(ChangeSet::of(&self.shown(id).await?.1.changes));
+        }
+        Ok(review)
+    }
+
+    /// An earlier run whose changes someone has read.
+    async fn shown(&self, id: &RunId) -> Result<(Run, Report)> {
         let store = &self.worker.store;
         let read = || async {
-            let path = store.get::<Run>(id.as_str()).await?.and_then(|run| run.report_path());
-            match path {
-                Some(path) => store.get_json::<Report>(&path).await,
-                None => Ok(None),
-            }
+            let Some(run) = store.get::<Run>(id.as_str()).await? else { return Ok(None) };
+            let Some(path) = run.report_path() else { return Ok(None) };
+            Ok(store.get_json::<Report>(&path).await?.map(|report| (run, report)))
         };
-        let report =
-            self.persist(read).await?.context("the preview that was reviewed is no longer stored; preview again")?;
-        Ok(Some(ChangeSet::of(&report.changes)))
+        self.retry(read).await?.context("the preview that was reviewed is no longer stored; preview again")
     }
 
     /// Tries for a few leases, which outlasts a restart of the server or a short outage.
-    async fn persist<T, F: Future<Output = Result<T>>>(&self, mut call: impl FnMut() -> F) -> Result<T> {
+    async fn retry<T, F: Future<Output = Result<T>>>(&self, mut call: impl FnMut() -> F) -> Result<T> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(100));
         loop {
             match call().await {
@@ -174,7 +198,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn edit<T: Send>(&self, change: impl Fn(&mut Run) -> T + Send + Sync) -> Result<Option<T>> {
-        self.persist(|| self.worker.store.edit(self.run.id.as_str(), &change)).await
+        self.retry(|| self.worker.store.edit(self.run.id.as_str(), &change)).await
     }
 
     fn stop(&self, ending: Ending) {
@@ -210,7 +234,9 @@ impl Observer for Attempt<'_> {
             })
             .await;
         let (entered, stop) = entered.ok().flatten().unwrap_or_default();
-        stop.into_iter().for_each(|ending| self.stop(ending));
+        if let Some(ending) = stop {
+            self.stop(ending);
+        }
         entered
     }
 
@@ -220,11 +246,8 @@ impl Observer for Attempt<'_> {
         }
     }
 
-    async fn objection(&self) -> Result<Option<Ending>> {
-        if self.run.source.repo.github.is_none() {
-            return Ok(None);
-        }
-        self.persist(|| self.worker.link.objection(&self.run.id, &self.ticket)).await.context("cannot check the gates")
+    async fn recheck(&self) -> Result<Option<Ending>> {
+        self.retry(|| self.worker.link.recheck(&self.run.id, &self.ticket)).await.context("cannot check the gates")
     }
 
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {
@@ -244,7 +267,7 @@ impl Observer for Attempt<'_> {
         self.log.sink()(format!("{} {}. {}", self.run.op, ending.outcome, ending.message).trim_end());
         let path = report_path(&self.run.id, self.run.attempts);
         let (_, stored) =
-            tokio::join!(self.log.flush(store, true), self.persist(|| store.put_json(&path, &conclusion.report)));
+            tokio::join!(self.log.flush(store, true), self.retry(|| store.put_json(&path, &conclusion.report)));
         match stored {
             Ok(()) => ending.report = Some(self.run.attempts),
             Err(error) if self.run.op.changes_state() => {
@@ -261,6 +284,8 @@ impl Observer for Attempt<'_> {
                 (run.memory, run.lock_key) = (self.memory.get().copied(), self.lock_key.get().cloned());
             }
         });
-        ended.await.err().into_iter().for_each(|error| tracing::error!("cannot record the outcome: {error:#}"));
+        if let Err(error) = ended.await {
+            tracing::error!("cannot record the outcome: {error:#}");
+        }
     }
 }

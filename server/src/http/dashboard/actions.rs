@@ -20,10 +20,11 @@ use stackturn_core::{
 };
 use stackturn_store::Range;
 
-use super::{Trouble, Viewer, page, run::visible, sentence};
+use super::{HtmlError, Viewer, page, run::visible, sentence};
 use crate::{
-    Coordinator, Submission,
+    Coordinator, Submission, claims,
     http::{App, Failure, Shared},
+    runs, stacks,
 };
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -48,7 +49,7 @@ impl Record for Done {
 }
 
 pub async fn recent(server: &Coordinator) -> anyhow::Result<Vec<Done>> {
-    let items = server.store.table.list(Done::KIND, Range { after: None, descending: true, limit: 10 }).await?;
+    let items = server.records.store.table.list(Done::KIND, Range { after: None, descending: true, limit: 10 }).await?;
     items.iter().map(|item| record::decode(item.body.as_bytes())).collect()
 }
 
@@ -59,10 +60,10 @@ async fn target(app: &App, viewer: &Viewer, action: Action, id: &str) -> Result<
     let server = &app.server;
     let lane = if action == Action::Cancel {
         let run = visible(app, viewer, id).await?;
-        server.lane(&run.source.repo, &run.stack).await?
+        server.records.lane(&run.source.repo, &run.stack).await?
     } else {
         let found = viewer
-            .readable(app, server.store.get::<Lane>(id).await?.into_iter().collect(), |lane| &lane.repo)
+            .readable(app, server.records.store.get::<Lane>(id).await?.into_iter().collect(), |lane| &lane.repo)
             .await?
             .pop();
         found
@@ -84,9 +85,9 @@ async fn refusal(
     stack: &StackRef,
 ) -> anyhow::Result<Option<String>> {
     let Some((login, name)) = viewer.login.as_ref().zip(repo.github.as_ref()) else { return Ok(None) };
-    let access = server.access(name).await?;
-    let settings = server.repos.config(&access.remote, &access.trusted).await?.settings(stack)?;
-    let actor = stackturn_github::actor(server.forge()?, name, login, &[&settings]).await?;
+    let access = server.sources.access(name).await?;
+    let settings = stacks::present_settings(server, &access, stack).await?;
+    let actor = stackturn_github::actor(server.sources.forge()?, name, login, &[&settings]).await?;
     let frozen = action != Action::Cancel && settings.deploy == DeployMode::Never;
     Ok(gates::actor_refusal(&settings, &actor).or(frozen.then(|| "It has `deploy: never`.".into())))
 }
@@ -96,7 +97,7 @@ pub async fn confirm(
     viewer: Viewer,
     Path(action): Path<Action>,
     Query(fields): Query<Fields>,
-) -> Result<Response, Trouble> {
+) -> Result<Response, HtmlError> {
     let id = fields.get("id").map_or("", String::as_str);
     let lane = target(&app, &viewer, action, id).await?;
     let (verb, effect) = match action {
@@ -128,7 +129,7 @@ pub async fn perform(
     viewer: Viewer,
     Path(action): Path<Action>,
     Form(fields): Form<Fields>,
-) -> Result<Redirect, Trouble> {
+) -> Result<Redirect, HtmlError> {
     viewer.check_csrf(&fields)?;
     let (server, id, who) = (&app.server, fields.get("id").map_or("", String::as_str), viewer.name());
     let (lane, at) = (target(&app, &viewer, action, id).await?, server.clock.now());
@@ -138,18 +139,18 @@ pub async fn perform(
         Action::Recover => "recover",
     };
     let done = Done { repo: lane.repo.clone(), what: format!("`{who}` asked to {verb} `{}`.", lane.stack.id), at };
-    server.store.create(&format!("{:013}-{}", at.0, stackturn_lock::random_id()), &done).await?;
+    server.records.store.create(&format!("{:013}-{}", at.0, stackturn_lock::random_id()), &done).await?;
     tracing::info!("{}", done.what);
     Ok(Redirect::to(&match action {
         Action::Cancel => {
-            server.stop_run(&id.parse()?, Ending::new(Outcome::Cancelled, format!("`{who}` cancelled it."))).await?;
+            runs::stop(server, &id.parse()?, Ending::new(Outcome::Cancelled, format!("`{who}` cancelled it."))).await?;
             format!("/runs/{id}")
         }
         Action::Unlock => {
             if let Some(repo) = &lane.repo.github
-                && let Some(number) = server.claims(repo).await?.holder(&lane.stack)
+                && let Some(number) = server.records.claims(repo).await?.holder(&lane.stack)
             {
-                server.release_claims(repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
+                claims::release(server, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
             }
             if let Some((block, id)) = &lane.lock {
                 app.tables.lock(block.as_ref(), id.clone()).await?.free(false).await?;
@@ -171,7 +172,7 @@ pub async fn perform(
                 adopt: vec![],
                 key: None,
             };
-            format!("/runs/{}", server.submit(&wanted, who).await?.id)
+            format!("/runs/{}", crate::submit(server, &wanted, who).await?.id)
         }
     }))
 }

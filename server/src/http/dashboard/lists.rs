@@ -10,9 +10,10 @@ use axum::{
 use maud::{Markup, html};
 use stackturn_core::run::{Op, Outcome};
 
-use super::{Trouble, Viewer, actions, ago, page, sentence, with_query};
+use super::{HtmlError, Viewer, actions, ago, page, sentence, with_query};
 use crate::{
     http::{Failure, Shared, api::Cursor},
+    overview,
     runs::index::Filter,
 };
 
@@ -23,10 +24,11 @@ fn table(heading: &[&str], empty: Option<&str>, rows: Markup) -> Markup {
     }
 }
 
-pub async fn stacks(State(app): Shared, viewer: Viewer, Query(cursor): Query<Cursor>) -> Result<Response, Trouble> {
+pub async fn stacks(State(app): Shared, viewer: Viewer, Query(cursor): Query<Cursor>) -> Result<Response, HtmlError> {
     let (server, now) = (&app.server, app.server.clock.now());
-    let (lanes, next) = server.lanes(cursor.after.as_deref()).await?;
-    let stacks = server.stack_views(viewer.readable(&app, lanes, |lane| &lane.repo).await?, &app.tables).await?;
+    let (lanes, next) = overview::lanes(server, cursor.after.as_deref()).await?;
+    let stacks =
+        overview::stack_views(server, viewer.readable(&app, lanes, |lane| &lane.repo).await?, &app.tables).await?;
     let done = viewer.readable(&app, actions::recent(server).await?, |done| &done.repo).await?;
     let rows = html! { @for stack in &stacks { tr {
         td { a href=(with_query("/runs", &[("repo", &stack.repo), ("stack", stack.stack.as_str())])) { (stack.stack) } small { (stack.repo) } }
@@ -56,7 +58,7 @@ pub async fn runs(
     State(app): Shared,
     viewer: Viewer,
     Query(mut query): Query<BTreeMap<String, String>>,
-) -> Result<Response, Trouble> {
+) -> Result<Response, HtmlError> {
     query.retain(|_, value| !value.trim().is_empty());
     let get = |name: &str| query.get(name).map(|value| value.trim().to_owned());
     let (op, pull) = (get("op").and_then(|name| Op::named(&name)), get("pull").and_then(|number| number.parse().ok()));
@@ -69,7 +71,7 @@ pub async fn runs(
         after: get("after"),
         limit: None,
     };
-    let ((runs, next), now) = (app.server.list_runs(&filter).await?, app.server.clock.now());
+    let ((runs, next), now) = (app.server.records.list_runs(&filter).await?, app.server.clock.now());
     let runs = viewer.readable(&app, runs, |run| &run.source.repo).await?;
     let rows = html! { @for run in &runs { tr {
         td { a href={ "/runs/" (run.id) } { (run.op) " " (run.stack.id) } small { (run.source.repo.key()) @for number in &run.pulls { " #" (number) } } }
@@ -102,7 +104,7 @@ pub async fn runs(
     Ok(page(Some(&viewer), "Runs", content))
 }
 
-pub async fn pools(State(app): Shared, viewer: Viewer) -> Result<Response, Trouble> {
+pub async fn pools(State(app): Shared, viewer: Viewer) -> Result<Response, HtmlError> {
     if viewer.login.is_some() {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -111,7 +113,7 @@ pub async fn pools(State(app): Shared, viewer: Viewer) -> Result<Response, Troub
         )
         .into());
     }
-    let (pools, now) = (app.server.pool_views().await?, app.server.clock.now());
+    let (pools, now) = (overview::pool_views(&app.server).await?, app.server.clock.now());
     let rows = html! { @for view in &pools { tr {
         td { (view.pool.name) @if let Some(memory) = view.pool.memory { small { (memory) } } }
         td { (view.waiting) " waiting" @if view.dead_letters > 0 { small.failed { (view.dead_letters) " dead letters" } } }

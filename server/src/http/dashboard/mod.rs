@@ -106,15 +106,15 @@ fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
 }
 
 /// A failure, as a page.
-pub struct Trouble(Failure);
+pub struct HtmlError(Failure);
 
-impl<E: Into<Failure>> From<E> for Trouble {
+impl<E: Into<Failure>> From<E> for HtmlError {
     fn from(error: E) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Trouble {
+impl IntoResponse for HtmlError {
     fn into_response(self) -> Response {
         let Failure(status, body) = self.0;
         (status, page(None, "That did not work", html! { p { (sentence(&body.error)) "." } p { (sentence(&body.hint)) " " a href="/" { "Back to the stacks" } } })).into_response()

@@ -12,7 +12,7 @@ use stackturn_core::{
     run::Run,
 };
 
-use super::{Trouble, Viewer, ago, page, sentence, with_query};
+use super::{HtmlError, Viewer, ago, page, sentence, with_query};
 use crate::http::{
     App, Failure, Shared,
     api::{self, Cursor, LogPage},
@@ -46,9 +46,10 @@ fn findings(report: &Report) -> Markup {
     }
 }
 
-pub async fn show(State(app): Shared, viewer: Viewer, Path(id): Path<String>) -> Result<Response, Trouble> {
+pub async fn show(State(app): Shared, viewer: Viewer, Path(id): Path<String>) -> Result<Response, HtmlError> {
     let (run, now) = (visible(&app, &viewer, &id).await?, app.server.clock.now());
-    let (report, log) = tokio::try_join!(app.server.report(&run), api::read_log(&app.server, &run, String::new()))?;
+    let (report, log) =
+        tokio::try_join!(app.server.records.report(&run), api::read_log(&app.server, &run, String::new()))?;
     let total = run.ended.unwrap_or(now).since(run.created).as_millis().max(1);
     let content = html! {
         p {
@@ -58,6 +59,8 @@ pub async fn show(State(app): Shared, viewer: Viewer, Path(id): Path<String>) ->
         dl {
             dt { "By" } dd { (run.actor) ", " (ago(now, run.created)) }
             dt { "Commit" } dd { code { (run.source.head.short()) } " of " (run.source.repo.key()) @for number in &run.pulls { " #" (number) } }
+            @if !run.approved_by.is_empty() { dt { "Approved by" } dd { (run.approved_by.join(", ")) } }
+            @if let Some(login) = &run.options.released_by { dt { "Released by" } dd { (login) } }
             dt { "Why" } dd { (sentence(&run.reason)) }
             dt { "Pool" } dd { (run.placement.pool) @if let Some(why) = &run.placement.reason { ": " (sentence(why)) } }
             @if let Some(memory) = run.memory { dt { "Peak memory" } dd { (memory.peak) ", in the build" } }

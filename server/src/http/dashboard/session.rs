@@ -17,7 +17,7 @@ use serde_json::Value;
 use stackturn_core::{Secret, run::Repo};
 use stackturn_lock::random_id;
 
-use super::{Trouble, page, with_query};
+use super::{HtmlError, page, with_query};
 use crate::http::{App, Failure, Shared, auth::is_token};
 
 const SESSION: (&str, u64) = ("stackturn_session", 12 * 3600);
@@ -110,7 +110,7 @@ impl Viewer {
         for item in items {
             let Some(name) = repo(&item).github.clone() else { continue };
             if !known.contains_key(&name) {
-                let answer = app.server.forge()?.can_read(&name, login).await?;
+                let answer = app.server.sources.forge()?.can_read(&name, login).await?;
                 known.insert(name.clone(), answer);
             }
             kept.extend(known[&name].then_some(item));
@@ -155,7 +155,7 @@ pub async fn with_token(State(app): Shared, Form(fields): Form<Fields>) -> Respo
     }
 }
 
-pub async fn sign_out(State(app): Shared, viewer: Viewer, Form(fields): Form<Fields>) -> Result<Response, Trouble> {
+pub async fn sign_out(State(app): Shared, viewer: Viewer, Form(fields): Form<Fields>) -> Result<Response, HtmlError> {
     viewer.check_csrf(&fields)?;
     Ok(set_cookie(&app, (SESSION.0, 0), &(), "/signin"))
 }
@@ -168,9 +168,9 @@ fn failed() -> Failure {
     )
 }
 
-pub async fn to_github(State(app): Shared, Query(fields): Query<Fields>) -> Result<Response, Trouble> {
+pub async fn to_github(State(app): Shared, Query(fields): Query<Fields>) -> Result<Response, HtmlError> {
     let ((oauth, callback), state) =
-        (app.oauth.as_ref().zip(app.server.link("/signin/callback")).ok_or_else(failed)?, random_id());
+        (app.oauth.as_ref().zip(app.server.settings.link("/signin/callback")).ok_or_else(failed)?, random_id());
     let authorize = format!("{}/login/oauth/authorize", app.server.settings.github_url);
     let url =
         with_query(&authorize, &[("client_id", &oauth.client_id), ("redirect_uri", &callback), ("state", &state)]);
@@ -182,7 +182,7 @@ pub async fn from_github(
     State(app): Shared,
     headers: HeaderMap,
     Query(fields): Query<Fields>,
-) -> Result<Response, Trouble> {
+) -> Result<Response, HtmlError> {
     let begun =
         cookie::<(String, String)>(&app, &headers, SIGN_IN.0).filter(|(state, _)| state == field(&fields, "state"));
     let (oauth, (_, next)) = app.oauth.as_ref().zip(begun).ok_or_else(failed)?;

@@ -1,0 +1,125 @@
+//! What a push to a deploy branch deploys. That is the branch's present tip, so that a late or repeated job cannot
+//! bring back an older commit.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha,
+    config::Settings,
+    rules::{
+        merge::{self, Clearance},
+        recheck,
+    },
+};
+use stackturn_project::{Query, Range};
+
+use super::{
+    Context, Item, Work,
+    history::History,
+    work::{Audience, Deploy, GateStart},
+};
+
+pub(super) async fn for_push(
+    context: &Context<'_>,
+    branch: &str,
+    before: Option<&CommitSha>,
+    after: &CommitSha,
+    actor: &str,
+) -> Result<Work> {
+    let trusted = context.trusted().await?;
+    let tip = context.tip(branch).await?;
+    let mut query = Query { head: tip.clone(), base: None, trusted: trusted.tip, since: Vec::new() };
+    let mut histories = Vec::new();
+    for stack in context.survey(&query).await?.stacks {
+        if context.filter.covers(&stack.stack.id) && stack.settings.deploys_on_merge_into(branch, &trusted.branch) {
+            histories.push((History::read(context, &stack.stack.id).await?, stack.stack));
+        }
+    }
+    query.since.extend(before.cloned());
+    for commit in histories.iter().filter_map(|(history, _)| history.last_merge()) {
+        if !query.since.contains(commit) {
+            query.since.push(commit.clone());
+        }
+    }
+    let survey = context.survey(&query).await?;
+    let mut work = Work::on(&survey, query.clone());
+    for (history, wanted) in &histories {
+        let Some(stack) = survey.stacks.iter().find(|stack| stack.stack == *wanted) else { continue };
+        let changed_since =
+            |commit: &CommitSha| stack.reasons[query.since.iter().position(|since| since == commit)?].clone();
+        let changed_by_push = before.map_or(Some("the branch is new".into()), changed_since);
+        let changed_since_deploy = history.last_merge().map_or(changed_by_push.clone(), changed_since);
+        let push = merge::Push { changed_by_push, changed_since_deploy, owed: history.owes_deploy(), claimed: false };
+        let Some(reason) = merge::reason_to_deploy(push) else { continue };
+        if let Some(newest) = history.newest_merge()
+            && context.repos.is_ahead(&context.remote, &newest.commit, &tip).await?
+        {
+            work.notes.push(format!("`{}` stays at the newer commit `{}`.", wanted.id, newest.commit.short()));
+            continue;
+        }
+        let mut item = Item::new(stack, &reason);
+        item.gates.start = history.gate_start(before);
+        work.items.push(item);
+    }
+    work.deploy = Some(Deploy { actor: actor.to_owned(), branch: branch.to_owned(), tip });
+    work.audience = Audience::Merged(after.clone());
+    Ok(work)
+}
+
+/// The same deploys at the branch's present tip. A newer commit need not have a job of its own, as after `[skip ci]`.
+pub(super) async fn at_new_tip(context: &Context<'_>, old: &Work, deploy: &Deploy, items: Vec<Item>) -> Result<Work> {
+    let trusted = context.trusted().await?;
+    let tip = context.tip(&deploy.branch).await?;
+    let query = Query { head: tip.clone(), base: None, trusted: trusted.tip, since: Vec::new() };
+    let survey = context.survey(&query).await?;
+    let mut work = Work {
+        deploy: Some(Deploy { tip, ..deploy.clone() }),
+        pull: old.pull.clone(),
+        audience: old.audience.clone(),
+        notes: Vec::new(),
+        has_errors: false,
+        ..Work::on(&survey, query)
+    };
+    for item in items {
+        let id = &item.stack.stack.id;
+        let namesakes: Vec<_> = survey.stacks.iter().filter(|stack| stack.stack.id == *id).collect();
+        let found = namesakes.iter().find(|stack| namesakes.len() == 1 || stack.stack == item.stack.stack);
+        let refusal = match found {
+            Some(stack) => recheck::merge_refusal(&stack.settings, &deploy.branch, &trusted.branch),
+            None => Some("The branch no longer has it.".into()),
+        };
+        match (found, refusal) {
+            (Some(stack), None) => work.items.push(Item { stack: (*stack).clone(), ..item }),
+            (_, why) => {
+                work.notes.push(format!("`{id}` was not deployed. {}", why.unwrap_or_default()));
+                work.has_errors = true;
+            }
+        }
+    }
+    Ok(work)
+}
+
+/// Anything but the merge deploy of a gated stack passes. `lag` is how long GitHub may still take to name a merge's
+/// pull request.
+pub(super) async fn clearance(
+    context: &Context<'_>,
+    work: &Work,
+    item: &Item,
+    settings: &Settings,
+    lag: Duration,
+) -> Result<Clearance> {
+    let (Some(deploy), Some(code)) = (&work.deploy, &work.code) else { return Ok(Clearance::Passed(Vec::new())) };
+    if !work.is_merge_deploy() || !settings.is_gated() {
+        return Ok(Clearance::Passed(Vec::new()));
+    }
+    let commits = match &item.gates.start {
+        GateStart::After(from) => {
+            let range = Range { from: from.clone(), to: deploy.tip.clone(), trusted: code.query.trusted.clone() };
+            context.repos.commits_affecting(&context.remote, &item.stack.stack, &range).await?
+        }
+        GateStart::Tip => Some(vec![deploy.tip.clone()]),
+        GateStart::Unknown => None,
+    };
+    stackturn_github::clearance(context.forge, &context.repo, &deploy.branch, settings, commits, lag).await
+}

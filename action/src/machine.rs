@@ -1,0 +1,212 @@
+//! The job's checkout, which its stacks use one after another, and the builds in it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use stackturn_core::{
+    CommitSha,
+    config::StepSetting,
+    render::Comment,
+    run::{Op, Repo},
+};
+use stackturn_pipeline::{
+    Layers, Preparation, Prepared, Sharing,
+    build::Memory,
+    deploy::{Engine, Observer},
+};
+use stackturn_project::{
+    Tree,
+    checkout::{self, Layout, Login, Request, Unreviewed},
+    git::{FetchOptions, Git, Remote},
+};
+use stackturn_workspace::{Assembly, RepoCache, Turn, Workspaces};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Job,
+    auto::{Built, Item, Machine, Work},
+    install,
+};
+
+pub struct JobMachine<'a> {
+    job: &'a Job,
+    remote: Remote,
+    /// `None` for a single preview, which has the checkout to itself.
+    baseline: Mutex<Option<Baseline>>,
+}
+
+/// Lets a job undo each build in its checkout, so that no stack finds what another has built.
+struct Baseline {
+    layers: Layers,
+    /// The folder that holds the copies.
+    _turn: Turn,
+}
+
+struct Ready {
+    prepared: Prepared,
+    backend: Option<String>,
+    cancel: CancellationToken,
+    /// The folder of its secret files.
+    turn: Turn,
+}
+
+impl<'a> JobMachine<'a> {
+    pub fn new(job: &'a Job, remote: Remote) -> Self {
+        Self { job, remote, baseline: Mutex::default() }
+    }
+
+    /// Git blocks, and the lock's heartbeat must go on meanwhile.
+    async fn git<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let dir = self.job.workspace.clone();
+        let remote = self.remote.clone();
+        tokio::task::spawn_blocking(move || work(&Git::checkout_in(&dir)?, &remote)).await?
+    }
+
+    /// A folder for secret files and the like. Its path is the same in every job, and it goes when it is dropped.
+    async fn private_folder(&self, name: &str) -> Result<Turn> {
+        let workspaces = Workspaces::open(&self.job.host.private_dir.join("workspaces"))?;
+        workspaces.remove_abandoned()?;
+        let id = Workspaces::id(&[&self.job.workspace.to_string_lossy(), name]);
+        let turn = workspaces.demand_turn(&id).await?;
+        turn.begin()?;
+        Ok(turn)
+    }
+
+    async fn take_baseline(&self, commit: CommitSha) -> Result<Baseline> {
+        let turn = self.private_folder("baseline").await?;
+        let cache = RepoCache::open(&turn.folder())?;
+        let data = self.job.host.private_dir.canonicalize()?;
+        let layers = self.git(move |git, _| {
+            let assembly = Assembly::of_job(git.dir.clone(), data, cache.clone(), commit.clone())?;
+            Ok(Layers::new(assembly, cache, git.clone(), commit, Sharing::Nothing))
+        });
+        Ok(Baseline { layers: layers.await?, _turn: turn })
+    }
+
+    /// With no observer, it prepares only what is needed to read the stack's state.
+    async fn prepare(&self, work: &Work, item: &Item, observer: Option<&dyn Observer>) -> Result<Ready> {
+        let job = self.job;
+        let stack = &item.stack;
+        let baseline = self.baseline.lock().await;
+        let layers = baseline.as_ref().map(|baseline| &baseline.layers);
+        let mut settings = stack.settings.clone();
+        if !job.inputs.flag_or("build", true)? {
+            settings.install = StepSetting::Skip;
+            settings.build = StepSetting::Skip;
+        }
+        let commit = work.code.as_ref().map_or("HEAD", |code| code.commit.as_str());
+        let git = Git { dir: job.workspace.clone() };
+        let (project, plan) = Preparation::read(&Tree::commit(&git, commit)?, &stack.stack, &settings)?;
+        if let Some(layers) = layers {
+            let may_restore_install = plan.may_restore_install();
+            layers.with(move |assembly| assembly.reset(may_restore_install)).await?;
+        }
+        let preparation = Preparation {
+            op: work.op(),
+            stack: &stack.stack,
+            settings: &settings,
+            options: &work.options(),
+            project: &project,
+            plan: &plan,
+            secrets: None,
+            session: job.variable("GITHUB_RUN_ID"),
+            compiler_state: job.host.private_dir.join("tsc"),
+            layers,
+            memory: Some(Arc::new(Memory::new(None))),
+            may_move: false,
+        };
+        let cancel = job.host.cancel.child_token();
+        let turn = self.private_folder(stack.stack.id.as_str()).await?;
+        let mut runner = job.runner(job.workspace.clone(), cancel.clone())?;
+        runner.use_workspace(turn.folder());
+        runner.confinement.holds.push(turn.programs_lock());
+        let mut prepared = preparation.set_up(runner).await?;
+        if let Some(observer) = observer {
+            preparation.install(&mut prepared, observer).await?;
+            preparation.build(&mut prepared, observer).await?;
+            if let Some(check) = prepared.check.take() {
+                check.run().await?;
+            }
+            if let Some(layers) = layers {
+                layers.with(|assembly| assembly.finish_building()).await?;
+            }
+            preparation.configure(&mut prepared.pulumi).await?;
+        }
+        Ok(Ready { prepared, backend: project.backend, cancel, turn })
+    }
+}
+
+#[async_trait]
+impl Machine for JobMachine<'_> {
+    /// Checks out the whole commit, with its submodules and LFS files.
+    async fn check_out(&self, work: &Work) -> Result<()> {
+        let code = work.code.clone().context("there is no commit to check out")?;
+        let mut baseline = self.baseline.lock().await;
+        // A job's second round of work must not find what its first has built.
+        if let Some(earlier) = baseline.take() {
+            earlier.layers.with(|assembly| assembly.reset(false)).await?;
+        }
+        let mut unreviewed = None;
+        if !work.is_merge_deploy() {
+            let deploy_branches = work.items.iter().filter_map(|item| item.stack.settings.branch.clone()).collect();
+            unreviewed = Some(Unreviewed { base: code.query.base, trusted: code.query.trusted, deploy_branches });
+        }
+        let commit = code.commit.clone();
+        let mirrors = self.job.host.private_dir.join("submodules").join(self.job.variable("GITHUB_REPOSITORY"));
+        self.git(move |git, remote| {
+            git.fetch_with(remote, &[], FetchOptions { tags: true, anonymous: false })?;
+            checkout::switch(git, &commit)?;
+            let login = |submodule: &Repo| match remote.token.clone() {
+                Some(token) if submodule.github.is_some() => Ok(Login::Token(token)),
+                _ => Ok(Login::Machine),
+            };
+            let layout = Layout::InPlace;
+            let request =
+                Request { git, remote, commit: &commit, unreviewed, login: &login, mirrors: &mirrors, layout };
+            request.fetch()?.complete_in_place()
+        })
+        .await?;
+        install::pulumi(self.job).await?;
+        // A deploy may be followed by a second round: of the same stack at a newer tip, or of those that read it.
+        if work.items.len() > 1 || work.op() == Op::Up {
+            *baseline = Some(self.take_baseline(code.commit).await?);
+        }
+        Ok(())
+    }
+
+    async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>> {
+        let ready = self.prepare(work, item, None).await?;
+        Ok(ready.prepared.pulumi.inspect().await?.references)
+    }
+
+    async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built> {
+        let Ready { prepared, backend, cancel, turn } = self.prepare(work, item, Some(observer)).await?;
+        let mut lock = None;
+        if work.op().changes_state() {
+            let identity = prepared.pulumi.identify(backend.as_deref()).await?;
+            lock = Some((self.job.lock(&identity, item.stack.lock.as_ref()).await?, self.job.inputs.lock_timeout()?));
+        }
+        Ok(Built { engine: Box::new(prepared.pulumi), lock, cancel, keep: Box::new((prepared.role, turn)) })
+    }
+
+    fn print(&self, line: &str) {
+        self.job.workflow.print(line);
+    }
+
+    fn notice(&self, text: &str) {
+        self.job.workflow.command("notice", text);
+    }
+
+    fn warn(&self, text: &str) {
+        self.job.workflow.command("warning", text);
+    }
+
+    fn show(&self, comment: &Comment) -> Result<()> {
+        self.job.show(comment, true)
+    }
+}

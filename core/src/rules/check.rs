@@ -1,0 +1,99 @@
+//! What a pull request's check says.
+
+use crate::{
+    render::{Row, Status},
+    run::{Op, Outcome},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    InProgress,
+    Failed,
+    NeedsSomeone,
+    Passed,
+}
+
+/// How one affected stack stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// It has `preview: never`.
+    Exempt,
+    /// It is not previewed, or only in part.
+    Unchecked,
+    Run(Status),
+}
+
+/// `has_errors` says that something could not be read, so there may be stacks that we do not know of.
+pub fn verdict(stacks: &[Standing], has_errors: bool) -> Verdict {
+    let any = |status| stacks.contains(&Standing::Run(status));
+    if any(Status::Active) {
+        Verdict::InProgress
+    } else if has_errors || any(Status::Failed) {
+        Verdict::Failed
+    } else if any(Status::Attention) || any(Status::Idle) || stacks.contains(&Standing::Unchecked) {
+        Verdict::NeedsSomeone
+    } else {
+        Verdict::Passed
+    }
+}
+
+/// Call it after [`super::upstream::mark_waiting`]. A preview that failed while it waits for another stack's outputs
+/// is no failure yet, but it has not passed either.
+pub fn excuse_waiting(standings: &mut [Standing], rows: &[Row]) {
+    for (standing, row) in standings.iter_mut().zip(rows) {
+        if *standing == Standing::Run(Status::Failed) && row.status == Status::Idle {
+            *standing = Standing::Unchecked;
+        }
+    }
+}
+
+/// Whether a state change takes the preview's place in the comment and the check. The success of anything but `up`
+/// says nothing about the pull request's code, so it cannot hide a preview that is missing or has failed.
+pub fn change_replaces_preview(op: Op, outcome: Option<Outcome>, preview_passed: bool) -> bool {
+    match op {
+        _ if outcome != Some(Outcome::Succeeded) => true,
+        Op::Up => true,
+        Op::Destroy => preview_passed,
+        // Their "no changes" would read as the pull request's.
+        Op::Refresh | Op::Recover | Op::Preview => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Standing::*, *};
+
+    #[test]
+    fn it_passes_only_when_every_stack_has() {
+        let cases = [
+            (vec![], false, Verdict::Passed),
+            (vec![Run(Status::Done), Exempt], false, Verdict::Passed),
+            (vec![Run(Status::Done), Unchecked], false, Verdict::NeedsSomeone),
+            (vec![Run(Status::Idle)], false, Verdict::NeedsSomeone),
+            (vec![Run(Status::Attention)], false, Verdict::NeedsSomeone),
+            (vec![Run(Status::Done)], true, Verdict::Failed),
+            (vec![Run(Status::Failed), Unchecked], false, Verdict::Failed),
+            (vec![Run(Status::Failed), Run(Status::Active)], true, Verdict::InProgress),
+        ];
+        for (stacks, has_errors, expected) in cases {
+            assert_eq!(verdict(&stacks, has_errors), expected, "{stacks:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_deploy_can_stand_in_for_a_preview_that_did_not_pass() {
+        let cases = [
+            (Op::Up, Some(Outcome::Succeeded), true),
+            (Op::Refresh, Some(Outcome::Succeeded), false),
+            (Op::Recover, Some(Outcome::Succeeded), false),
+            (Op::Destroy, Some(Outcome::Succeeded), false),
+            (Op::Refresh, Some(Outcome::Failed), true),
+            (Op::Refresh, None, true),
+        ];
+        for (op, outcome, expected) in cases {
+            assert_eq!(change_replaces_preview(op, outcome, false), expected, "{op} {outcome:?}");
+        }
+        assert!(change_replaces_preview(Op::Destroy, Some(Outcome::Succeeded), true));
+        assert!(!change_replaces_preview(Op::Recover, Some(Outcome::Succeeded), true));
+    }
+}

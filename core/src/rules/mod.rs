@@ -1,0 +1,61 @@
+//! What deploys, and when. The server and the Action load a snapshot, ask these functions and apply the answer.
+
+pub mod access;
+pub mod check;
+pub mod command;
+pub mod identity;
+pub mod merge;
+pub mod preview;
+pub mod recheck;
+pub mod review;
+pub mod select;
+pub mod upstream;
+pub mod values;
+
+/// Snapshots for the tables of cases.
+#[cfg(test)]
+mod examples {
+    use serde_json::Value;
+
+    use crate::{
+        CommitSha, StackRef,
+        changes::{Change, ChangeOp, PropertyChange},
+        config::{Config, Settings},
+        gates::{PullRequest, PullState},
+    };
+
+    /// The settings that one rule gives, such as `deploy: merge, allow: [lead]`.
+    pub fn settings(rule: &str) -> Settings {
+        let config = Config::parse("stackturn.yaml", &format!("stacks: [{{match: '*', {rule}}}]")).unwrap();
+        config.settings(&StackRef { id: "app/dev".parse().unwrap(), dir: String::new() }).unwrap()
+    }
+
+    pub fn commit(digit: char) -> CommitSha {
+        digit.to_string().repeat(40).parse().unwrap()
+    }
+
+    pub fn pull() -> PullRequest {
+        PullRequest {
+            number: 1,
+            state: PullState::Open,
+            draft: false,
+            fork: false,
+            author: "author".into(),
+            head: commit('1'),
+            base_branch: "main".into(),
+            merged_by: None,
+        }
+    }
+
+    /// A change that sets the property `size` of the resource `name`.
+    pub fn change(name: &str, op: ChangeOp, size: Value) -> Change {
+        Change {
+            urn: format!("urn:pulumi:dev::app::test:Disk::{name}"),
+            op,
+            forced_by: Vec::new(),
+            properties: vec![PropertyChange { path: "size".into(), old: None, new: Some(size) }],
+            guarded: op.is_destructive(),
+            retained: false,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The checks between the fresh preview and the deploy.
+
+use std::fmt::Display;
+
+use super::values::Values;
+use crate::{
+    changes::{Change, ChangeSet},
+    guard::Guard,
+    run::{Ending, Op, Outcome},
+};
+
+pub struct Review {
+    pub guard: Guard,
+    /// With none, any change that the guard lets through may deploy.
+    pub reviewed: Option<Reviewed>,
+    pub confirmed: Option<ChangeSet>,
+}
+
+/// The preview that someone read before they asked for the deploy.
+pub struct Reviewed {
+    pub changes: ChangeSet,
+    pub values: Values,
+    /// The deploy runs the very commit that was previewed.
+    pub same_code: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// With something to add to the reply, which may be empty.
+    Go(String),
+    Stop(Ending),
+}
+
+impl Review {
+    /// The guard must have marked `fresh`.
+    pub fn judge(&self, op: Op, fresh: &[Change]) -> Verdict {
+        let stop =
+            |outcome, why: String| Verdict::Stop(Ending::new(outcome, format!("Nothing was changed, because {why}.")));
+        let mut remark = String::new();
+        if let Some(reviewed) = &self.reviewed {
+            let unseen = reviewed.changes.uncovered(fresh);
+            if !unseen.is_empty() {
+                return stop(
+                    Outcome::Changed,
+                    format!("a fresh preview shows more than was reviewed: {}", list(&unseen)),
+                );
+            }
+            let differences = reviewed.values.differences(fresh);
+            if !differences.is_empty() {
+                let differences = list(&differences);
+                if !reviewed.same_code {
+                    return stop(Outcome::Changed, format!("the base has moved since the preview, and {differences}"));
+                }
+                // The same code gave another value, as a program with a timestamp does every time.
+                remark = format!("The code was the one previewed, but {differences}.");
+            }
+        }
+        let mut unconfirmed = match &self.confirmed {
+            Some(confirmed) => confirmed.uncovered(fresh),
+            None => fresh.iter().collect(),
+        };
+        unconfirmed.retain(|change| change.guarded);
+        if unconfirmed.is_empty() {
+            return Verdict::Go(remark);
+        }
+        stop(Outcome::Held, format!("this {op} would lose data: {}", list(&unconfirmed)))
+    }
+}
+
+fn list(items: &[impl Display]) -> String {
+    const SHOWN: usize = 5;
+    let shown: Vec<_> = items.iter().take(SHOWN).map(ToString::to_string).collect();
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{changes::ChangeOp, rules::examples::change};
+
+    fn outcome(reviewed: Option<Reviewed>, confirmed: Option<ChangeSet>, fresh: &[Change]) -> String {
+        match (Review { guard: Guard::new(&[]), reviewed, confirmed }).judge(Op::Up, fresh) {
+            Verdict::Go(remark) => format!("go: {remark}"),
+            Verdict::Stop(ending) => format!("{}: {}", ending.outcome, ending.message),
+        }
+    }
+
+    #[test]
+    fn only_what_was_reviewed_deploys() {
+        let update = |name: &str, size: u32| change(name, ChangeOp::Update, size.into());
+        let cases = [
+            (update("a", 1), false, "go: "),
+            (update("a", 2), true, "go: The code was the one previewed, but `size` of `a` was `1` and is now `2`."),
+            (
+                update("a", 2),
+                false,
+                "changed: Nothing was changed, because the base has moved since the preview, and `size` of `a` was `1` \
+                 and is now `2`.",
+            ),
+            (
+                update("b", 1),
+                true,
+                "changed: Nothing was changed, because a fresh preview shows more than was reviewed: update `b` \
+                 (`test:Disk`).",
+            ),
+        ];
+        for (fresh, same_code, expected) in cases {
+            let shown = [update("a", 1)];
+            let reviewed = Reviewed { changes: ChangeSet::of(&shown), values: Values::of(&shown), same_code };
+            assert_eq!(outcome(Some(reviewed), None, &[fresh]), expected);
+        }
+    }
+
+    #[test]
+    fn a_confirmation_covers_what_was_shown_however_large() {
+        let fresh = [change("a", ChangeOp::Delete, 1.into()), change("b", ChangeOp::Create, 1.into())];
+        let held = "held: Nothing was changed, because this up would lose data: delete `a` (`test:Disk`).";
+        let cases = [
+            (None, held),
+            (Some(ChangeSet::of(&fresh[1..])), held),
+            (Some(ChangeSet::of(&fresh[..1])), "go: "),
+            (Some(ChangeSet::of(&fresh).within(0)), "go: "),
+        ];
+        for (confirmed, expected) in cases {
+            assert_eq!(outcome(None, confirmed, &fresh), expected);
+        }
+    }
+}

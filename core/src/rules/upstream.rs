@@ -1,0 +1,97 @@
+//! Stacks of one pull request that read each other. A StackReference reads what is deployed, so a preview cannot see
+//! what the pull request would change upstream.
+
+use crate::{
+    StackId,
+    gates::quoted,
+    render::{Row, Status},
+    report::Report,
+};
+
+/// Whether `stack` reads `upstream`, given the names that its StackReferences gave.
+pub fn reads<'a>(stack: &StackId, references: impl IntoIterator<Item = &'a String>, upstream: &StackId) -> bool {
+    stack != upstream && references.into_iter().any(|name| stack.referenced(name).as_ref() == Some(upstream))
+}
+
+/// Whether the previews that read a stack must run again after this report of it.
+pub fn outdates_readers(report: &Report) -> bool {
+    report.applied && !report.output_changes.is_empty()
+}
+
+/// Says so in each row whose preview reads outputs that are still to be deployed, and returns notes for the comment.
+/// `ids` has the stack of each row.
+pub fn mark_waiting(rows: &mut [Row], ids: &[&StackId]) -> Vec<String> {
+    let mut undeployed = Vec::new();
+    for (row, id) in rows.iter().zip(ids) {
+        // A failed preview has stopped before its outputs, so they look deleted.
+        if let Some(report) = &row.report
+            && row.status != Status::Failed
+            && !report.applied
+            && report.has_changes()
+        {
+            undeployed.push((*id, !report.output_changes.is_empty()));
+        }
+    }
+    let mut notes = Vec::new();
+    for (row, id) in rows.iter_mut().zip(ids) {
+        let Some(report) = row.report.clone().filter(|report| !report.applied) else { continue };
+        let mut upstream = Vec::new();
+        let mut awaited = Vec::new();
+        for (other, changes_outputs) in &undeployed {
+            if reads(id, &report.references, other) {
+                upstream.push(other);
+                if *changes_outputs {
+                    awaited.push(other);
+                }
+            }
+        }
+        if upstream.is_empty() {
+            continue;
+        }
+        notes.push(format!(
+            "`{id}` reads {}, whose changes here are not deployed yet, so its preview does not show their effect.",
+            quoted(&upstream)
+        ));
+        if !awaited.is_empty() && matches!(row.status, Status::Done | Status::Failed) {
+            row.state = format!("waits for {}", quoted(&awaited));
+            if row.status == Status::Failed || !report.has_changes() {
+                row.status = Status::Idle;
+            }
+        }
+    }
+    notes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        changes::{ChangeOp, PropertyChange},
+        rules::examples::change,
+        run::{Op, Outcome},
+    };
+
+    #[test]
+    fn a_reader_waits_only_for_outputs_that_are_not_deployed() {
+        let output = PropertyChange { path: "cidr".into(), old: None, new: Some(1.into()) };
+        let outputs = Report { output_changes: vec![output], ..Report::default() };
+        let resources = Report { changes: vec![change("a", ChangeOp::Create, 1.into())], ..Report::default() };
+        let cases = [
+            (outputs.clone(), Outcome::Succeeded, "waits for `net/dev`", 1),
+            (outputs.clone(), Outcome::Failed, "waits for `net/dev`", 1),
+            (resources.clone(), Outcome::Succeeded, "previewed", 1),
+            (resources, Outcome::Failed, "preview failed", 1),
+            (Report { applied: true, ..outputs }, Outcome::Succeeded, "previewed", 0),
+        ];
+        let ids: [StackId; 2] = ["net/dev", "app/dev"].map(|name| name.parse().unwrap());
+        for (upstream, outcome, state, notes) in cases {
+            let reader = Report { references: ["organization/net/dev".to_owned()].into(), ..Report::default() };
+            let mut rows = [
+                Row::ended("net/dev", Op::Preview, Outcome::Succeeded, upstream),
+                Row::ended("app/dev", Op::Preview, outcome, reader),
+            ];
+            assert_eq!(mark_waiting(&mut rows, &[&ids[0], &ids[1]]).len(), notes);
+            assert_eq!(rows[1].state, state);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The commits that have brought a stack's changes to a branch, for the gates to judge.
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha, StackRef,
+    config::{self, Config},
+};
+
+use crate::{
+    Tree,
+    discover::read_config,
+    git::{Git, Outage, Remote},
+    survey::{Difference, survey_against},
+};
+
+/// A longer history is not read.
+const MAX_LENGTH: usize = 10_000;
+
+/// The commits after `from`, up to and with `to`, along the branch itself.
+#[derive(Debug, Clone)]
+pub struct Range {
+    pub from: CommitSha,
+    pub to: CommitSha,
+    /// The default branch's commit, which has the settings.
+    pub trusted: CommitSha,
+}
+
+/// Oldest first. `None` if `to` does not descend from `from`, or the way is too long.
+pub fn commits_affecting(
+    git: &Git,
+    remote: &Remote,
+    stack: &StackRef,
+    range: &Range,
+) -> Result<Option<Vec<CommitSha>>> {
+    git.fetch(remote, &[&range.to, &range.trusted])?;
+    match git.fetch(remote, &[&range.from]) {
+        Err(error) if error.is::<Outage>() => return Err(error),
+        Err(_) => return Ok(None),
+        Ok(()) if !git.is_ancestor(&range.from, &range.to) => return Ok(None),
+        Ok(()) => {}
+    }
+    let log = git.first_parents(&range.from, &range.to, MAX_LENGTH + 1)?;
+    if log.len() > MAX_LENGTH {
+        return Ok(None);
+    }
+    let mut commits = Vec::new();
+    let mut differences = Vec::new();
+    for (commit, changed) in log.into_iter().rev() {
+        let mut old_config: Option<Config> = None;
+        if config::is_among(&changed) {
+            old_config = Some(read_config(&Tree::commit(git, &format!("{commit}^"))?).unwrap_or_default());
+        }
+        commits.push(commit);
+        differences.push(Difference::Files { changed, old_config });
+    }
+    let trusted = Tree::commit(git, range.trusted.as_str())?;
+    let tree = Tree::commit(git, range.to.as_str())?;
+    let survey = survey_against(&tree, Some(&trusted), &read_config(&trusted)?, &differences)?;
+    let Some(found) = survey.stacks.iter().find(|found| found.stack == *stack) else { return Ok(Some(commits)) };
+    let affecting = commits.into_iter().zip(&found.reasons).filter(|(_, reason)| reason.is_some());
+    Ok(Some(affecting.map(|(commit, _)| commit).collect()))
+}

@@ -1,0 +1,217 @@
+//! A board as it is stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use stackturn_core::{
+    CommitSha, RepoName, RunId, StackRef, Timestamp,
+    gates::{PullRequest, PullState},
+    record::Record,
+    rules::preview::Decision,
+    run::{Ending, Run},
+};
+
+/// Far more than a webhook's redelivery can lag behind. Beyond it, runs' ids still keep a command from repeating.
+const REMEMBERED: usize = 300;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Board {
+    pub revision: u64,
+    /// As last read.
+    pub pull: Option<PullRequest>,
+    /// Set, to the board's revision at the time, while it is due to be read once more.
+    pub look_again: Option<u64>,
+    /// Counts the heads that it has had.
+    pub generation: u64,
+    /// The commit of a fork that someone with write access has named.
+    pub vouched: Option<CommitSha>,
+    /// For a merge group, the commit that it is built on.
+    pub group_base: Option<CommitSha>,
+    pub entries: Vec<Entry>,
+    pub notes: Vec<String>,
+    pub errors: Vec<String>,
+    /// When the comment first showed each run's result, by GitHub's clock.
+    pub published: BTreeMap<RunId, Timestamp>,
+    handled: Vec<String>,
+    /// Decided, and still to be done.
+    pub to_start: Vec<RunId>,
+    pub to_stop: Vec<(RunId, Ending)>,
+    pub requests: Vec<Request>,
+    pub replies: Vec<Reply>,
+    pub shown: Shown,
+}
+
+impl Record for Board {
+    const KIND: &'static str = "board";
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// With the folder that the pull request gives it.
+    pub stack: StackRef,
+    pub reason: String,
+    pub idle: Option<Idle>,
+    pub preview: Option<RunId>,
+    /// The preview replaces one that a deploy outdated.
+    pub outdated: bool,
+    /// Its last state change, and whether a preview or a new head has come since.
+    pub change: Option<RunId>,
+    pub previewed_since: bool,
+}
+
+/// Why an entry has no preview.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(String, bool)", into = "(String, bool)")]
+pub struct Idle {
+    pub words: String,
+    pub holds_up_check: bool,
+}
+
+impl From<(String, bool)> for Idle {
+    fn from((words, holds_up_check): (String, bool)) -> Self {
+        Self { words, holds_up_check }
+    }
+}
+
+impl From<Idle> for (String, bool) {
+    fn from(idle: Idle) -> Self {
+        (idle.words, idle.holds_up_check)
+    }
+}
+
+impl Idle {
+    pub fn after(decision: Decision) -> Option<Self> {
+        match decision {
+            Decision::Preview => None,
+            Decision::Exempt(words) => Some(Self { words, holds_up_check: false }),
+            Decision::Wait(words) => Some(Self { words, holds_up_check: true }),
+        }
+    }
+}
+
+/// A command or a merge that gets a reply once its runs have ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub key: String,
+    pub title: String,
+    pub runs: Vec<RunId>,
+    /// Stacks that it left out, and why.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub key: String,
+    pub markdown: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shown {
+    pub comment: Option<u64>,
+    pub comment_digest: String,
+    /// The check that is in progress.
+    pub check: Option<(CommitSha, u64)>,
+    pub check_digest: String,
+    /// Of what the comment and the check were last made from. While it stays the same, GitHub is asked nothing.
+    pub source_digest: String,
+    /// Progress edits since something new began, and the time of the last.
+    pub edits: u32,
+    pub edited: Timestamp,
+}
+
+impl Board {
+    pub fn id(repo: &RepoName, name: impl std::fmt::Display) -> String {
+        format!("{}#{name}", repo.as_str().to_lowercase())
+    }
+
+    pub fn find(&self, stack: &StackRef) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.stack == *stack)
+    }
+
+    /// The stack's entry, which is added if it has none.
+    pub fn entry(&mut self, stack: &StackRef, reason: &str) -> &mut Entry {
+        let place = self.entries.iter().position(|entry| entry.stack == *stack).unwrap_or(self.entries.len());
+        if place == self.entries.len() {
+            self.entries.push(Entry {
+                stack: stack.clone(),
+                reason: reason.to_owned(),
+                idle: None,
+                preview: None,
+                outdated: false,
+                change: None,
+                previewed_since: false,
+            });
+        }
+        &mut self.entries[place]
+    }
+
+    pub fn previews(&self) -> Vec<RunId> {
+        self.entries.iter().filter_map(|entry| entry.preview.clone()).collect()
+    }
+
+    pub fn changes(&self) -> Vec<RunId> {
+        self.entries.iter().filter_map(|entry| entry.change.clone()).collect()
+    }
+
+    /// Every run that it shows or waits for.
+    pub fn runs(&self) -> Vec<RunId> {
+        let mut ids = [self.previews(), self.changes()].concat();
+        ids.extend(self.requests.iter().flat_map(|request| request.runs.clone()));
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+
+    pub fn set_change(&mut self, run: &Run) {
+        let entry = self.entry(&run.located(), &run.reason);
+        entry.change = Some(run.id.clone());
+        entry.previewed_since = false;
+        self.shown.edits = 0;
+    }
+
+    /// Whether the comment showed this run's result by the time `at`.
+    pub fn had_shown(&self, run: &RunId, at: Timestamp) -> bool {
+        self.published.get(run).is_some_and(|published| *published <= at)
+    }
+
+    pub fn is_unvouched(&self, pull: &PullRequest) -> bool {
+        pull.fork && pull.state == PullState::Open && self.vouched.as_ref() != Some(&pull.head)
+    }
+
+    pub fn has_handled(&self, key: &str) -> bool {
+        self.handled.iter().any(|handled| handled == key)
+    }
+
+    /// True the first time.
+    pub fn first_time(&mut self, key: &str) -> bool {
+        let is_new = !self.has_handled(key);
+        if is_new {
+            self.handled.drain(..self.handled.len().saturating_sub(REMEMBERED));
+            self.handled.push(key.to_owned());
+        }
+        is_new
+    }
+
+    /// Notes that another's claim on the stack has refused a command.
+    pub fn start_waiting(&mut self, stack: &StackRef) {
+        self.first_time(&waiting_key(stack));
+    }
+
+    /// True if it was waiting.
+    pub fn stop_waiting(&mut self, stack: &StackRef) -> bool {
+        let key = waiting_key(stack);
+        let was_waiting = self.has_handled(&key);
+        self.handled.retain(|handled| *handled != key);
+        was_waiting
+    }
+
+    pub fn reply(&mut self, key: &str, markdown: String) {
+        self.replies.push(Reply { key: key.to_owned(), markdown });
+    }
+}
+
+fn waiting_key(stack: &StackRef) -> String {
+    format!("waits {}", stack.key())
+}

@@ -1,0 +1,64 @@
+//! Everything that a board's comment, check and replies are made from.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::Result;
+use stackturn_core::{
+    RunId,
+    claims::Claims,
+    gates::{Facts, PullState},
+    report::Report,
+    run::Run,
+};
+
+use super::OpenBoard;
+
+pub type Runs = BTreeMap<RunId, Run>;
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub runs: Runs,
+    reports: BTreeMap<RunId, Arc<Report>>,
+    pub facts: Facts,
+    pub claims: Claims,
+}
+
+pub async fn load_runs(open: &OpenBoard<'_>) -> Result<Runs> {
+    let runs = open.server.records.runs(open.board.runs()).await?;
+    Ok(runs.into_iter().map(|run| (run.id.clone(), run)).collect())
+}
+
+impl Snapshot {
+    /// The board's runs and their reports.
+    pub async fn load(open: &OpenBoard<'_>) -> Result<Self> {
+        Self::of(open, load_runs(open).await?).await
+    }
+
+    pub async fn of(open: &OpenBoard<'_>, runs: Runs) -> Result<Self> {
+        let mut reports = BTreeMap::new();
+        for run in runs.values() {
+            if let Some(report) = open.server.records.report(run).await? {
+                reports.insert(run.id.clone(), Arc::new(report));
+            }
+        }
+        Ok(Self { runs, reports, ..Self::default() })
+    }
+
+    /// Adds what says whether `/pulumi up` would go ahead. GitHub is asked only for stacks that have something to deploy.
+    pub async fn with_gates(mut self, open: &OpenBoard<'_>) -> Result<Self> {
+        let Some(pull) = open.board.pull.as_ref().filter(|pull| pull.state == PullState::Open) else { return Ok(self) };
+        let is_deployable = |run: &&Run| self.report(run).is_some_and(|report| !report.applied && report.has_changes());
+        let settings: Vec<_> = self.runs.values().filter(is_deployable).map(|run| &run.settings).collect();
+        self.facts = stackturn_github::facts(open.forge()?, open.repo, pull, &settings).await?;
+        self.claims = open.server.records.claims(open.repo).await?;
+        Ok(self)
+    }
+
+    pub fn run(&self, id: &Option<RunId>) -> Option<&Run> {
+        self.runs.get(id.as_ref()?)
+    }
+
+    pub fn report(&self, run: &Run) -> Option<&Arc<Report>> {
+        self.reports.get(&run.id)
+    }
+}

@@ -1,0 +1,110 @@
+//! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use stackturn_core::{
+    Fault, Problem,
+    config::Settings,
+    gates::{self, Intent},
+    lane::Lane,
+    rules::{
+        access::{self, Code},
+        merge::Clearance,
+        recheck::{self, refused},
+    },
+    run::{Ending, Op, Origin, Outcome, Run, Source},
+};
+
+use crate::{
+    Coordinator,
+    runs::{gates::clearance, superseded_by},
+    sources::Access,
+    stacks,
+    subjects::reread_pull,
+};
+
+pub(crate) async fn under_lock(server: &Coordinator, run: &Run) -> Result<Option<Ending>> {
+    let lane = server.records.lane(&run.source.repo, &run.stack).await?;
+    if let Some(newer) = lane.superseding(run) {
+        return Ok(Some(superseded_by(newer)));
+    }
+    if let Some(why) = claim_refusal(server, run, &lane).await? {
+        return Ok(Some(refused(&why)));
+    }
+    match against_settings(server, run, &lane).await.map_err(Fault::from) {
+        Ok(ending) => Ok(ending),
+        Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+async fn claim_refusal(server: &Coordinator, run: &Run, lane: &Lane) -> Result<Option<String>> {
+    let Some(repo) = &run.source.repo.github else { return Ok(None) };
+    let holder = server.records.claims(repo).await?.holder(&run.stack);
+    let last = server.records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
+    Ok(recheck::claim_refusal(run.op, &run.origin, holder, last.as_ref().map(|last| &last.origin)))
+}
+
+async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Result<Option<Ending>> {
+    let access = server.sources.access_to(&run.source.repo).await?;
+    let present = present_settings(server, &access, run).await?;
+    let refusal = match &run.origin {
+        Origin::Pull { number } => pull_refusal(server, &access, run, lane, &present, *number).await?,
+        Origin::Submit { .. } | Origin::MergeQueue => recheck::submission_refusal(&present, &run.settings),
+        Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
+    };
+    if let Some(why) = refusal {
+        return Ok(Some(refused(&why)));
+    }
+    match clearance(server, run, &present, Duration::ZERO).await? {
+        Clearance::Passed(_) => Ok(None),
+        Clearance::Held(why) => Ok(Some(Ending::new(Outcome::Held, why))),
+    }
+}
+
+async fn present_settings(server: &Coordinator, access: &Access, run: &Run) -> Result<Settings> {
+    if access.trusted == run.source.trusted {
+        return Ok(run.settings.clone());
+    }
+    let source = Source { trusted: access.trusted.clone(), ..run.source.clone() };
+    let survey = server.sources.repos.survey(&access.remote, &stacks::query(&source)).await?;
+    let located = run.located();
+    let stack = survey.stacks.into_iter().find(|stack| stack.stack == located);
+    let gone = || Problem::new("The default branch's settings no longer give this stack", "Check `stackturn.yaml`.");
+    Ok(stack.ok_or_else(gone)?.settings)
+}
+
+async fn pull_refusal(
+    server: &Coordinator,
+    access: &Access,
+    run: &Run,
+    lane: &Lane,
+    present: &Settings,
+    number: u64,
+) -> Result<Option<String>> {
+    let forge = server.sources.forge()?;
+    let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
+    let pull = forge.pull(repo, number).await?;
+    let runs_its_code = run.source.base.is_some();
+    if runs_its_code && pull.head != run.source.head {
+        reread_pull(server, repo, number).await?;
+        return Ok(Some(gates::moved(&run.source.head, &pull.head)));
+    }
+    let mut intent = Intent::Deploy;
+    if run.op == Op::Recover && (!runs_its_code || access::code_for_recover(present, &pull) == Code::PullRequest) {
+        intent = Intent::Maintain;
+    }
+    let mut closed = stackturn_github::closed_gates(forge, repo, &run.actor, &pull, intent, &[present]).await?;
+    if let Some(why) = closed.pop().flatten() {
+        return Ok(Some(why));
+    }
+    if run.op == Op::Up
+        && let Some(merged) = &lane.last_merge
+        && let Some(base) = &run.source.base
+        && !server.sources.repos.includes(&access.remote, base, &merged.commit).await?
+    {
+        return Ok(Some(recheck::would_undo(&merged.commit)));
+    }
+    Ok(None)
+}

@@ -1,0 +1,95 @@
+//! Runs, reports, lanes, claims and workers in the store.
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
+use stackturn_core::{
+    RepoName, RunId, StackRef, Timestamp,
+    claims::Claims,
+    lane::Lane,
+    pools::WorkerInfo,
+    report::Report,
+    run::{Repo, Run},
+};
+use stackturn_store::Store;
+
+pub struct Records {
+    pub store: Store,
+}
+
+impl Records {
+    pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
+        self.store.get(id.as_str()).await
+    }
+
+    pub(crate) async fn run_if_any(&self, id: Option<&RunId>) -> Result<Option<Run>> {
+        match id {
+            Some(id) => self.run(id).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Those of `ids` that are still stored, in order.
+    pub(crate) async fn runs(&self, ids: Vec<RunId>) -> Result<Vec<Run>> {
+        let reads = futures::stream::iter(ids).map(|id| async move { self.run(&id).await });
+        Ok(reads.buffered(16).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn edit_run(&self, id: &RunId, mut change: impl FnMut(&mut Run) + Send) -> Result<Run> {
+        let edit = |run: &mut Run| {
+            change(run);
+            run.clone()
+        };
+        self.store.edit(id.as_str(), edit).await?.with_context(|| format!("there is no run {id}"))
+    }
+
+    pub async fn report(&self, run: &Run) -> Result<Option<Report>> {
+        match run.report_path() {
+            Some(path) => self.store.get_json(&path).await,
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn lane(&self, repo: &Repo, stack: &StackRef) -> Result<Lane> {
+        Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_else(|| Lane::new(repo, stack)))
+    }
+
+    /// The repository's lanes whose stacks' names start with `prefix`.
+    pub(crate) async fn lanes(&self, repo: &Repo, prefix: &str) -> Result<Vec<Lane>> {
+        let found = self.store.list::<Lane>(&format!("{} {prefix}", repo.key())).await?;
+        Ok(found.into_iter().map(|(_, lane)| lane).collect())
+    }
+
+    pub(crate) async fn edit_lane<T>(
+        &self,
+        repo: &Repo,
+        stack: &StackRef,
+        mut change: impl FnMut(&mut Lane) -> T + Send,
+    ) -> Result<T> {
+        self.store
+            .update(&Lane::id(repo, stack), |lane| change(lane.get_or_insert_with(|| Lane::new(repo, stack))))
+            .await
+    }
+
+    pub(crate) async fn claims(&self, repo: &RepoName) -> Result<Claims> {
+        Ok(self.store.get(&repo.as_str().to_lowercase()).await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn edit_claims<T>(
+        &self,
+        repo: &RepoName,
+        mut change: impl FnMut(&mut Claims) -> T + Send,
+    ) -> Result<T> {
+        let change = |record: &mut Option<Claims>| {
+            let mut claims = record.take().unwrap_or_default();
+            let result = change(&mut claims);
+            *record = (claims != Claims::default()).then_some(claims);
+            result
+        };
+        self.store.update(&repo.as_str().to_lowercase(), change).await
+    }
+
+    pub(crate) async fn live_workers(&self, now: Timestamp) -> Result<Vec<WorkerInfo>> {
+        let workers = self.store.list::<WorkerInfo>("").await?;
+        Ok(workers.into_iter().map(|(_, worker)| worker).filter(|worker| worker.is_live(now)).collect())
+    }
+}

@@ -1,0 +1,110 @@
+//! What the server's tasks are about, the messages that they get, and which handler takes each.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use stackturn_core::{CommitSha, RepoName, RunId, StackRef};
+use stackturn_github::{ApiError, webhook::Event};
+use stackturn_tasks::{Failure, Handler, Next, Retry};
+
+use crate::{Coordinator, board, chores, intake, merges, runs};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Delivery(String, RepoName),
+    Pull(RepoName, u64),
+    MergeGroup(RepoName, CommitSha),
+    Branch(RepoName, String),
+    Run(RunId),
+    Chores,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    /// With the delivery's id.
+    Event(Event, String),
+    /// A run has changed the stack, so earlier previews of it are out of date.
+    Outdated { stack: StackRef, by: RunId },
+    /// A claim that refused this pull request's `up` is gone.
+    Freed(StackRef),
+    /// Its merge is being deployed by these runs.
+    Deploys(Vec<RunId>),
+    /// Its merge cannot be deployed, for this reason.
+    NotDeployed(String),
+}
+
+impl stackturn_tasks::Subject for Subject {
+    type Message = Message;
+
+    fn key(&self) -> String {
+        let key = match self {
+            Self::Delivery(id, _) => format!("delivery {id}"),
+            Self::Pull(repo, number) => format!("pull {repo}#{number}"),
+            Self::MergeGroup(repo, head) => format!("group {repo}@{head}"),
+            Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.as_str().to_lowercase()),
+            Self::Run(id) => format!("run {id}"),
+            Self::Chores => "chores".into(),
+        };
+        key.to_lowercase()
+    }
+
+    fn group(&self) -> String {
+        match self {
+            Self::Delivery(..) => "deliveries".into(),
+            Self::Run(_) => "runs".into(),
+            Self::Chores => "chores".into(),
+            Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.as_str().to_lowercase(),
+        }
+    }
+
+    fn is_usually_new(&self) -> bool {
+        matches!(self, Self::Delivery(..))
+    }
+}
+
+#[async_trait]
+impl Handler<Subject> for Coordinator {
+    async fn handle(&self, subject: &Subject, inbox: &[Message]) -> Result<Next, Failure> {
+        let result = match subject {
+            Subject::Delivery(_, repo) => intake::route(self, repo, inbox).await,
+            Subject::Pull(repo, number) => board::reconcile_pull(self, repo, *number, inbox).await,
+            Subject::MergeGroup(repo, head) => board::reconcile_merge_group(self, repo, head, inbox).await,
+            Subject::Branch(repo, branch) => merges::reconcile_branch(self, repo, branch, inbox).await,
+            Subject::Run(id) => runs::reconcile(self, id).await,
+            Subject::Chores => chores::run(self).await,
+        };
+        result.map_err(|error| Failure { retry: retry_for(&error), error })
+    }
+
+    async fn dropped(&self, subject: &Subject, message: &Message) -> Result<()> {
+        if let (Subject::Pull(repo, number), Message::Event(Event::Command { .. }, _)) = (subject, message) {
+            let text = "❌ Stackturn met a bug of its own in a command here, and has dropped it. The server's log has \
+                        the details to report.";
+            self.sources.forge()?.add_comment(repo, *number, text).await?;
+        }
+        Ok(())
+    }
+}
+
+fn retry_for(error: &anyhow::Error) -> Retry {
+    if ApiError::refusal(error).is_some() {
+        return Retry::Slowly;
+    }
+    error.downcast_ref::<ApiError>().and_then(|error| error.retry_after).map_or(Retry::Soon, Retry::After)
+}
+
+/// Has the run's task look at it.
+pub(crate) async fn wake_run(server: &Coordinator, id: &RunId) -> Result<()> {
+    server.tasks.post(&Subject::Run(id.clone()), None).await
+}
+
+pub(crate) async fn tell_pull(server: &Coordinator, repo: &RepoName, number: u64, message: Message) -> Result<()> {
+    server.tasks.post(&Subject::Pull(repo.clone(), number), Some(message)).await
+}
+
+/// Has a pull request read again, because a webhook about it may be late or lost.
+pub(crate) async fn reread_pull(server: &Coordinator, repo: &RepoName, number: u64) -> Result<()> {
+    tell_pull(server, repo, number, Message::Event(Event::Pull { number }, String::new())).await
+}

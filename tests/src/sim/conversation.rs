@@ -1,0 +1,249 @@
+//! Scripts of what people do, played to the server and to the Action in paused time. Each gives a transcript with
+//! every comment whole.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use stackturn_action::auto::Trigger;
+use stackturn_core::{
+    CommitSha,
+    config::Config,
+    gates::{PullRequest, Stance},
+};
+use stackturn_github::webhook::Event;
+use stackturn_server::Coordinator;
+use tokio::time::sleep;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{
+    cluster::{Cluster, Process},
+    git::CONFIG_FILE,
+    in_paused_time, job, judge,
+    people::Edits,
+    workload,
+    world::Outside,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Door {
+    Server,
+    Action,
+}
+
+pub const BOTH: &[Door] = &[Door::Server, Door::Action];
+
+/// Every conversation starts with these, and with their resources live.
+const FILES: [(&str, &str); 7] = [
+    ("app/dev", "app"),
+    ("app/dev/web", "1"),
+    ("app/prod", "app"),
+    ("app/prod/web", "1"),
+    ("app/prod/db", "1"),
+    ("net/dev", "net"),
+    ("net/dev/vpc", "1"),
+];
+
+pub struct Talk {
+    pub door: Door,
+    pub outside: Outside,
+    /// The Action's input of that name.
+    pub stacks: &'static str,
+    cluster: Cluster,
+    _processes: Vec<Process>,
+    jobs: Arc<Mutex<Jobs>>,
+    transcript: String,
+    /// What the transcript has of each comment and check.
+    seen: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+struct Jobs {
+    ended: Vec<String>,
+    /// Whether the last job for each head passed.
+    green: BTreeMap<CommitSha, bool>,
+}
+
+/// `rules` are the items of `stacks:` in `stackturn.yaml`, one a line.
+pub fn config(rules: &str) -> String {
+    format!("stacks: [{}]", rules.lines().collect::<Vec<_>>().join(","))
+}
+
+/// Plays the script at each door, and returns the transcripts.
+pub fn play(doors: &[Door], rules: &str, script: impl AsyncFn(&mut Talk)) -> String {
+    let mut transcripts = String::new();
+    for door in doors {
+        in_paused_time(async {
+            let mut talk = Talk::new(*door, rules);
+            script(&mut talk).await;
+            writeln!(transcripts, "======== {door:?} ========\n{}", talk.transcript).unwrap();
+        });
+    }
+    transcripts
+}
+
+impl Drop for Talk {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("======== {:?} ========\n{}", self.door, self.transcript);
+        }
+    }
+}
+
+impl Talk {
+    fn new(door: Door, rules: &str) -> Self {
+        let config = config(rules);
+        Config::parse(CONFIG_FILE, &config).unwrap();
+        let outside = Outside::new(0, &[&FILES[..], &[(CONFIG_FILE, &config)]].concat(), false, None);
+        let cluster = Cluster::new(&outside);
+        let mut processes = Vec::new();
+        if door == Door::Server {
+            processes.push(cluster.start_server(0));
+            processes.extend(["one", "two"].map(|name| cluster.start_worker(name.into(), &["standard"])));
+        }
+        let (jobs, transcript, seen) = Default::default();
+        Self { door, outside, stacks: "", cluster, _processes: processes, jobs, transcript, seen }
+    }
+
+    pub fn server(&self) -> Arc<Coordinator> {
+        self.cluster.servers.lock().unwrap()[0].clone()
+    }
+
+    /// Notes a deed, sends its webhooks, and lets two minutes pass.
+    pub async fn step(&mut self, deed: &str, events: Vec<Event>) {
+        writeln!(self.transcript, "\n>>> {deed}").unwrap();
+        for event in events {
+            self.send(event);
+        }
+        self.pass_quietly().await;
+        self.transcribe();
+    }
+
+    pub fn send(&self, event: Event) {
+        match self.door {
+            Door::Server => workload::deliver(&self.cluster, event),
+            Door::Action => self.start_job(event),
+        }
+    }
+
+    /// Two minutes, which the transcript leaves out.
+    pub async fn pass_quietly(&self) {
+        sleep(Duration::from_secs(120)).await;
+    }
+
+    fn start_job(&self, event: Event) {
+        let trigger = match event {
+            Event::Pull { number } if self.outside.state().github.pulls[&number].merged_by.is_some() => return,
+            Event::Pull { number } => Trigger::Pull { number, head: Some(self.outside.head(number)) },
+            Event::Command { number, said } => Trigger::Command { number, said },
+            Event::Push { branch, before, after, by } => Trigger::Push { branch, before, after, by },
+            _ => return,
+        };
+        let outside = self.outside.clone();
+        let stacks = self.stacks;
+        let jobs = self.jobs.clone();
+        tokio::spawn(async move {
+            let result = job::run(&outside, stacks, &trigger).await;
+            let mut jobs = jobs.lock().unwrap();
+            jobs.ended.push(format!("job: {result}"));
+            if let Trigger::Pull { head: Some(head), .. } = trigger {
+                jobs.green.insert(head, result.is_green());
+            }
+        });
+    }
+
+    fn transcribe(&mut self) {
+        let state = self.outside.state();
+        let mut shown = Vec::new();
+        for (number, comment) in &state.github.comments {
+            let lines = comment.body.lines().filter(|line| !line.is_empty() && !line.starts_with("<!-- stackturn"));
+            let text: Vec<_> = lines.map(|line| format!("    {line}")).collect();
+            shown.push((format!("comment {} on #{number}:", comment.id + 1), format!("\n{}", text.join("\n"))));
+        }
+        for (commit, check) in &state.github.checks {
+            let conclusion = check.conclusion.map_or("InProgress".into(), |conclusion| format!("{conclusion:?}"));
+            shown.push((format!("check on {}:", commit.short()), format!(" {conclusion}, {}", check.title)));
+        }
+        for (name, text) in shown {
+            if self.seen.insert(name.clone(), text.clone()).as_ref() != Some(&text) {
+                writeln!(self.transcript, "{name}{text}").unwrap();
+            }
+        }
+        for line in self.jobs.lock().unwrap().ended.drain(..) {
+            writeln!(self.transcript, "{line}").unwrap();
+        }
+    }
+
+    pub async fn open(&mut self, edits: Edits<'_>) -> u64 {
+        self.open_as(edits, |_| ()).await
+    }
+
+    pub async fn open_as(&mut self, edits: Edits<'_>, adjust: impl FnOnce(&mut PullRequest)) -> u64 {
+        let number = self.outside.open("main", edits);
+        let event = self.outside.edit_pull(number, adjust);
+        self.step(&format!("#{number} is opened with {edits:?}"), vec![event]).await;
+        number
+    }
+
+    pub async fn push(&mut self, number: u64, edits: Edits<'_>) {
+        self.step(&format!("#{number} gets {edits:?}"), vec![self.outside.push(number, edits)]).await;
+    }
+
+    pub async fn push_main(&mut self, edits: Edits<'_>) {
+        self.step(&format!("main gets {edits:?}"), vec![self.outside.push_main(edits)]).await;
+    }
+
+    pub async fn say(&mut self, number: u64, who: &str, line: &str) {
+        self.step(&format!("{who} on #{number}: {line}"), vec![self.outside.comment(number, who, line)]).await;
+    }
+
+    pub async fn review(&mut self, number: u64, who: &str, stance: Stance) {
+        self.step(&format!("{who} on #{number}: {stance:?}"), vec![self.outside.review(number, who, stance)]).await;
+    }
+
+    pub async fn merge(&mut self, number: u64, who: &str) {
+        self.step(&format!("{who} merges #{number}"), self.outside.merge(number, who)).await;
+    }
+
+    /// The server's check follows commands by itself. A workflow's check needs its job run again.
+    pub async fn run_job_again(&mut self, number: u64) {
+        if self.door == Door::Action {
+            self.step(&format!("the job of #{number} is run again"), vec![Event::Pull { number }]).await;
+        }
+    }
+
+    /// Someone else has the stack's lock until the guard is dropped.
+    pub fn hold_lock(&self, stack: &str) -> DropGuard {
+        let lock = self.outside.lock(stack);
+        let clock = self.cluster.clock();
+        let done = CancellationToken::new();
+        let guard = done.clone().drop_guard();
+        tokio::spawn(async move {
+            let holder = stackturn_pipeline::holder(Some("laptop"), String::new());
+            let lease = lock.acquire(holder, &*clock, Duration::from_secs(60), &done, &|_| ()).await.unwrap();
+            lease.hold(|_| done.cancelled()).await;
+        });
+        guard
+    }
+
+    /// The value of the resource at `PROJECT/STACK/NAME`, or nothing if it does not exist.
+    pub fn live(&self, path: &str) -> String {
+        let (stack, name) = path.rsplit_once('/').unwrap();
+        self.outside.state().deployed[stack].get(name).cloned().unwrap_or_default()
+    }
+
+    pub fn is_green(&self, number: u64) -> bool {
+        let head = self.outside.head(number);
+        match self.door {
+            Door::Server => judge::is_green(&self.outside.state().github.checks[&head]),
+            Door::Action => self.jobs.lock().unwrap().green[&head],
+        }
+    }
+
+    pub fn last_comment(&self, number: u64) -> String {
+        self.outside.state().github.comments_on(number).last().unwrap().body.clone()
+    }
+}

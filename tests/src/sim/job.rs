@@ -1,0 +1,78 @@
+//! A workflow's job that runs the real Action on a simulated machine.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use stackturn_action::{
+    StepResult,
+    auto::{self, Built, Context, Item, Machine, Trigger, Work},
+};
+use stackturn_core::{render::Comment, rules::select::Filter, run::Repo};
+use stackturn_pipeline::deploy::Observer;
+use stackturn_project::git::Remote;
+use tokio_util::sync::CancellationToken;
+
+use super::{cluster::Cluster, pulumi::Program, world::Outside};
+
+/// `stacks` is the Action's input of that name.
+pub async fn run(outside: &Outside, stacks: &str, trigger: &Trigger) -> StepResult {
+    let patterns: Vec<_> = stacks.split_whitespace().map(str::to_owned).collect();
+    let run = outside.state().id().to_string();
+    let context = Context {
+        forge: outside,
+        repos: outside,
+        machine: outside,
+        clock: &*Cluster::new(outside).clock(),
+        repo: "acme/infra".parse().unwrap(),
+        remote: Remote { repo: Repo { url: "/simulated".into(), github: None }, token: None },
+        filter: Filter::new(&patterns).unwrap(),
+        filter_text: stacks.to_owned(),
+        run,
+        link: "https://github.test/run".into(),
+    };
+    auto::run(&context, trigger).await.map_or(StepResult::FAILED, |finish| finish.result)
+}
+
+impl Outside {
+    fn program(&self, work: &Work, item: &Item) -> Program {
+        Program::new(self, &item.stack.stack.id, &work.code.as_ref().unwrap().commit, work.op())
+    }
+}
+
+#[async_trait]
+impl Machine for Outside {
+    async fn check_out(&self, _: &Work) -> Result<()> {
+        self.call(|_| ()).await
+    }
+
+    async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>> {
+        Ok(self.program(work, item).references())
+    }
+
+    async fn build(&self, work: &Work, item: &Item, _: &dyn Observer) -> Result<Built> {
+        Ok(Built {
+            engine: Box::new(self.program(work, item)),
+            lock: Some((self.lock(item.stack.stack.id.as_str()), Duration::from_secs(3600))),
+            cancel: CancellationToken::new(),
+            keep: Box::new(()),
+        })
+    }
+
+    fn print(&self, line: &str) {
+        self.note(line.to_owned());
+    }
+
+    fn notice(&self, text: &str) {
+        self.print(text);
+    }
+
+    fn warn(&self, text: &str) {
+        self.print(text);
+    }
+
+    fn show(&self, comment: &Comment) -> Result<()> {
+        self.print(&comment.title());
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The checkers that watch a moment: when a stack is about to change, and when a check is written. They know the
+//! rules from the world's own facts, and call none of the product's.
+
+use stackturn_core::{
+    CommitSha,
+    changes::ChangeOp,
+    config::DeployMode,
+    gates::{PullState, Stance},
+    report::Report,
+    run::{Op, Origin, Run},
+};
+use stackturn_github::{Check, CheckConclusion};
+
+use super::{
+    git,
+    world::{Applied, State},
+};
+
+/// It needs an approval, and only leads may deploy it.
+pub const GATED: &str = "app/gated";
+
+#[derive(Default)]
+pub struct UnderLock {
+    /// What GitHub could have given as the pull request's head.
+    heads: Vec<CommitSha>,
+    is_frozen: bool,
+}
+
+impl UnderLock {
+    pub fn of(state: &mut State, run: &Run) -> Self {
+        let tip = state.git.main().clone();
+        let is_frozen = state.git.config(&tip).unwrap().settings(&run.stack).unwrap().deploy == DeployMode::Never;
+        let mut heads = Vec::new();
+        if let Origin::Pull { number } = run.origin {
+            heads.push(state.github.pulls[&number].head.clone());
+            heads.extend(state.github.stale_pull(number).map(|pull| pull.head.clone()));
+        }
+        Self { heads, is_frozen }
+    }
+}
+
+pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLock) {
+    let id = &run.id;
+    let stack = run.stack.id.as_str();
+    state.check(state.applied.iter().all(|earlier| earlier.run != *id), || format!("promise 4: {id} deploys twice"));
+    let place = |id| state.entered.iter().position(|entered| entered == id);
+    let in_order = state.applied.iter().all(|earlier| earlier.stack != stack || place(&earlier.run) <= place(id));
+    state.check(in_order, || format!("lane order: {id} comes after a later run"));
+    state.check(!under_lock.is_frozen, || format!("gates: {id} deploys a frozen stack"));
+    let loses_data = report.changes.iter().any(|change| change.op == ChangeOp::Delete && change.urn.contains("::db"));
+    state.check(!loses_data || has_confirmed(state, run), || format!("gates: {id} loses data unconfirmed"));
+    let mut pull = None;
+    match run.origin {
+        Origin::Merge { .. } => merge_deploy(state, run),
+        Origin::Pull { number } if run.op == Op::Up => {
+            pull = Some(number);
+            pull_deploy(state, run, number, report, under_lock);
+        }
+        _ => {}
+    }
+    state.applied.push(Applied { stack: stack.to_owned(), run: id.clone(), pull });
+}
+
+fn has_confirmed(state: &State, run: &Run) -> bool {
+    state.commands.iter().any(|command| command.said.author == run.actor && command.said.lines[0].contains("--confirm"))
+}
+
+fn is_approved(state: &State, number: u64) -> bool {
+    state
+        .github
+        .reviews
+        .get(&number)
+        .is_some_and(|reviews| reviews.iter().any(|(_, stance)| *stance == Stance::Approved))
+}
+
+fn merge_deploy(state: &mut State, run: &Run) {
+    let id = &run.id;
+    let head = &run.source.head;
+    let stack = run.stack.id.as_str();
+    let earlier = state.merge_deployed.insert(stack.to_owned(), head.clone());
+    let is_newest = earlier.is_none_or(|earlier| state.git.includes(head, &earlier));
+    state.check(is_newest, || format!("merge order: {id} deploys an older commit"));
+    if stack != GATED {
+        return;
+    }
+    let mut releases = state.runs();
+    releases.retain(|other| {
+        other.stack.id == run.stack.id && other.options.released_by.as_ref().is_some_and(|by| by.starts_with("lead"))
+    });
+    let has_passed = |commit: &CommitSha| {
+        state.github.merged_as.get(commit).is_some_and(|(number, _)| is_approved(state, *number))
+            || releases.iter().any(|release| state.git.includes(&release.source.head, commit))
+    };
+    let unchecked =
+        state.git.history(head).find(|commit| state.git.touches(commit, stack) && !has_passed(commit)).cloned();
+    state
+        .check(unchecked.is_none(), || format!("gates: {id} deploys {unchecked:?}, which no one approved or released"));
+}
+
+fn pull_deploy(state: &mut State, run: &Run, number: u64, report: &Report, under_lock: &UnderLock) {
+    let id = &run.id;
+    let stack = run.stack.id.as_str();
+    let asked = state.commands.iter().rfind(|command| command.said.author == run.actor).map(|command| command.said.at);
+    let was_head = under_lock.heads.contains(&run.source.head);
+    let was_shown = state.shown.get(&run.source.head).is_some_and(|shown| Some(*shown) <= asked);
+    let reviewed = run.options.reviewed.as_ref().and_then(|reviewed| state.previews.get(reviewed));
+    let was_reviewed = reviewed.is_some_and(|urns| report.changes.iter().all(|change| urns.contains(&change.urn)));
+    state.check(was_head && was_shown && was_reviewed, || {
+        format!("promise 3: {id}: head {was_head}, shown {was_shown}, reviewed {was_reviewed}")
+    });
+    let may = stack != GATED || (run.actor.starts_with("lead") && is_approved(state, number));
+    state.check(may, || format!("gates: {id} deploys past them"));
+    if let Some(holder) = state.applied.iter().rfind(|earlier| earlier.stack == stack).and_then(|earlier| earlier.pull)
+    {
+        let has_unlocked =
+            state.commands.iter().any(|command| command.number == holder && command.said.lines[0].contains("unlock"));
+        let is_free = holder == number || has_unlocked || state.github.pulls[&holder].state != PullState::Open;
+        state.check(is_free, || format!("claims: {id} deploys over #{holder}"));
+    }
+}
+
+pub fn is_green(check: &Check) -> bool {
+    matches!(check.conclusion, Some(CheckConclusion::Success | CheckConclusion::Neutral))
+}
+
+/// A green check means that every stack which the commit affects was previewed, and that the preview passed.
+pub fn check(state: &mut State, check: &Check) {
+    let head = &check.commit;
+    let Some(pull) = state.github.pulls.values().find(|pull| pull.head == *head && pull.state == PullState::Open)
+    else {
+        return;
+    };
+    let base = state.git.branches[&pull.base_branch].clone();
+    let Ok(merged) = state.git.merge(&base, head) else { return };
+    for stack in git::stacks(&state.git.files(&merged).clone()) {
+        let is_unseen =
+            state.git.differs(&base, &merged, stack) && !state.previewed.contains(&(head.clone(), stack.to_owned()));
+        state.check(!(is_green(check) && is_unseen), || {
+            format!("green: {} passes with no preview of {stack}", head.short())
+        });
+    }
+}

@@ -1,0 +1,175 @@
+//! What a seed's people do, and how GitHub's webhooks arrive.
+
+use std::time::Duration;
+
+use stackturn_core::gates::{PullState, Stance};
+use stackturn_github::webhook::Event;
+use stackturn_server::intake;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    cluster::{Cluster, Process},
+    git::{self, CONFIG_FILE},
+    judge::GATED,
+    world::Outside,
+};
+
+/// Someone may push `deploy: never` for it.
+pub const FREEZABLE: &str = "app/first";
+const STACKS: [&str; 3] = [FREEZABLE, "app/second", GATED];
+
+const CONFIG: &str = "stacks:
+  - {match: '*/*', deploy: both}
+  - {match: app/second, pool: large, after: [app/first]}
+  - {match: app/gated, require: [approved], allow: [acme/leads]}
+";
+
+pub const FILES: [(&str, &str); 6] = [
+    (CONFIG_FILE, CONFIG),
+    (STACKS[0], "infra"),
+    (STACKS[1], "infra"),
+    (STACKS[2], "infra"),
+    ("app/second/db", "1"),
+    ("app/gated/db", "1"),
+];
+
+const COMMANDS: [&str; 14] = [
+    "cancel",
+    "unlock",
+    "preview",
+    "preview first",
+    "refresh",
+    "recover",
+    "up --confirm",
+    "up --confirm",
+    "up",
+    "up",
+    "up",
+    "up",
+    "up",
+    "up",
+];
+
+/// Late, perhaps twice, and again until it is acknowledged. A prompt to re-read a pull request may never come.
+pub fn deliver(cluster: &Cluster, event: Event) {
+    let outside = &cluster.outside;
+    let id = outside.state().id().to_string();
+    outside.note(format!("{event:?}"));
+    if let Event::Pull { number } = event {
+        if outside.fault(8) {
+            outside.state().unheard.insert(number);
+            return;
+        }
+        outside.state().unheard.remove(&number);
+    }
+    for _ in 0..1 + usize::from(outside.fault(4)) {
+        outside.state().unacknowledged += 1;
+        tokio::spawn(send(cluster.clone(), id.clone(), event.clone()));
+    }
+}
+
+async fn send(cluster: Cluster, id: String, event: Event) {
+    let outside = &cluster.outside;
+    outside.wait_up_to(if outside.fault(6) { 90_000 } else { 500 }).await;
+    let (id, event) = (&id, &event);
+    let accept = |server: std::sync::Arc<_>| async move {
+        intake::accept(&server, id, "acme/infra".parse()?, event.clone()).await
+    };
+    while cluster.request(accept).await.is_err() {
+        outside.wait_up_to(30_000).await;
+    }
+    outside.state().unacknowledged -= 1;
+}
+
+/// Someone deploys by hand, under the lock.
+pub fn laptop(cluster: &Cluster) -> Process {
+    let outside = cluster.outside.clone();
+    let clock = cluster.clock();
+    let stack = pick(&outside, &STACKS);
+    Process::start(async move {
+        let lock = outside.lock(stack);
+        let holder = stackturn_pipeline::holder(Some("laptop"), String::new());
+        let never = CancellationToken::new();
+        let Ok(lease) = lock.acquire(holder, &*clock, Duration::from_secs(600), &never, &|_| ()).await else { return };
+        let mut resources = outside.state().deployed[stack].clone();
+        resources.insert("by-hand".into(), "1".into());
+        let _ = lease.hold(async |permit| outside.write(stack, "a laptop".into(), resources, &permit).await).await;
+    })
+}
+
+fn pick<T: Copy>(outside: &Outside, among: &[T]) -> T {
+    among[outside.below(among.len() as u64) as usize]
+}
+
+pub fn pulls(outside: &Outside, state: PullState) -> Vec<u64> {
+    outside.state().github.pulls.values().filter(|pull| pull.state == state).map(|pull| pull.number).collect()
+}
+
+/// Mostly a new resource in a stack or two. Sometimes it breaks a program, drops a database or moves a folder.
+fn edits(outside: &Outside) -> Vec<(String, String)> {
+    let id = outside.state().id();
+    let stack = pick(outside, &STACKS);
+    let first = match outside.below(12) {
+        0 => (format!("{stack}/r{id}"), "broken".into()),
+        1 => (format!("{stack}/db"), String::new()),
+        2 | 3 => (stack.to_owned(), format!("moved{id}")),
+        _ => (format!("{stack}/r{id}"), "1".into()),
+    };
+    vec![first, (format!("{}/s{id}", pick(outside, &STACKS)), "1".into())]
+}
+
+fn command(outside: &Outside, number: u64, words: &str) -> Event {
+    let id = outside.state().id();
+    outside.comment(number, &format!("{}-{id}", pick(outside, &["lead", "lead", "user"])), &format!("/pulumi {words}"))
+}
+
+/// One thing that a person does.
+pub async fn act(cluster: &Cluster) {
+    let outside = &cluster.outside;
+    let edits = edits(outside);
+    let edits: Vec<_> = edits.iter().map(|(path, value)| (path.as_str(), value.as_str())).collect();
+    let open = pulls(outside, PullState::Open);
+    let merged = pulls(outside, PullState::Merged);
+    if open.is_empty() || outside.below(10) == 0 {
+        return deliver(cluster, Event::Pull { number: outside.open("main", &edits) });
+    }
+    let number = pick(outside, &open);
+    let events = match outside.below(40) {
+        0..=3 => vec![outside.push(number, &edits)],
+        4..=5 => {
+            // A burst, in which a push arrives while the one before is being handled.
+            for _ in 0..2 {
+                deliver(cluster, outside.push(number, &[]));
+                outside.wait_up_to(1500).await;
+            }
+            vec![outside.push(number, &edits)]
+        }
+        6..=7 => vec![outside.revert(number)],
+        8..=11 => vec![outside.review(number, "lead", Stance::Approved)],
+        12..=16 if !is_broken(outside, number) => outside.merge(number, "author"),
+        17 => vec![outside.push_main(&edits[1..])],
+        18 => {
+            vec![outside.push_main(&[(CONFIG_FILE, &format!("{CONFIG}  - {{match: {FREEZABLE}, deploy: never}}\n"))])]
+        }
+        19 => vec![outside.edit_pull(number, |pull| pull.state = PullState::Closed)],
+        20 => {
+            let until = Instant::now() + Duration::from_secs(outside.below(900));
+            outside.state().github.refuses_until = Some(until);
+            vec![command(outside, number, "up")]
+        }
+        21..=24 if !merged.is_empty() => {
+            vec![command(outside, pick(outside, &merged), pick(outside, &["up", "up --confirm"]))]
+        }
+        _ => vec![command(outside, number, pick(outside, &COMMANDS))],
+    };
+    for event in events {
+        deliver(cluster, event);
+    }
+}
+
+fn is_broken(outside: &Outside, number: u64) -> bool {
+    let head = outside.head(number);
+    let state = outside.state();
+    STACKS.iter().any(|stack| git::resources(state.git.files(&head), stack).values().any(|value| value == "broken"))
+}

@@ -1,0 +1,130 @@
+use stackturn_core::gates::Stance;
+use stackturn_tests::sim::conversation::{BOTH, Door, config};
+
+use super::converse;
+
+const ON_MERGE: &str = "{match: '*/*', deploy: merge}";
+const GATED: &str = "{match: app/prod, deploy: merge, require: [approved], allow: [lead]}";
+
+#[test]
+fn an_approved_merge_deploys_and_names_its_approver() {
+    converse!(BOTH, GATED, async |talk| {
+        let pull = talk.open(&[("app/prod/web", "2")]).await;
+        talk.review(pull, "lead", Stance::Approved).await;
+        talk.merge(pull, "writer").await;
+        assert_eq!(talk.live("app/prod/web"), "2");
+        assert_eq!(talk.outside.state().github.deployments[0].payload.approved_by, ["lead"]);
+    });
+}
+
+#[test]
+fn a_merge_past_the_gates_is_held_until_someone_allowed_releases_it() {
+    converse!(BOTH, GATED, async |talk| {
+        let pull = talk.open(&[("app/prod/web", "2")]).await;
+        talk.review(pull, "lead", Stance::ChangesRequested).await;
+        talk.merge(pull, "writer").await;
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/prod/web"), "1");
+        assert!(talk.outside.state().credentialed.is_empty(), "code that is held must not be built");
+        talk.say(pull, "lead", "/pulumi up").await;
+        assert_eq!(talk.live("app/prod/web"), "2");
+        assert_eq!(
+            talk.outside.state().github.deployments.last().unwrap().payload.released_by.as_deref(),
+            Some("lead")
+        );
+        talk.say(pull, "lead", "/pulumi up").await;
+    });
+}
+
+#[test]
+fn a_later_merge_does_not_lift_the_hold_on_a_direct_push() {
+    converse!(BOTH, GATED, async |talk| {
+        talk.push_main(&[("app/prod/web", "2")]).await;
+        let pull = talk.open(&[("app/prod/cache", "1")]).await;
+        talk.review(pull, "lead", Stance::Approved).await;
+        talk.merge(pull, "lead").await;
+        assert_eq!(talk.live("app/prod/web"), "1");
+        talk.say(pull, "lead", "/pulumi up").await;
+        assert_eq!(talk.live("app/prod/web"), "2");
+        let next = talk.open(&[("app/prod/web", "3")]).await;
+        talk.review(next, "lead", Stance::Approved).await;
+        talk.merge(next, "writer").await;
+        assert_eq!(talk.live("app/prod/web"), "3");
+    });
+}
+
+#[test]
+fn releasing_the_gates_does_not_confirm_a_loss_of_data() {
+    converse!(BOTH, GATED, async |talk| {
+        let pull = talk.open(&[("app/prod/db", "")]).await;
+        talk.merge(pull, "writer").await;
+        talk.say(pull, "lead", "/pulumi up --confirm").await;
+        talk.say(pull, "lead", "/pulumi up").await;
+        talk.say(pull, "lead", "/pulumi up --confirm --target urn:pulumi:prod::app::a:b:C::db").await;
+        assert_eq!(talk.live("app/prod/db"), "1");
+        talk.say(pull, "lead", "/pulumi up --confirm").await;
+        assert_eq!(talk.live("app/prod/db"), "");
+    });
+}
+
+#[test]
+fn up_after_a_merge_into_another_branch_deploys_nothing() {
+    converse!(BOTH, "{match: app/prod, deploy: merge, branch: main}", async |talk| {
+        let pull = talk.open_as(&[("app/prod/web", "2")], |pull| pull.base_branch = "feature".into()).await;
+        talk.say(pull, "writer", "/pulumi preview").await;
+        talk.push(pull, &[("app/prod/web", "3")]).await;
+        talk.merge(pull, "writer").await;
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/prod/web"), "1");
+    });
+}
+
+#[test]
+fn a_waiting_merge_deploy_obeys_a_later_deploy_never() {
+    converse!(BOTH, ON_MERGE, async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        let lock = talk.hold_lock("app/dev");
+        for event in talk.outside.merge(pull, "writer") {
+            talk.send(event);
+        }
+        talk.pass_quietly().await;
+        talk.send(talk.outside.push_main(&[("stackturn.yaml", &config("{match: '*/*', deploy: never}"))]));
+        drop(lock);
+        talk.step("it is merged and waits for the lock; main gets `deploy: never`; the lock is freed", Vec::new())
+            .await;
+        assert_eq!(talk.live("app/dev/web"), "1");
+    });
+}
+
+#[test]
+fn a_folder_that_moves_keeps_its_gates() {
+    converse!(BOTH, "{match: '*/*', deploy: both}\n{match: '*/*', dir: app, require: [approved]}", async |talk| {
+        let pull = talk.open(&[("app/dev", "elsewhere"), ("app/dev/web", "2")]).await;
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/dev/web"), "1");
+    });
+}
+
+#[test]
+fn a_job_deploys_a_newer_tip_that_has_no_job() {
+    converse!(&[Door::Action], ON_MERGE, async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        let lock = talk.hold_lock("app/dev");
+        talk.merge(pull, "writer").await;
+        talk.outside.push_main(&[("app/dev/web", "3")]);
+        drop(lock);
+        talk.step("main gets a commit with [skip ci], and the lock is freed", Vec::new()).await;
+        assert_eq!(talk.live("app/dev/web"), "3");
+    });
+}
+
+#[test]
+fn a_failed_merge_deploy_can_be_repeated() {
+    converse!(BOTH, ON_MERGE, async |talk| {
+        let pull = talk.open(&[("app/dev/web", "$net/dev")]).await;
+        talk.merge(pull, "writer").await;
+        talk.outside.state().deployed.get_mut("net/dev").unwrap().insert("output".into(), "7".into());
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/dev/web"), "7");
+    });
+}

@@ -1,0 +1,18 @@
+//! The same scripts against the server and the Action. The assertions say what must hold; the snapshots show every
+//! word that people get.
+
+mod checks;
+mod commands;
+mod merges;
+mod server;
+
+/// Plays a script, and compares its transcripts with the snapshot that is named after the test.
+macro_rules! converse {
+    ($doors:expr, $rules:expr, $script:expr) => {
+        let transcript = stackturn_tests::sim::conversation::play($doors, $rules, $script);
+        insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
+            insta::assert_snapshot!(transcript);
+        });
+    };
+}
+use converse;

@@ -1,0 +1,107 @@
+//! What only the server has: claims, `recover`, the API, and an inbox that outlasts an outage.
+
+use std::time::Duration;
+
+use stackturn_core::run::Outcome;
+use stackturn_server::release::{Release, release};
+use stackturn_tests::sim::conversation::{Door, play};
+use tokio::time::{Instant, sleep};
+
+use super::converse;
+
+const SERVER: &[Door] = &[Door::Server];
+const BOTH_WAYS: &str = "{match: '*/*', deploy: both}";
+
+#[test]
+fn a_folder_that_moves_keeps_its_claim_and_its_lane() {
+    converse!(SERVER, BOTH_WAYS, async |talk| {
+        let holder = talk.open(&[("app/dev/web", "2")]).await;
+        talk.say(holder, "writer", "/pulumi up").await;
+        let mover = talk.open(&[("app/dev", "elsewhere"), ("app/dev/cache", "1")]).await;
+        talk.say(mover, "writer", "/pulumi up").await;
+        talk.merge(mover, "writer").await;
+        assert_eq!([talk.live("app/dev/web"), talk.live("app/dev/cache")], ["2", ""]);
+        let mut events = talk.outside.merge(holder, "writer");
+        talk.step("#1 is merged, and the push's webhook is late", events.split_off(1)).await;
+        assert_eq!(talk.live("app/dev/web"), "2", "the deploy that waited must not undo the holder's");
+        talk.step("the push arrives", events).await;
+        assert_eq!([talk.live("app/dev/web"), talk.live("app/dev/cache")], ["2", "1"]);
+    });
+}
+
+#[test]
+fn a_claim_adds_no_deploy_to_an_unrelated_merge() {
+    converse!(SERVER, BOTH_WAYS, async |talk| {
+        let holder = talk.open(&[("net/dev/vpc", "2")]).await;
+        talk.say(holder, "writer", "/pulumi up").await;
+        let other = talk.open(&[("app/dev/web", "2")]).await;
+        talk.merge(other, "writer").await;
+        assert!(talk.outside.state().runs().iter().all(|run| run.ending().is_some()));
+    });
+}
+
+#[test]
+fn recover_runs_no_unreviewed_code_where_up_would_not() {
+    converse!(SERVER, "{match: '*/*', deploy: merge}", async |talk| {
+        let pull = talk.open_as(&[("app/prod/web", "2")], |pull| pull.draft = true).await;
+        talk.say(pull, "writer", "/pulumi recover").await;
+        let state = talk.outside.state();
+        assert_eq!(state.credentialed, [state.git.main().clone()]);
+    });
+}
+
+#[test]
+fn commands_and_merges_outlast_an_hour_of_refusals() {
+    play(SERVER, BOTH_WAYS, async |talk| {
+        let asked = talk.open(&[("app/dev/web", "2")]).await;
+        let merged = talk.open(&[("net/dev/vpc", "2")]).await;
+        talk.outside.state().github.refuses_until = Some(Instant::now() + Duration::from_secs(3600));
+        talk.say(asked, "writer", "/pulumi up").await;
+        talk.merge(merged, "writer").await;
+        sleep(Duration::from_secs(4000)).await;
+        assert_eq!([talk.live("app/dev/web"), talk.live("net/dev/vpc")], ["2", "2"]);
+        assert!(talk.last_comment(asked).contains("deployed: 1 updated"));
+    });
+}
+
+#[test]
+fn while_git_fails_help_status_and_cancel_are_answered() {
+    converse!(SERVER, BOTH_WAYS, async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        talk.outside.state().git_is_down = true;
+        for line in ["/pulumi up", "/pulumi help", "/pulumi status", "/pulumi cancel"] {
+            talk.say(pull, "writer", line).await;
+        }
+        talk.outside.state().git_is_down = false;
+        talk.step("git works again", Vec::new()).await;
+        assert_eq!(talk.live("app/dev/web"), "1");
+        assert_eq!(talk.outside.state().github.comments.len(), 5);
+    });
+}
+
+#[test]
+fn a_long_deploy_asks_github_nothing_while_nothing_changes() {
+    play(SERVER, "{match: '*/*', deploy: both}\n{match: app/prod, require: [approved, checks]}", async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2")]).await;
+        let _lock = talk.hold_lock("app/dev");
+        talk.say(pull, "writer", "/pulumi up app/dev").await;
+        let calls = talk.outside.state().github.calls;
+        sleep(Duration::from_secs(600)).await;
+        assert_eq!(talk.outside.state().github.calls, calls);
+    });
+}
+
+#[test]
+fn the_api_releases_the_hold_on_a_direct_push_once() {
+    play(SERVER, "{match: app/prod, deploy: merge, allow: [lead]}", async |talk| {
+        talk.push_main(&[("app/prod/web", "2")]).await;
+        let held = talk.outside.state().runs().remove(0);
+        assert_eq!(held.outcome(), Some(Outcome::Held));
+        let run = release(&talk.server(), &held, &Release::default(), "api").await.unwrap();
+        talk.pass_quietly().await;
+        assert_eq!(run.options.released_by.as_deref(), Some("api"));
+        assert_eq!(talk.live("app/prod/web"), "2");
+        let again = release(&talk.server(), &held, &Release::default(), "api").await.unwrap_err();
+        assert!(again.to_string().starts_with("a newer deploy has taken the place"), "{again}");
+    });
+}
