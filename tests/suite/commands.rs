@@ -268,6 +268,6 @@ fn two_pull_requests_want_one_stack() {
         .filter(|comment| comment.author == BOT)
         .flat_map(|comment| comment.history.clone())
         .collect::<String>();
-    has!(history, "outdated by another deploy");
+    has!(history, "outdated by a deploy");
     lacks!(history, "failed");
 }

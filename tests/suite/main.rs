@@ -31,6 +31,7 @@ mod setup;
 mod simulation;
 mod spine;
 mod stored;
+mod tasks;
 mod watch;
 mod workspaces;
 mod wrapper;

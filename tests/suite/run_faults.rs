@@ -118,6 +118,7 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
     has!(scene.say(pull, "writer", "/pulumi recover"), "Still pending");
     assert_eq!(scene.journal().len(), 1);
     has!(scene.say(pull, "writer", "/pulumi recover --confirm"), "Forgot 1 pending create");
+    scene.previewed(pull);
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
 }
 

@@ -4,8 +4,8 @@ mod raw;
 mod settings;
 
 use globset::{GlobBuilder, GlobMatcher};
-pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, SecretRef};
-pub use settings::{LockBlock, Settings, StepSetting};
+pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};
+pub use settings::{LockBlock, SecretRef, Settings, StepSetting};
 
 use crate::{Problem, StackId, StackRef, yaml};
 
@@ -169,6 +169,12 @@ mod tests {
         }
         let secret = "secrets: {KEY: {name: key, only: }}";
         assert_eq!(error(secret), format!("`stackturn.yaml`, line 3: {}", yaml::EMPTY_GATE));
+    }
+
+    #[test]
+    fn stored_settings_read_back_with_their_empty_gates() {
+        let settings = crate::rules::examples::settings("secrets: {KEY: key}");
+        assert_eq!(crate::record::decode::<Settings>(crate::record::encode(&settings).as_bytes()).unwrap(), settings);
     }
 
     #[test]

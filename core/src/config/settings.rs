@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::raw::{DeployMode, Hooks, PreviewMode, Requirement, Roles, Rule, SecretEntry, SecretRef};
+use super::raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry};
 use crate::{Problem, RepoName, StackId};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,14 @@ pub struct Settings {
     pub config: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub timeout: Option<Duration>,
+}
+
+/// As it is stored, where `only` may be null.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretRef {
+    pub name: String,
+    pub file: bool,
+    pub only: Option<Only>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,7 +144,7 @@ impl Settings {
         for (variable, entry) in rule.secrets.iter().flatten() {
             let secret = match entry {
                 SecretEntry::Name(name) => SecretRef { name: expand(name), file: false, only: None },
-                SecretEntry::Full(full) => SecretRef { name: expand(&full.name), ..full.clone() },
+                SecretEntry::Full(full) => SecretRef { name: expand(&full.name), file: full.file, only: full.only },
             };
             self.secrets.insert(variable.clone(), secret);
         }

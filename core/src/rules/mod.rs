@@ -14,7 +14,7 @@ pub mod values;
 
 /// Snapshots for the tables of cases.
 #[cfg(test)]
-mod examples {
+pub(crate) mod examples {
     use serde_json::Value;
 
     use crate::{
