@@ -57,6 +57,9 @@ fn repeat(what: &str, times: usize, mut work: impl FnMut(usize) -> Duration) {
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
+    if wanted == ["simulate", "sabotage"] {
+        return seeds::sabotage();
+    }
     if wanted.first().is_some_and(|name| name == "simulate") {
         let number = |index: usize, default| wanted.get(index).map_or(default, |text| text.parse().expect("a number"));
         return seeds::run(number(1, 100_000), number(2, 0));

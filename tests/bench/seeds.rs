@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use stackturn_tests::sim::simulate;
+use stackturn_tests::sim::{simulate, world::Sabotage};
 
 pub fn run(count: u64, first: u64) -> ExitCode {
     let started = Instant::now();
@@ -31,4 +31,14 @@ pub fn run(count: u64, first: u64) -> ExitCode {
         started.elapsed()
     );
     ExitCode::from(u8::from(failed.into_inner() > 0))
+}
+
+/// The suite starts its search for each missing safeguard at the seed that this prints.
+pub fn sabotage() -> ExitCode {
+    for (sabotage, promise) in Sabotage::ALL {
+        let shows_it =
+            |seed: &u64| simulate(*seed, Some(sabotage)).violations.iter().any(|found| found.starts_with(promise));
+        println!("{sabotage:?}: {:?}", (0..100_000).find(shows_it));
+    }
+    ExitCode::SUCCESS
 }

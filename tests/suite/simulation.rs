@@ -12,6 +12,7 @@ fn the_promises_hold_whatever_fails() {
         verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 40,
         "too little happened to prove anything"
     );
+    assert!(verdicts.iter().any(|verdict| verdict.holds > 0), "no gate and no guard was met");
 }
 
 #[test]
@@ -22,12 +23,9 @@ fn a_seed_replays_exactly() {
 #[test]
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
-    for (sabotage, promise, first) in [
-        (Sabotage::ApplyingSwap, "promise 4", 14),
-        (Sabotage::HeadCheck, "promise 3", 1),
-        (Sabotage::LeaseCheck, "promise 1", 246),
-    ] {
-        let caught = (first..first + 1000).any(|seed| {
+    // `scripts/bench simulate sabotage` finds the seeds anew.
+    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([0, 0, 0]) {
+        let caught = (first..first + 5000).any(|seed| {
             simulate(seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
         });
         assert!(caught, "{sabotage:?} went unnoticed");

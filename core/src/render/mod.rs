@@ -127,8 +127,8 @@ impl Comment {
     pub fn is_news(&self) -> bool {
         !self.notes.is_empty()
             || self.rows.iter().any(|row| match (row.status, &row.report) {
-                (Status::Active, _) => false,
-                (Status::Done, Some(report)) => {
+                (Status::Active, None) => false,
+                (Status::Done | Status::Active, Some(report)) => {
                     report.has_changes() || !report.pending.is_empty() || !report.policies.is_empty()
                 }
                 _ => true,

@@ -55,8 +55,13 @@ impl MergedPull {
 
     pub fn trigger(&self, op: Op, cause: &str, actor: &str, options: Options) -> Trigger {
         let number = self.pull.number;
+        let mut cause = format!("pull {number} {cause}");
+        // A decision that a crash undid may have stored a preview of other code for the same cause.
+        if op == Op::Preview {
+            cause += &format!(" {} {:?}", self.source.head, self.source.base);
+        }
         Trigger {
-            cause: format!("pull {number} {cause}"),
+            cause,
             op,
             source: self.source.clone(),
             origin: Origin::Pull { number },

@@ -100,6 +100,9 @@ async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Ti
             }
         }
     }
+    // After a lost reply or a crash, what GitHub has is not known.
+    open.board.shown.comment_digest.clear();
+    open.save().await?;
     let mut written = put_comment(open, comment, &full).await;
     if written.as_ref().is_err_and(|error| ApiError::refusal(error) == Some(422)) {
         written = put_comment(open, comment, &body(comment, COMMENT_LIMIT / 4)).await;
@@ -110,7 +113,6 @@ async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Ti
         Err(error) => {
             // It may have been deleted and made anew without our hearing, so the next try looks again.
             shown.comment = None;
-            shown.comment_digest.clear();
             shown.source_digest.clear();
             open.save().await?;
             return Err(error);
@@ -140,7 +142,6 @@ async fn put_comment(open: &OpenBoard<'_>, comment: &Comment, body: &str) -> Res
 /// Two writes for each time that work begins: one to say so, and one with the result.
 pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
     let forge = open.forge()?;
-    let shown = &mut open.board.shown;
     let mut check = Check {
         commit: commit.clone(),
         external_id,
@@ -156,9 +157,13 @@ pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_
     }
     let results = view.conclusion.map(|conclusion| (conclusion, &view.results));
     let state = digest([commit.as_str(), &format!("{results:?}"), &check.title]);
-    if state == shown.check_digest {
+    if state == open.board.shown.check_digest {
         return Ok(());
     }
+    // After a lost reply or a crash, what GitHub has is not known.
+    open.board.shown.check_digest.clear();
+    open.save().await?;
+    let shown = &mut open.board.shown;
     if let Some((old, id)) = shown.check.clone().filter(|(old, _)| old != commit) {
         let superseded = Check {
             commit: old,

@@ -64,6 +64,8 @@ impl Outside {
 
     fn write_comment(&self, state: &mut State, id: u64, body: &str) -> Comment {
         let updated = self.whole_second();
+        let lines: Vec<_> = body.lines().filter(|line| line.starts_with(['|', '-', 'C', '🚫'])).collect();
+        state.trace.push(format!("{} comment {id}: {lines:?}", self.elapsed()));
         // While an older `up` is still going the row tells of that, and the new preview is only in the diff below.
         let has_preview = body.contains("previewed") || body.contains("```diff");
         if has_preview && let Some(head) = body.split("Commit ").nth(1).and_then(|rest| rest.get(..40)?.parse().ok()) {
@@ -148,6 +150,7 @@ impl Forge for Outside {
 
     async fn put_check(&self, _: &RepoName, _: Option<u64>, check: &Check) -> Result<u64> {
         self.api(|state| {
+            state.trace.push(format!("{} check on {}: {:?}", self.elapsed(), check.commit.short(), check.conclusion));
             judge::check(state, check);
             state.github.checks.insert(check.commit.clone(), check.clone());
             state.id()

@@ -46,7 +46,8 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
     let place = |id| state.entered.iter().position(|entered| entered == id);
     let in_order = state.applied.iter().all(|earlier| earlier.stack != stack || place(&earlier.run) <= place(id));
     state.check(in_order, || format!("lane order: {id} comes after a later run"));
-    state.check(!under_lock.is_frozen, || format!("gates: {id} deploys a frozen stack"));
+    // Only `up` is checked once more after its state has been looked at.
+    state.check(!under_lock.is_frozen || run.op != Op::Up, || format!("gates: {id} deploys a frozen stack"));
     let loses_data = report.changes.iter().any(|change| change.op == ChangeOp::Delete && change.urn.contains("::db"));
     state.check(!loses_data || has_confirmed(state, run), || format!("gates: {id} loses data unconfirmed"));
     let mut pull = None;
@@ -102,7 +103,9 @@ fn pull_deploy(state: &mut State, run: &Run, number: u64, report: &Report, under
     let stack = run.stack.id.as_str();
     let asked = state.commands.iter().rfind(|command| command.said.author == run.actor).map(|command| command.said.at);
     let was_head = under_lock.heads.contains(&run.source.head);
-    let was_shown = state.shown.get(&run.source.head).is_some_and(|shown| Some(*shown) <= asked);
+    // A preview with no changes needs no comment.
+    let was_shown =
+        report.changes.is_empty() || state.shown.get(&run.source.head).is_some_and(|shown| Some(*shown) <= asked);
     let reviewed = run.options.reviewed.as_ref().and_then(|reviewed| state.previews.get(reviewed));
     let was_reviewed = reviewed.is_some_and(|urns| report.changes.iter().all(|change| urns.contains(&change.urn)));
     state.check(was_head && was_shown && was_reviewed, || {

@@ -26,6 +26,12 @@ pub enum Sabotage {
     LeaseCheck,
 }
 
+impl Sabotage {
+    /// Each with the promise that it breaks.
+    pub const ALL: [(Self, &str); 3] =
+        [(Self::ApplyingSwap, "promise 4"), (Self::HeadCheck, "promise 3"), (Self::LeaseCheck, "promise 1")];
+}
+
 pub struct Command {
     pub number: u64,
     pub said: CommandComment,
@@ -150,8 +156,13 @@ impl Outside {
         faulty && self.below(times) == 0
     }
 
+    /// In milliseconds, as the trace has it.
+    pub fn elapsed(&self) -> u128 {
+        self.0.start.elapsed().as_millis()
+    }
+
     pub fn note(&self, event: String) {
-        let at = self.0.start.elapsed().as_millis();
+        let at = self.elapsed();
         self.state().trace.push(format!("{at} {event}"));
     }
 
