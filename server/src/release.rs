@@ -57,6 +57,8 @@ impl Stopped {
         let run = &self.run;
         let Origin::Merge { branch, .. } = &run.origin else { bail!("run {} is no merge deploy", run.id) };
         let mut trigger = merges::trigger(access, &self.lane, branch, &run.source.head, actor);
+        // A decision that a crash undid may have stored someone else's release of the same run.
+        trigger.cause += &format!(" by {actor}");
         let cannot = |why: String| Problem::new(format!("`{}` cannot be deployed", run.stack.id), why);
         let stack = stacks::find(server, access, &trigger.source, &run.stack).await?;
         let stack = stack.ok_or_else(|| cannot("The default branch's settings no longer give it.".into()))?;

@@ -102,12 +102,15 @@ pub fn undeployed(state: &State, frozen: &str) -> Vec<String> {
         };
         let outcomes: Vec<_> = runs.iter().filter(brings_it).filter_map(Run::outcome).collect();
         let has_stopped = outcomes.iter().any(|outcome| *outcome != Outcome::Superseded);
-        let is_told = state.github.merged_as.get(commit).is_none_or(|(number, _)| {
-            state
-                .github
-                .comments_on(*number)
-                .any(|comment| comment.body.contains("The deploy of") && comment.body.contains(stack))
-        });
+        let is_about_it = |body: &str| {
+            let shows = |run: &Run| body.contains(&format!("Commit {}.", run.source.head));
+            body.contains(stack) && (body.contains("The deploy of") || runs.iter().filter(brings_it).any(shows))
+        };
+        let is_told = state
+            .github
+            .merged_as
+            .get(commit)
+            .is_none_or(|(number, _)| state.github.comments_on(*number).any(|comment| is_about_it(&comment.body)));
         if !(outcomes.contains(&Outcome::Succeeded) || (has_stopped && is_told)) {
             found
                 .push(format!("tip: {} of {stack} is neither deployed nor visibly held: {outcomes:?}", commit.short()));
