@@ -12,7 +12,7 @@ use stackturn_core::{
 use crate::{
     Range, Tree,
     discover::read_config,
-    git::{Git, Outage, Remote},
+    git::{Git, Outage, Remote, missing_branch},
     history, paths,
     survey::{Difference, Survey, survey, survey_against},
 };
@@ -32,6 +32,10 @@ pub struct Query {
 #[async_trait]
 pub trait Repos: Send + Sync {
     async fn resolve(&self, remote: &Remote, reference: &str) -> Result<Option<CommitSha>>;
+
+    async fn tip(&self, remote: &Remote, branch: &str) -> Result<CommitSha> {
+        Ok(self.resolve(remote, &format!("refs/heads/{branch}")).await?.ok_or_else(|| missing_branch(branch))?)
+    }
 
     async fn config(&self, remote: &Remote, commit: &CommitSha) -> Result<Config>;
 
@@ -177,7 +181,7 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
     }
     survey.notes.extend(notes);
     survey.errors.extend(errors);
-    Ok(Survey { commit: Some(commit), query: Some(query.clone()), ..survey })
+    Ok(Survey { commit: Some(commit), ..survey })
 }
 
 /// Tells a pull request of the rules that would stop matching once it is merged. Others' idle rules are not its concern.

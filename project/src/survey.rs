@@ -23,8 +23,6 @@ use crate::{
 pub struct Survey {
     /// The commit that was read: for a pull request, the merge.
     pub commit: Option<CommitSha>,
-    /// What was asked, where that was about commits.
-    pub query: Option<Query>,
     pub stacks: Vec<Stack>,
     /// Projects with no known stack.
     pub stackless: Vec<Stackless>,
@@ -72,6 +70,11 @@ impl Stack {
     /// The reason for the first difference.
     pub fn reason(&self) -> Option<&str> {
         self.reasons.first()?.as_deref()
+    }
+
+    /// The reason for the difference from `commit`, given the query that found this stack.
+    pub fn reason_since(&self, query: &Query, commit: &CommitSha) -> Option<String> {
+        self.reasons[query.since.iter().position(|since| since == commit)?].clone()
     }
 
     /// The name of its lane and its claim.

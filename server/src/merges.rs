@@ -90,8 +90,7 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>) -> Result<Plan> {
         let identity = stack.identity();
         let new_lane = Lane::new(repo, &identity);
         let lane = lanes.get(&identity).copied().unwrap_or(&new_lane);
-        let changed_since =
-            |commit: &CommitSha| stack.reasons[query.since.iter().position(|since| since == commit)?].clone();
+        let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
         let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
         let is_under_way = lane.newest_merge.as_ref().is_some_and(|newest| newest.commit == tip);
         let changed_since_deploy = match &lane.last_merge {

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use stackturn_core::{CommitSha, RepoName, run::Repo};
 use stackturn_github::Forge;
-use stackturn_project::{
-    Repos,
-    git::{Remote, missing_branch},
-};
+use stackturn_project::{Repos, git::Remote};
 
 pub struct Sources {
     pub forge: Option<Arc<dyn Forge>>,
@@ -34,7 +31,7 @@ impl Sources {
         let (repository, token) = tokio::try_join!(forge.repository(name), forge.read_token(name))?;
         let repo = Repo { url: repository.clone_url, github: Some(name.clone()) };
         let remote = Remote { repo, token: Some(token) };
-        let trusted = self.tip(&remote, &repository.default_branch).await?;
+        let trusted = self.repos.tip(&remote, &repository.default_branch).await?;
         Ok(Access { remote, default_branch: repository.default_branch, trusted })
     }
 
@@ -48,15 +45,11 @@ impl Sources {
         Ok(Access { remote, default_branch: "HEAD".into(), trusted })
     }
 
-    async fn tip(&self, remote: &Remote, branch: &str) -> Result<CommitSha> {
-        Ok(self.repos.resolve(remote, &format!("refs/heads/{branch}")).await?.ok_or_else(|| missing_branch(branch))?)
-    }
-
     pub(crate) async fn branch_tip(&self, access: &Access, branch: &str) -> Result<CommitSha> {
         if branch == access.default_branch {
             Ok(access.trusted.clone())
         } else {
-            self.tip(&access.remote, branch).await
+            self.repos.tip(&access.remote, branch).await
         }
     }
 }

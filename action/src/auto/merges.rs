@@ -46,8 +46,7 @@ pub(super) async fn for_push(
     let mut work = Work::on(&survey, query.clone());
     for (history, wanted) in &histories {
         let Some(stack) = survey.stacks.iter().find(|stack| stack.stack == *wanted) else { continue };
-        let changed_since =
-            |commit: &CommitSha| stack.reasons[query.since.iter().position(|since| since == commit)?].clone();
+        let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
         let changed_by_push = before.map_or(Some("the branch is new".into()), changed_since);
         let changed_since_deploy = history.last_merge().map_or(changed_by_push.clone(), changed_since);
         let push = merge::Push { changed_by_push, changed_since_deploy, owed: history.owes_deploy(), claimed: false };

@@ -15,17 +15,13 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use execute::execute;
+use execute::execute;
 pub(crate) use report::report;
 use stackturn_core::{Clock, CommitSha, RepoName, render::Comment, rules::select::Filter};
 use stackturn_github::{Forge, webhook::CommandComment};
 use stackturn_lock::Lock;
 use stackturn_pipeline::deploy::{Engine, Observer};
-use stackturn_project::{
-    Query, Repos,
-    git::{Remote, missing_branch},
-    survey::Survey,
-};
+use stackturn_project::{Query, Repos, git::Remote, survey::Survey};
 use tokio_util::sync::CancellationToken;
 pub use work::{Item, Work};
 
@@ -134,8 +130,7 @@ struct Trusted {
 
 impl Context<'_> {
     async fn tip(&self, branch: &str) -> Result<CommitSha> {
-        let found = self.repos.resolve(&self.remote, &format!("refs/heads/{branch}")).await?;
-        Ok(found.ok_or_else(|| missing_branch(branch))?)
+        self.repos.tip(&self.remote, branch).await
     }
 
     async fn trusted(&self) -> Result<Trusted> {

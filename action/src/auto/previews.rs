@@ -1,8 +1,10 @@
 //! What a pull request or a merge group previews.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use stackturn_core::{
-    CommitSha, Fault,
+    CommitSha, Fault, StackId,
     config::PreviewMode,
     gates::{PullRequest, PullState},
     rules::{
@@ -28,6 +30,8 @@ pub(super) struct MergedPull {
     pub query: Query,
     pub survey: Survey,
     pub memory: Memory,
+    /// The stacks that it has deployed.
+    deployed: BTreeSet<StackId>,
 }
 
 impl MergedPull {
@@ -42,12 +46,12 @@ impl MergedPull {
         };
         let survey = context.survey(&query).await?;
         let memory = Memory::read(context.forge, &context.repo, pull.number).await?;
-        Ok(Self { pull: pull.clone(), base, query, survey, memory })
+        Ok(Self { pull: pull.clone(), base, query, survey, deployed: memory.deployed(), memory })
     }
 
     /// Why the pull request affects the stack, if it does.
     pub fn reason<'a>(&self, stack: &'a Stack) -> Option<&'a str> {
-        stack.reason().or(self.memory.deployed().contains(&stack.stack.id).then_some(DEPLOYED_HERE))
+        stack.reason().or(self.deployed.contains(&stack.stack.id).then_some(DEPLOYED_HERE))
     }
 
     /// Whether a comment has a preview of the stack at this head.
@@ -57,9 +61,9 @@ impl MergedPull {
 
     pub fn work(&self) -> Work {
         let mut work = Work { pull: Some(self.pull.clone()), ..Work::on(&self.survey, self.query.clone()) };
-        for id in self.memory.deployed() {
-            if self.survey.stacks.iter().all(|stack| stack.stack.id != id) {
-                work.notes.push(preview::deployed_and_dropped(&id));
+        for id in &self.deployed {
+            if self.survey.stacks.iter().all(|stack| stack.stack.id != *id) {
+                work.notes.push(preview::deployed_and_dropped(id));
             }
         }
         work
