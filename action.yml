@@ -10,6 +10,11 @@ inputs:
     default: "auto"
   stacks:
     description: "For `auto` and `plan`: only stacks that match these globs, such as one job's `matrix.stack`."
+  commands:
+    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, status, help`. Default: all."
+  cache:
+    description: "`true` keeps plugins, packages, Go's build cache and a binary built from source between jobs. Only the default branch saves them."
+    default: "false"
   build:
     description: "`false` skips the install and the build."
     default: "true"
@@ -25,8 +30,12 @@ inputs:
     default: "standard=7G,high-memory=48G"
   binary:
     description: "The path of a `stackturn` binary to use instead of a release."
+  release-url:
+    description: "The repository whose releases have the binary, as `https://HOST/OWNER/NAME`. Default: the Action's own."
+  release-token:
+    description: "A token that can read that repository, if it is private."
   github-token:
-    description: "Reads the repository and writes comments. Programs never get it."
+    description: "Reads the repository, and writes comments and the commit status. Programs never get it."
     default: "${{ github.token }}"
   pulumi-version:
     description: "A version, a range or `latest`. Default: the one on PATH, or else the newest 3.x."
@@ -134,8 +143,11 @@ outputs:
   output:
     description: "The end of what Pulumi printed."
     value: ${{ steps.run.outputs.output }}
+  skipped-command:
+    description: "The comment's command, such as `up`, if `commands` leaves it to another job."
+    value: ${{ steps.run.outputs.skipped-command }}
   matrix:
-    description: "For `plan`: a job matrix with `stack`, `dir`, `pool` and `runs-on`."
+    description: "For `plan`: a job matrix with `stack`, `dir`, `pool` and `runs-on`. Stacks that deploy in order share one `stack`, with commas."
     value: ${{ steps.run.outputs.matrix }}
   count:
     description: "For `plan`: how many jobs the matrix has."
@@ -144,17 +156,54 @@ outputs:
 runs:
   using: composite
   steps:
+    - id: cache
+      if: inputs.cache == 'true'
+      shell: bash
+      env:
+        ACTION_PATH: ${{ github.action_path }}
+        BINARY: ${{ inputs.binary }}
+        DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
+        SCOPE: ${{ inputs.stacks }} ${{ inputs.work-dir }}
+      run: exec bash "$ACTION_PATH/scripts/action-cache"
+    - if: steps.cache.outputs.binary-key != ''
+      uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ steps.cache.outputs.binary-path }}
+        key: ${{ steps.cache.outputs.binary-key }}
     - id: install
       shell: bash
       env:
         BINARY: ${{ inputs.binary }}
+        RELEASE_URL: ${{ inputs.release-url }}
+        RELEASE_TOKEN: ${{ inputs.release-token }}
+        JOB_TOKEN: ${{ inputs.github-token }}
         ACTION_PATH: ${{ github.action_path }}
         ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
       run: exec bash "$ACTION_PATH/scripts/action-install"
+    # It is saved before any program has run.
+    - if: steps.install.outputs.built == 'true' && steps.cache.outputs.may-save == 'true'
+      uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ steps.cache.outputs.binary-path }}
+        key: ${{ steps.cache.outputs.binary-key }}
+    - if: steps.cache.outputs.restore-keys != ''
+      uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ steps.cache.outputs.paths }}
+        key: ${{ steps.cache.outputs.key }}
+        restore-keys: ${{ steps.cache.outputs.restore-keys }}
     # The runner signals only the step's own process, so the binary must replace the shell.
     - id: run
       shell: bash
       env:
         STACKTURN_BINARY: ${{ steps.install.outputs.binary }}
         STACKTURN_INPUTS: ${{ toJSON(inputs) }}
+        STACKTURN_ACTION_CACHE: ${{ steps.cache.outputs.paths }}
+        STACKTURN_ACTION_CACHE_MAY_SAVE: ${{ steps.cache.outputs.may-save }}
       run: exec "$STACKTURN_BINARY" action
+    - if: ${{ !cancelled() && steps.run.outputs.save-cache == 'true' }}
+      uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      with:
+        path: ${{ steps.cache.outputs.paths }}
+        key: ${{ steps.cache.outputs.key }}

@@ -16,6 +16,7 @@ use stackturn_core::{
     render::{COMMENT_LIMIT, Comment},
     report::Report,
     rules::{command, review, values::Values},
+    run::Outcome,
 };
 use stackturn_github::{ApiError, Forge};
 
@@ -35,12 +36,15 @@ pub struct Shown {
     pub head: Option<CommitSha>,
     /// By [`StackRef::key`]. `None` for a preview that failed.
     pub stacks: BTreeMap<String, Option<Reviewed>>,
-    /// What `/pulumi up` has changed, with the digest of the code if all of that was deployed.
+    /// What `/pulumi up` or `destroy` has changed, with the digest of the code if all of that was deployed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub deployed: BTreeMap<StackId, Option<String>>,
     /// Merge deploys by [`StackRef::key`]. `None` for one that succeeded.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub merges: BTreeMap<String, Option<Stopped>>,
+    /// What a `destroy` that the guard held would delete, by [`StackRef::key`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub held_destroys: BTreeMap<String, Reviewed>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -105,7 +109,7 @@ impl Memory {
     /// A token that may not read them finds none.
     pub async fn read(forge: &dyn Forge, repo: &RepoName, number: u64) -> Result<Self> {
         let comments = match forge.own_comments(repo, number).await {
-            Err(error) if matches!(ApiError::refusal(&error), Some(403 | 404)) => Vec::new(),
+            Err(error) if ApiError::is_forbidden(&error) => Vec::new(),
             other => other?,
         };
         let decode = |body: &str| {
@@ -121,6 +125,29 @@ impl Memory {
     pub fn preview(&self, head: &CommitSha, stack: &StackRef) -> Option<(Timestamp, Option<&Reviewed>)> {
         let mut of_head = self.0.iter().rev().filter(|(_, shown)| shown.head.as_ref() == Some(head));
         of_head.find_map(|(at, shown)| Some((*at, shown.stacks.get(&stack.key())?.as_ref())))
+    }
+
+    /// The names that the StackReferences of the stack's newest preview gave, whatever its head.
+    pub fn reads(&self, stack: &StackRef) -> &[String] {
+        let newest = self.0.iter().rev().find_map(|(_, shown)| shown.stacks.get(&stack.key())?.as_ref());
+        newest.map_or(&[], |preview| &preview.reads)
+    }
+
+    /// The stack's newest held `destroy` at `head`, if it was shown by the time `at`.
+    pub fn held_destroy(&self, head: &CommitSha, stack: &StackRef, at: Timestamp) -> Option<&Reviewed> {
+        let mut in_time =
+            self.0.iter().rev().filter(|(shown_at, shown)| *shown_at <= at && shown.head.as_ref() == Some(head));
+        in_time.find_map(|(_, shown)| shown.held_destroys.get(&stack.key()))
+    }
+
+    /// How the stack's last merge deploy that this pull request was told of has ended.
+    pub fn merge_deploy(&self, stack: &StackRef) -> Option<Outcome> {
+        let stopped = self.0.iter().rev().find_map(|(_, shown)| shown.merges.get(&stack.key()))?;
+        Some(match stopped {
+            None => Outcome::Succeeded,
+            Some(Stopped::Held) => Outcome::Held,
+            Some(Stopped::Failed) => Outcome::Failed,
+        })
     }
 
     pub fn deployed(&self) -> BTreeSet<StackId> {
@@ -172,18 +199,30 @@ pub async fn post(forge: &dyn Forge, repo: &RepoName, post: &Post<'_>) -> Result
     }
     let marker = format!("{start}{state} -->\n");
     let body = marker.clone() + &post.comment.render(COMMENT_LIMIT - marker.len());
+    match patiently(|| write(forge, repo, post, &start, &body)).await {
+        Ok(()) => Ok(true),
+        Err(error) if ApiError::is_forbidden(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Repeats a write through an outage or a rate limit, since no later job will.
+pub async fn patiently<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
     let mut tries = 0;
     loop {
         tries += 1;
-        let Err(error) = write(forge, repo, post, &start, &body).await else { return Ok(true) };
-        match ApiError::refusal(&error) {
-            Some(403 | 404) => return Ok(false),
-            None if tries < 4 => {}
-            _ => return Err(error),
+        let Err(error) = write().await else { return Ok(()) };
+        if ApiError::refusal(&error).is_some() || tries == 4 {
+            return Err(error);
         }
         let asked = error.downcast_ref::<ApiError>().and_then(|error| error.retry_after);
         tokio::time::sleep(asked.unwrap_or(Duration::from_secs(tries)).min(Duration::from_secs(120))).await;
     }
+}
+
+/// For a comment that could not be written after a state change. Failing the step would invite a second deploy.
+pub fn not_written(error: &anyhow::Error) -> String {
+    format!("The result is in the step summary, because the comment could not be written. {error:#}")
 }
 
 /// Looking first is what makes it safe to repeat a POST whose reply was lost.

@@ -9,7 +9,7 @@ use stackturn_project::{GitRepos, git::Remote};
 
 use crate::{
     Finish, Job, StepResult,
-    auto::{self, Context, Trigger},
+    auto::{self, Context, Trigger, Verbs},
     machine::JobMachine,
     plan,
 };
@@ -28,15 +28,19 @@ pub async fn run(job: &Job, mode: Mode) -> Result<Finish> {
     let (github, repo) = job.github()?;
     let url = format!("{}/{repo}.git", job.variable("GITHUB_SERVER_URL"));
     let remote = Remote { repo: Repo { url, github: Some(repo.clone()) }, token: Some(job.token()) };
+    let machine = JobMachine::new(job, job.workspace.clone(), remote.clone());
+    let is_rerun = !matches!(job.variable("GITHUB_RUN_ATTEMPT"), "" | "1");
     let context = Context {
         forge: &github,
         repos: &GitRepos::Checkout(job.workspace.clone()),
-        machine: &JobMachine::new(job, remote.clone()),
+        machine: &machine,
         clock: &SystemTime::now,
         repo,
         remote,
         filter: Filter::new(&job.inputs.list("stacks"))?,
         filter_text: job.inputs.text("stacks").unwrap_or_default().to_owned(),
+        verbs: Verbs::new(&job.inputs.list("commands"))?,
+        rerun_by: job.env.get("GITHUB_TRIGGERING_ACTOR").filter(|_| is_rerun).cloned(),
         run: format!("{}-{}", job.variable("GITHUB_RUN_ID"), job.variable("GITHUB_RUN_ATTEMPT")),
         link: job.run_link(),
     };
@@ -44,10 +48,22 @@ pub async fn run(job: &Job, mode: Mode) -> Result<Finish> {
         job.workflow.print("This event asks for nothing.");
         return Ok(Finish::nothing(StepResult::Skipped));
     };
-    match mode {
-        Mode::Auto => auto::run(&context, &trigger).await,
-        Mode::Plan => plan::run(job, &context, &trigger).await,
+    if mode == Mode::Plan {
+        return plan::run(job, &context, &trigger).await;
     }
+    let finish = auto::run(&context, &trigger).await?;
+    if let Some(cache) = job.cache.as_ref().filter(|cache| cache.may_save)
+        && let Trigger::Push { before, .. } = &trigger
+    {
+        // Stacks that deploy by comment are built on the default branch for no other reason.
+        let since = before.as_ref().filter(|_| !cache.is_cold);
+        let filled = async { machine.fill_cache(auto::for_cache(&context, since).await?).await };
+        if let Err(error) = filled.await {
+            job.workflow.command("warning", &format!("The cache was not filled: {error:#}"));
+        }
+        job.ask_to_save_cache()?;
+    }
+    Ok(finish)
 }
 
 fn trigger(job: &Job) -> Result<Option<Trigger>> {

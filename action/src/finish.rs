@@ -3,13 +3,15 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
-use stackturn_core::{render::Comment, run::Outcome};
+use stackturn_core::{command::Verb, render::Comment, run::Outcome};
 
 #[derive(Default)]
 pub struct Finish {
     pub comment: Comment,
     pub result: StepResult,
     pub outputs: BTreeMap<String, Value>,
+    /// A comment's command that the input `commands` leaves to another job.
+    pub skipped_command: Option<Verb>,
 }
 
 /// The output `result`.

@@ -62,8 +62,9 @@ impl Inputs {
         items
     }
 
+    /// A block scalar that ends the input keeps its last line ending.
     pub fn yaml<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Problem> {
-        self.text(name).map_or(Ok(T::default()), |text| yaml::parse(name, text))
+        self.text(name).map_or(Ok(T::default()), |text| yaml::parse(name, &format!("{text}\n")))
     }
 
     pub fn lock_timeout(&self) -> Result<Duration, Problem> {

@@ -138,8 +138,7 @@ async fn download(job: &Job, repository: &str, version: &Version) -> Result<Opti
         )
         .into());
     }
-    let parent = job.env.get("RUNNER_TEMP").map_or_else(std::env::temp_dir, PathBuf::from);
-    let dir = tempfile::Builder::new().prefix("pulumi-").tempdir_in(parent)?.keep();
+    let dir = tempfile::Builder::new().prefix("pulumi-").tempdir_in(job.temp())?.keep();
     std::fs::write(dir.join(&name), archive)?;
     ensure!(
         Command::new("tar").current_dir(&dir).args(["-xzf", &name]).status().await?.success(),

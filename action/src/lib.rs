@@ -1,9 +1,10 @@
 //! The GitHub Action. `action.yml` only installs the binary and `exec`s it.
 //!
-//! There is no server here, so what must be remembered lives on GitHub: the reviewed change set in our comment, and
-//! the last merge deploy in a Deployment.
+//! There is no server here, so what must be remembered lives on GitHub: the reviewed change set in our comment, what
+//! has run at a head in its commit statuses, and the last merge deploy in a Deployment.
 
 pub mod auto;
+mod cache;
 mod comment;
 mod event;
 mod explicit;
@@ -16,12 +17,14 @@ mod workflow;
 
 use std::{
     collections::BTreeMap,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use anyhow::Result;
+use cache::Cache;
 use event::Mode;
 pub use finish::{Finish, StepResult};
 use inputs::Inputs;
@@ -35,6 +38,7 @@ use stackturn_core::{
 use stackturn_github::{Auth, GitHub};
 use stackturn_lock::{Lock, Tables};
 use stackturn_pipeline::{environment, pulumi::Identity, runner::Runner};
+use stackturn_project::git::Git;
 use tokio_util::sync::CancellationToken;
 use workflow::Workflow;
 
@@ -60,6 +64,7 @@ struct Job {
     workspace: PathBuf,
     tables: Tables,
     host: Host,
+    cache: Option<Cache>,
     /// `PATH` with the Pulumi that the job has installed, if it had to.
     path: OnceLock<String>,
 }
@@ -86,6 +91,7 @@ pub async fn run(host: Host) -> Result<u8> {
     workflow.output("has-changes", &reports().any(|report| report.has_changes()).to_string())?;
     workflow.output("outputs", &serde_json::to_string(&finish.outputs)?)?;
     workflow.output("output", &workflow.printed())?;
+    workflow.output("skipped-command", finish.skipped_command.map_or("", |verb| verb.name()))?;
     workflow.end();
     Ok(u8::from(!finish.result.is_green()))
 }
@@ -102,23 +108,51 @@ impl Job {
         let workspace = std::fs::canonicalize(env.get("GITHUB_WORKSPACE").map_or(".", String::as_str))?;
         let table = inputs.text("lock-table").map(str::to_owned).or(host.lock_table.clone());
         let tables = Tables::new(table, host.private_dir.join("locks.db"), host.lease);
-        Ok(Self { inputs, workflow, env, event, workspace, tables, host, path: OnceLock::new() })
+        let cache = if inputs.flag("cache")? { Cache::open(&env) } else { None };
+        Ok(Self { inputs, workflow, env, event, workspace, tables, host, cache, path: OnceLock::new() })
     }
 
     async fn run(&self) -> Result<Finish> {
+        self.trust_workspace()?;
         match self.inputs.text("command").unwrap_or("auto") {
             "plan" => event::run(self, Mode::Plan).await,
             "auto" => event::run(self, Mode::Auto).await,
             "install" => install::pulumi(self).await.map(|()| Finish::default()),
             command @ ("up" | "update" | "preview" | "refresh" | "destroy" | "output") => {
                 install::pulumi(self).await?;
-                explicit::run(self, command).await
+                // An earlier step may have checked out anything.
+                let head = Git { dir: self.workspace.clone() }.run(["rev-parse", "HEAD"]);
+                let finish = explicit::run(self, command).await?;
+                if command != "output" && head.is_ok_and(|head| head == self.variable("GITHUB_SHA")) {
+                    self.ask_to_save_cache()?;
+                }
+                Ok(finish)
             }
             other => {
                 let hint = "Use auto, plan, install, preview, up, refresh, destroy or output.";
                 Err(Problem::usage(format!("`{other}` is not a command"), hint).into())
             }
         }
+    }
+
+    /// In a container the workspace is the runner's user's, so git refuses it to us and to the programs.
+    fn trust_workspace(&self) -> Result<()> {
+        if self.workspace.metadata()?.uid() != nix::unistd::geteuid().as_raw() {
+            let path = self.workspace.to_string_lossy();
+            Git { dir: "/".into() }.run(["config", "--global", "--add", "safe.directory", &path])?;
+        }
+        Ok(())
+    }
+
+    fn ask_to_save_cache(&self) -> Result<()> {
+        if self.cache.as_ref().is_some_and(Cache::is_worth_saving) {
+            self.workflow.output("save-cache", "true")?;
+        }
+        Ok(())
+    }
+
+    fn temp(&self) -> PathBuf {
+        self.env.get("RUNNER_TEMP").map_or_else(std::env::temp_dir, PathBuf::from)
     }
 
     fn variable(&self, name: &str) -> &str {
@@ -151,6 +185,9 @@ impl Job {
         let mut runner = Runner::new(std::env::current_exe()?, root, self.env.clone(), log, cancel)?;
         if let Some(path) = self.path.get() {
             runner.env.insert("PATH".into(), path.clone());
+        }
+        if let Some(cache) = &self.cache {
+            cache.offer_to(&mut runner);
         }
         runner.mask_environment();
         runner.mask(self.token().expose());

@@ -1,6 +1,6 @@
 //! The job's checkout, which its stacks use one after another, and the builds in it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, io::Write, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -14,6 +14,8 @@ use stackturn_pipeline::{
     Layers, Preparation, Prepared, Sharing,
     build::Memory,
     deploy::{Engine, Observer},
+    pulumi::succeeded,
+    runner::{Call, words},
 };
 use stackturn_project::{
     Tree,
@@ -32,7 +34,10 @@ use crate::{
 
 pub struct JobMachine<'a> {
     job: &'a Job,
+    root: PathBuf,
     remote: Remote,
+    /// The projects that it has built.
+    built: Mutex<BTreeSet<String>>,
     /// `None` for a single preview, which has the checkout to itself.
     baseline: Mutex<Option<Baseline>>,
 }
@@ -52,9 +57,46 @@ struct Ready {
     turn: Turn,
 }
 
+struct Unobserved;
+
+impl Observer for Unobserved {
+    fn waiting(&self, _: &str) {}
+}
+
 impl<'a> JobMachine<'a> {
-    pub fn new(job: &'a Job, remote: Remote) -> Self {
-        Self { job, remote, baseline: Mutex::default() }
+    pub fn new(job: &'a Job, root: PathBuf, remote: Remote) -> Self {
+        Self { job, root, remote, built: Mutex::default(), baseline: Mutex::default() }
+    }
+
+    /// Builds those of the work's projects that the job has not, and fetches their plugins. That happens in a copy of
+    /// the checkout, so that what a deploy has left for later steps stays.
+    pub async fn fill_cache(&self, mut work: Work) -> Result<()> {
+        let built = self.built.lock().await;
+        work.items.retain(|item| !built.contains(&item.stack.stack.dir));
+        if work.items.is_empty() {
+            return Ok(());
+        }
+        let copy = tempfile::Builder::new().prefix("stackturn-fill-").tempdir_in(self.job.temp())?;
+        let root = copy.path().canonicalize()?;
+        let git = Git { dir: root.clone() };
+        git.run(["clone", "--quiet", "--shared", "--no-checkout", &self.root.to_string_lossy(), "."])?;
+        git.run(["symbolic-ref", "HEAD", "refs/heads/stackturn-unborn"])?;
+        let machine = Self::new(self.job, root, self.remote.clone());
+        machine.check_out(&work).await?;
+        for item in &work.items {
+            self.print(&format!("Building {} for the cache.", item.stack.stack.id));
+            if let Err(error) = machine.build_for_cache(&work, item).await {
+                self.warn(&format!("The cache lacks a part of {}: {error:#}", item.stack.stack.id));
+            }
+        }
+        Ok(())
+    }
+
+    async fn build_for_cache(&self, work: &Work, item: &Item) -> Result<()> {
+        let ready = self.prepare(work, item, Some(&Unobserved)).await?;
+        let pulumi = &ready.prepared.pulumi;
+        let command = words(["pulumi", "install", "--non-interactive", "--no-dependencies"]);
+        succeeded(pulumi.runner.run(Call { command, ..pulumi.call(&[]) }).await?).map(drop)
     }
 
     /// Git blocks, and the lock's heartbeat must go on meanwhile.
@@ -62,7 +104,7 @@ impl<'a> JobMachine<'a> {
         &self,
         work: impl FnOnce(&Git, &Remote) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let dir = self.job.workspace.clone();
+        let dir = self.root.clone();
         let remote = self.remote.clone();
         tokio::task::spawn_blocking(move || work(&Git::checkout_in(&dir)?, &remote)).await?
     }
@@ -71,7 +113,7 @@ impl<'a> JobMachine<'a> {
     async fn private_folder(&self, name: &str) -> Result<Turn> {
         let workspaces = Workspaces::open(&self.job.host.private_dir.join("workspaces"))?;
         workspaces.remove_abandoned()?;
-        let id = Workspaces::id(&[&self.job.workspace.to_string_lossy(), name]);
+        let id = Workspaces::id(&[&self.root.to_string_lossy(), name]);
         let turn = workspaces.demand_turn(&id).await?;
         turn.begin()?;
         Ok(turn)
@@ -100,7 +142,7 @@ impl<'a> JobMachine<'a> {
             settings.build = StepSetting::Skip;
         }
         let commit = work.code.as_ref().map_or("HEAD", |code| code.commit.as_str());
-        let git = Git { dir: job.workspace.clone() };
+        let git = Git { dir: self.root.clone() };
         let (project, plan) = Preparation::read(&Tree::commit(&git, commit)?, &stack.stack, &settings)?;
         if let Some(layers) = layers {
             let may_restore_install = plan.may_restore_install();
@@ -110,7 +152,7 @@ impl<'a> JobMachine<'a> {
             op: work.op(),
             stack: &stack.stack,
             settings: &settings,
-            options: &work.options(),
+            options: &item.options,
             project: &project,
             plan: &plan,
             secrets: None,
@@ -122,7 +164,7 @@ impl<'a> JobMachine<'a> {
         };
         let cancel = job.host.cancel.child_token();
         let turn = self.private_folder(stack.stack.id.as_str()).await?;
-        let mut runner = job.runner(job.workspace.clone(), cancel.clone())?;
+        let mut runner = job.runner(self.root.clone(), cancel.clone())?;
         runner.use_workspace(turn.folder());
         runner.confinement.holds.push(turn.programs_lock());
         let mut prepared = preparation.set_up(runner).await?;
@@ -152,7 +194,7 @@ impl Machine for JobMachine<'_> {
             earlier.layers.with(|assembly| assembly.reset(false)).await?;
         }
         let mut unreviewed = None;
-        if !work.is_merge_deploy() {
+        if !work.is_merge_deploy() && code.commit != code.query.trusted {
             let deploy_branches = work.items.iter().filter_map(|item| item.stack.settings.branch.clone()).collect();
             unreviewed = Some(Unreviewed { base: code.query.base, trusted: code.query.trusted, deploy_branches });
         }
@@ -186,12 +228,22 @@ impl Machine for JobMachine<'_> {
 
     async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built> {
         let Ready { prepared, backend, cancel, turn } = self.prepare(work, item, Some(observer)).await?;
+        self.built.lock().await.insert(item.stack.stack.dir.clone());
         let mut lock = None;
         if work.op().changes_state() {
             let identity = prepared.pulumi.identify(backend.as_deref()).await?;
             lock = Some((self.job.lock(&identity, item.stack.lock.as_ref()).await?, self.job.inputs.lock_timeout()?));
         }
         Ok(Built { engine: Box::new(prepared.pulumi), lock, cancel, keep: Box::new((prepared.role, turn)) })
+    }
+
+    fn save_state(&self, item: &Item, state: &[u8]) -> Result<String> {
+        let dir = self.job.temp().join("stackturn-state");
+        std::fs::create_dir_all(&dir)?;
+        let prefix = item.stack.stack.id.as_str().replace('/', "-") + "-";
+        let mut file = tempfile::Builder::new().prefix(&prefix).suffix(".json").tempfile_in(dir)?;
+        file.write_all(state)?;
+        Ok(file.keep()?.1.display().to_string())
     }
 
     fn print(&self, line: &str) {

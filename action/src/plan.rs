@@ -1,4 +1,4 @@
-//! `command: plan`: a matrix with one job for each stack, on the runner of its pool.
+//! `command: plan`: a matrix with a job for each stack, or for stacks that deploy in order, on the runner of its pool.
 
 use std::collections::BTreeMap;
 
@@ -32,13 +32,14 @@ pub async fn run(job: &Job, context: &Context<'_>, trigger: &Trigger) -> Result<
     let pools: Pools = job.inputs.text("pools").unwrap_or("standard=7G,high-memory=48G").parse()?;
     let mut work = match auto::decide(context, trigger).await? {
         Decision::Work(work) => work,
-        Decision::Done(result) => return Ok(Finish::nothing(result)),
+        Decision::Done(finish) => return Ok(finish),
     };
     let first_pool = &pools.all()[0].name;
     let mut include = Vec::new();
-    for Item { stack, reason, .. } in work.hand_to_matrix()? {
-        let id = &stack.stack.id;
-        let pool = pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone()).pool;
+    for items in work.hand_to_matrix()? {
+        let Item { stack, reason, .. } = &items[0];
+        let id = items.iter().map(|item| item.stack.stack.id.as_str()).collect::<Vec<_>>().join(",");
+        let pool = largest_pool(&pools, &items);
         if !runners.contains_key(&pool) && pool != *first_pool {
             job.workflow.command(
                 "warning",
@@ -59,4 +60,13 @@ pub async fn run(job: &Job, context: &Context<'_>, trigger: &Trigger) -> Result<
     output(job, &include)?;
     // What concerns no job of the matrix is said here.
     Ok(Finish { comment: Comment::default(), ..auto::report(context, &work, &[]).await? })
+}
+
+fn largest_pool(pools: &Pools, items: &[Item]) -> String {
+    let placed = items
+        .iter()
+        .map(|Item { stack, .. }| pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone()).pool);
+    // One that only `runners` names was chosen by hand.
+    let rank = |name: &String| pools.all().iter().position(|pool| pool.name == *name).unwrap_or(usize::MAX);
+    placed.max_by_key(rank).unwrap_or_default()
 }

@@ -68,9 +68,16 @@ impl Workflow {
         self.printed.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    /// One write, so that no program's line can come between the three.
     pub fn command(&self, name: &str, data: &str) {
-        write(&format!("::{token}::\n::{name}::{}\n::stop-commands::{token}", escape(data), token = self.token));
+        self.commands(name, [data]);
+    }
+
+    /// One write, so that no program's line can come between. The runner logs each switch, so they share one.
+    pub fn commands<'a>(&self, name: &str, all: impl IntoIterator<Item = &'a str>) {
+        let lines: String = all.into_iter().map(|data| format!("::{name}::{}\n", escape(data))).collect();
+        if !lines.is_empty() {
+            write(&format!("::{token}::\n{lines}::stop-commands::{token}", token = self.token));
+        }
     }
 
     pub fn annotate(&self, annotation: &Annotation) {

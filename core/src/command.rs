@@ -49,6 +49,10 @@ const VERBS: [(&str, Verb); 9] = [
 ];
 
 impl Verb {
+    pub fn named(name: &str) -> Option<Self> {
+        VERBS.iter().find(|(known, _)| *known == name).map(|(_, verb)| *verb)
+    }
+
     pub fn name(self) -> &'static str {
         VERBS.iter().find(|(_, verb)| *verb == self).map_or("", |(name, _)| name)
     }
@@ -142,7 +146,7 @@ impl Command {
     fn verb(word: &str) -> Result<Verb, Problem> {
         let lower = word.to_lowercase();
         let name = lower.trim_start_matches(['-', '–', '—']);
-        VERBS.iter().find(|(known, _)| *known == name).map(|(_, verb)| *verb).ok_or_else(|| {
+        Verb::named(name).ok_or_else(|| {
             let meant = match name {
                 "apply" | "deploy" | "update" => Some("up"),
                 "plan" | "diff" => Some("preview"),
@@ -213,6 +217,12 @@ impl Command {
             )),
             None => Ok(()),
         }
+    }
+
+    /// The pairs of `--adopt` that concern a stack. `is_alone` says that the command covers no other.
+    pub fn adopted_by(&self, stack: &StackId, is_alone: bool) -> Vec<(String, String)> {
+        let own_urns = format!("urn:pulumi:{}::{}::", stack.stack(), stack.project());
+        self.adopt.iter().filter(|(urn, _)| is_alone || urn.starts_with(&own_urns)).cloned().collect()
     }
 
     /// Whether it names a fork's commit well enough. The fork's owner could match seven digits on purpose.

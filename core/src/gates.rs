@@ -21,6 +21,9 @@ pub struct PullRequest {
     pub base_branch: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged_by: Option<String>,
+    /// The commit that its merge put at the tip of its base.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merge_commit: Option<CommitSha>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,12 +63,14 @@ impl Facts {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Actor {
     pub login: String,
     pub can_write: bool,
     /// The teams named in `allow` that they belong to, as `org/team`.
     pub teams: Vec<String>,
+    /// Those whose members the token cannot read.
+    pub unknown_teams: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,7 +101,20 @@ pub fn actor_refusal(settings: &Settings, actor: &Actor) -> Option<String> {
         let entry = entry.trim_start_matches('@');
         std::iter::once(&actor.login).chain(&actor.teams).any(|name| name.eq_ignore_ascii_case(entry))
     };
-    (!allow.iter().any(is_them)).then(|| format!("`{}` is not in its `allow` list ({}).", actor.login, quoted(allow)))
+    if allow.iter().any(is_them) {
+        return None;
+    }
+    let is_unknown = |entry: &&String| actor.unknown_teams.iter().any(|team| team == entry.trim_start_matches('@'));
+    let unknown: Vec<_> = allow.iter().filter(is_unknown).collect();
+    if unknown.is_empty() {
+        return Some(format!("`{}` is not in its `allow` list ({}).", actor.login, quoted(allow)));
+    }
+    Some(format!(
+        "The token cannot read {} of its `allow` list, so `{}` is not known to be allowed. Check the team's name. It \
+         takes a GitHub App's token with `members: read`, which a workflow's own token never has.",
+        quoted(&unknown),
+        actor.login
+    ))
 }
 
 /// The gates that are closed whoever asks, each as a sentence.

@@ -20,6 +20,20 @@ pub struct Order {
     pub sequence: Vec<usize>,
 }
 
+impl Order {
+    /// The nodes in groups that need nothing from each other. Each group is in order.
+    pub fn groups(&self) -> Vec<Vec<usize>> {
+        let mut groups: Vec<Vec<usize>> = Vec::new();
+        for node in &self.sequence {
+            let is_needed = |group: &mut Vec<usize>| self.after[*node].iter().any(|first| group.contains(first));
+            let mut group: Vec<usize> = groups.extract_if(.., is_needed).flatten().collect();
+            group.push(*node);
+            groups.push(group);
+        }
+        groups
+    }
+}
+
 /// `reverse` turns every edge round, for `destroy`.
 pub fn arrange(nodes: &[Node], reverse: bool) -> Result<Order, Problem> {
     let mut after = vec![Vec::new(); nodes.len()];
@@ -59,4 +73,15 @@ fn cycle(nodes: &[Node], after: &[Vec<usize>], placed: &[bool]) -> Problem {
         format!("These stacks wait for each other: {}", names.join(" after ")),
         "Remove one `after` entry or StackReference, or deploy them one at a time.",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stacks_that_need_each_other_are_one_group() {
+        let order = Order { after: vec![vec![], vec![], vec![], vec![0, 2], vec![3]], sequence: vec![0, 1, 2, 3, 4] };
+        assert_eq!(order.groups(), [vec![1], vec![0, 2, 3, 4]]);
+    }
 }

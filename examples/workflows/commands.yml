@@ -1,4 +1,4 @@
-# Takes `/pulumi preview`, `/pulumi up` and `/pulumi help` in pull request comments.
+# Takes `/pulumi` comments: previews with a read-only role, and state changes in a second job with the deploy role.
 # Replace OWNER with the owner of the Stackturn repository that you use.
 name: Commands
 on:
@@ -8,15 +8,49 @@ on:
 permissions: {}
 # No `concurrency`: it would cancel a waiting command. The stack's lock keeps the order.
 jobs:
-  command:
+  preview:
+    name: Stackturn preview
     if: github.event.issue.pull_request && contains(github.event.comment.body, '/pulumi')
     runs-on: ubuntu-latest
     permissions:
       contents: read
       pull-requests: write
-      deployments: write
-      checks: read # for `require: [checks]`
-      statuses: read
+      statuses: write # the commit status `stackturn`
+      checks: read # these two for `require: [checks]`
+      actions: read
+      id-token: write # for the AWS role
+    outputs:
+      skipped-command: ${{ steps.stackturn.outputs.skipped-command }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: aws-actions/configure-aws-credentials@v5
+        with:
+          role-to-assume: ${{ vars.PREVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - id: stackturn
+        uses: OWNER/stackturn@v0.2.0
+        with:
+          commands: preview, status, help
+          cache: true
+        env:
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+  deploy:
+    name: Stackturn deploy
+    needs: preview
+    if: needs.preview.outputs.skipped-command != ''
+    # The deploy role must trust only `repo:ORG/REPO:environment:deploy`, and the environment only deploy branches.
+    environment: deploy
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+      deployments: write # remembers each stack's last deploy
+      statuses: write # the commit status `stackturn`
+      checks: read # these two for `require: [checks]`
+      actions: read
       id-token: write # for the AWS role
     steps:
       - uses: actions/checkout@v5
@@ -26,9 +60,11 @@ jobs:
         with:
           role-to-assume: ${{ vars.DEPLOY_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}
-      - uses: OWNER/stackturn@v0.1.0
+      - uses: OWNER/stackturn@v0.2.0
         with:
+          commands: up, refresh, destroy, recover
           lock-table: ${{ vars.LOCK_TABLE }}
+          cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

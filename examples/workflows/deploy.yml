@@ -1,4 +1,4 @@
-# Deploys the stacks that have `deploy: merge`.
+# Deploys the stacks that have `deploy: merge`, and fills the cache for all other jobs.
 # Replace OWNER with the owner of the Stackturn repository that you use.
 name: Deploy
 on:
@@ -8,13 +8,17 @@ permissions: {}
 # No `concurrency`: it would cancel a waiting deploy. The stack's lock keeps the order.
 jobs:
   deploy:
+    name: Stackturn deploy
+    # The deploy role must trust only `repo:ORG/REPO:environment:deploy`, and the environment only deploy branches.
+    environment: deploy
     runs-on: ubuntu-latest
     permissions:
       contents: read
       pull-requests: write
       deployments: write # remembers each stack's last deploy
-      checks: read # for `require: [checks]`
-      statuses: read
+      statuses: read # these three for `require: [checks]`
+      checks: read
+      actions: read
       id-token: write # for the AWS role
     steps:
       - uses: actions/checkout@v5
@@ -24,9 +28,10 @@ jobs:
         with:
           role-to-assume: ${{ vars.DEPLOY_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}
-      - uses: OWNER/stackturn@v0.1.0
+      - uses: OWNER/stackturn@v0.2.0
         with:
           lock-table: ${{ vars.LOCK_TABLE }}
+          cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

@@ -3,28 +3,34 @@
 name: Matrix
 on:
   pull_request:
+    types: [opened, synchronize, reopened, ready_for_review, edited]
 permissions: {}
 concurrency:
-  group: matrix-${{ github.ref }}
+  # Of all edits, only a new base needs a preview. Any other must not cancel the one in progress.
+  group: matrix-${{ (github.event.action != 'edited' || github.event.changes.base) && github.ref || github.run_id }}
   cancel-in-progress: true
 jobs:
   plan:
+    name: Stackturn plan
+    if: github.event.action != 'edited' || github.event.changes.base
     runs-on: ubuntu-latest
     permissions:
       contents: read
       pull-requests: write
+      statuses: write
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
       count: ${{ steps.plan.outputs.count }}
     steps:
       - id: plan
-        uses: OWNER/stackturn@v0.1.0
+        uses: OWNER/stackturn@v0.2.0
         with:
           command: plan
           runners: |
             standard: ubuntu-latest
             high-memory: linux-64gb
   preview:
+    name: Stackturn preview ${{ matrix.stack }}
     needs: plan
     if: needs.plan.outputs.count != '0'
     strategy:
@@ -34,18 +40,24 @@ jobs:
     permissions:
       contents: read
       pull-requests: write
+      statuses: write # the commit status `stackturn`
+      checks: read # these two for `require: [checks]`
+      actions: read
       id-token: write # for the AWS role
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      # A fork's run gets no OIDC token.
       - uses: aws-actions/configure-aws-credentials@v5
+        if: github.event.pull_request.head.repo.full_name == github.repository
         with:
           role-to-assume: ${{ vars.PREVIEW_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}
-      - uses: OWNER/stackturn@v0.1.0
+      - uses: OWNER/stackturn@v0.2.0
         with:
           stacks: ${{ matrix.stack }}
+          cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

@@ -3,27 +3,38 @@
 name: Preview
 on:
   pull_request:
+    types: [opened, synchronize, reopened, ready_for_review, edited]
   merge_group:
 permissions: {}
-concurrency:
-  group: preview-${{ github.ref }}
-  cancel-in-progress: true
 jobs:
   preview:
+    name: Stackturn preview
+    # Of all edits, only a new base needs a preview.
+    if: github.event.action != 'edited' || github.event.changes.base
+    concurrency:
+      group: preview-${{ github.ref }}
+      cancel-in-progress: true
     runs-on: ubuntu-latest
     permissions:
       contents: read
       pull-requests: write
+      statuses: write # the commit status `stackturn`
+      checks: read # these two for `require: [checks]`
+      actions: read
       id-token: write # for the AWS role
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      # A fork's run gets no OIDC token.
       - uses: aws-actions/configure-aws-credentials@v5
+        if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
         with:
           role-to-assume: ${{ vars.PREVIEW_ROLE }}
           aws-region: ${{ vars.AWS_REGION }}
-      - uses: OWNER/stackturn@v0.1.0
+      - uses: OWNER/stackturn@v0.2.0
+        with:
+          cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

@@ -1,37 +1,34 @@
 //! The calls themselves.
 
-use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
-use http::Method;
+use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
-    gates::{CheckState, PullRequest, PullState, Stance},
+    gates::{CheckState, PullRequest, Stance},
     render::text::clip,
 };
 
-use crate::{ApiError, CHECK_NAME, Check, Comment, Deployment, Forge, GitHub, Repository, client::As};
+use crate::{
+    ApiError, CHECK_NAME, Check, Comment, Deployment, DeploymentPayload, Forge, GitHub, Grants, Installation,
+    Membership, Missing, Repository, Status, StatusState,
+    auth::As,
+    checks,
+    client::{GRAPHQL, Reply, Request},
+    deliveries,
+    replies::{
+        CheckRun, CommitStatus, Delivery, Identified, IssueComment, ListedDeployment, ListedPull, Page, Permission,
+        Pull, Review, TeamMembership, User, ViewerReply, WorkflowRun,
+    },
+};
 
-/// A delivery that keeps failing is given up on.
-const MAX_DELIVERIES: usize = 5;
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-fn id(value: &Value) -> Result<u64> {
-    value["id"].as_u64().context("GitHub's reply has no id")
-}
-
-fn time(value: &Value) -> Timestamp {
-    value.as_str().and_then(Timestamp::parse).unwrap_or_default()
-}
-
-fn comment(value: &Value) -> Result<Comment> {
-    Ok(Comment { id: id(value)?, body: text(&value["body"]), updated: time(&value["updated_at"]) })
-}
+const WORKFLOW_BOT: &str = "github-actions[bot]";
+/// Lets a workflow that runs on `deployment` tell ours from those that ask it to deploy.
+const DEPLOYMENT_TASK: &str = "deploy:stackturn";
 
 fn encode(part: &str) -> String {
     url::form_urlencoded::byte_serialize(part.as_bytes()).collect()
@@ -44,72 +41,96 @@ fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn unless_forbidden<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if ApiError::is_forbidden(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn payload(deployment: &ListedDeployment) -> DeploymentPayload {
+    serde_json::from_value(deployment.payload.clone()).unwrap_or_default()
+}
+
 impl GitHub {
-    async fn call(&self, repo: &RepoName, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
-        Ok(self.request(As::Repo(repo), method, &format!("/repos/{repo}{path}"), body).await?.0)
+    async fn get<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<T> {
+        self.send(As::Repo(repo), &Request::get(format!("/repos/{repo}{path}"))).await?.parse()
     }
 
-    async fn list(&self, repo: &RepoName, path: &str, field: Option<&str>) -> Result<Vec<Value>> {
-        self.pages(As::Repo(repo), &format!("/repos/{repo}{path}"), field, |_| false).await
+    async fn write(&self, repo: &RepoName, method: Method, path: &str, body: Value) -> Result<Reply> {
+        self.send(As::Repo(repo), &Request::write(method, format!("/repos/{repo}{path}"), body)).await
+    }
+
+    async fn list<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<Vec<T>> {
+        self.pages::<Vec<T>, T>(As::Repo(repo), &format!("/repos/{repo}{path}"), |_| false).await
+    }
+
+    /// For a list that is a field of its pages.
+    async fn list_inside<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<Vec<T>> {
+        self.pages::<Page<T>, T>(As::Repo(repo), &format!("/repos/{repo}{path}"), |_| false).await
     }
 
     async fn permission(&self, repo: &RepoName, login: &str) -> Result<String> {
-        let reply = self.call(repo, Method::GET, &format!("/collaborators/{}/permission", encode(login)), None).await;
-        Ok(unless_missing(reply)?.map_or("none".into(), |reply| text(&reply["permission"])))
+        let reply = self.get::<Permission>(repo, &format!("/collaborators/{}/permission", encode(login))).await;
+        Ok(unless_missing(reply)?.map_or("none".into(), |reply| reply.permission))
     }
 
-    /// Whose comments a token writes. A workflow's token may not ask, and is always this bot.
-    async fn login(&self, repo: &RepoName) -> Result<String> {
-        if let Some(login) = self.memory().login.clone() {
-            return Ok(login);
+    /// Whose comments a token writes. Only a person's token may ask the REST API.
+    async fn find_login(&self, repo: &RepoName) -> Result<String> {
+        if let Some(reply) = unless_forbidden(self.send(As::Repo(repo), &Request::get("/user".into())).await)? {
+            return Ok(reply.parse::<User>()?.login);
         }
-        let login = match self.request(As::Repo(repo), Method::GET, "/user", None).await {
-            Err(error) if ApiError::refusal(&error).is_some() => "github-actions[bot]".to_owned(),
-            other => text(&other?.0["login"]),
+        let request = Request::write(Method::POST, GRAPHQL.into(), json!({"query": "{ viewer { login } }"}));
+        let Some(reply) = unless_forbidden(self.send(As::Repo(repo), &request).await)? else {
+            return Ok(WORKFLOW_BOT.into());
         };
-        Ok(self.memory().login.insert(login).clone())
+        Ok(match reply.parse::<ViewerReply>()?.data {
+            Some(data) => format!("{}[bot]", data.viewer.login.trim_end_matches("[bot]")),
+            None => WORKFLOW_BOT.into(),
+        })
     }
 
-    /// The App as GitHub describes it, with its permissions and events.
-    pub async fn app(&self) -> Result<Value> {
-        Ok(self.request(As::App, Method::GET, "/app", None).await?.0)
+    /// The permissions and events that the App asks for.
+    pub async fn app(&self) -> Result<Grants> {
+        self.send(As::App, &Request::get("/app".into())).await?.parse()
+    }
+
+    pub async fn installations(&self) -> Result<Vec<Installation>> {
+        self.pages::<Vec<_>, _>(As::App, "/app/installations", |_| false).await
     }
 }
 
 #[async_trait]
 impl Forge for GitHub {
     async fn repository(&self, repo: &RepoName) -> Result<Repository> {
-        Ok(serde_json::from_value(self.call(repo, Method::GET, "", None).await?)?)
+        self.get(repo, "").await
     }
 
     async fn read_token(&self, repo: &RepoName) -> Result<Secret> {
-        Ok(self.token(repo, true).await?.1)
+        Ok(self.token(repo, true).await?.token)
     }
 
     async fn pull(&self, repo: &RepoName, number: u64) -> Result<PullRequest> {
-        let pull = self.call(repo, Method::GET, &format!("/pulls/{number}"), None).await?;
-        let state = match pull["state"].as_str() {
-            Some("open") => PullState::Open,
-            _ if pull["merged"] == true => PullState::Merged,
-            _ => PullState::Closed,
-        };
-        Ok(PullRequest {
-            number,
-            state,
-            draft: pull["draft"] == true,
-            // A deleted fork has no repository.
-            fork: pull["head"]["repo"]["id"] != pull["base"]["repo"]["id"],
-            author: text(&pull["user"]["login"]),
-            head: text(&pull["head"]["sha"]).parse()?,
-            base_branch: text(&pull["base"]["ref"]),
-            merged_by: pull["merged_by"]["login"].as_str().map(str::to_owned),
-        })
+        self.get::<Pull>(repo, &format!("/pulls/{number}")).await?.read()
     }
 
     async fn merged_pulls(&self, repo: &RepoName, commit: &CommitSha, branch: &str) -> Result<Vec<u64>> {
-        let pulls = self.list(repo, &format!("/commits/{commit}/pulls"), None).await?;
-        let merged = pulls.iter().filter(|pull| !pull["merged_at"].is_null() && pull["base"]["ref"] == branch);
-        Ok(merged.filter_map(|pull| pull["number"].as_u64()).collect())
+        let pulls: Vec<ListedPull> = self.list(repo, &format!("/commits/{commit}/pulls")).await?;
+        let merged = pulls.iter().filter(|pull| pull.merged_at.is_some() && pull.base.branch == branch);
+        Ok(merged.map(|pull| pull.number).collect())
+    }
+
+    async fn recent_merges(&self, repo: &RepoName, branch: &str) -> Result<Vec<(CommitSha, u64)>> {
+        let path = format!("/pulls?state=closed&base={}&sort=updated&direction=desc&per_page=30", encode(branch));
+        let mut merges = Vec::new();
+        for pull in self.get::<Vec<ListedPull>>(repo, &path).await? {
+            if pull.merged_at.is_some()
+                && let Some(Ok(commit)) = pull.merge_commit_sha.map(CommitSha::try_from)
+            {
+                merges.push((commit, pull.number));
+            }
+        }
+        Ok(merges)
     }
 
     async fn can_read(&self, repo: &RepoName, login: &str) -> Result<bool> {
@@ -120,99 +141,124 @@ impl Forge for GitHub {
         Ok(matches!(self.permission(repo, login).await?.as_str(), "admin" | "write"))
     }
 
-    async fn in_team(&self, repo: &RepoName, team: &str, login: &str) -> Result<bool> {
+    async fn membership(&self, repo: &RepoName, team: &str, login: &str) -> Result<Membership> {
         let (org, slug) = team.split_once('/').unwrap_or_default();
-        let path = format!("/orgs/{}/teams/{}/memberships/{}", encode(org), encode(slug), encode(login));
-        match self.request(As::Repo(repo), Method::GET, &path, None).await {
-            // Also a token that may not read teams: then no one can be shown to be a member.
-            Err(error) if ApiError::refusal(&error).is_some() => Ok(false),
-            other => Ok(other?.0["state"] == "active"),
+        let team = format!("/orgs/{}/teams/{}", encode(org), encode(slug));
+        let request = Request::get(format!("{team}/memberships/{}", encode(login)));
+        if let Some(reply) = unless_forbidden(self.send(As::Repo(repo), &request).await)? {
+            let is_active = reply.parse::<TeamMembership>()?.state == "active";
+            return Ok(if is_active { Membership::Member } else { Membership::Outsider });
         }
+        // A token that may not read teams gets the same 404 as someone who is not in one.
+        let seen = unless_forbidden(self.send(As::Repo(repo), &Request::get(team)).await)?;
+        Ok(if seen.is_some() { Membership::Outsider } else { Membership::Unknown })
     }
 
     async fn reviews(&self, repo: &RepoName, number: u64) -> Result<Vec<(String, Stance)>> {
-        let stance = |review: &Value| {
-            let stance = match review["state"].as_str()? {
+        let mut stances = Vec::new();
+        for review in self.list::<Review>(repo, &format!("/pulls/{number}/reviews")).await? {
+            let stance = match review.state.as_str() {
                 "APPROVED" => Stance::Approved,
                 "CHANGES_REQUESTED" => Stance::ChangesRequested,
                 "DISMISSED" => Stance::Dismissed,
-                _ => return None,
+                _ => continue,
             };
-            Some((review["user"]["login"].as_str()?.to_owned(), stance))
-        };
-        Ok(self.list(repo, &format!("/pulls/{number}/reviews"), None).await?.iter().filter_map(stance).collect())
+            if let Some(user) = review.user {
+                stances.push((user.login, stance));
+            }
+        }
+        Ok(stances)
     }
 
     async fn other_checks(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<(String, CheckState)>> {
-        let runs = self.list(repo, &format!("/commits/{commit}/check-runs"), Some("check_runs")).await?;
-        let statuses = self.list(repo, &format!("/commits/{commit}/status"), Some("statuses")).await?;
-        let this_workflow = self.workflow_run.as_ref().map(|run| format!("/runs/{run}/"));
-        let ours = |run: &&Value| match &this_workflow {
-            Some(part) => text(&run["details_url"]).contains(part),
-            None => run["app"]["id"].as_u64() == self.app_id(),
-        };
-        let state = |word: &Value| match word.as_str() {
-            Some("success" | "neutral" | "skipped") => CheckState::Passed,
-            Some("pending") | None => CheckState::Pending,
-            Some(_) => CheckState::Failed,
-        };
-        let runs = runs.iter().filter(|run| !ours(run)).map(|run| (text(&run["name"]), state(&run["conclusion"])));
-        Ok(runs.chain(statuses.iter().map(|status| (text(&status["context"]), state(&status["state"])))).collect())
+        let mut runs: Vec<CheckRun> = self.list_inside(repo, &format!("/commits/{commit}/check-runs")).await?;
+        // Our own jobs still show that their workflow has run again.
+        let mut workflows: Option<Vec<WorkflowRun>> = Some(Vec::new());
+        if checks::needs_workflow_runs(&runs) {
+            workflows = unless_forbidden(self.list_inside(repo, &format!("/actions/runs?head_sha={commit}")).await)?;
+        }
+        match self.app_id() {
+            Some(id) => runs.retain(|run| run.app_id() != Some(id)),
+            None => runs.retain(|run| !run.is_action_job(self.workflow_run.as_deref())),
+        }
+        let mut all = checks::current(&runs, workflows.as_deref());
+        for status in self.list_inside::<CommitStatus>(repo, &format!("/commits/{commit}/status")).await? {
+            let state = match status.state {
+                StatusState::Success => CheckState::Passed,
+                StatusState::Pending => CheckState::Pending,
+                StatusState::Failure | StatusState::Error => CheckState::Failed,
+            };
+            if status.context != CHECK_NAME {
+                all.push((status.context, state));
+            }
+        }
+        Ok(all)
     }
 
     async fn own_comments(&self, repo: &RepoName, number: u64) -> Result<Vec<Comment>> {
-        let login = if self.app_id().is_none() { Some(self.login(repo).await?) } else { None };
-        let ours = |comment: &&Value| match &login {
-            Some(login) => comment["user"]["login"] == **login,
-            // A person who signed in through the App also acts "via" it.
-            None => {
-                comment["user"]["type"] == "Bot" && comment["performed_via_github_app"]["id"].as_u64() == self.app_id()
-            }
+        let login = match self.app_id() {
+            Some(_) => None,
+            None => Some(self.login.get_or_try_init(|| self.find_login(repo)).await?),
         };
-        self.list(repo, &format!("/issues/{number}/comments"), None).await?.iter().filter(ours).map(comment).collect()
+        let mut own = Vec::new();
+        for comment in self.list::<IssueComment>(repo, &format!("/issues/{number}/comments")).await? {
+            let Some(author) = &comment.user else { continue };
+            let via = comment.performed_via_github_app.as_ref().map(|app| app.id);
+            let is_ours = match login {
+                // Another job of the Action may have had the workflow's own token.
+                Some(login) => author.login == *login || author.login == WORKFLOW_BOT,
+                // A person who signed in through the App also acts "via" it.
+                None => author.kind == "Bot" && via == self.app_id(),
+            };
+            if is_ours {
+                own.push(comment.into());
+            }
+        }
+        Ok(own)
     }
 
     async fn add_comment(&self, repo: &RepoName, number: u64, body: &str) -> Result<Comment> {
-        comment(
-            &self.call(repo, Method::POST, &format!("/issues/{number}/comments"), Some(&json!({"body": body}))).await?,
-        )
+        let reply =
+            self.write(repo, Method::POST, &format!("/issues/{number}/comments"), json!({"body": body})).await?;
+        Ok(reply.parse::<IssueComment>()?.into())
     }
 
     async fn edit_comment(&self, repo: &RepoName, id: u64, body: &str) -> Result<Option<Comment>> {
-        let reply =
-            self.call(repo, Method::PATCH, &format!("/issues/comments/{id}"), Some(&json!({"body": body}))).await;
-        unless_missing(reply)?.as_ref().map(comment).transpose()
+        let reply = self.write(repo, Method::PATCH, &format!("/issues/comments/{id}"), json!({"body": body})).await;
+        match unless_missing(reply)? {
+            Some(reply) => Ok(Some(reply.parse::<IssueComment>()?.into())),
+            None => Ok(None),
+        }
     }
 
     async fn react(&self, repo: &RepoName, comment: u64) -> Result<()> {
-        self.call(
-            repo,
-            Method::POST,
-            &format!("/issues/comments/{comment}/reactions"),
-            Some(&json!({"content": "eyes"})),
-        )
-        .await
-        .map(drop)
+        let path = format!("/issues/comments/{comment}/reactions");
+        self.write(repo, Method::POST, &path, json!({"content": "eyes"})).await.map(drop)
     }
 
     async fn open_check(&self, repo: &RepoName, commit: &CommitSha, external_id: &str) -> Result<Option<u64>> {
-        let runs = self
-            .list(repo, &format!("/commits/{commit}/check-runs?check_name={CHECK_NAME}"), Some("check_runs"))
-            .await?;
-        let ours =
-            runs.iter().filter(|run| run["app"]["id"].as_u64() == self.app_id() && run["external_id"] == external_id);
-        Ok(ours.filter(|run| run["status"] != "completed").filter_map(|run| run["id"].as_u64()).max())
+        let path = format!("/commits/{commit}/check-runs?check_name={CHECK_NAME}");
+        let mut runs: Vec<CheckRun> = self.list_inside(repo, &path).await?;
+        runs.retain(|run| run.app_id() == self.app_id() && run.external_id.as_deref() == Some(external_id));
+        Ok(runs.iter().filter(|run| run.status != "completed").map(|run| run.id).max())
     }
 
     async fn put_check(&self, repo: &RepoName, existing: Option<u64>, check: &Check) -> Result<u64> {
-        let annotations = check.annotations.iter().take(50).map(|note| {
-            json!({"path": note.path, "start_line": note.line, "end_line": note.line, "annotation_level": "failure", "message": note.message})
-        });
+        let mut annotations = Vec::new();
+        for note in check.annotations.iter().take(50) {
+            annotations.push(json!({
+                "path": note.path,
+                "start_line": note.line,
+                "end_line": note.line,
+                "annotation_level": "failure",
+                "message": note.message,
+            }));
+        }
         let mut body = json!({
             "name": CHECK_NAME,
             "external_id": check.external_id,
             "status": if check.conclusion.is_some() { "completed" } else { "in_progress" },
-            "output": {"title": clip(&check.title, 200), "summary": check.summary, "annotations": annotations.collect::<Vec<_>>()},
+            "output": {"title": clip(&check.title, 200), "summary": check.summary, "annotations": annotations},
         });
         if let Some(conclusion) = check.conclusion {
             body["conclusion"] = json!(conclusion);
@@ -220,75 +266,101 @@ impl Forge for GitHub {
         if let Some(link) = &check.link {
             body["details_url"] = json!(link);
         }
-        if let Some(existing) = existing
-            && let Some(updated) =
-                unless_missing(self.call(repo, Method::PATCH, &format!("/check-runs/{existing}"), Some(&body)).await)?
-        {
-            return id(&updated);
+        if let Some(id) = existing {
+            let reply = self.write(repo, Method::PATCH, &format!("/check-runs/{id}"), body.clone()).await;
+            if unless_missing(reply)?.is_some() {
+                return Ok(id);
+            }
         }
         body["head_sha"] = json!(check.commit);
-        id(&self.call(repo, Method::POST, "/check-runs", Some(&body)).await?)
+        Ok(self.write(repo, Method::POST, "/check-runs", body).await?.parse::<Identified>()?.id)
     }
 
-    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<Deployment>> {
-        let path = format!("/deployments?environment={}&per_page=100", encode(environment));
-        let listed: Vec<Value> = serde_json::from_value(self.call(repo, Method::GET, &path, None).await?)?;
-        let mut deployments = Vec::new();
-        for mut item in listed {
-            deployments.push(Deployment {
-                commit: text(&item["sha"]).parse()?,
-                environment: environment.to_owned(),
-                payload: serde_json::from_value(item["payload"].take()).unwrap_or_default(),
-                link: None,
+    async fn own_statuses(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<Status>> {
+        let newest_first: Vec<CommitStatus> = self.list(repo, &format!("/commits/{commit}/statuses")).await?;
+        let mut own = Vec::new();
+        for status in newest_first.into_iter().rev().filter(|status| status.context == CHECK_NAME) {
+            own.push(Status {
+                state: status.state,
+                description: status.description.unwrap_or_default(),
+                link: status.target_url.unwrap_or_default(),
             });
         }
-        Ok(deployments)
+        Ok(own)
     }
 
-    async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()> {
-        let Deployment { commit, environment, payload, link } = deployment;
-        let earlier =
-            self.list(repo, &format!("/deployments?sha={commit}&environment={}", encode(environment)), None).await?;
-        let created = match earlier.into_iter().find(|earlier| earlier["payload"]["run"] == payload.run) {
-            Some(earlier) => earlier,
+    async fn add_status(&self, repo: &RepoName, commit: &CommitSha, status: &Status) -> Result<()> {
+        let body = json!({
+            "context": CHECK_NAME,
+            "state": status.state,
+            "description": clip(&status.description, 130),
+            "target_url": status.link,
+        });
+        self.write(repo, Method::POST, &format!("/statuses/{commit}"), body).await.map(drop)
+    }
+
+    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>> {
+        let path = format!("/deployments?environment={}&per_page=100", encode(environment));
+        let listed: Vec<ListedDeployment> = self.get(repo, &path).await?;
+        Ok(listed.iter().map(|item| (item.sha.clone(), payload(item))).collect())
+    }
+
+    async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()> {
+        let Deployment { commit, environment, .. } = deployment;
+        let mut id = None;
+        if may_exist {
+            let path = format!("/deployments?sha={commit}&environment={}", encode(environment));
+            let earlier: Vec<ListedDeployment> = self.list(repo, &path).await?;
+            id = earlier.iter().find(|item| payload(item).run == deployment.payload.run).map(|item| item.id);
+        }
+        let id = match id {
+            Some(id) => id,
             None => {
-                // By default GitHub would merge the default branch into the ref, and wait for every status.
-                let body = json!({"ref": commit, "environment": environment, "auto_merge": false, "required_contexts": [], "payload": payload});
-                self.call(repo, Method::POST, "/deployments", Some(&body)).await?
+                let body = json!({
+                    "ref": commit,
+                    "environment": environment,
+                    "task": DEPLOYMENT_TASK,
+                    "payload": deployment.payload,
+                    // By default GitHub would merge the default branch into the ref, and wait for every status.
+                    "auto_merge": false,
+                    "required_contexts": [],
+                });
+                self.write(repo, Method::POST, "/deployments", body).await?.parse::<Identified>()?.id
             }
         };
-        let status = json!({"state": if payload.succeeded { "success" } else { "failure" }, "log_url": link.as_deref().unwrap_or_default()});
-        self.call(repo, Method::POST, &format!("/deployments/{}/statuses", id(&created)?), Some(&status))
-            .await
-            .map(drop)
+        let status = json!({"state": deployment.state, "log_url": deployment.link.as_deref().unwrap_or_default()});
+        self.write(repo, Method::POST, &format!("/deployments/{id}/statuses"), status).await.map(drop)
+    }
+
+    fn pause_before_deployment(&self, repo: &RepoName) -> Duration {
+        self.bulk_wait(repo)
     }
 
     async fn dispatch(&self, repo: &RepoName, payload: &Value) -> Result<()> {
         let body = json!({"event_type": "stackturn-deploy", "client_payload": payload});
-        self.call(repo, Method::POST, "/dispatches", Some(&body)).await.map(drop)
+        self.write(repo, Method::POST, "/dispatches", body).await.map(drop)
     }
 
-    async fn redeliver_failed(&self, since: Timestamp) -> Result<usize> {
-        let is_old = |delivery: &Value| time(&delivery["delivered_at"]) < since;
-        let deliveries = self.pages(As::App, "/app/hook/deliveries", None, is_old).await?;
-        // GitHub's own filter for failures misses timeouts. A 400 or 413 would only be refused again.
-        let (mut settled, mut tries) = (HashSet::new(), BTreeMap::<String, Vec<u64>>::new());
-        for delivery in deliveries.iter().filter(|delivery| !is_old(delivery)) {
-            if matches!(delivery["status_code"].as_u64(), Some(200..300 | 400 | 413)) {
-                settled.insert(text(&delivery["guid"]));
+    async fn redeliver_failed(&self, since: Timestamp) -> Result<Option<Missing>> {
+        let is_old = |delivery: &Delivery| delivery.delivered_at < since;
+        let mut listed = self.pages::<Vec<_>, _>(As::App, "/app/hook/deliveries", is_old).await?;
+        listed.retain(|delivery| !is_old(delivery));
+        let plan = deliveries::plan(&listed, SystemTime::now().into());
+        for id in plan.ask_for {
+            let request = Request::write(Method::POST, format!("/app/hook/deliveries/{id}/attempts"), None);
+            match self.send(As::App, &request).await {
+                Ok(_) => tracing::info!("asked GitHub again for the webhook {id}"),
+                Err(error) if ApiError::refusal(&error).is_some() => tracing::warn!("{error:#}"),
+                Err(error) => return Err(error),
             }
-            tries.entry(text(&delivery["guid"])).or_default().push(id(delivery)?);
         }
-        let failed = tries.iter().filter(|(guid, ids)| !settled.contains(*guid) && ids.len() < MAX_DELIVERIES);
-        let mut oldest_first: Vec<u64> = failed.filter_map(|(_, ids)| ids.iter().min().copied()).collect();
-        oldest_first.sort_unstable();
-        for id in &oldest_first {
-            self.request(As::App, Method::POST, &format!("/app/hook/deliveries/{id}/attempts"), None).await?;
-        }
-        Ok(oldest_first.len())
+        Ok(plan.missing)
     }
 
     fn quota(&self) -> Option<u64> {
-        self.memory().quota
+        let memory = self.memory();
+        let now = tokio::time::Instant::now();
+        let quotas = memory.budgets.values().filter_map(|budget| budget.quota);
+        quotas.map(|quota| if quota.resets <= now { quota.limit } else { quota.remaining }).min()
     }
 }

@@ -1,285 +1,291 @@
-//! Requests through octocrab: authentication, timeouts, paging and rate limits.
-//!
-//! Octocrab's own retries repeat POSTs, so they are compiled out. We repeat only what cannot create anything.
+//! Requests: timeouts, retries, conditional reads and paging. Only what cannot create anything is ever repeated.
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
-use http::{HeaderMap, HeaderValue, Method, header};
-use octocrab::Octocrab;
-use serde_json::{Value, json};
-use stackturn_core::{Problem, RepoName, Secret, Timestamp};
-use tokio::time::{Instant, sleep, timeout};
+use reqwest::{
+    Method, StatusCode,
+    header::{self, HeaderMap},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use stackturn_core::{Problem, RepoName, Timestamp};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    ApiError, Auth,
+    auth::{As, Bearer, Credentials, Tokens},
+    budget::{Budget, Kind, Priority, Quota},
+    error::Hints,
+    etags::KnownReplies,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Installation tokens last an hour.
-const TOKEN_LIFE: Duration = Duration::from_secs(40 * 60);
+const MAX_TRIES: u64 = 3;
 const MAX_PAGES: usize = 100;
-
-pub enum Auth {
-    App {
-        id: u64,
-        key: Secret,
-    },
-    /// A workflow's or a person's token.
-    Token(Secret),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("GitHub answered {status} to {request}: {message}")]
-pub struct ApiError {
-    pub status: u16,
-    pub request: String,
-    pub message: String,
-    /// Set when a rate limit was hit.
-    pub retry_after: Option<Duration>,
-}
-
-impl ApiError {
-    /// The status of a refusal that asking again will not change.
-    pub fn refusal(error: &anyhow::Error) -> Option<u16> {
-        let refused = |error: &&Self| (400..500).contains(&error.status) && error.retry_after.is_none();
-        error.downcast_ref::<Self>().filter(refused).map(|error| error.status)
-    }
-}
+/// Later versions leave out a pull request's merge commit.
+const API_VERSION: &str = "2022-11-28";
+pub(crate) const GRAPHQL: &str = "/graphql";
 
 pub struct GitHub {
-    /// Signs as the App, for the few calls that need that.
-    app: Option<(u64, Octocrab)>,
-    plain: Octocrab,
-    token: Option<Secret>,
+    http: reqwest::Client,
+    api_url: String,
+    pub(crate) credentials: Credentials,
     /// Check runs of this workflow run count as our own.
     pub workflow_run: Option<String>,
+    /// Whose comments a token writes.
+    pub(crate) login: OnceCell<String>,
     memory: Mutex<Memory>,
 }
 
 #[derive(Default)]
 pub(crate) struct Memory {
-    installations: HashMap<RepoName, u64>,
-    tokens: HashMap<(u64, Option<RepoName>), (Secret, Instant)>,
-    /// Until when each installation must keep quiet.
-    limited: HashMap<Option<u64>, Instant>,
-    pub quota: Option<u64>,
-    pub login: Option<String>,
+    pub tokens: Tokens,
+    /// By installation.
+    pub budgets: HashMap<Option<u64>, Budget>,
+    known: KnownReplies,
 }
 
-/// Who a request is made as.
-#[derive(Clone, Copy)]
-pub(crate) enum As<'a> {
-    App,
-    Repo(&'a RepoName),
+pub(crate) struct Request {
+    method: Method,
+    /// With its query.
+    path: String,
+    body: Option<Value>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Reply {
+    /// The method and the path, for errors.
+    pub request: String,
+    pub body: Arc<[u8]>,
+    /// The query that gives the next page.
+    pub next_page: Option<String>,
+}
+
+impl Request {
+    pub fn get(path: String) -> Self {
+        Self { method: Method::GET, path, body: None }
+    }
+
+    pub fn write(method: Method, path: String, body: impl Into<Option<Value>>) -> Self {
+        Self { method, path, body: body.into() }
+    }
+
+    fn kind(&self) -> Kind {
+        match self.method {
+            Method::POST if self.path != GRAPHQL => Kind::Create,
+            Method::PATCH => Kind::Edit,
+            _ => Kind::Read,
+        }
+    }
+
+    fn describe(&self) -> String {
+        format!("{} {}", self.method, self.path.split('?').next().unwrap_or_default())
+    }
+}
+
+impl Reply {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).with_context(|| format!("cannot read GitHub's reply to {}", self.request))
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn number(headers: &HeaderMap, name: &str) -> Option<u64> {
+    text(headers, name)?.parse().ok()
+}
+
+fn quota(headers: &HeaderMap) -> Option<Quota> {
+    let reset = Timestamp(number(headers, "x-ratelimit-reset")?.saturating_mul(1000));
+    let until_reset = reset.since(SystemTime::now().into()).min(Duration::from_secs(3600));
+    Some(Quota {
+        limit: number(headers, "x-ratelimit-limit")?,
+        remaining: number(headers, "x-ratelimit-remaining")?,
+        resets: Instant::now() + until_reset + Duration::from_secs(1),
+    })
+}
+
+fn hints(headers: &HeaderMap) -> Hints {
+    let used_up = quota(headers).filter(|quota| quota.remaining == 0);
+    let until_reset = used_up.map(|quota| quota.resets.saturating_duration_since(Instant::now()));
+    Hints {
+        wait: number(headers, "retry-after").map(Duration::from_secs).or(until_reset),
+        permissions: text(headers, "x-accepted-github-permissions").map(str::to_owned),
+    }
+}
+
+/// Only the query is taken from the link, so a token never follows one to another host.
+fn next_page(headers: &HeaderMap) -> Option<String> {
+    let link = text(headers, "link")?.split(',').find(|link| link.contains("rel=\"next\""))?;
+    Some(link.split_once('?')?.1.split('>').next()?.to_owned())
 }
 
 impl GitHub {
-    /// `api_url` is `https://api.github.com`, or `https://HOST/api/v3` for Enterprise Server.
+    /// `api_url` is `https://api.github.com`, or `https://HOST/api/v3` for Enterprise Server. The usual proxy
+    /// variables apply.
     pub fn new(api_url: &str, auth: Auth) -> Result<Self> {
-        let builder = || {
-            let bad_url = |_| {
-                Problem::usage(
-                    format!("`{api_url}` is not a URL"),
-                    "Set `STACKTURN_GITHUB_API_URL` to `https://HOST/api/v3`.",
-                )
-            };
-            Octocrab::builder()
-                .set_connect_timeout(Some(TIMEOUT))
-                .base_uri(api_url.trim_end_matches('/'))
-                .map_err(bad_url)
-        };
-        let (app, token) = match auth {
-            Auth::Token(token) => (None, Some(token)),
-            Auth::App { id, key } => {
-                // Variables often hold the key with its line breaks written out.
-                let key = jsonwebtoken::EncodingKey::from_rsa_pem(key.expose().replace("\\n", "\n").trim().as_bytes());
-                let key = key.map_err(|_| {
-                    Problem::usage(
-                        "the App's key is not an RSA private key in PEM form",
-                        "Use the `.pem` file from the App's settings page.",
-                    )
-                })?;
-                (Some((id, builder()?.app(id.into(), key).build()?)), None)
-            }
-        };
-        Ok(Self { app, plain: builder()?.build()?, token, workflow_run: None, memory: Mutex::default() })
+        if !url::Url::parse(api_url).is_ok_and(|url| url.has_host()) {
+            let hint = "Set `STACKTURN_GITHUB_API_URL` to `https://HOST/api/v3`.";
+            bail!(Problem::usage(format!("`{api_url}` is not a URL"), hint));
+        }
+        Ok(Self {
+            http: reqwest::Client::builder().user_agent("stackturn").timeout(TIMEOUT).build()?,
+            api_url: api_url.trim_end_matches('/').to_owned(),
+            credentials: Credentials::read(auth)?,
+            workflow_run: None,
+            login: OnceCell::new(),
+            memory: Mutex::default(),
+        })
     }
 
     pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn app_id(&self) -> Option<u64> {
-        self.app.as_ref().map(|(id, _)| *id)
+    pub(crate) fn bulk_wait(&self, repo: &RepoName) -> Duration {
+        let memory = self.memory();
+        let Some(installation) = memory.tokens.installations.get(repo) else { return Duration::ZERO };
+        let budget = memory.budgets.get(&Some(*installation));
+        budget.map_or(Duration::ZERO, |budget| budget.wait(Kind::Create, Priority::Bulk, Instant::now()))
     }
 
-    /// The installation, and its token for all of its repositories or, read-only, for this one.
-    pub(crate) async fn token(&self, repo: &RepoName, read_only: bool) -> Result<(Option<u64>, Secret)> {
-        if let Some(token) = &self.token {
-            return Ok((None, token.clone()));
-        }
-        let known = self.memory().installations.get(repo).copied();
-        let installation = match known {
-            Some(id) => id,
-            None => self.exchange(None, Method::GET, &format!("/repos/{repo}/installation"), None).await?.0["id"]
-                .as_u64()
-                .context("no installation")?,
-        };
-        let key = (installation, read_only.then(|| repo.clone()));
-        if let Some((token, _)) = self.memory().tokens.get(&key).filter(|(_, made)| made.elapsed() < TOKEN_LIFE) {
-            return Ok((Some(installation), token.clone()));
-        }
-        let scope = if read_only {
-            json!({"repositories": [repo.name()], "permissions": {"contents": "read"}})
-        } else {
-            json!({})
-        };
-        self.memory().installations.remove(repo);
-        let (reply, _) = self
-            .exchange(None, Method::POST, &format!("/app/installations/{installation}/access_tokens"), Some(&scope))
-            .await?;
-        let token = Secret::new(reply["token"].as_str().context("GitHub gave no token")?);
-        let mut memory = self.memory();
-        memory.installations.insert(repo.clone(), installation);
-        memory.tokens.insert(key, (token.clone(), Instant::now()));
-        Ok((Some(installation), token))
-    }
-
-    pub(crate) async fn request(
-        &self,
-        who: As<'_>,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<(Value, HeaderMap)> {
+    pub(crate) async fn send(&self, who: As<'_>, request: &Request) -> Result<Reply> {
         let mut tries = 0;
         loop {
             tries += 1;
-            let (installation, token) = match who {
-                As::App => (None, None),
-                As::Repo(repo) => {
-                    self.token(repo, false).await.map(|(installation, token)| (installation, Some(token)))?
-                }
-            };
-            let quiet =
-                self.memory().limited.get(&installation).map(|until| until.saturating_duration_since(Instant::now()));
-            match quiet {
-                Some(wait) if wait > TIMEOUT => {
-                    bail!(ApiError {
-                        status: 429,
-                        request: format!("{method} {path}"),
-                        message: "rate limited".into(),
-                        retry_after: Some(wait)
-                    })
-                }
-                wait => sleep(wait.unwrap_or_default()).await,
-            }
-            let error = match self.exchange(token.as_ref(), method.clone(), path, body).await {
+            let bearer = self.bearer(who).await?;
+            self.take_turn(bearer.installation, request).await?;
+            let error = match self.exchange(&bearer, request).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
             // After a rate limit or a 401 nothing was done, so even a POST may be repeated.
-            let again = match error.downcast_ref::<ApiError>() {
+            let may_repeat = match error.downcast_ref::<ApiError>() {
                 Some(ApiError { retry_after: Some(wait), .. }) => {
-                    self.memory().limited.insert(installation, Instant::now() + *wait);
-                    true
+                    let until = Instant::now() + *wait;
+                    self.memory().budgets.entry(bearer.installation).or_default().refused(request.kind(), until);
+                    *wait <= TIMEOUT
                 }
-                Some(ApiError { status: 401, .. }) if installation.is_some() => {
-                    self.memory().tokens.clear();
+                Some(ApiError { status: 401, .. }) if bearer.installation.is_some() => {
+                    self.memory().tokens.issued.clear();
                     true
                 }
                 Some(ApiError { status: ..500, .. }) => false,
-                _ => method == Method::GET,
+                _ => request.kind() == Kind::Read,
             };
-            if !again || tries == 3 {
+            if !may_repeat || tries == MAX_TRIES {
                 return Err(error);
             }
             sleep(Duration::from_millis(200 * tries)).await;
         }
     }
 
-    /// One request, as the App when there is no `token`.
-    async fn exchange(
-        &self,
-        token: Option<&Secret>,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<(Value, HeaderMap)> {
-        let described = format!("{method} {}", path.split('?').next().unwrap_or(path));
-        let mut request =
-            http::Request::builder().method(method).uri(path).header(header::ACCEPT, "application/vnd.github+json");
-        let crab = match token {
-            Some(token) => {
-                let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose().trim()))
-                    .context("the GitHub token holds odd characters")?;
-                value.set_sensitive(true);
-                request = request.header(header::AUTHORIZATION, value);
-                &self.plain
+    /// Sits out a short wait. A long one is the caller's to schedule.
+    async fn take_turn(&self, installation: Option<u64>, request: &Request) -> Result<()> {
+        // Other programs share a token's quota, and would use up whatever we left of it.
+        let priority = if installation.is_some() { Priority::of_this_task() } else { Priority::Urgent };
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            let now = Instant::now();
+            let wait = {
+                let mut memory = self.memory();
+                let budget = memory.budgets.entry(installation).or_default();
+                let wait = budget.wait(request.kind(), priority, now);
+                if wait.is_zero() {
+                    budget.spend(request.kind(), now);
+                    return Ok(());
+                }
+                wait
+            };
+            if now + wait > deadline {
+                let message = format!("it was not sent, since the rate limit leaves no room for {}s", wait.as_secs());
+                bail!(ApiError { status: 429, request: request.describe(), message, retry_after: Some(wait) });
             }
-            None => &self.app.as_ref().context("only a GitHub App can make this request")?.1,
-        };
-        let send = async {
-            let response = crab.execute(crab.build_request(request, body)?).await?;
-            let (status, headers) = (response.status(), response.headers().clone());
-            Ok::<_, octocrab::Error>((status, headers, crab.body_to_string(response).await?))
-        };
-        let reply =
-            timeout(TIMEOUT, send).await.with_context(|| format!("GitHub did not answer {described} in time"))?;
-        // Octocrab's errors print a backtrace after their first line.
-        let (status, headers, text) = reply.map_err(|error| {
-            anyhow::anyhow!(
-                "cannot reach GitHub for {described}: {}",
-                error.to_string().lines().next().unwrap_or_default()
-            )
-        })?;
-        let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
-        if let Some(remaining) = number("x-ratelimit-remaining") {
-            self.memory().quota = Some(remaining);
+            sleep(wait).await;
         }
-        let json: Value = serde_json::from_str(&text).unwrap_or_default();
-        if status.is_success() {
-            return Ok((json, headers));
-        }
-        let message = json["message"].as_str().unwrap_or("no message").to_owned();
-        let until_reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
-        let until_reset =
-            until_reset.map(|reset| Timestamp(reset * 1000).since(SystemTime::now().into()) + Duration::from_secs(1));
-        let unspecified = (status == 429 || message.contains("rate limit")).then_some(Duration::from_secs(60));
-        let retry_after = number("retry-after").map(Duration::from_secs).or(until_reset).or(unspecified);
-        let retry_after = retry_after
-            .filter(|_| matches!(status.as_u16(), 403 | 429))
-            .map(|wait| wait.min(Duration::from_secs(3600)));
-        bail!(ApiError { status: status.as_u16(), request: described, message, retry_after })
     }
 
-    /// Every item of a list, until `enough` says so of one. `field` names the list inside each page, if it is inside.
-    pub(crate) async fn pages(
+    fn url(&self, path: &str) -> String {
+        match self.api_url.strip_suffix("/v3") {
+            Some(api) if path == GRAPHQL => format!("{api}{path}"),
+            _ => format!("{}{path}", self.api_url),
+        }
+    }
+
+    /// One request.
+    pub(crate) async fn exchange(&self, bearer: &Bearer, request: &Request) -> Result<Reply> {
+        let key = (bearer.installation, request.path.clone());
+        let is_get = request.method == Method::GET;
+        let known = if is_get { self.memory().known.get(&key) } else { None };
+        let mut builder = self
+            .http
+            .request(request.method.clone(), self.url(&request.path))
+            .bearer_auth(bearer.token.expose().trim())
+            .header(header::ACCEPT, "application/vnd.github+json")
+            .header("x-github-api-version", API_VERSION);
+        if let Some((etag, _)) = &known {
+            builder = builder.header(header::IF_NONE_MATCH, etag);
+        }
+        if let Some(body) = &request.body {
+            builder = builder.json(body);
+        }
+        let unreachable = |error: reqwest::Error| {
+            anyhow::Error::new(error.without_url()).context(format!("cannot reach GitHub for {}", request.describe()))
+        };
+        let response = builder.send().await.map_err(unreachable)?;
+        let status = response.status();
+        let headers = response.headers().clone();
+        let body = response.bytes().await.map_err(unreachable)?;
+        // GraphQL has a quota of its own.
+        if let Some(quota) = quota(&headers).filter(|_| request.path != GRAPHQL) {
+            self.memory().budgets.entry(bearer.installation).or_default().quota = Some(quota);
+        }
+        if let (StatusCode::NOT_MODIFIED, Some((_, reply))) = (status, known) {
+            return Ok(reply);
+        }
+        if !status.is_success() {
+            bail!(ApiError::read(request.describe(), status.as_u16(), &body, hints(&headers)));
+        }
+        let reply = Reply { request: request.describe(), body: body[..].into(), next_page: next_page(&headers) };
+        if is_get && let Some(etag) = text(&headers, "etag") {
+            self.memory().known.keep(key, etag.to_owned(), reply.clone());
+        }
+        Ok(reply)
+    }
+
+    /// Every item of a list, or as many pages as it takes for `enough` to say so of one.
+    pub(crate) async fn pages<P: DeserializeOwned + Into<Vec<T>>, T>(
         &self,
         who: As<'_>,
         path: &str,
-        field: Option<&str>,
-        enough: impl Fn(&Value) -> bool + Send,
-    ) -> Result<Vec<Value>> {
-        let (route, query) =
-            path.split_once('?').map_or((path, String::new()), |(route, query)| (route, format!("{query}&")));
-        let (mut items, mut query) = (Vec::new(), format!("{query}per_page=100"));
+        enough: impl Fn(&T) -> bool + Send,
+    ) -> Result<Vec<T>> {
+        const PAGE: usize = 100;
+        let (route, query) = path.split_once('?').unwrap_or((path, ""));
+        let mut query = format!("per_page={PAGE}&{query}").trim_end_matches('&').to_owned();
+        let mut items = Vec::new();
         for _ in 0..MAX_PAGES {
-            let (mut page, headers) = self.request(who, Method::GET, &format!("{route}?{query}"), None).await?;
-            let Value::Array(page) = field.map_or(page.clone(), |field| page[field].take()) else {
-                bail!("GitHub sent no list for {route}")
-            };
-            let done = page.iter().any(&enough);
+            let path = format!("{route}?{query}");
+            let reply = self.send(who, &Request::get(path.clone())).await?;
+            let page: Vec<T> = reply.parse::<P>()?.into();
+            // A last page that is full keeps its ETag when the list grows, and only its link would tell.
+            if page.len() >= PAGE && reply.next_page.is_none() {
+                self.memory().known.forget(&path);
+            }
+            let is_done = page.iter().any(&enough);
             items.extend(page);
-            // Only the query is taken from the link, so a token never follows one to another host.
-            let links = headers.get(header::LINK).and_then(|links| links.to_str().ok()).unwrap_or_default();
-            let next = links
-                .split(',')
-                .find(|link| link.contains("rel=\"next\""))
-                .and_then(|link| link.split_once('?')?.1.split('>').next());
-            match next {
-                Some(next) if !done => query = next.to_owned(),
+            match reply.next_page {
+                Some(next) if !is_done => query = next,
                 _ => return Ok(items),
             }
         }

@@ -9,7 +9,7 @@ use stackturn_core::{
     gates::{self, Actor, Facts, Intent, PullRequest},
 };
 
-use crate::Forge;
+use crate::{Forge, Membership};
 
 pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stacks: &[&Settings]) -> Result<Facts> {
     let required = |gate| stacks.iter().any(|settings| settings.require.contains(&gate));
@@ -31,13 +31,15 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
 
 pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Actor> {
     let mut actor =
-        Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, teams: Vec::new() };
+        Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, ..Actor::default() };
     let entries = stacks.iter().flat_map(|settings| settings.allow.iter().flatten());
     let teams: BTreeSet<_> =
         entries.map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
     for team in teams {
-        if forge.in_team(repo, team, login).await? {
-            actor.teams.push(team.to_owned());
+        match forge.membership(repo, team, login).await? {
+            Membership::Member => actor.teams.push(team.to_owned()),
+            Membership::Unknown => actor.unknown_teams.push(team.to_owned()),
+            Membership::Outsider => {}
         }
     }
     Ok(actor)

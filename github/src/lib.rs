@@ -1,32 +1,48 @@
 //! GitHub: webhook signatures and payloads, App authentication, and the API calls that Stackturn makes.
 
 mod api;
+mod auth;
+mod budget;
+mod checks;
 mod client;
+mod deliveries;
+mod deployment;
+mod error;
+mod etags;
 mod facts;
 mod merges;
+mod replies;
 pub mod webhook;
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use client::{ApiError, Auth, GitHub};
+pub use auth::Auth;
+pub use budget::using_reserve;
+pub use client::GitHub;
+pub use deliveries::Missing;
+pub use deployment::{Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended};
+pub use error::ApiError;
 pub use facts::{actor, closed_gates, facts};
-pub use merges::{MERGE_LAG, clearance};
+pub use merges::{MERGE_LAG, Merged, ORDER_LAG, arrivals};
+pub use replies::{Grants, Installation};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
     gates::{CheckState, PullRequest, Stance},
     report::Annotation,
-    run::Outcome,
 };
 
-/// The check that branch protection can require.
+/// The server's check and the Action's commit status, which branch protection can require.
 pub const CHECK_NAME: &str = "stackturn";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repository {
+    /// It outlasts a rename or a transfer.
+    pub id: u64,
+    pub full_name: RepoName,
     pub clone_url: String,
     pub default_branch: String,
 }
@@ -63,44 +79,29 @@ pub enum CheckConclusion {
     ActionRequired,
 }
 
+/// A commit status under [`CHECK_NAME`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Deployment {
-    pub commit: CommitSha,
-    pub environment: String,
-    pub payload: DeploymentPayload,
-    pub link: Option<String>,
+pub struct Status {
+    pub state: StatusState,
+    pub description: String,
+    pub link: String,
 }
 
-/// What we keep in a Deployment. It is all that the Action remembers of a stack.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct DeploymentPayload {
-    /// Tells this deployment from others of the same commit, so that repeating the call repeats nothing.
-    pub run: String,
-    pub from_merge: bool,
-    pub succeeded: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub held: bool,
-    /// For a merge deploy: up to this commit, the stack's gates have been passed or overruled.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cleared: Option<CommitSha>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub approved_by: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub released_by: Option<String>,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StatusState {
+    Pending,
+    Success,
+    Failure,
+    Error,
 }
 
-impl Deployment {
-    /// Whether an `up` gets one. A merge that never got to deploy may have no pull request to say so on.
-    pub fn is_due(from_merge: bool, reached_applying: bool, outcome: Outcome) -> bool {
-        reached_applying
-            || (from_merge && matches!(outcome, Outcome::Failed | Outcome::Held | Outcome::Refused | Outcome::Skipped))
-    }
-
-    /// What a `repository_dispatch` says of it.
-    pub fn dispatch_payload(&self, repo: &RepoName, outputs: Option<&BTreeMap<String, Value>>) -> Value {
-        json!({"repository": repo, "stack": self.environment, "commit": self.commit, "run": self.payload.run, "outputs": outputs})
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Membership {
+    Member,
+    Outsider,
+    /// The token may not read the team, or there is no such team.
+    Unknown,
 }
 
 /// No call is ever repeated behind the caller's back if it could create something twice.
@@ -111,15 +112,17 @@ pub trait Forge: Send + Sync {
     async fn read_token(&self, repo: &RepoName) -> Result<Secret>;
 
     async fn pull(&self, repo: &RepoName, number: u64) -> Result<PullRequest>;
-    /// The merged pull requests that brought `commit` to `branch`.
+    /// The merged pull requests that brought `commit` to `branch`, by an index that lags behind the merge.
     async fn merged_pulls(&self, repo: &RepoName, commit: &CommitSha, branch: &str) -> Result<Vec<u64>>;
+    /// The last few pull requests that were merged into `branch`, each after its merge commit.
+    async fn recent_merges(&self, repo: &RepoName, branch: &str) -> Result<Vec<(CommitSha, u64)>>;
 
     async fn can_read(&self, repo: &RepoName, login: &str) -> Result<bool>;
     async fn can_write(&self, repo: &RepoName, login: &str) -> Result<bool>;
-    async fn in_team(&self, repo: &RepoName, team: &str, login: &str) -> Result<bool>;
+    async fn membership(&self, repo: &RepoName, team: &str, login: &str) -> Result<Membership>;
     /// Oldest first, without those that take no stance.
     async fn reviews(&self, repo: &RepoName, number: u64) -> Result<Vec<(String, Stance)>>;
-    /// Check runs and commit statuses, without our own.
+    /// Check runs and commit statuses, without our own and without those that a later run has replaced.
     async fn other_checks(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<(String, CheckState)>>;
 
     async fn own_comments(&self, repo: &RepoName, number: u64) -> Result<Vec<Comment>>;
@@ -133,15 +136,22 @@ pub trait Forge: Send + Sync {
     /// Updates the check `id`. Creates one if there is no `id`, or GitHub no longer has it.
     async fn put_check(&self, repo: &RepoName, id: Option<u64>, check: &Check) -> Result<u64>;
 
+    /// Every status that the Action has set on `commit`, oldest first.
+    async fn own_statuses(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<Status>>;
+    async fn add_status(&self, repo: &RepoName, commit: &CommitSha, status: &Status) -> Result<()>;
+
     /// The environment's latest hundred, newest first. One that something else made has an empty payload.
-    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<Deployment>>;
-    async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment) -> Result<()>;
+    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>>;
+    /// `may_exist` says that an earlier try may have created it.
+    async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()>;
+    /// How long a Deployment should wait, to leave room under GitHub's limits for comments and checks.
+    fn pause_before_deployment(&self, repo: &RepoName) -> Duration;
     async fn dispatch(&self, repo: &RepoName, payload: &Value) -> Result<()>;
 
-    /// Asks again for webhooks since `since` that never arrived. Returns how many.
-    async fn redeliver_failed(&self, since: Timestamp) -> Result<usize>;
+    /// Asks again for webhooks since `since` that never arrived, if their next try is due.
+    async fn redeliver_failed(&self, since: Timestamp) -> Result<Option<Missing>>;
 
-    /// Requests left in the hour, as of the last reply.
+    /// Requests left in the hour, for the installation that has fewest.
     fn quota(&self) -> Option<u64> {
         None
     }

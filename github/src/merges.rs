@@ -1,4 +1,4 @@
-//! Finds out how a stack's changes reached its deploy branch, and has the gates judge that.
+//! Finds out which pull requests brought commits to a deploy branch, and what the gates need to know of them.
 
 use std::time::Duration;
 
@@ -7,48 +7,112 @@ use stackturn_core::{
     CommitSha, RepoName,
     config::{Requirement, Settings},
     gates::Stance,
-    rules::merge::{self, Arrival, Clearance, MAX_COMMITS},
+    rules::merge::{Arrival, MAX_COMMITS},
 };
 use tokio::time::{Instant, sleep};
 
 use crate::{Forge, actor, facts};
 
-/// For seconds after a merge, GitHub does not know which pull request brought its commit.
-pub const MERGE_LAG: Duration = Duration::from_secs(15);
+/// How long GitHub may take to say which pull request brought a commit. After that it counts as pushed directly.
+pub const MERGE_LAG: Duration = Duration::from_secs(60);
+/// How long several stacks wait for that, since the pull request's previews may tell their order.
+pub const ORDER_LAG: Duration = Duration::from_secs(3);
 
-/// `commits` affect the stack and have not been judged, or are `None` if that cannot be told. A commit that seems to
-/// have no pull request is asked about again for the time that `lag` gives.
-pub async fn clearance(
+/// What GitHub says of some commits of a branch.
+#[derive(Debug, Default)]
+pub struct Merged {
+    pub pulls: Vec<u64>,
+    /// The commits for which it names no pull request.
+    pub unexplained: Vec<CommitSha>,
+}
+
+impl Merged {
+    /// For the commits of one push, oldest first. Only its tip can be left unexplained.
+    pub async fn by_push(
+        forge: &dyn Forge,
+        repo: &RepoName,
+        branch: &str,
+        commits: &[CommitSha],
+        patience: Duration,
+    ) -> Result<Self> {
+        let (earlier, tip) = commits.split_at(commits.len().saturating_sub(1));
+        let mut merged = Self::find(forge, repo, branch, tip, patience).await?;
+        // A merge queue lands several pull requests at once.
+        if merged.unexplained.is_empty() && !earlier.is_empty() {
+            for (commit, number) in forge.recent_merges(repo, branch).await? {
+                if earlier.contains(&commit) && !merged.pulls.contains(&number) {
+                    merged.pulls.push(number);
+                }
+            }
+        }
+        Ok(merged)
+    }
+
+    /// Asks again about unexplained commits for as long as `patience` lasts.
+    async fn find(
+        forge: &dyn Forge,
+        repo: &RepoName,
+        branch: &str,
+        commits: &[CommitSha],
+        patience: Duration,
+    ) -> Result<Self> {
+        let deadline = Instant::now() + patience;
+        let mut pause = Duration::from_secs(1);
+        let mut merged = Self { pulls: Vec::new(), unexplained: commits.to_vec() };
+        loop {
+            merged.ask(forge, repo, branch).await?;
+            if merged.unexplained.is_empty() || Instant::now() >= deadline {
+                return Ok(merged);
+            }
+            sleep(pause.min(deadline - Instant::now())).await;
+            pause *= 2;
+        }
+    }
+
+    async fn ask(&mut self, forge: &dyn Forge, repo: &RepoName, branch: &str) -> Result<()> {
+        let mut recent = None;
+        for commit in std::mem::take(&mut self.unexplained) {
+            let mut numbers = forge.merged_pulls(repo, &commit, branch).await?;
+            // The list of pull requests is ahead of that index, but knows only the last commit of each.
+            if numbers.is_empty() {
+                if recent.is_none() {
+                    recent = Some(forge.recent_merges(repo, branch).await?);
+                }
+                let own = recent.iter().flatten().filter(|(merge_commit, _)| *merge_commit == commit);
+                numbers = own.map(|(_, number)| *number).collect();
+            }
+            if numbers.is_empty() {
+                self.unexplained.push(commit);
+            }
+            for number in numbers {
+                if !self.pulls.contains(&number) {
+                    self.pulls.push(number);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `commits` affect the stack and have not been judged, or are `None` if that cannot be told.
+pub async fn arrivals(
     forge: &dyn Forge,
     repo: &RepoName,
     branch: &str,
     settings: &Settings,
     commits: Option<Vec<CommitSha>>,
-    lag: Duration,
-) -> Result<Clearance> {
+    patience: Duration,
+) -> Result<Vec<Arrival>> {
     let Some(commits) = commits.filter(|commits| commits.len() <= MAX_COMMITS) else {
-        return Ok(merge::clearance(settings, &[Arrival::Untraceable]));
+        return Ok(vec![Arrival::Untraceable]);
     };
-    let deadline = Instant::now() + lag;
+    let found = Merged::find(forge, repo, branch, &commits, patience).await?;
     let mut arrivals = Vec::new();
-    let mut seen = Vec::new();
-    for commit in commits {
-        let mut numbers = forge.merged_pulls(repo, &commit, branch).await?;
-        while numbers.is_empty() && Instant::now() < deadline {
-            sleep(Duration::from_secs(3)).await;
-            numbers = forge.merged_pulls(repo, &commit, branch).await?;
-        }
-        if numbers.is_empty() {
-            arrivals.push(Arrival::Pushed(commit));
-        }
-        for number in numbers {
-            if !seen.contains(&number) {
-                seen.push(number);
-                arrivals.push(merged(forge, repo, number, settings).await?);
-            }
-        }
+    for number in found.pulls {
+        arrivals.push(merged(forge, repo, number, settings).await?);
     }
-    Ok(merge::clearance(settings, &arrivals))
+    arrivals.extend(found.unexplained.into_iter().map(Arrival::Pushed));
+    Ok(arrivals)
 }
 
 async fn merged(forge: &dyn Forge, repo: &RepoName, number: u64, settings: &Settings) -> Result<Arrival> {

@@ -12,6 +12,18 @@ use crate::CHECK_NAME;
 /// GitHub sends nothing larger.
 pub const MAX_BODY: usize = 25 * 1024 * 1024;
 
+/// Those that we have a use for.
+pub const EVENTS: [&str; 8] = [
+    "check_run",
+    "check_suite",
+    "issue_comment",
+    "merge_group",
+    "pull_request",
+    "pull_request_review",
+    "push",
+    "status",
+];
+
 /// Checks `X-Hub-Signature-256` against the raw bytes, in constant time.
 pub fn verify(secret: &Secret, body: &[u8], signature: &str) -> bool {
     let Some(Ok(claimed)) = signature.strip_prefix("sha256=").map(hex::decode) else { return false };
@@ -29,6 +41,9 @@ pub enum Event {
     /// A review or someone else's check may have opened or closed a gate.
     Gates {
         numbers: Vec<u64>,
+        /// GitHub names no pull request for a commit status, or for a check on a fork's commit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        commit: Option<CommitSha>,
     },
     Command {
         number: u64,
@@ -64,7 +79,7 @@ pub struct CommandComment {
 #[derive(Deserialize)]
 struct Payload {
     action: Option<String>,
-    repository: Option<Named>,
+    repository: Option<Origin>,
     sender: Option<User>,
     pull_request: Option<Numbered>,
     issue: Option<Issue>,
@@ -76,11 +91,16 @@ struct Payload {
     reference: Option<String>,
     before: Option<String>,
     after: Option<String>,
+    /// These two are a commit status's.
+    sha: Option<String>,
+    context: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Named {
-    full_name: RepoName,
+/// The repository that a webhook is from.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Origin {
+    pub id: Option<u64>,
+    pub full_name: RepoName,
 }
 
 #[derive(Deserialize)]
@@ -124,17 +144,15 @@ struct MergeGroup {
 }
 
 /// `None` for an event or action that we have no use for. An error is a payload that GitHub would not send.
-pub fn parse(name: &str, body: &[u8]) -> Result<Option<(RepoName, Event)>> {
-    const USED: [&str; 7] =
-        ["pull_request", "pull_request_review", "issue_comment", "push", "check_run", "check_suite", "merge_group"];
-    if !USED.contains(&name) {
+pub fn parse(name: &str, body: &[u8]) -> Result<Option<(Origin, Event)>> {
+    if !EVENTS.contains(&name) {
         return serde_json::from_slice::<serde::de::IgnoredAny>(body).map(|_| None).context("the body is not JSON");
     }
     let mut payload: Payload =
         serde_json::from_slice(body).with_context(|| format!("the body is not a `{name}` payload"))?;
     let repo = payload.repository.take();
     let Some(event) = payload.event(name)? else { return Ok(None) };
-    Ok(Some((repo.context("the payload names no repository")?.full_name, event)))
+    Ok(Some((repo.context("the payload names no repository")?, event)))
 }
 
 impl Payload {
@@ -146,7 +164,14 @@ impl Payload {
                 "pull_request",
                 "opened" | "synchronize" | "reopened" | "closed" | "edited" | "ready_for_review" | "converted_to_draft",
             ) => Some(Event::Pull { number: number? }),
-            ("pull_request_review", "submitted" | "dismissed") => Some(Event::Gates { numbers: vec![number?] }),
+            ("pull_request_review", "submitted" | "dismissed") => {
+                Some(Event::Gates { numbers: vec![number?], commit: None })
+            }
+            ("status", _) => {
+                let commit = self.sha.context("the payload has no commit")?.parse()?;
+                let is_ours = self.context.is_some_and(|context| context == CHECK_NAME);
+                (!is_ours).then_some(Event::Gates { numbers: Vec::new(), commit: Some(commit) })
+            }
             ("issue_comment", "created") => {
                 let (issue, comment) = self.issue.zip(self.comment).context("the payload has no comment")?;
                 let lines = command::find(comment.body.as_deref().unwrap_or_default());
@@ -164,8 +189,9 @@ impl Payload {
                 let numbers: Vec<u64> = own.map_or_else(|| listed.collect(), |number| vec![number]);
                 match action {
                     "rerequested" => Some(Event::Rerun { numbers, commit: check.head_sha, by }),
-                    _ if numbers.is_empty() || check.name.is_none_or(|name| name == CHECK_NAME) => None,
-                    _ => Some(Event::Gates { numbers }),
+                    _ if check.name.is_none_or(|name| name == CHECK_NAME) => None,
+                    _ if numbers.is_empty() => Some(Event::Gates { numbers, commit: Some(check.head_sha) }),
+                    _ => Some(Event::Gates { numbers, commit: None }),
                 }
             }
             ("merge_group", action @ ("checks_requested" | "destroyed")) => {

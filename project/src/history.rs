@@ -1,9 +1,10 @@
-//! The commits that have brought a stack's changes to a branch, for the gates to judge.
+//! The commits that a push has brought to a branch, and those of them that the gates must judge.
 
 use anyhow::Result;
 use stackturn_core::{
     CommitSha, StackRef,
     config::{self, Config},
+    rules::merge::MAX_COMMITS,
 };
 
 use crate::{
@@ -23,6 +24,17 @@ pub struct Range {
     pub to: CommitSha,
     /// The default branch's commit, which has the settings.
     pub trusted: CommitSha,
+}
+
+pub fn pushed(git: &Git, remote: &Remote, before: Option<&CommitSha>, after: &CommitSha) -> Result<Vec<CommitSha>> {
+    match (git.fetch(remote, &[after]), before) {
+        (Err(error), _) if error.is::<Outage>() => Err(error),
+        (Ok(()), Some(before)) if git.is_ancestor(before, after) => {
+            let log = git.first_parents(before, after, MAX_COMMITS)?;
+            Ok(log.into_iter().rev().map(|(commit, _)| commit).collect())
+        }
+        _ => Ok(vec![after.clone()]),
+    }
 }
 
 /// Oldest first. `None` if `to` does not descend from `from`, or the way is too long.

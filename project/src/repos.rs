@@ -49,6 +49,9 @@ pub trait Repos: Send + Sync {
         Ok(!self.includes(remote, tip, commit).await? && self.includes(remote, commit, tip).await.unwrap_or(false))
     }
 
+    /// The last hundred commits that a push has put on its branch, oldest first. For a new or rewritten branch, its tip.
+    async fn pushed(&self, remote: &Remote, before: Option<&CommitSha>, after: &CommitSha) -> Result<Vec<CommitSha>>;
+
     /// The commits in `range` that affect the stack, oldest first. `None` if the history between them cannot be read.
     async fn commits_affecting(
         &self,
@@ -112,6 +115,12 @@ impl Repos for GitRepos {
             git.fetch(remote, &[&commit]).map(|()| git.is_ancestor(&ancestor, &commit))
         })
         .await
+    }
+
+    async fn pushed(&self, remote: &Remote, before: Option<&CommitSha>, after: &CommitSha) -> Result<Vec<CommitSha>> {
+        let before = before.cloned();
+        let after = after.clone();
+        self.with(remote, move |git, remote| history::pushed(git, remote, before.as_ref(), &after)).await
     }
 
     async fn commits_affecting(

@@ -38,3 +38,17 @@ platform() {
 version_in() {
   sed -n 's/^version = "\(.*\)"$/\1/p' "$1/Cargo.toml"
 }
+
+# source_digest ROOT: a digest of what the binary is built from.
+source_digest() {
+  (
+    cd "$1" &&
+      find Cargo.toml Cargo.lock action cli core github lock pipeline project queue server store tasks worker workspace \
+        -type f | LC_ALL=C sort | tr '\n' '\0' | xargs -0 cat | sha256_of -
+  )
+}
+
+# action_folder ROOT: where the Action keeps its binary for the length of a job.
+action_folder() {
+  echo "${RUNNER_TEMP:-/tmp}/stackturn-$(source_digest "$1" | cut -c1-16)"
+}

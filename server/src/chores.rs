@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{Timestamp, pools::WorkerInfo, record::Record};
+use stackturn_github::Missing;
 use stackturn_tasks::Next;
 
 use crate::Coordinator;
@@ -15,6 +16,13 @@ struct Redelivered(Timestamp);
 
 impl Record for Redelivered {
     const KIND: &'static str = "redelivered";
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct StillMissing(Missing);
+
+impl Record for StillMissing {
+    const KIND: &'static str = "missing-deliveries";
 }
 
 pub(crate) async fn run(server: &Coordinator) -> Result<Next> {
@@ -41,13 +49,15 @@ async fn redeliver(server: &Coordinator) -> Result<()> {
     let Some(forge) = &server.sources.forge else { return Ok(()) };
     let store = &server.records.store;
     let now = server.clock.now();
-    let since = store.get("app").await?.map_or(now, |Redelivered(until)| until);
-    // The overlap covers deliveries that GitHub lists late, and a clock that is somewhat off.
-    let asked = forge.redeliver_failed(Timestamp(since.0.saturating_sub(HOUR / 4))).await?;
-    if asked > 0 {
-        tracing::info!("asked GitHub again for {asked} webhooks");
+    let mut since = store.get("app").await?.map_or(now, |Redelivered(until)| until);
+    let mut later = store.get("app").await?.map(|StillMissing(missing)| missing);
+    // Reading far back takes many pages, so it waits until a try is due.
+    if let Some(due) = later.take_if(|missing| missing.next_try <= now) {
+        since = since.min(due.since);
     }
-    // While some are still missing, the window keeps its start.
-    let until = Redelivered(if asked > 0 { since } else { now });
-    store.update("app", |record| *record = Some(until.clone())).await
+    // The overlap covers deliveries that GitHub lists late, and a clock that is somewhat off.
+    let found = forge.redeliver_failed(Timestamp(since.0.saturating_sub(HOUR / 4))).await?;
+    let missing = found.map(|found| found.and(later)).or(later);
+    store.update("app", |record| *record = missing.map(StillMissing)).await?;
+    store.update("app", |record| *record = Some(Redelivered(now))).await
 }

@@ -7,11 +7,13 @@
 mod board;
 mod chores;
 mod claims;
+mod heads;
 pub mod http;
 pub mod intake;
 mod link;
 mod merges;
 pub mod metrics;
+mod names;
 mod overview;
 mod recheck;
 mod records;
@@ -73,6 +75,7 @@ pub struct Coordinator {
     queue: Arc<dyn Queue>,
     clock: Arc<dyn Clock>,
     metrics: metrics::Metrics,
+    keys: names::KnownKeys,
 }
 
 impl Coordinator {
@@ -84,7 +87,8 @@ impl Coordinator {
         clock: Arc<dyn Clock>,
     ) -> Self {
         let tasks = Tasks::new(store.clone(), settings.lease);
-        Self { settings, records: Records { store }, sources, tasks, queue, clock, metrics: Default::default() }
+        let records = Records { store };
+        Self { settings, records, sources, tasks, queue, clock, metrics: Default::default(), keys: Default::default() }
     }
 
     /// Works until `stop`, then finishes the rounds in progress.

@@ -5,7 +5,7 @@ use stackturn_core::{
     RunId, Secret,
     run::{Ending, PullId, Repo, Run, SubmoduleGrant},
 };
-use stackturn_github::ApiError;
+use stackturn_github::{ApiError, using_reserve};
 
 use crate::{Coordinator, board, recheck, subjects::wake_run};
 
@@ -24,7 +24,8 @@ impl WorkerCalls<'_> {
 
     pub async fn token(&self, id: &RunId, ticket: &str) -> Result<Secret> {
         let repo = self.attempted(id, ticket).await?.source.repo;
-        self.0.sources.forge()?.read_token(&repo.github.context("the run's repository is not on GitHub")?).await
+        let (forge, name) = self.0.github(&repo.github.context("the run's repository is not on GitHub")?).await?;
+        forge.read_token(&name).await
     }
 
     /// The worker has checked that reviewed code names this submodule. The allow-list is ours to check.
@@ -49,7 +50,7 @@ impl WorkerCalls<'_> {
 
     /// Under the lock: how the run must end, if it may not go ahead.
     pub async fn recheck(&self, id: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        recheck::under_lock(self.0, &self.attempted(id, ticket).await?).await
+        using_reserve(recheck::under_lock(self.0, &self.attempted(id, ticket).await?)).await
     }
 
     /// Those of `pulls` that were closed when we last looked. It asks GitHub nothing.

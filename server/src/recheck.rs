@@ -1,16 +1,14 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use stackturn_core::{
     Fault, Problem,
     config::Settings,
-    gates::{self, Intent},
+    gates,
     lane::Lane,
     rules::{
-        access::{self, Code},
-        merge::Clearance,
+        access,
+        merge::{self, Clearance},
         recheck::{self, refused},
     },
     run::{Ending, Op, Origin, Outcome, Run, Source},
@@ -18,7 +16,7 @@ use stackturn_core::{
 
 use crate::{
     Coordinator,
-    runs::{gates::clearance, superseded_by},
+    runs::{gates::arrivals, superseded_by},
     sources::Access,
     stacks,
     subjects::reread_pull,
@@ -47,7 +45,7 @@ async fn claim_refusal(server: &Coordinator, run: &Run, lane: &Lane) -> Result<O
 }
 
 async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Result<Option<Ending>> {
-    let access = server.sources.access_to(&run.source.repo).await?;
+    let access = server.access_to(&run.source.repo).await?;
     let present = present_settings(server, &access, run).await?;
     let refusal = match &run.origin {
         Origin::Pull { number } => pull_refusal(server, &access, run, lane, &present, *number).await?,
@@ -57,7 +55,7 @@ async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Resul
     if let Some(why) = refusal {
         return Ok(Some(refused(&why)));
     }
-    match clearance(server, run, &present, Duration::ZERO).await? {
+    match merge::clearance(&present, &arrivals(server, run, &present).await?) {
         Clearance::Passed(_) => Ok(None),
         Clearance::Held(why) => Ok(Some(Ending::new(Outcome::Held, why))),
     }
@@ -83,19 +81,16 @@ async fn pull_refusal(
     present: &Settings,
     number: u64,
 ) -> Result<Option<String>> {
-    let forge = server.sources.forge()?;
     let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
-    let pull = forge.pull(repo, number).await?;
+    let (forge, name) = server.github(repo).await?;
+    let pull = forge.pull(&name, number).await?;
     let runs_its_code = run.source.base.is_some();
     if runs_its_code && pull.head != run.source.head {
         reread_pull(server, repo, number).await?;
         return Ok(Some(gates::moved(&run.source.head, &pull.head)));
     }
-    let mut intent = Intent::Deploy;
-    if run.op == Op::Recover && (!runs_its_code || access::code_for_recover(present, &pull) == Code::PullRequest) {
-        intent = Intent::Maintain;
-    }
-    let mut closed = stackturn_github::closed_gates(forge, repo, &run.actor, &pull, intent, &[present]).await?;
+    let intent = access::intent(run.op, runs_its_code, present, &pull);
+    let mut closed = stackturn_github::closed_gates(forge, &name, &run.actor, &pull, intent, &[present]).await?;
     if let Some(why) = closed.pop().flatten() {
         return Ok(Some(why));
     }

@@ -12,11 +12,10 @@ use stackturn_core::{
 };
 
 use crate::{
-    Coordinator, Message, merges,
+    Coordinator, merges,
     runs::{self, Draft},
     sources::Access,
     stacks,
-    subjects::tell_pull,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -98,12 +97,10 @@ pub async fn release(server: &Coordinator, held: &Run, wanted: &Release, actor: 
         let hint = format!("Read `stackturn runs show {}`. If that is meant, add `--confirm`.", held.id);
         bail!(Problem::new("it would delete or replace a resource which holds data", hint));
     }
-    let access = server.sources.access_to(&held.source.repo).await?;
+    let access = server.access_to(&held.source.repo).await?;
     let run = runs::launch(server, stopped.repeat(server, &access, actor).await?.run).await?;
     if let Some(repo) = &run.source.repo.github {
-        for number in &run.pulls {
-            tell_pull(server, repo, *number, Message::Deploys(vec![run.id.clone()])).await?;
-        }
+        merges::show_runs(server, repo, std::slice::from_ref(&run.id)).await?;
     }
     Ok(run)
 }

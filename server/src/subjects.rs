@@ -82,7 +82,8 @@ impl Handler<Subject> for Coordinator {
         if let (Subject::Pull(repo, number), Message::Event(Event::Command { .. }, _)) = (subject, message) {
             let text = "❌ Stackturn met a bug of its own in a command here, and has dropped it. The server's log has \
                         the details to report.";
-            self.sources.forge()?.add_comment(repo, *number, text).await?;
+            let (forge, name) = self.github(repo).await?;
+            forge.add_comment(&name, *number, text).await?;
         }
         Ok(())
     }

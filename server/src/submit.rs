@@ -17,7 +17,7 @@ use stackturn_project::{
 };
 
 use crate::{
-    Coordinator,
+    Coordinator, names,
     runs::{self, Trigger},
     sources::Access,
     stacks,
@@ -88,14 +88,23 @@ fn github_name(server: &Coordinator, url: &str) -> Option<RepoName> {
     url.path().trim_matches('/').trim_end_matches(".git").to_lowercase().parse().ok()
 }
 
+fn check_listed(server: &Coordinator, name: &str) -> Result<(), Problem> {
+    if server.settings.repos.is_empty() || server.settings.allows(name) {
+        return Ok(());
+    }
+    Err(Problem::usage(format!("`{name}` is not on this server's allow-list"), "Add it to `STACKTURN_REPOS`."))
+}
+
 async fn access_to(server: &Coordinator, url: &str) -> Result<Access> {
     check_url(url)?;
-    let repo = Repo { url: url.to_owned(), github: github_name(server, url) };
-    let listed = repo.key();
-    if !server.settings.repos.is_empty() && !server.settings.allows(&listed) {
-        bail!(Problem::usage(format!("`{listed}` is not on this server's allow-list"), "Add it to `STACKTURN_REPOS`."));
+    let mut repo = Repo { url: url.to_owned(), github: github_name(server, url) };
+    check_listed(server, &repo.key())?;
+    if let Some(name) = &repo.github {
+        let found = server.sources.forge()?.repository(name).await?;
+        check_listed(server, found.full_name.as_str())?;
+        repo.github = Some(names::key_of(server, found.id, &found.full_name).await?);
     }
-    match server.sources.access_to(&repo).await {
+    match server.access_to(&repo).await {
         Err(error) if repo.github.is_none() => {
             bail!(Problem::usage(
                 format!("cannot read `{url}`: {error}"),

@@ -3,6 +3,7 @@
 mod go;
 mod locks;
 mod previews;
+mod quota;
 mod seeds;
 mod server;
 mod ts_node;
@@ -13,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 16] = [
+const ALL: [(&str, fn()); 19] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -28,6 +29,9 @@ const ALL: [(&str, fn()); 16] = [
     ("scale", server::scale),
     ("lists", server::lists),
     ("requests", server::requests),
+    ("quota-gated", quota::gated),
+    ("quota-stacks", quota::stacks),
+    ("hotfix", quota::hotfix),
     ("go", go::sdk),
     ("go-memory", go::memory),
 ];

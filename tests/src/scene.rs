@@ -183,11 +183,24 @@ impl Scene {
     }
 
     pub fn merge(&self, number: u64) -> Value {
-        self.git(&["merge", "--quiet", "--no-ff", "--no-edit", "-X", "theirs", &format!("pull-{number}")]);
-        let commit = self.git(&["rev-parse", "main"]);
-        self.edit_pull(number, |pull| (pull.closed, pull.merge_commit) = (true, Some(commit)));
+        self.merge_together(&[number])
+    }
+
+    /// In one push, as a merge queue does.
+    pub fn merge_together(&self, numbers: &[u64]) -> Value {
+        for number in numbers {
+            self.git(&["merge", "--quiet", "--no-ff", "--no-edit", "-X", "theirs", &format!("pull-{number}")]);
+            let commit = self.git(&["rev-parse", "main"]);
+            self.edit_pull(*number, |pull| {
+                pull.closed = true;
+                pull.merge_commit = Some(commit);
+                pull.merged = Some(std::time::Instant::now());
+            });
+        }
         let push = self.push_main();
-        self.notify_pull(number, "closed");
+        for number in numbers {
+            self.notify_pull(*number, "closed");
+        }
         push
     }
 
@@ -298,6 +311,11 @@ impl Scene {
             .stdout
             .trim()
             .to_owned()
+    }
+
+    #[track_caller]
+    pub fn submit_from(&self, url: &str, op: &str, stack: &str) -> String {
+        self.stackturn(&["submit", op, "--repo", url, "--ref", "main", "--stack", stack]).ok().stdout.trim().to_owned()
     }
 
     /// Waits until the run's JSON holds `text`.

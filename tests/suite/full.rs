@@ -167,23 +167,45 @@ fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
 }
 
 #[test]
-#[ignore = "builds two release binaries"]
-fn the_release_archive_and_cargo_install_each_run_the_main_job() {
+#[ignore = "builds a release binary"]
+fn the_release_archive_has_a_static_binary_that_runs_the_main_job() {
     let mut scene = Scene::new(Sandbox::with_packages());
-    scene.begin(&[scene.project("app", &["dev"], json!({"thing": 1})), rules("")].concat());
+    scene.use_aws();
+    scene.begin(&[scene.project("app", &["dev"], json!({})), rules("  - {match: '*', deploy: both}\n")].concat());
     let archive = std::process::Command::new(project_root().join("scripts/package")).ok().stdout;
     scene.command("tar", &["-xzf", archive.trim(), "-C", "../tmp"]).ok();
+    has!(scene.command("ldd", &["../tmp/stackturn"]).run(), "statically linked");
+    let with_release = |usual: std::process::Command| {
+        let mut command = scene.command(scene.path("tmp/stackturn"), &[]);
+        command.args(usual.get_args()).envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+    };
+    let server = with_release(scene.serve_command(&scene.url));
+    let worker = with_release(scene.worker_command(&[]));
+    scene.serve_with(server);
+    scene.add_worker_with(worker);
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
+    has!(scene.previewed(pull), "1 to create");
+    has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
+    scene.merge(pull);
+    scene.announcement(pull, "deployed: no changes");
+}
+
+#[test]
+#[ignore = "builds a release binary"]
+fn cargo_install_gives_a_binary_that_deploys() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    scene.begin(&[scene.project("app", &["dev"], json!({"thing": 1})), rules("")].concat());
     let mut install = std::process::Command::new("cargo");
+    install.args(["install", "--locked", "--git", &format!("file://{}", project_root().display()), "stackturn"]);
     install
-        .args(["install", "--locked", "--git", &format!("file://{}", project_root().display()), "stackturn", "--root"])
-        .arg(scene.path("installed"));
-    install.arg("--target-dir").arg(project_root().join("target/installed")).ok();
-    for binary in ["tmp/stackturn", "installed/bin/stackturn"] {
-        scene.serve_with(
-            scene.command(scene.path(binary), &["serve", "--listen", scene.url.trim_start_matches("http://")]),
-        );
-        scene.ends(&scene.submit("up", "app/dev", &["--config", &format!("value={binary}")]), "succeeded");
-        assert_eq!(scene.deployed("app/dev/thing").unwrap(), binary);
-        scene.servers.clear();
-    }
+        .arg("--root")
+        .arg(scene.path("installed"))
+        .arg("--target-dir")
+        .arg(project_root().join("target/installed"))
+        .ok();
+    let listen = scene.url.trim_start_matches("http://");
+    scene.serve_with(scene.command(scene.path("installed/bin/stackturn"), &["serve", "--listen", listen]));
+    scene.ends(&scene.submit("up", "app/dev", &[]), "succeeded");
+    assert_eq!(scene.deployed("app/dev/thing").unwrap(), "1");
 }

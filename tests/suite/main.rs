@@ -12,6 +12,7 @@ mod dashboard;
 mod discovery;
 mod ecs;
 mod full;
+mod github;
 mod history;
 mod infra;
 mod intake;

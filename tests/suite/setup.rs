@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 use stackturn_tests::{
+    github::{APP_ID, KEYS},
     has, lacks,
     process::Run,
     sandbox::{Sandbox, files},
@@ -34,13 +35,21 @@ fn init_writes_files_that_work_and_overwrites_nothing() {
 #[test]
 fn setup_github_saves_an_app_that_doctor_then_checks() {
     let mut scene = Scene::new(Sandbox::default());
-    let arguments = ["setup", "github", "--org", "acme", "--github-api-url", &format!("{}/api/v3", scene.github.url)];
+    let arguments = [
+        "setup",
+        "github",
+        "--org",
+        "an-organisation-with-a-long-name",
+        "--github-api-url",
+        &format!("{}/api/v3", scene.github.url),
+    ];
     let mut setup = scene.start(&arguments);
     let start = setup.wait_for("in a browser").split(' ').nth(1).unwrap().to_owned();
     let (here, state) = start.rsplit_once('/').unwrap();
     has!(
         scene.http(|client| client.get(&start)).1,
-        "/organizations/acme/settings/apps/new?state=",
+        "/organizations/an-organisation-with-a-long-name/settings/apps/new?state=",
+        "Stackturn an-organisation-wit ",
         "&quot;contents&quot;:&quot;read&quot;"
     );
     assert_eq!(scene.http(|client| client.get(format!("{here}/created?code=manifest-code&state=other"))).0, 400);
@@ -71,4 +80,31 @@ fn setup_github_saves_an_app_that_doctor_then_checks() {
         "the event issue_comment",
         "Landlock confines programs"
     );
+}
+
+#[test]
+fn doctor_checks_each_installation() {
+    let scene = Scene::new(Sandbox::default());
+    let reads = ["metadata", "contents", "issues", "members", "merge_queues", "statuses"].map(|name| (name, "read"));
+    let writes = ["checks", "deployments", "pull_requests"].map(|name| (name, "write"));
+    let permissions: std::collections::BTreeMap<_, _> = reads.into_iter().chain(writes).collect();
+    let grants = json!({"permissions": permissions, "events": stackturn_github::webhook::EVENTS});
+    scene.github.state().app = grants.clone();
+    let with = |name: &str, level: &str| {
+        let mut grants = grants.clone();
+        grants["permissions"][name] = level.into();
+        vec![grants]
+    };
+    let cases = [
+        (vec![], "FAILED  GitHub App: it is installed nowhere"),
+        (with("checks", "read"), "FAILED  GitHub App: an installation has not accepted checks: write"),
+        (vec![grants.clone()], "warning GitHub App: it lacks actions: read"),
+        (with("actions", "read"), "ok      GitHub App: it has its permissions and events in 1 installation"),
+    ];
+    for (installations, expected) in cases {
+        scene.github.state().installations = installations;
+        let mut doctor = scene.stackturn(&["doctor", "--repos", "acme/*", "--webhook-secret", "secret"]);
+        doctor.env("STACKTURN_GITHUB_APP_KEY", &KEYS.0).env("STACKTURN_GITHUB_APP_ID", APP_ID.to_string());
+        has!(doctor.env("STACKTURN_GITHUB_API_URL", format!("{}/api/v3", scene.github.url)).run().stdout, expected);
+    }
 }

@@ -25,7 +25,7 @@ use crate::{Admission, Worker, attempt::Attempt};
 const LONG_POLL: Duration = Duration::from_secs(20);
 const SHORT_POLL: Duration = Duration::from_secs(1);
 
-/// The runs that this worker has put off, oldest first.
+/// The runs that this worker has put off, oldest first and with repeated previews last.
 #[derive(Default)]
 pub struct PutOff(Mutex<Vec<Run>>);
 
@@ -38,6 +38,7 @@ impl PutOff {
         let mut runs = self.runs();
         if runs.iter().all(|other| other.id != run.id) {
             runs.push(run.clone());
+            runs.sort_by_key(|run| run.options.is_repeat);
         }
     }
 }

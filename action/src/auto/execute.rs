@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 use stackturn_core::{
+    command::Verb,
+    render::Status,
     report::Report,
     rules::{merge::Clearance, upstream},
-    run::Outcome,
+    run::{Op, Outcome},
 };
 use stackturn_github::MERGE_LAG;
 use stackturn_pipeline::deploy::Conclusion;
 
-use super::{Context, Work, merges, previews, report, running::Running};
+use super::{Context, Work, merges, previews, report, running::Running, status};
 use crate::Finish;
 
 /// How often a merge deploy starts over because its branch has moved on.
@@ -61,11 +63,17 @@ async fn preview_readers(context: &Context<'_>, work: &Work, ended: &[Conclusion
         return Ok(());
     }
     let mut readers = previews::for_readers(context, work, pull, &changed).await?;
-    if !readers.items.is_empty() {
-        let ended = run_items(context, &mut readers).await;
-        report(context, &readers, &ended).await?;
+    if readers.items.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    if context.verbs.takes(Verb::Run(Op::Preview)) {
+        let ended = run_items(context, &mut readers).await;
+        return report(context, &readers, &ended).await.map(drop);
+    }
+    // This job has a deploy's credentials, which those stacks' gates have not granted.
+    let why = "Its preview read outputs that have changed since. Comment `/pulumi preview`.";
+    let ended: Vec<_> = readers.items.iter().map(|_| without_report(Outcome::Skipped, why)).collect();
+    report(context, &readers, &ended).await.map(drop)
 }
 
 fn without_report(outcome: Outcome, message: impl Into<String>) -> Conclusion {
@@ -74,6 +82,7 @@ fn without_report(outcome: Outcome, message: impl Into<String>) -> Conclusion {
 
 /// One conclusion for each item.
 async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Conclusion> {
+    status::begin(context, work).await;
     let mut ended = pass_gates(context, work).await;
     let work = &*work;
     if ended.iter().any(Option::is_none)
@@ -85,7 +94,7 @@ async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Conclusion> {
     }
     let mut references = Vec::new();
     // Deploys need every stack's references before the first can start.
-    if work.deploy.is_some() && work.items.len() > 1 {
+    if work.has_order() {
         for (item, ended) in work.items.iter().zip(&ended) {
             let mut found = Default::default();
             if ended.is_none() {
@@ -104,10 +113,11 @@ async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Conclusion> {
         Err(cycle) => ended.fill(Some(without_report(Outcome::Failed, cycle.sentence()))),
         Ok(order) => {
             for place in order.sequence {
-                if ended[place].is_none() {
-                    ended[place] = Some(match undone(work, &ended, &order.after[place]) {
-                        Some(conclusion) => conclusion,
-                        None => runners[place].run().await,
+                if ended.get(place).is_some_and(Option::is_none) {
+                    ended[place] = Some(match undone(context, work, &ended, &order.after[place]).await {
+                        Ok(Some(conclusion)) => conclusion,
+                        Ok(None) => runners[place].run().await,
+                        Err(error) => Conclusion::from_error(&error),
                     });
                 }
             }
@@ -140,16 +150,34 @@ async fn pass_gates(context: &Context<'_>, work: &mut Work) -> Vec<Option<Conclu
 }
 
 /// How a stack ends if one of those that it comes after did not deploy.
-fn undone(work: &Work, ended: &[Option<Conclusion>], firsts: &[usize]) -> Option<Conclusion> {
+async fn undone(
+    context: &Context<'_>,
+    work: &Work,
+    ended: &[Option<Conclusion>],
+    firsts: &[usize],
+) -> Result<Option<Conclusion>> {
     for first in firsts {
-        match ended[*first].as_ref().map(|first| first.outcome) {
+        let Some(conclusion) = ended.get(*first) else {
+            let other = &work.elsewhere[first - ended.len()];
+            if !other.is_pending(context, work.op()).await? {
+                continue;
+            }
+            let why = format!(
+                "It comes after `{}`, which another job has not finished. Run this job again after that one, or give \
+                 both stacks to one job.",
+                other.item.stack.stack.id
+            );
+            return Ok(Some(without_report(Outcome::Refused, why)));
+        };
+        match conclusion.as_ref().map(|first| first.outcome) {
             None | Some(Outcome::Succeeded) => {}
-            Some(Outcome::Superseded) => return ended[*first].clone(),
+            Some(Outcome::Superseded) => return Ok(conclusion.clone()),
             Some(_) => {
-                let why = format!("It comes after `{}`, which was not deployed.", work.items[*first].stack.stack.id);
-                return Some(without_report(Outcome::Skipped, why));
+                let done = Status::of(work.op(), Outcome::Succeeded).1;
+                let why = format!("It comes after `{}`, which was not {done}.", work.items[*first].stack.stack.id);
+                return Ok(Some(without_report(Outcome::Skipped, why)));
             }
         }
     }
-    None
+    Ok(None)
 }

@@ -1,20 +1,37 @@
 //! What a stack's GitHub Deployments say of its merge deploys.
 
 use anyhow::Result;
-use stackturn_core::{CommitSha, StackId};
-use stackturn_github::{ApiError, Deployment};
+use stackturn_core::CommitSha;
+use stackturn_github::{ApiError, DeploymentPayload};
+use stackturn_project::survey::Stack;
 
 use super::{Context, work::GateStart};
 
-/// Newest first. It is empty if the token may not read them.
+pub(super) struct Deployment {
+    pub commit: CommitSha,
+    pub payload: DeploymentPayload,
+}
+
+/// Newest first.
+#[derive(Default)]
 pub(super) struct History(pub Vec<Deployment>);
 
 impl History {
-    pub async fn read(context: &Context<'_>, stack: &StackId) -> Result<Self> {
-        match context.forge.deployments(&context.repo, stack.as_str()).await {
-            Err(error) if ApiError::refusal(&error).is_some() => Ok(Self(Vec::new())),
-            other => other.map(Self),
+    /// It is empty if none is kept.
+    pub async fn read(context: &Context<'_>, stack: &Stack) -> Result<Self> {
+        Ok(Self::read_if_kept(context, stack).await?.unwrap_or_default())
+    }
+
+    /// `None` if the stack gets no Deployments, or the token may not read them.
+    pub async fn read_if_kept(context: &Context<'_>, stack: &Stack) -> Result<Option<Self>> {
+        if stack.settings.no_deployments {
+            return Ok(None);
         }
+        let listed = match context.forge.deployments(&context.repo, stack.stack.id.as_str()).await {
+            Err(error) if ApiError::refusal(&error).is_some() => return Ok(None),
+            other => other?,
+        };
+        Ok(Some(Self(listed.into_iter().map(|(commit, payload)| Deployment { commit, payload }).collect())))
     }
 
     pub fn newest_merge(&self) -> Option<&Deployment> {

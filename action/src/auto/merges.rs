@@ -11,14 +11,19 @@ use stackturn_core::{
         merge::{self, Clearance},
         recheck,
     },
+    run::Op,
 };
+use stackturn_github::{ApiError, MERGE_LAG, Merged, ORDER_LAG};
 use stackturn_project::{Query, Range};
+use tokio::time::Instant;
 
 use super::{
     Context, Item, Work,
     history::History,
+    order::Elsewhere,
     work::{Audience, Deploy, GateStart},
 };
+use crate::comment::Memory;
 
 pub(super) async fn for_push(
     context: &Context<'_>,
@@ -33,7 +38,7 @@ pub(super) async fn for_push(
     let mut histories = Vec::new();
     for stack in context.survey(&query).await?.stacks {
         if context.filter.covers(&stack.stack.id) && stack.settings.deploys_on_merge_into(branch, &trusted.branch) {
-            histories.push((History::read(context, &stack.stack.id).await?, stack.stack));
+            histories.push((History::read(context, &stack).await?, stack.stack));
         }
     }
     query.since.extend(before.cloned());
@@ -61,9 +66,40 @@ pub(super) async fn for_push(
         item.gates.start = history.gate_start(before);
         work.items.push(item);
     }
-    work.deploy = Some(Deploy { actor: actor.to_owned(), branch: branch.to_owned(), tip });
-    work.audience = Audience::Merged(after.clone());
+    for stack in &survey.stacks {
+        let is_changed = before.is_none_or(|before| stack.reason_since(&query, before).is_some());
+        let deploys = stack.settings.deploys_on_merge_into(branch, &trusted.branch);
+        if is_changed && deploys && !context.filter.covers(&stack.stack.id) {
+            work.elsewhere.push(Elsewhere { item: Item::new(stack, ""), commit: after.clone() });
+        }
+    }
+    work.deploy = Some(Deploy { op: Op::Up, actor: actor.to_owned(), branch: branch.to_owned(), tip });
+    let commits = context.repos.pushed(&context.remote, before, after).await?;
+    if work.has_order() && !work.items.is_empty() {
+        add_previewed_reads(context, &mut work, branch, &commits).await?;
+    }
+    work.audience = Audience::Merged { commits, named_by: Instant::now() + MERGE_LAG };
     Ok(work)
+}
+
+/// A StackReference that the merge adds is in no state yet, and a plan reads no state at all.
+async fn add_previewed_reads(
+    context: &Context<'_>,
+    work: &mut Work,
+    branch: &str,
+    commits: &[CommitSha],
+) -> Result<()> {
+    let merged = match Merged::by_push(context.forge, &context.repo, branch, commits, ORDER_LAG).await {
+        Err(error) if ApiError::is_forbidden(&error) => return Ok(()),
+        other => other?,
+    };
+    for number in merged.pulls {
+        let memory = Memory::read(context.forge, &context.repo, number).await?;
+        for item in &mut work.items {
+            item.reads.extend_from_slice(memory.reads(&item.stack.stack));
+        }
+    }
+    Ok(())
 }
 
 /// The same deploys at the branch's present tip. A newer commit need not have a job of its own, as after `[skip ci]`.
@@ -76,6 +112,7 @@ pub(super) async fn at_new_tip(context: &Context<'_>, old: &Work, deploy: &Deplo
         deploy: Some(Deploy { tip, ..deploy.clone() }),
         pull: old.pull.clone(),
         audience: old.audience.clone(),
+        elsewhere: old.elsewhere.clone(),
         notes: Vec::new(),
         has_errors: false,
         ..Work::on(&survey, query)
@@ -120,5 +157,6 @@ pub(super) async fn clearance(
         GateStart::Tip => Some(vec![deploy.tip.clone()]),
         GateStart::Unknown => None,
     };
-    stackturn_github::clearance(context.forge, &context.repo, &deploy.branch, settings, commits, lag).await
+    let arrivals = stackturn_github::arrivals(context.forge, &context.repo, &deploy.branch, settings, commits, lag);
+    Ok(merge::clearance(settings, &arrivals.await?))
 }

@@ -6,18 +6,28 @@ mod command;
 mod execute;
 mod history;
 mod merges;
+mod order;
 mod previews;
 mod report;
 mod running;
+mod status;
 mod work;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
+pub use command::Verbs;
 use execute::execute;
+pub(crate) use previews::for_cache;
 pub(crate) use report::report;
-use stackturn_core::{Clock, CommitSha, RepoName, render::Comment, rules::select::Filter};
+use stackturn_core::{
+    Clock, CommitSha, RepoName,
+    config::Settings,
+    gates::{self, Intent, PullRequest},
+    render::Comment,
+    rules::select::Filter,
+};
 use stackturn_github::{Forge, webhook::CommandComment};
 use stackturn_lock::Lock;
 use stackturn_pipeline::deploy::{Engine, Observer};
@@ -62,6 +72,10 @@ pub struct Context<'a> {
     /// The input `stacks`, and its text.
     pub filter: Filter,
     pub filter_text: String,
+    /// The input `commands`.
+    pub verbs: Verbs,
+    /// Who has run the job again, which any writer can do.
+    pub rerun_by: Option<String>,
     /// Tells this attempt of this workflow run from all others.
     pub run: String,
     pub link: String,
@@ -74,6 +88,8 @@ pub trait Machine: Sync {
     /// The names that the StackReferences in the stack's state give.
     async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>>;
     async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built>;
+    /// Keeps a copy of the state before `recover` edits it, and says where.
+    fn save_state(&self, item: &Item, state: &[u8]) -> Result<String>;
     fn print(&self, line: &str);
     fn notice(&self, text: &str);
     fn warn(&self, text: &str);
@@ -94,7 +110,7 @@ pub struct Built {
 pub enum Decision {
     Work(Box<Work>),
     /// There is nothing to run, and whoever asked has been told.
-    Done(StepResult),
+    Done(Finish),
 }
 
 pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision> {
@@ -104,7 +120,7 @@ pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision
             Some(work) => work,
             None => {
                 context.machine.print("The pull request is not open.");
-                return Ok(Decision::Done(StepResult::Skipped));
+                return Ok(Decision::Done(Finish::nothing(StepResult::Skipped)));
             }
         },
         Trigger::Push { branch, before, after, by } => {
@@ -118,7 +134,7 @@ pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision
 pub async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
     match decide(context, trigger).await? {
         Decision::Work(work) => execute(context, *work).await,
-        Decision::Done(result) => Ok(Finish::nothing(result)),
+        Decision::Done(finish) => Ok(finish),
     }
 }
 
@@ -136,6 +152,34 @@ impl Context<'_> {
     async fn trusted(&self) -> Result<Trusted> {
         let branch = self.forge.repository(&self.repo).await?.default_branch;
         Ok(Trusted { tip: self.tip(&branch).await?, branch })
+    }
+
+    /// For each stack, why the command of `login` may not act on it now.
+    async fn closed_gates(
+        &self,
+        login: &str,
+        pull: &PullRequest,
+        intent: Intent,
+        stacks: &[&Settings],
+    ) -> Result<Vec<Option<String>>> {
+        let mut closed = stackturn_github::closed_gates(self.forge, &self.repo, login, pull, intent, stacks).await?;
+        if let Some(other) = self.rerun_by.as_ref().filter(|other| *other != login) {
+            let actor = stackturn_github::actor(self.forge, &self.repo, other, stacks).await?;
+            for (why, settings) in closed.iter_mut().zip(stacks) {
+                if let Some(refusal) = gates::actor_refusal(settings, &actor) {
+                    why.get_or_insert(format!("`{other}` ran the job again. {refusal}"));
+                }
+            }
+        }
+        Ok(closed)
+    }
+
+    /// The stacks at a branch's present tip.
+    async fn survey_branch(&self, branch: &str) -> Result<(Query, Survey)> {
+        let trusted = self.trusted().await?.tip;
+        let query = Query { head: self.tip(branch).await?, base: None, trusted, since: Vec::new() };
+        let survey = self.survey(&query).await?;
+        Ok((query, survey))
     }
 
     /// It reads git's objects, and checks nothing out.

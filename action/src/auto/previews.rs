@@ -19,6 +19,7 @@ use stackturn_project::{
 
 use super::{
     Context, Item, Work,
+    status::Checklist,
     work::{Audience, Idle},
 };
 use crate::comment::Memory;
@@ -59,8 +60,13 @@ impl MergedPull {
         self.memory.preview(&self.pull.head, &stack.stack).is_some()
     }
 
+    pub fn checklist(&self) -> Checklist {
+        Checklist::new(&self.survey, &self.pull.base_branch, |stack| self.reason(stack).is_some())
+    }
+
     pub fn work(&self) -> Work {
         let mut work = Work { pull: Some(self.pull.clone()), ..Work::on(&self.survey, self.query.clone()) };
+        work.checklist = Some(self.checklist());
         for id in &self.deployed {
             if self.survey.stacks.iter().all(|stack| stack.stack.id != *id) {
                 work.notes.push(preview::deployed_and_dropped(id));
@@ -82,9 +88,13 @@ pub(super) async fn for_pull(context: &Context<'_>, number: u64, head: Option<&C
     let mut work = match MergedPull::load(context, &pull).await.map_err(Fault::from) {
         Ok(merged) => previews(context, &merged),
         Err(Fault::Transient(error)) => return Err(error),
-        Err(Fault::User(problem)) => {
-            Work { notes: vec![problem.sentence()], head: Some(pull.head.clone()), has_errors: true, ..Work::default() }
-        }
+        Err(Fault::User(problem)) => Work {
+            notes: vec![problem.sentence()],
+            head: Some(pull.head.clone()),
+            checklist: Some(Checklist::unreadable()),
+            has_errors: true,
+            ..Work::default()
+        },
     };
     if pull.fork {
         work.notes.push(format!(
@@ -127,6 +137,7 @@ pub(super) async fn for_merge_group(context: &Context<'_>, head: &CommitSha, bas
         Query { head: head.clone(), base: None, trusted: context.trusted().await?.tip, since: vec![base.clone()] };
     let survey = context.survey(&query).await?;
     let mut work = Work::on(&survey, query);
+    work.checklist = Some(Checklist::new(&survey, "", |stack| stack.reason().is_some()));
     for stack in survey.stacks.iter().filter(|stack| context.filter.covers(&stack.stack.id)) {
         let Some(reason) = stack.reason() else { continue };
         let item = Item::new(stack, reason);
@@ -158,5 +169,22 @@ pub(super) async fn for_readers(
             work.items.push(Item::new(stack, merged.reason(stack).unwrap_or(ASKED_FOR)));
         }
     }
+    Ok(work)
+}
+
+/// One stack of each project, at the default branch's tip: all of them, or those that have changed `since` a commit.
+pub(crate) async fn for_cache(context: &Context<'_>, since: Option<&CommitSha>) -> Result<Work> {
+    let tip = context.trusted().await?.tip;
+    let query = Query { head: tip.clone(), base: None, trusted: tip, since: since.into_iter().cloned().collect() };
+    let survey = context.survey(&query).await?;
+    let mut work = Work::on(&survey, query);
+    for stack in &survey.stacks {
+        let is_wanted = context.filter.covers(&stack.stack.id) && stack.settings.preview != PreviewMode::Never;
+        let is_first = work.items.iter().all(|item| item.stack.stack.dir != stack.stack.dir);
+        if is_wanted && is_first && (since.is_none() || stack.reason().is_some()) {
+            work.items.push(Item::new(stack, "the cache lacks it"));
+        }
+    }
+    work.items.truncate(survey.max_previews);
     Ok(work)
 }

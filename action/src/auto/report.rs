@@ -5,26 +5,33 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use stackturn_core::{
     CommitSha,
-    gates::{self, Intent, PullRequest, quoted},
+    config::{Requirement, Settings},
+    gates::{self, Facts, Intent, PullRequest},
     render::{
         Comment, Row, Status,
         next::{self, Previewed},
     },
     rules::{
         check::{self, Standing, Verdict},
+        merge,
         preview::Decision,
         upstream,
     },
     run::{Op, Outcome},
 };
-use stackturn_github::MERGE_LAG;
+use stackturn_github::Merged;
 use stackturn_pipeline::deploy::Conclusion;
+use tokio::time::Instant;
 
-use super::{Context, Item, Work, work::Audience};
+use super::{Context, Item, Work, status, work::Audience};
 use crate::{
     Finish, StepResult,
     comment::{self, Post, Reviewed, Shown, Stopped},
 };
+
+const DEPENDABOT: &str = "dependabot[bot]";
+const DEPENDABOT_NOTE: &str = "A run that Dependabot starts gets none of the repository's Actions secrets. For a preview \
+                               with them, comment `/pulumi preview`.";
 
 /// `ended` has a conclusion for each of the work's items.
 pub(crate) async fn report(context: &Context<'_>, work: &Work, ended: &[Conclusion]) -> Result<Finish> {
@@ -46,14 +53,29 @@ pub(crate) async fn report(context: &Context<'_>, work: &Work, ended: &[Conclusi
     if let Some(pull) = work.open_pull() {
         add_next_steps(context, work, pull, ended, comment).await;
     }
-    if finish.result == StepResult::Waiting && matches!(work.audience, Audience::Comment { .. }) {
+    let mut outcomes = Vec::new();
+    for (conclusion, standing) in ended.iter().zip(&standings) {
+        // A preview that waits for another stack's outputs has neither failed nor passed.
+        outcomes.push(Some(if *standing == Standing::Unchecked { Outcome::Skipped } else { conclusion.outcome }));
+    }
+    let has_status = status::publish(context, work, &outcomes).await;
+    let is_automatic = matches!(work.audience, Audience::Comment { .. });
+    if is_automatic && !finish.result.is_green() && work.pull.as_ref().is_some_and(|pull| pull.author == DEPENDABOT) {
+        comment.notes.push(DEPENDABOT_NOTE.into());
+    }
+    if is_automatic && finish.result == StepResult::Waiting && !has_status {
         comment.next.push("Once no stack waits, run this job again to turn its check green.".into());
     }
     for (item, conclusion) in work.items.iter().zip(ended) {
         finish.outputs.insert(item.stack.stack.id.to_string(), serde_json::to_value(&conclusion.report.outputs)?);
     }
     context.machine.show(comment)?;
-    tell(context, work, comment, &shown(work, ended)).await?;
+    match tell(context, work, comment, &shown(work, ended)).await {
+        Err(error) if ended.iter().any(|conclusion| conclusion.report.applied) => {
+            context.machine.warn(&comment::not_written(&error));
+        }
+        other => other?,
+    }
     Ok(finish)
 }
 
@@ -62,7 +84,7 @@ fn table(work: &Work, ended: &[Conclusion]) -> Comment {
     let mut comment = Comment {
         notes: work.notes.clone(),
         commit: work.head.clone(),
-        base_branch: work.open_pull().map(|pull| pull.base_branch.clone()),
+        base_branch: work.open_pull().filter(|_| work.checklist.is_some()).map(|pull| pull.base_branch.clone()),
         ..Comment::default()
     };
     for (item, Conclusion { outcome, message, report }) in work.items.iter().zip(ended) {
@@ -71,16 +93,17 @@ fn table(work: &Work, ended: &[Conclusion]) -> Comment {
         if !message.is_empty() && (report.errors.is_empty() || report.applied) {
             comment.notes.push(format!("`{name}`: {message}"));
         }
-        if report.applied && !item.gates.approved_by.is_empty() {
-            comment.notes.push(format!("`{name}`: Approved by {}.", quoted(&item.gates.approved_by)));
+        if report.applied {
+            for credit in merge::credits(&item.gates.approved_by, item.gates.released_by.as_ref()) {
+                comment.notes.push(format!("`{name}`: {credit}"));
+            }
         }
-        if report.applied
-            && let Some(login) = &item.gates.released_by
-        {
-            comment.notes.push(format!("`{name}`: Released by `{login}`."));
+        let needs_confirm = work.is_merge_deploy() || work.op() == Op::Destroy;
+        if needs_confirm && *outcome == Outcome::Held && report.guarded().next().is_some() {
+            comment.next.push(next::confirm(work.op(), name.as_str()));
         }
-        if work.is_merge_deploy() && *outcome == Outcome::Held && report.guarded().next().is_some() {
-            comment.next.push(format!("If that loss of data is meant, comment `/pulumi up {name} --confirm`."));
+        if !report.pending.is_empty() && work.op() != Op::Recover {
+            comment.next.push(next::recover(name.as_str()));
         }
         let mut row = Row {
             reason: item.reason.clone(),
@@ -122,7 +145,7 @@ fn is_preview(work: &Work, conclusion: &Conclusion) -> bool {
     match conclusion.outcome {
         Outcome::Succeeded => work.op() == Op::Preview,
         Outcome::Changed => true,
-        Outcome::Held => conclusion.report.has_changes(),
+        Outcome::Held => work.op() == Op::Up && conclusion.report.has_changes(),
         _ => false,
     }
 }
@@ -130,13 +153,15 @@ fn is_preview(work: &Work, conclusion: &Conclusion) -> bool {
 /// What later jobs must know of this one.
 fn shown(work: &Work, ended: &[Conclusion]) -> Shown {
     let mut shown = Shown { head: work.head.clone(), ..Shown::default() };
-    for (Item { stack, .. }, conclusion) in work.items.iter().zip(ended) {
+    for (Item { stack, options, .. }, conclusion) in work.items.iter().zip(ended) {
         let key = stack.stack.key();
         let code = work.code_digest(stack);
         if is_preview(work, conclusion) {
             shown.stacks.insert(key.clone(), Some(Reviewed::of(&conclusion.report, code.clone(), work.items.len())));
         } else if work.op() == Op::Preview {
             shown.stacks.insert(key.clone(), None);
+        } else if work.op() == Op::Destroy && conclusion.outcome == Outcome::Held {
+            shown.held_destroys.insert(key.clone(), Reviewed::of(&conclusion.report, None, work.items.len()));
         }
         if work.is_merge_deploy() {
             let stopped = match conclusion.outcome {
@@ -145,12 +170,22 @@ fn shown(work: &Work, ended: &[Conclusion]) -> Shown {
                 _ => Some(Stopped::Failed),
             };
             shown.merges.insert(key, stopped);
-        } else if conclusion.report.applied {
-            let is_whole = conclusion.outcome == Outcome::Succeeded && work.targets.is_empty();
+        } else if conclusion.report.applied && matches!(work.op(), Op::Up | Op::Destroy) {
+            let is_whole =
+                work.op() == Op::Up && conclusion.outcome == Outcome::Succeeded && options.targets.is_empty();
             shown.deployed.insert(stack.stack.id.clone(), if is_whole { code } else { None });
         }
     }
     shown
+}
+
+/// A preview's job may lack the permissions to read checks, which must not make an approval look missing.
+pub(super) async fn readable_facts(context: &Context<'_>, pull: &PullRequest, stacks: &[&Settings]) -> Facts {
+    if let Ok(facts) = stackturn_github::facts(context.forge, &context.repo, pull, stacks).await {
+        return facts;
+    }
+    let reviews = Settings { require: vec![Requirement::Approved], ..Settings::default() };
+    stackturn_github::facts(context.forge, &context.repo, pull, &[&reviews]).await.unwrap_or_default()
 }
 
 async fn add_next_steps(
@@ -163,8 +198,7 @@ async fn add_next_steps(
     let deployable: Vec<_> =
         work.items.iter().zip(ended).filter(|(_, conclusion)| is_preview(work, conclusion)).collect();
     let settings: Vec<_> = deployable.iter().map(|(item, _)| &item.stack.settings).collect();
-    // `checks` and `approved` may need permissions that a preview's job does not have.
-    let facts = stackturn_github::facts(context.forge, &context.repo, pull, &settings).await.unwrap_or_default();
+    let facts = readable_facts(context, pull, &settings).await;
     let mut previewed = Vec::new();
     for (Item { stack, .. }, conclusion) in deployable {
         let closed = gates::closed(&stack.settings, Intent::Deploy, pull, &facts);
@@ -194,8 +228,14 @@ async fn tell(context: &Context<'_>, work: &Work, comment: &Comment, shown: &Sho
             post.only_news = true;
             vec![*number]
         }
-        Audience::Merged(_) if work.items.is_empty() && !comment.is_news() => Vec::new(),
-        Audience::Merged(commit) => merged_pulls(context, work, commit, comment).await,
+        Audience::Merged { .. } if work.items.is_empty() && !comment.is_news() => Vec::new(),
+        Audience::Merged { commits, named_by } => {
+            // It is worth waiting for only when someone must act.
+            let needs_someone = work.has_errors || comment.rows.iter().any(|row| row.status != Status::Done);
+            let patience =
+                if needs_someone { named_by.saturating_duration_since(Instant::now()) } else { Duration::ZERO };
+            merged_pulls(context, work, commits, patience).await
+        }
     };
     for number in numbers {
         if !comment::post(context.forge, &context.repo, &Post { number, name: post.name.clone(), ..post }).await? {
@@ -205,16 +245,13 @@ async fn tell(context: &Context<'_>, work: &Work, comment: &Comment, shown: &Sho
     Ok(())
 }
 
-/// For seconds after a merge GitHub does not know them. That is worth waiting for when someone must act.
-async fn merged_pulls(context: &Context<'_>, work: &Work, commit: &CommitSha, comment: &Comment) -> Vec<u64> {
+async fn merged_pulls(context: &Context<'_>, work: &Work, commits: &[CommitSha], patience: Duration) -> Vec<u64> {
     let branch = work.deploy.as_ref().map_or("", |deploy| &deploy.branch);
-    let needs_someone = comment.rows.iter().any(|row| row.status != Status::Done);
-    let deadline = tokio::time::Instant::now() + MERGE_LAG;
-    loop {
-        let numbers = context.forge.merged_pulls(&context.repo, commit, branch).await.unwrap_or_default();
-        if !numbers.is_empty() || !needs_someone || tokio::time::Instant::now() >= deadline {
-            return numbers;
+    match Merged::by_push(context.forge, &context.repo, branch, commits, patience).await {
+        Ok(merged) => merged.pulls,
+        Err(error) => {
+            context.machine.print(&format!("No pull request is told, since none could be looked up: {error:#}"));
+            Vec::new()
         }
-        tokio::time::sleep(Duration::from_secs(3)).await;
     }
 }

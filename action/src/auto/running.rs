@@ -8,18 +8,18 @@ use std::{
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use stackturn_core::{
-    Fault,
-    gates::{self, Intent},
+    Fault, gates,
     guard::Guard,
     report::Report,
     rules::{
+        access,
         merge::Clearance,
         recheck::{self, refused},
         review::Review,
     },
     run::{Ending, Op, Outcome, Phase},
 };
-use stackturn_github::{Deployment, DeploymentPayload};
+use stackturn_github::{Deployment, DeploymentPayload, Dispatch, Ended};
 use stackturn_pipeline::{
     build::OutOfMemory,
     deploy::{self, Conclusion, Observer},
@@ -83,9 +83,9 @@ impl<'a> Running<'a> {
                     reviewed: self.item.reviewed.as_ref().map(|shown| shown.for_review(code.as_ref())),
                     confirmed: self.item.confirmed.as_ref().map(|shown| shown.changes.clone()),
                 };
-                let what = format!("up of {}, {}", stack.stack.id, self.context.link);
+                let what = format!("{} of {}, {}", change.op, stack.stack.id, self.context.link);
                 let deploy = deploy::Deploy {
-                    op: Op::Up,
+                    op: change.op,
                     engine: &*built.engine,
                     observer: self,
                     lock,
@@ -94,7 +94,7 @@ impl<'a> Running<'a> {
                     patience: *patience,
                     cancel: &built.cancel,
                     review: Some(review),
-                    options: &self.work.options(),
+                    options: &self.item.options,
                 };
                 deploy.run().await?
             }
@@ -146,18 +146,19 @@ impl<'a> Running<'a> {
     async fn recheck_pull(&self, deploy: &Deploy, pinned: &gates::PullRequest) -> Result<Option<Ending>> {
         let Context { forge, repo, .. } = self.context;
         let pull = forge.pull(repo, pinned.number).await?;
-        if pull.head != pinned.head {
+        // `recover` may run the deploy branch's code instead.
+        let runs_its_code = self.work.code.as_ref().is_some_and(|code| code.query.base.is_some());
+        if runs_its_code && pull.head != pinned.head {
             return Ok(Some(refused(&gates::moved(&pinned.head, &pull.head))));
         }
         let moved = refused(&format!("`{}` has changed this stack meanwhile. Comment again.", deploy.branch));
         let (Some(present), _) = self.present(deploy).await? else { return Ok(Some(moved)) };
-        let mut closed =
-            stackturn_github::closed_gates(*forge, repo, &deploy.actor, &pull, Intent::Deploy, &[&present.settings])
-                .await?;
+        let intent = access::intent(deploy.op, runs_its_code, &present.settings, &pull);
+        let mut closed = self.context.closed_gates(&deploy.actor, &pull, intent, &[&present.settings]).await?;
         if let Some(why) = closed.pop().flatten() {
             return Ok(Some(refused(&why)));
         }
-        Ok(present.reason().is_some().then_some(moved))
+        Ok((deploy.op == Op::Up && present.reason().is_some()).then_some(moved))
     }
 
     /// A GitHub Deployment, and the stack's dispatches.
@@ -165,11 +166,11 @@ impl<'a> Running<'a> {
         let (Some(_), Some(commit)) = (&self.work.deploy, &self.work.head) else { return };
         let from_merge = self.work.is_merge_deploy();
         let has_applied = self.is_applying.load(Ordering::Relaxed);
-        if self.is_recorded.swap(true, Ordering::Relaxed)
-            || !Deployment::is_due(from_merge, has_applied, conclusion.outcome)
-        {
+        if self.is_recorded.swap(true, Ordering::Relaxed) {
             return;
         }
+        let ended =
+            Ended { op: self.work.op(), outcome: conclusion.outcome, from_merge, reached_applying: has_applied };
         let Context { forge, repo, machine, .. } = self.context;
         let Item { stack, gates, .. } = self.item;
         let cleared = match &gates.start {
@@ -177,30 +178,33 @@ impl<'a> Running<'a> {
             GateStart::After(commit) => Some(commit.clone()),
             GateStart::Tip | GateStart::Unknown => None,
         };
-        let succeeded = conclusion.outcome == Outcome::Succeeded;
-        let deployment = Deployment {
-            commit: commit.clone(),
-            environment: stack.stack.id.to_string(),
-            payload: DeploymentPayload {
-                run: self.context.run.clone(),
-                from_merge,
-                succeeded,
-                held: conclusion.outcome == Outcome::Held,
-                cleared,
-                approved_by: gates.approved_by.clone(),
-                released_by: gates.released_by.clone(),
-            },
-            link: Some(self.context.link.clone()),
+        let payload = DeploymentPayload {
+            run: self.context.run.clone(),
+            from_merge,
+            succeeded: ended.has_deployed(),
+            held: conclusion.outcome == Outcome::Held,
+            cleared,
+            approved_by: gates.approved_by.clone(),
+            released_by: gates.released_by.clone(),
         };
-        if let Err(error) = forge.record_deployment(repo, &deployment).await {
-            machine.warn(&format!(
-                "Without `deployments: write`, the next push is judged by its own commits alone. {error}"
-            ));
+        if let Some(state) = ended.deployment_state(&stack.settings) {
+            let environment = stack.stack.id.to_string();
+            let link = Some(self.context.link.clone());
+            let deployment = Deployment { commit: commit.clone(), environment, state, payload, link };
+            if let Err(error) = forge.record_deployment(repo, &deployment, false).await {
+                machine.warn(&format!(
+                    "With no Deployment of this, the next push is judged by its own commits alone. It takes \
+                     `deployments: write`. {error:#}"
+                ));
+            }
         }
-        if !succeeded {
+        if !ended.has_deployed() {
             return;
         }
-        let payload = deployment.dispatch_payload(repo, Some(&conclusion.report.outputs));
+        let outputs = Some(&conclusion.report.outputs);
+        let payload =
+            Dispatch { repository: repo, stack: stack.stack.id.as_str(), commit, run: &self.context.run, outputs }
+                .payload();
         for target in &stack.settings.dispatch {
             if let Err(error) = forge.dispatch(target, &payload).await {
                 machine.warn(&format!(
@@ -226,7 +230,7 @@ impl Observer for Running<'_> {
 
     async fn recheck(&self) -> Result<Option<Ending>> {
         let Some(deploy) = &self.work.deploy else { return Ok(None) };
-        let ending = match self.work.open_pull() {
+        let ending = match self.work.pull.as_ref().filter(|_| !self.work.is_merge_deploy()) {
             Some(pull) => self.recheck_pull(deploy, pull).await,
             None => self.recheck_merge(deploy).await,
         };
@@ -235,6 +239,10 @@ impl Observer for Running<'_> {
             Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
             Err(Fault::Transient(error)) => Err(error),
         }
+    }
+
+    async fn save_state(&self, state: Vec<u8>) -> Result<String> {
+        self.context.machine.save_state(self.item, &state)
     }
 
     /// Under the lock, so that Deployments are in the order of the deploys.

@@ -1,11 +1,8 @@
 //! What an event asks for: the stacks, the code, and whom to tell.
 
-use std::collections::BTreeSet;
-
 use stackturn_core::{
-    CommitSha, Problem, digest,
+    CommitSha, digest,
     gates::{PullRequest, PullState},
-    order::{self, Node, Order},
     rules::preview::Decision,
     run::{Op, Options},
 };
@@ -13,7 +10,9 @@ use stackturn_project::{
     Query,
     survey::{Stack, Survey},
 };
+use tokio::time::Instant;
 
+use super::{order::Elsewhere, status::Checklist};
 use crate::comment::Reviewed;
 
 #[derive(Default)]
@@ -27,8 +26,10 @@ pub struct Work {
     pub(crate) head: Option<CommitSha>,
     pub pull: Option<PullRequest>,
     pub(crate) audience: Audience,
-    pub(crate) targets: Vec<String>,
     pub(crate) idle: Vec<Idle>,
+    pub(crate) elsewhere: Vec<Elsewhere>,
+    /// What the commit status on `head` covers, if it gets one.
+    pub(crate) checklist: Option<Checklist>,
     pub(crate) notes: Vec<String>,
     /// Something was refused or could not be read, whatever becomes of the items.
     pub(crate) has_errors: bool,
@@ -49,13 +50,15 @@ pub(crate) enum Audience {
     Comment { number: u64, name: String },
     /// A new comment, whatever it says.
     Reply(u64),
-    /// A new comment on the pull requests that the push of this commit merged, if there is news.
-    Merged(CommitSha),
+    /// A new comment on the pull requests that the push of these commits merged, if there is news. GitHub has until
+    /// `named_by` to say which they are.
+    Merged { commits: Vec<CommitSha>, named_by: Instant },
 }
 
-/// What must still hold for a deploy under the lock.
+/// A state change, and what must still hold for it under the lock.
 #[derive(Clone)]
 pub(crate) struct Deploy {
+    pub op: Op,
     pub actor: String,
     pub branch: String,
     /// The branch's tip that it includes.
@@ -68,6 +71,9 @@ pub struct Item {
     pub reason: String,
     pub(crate) reviewed: Option<Reviewed>,
     pub(crate) confirmed: Option<Reviewed>,
+    /// The names that the StackReferences of its pull request's preview gave.
+    pub(crate) reads: Vec<String>,
+    pub(crate) options: Options,
     /// For a merge deploy.
     pub(crate) gates: Gates,
 }
@@ -103,6 +109,8 @@ impl Item {
             reason: reason.to_owned(),
             reviewed: None,
             confirmed: None,
+            reads: Vec::new(),
+            options: Options::default(),
             gates: Gates::default(),
         }
     }
@@ -121,11 +129,7 @@ impl Work {
     }
 
     pub fn op(&self) -> Op {
-        if self.deploy.is_some() { Op::Up } else { Op::Preview }
-    }
-
-    pub fn options(&self) -> Options {
-        Options { targets: self.targets.clone(), ..Options::default() }
+        self.deploy.as_ref().map_or(Op::Preview, |deploy| deploy.op)
     }
 
     pub(crate) fn open_pull(&self) -> Option<&PullRequest> {
@@ -133,7 +137,7 @@ impl Work {
     }
 
     pub fn is_merge_deploy(&self) -> bool {
-        self.deploy.is_some() && self.open_pull().is_none()
+        self.op() == Op::Up && self.open_pull().is_none()
     }
 
     /// Equal for two runs of a stack only if they have the same code and the same settings.
@@ -141,40 +145,5 @@ impl Work {
         let Query { head, base, trusted, .. } = &self.code.as_ref()?.query;
         let base = base.as_ref().map_or("", CommitSha::as_str);
         Some(digest([head.as_str(), base, trusted.as_str(), &stack.stack.key()])[..16].to_owned())
-    }
-
-    /// Takes out, in order, the stacks that get a job each, and leaves what the plan itself must report.
-    pub(crate) fn hand_to_matrix(&mut self) -> Result<Vec<Item>, Problem> {
-        let mut items: Vec<_> = self.order(&[])?.sequence.iter().map(|place| self.items[*place].clone()).collect();
-        self.items.clear();
-        if let Audience::Comment { name, .. } = &mut self.audience {
-            name.push_str(" plan");
-        }
-        if items.is_empty() {
-            return Ok(items);
-        }
-        // A plan that fails stops the whole matrix, so a stack that waits gets a job whose check says so.
-        let waiting = self.idle.extract_if(.., |idle| matches!(idle.decision, Decision::Wait(_)));
-        items.extend(waiting.map(|idle| idle.item));
-        if matches!(self.audience, Audience::Reply(_)) && self.notes.is_empty() {
-            self.audience = Audience::Nobody;
-        }
-        Ok(items)
-    }
-
-    /// `references` adds what each item's state says that it reads.
-    pub(crate) fn order(&self, references: &[BTreeSet<String>]) -> Result<Order, Problem> {
-        let mut reads = Vec::new();
-        for (place, item) in self.items.iter().enumerate() {
-            let mut names = references.get(place).cloned().unwrap_or_default();
-            names.extend(item.reviewed.iter().flat_map(|reviewed| reviewed.reads.clone()));
-            reads.push(names.iter().filter_map(|name| item.stack.stack.id.referenced(name)).collect());
-        }
-        let mut nodes = Vec::new();
-        for (item, reads) in self.items.iter().zip(&reads) {
-            let after: &[String] = if self.deploy.is_some() { &item.stack.settings.after } else { &[] };
-            nodes.push(Node { id: &item.stack.stack.id, after, reads });
-        }
-        order::arrange(&nodes, false)
     }
 }

@@ -40,6 +40,11 @@ const LISTS: &[Flag] = &[
     ("policyPackConfigs", "--policy-pack-config", &[Up, Preview]),
 ];
 
+/// pulumi/actions takes a number that is 0 for one that is not given.
+fn value<'a>(inputs: &'a Inputs, name: &str) -> Option<&'a str> {
+    inputs.text(name).filter(|text| !(matches!(name, "parallel" | "log-verbosity") && *text == "0"))
+}
+
 pub fn arguments(inputs: &Inputs, op: Op) -> Result<Vec<String>, Problem> {
     let taken = |flags: &'static [Flag]| flags.iter().filter(move |(.., ops)| ops.contains(&op));
     let mut arguments = Vec::new();
@@ -47,11 +52,11 @@ pub fn arguments(inputs: &Inputs, op: Op) -> Result<Vec<String>, Problem> {
         arguments.extend(inputs.flag(input)?.then(|| (*flag).to_owned()));
     }
     for (input, flag, _) in taken(VALUES) {
-        arguments.extend(inputs.text(input).map(|value| format!("{flag}={value}")));
+        arguments.extend(value(inputs, input).map(|value| format!("{flag}={value}")));
     }
     for (input, flag, _) in taken(LISTS) {
         arguments.extend(inputs.list(input).iter().map(|item| format!("{flag}={item}")));
     }
-    arguments.extend(inputs.text("log-verbosity").map(|_| "--logtostderr".into()));
+    arguments.extend(value(inputs, "log-verbosity").map(|_| "--logtostderr".into()));
     Ok(arguments)
 }

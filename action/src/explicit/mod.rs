@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::OnceLock, time::SystemTime};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use outputs::{mask, outputs};
+use outputs::{Masks, outputs};
 use serde::Deserialize;
 use stackturn_core::{
     Problem,
@@ -68,9 +68,17 @@ impl Audience {
             let (name, comment) = (self.edit.then_some(name), &Comment { commit, ..comment.clone() });
             let (github, repo) = job.github()?;
             let post = Post { number, name, comment, shown: &Shown::default(), only_news: false };
-            if !comment::post(&github, &repo, &post).await? {
-                job.workflow.command("notice", comment::CANNOT_COMMENT);
-                in_summary = true;
+            let posted = comment::post(&github, &repo, &post).await;
+            in_summary |= !matches!(posted, Ok(true));
+            match posted {
+                Ok(true) => {}
+                Ok(false) => job.workflow.command("notice", comment::CANNOT_COMMENT),
+                Err(error)
+                    if comment.rows.iter().any(|row| row.report.as_ref().is_some_and(|report| report.applied)) =>
+                {
+                    job.workflow.command("warning", &comment::not_written(&error));
+                }
+                Err(error) => return Err(error),
             }
         }
         job.show(comment, in_summary)
@@ -87,7 +95,9 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
     let stack = job.inputs.text("stack-name").ok_or_else(needed)?;
     let dir = job.workspace.join(job.inputs.text("work-dir").unwrap_or("."));
     let Some(op) = Op::named(&command.replace("update", "up")) else {
-        let pulumi = Pulumi::new(job.runner(dir, job.host.cancel.clone())?, "", stack);
+        let project = find_project(Some(&dir)).ok().map(|(_, project)| project);
+        let mut pulumi = Pulumi::new(job.runner(dir, job.host.cancel.clone())?, "", stack);
+        log_in(job, project.as_ref(), &mut pulumi).await?;
         return Ok(Finish { outputs: outputs(job, &pulumi).await?, ..Finish::default() });
     };
     let (audience, remove) = (Audience::read(job)?, job.inputs.flag("remove")? && op == Op::Destroy);
@@ -119,7 +129,30 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
         ..Comment::default()
     };
     audience.tell(job, format!("{op} {} {stack}", project.dir), &comment).await?;
-    Ok(Finish { comment, result: StepResult::Ended(outcome), outputs })
+    Ok(Finish { comment, result: StepResult::Ended(outcome), outputs, skipped_command: None })
+}
+
+/// Later steps count on the login.
+async fn log_in(job: &Job, project: Option<&Project>, pulumi: &mut Pulumi) -> Result<()> {
+    let url = job.inputs.text("cloud-url");
+    let own_backend = project.and_then(|project| project.backend.as_deref());
+    // As for Pulumi, the project file's backend comes before a login, and only the variable comes before that.
+    if let (Some(url), Some(own)) = (url, own_backend)
+        && url != own
+        && !job.env.contains_key("PULUMI_BACKEND_URL")
+    {
+        job.workflow.command("warning", "The project file's `backend` is used, and not the input `cloud-url`.");
+        pulumi.runner.env.remove("PULUMI_BACKEND_URL");
+    }
+    if url.is_none() && job.variable("PULUMI_ACCESS_TOKEN").is_empty() {
+        return Ok(());
+    }
+    let mut command = words(["pulumi", "login", "--non-interactive", "--"]);
+    command.extend(url.map(str::to_owned));
+    if let Err(error) = succeeded(pulumi.runner.run(Call { command, ..pulumi.call(&[]) }).await?) {
+        job.workflow.command("warning", &format!("The login failed: {error}"));
+    }
+    Ok(())
 }
 
 async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mut Pulumi) -> Result<Conclusion> {
@@ -128,18 +161,13 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
         hint: "Write each entry as `KEY: {value: TEXT, secret: false}`.".into(),
         ..problem
     })?;
+    let mut masks = Masks::default();
     for entry in config.values().filter(|entry| entry.secret) {
-        mask(job, &entry.value.as_str().into());
+        masks.add(&entry.value.as_str().into());
         pulumi.runner.mask(&entry.value);
     }
-    // Later steps count on the login.
-    if let Some(url) = job.inputs.text("cloud-url") {
-        let login = Call { command: words(["pulumi", "login", "--non-interactive", "--", url]), ..pulumi.call(&[]) };
-        succeeded(pulumi.runner.run(login).await?)
-            .err()
-            .into_iter()
-            .for_each(|error| job.workflow.command("warning", &format!("The login failed: {error}")));
-    }
+    masks.send(job);
+    log_in(job, Some(project), pulumi).await?;
     if job.inputs.flag_or("build", true)? {
         let mut plan = plan(&Tree::disk(&pulumi.runner.root)?, project, &Settings::default());
         plan.keep_installed(&pulumi.runner.root);
@@ -149,6 +177,8 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
         builder.install(&plan).await?;
         builder.build(&plan).await?;
     }
+    // Later steps count on the selection.
+    pulumi.ask(&["stack", "select"]).await?;
     for (key, entry) in &config {
         pulumi.set_config(key, &entry.value, entry.secret).await?;
     }

@@ -1,11 +1,13 @@
 //! A stack's outputs, and telling the runner which values are secret.
 
-use crate::Job;
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use serde_json::Value;
 use stackturn_core::redact::MASK;
 use stackturn_pipeline::pulumi::Pulumi;
-use std::collections::BTreeMap;
+
+use crate::Job;
 
 /// The stack's outputs with their secrets, each of which the runner has been told to mask.
 pub async fn outputs(job: &Job, pulumi: &Pulumi) -> Result<BTreeMap<String, Value>> {
@@ -13,35 +15,52 @@ pub async fn outputs(job: &Job, pulumi: &Pulumi) -> Result<BTreeMap<String, Valu
         pulumi.ask(&["stack", "output", "--json"]),
         pulumi.ask(&["stack", "output", "--json", "--show-secrets"])
     )?;
-    let (hidden, shown): (Value, Value) = (serde_json::from_slice(&hidden)?, serde_json::from_slice(&shown)?);
-    mask_differences(job, &hidden, &shown);
+    let hidden: Value = serde_json::from_slice(&hidden)?;
+    let shown: Value = serde_json::from_slice(&shown)?;
+    let mut masks = Masks::default();
+    masks.add_differences(&hidden, &shown);
+    masks.send(job);
     Ok(serde_json::from_value(shown)?)
 }
 
-fn mask_differences(job: &Job, hidden: &Value, shown: &Value) {
-    match shown {
-        _ if hidden == MASK => mask(job, shown),
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| mask_differences(job, &hidden[index], item))
-        }
-        Value::Object(map) => map.iter().for_each(|(key, item)| mask_differences(job, &hidden[key], item)),
-        _ if hidden != shown => mask(job, shown),
-        _ => {}
-    }
-}
+#[derive(Default)]
+pub struct Masks(BTreeSet<String>);
 
-/// Every leaf, line by line and as it reads inside JSON.
-pub fn mask(job: &Job, secret: &Value) {
-    match secret {
-        Value::Array(items) => items.iter().for_each(|item| mask(job, item)),
-        Value::Object(map) => map.values().for_each(|item| mask(job, item)),
-        Value::String(text) => {
-            let quoted = secret.to_string();
-            let forms: std::collections::BTreeSet<_> =
-                text.lines().chain([&quoted[1..quoted.len() - 1]]).filter(|form| !form.trim().is_empty()).collect();
-            forms.into_iter().for_each(|form| job.workflow.command("add-mask", form));
+impl Masks {
+    fn add_differences(&mut self, hidden: &Value, shown: &Value) {
+        match shown {
+            _ if hidden == MASK => self.add(shown),
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.add_differences(&hidden[index], item);
+                }
+            }
+            Value::Object(map) => {
+                for (key, item) in map {
+                    self.add_differences(&hidden[key], item);
+                }
+            }
+            _ if hidden != shown => self.add(shown),
+            _ => {}
         }
-        Value::Number(number) => job.workflow.command("add-mask", &number.to_string()),
-        Value::Bool(_) | Value::Null => {}
+    }
+
+    /// Every leaf, line by line and as it reads inside JSON.
+    pub fn add(&mut self, secret: &Value) {
+        match secret {
+            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Object(map) => map.values().for_each(|item| self.add(item)),
+            Value::String(text) => {
+                let quoted = secret.to_string();
+                self.0.insert(quoted[1..quoted.len() - 1].to_owned());
+                self.0.extend(text.lines().map(str::to_owned));
+            }
+            Value::Number(number) => self.0.extend([number.to_string()]),
+            Value::Bool(_) | Value::Null => {}
+        }
+    }
+
+    pub fn send(&self, job: &Job) {
+        job.workflow.commands("add-mask", self.0.iter().map(String::as_str).filter(|form| !form.trim().is_empty()));
     }
 }

@@ -37,6 +37,12 @@ pub struct SetupGithub {
     /// The organisation that owns the App. Default: your own account
     #[arg(long)]
     pub org: Option<String>,
+    /// The App's name, which must be unique on GitHub. Default: one with the organisation and a random part
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The local port to which GitHub sends your browser back. 0 takes any free one
+    #[arg(long, default_value_t = 0)]
+    pub port: u16,
     /// GitHub's API. For Enterprise Server, `https://HOST/api/v3`
     #[arg(long, env = "STACKTURN_GITHUB_API_URL", default_value = "https://api.github.com", value_name = "URL")]
     pub github_api_url: String,

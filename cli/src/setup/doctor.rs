@@ -6,10 +6,7 @@ use anyhow::Result;
 use stackturn_core::Problem;
 use stackturn_project::{Tree, discover::read_config, local, survey::survey};
 
-use super::{
-    github::{EVENTS, PERMISSIONS},
-    isolation,
-};
+use super::{app, isolation};
 use crate::{args::Doctor, backend::Backend, terminal::print};
 
 pub(super) enum Finding {
@@ -101,37 +98,6 @@ async fn locks(arguments: &Doctor) -> Result<Finding> {
     Ok(locking.table().map_or_else(local, |name| Finding::Good(format!("the table {name} answers"))))
 }
 
-async fn app(arguments: &Doctor) -> Result<Finding> {
-    let Some(github) = arguments.github.connect()? else {
-        return Ok(Finding::Warning(Problem::new(
-            "there is none, so only `submit` starts runs",
-            "`stackturn setup github` creates one.",
-        )));
-    };
-    let app = github
-        .app()
-        .await
-        .map_err(|error| Problem::new(error.to_string(), "Check the App's id, its key and the API's URL."))?;
-    let lacks = PERMISSIONS
-        .iter()
-        .filter(|(name, level)| app["permissions"][name] != *level && app["permissions"][name] != "write");
-    let unheard = EVENTS
-        .iter()
-        .filter(|event| !app["events"].as_array().is_some_and(|events| events.iter().any(|known| known == **event)));
-    let missing: Vec<_> = lacks
-        .map(|(name, level)| format!("{name}: {level}"))
-        .chain(unheard.map(|event| format!("the event {event}")))
-        .collect();
-    if missing.is_empty() {
-        return Ok(Finding::Good("it has its permissions and events".into()));
-    }
-    Err(Problem::new(
-        format!("it lacks {}", missing.join(", ")),
-        "Add them on the App's settings page, and accept them for each installation.",
-    )
-    .into())
-}
-
 pub async fn run(arguments: Doctor) -> Result<u8> {
     let (config, runtimes) = config(&arguments)
         .map_or_else(|error| (Err(error), BTreeSet::new()), |(finding, runtimes)| (Ok(finding), runtimes));
@@ -154,7 +120,7 @@ pub async fn run(arguments: Doctor) -> Result<u8> {
         ("store", storage(&arguments).await),
         ("locks", locks(&arguments).await),
     ]);
-    findings.extend([("GitHub App", app(&arguments).await), ("git-lfs", Ok(git_lfs()))]);
+    findings.extend([("GitHub App", app::check(&arguments.github).await), ("git-lfs", Ok(git_lfs()))]);
     findings.push(("isolation", isolation::check(&arguments.service)));
     for (subject, finding) in &findings {
         let (verdict, text) = match finding {

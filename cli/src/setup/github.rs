@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use axum::{Router, extract::Query, http::StatusCode, response::Html, routing::get};
 use maud::html;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 use stackturn_core::Problem;
+use stackturn_github::webhook::EVENTS;
 use stackturn_lock::random_id;
 use stackturn_pipeline::isolation::Sandbox;
 
@@ -28,8 +30,33 @@ pub const PERMISSIONS: [(&str, &str); 9] = [
     ("deployments", "write"),
     ("pull_requests", "write"),
 ];
-pub const EVENTS: [&str; 7] =
-    ["check_run", "check_suite", "issue_comment", "merge_group", "pull_request", "pull_request_review", "push"];
+/// Without it, a failed job counts for `require: [checks]` even after its workflow has run again.
+pub const OPTIONAL_PERMISSION: (&str, &str) = ("actions", "read");
+/// The one event that an App works without. Its comment then lags behind commit statuses.
+pub const OPTIONAL_EVENT: &str = "status";
+const MAX_NAME: usize = 34;
+
+#[derive(Deserialize)]
+struct CreatedApp {
+    id: u64,
+    pem: String,
+    webhook_secret: String,
+    client_id: String,
+    client_secret: String,
+    html_url: String,
+}
+
+/// GitHub wants a name that no one else has.
+fn app_name(arguments: &SetupGithub) -> Result<String, Problem> {
+    match (&arguments.name, &arguments.org) {
+        (Some(name), _) if name.chars().count() > MAX_NAME => {
+            Err(Problem::usage(format!("an App's name has at most {MAX_NAME} characters"), "Shorten `--name`."))
+        }
+        (Some(name), _) => Ok(name.clone()),
+        (None, Some(org)) => Ok(format!("Stackturn {org:.19} {:.4}", random_id())),
+        (None, None) => Ok(format!("Stackturn {:.8}", random_id())),
+    }
+}
 
 pub async fn run(arguments: SetupGithub) -> Result<u8> {
     let dir = backend::private_dir(arguments.data_dir.as_deref())?;
@@ -41,17 +68,23 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         )
         .into());
     }
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let name = app_name(&arguments)?;
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", arguments.port)).await.map_err(|error| {
+        Problem::usage(format!("cannot listen on port {}: {error}", arguments.port), "Give another `--port`.")
+    })?;
+    let port = listener.local_addr()?.port();
+    let mut permissions = HashMap::from(PERMISSIONS);
+    permissions.extend([OPTIONAL_PERMISSION]);
     let (here, state, url) =
         (format!("http://{}", listener.local_addr()?), random_id(), arguments.url.trim_end_matches('/'));
     let manifest = json!({
-        "name": arguments.org.as_ref().map_or("Stackturn".into(), |org| format!("Stackturn for {org}")),
+        "name": name,
         "url": url,
         "hook_attributes": {"url": format!("{url}/webhook")},
         "redirect_url": format!("{here}/created"),
         "callback_urls": [format!("{url}/signin/callback")],
         "public": false,
-        "default_permissions": HashMap::from(PERMISSIONS),
+        "default_permissions": permissions,
         "default_events": EVENTS,
     });
     let (api, owner) = (
@@ -82,6 +115,7 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         .into_future(),
     );
     note(format_args!("Open {here}{start} in a browser on this machine."));
+    note(format_args!("From another, first run: ssh -L {port}:127.0.0.1:{port} THIS_MACHINE"));
     let code = tokio::time::timeout(std::time::Duration::from_secs(3600), codes.recv())
         .await
         .ok()
@@ -95,21 +129,20 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         .post(format!("{api}/app-manifests/{code}/conversions"))
         .send()
         .await?;
-    let app: Value = reply
+    let app: CreatedApp = reply
         .error_for_status()
         .map_err(reqwest::Error::without_url)
         .context("GitHub gave no credentials; delete the App and start again")?
         .json()
         .await?;
-    let text = |name: &str| app[name].as_str().map_or_else(|| app[name].to_string(), str::to_owned);
     let mut variables = vec![
         ("URL", url.to_owned()),
         ("GITHUB_API_URL", api.to_owned()),
-        ("GITHUB_APP_ID", text("id")),
+        ("GITHUB_APP_ID", app.id.to_string()),
         ("GITHUB_APP_KEY_FILE", key_file.display().to_string()),
-        ("WEBHOOK_SECRET", text("webhook_secret")),
-        ("GITHUB_CLIENT_ID", text("client_id")),
-        ("GITHUB_CLIENT_SECRET", text("client_secret")),
+        ("WEBHOOK_SECRET", app.webhook_secret),
+        ("GITHUB_CLIENT_ID", app.client_id),
+        ("GITHUB_CLIENT_SECRET", app.client_secret),
     ];
     match Sandbox::check_support(false) {
         Ok(_) => variables.push(("SANDBOX", "true".into())),
@@ -117,9 +150,9 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
     }
     let lines =
         variables.iter().map(|(name, value)| Ok(format!("export STACKTURN_{name}={}\n", shlex::try_quote(value)?)));
-    backend::save_private(&key_file, text("pem").as_bytes())?;
+    backend::save_private(&key_file, app.pem.as_bytes())?;
     backend::save_private(&env_file, lines.collect::<Result<String>>()?.as_bytes())?;
-    print(format_args!("Created the App. Install it at {}/installations/new, then run:", text("html_url")))?;
+    print(format_args!("Created the App. Install it at {}/installations/new, then run:", app.html_url))?;
     print(format_args!(
         "  . {}\n  stackturn serve --repos '{}/*'",
         shlex::try_quote(&env_file.to_string_lossy())?,

@@ -14,36 +14,7 @@ use crate::{
     terminal::{note, print},
 };
 
-/// One job for every event. `examples/workflows` has them apart, each with its own role.
-const WORKFLOW: &str = r#"name: Stackturn
-on:
-  pull_request:
-  merge_group:
-  issue_comment:
-    types: [created]
-  push:
-    branches: [BRANCH]
-permissions: {}
-jobs:
-  stackturn:
-    if: github.event_name != 'issue_comment' || contains(github.event.comment.body, '/pulumi')
-    runs-on: ubuntu-latest
-    permissions:
-      contents: read
-      pull-requests: write
-      deployments: write
-      checks: read
-      statuses: read
-    steps:
-      # Sign in to your cloud here.
-      - uses: ACTION
-        with:
-          lock-table: ${{ vars.LOCK_TABLE }}
-        env:
-          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
-          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
-          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
-"#;
+const WORKFLOW: &str = include_str!("workflow.yml");
 
 fn config_text(found: &Survey) -> String {
     let mut text =
@@ -107,6 +78,8 @@ pub fn run(arguments: &Init) -> Result<u8> {
     if action.starts_with("OWNER/") {
         note("In the workflow, replace OWNER with the owner of the Stackturn repository that you use.");
     }
+    note("In the repository's settings, create the environment `deploy` and limit it to your deploy branches.");
+    note("Then require the status `stackturn` in branch protection.");
     note("If you run the server, delete the workflow.");
     Ok(0)
 }

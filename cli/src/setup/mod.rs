@@ -1,5 +1,6 @@
 //! The commands that get Stackturn going.
 
+mod app;
 pub mod aws;
 pub mod doctor;
 pub mod github;

@@ -63,6 +63,8 @@ pub struct Rule {
     pub guard: Option<Vec<String>>,
     /// Repositories that get a `repository_dispatch` after each successful deploy.
     pub dispatch: Option<Vec<String>>,
+    /// `false` records no GitHub Deployments for the stack. Default: `true`.
+    pub deployments: Option<bool>,
     /// The worker pool. Default: `auto`.
     pub pool: Option<String>,
     /// A shell command that installs dependencies, or `false`. Default: from the nearest lock file.

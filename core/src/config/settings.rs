@@ -24,6 +24,8 @@ pub struct Settings {
     pub secrets: BTreeMap<String, SecretRef>,
     pub guard: Vec<String>,
     pub dispatch: Vec<RepoName>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_deployments: bool,
     /// `None` is `auto`.
     pub pool: Option<String>,
     pub install: StepSetting,
@@ -127,6 +129,7 @@ impl Settings {
         set(&mut self.after, many(&rule.after));
         set(&mut self.paths, many(&rule.paths));
         set(&mut self.guard, many(&rule.guard));
+        set(&mut self.no_deployments, rule.deployments.map(|wanted| !wanted));
         set(&mut self.pool, one(&rule.pool).map(|pool| (pool != "auto").then_some(pool)));
         set(&mut self.install, one(&rule.install).map(StepSetting::read));
         set(&mut self.build, one(&rule.build).map(StepSetting::read));

@@ -6,6 +6,7 @@ use crate::{
     config::{DeployMode, Settings},
     gates::quoted,
     report::Report,
+    run::Op,
 };
 
 /// A stack whose preview succeeded.
@@ -15,6 +16,15 @@ pub struct Previewed<'a> {
     pub report: &'a Report,
     /// The gates that stand in the way of `/pulumi up`.
     pub closed: Vec<String>,
+}
+
+/// For a state change that the guard has held. `names` are stacks as a command takes them.
+pub fn confirm(op: Op, names: &str) -> String {
+    format!("If that loss of data is meant, comment `/pulumi {op} {names} --confirm`.")
+}
+
+pub fn recover(names: &str) -> String {
+    format!("Comment `/pulumi recover {names}`.")
 }
 
 /// One sentence for each group of stacks that are in the same position.

@@ -3,6 +3,7 @@
 use crate::{
     config::Settings,
     gates::{self, Facts, Intent, PullRequest},
+    run::Op,
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -23,6 +24,15 @@ pub fn code_for_recover(settings: &Settings, pull: &PullRequest) -> Code {
         Code::PullRequest
     } else {
         Code::DeployBranch
+    }
+}
+
+/// Which gates a pull request's state change must pass under the lock, given the settings as they are then.
+pub fn intent(op: Op, runs_its_code: bool, present: &Settings, pull: &PullRequest) -> Intent {
+    if op == Op::Recover && (!runs_its_code || code_for_recover(present, pull) == Code::PullRequest) {
+        Intent::Maintain
+    } else {
+        Intent::Deploy
     }
 }
 

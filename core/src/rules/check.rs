@@ -23,6 +23,45 @@ pub enum Standing {
     Run(Status),
 }
 
+impl Standing {
+    /// `is_partial` says that the stack's preview had `--target`.
+    pub fn of_run(status: Status, is_partial: bool) -> Self {
+        if is_partial && status == Status::Done { Self::Unchecked } else { Self::Run(status) }
+    }
+
+    /// `runs` are the stack's at one head, oldest first.
+    pub fn after(runs: &[PastRun]) -> Self {
+        let is_partial = runs.iter().rfind(|run| run.op == Op::Preview).is_some_and(|preview| preview.has_targets);
+        current(runs).map_or(Self::Unchecked, |run| Self::of_run(run.status().0, is_partial))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PastRun {
+    pub op: Op,
+    /// `None` while it is in progress.
+    pub outcome: Option<Outcome>,
+    pub has_targets: bool,
+}
+
+impl PastRun {
+    /// With the words for it.
+    pub fn status(&self) -> (Status, String) {
+        match self.outcome {
+            Some(outcome) => Status::of(self.op, outcome),
+            None => (Status::Active, format!("{} running", self.op)),
+        }
+    }
+}
+
+/// The run that says where a stack stands.
+pub fn current(runs: &[PastRun]) -> Option<&PastRun> {
+    let last = runs.last()?;
+    let preview = runs.iter().rfind(|run| run.op == Op::Preview);
+    let preview_passed = preview.is_some_and(|preview| preview.outcome == Some(Outcome::Succeeded));
+    if change_replaces_preview(last.op, last.outcome, preview_passed) { Some(last) } else { preview }
+}
+
 /// `has_errors` says that something could not be read, so there may be stacks that we do not know of.
 pub fn verdict(stacks: &[Standing], has_errors: bool) -> Verdict {
     let any = |status| stacks.contains(&Standing::Run(status));
@@ -77,6 +116,26 @@ mod tests {
         ];
         for (stacks, has_errors, expected) in cases {
             assert_eq!(verdict(&stacks, has_errors), expected, "{stacks:?}");
+        }
+    }
+
+    #[test]
+    fn a_stack_stands_as_its_runs_have_left_it() {
+        let run = |op, outcome| PastRun { op, outcome: Some(outcome), has_targets: false };
+        let previewed = run(Op::Preview, Outcome::Succeeded);
+        let failed_up = run(Op::Up, Outcome::Failed);
+        let cases = [
+            (vec![], Unchecked),
+            (vec![previewed], Run(Status::Done)),
+            (vec![previewed, failed_up], Run(Status::Failed)),
+            (vec![previewed, failed_up, previewed], Run(Status::Done)),
+            (vec![previewed, PastRun { outcome: None, ..failed_up }], Run(Status::Active)),
+            (vec![run(Op::Refresh, Outcome::Succeeded)], Unchecked),
+            (vec![run(Op::Preview, Outcome::Failed), run(Op::Recover, Outcome::Succeeded)], Run(Status::Failed)),
+            (vec![PastRun { has_targets: true, ..previewed }, run(Op::Up, Outcome::Succeeded)], Unchecked),
+        ];
+        for (runs, expected) in cases {
+            assert_eq!(Standing::after(&runs), expected, "{runs:?}");
         }
     }
 

@@ -54,6 +54,18 @@ pub enum Clearance {
     Held(String),
 }
 
+/// Who let a merge deploy go ahead, as sentences for its report.
+pub fn credits(approved_by: &[String], released_by: Option<&String>) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if !approved_by.is_empty() {
+        sentences.push(format!("Approved by {}.", quoted(approved_by)));
+    }
+    if let Some(login) = released_by {
+        sentences.push(format!("Released by `{login}`."));
+    }
+    sentences
+}
+
 /// `arrivals` has everything since the gates were last passed or overruled, so a later merge lifts no hold.
 pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
     let mut approvers = Vec::new();
@@ -69,7 +81,10 @@ pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
                 let mut closed = gates::unmet(settings, facts);
                 if settings.allow.is_some() && sponsors.iter().all(|one| gates::actor_refusal(settings, one).is_some())
                 {
-                    closed.push("Neither its merger nor an approver is in `allow`.".into());
+                    match sponsors.iter().find(|one| !one.unknown_teams.is_empty()) {
+                        Some(unknown) => closed.extend(gates::actor_refusal(settings, unknown)),
+                        None => closed.push("Neither its merger nor an approver is in `allow`.".into()),
+                    }
                 }
                 if !closed.is_empty() {
                     reasons.push(format!("#{number} was merged past the stack's gates. {}", closed.join(" ")));
@@ -124,7 +139,7 @@ mod tests {
         let facts = Facts { stances, checks: Vec::new() };
         let mut sponsors = Vec::new();
         for login in facts.reviewers(Stance::Approved).into_iter().map(String::as_str).chain([merger]) {
-            sponsors.push(Actor { login: login.into(), can_write: true, teams: Vec::new() });
+            sponsors.push(Actor { login: login.into(), can_write: true, ..Actor::default() });
         }
         Arrival::Merged { number, facts, sponsors }
     }

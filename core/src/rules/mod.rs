@@ -7,6 +7,7 @@ pub mod identity;
 pub mod merge;
 pub mod preview;
 pub mod recheck;
+pub mod repeats;
 pub mod review;
 pub mod select;
 pub mod upstream;
@@ -44,6 +45,7 @@ pub(crate) mod examples {
             head: commit('1'),
             base_branch: "main".into(),
             merged_by: None,
+            merge_commit: None,
         }
     }
 

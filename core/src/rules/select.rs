@@ -14,6 +14,10 @@ impl Filter {
         patterns.iter().map(|pattern| stack_glob(pattern)).collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn covers(&self, stack: &StackId) -> bool {
         self.0.is_empty() || self.0.iter().any(|glob| glob.is_match(stack.as_str()))
     }

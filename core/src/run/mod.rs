@@ -97,6 +97,21 @@ pub struct Options {
     /// For a merge deploy: who let it go ahead after it was held or had failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_by: Option<String>,
+    /// For a preview: another's deploy caused it, so it gives way to all other runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
+}
+
+/// How far a run's GitHub Deployment has got. It is written after the run's end, when GitHub's limits leave room.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recording {
+    #[default]
+    NotDue,
+    Due,
+    /// GitHub may have it already.
+    Begun,
+    Done,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,8 +192,10 @@ pub struct Run {
     pub memory: Option<BuildMemory>,
     /// The stack's lock, once a worker has worked out its name.
     pub lock_key: Option<String>,
-    /// GitHub has been told of its end.
+    /// Its end has been listed, and its dispatches sent.
     pub announced: bool,
+    #[serde(default)]
+    pub deployment: Recording,
     /// For a merge deploy of a gated stack: who approved the pull requests that it brings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<String>,

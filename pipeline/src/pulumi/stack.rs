@@ -128,11 +128,13 @@ impl Pulumi {
         if secret {
             self.runner.mask(value);
         }
+        // Pulumi drops one line ending from what it reads, and that must not be the value's own.
+        let input = format!("{value}\n");
         let run = || {
             let mut call = self.call(&["config", "set", if secret { "--secret" } else { "--plaintext" }]);
             call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
             call.command.extend(words(["--", key]));
-            self.runner.run(Call { stdin: Some(value), ..call })
+            self.runner.run(Call { stdin: Some(&input), ..call })
         };
         let mut finished = run().await?;
         if self.created_missing_stack(&finished).await? {

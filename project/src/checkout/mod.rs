@@ -145,6 +145,7 @@ impl Request<'_> {
 
 /// Checks `commit` out in a repository that has a working tree. LFS files stay pointers for now.
 pub fn switch(git: &Git, commit: &CommitSha) -> Result<()> {
+    git.end_sparse_checkout()?;
     let mut command = git.command();
     command.env("GIT_LFS_SKIP_SMUDGE", "1");
     stdout(command.args(["checkout", "--quiet", "--no-recurse-submodules", "--detach", commit.as_str()])).map(drop)

@@ -1,6 +1,11 @@
 //! Talking to a remote: credentials, retries, and mending what a killed fetch left behind.
 
-use std::{fs::File, path::Path, process::Command, time::Duration};
+use std::{
+    fs::File,
+    path::Path,
+    process::{Command, Output},
+    time::Duration,
+};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -78,9 +83,13 @@ fn is_outage(stderr: &str) -> bool {
 
 /// Runs a command that only reads from a remote, and repeats it after an outage. Returns what it printed.
 pub(crate) fn with_retries(command: &mut Command) -> Result<String> {
+    retrying(|| output(command))
+}
+
+pub(super) fn retrying(mut run: impl FnMut() -> Result<Output>) -> Result<String> {
     let mut pauses = PAUSES.into_iter();
     loop {
-        let ended = output(command)?;
+        let ended = run()?;
         if ended.status.success() {
             return Ok(String::from_utf8_lossy(&ended.stdout).into_owned());
         }
@@ -140,7 +149,14 @@ impl Git {
             format!("refs/tags/{reference}"),
         ];
         let mut command = self.remote_command(remote, false)?;
-        let listing = with_retries(command.args(["ls-remote", "--", &remote.repo.url]).args(&names))?;
+        command.arg("ls-remote");
+        // Git filters by name only after it has received every ref, and GitHub has one for each pull request.
+        if reference.starts_with("refs/heads/") {
+            command.arg("--heads");
+        } else if reference != "HEAD" && !reference.starts_with("refs/") {
+            command.args(["--heads", "--tags"]);
+        }
+        let listing = with_retries(command.args(["--", &remote.repo.url]).args(&names))?;
         let find =
             |name: &String| listing.lines().find_map(|line| line.split_once('\t').filter(|(_, found)| found == name));
         Ok(names.iter().find_map(find).map(|(sha, _)| sha.parse()).transpose()?)
@@ -160,6 +176,9 @@ impl Git {
 
     pub fn fetch_with(&self, remote: &Remote, commits: &[&CommitSha], options: FetchOptions) -> Result<()> {
         let _lock = self.lock()?;
+        if !self.is_mirror() {
+            self.complete_partial_clone(remote)?;
+        }
         let shallow = self.git_dir()?.join("shallow").exists();
         let mut commits = commits.to_vec();
         commits.sort();

@@ -81,7 +81,7 @@ fn note_answer(board: &mut Board, said: &CommandComment, answer: Result<Answer>)
 }
 
 async fn check_write_access(open: &OpenBoard<'_>, said: &CommandComment, command: &Command) -> Result<()> {
-    if !open.forge()?.can_write(open.repo, &said.author).await? {
+    if !open.forge()?.can_write(&open.name, &said.author).await? {
         bail!(command.needs_write_access(&said.author));
     }
     Ok(())
@@ -213,7 +213,7 @@ async fn cancel(open: &mut OpenBoard<'_>, said: &CommandComment, command: &Comma
     let picked = command.select(&active, |run| &run.stack.id)?;
     // Stopping a deploy leaves it half done, which is a state change too.
     let changing: Vec<_> = picked.iter().filter(|run| run.op.changes_state()).map(|run| &run.settings).collect();
-    let actor = stackturn_github::actor(open.forge()?, open.repo, &said.author, &changing).await?;
+    let actor = stackturn_github::actor(open.forge()?, &open.name, &said.author, &changing).await?;
     if let Some(why) = changing.iter().find_map(|settings| gates::actor_refusal(settings, &actor)) {
         bail!(Problem::new("Nothing was cancelled", why));
     }
@@ -236,14 +236,14 @@ async fn unlock(
         return Ok(Answer::Now("This pull request has claimed no stack.".into()));
     }
     let picked: Vec<_> = command.select(&held, |stack| &stack.id)?.into_iter().cloned().collect();
-    let access = server.sources.access(open.repo).await?;
+    let access = server.access(open.repo).await?;
     let mut settings = Vec::new();
     for stack in &picked {
         settings.push(stacks::present_settings(server, &access, stack).await?);
     }
     let settings: Vec<_> = settings.iter().collect();
     let closed =
-        stackturn_github::closed_gates(open.forge()?, open.repo, &said.author, pull, Intent::Maintain, &settings);
+        stackturn_github::closed_gates(open.forge()?, &open.name, &said.author, pull, Intent::Maintain, &settings);
     for (stack, why) in picked.iter().zip(closed.await?) {
         if let Some(why) = why {
             let hint = format!("{why} Closing the pull request also releases it.");

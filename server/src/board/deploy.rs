@@ -18,6 +18,7 @@ use super::{
     command::{Answer, RunCommand},
 };
 use crate::{
+    merges,
     release::Stopped,
     runs::{self, Draft},
     stacks,
@@ -68,7 +69,7 @@ async fn closed_gates(
     stacks: &[&Stack],
 ) -> Result<Vec<Option<String>>> {
     let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
-    stackturn_github::closed_gates(open.forge()?, open.repo, &asked.said.author, &asked.merged.pull, intent, &settings)
+    stackturn_github::closed_gates(open.forge()?, &open.name, &asked.said.author, &asked.merged.pull, intent, &settings)
         .await
 }
 
@@ -175,8 +176,7 @@ async fn other_change(
     {
         options.confirmed = Some(held.id);
     }
-    let own_urns = format!("urn:pulumi:{}::{}::", stack.stack.id.stack(), stack.stack.id.project());
-    options.adopt = command.adopt.iter().filter(|(urn, _)| is_alone || urn.starts_with(&own_urns)).cloned().collect();
+    options.adopt = command.adopted_by(&stack.stack.id, is_alone);
     let mut trigger = merged.trigger(op, &asked.key(), &said.author, options);
     let mut stack = stack.clone();
     let reason = merged.reason(&stack).unwrap_or(ASKED_FOR).to_owned();
@@ -237,8 +237,15 @@ pub async fn after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Re
     steps.launch(open, asked).await
 }
 
-async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, stopped: Stopped) -> Result<Step> {
+async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mut stopped: Stopped) -> Result<Step> {
     let RunCommand { said, command, merged } = asked;
+    // GitHub named the pull request too late for it to be told of its own merge's deploy.
+    if !stopped.run.pulls.contains(&open.number) && merged.pull.merge_commit.as_ref() == Some(&stopped.run.source.head)
+    {
+        merges::add_pulls(open.server, &stopped.run.id, &[open.number]).await?;
+        merges::show_runs(open.server, open.repo, std::slice::from_ref(&stopped.run.id)).await?;
+        stopped.run.pulls.push(open.number);
+    }
     let last = if !stopped.run.pulls.contains(&open.number) {
         MergeDeploy::OfAnother(stopped.run.source.head.clone())
     } else if stopped.is_held() {

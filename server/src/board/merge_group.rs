@@ -59,7 +59,7 @@ pub(crate) async fn reconcile_merge_group(
 
 async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &CommitSha) -> Result<()> {
     let server = open.server;
-    let access = server.sources.access(open.repo).await?;
+    let access = server.access(open.repo).await?;
     let source = stacks::source_at(&access, head);
     let query = Query { since: vec![base.clone()], ..stacks::query(&source) };
     let survey = match stacks::survey(server, &access, &query).await.map_err(Fault::from) {

@@ -17,7 +17,12 @@ use super::{
 };
 
 /// Returns the pull request, unless it is no longer open.
-async fn preview_again(open: &mut OpenBoard<'_>, stacks: &[StackRef], cause: &str) -> Result<Option<PullRequest>> {
+async fn preview_again(
+    open: &mut OpenBoard<'_>,
+    stacks: &[StackRef],
+    cause: &str,
+    options: Options,
+) -> Result<Option<PullRequest>> {
     let generation = open.board.generation;
     let pull = previews::sync(open).await?;
     if pull.state != PullState::Open {
@@ -33,7 +38,7 @@ async fn preview_again(open: &mut OpenBoard<'_>, stacks: &[StackRef], cause: &st
                 // A merge has moved them.
                 previews::start_over(open, &pull, None).await?;
             } else {
-                let trigger = merged.trigger(Op::Preview, cause, &pull.author, Options::default());
+                let trigger = merged.trigger(Op::Preview, cause, &pull.author, options);
                 previews::start(open, &merged, &trigger, &stacks).await?;
             }
         }
@@ -53,7 +58,9 @@ pub async fn outdated(open: &mut OpenBoard<'_>, stack: &StackRef, by: &RunId) ->
     let changed_outputs = records.report(&deploy).await?.is_some_and(|report| upstream::outdates_readers(&report));
     let snapshot = Snapshot::load(open).await?;
     let stale = stale_previews(&open.board, &snapshot, stack, &deploy, changed_outputs);
-    if !stale.is_empty() && preview_again(open, &stale, &format!("after {by}")).await?.is_some() {
+    // After its own deploy, someone is waiting for the previews of the stacks that read it.
+    let options = Options { is_repeat: !deploy.pulls.contains(&open.number), ..Options::default() };
+    if !stale.is_empty() && preview_again(open, &stale, &format!("after {by}"), options).await?.is_some() {
         for entry in open.board.entries.iter_mut().filter(|entry| stale.contains(&entry.stack)) {
             entry.outdated = true;
         }
@@ -99,7 +106,7 @@ pub async fn freed(open: &mut OpenBoard<'_>, stack: &StackRef) -> Result<()> {
     let previews = open.server.records.runs(open.board.previews()).await?;
     let Some(preview) = previews.iter().find(|preview| preview.stack == *stack) else { return Ok(()) };
     let key = format!("freed-{}", open.board.revision);
-    if let Some(pull) = preview_again(open, &[preview.located()], &key).await? {
+    if let Some(pull) = preview_again(open, &[preview.located()], &key, Options::default()).await? {
         let text = format!(
             "@{} {} is free again. A fresh preview is on its way; once you have read it, comment `/pulumi up`.",
             pull.author,

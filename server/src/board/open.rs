@@ -9,7 +9,9 @@ use crate::{Coordinator, runs};
 
 pub struct OpenBoard<'a> {
     pub server: &'a Coordinator,
+    /// The repository's key, and the name by which GitHub knows it.
     pub repo: &'a RepoName,
+    pub name: RepoName,
     /// 0 for a merge group.
     pub number: u64,
     pub board: Board,
@@ -20,7 +22,8 @@ pub struct OpenBoard<'a> {
 impl<'a> OpenBoard<'a> {
     pub async fn load(server: &'a Coordinator, repo: &'a RepoName, id: String, number: u64) -> Result<Self> {
         let board: Board = server.records.store.get(&id).await?.unwrap_or_default();
-        Ok(Self { server, repo, id, number, saved: board.clone(), board })
+        let name = server.records.present_name(repo).await?;
+        Ok(Self { server, repo, name, id, number, saved: board.clone(), board })
     }
 
     pub fn forge(&self) -> Result<&'a dyn Forge> {

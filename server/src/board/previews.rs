@@ -35,7 +35,7 @@ pub struct MergedPull {
 impl MergedPull {
     pub async fn load(open: &OpenBoard<'_>, pull: &PullRequest) -> Result<Self> {
         let server = open.server;
-        let access = server.sources.access(open.repo).await?;
+        let access = server.access(open.repo).await?;
         let base = server.sources.branch_tip(&access, &pull.base_branch).await?;
         let mut source = stacks::source_at(&access, &base);
         if pull.state == PullState::Open {
@@ -83,8 +83,15 @@ impl MergedPull {
 
 /// Reads the pull request, and starts over if its head, base or state has changed.
 pub async fn sync(open: &mut OpenBoard<'_>) -> Result<PullRequest> {
-    let pull = open.forge()?.pull(open.repo, open.number).await?;
+    let pull = open.forge()?.pull(&open.name, open.number).await?;
     let known = open.board.pull.replace(pull.clone()).filter(|known| known.state == PullState::Open);
+    let records = &open.server.records;
+    if let Some(known) = known.as_ref().filter(|known| known.head != pull.head || pull.state != PullState::Open) {
+        records.remove_head(open.repo, &known.head, open.number).await?;
+    }
+    if pull.state == PullState::Open {
+        records.add_head(open.repo, &pull.head, open.number).await?;
+    }
     if pull.state != PullState::Open {
         claims::release(open.server, open.repo, open.number, None).await?;
         if known.is_some() {
@@ -212,7 +219,7 @@ pub async fn start(
 
 /// The check's "Re-run" button.
 pub async fn rerun(open: &mut OpenBoard<'_>, by: &str, commit: &CommitSha, delivery: &str) -> Result<()> {
-    if !open.board.first_time(delivery) || !open.forge()?.can_write(open.repo, by).await? {
+    if !open.board.first_time(delivery) || !open.forge()?.can_write(&open.name, by).await? {
         return Ok(());
     }
     let generation = open.board.generation;

@@ -91,7 +91,7 @@ async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Ti
         return Ok(whole_second);
     }
     if open.board.shown.comment.is_none() {
-        let own = open.forge()?.own_comments(open.repo, open.number).await?;
+        let own = open.forge()?.own_comments(&open.name, open.number).await?;
         if let Some(found) = own.into_iter().find(|own| own.body.starts_with(MARKER)) {
             open.board.shown.comment = Some(found.id);
             if found.body == full {
@@ -104,7 +104,7 @@ async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Ti
     open.board.shown.comment_digest.clear();
     open.save().await?;
     let mut written = put_comment(open, comment, &full).await;
-    if written.as_ref().is_err_and(|error| ApiError::refusal(error) == Some(422)) {
+    if written.as_ref().is_err_and(ApiError::is_too_long) {
         written = put_comment(open, comment, &body(comment, COMMENT_LIMIT / 4)).await;
     }
     let shown = &mut open.board.shown;
@@ -129,14 +129,14 @@ async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Ti
 async fn put_comment(open: &OpenBoard<'_>, comment: &Comment, body: &str) -> Result<Option<stackturn_github::Comment>> {
     let forge = open.forge()?;
     if let Some(id) = open.board.shown.comment
-        && let Some(edited) = forge.edit_comment(open.repo, id, body).await?
+        && let Some(edited) = forge.edit_comment(&open.name, id, body).await?
     {
         return Ok(Some(edited));
     }
     if !comment.is_news() {
         return Ok(None);
     }
-    forge.add_comment(open.repo, open.number, body).await.map(Some)
+    forge.add_comment(&open.name, open.number, body).await.map(Some)
 }
 
 /// Two writes for each time that work begins: one to say so, and one with the result.
@@ -172,7 +172,7 @@ pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_
             summary: format!("A newer commit, {commit}, took its place."),
             ..check.clone()
         };
-        forge.put_check(open.repo, Some(id), &superseded).await?;
+        forge.put_check(&open.name, Some(id), &superseded).await?;
         shown.check = None;
     }
     if view.conclusion.is_some() {
@@ -180,9 +180,9 @@ pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_
     }
     let in_progress = match &shown.check {
         Some((_, id)) => Some(*id),
-        None => forge.open_check(open.repo, commit, &check.external_id).await?,
+        None => forge.open_check(&open.name, commit, &check.external_id).await?,
     };
-    let id = forge.put_check(open.repo, in_progress, &check).await?;
+    let id = forge.put_check(&open.name, in_progress, &check).await?;
     shown.check = check.conclusion.is_none().then(|| (commit.clone(), id));
     shown.check_digest = state;
     Ok(())

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use stackturn_core::{
-    gates::quoted,
     render::{
         Status,
         text::{code, prose},
     },
+    rules::merge,
     run::{Ending, Op, Outcome, Run},
 };
 
@@ -43,13 +43,8 @@ fn line(settings: &Settings, run: &Run, ending: &Ending, snapshot: &Snapshot) ->
     if ending.outcome == Outcome::Held && !is_held_by_gates(run, snapshot) {
         sentences.push(format!("If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
     }
-    if run.reached_applying() && !run.approved_by.is_empty() {
-        sentences.push(format!("Approved by {}.", quoted(&run.approved_by)));
-    }
-    if run.reached_applying()
-        && let Some(login) = &run.options.released_by
-    {
-        sentences.push(format!("Released by `{login}`."));
+    if run.reached_applying() {
+        sentences.extend(merge::credits(&run.approved_by, run.options.released_by.as_ref()));
     }
     sentences.retain(|sentence| !sentence.is_empty());
     let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));
@@ -66,11 +61,11 @@ pub async fn send(open: &mut OpenBoard<'_>) -> Result<()> {
         return Ok(());
     }
     let forge = open.forge()?;
-    let sent = forge.own_comments(open.repo, open.number).await?;
+    let sent = forge.own_comments(&open.name, open.number).await?;
     for reply in std::mem::take(&mut open.board.replies) {
         let marker = format!("<!-- stackturn reply {} -->", reply.key);
         if !sent.iter().any(|comment| comment.body.starts_with(&marker)) {
-            forge.add_comment(open.repo, open.number, &format!("{marker}\n{}", reply.markdown)).await?;
+            forge.add_comment(&open.name, open.number, &format!("{marker}\n{}", reply.markdown)).await?;
         }
     }
     open.save().await

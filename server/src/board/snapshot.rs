@@ -49,7 +49,7 @@ impl Snapshot {
         let Some(pull) = open.board.pull.as_ref().filter(|pull| pull.state == PullState::Open) else { return Ok(self) };
         let is_deployable = |run: &&Run| self.report(run).is_some_and(|report| !report.applied && report.has_changes());
         let settings: Vec<_> = self.runs.values().filter(is_deployable).map(|run| &run.settings).collect();
-        self.facts = stackturn_github::facts(open.forge()?, open.repo, pull, &settings).await?;
+        self.facts = stackturn_github::facts(open.forge()?, &open.name, pull, &settings).await?;
         self.claims = open.server.records.claims(open.repo).await?;
         Ok(self)
     }

@@ -90,11 +90,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
         }
         let is_partial = !matches!(run.origin, Origin::Merge { .. })
             && preview.is_some_and(|preview| !preview.options.targets.is_empty());
-        standings.push(if is_partial && row.status == Status::Done {
-            Standing::Unchecked
-        } else {
-            Standing::Run(row.status)
-        });
+        standings.push(Standing::of_run(row.status, is_partial));
         ids.push(&entry.stack.id);
         comment.rows.push(row);
     }
@@ -107,7 +103,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
             comment.base_branch = Some(pull.base_branch.clone());
         }
         if !comment.rows.is_empty() {
-            comment.link = open.server.settings.link(&format!("/runs?repo={}&pull={}", open.repo, open.number));
+            comment.link = open.server.settings.link(&format!("/runs?repo={}&pull={}", open.name, open.number));
         }
     }
     let has_run = comment.rows.iter().any(|row| row.report.is_some());
@@ -179,7 +175,7 @@ fn note(row: &Row, run: &Run) -> Option<String> {
             (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
         }
         // These can last, so they are worth a comment even before there is a result.
-        State::Waiting { on: Some(on) } if run.after.is_empty() => {
+        State::Waiting { on: Some(on) } if run.after.is_empty() && run.op.changes_state() => {
             Some(format!("The deploy of `{}` waits {on}.", row.name))
         }
         State::Ready { note: Some(_) } => {
@@ -211,11 +207,11 @@ fn next_steps(
     };
     for op in [Op::Up, Op::Destroy] {
         if let Some(names) = names(reported, |one| one.run.op == op && needs_confirm(one.run)) {
-            steps.push(format!("If that loss of data is meant, comment `/pulumi {op} {names} --confirm`."));
+            steps.push(next::confirm(op, &names));
         }
     }
     if let Some(names) = names(reported, |one| !one.report.pending.is_empty() && one.run.op != Op::Recover) {
-        steps.push(format!("Comment `/pulumi recover {names}`."));
+        steps.push(next::recover(&names));
     }
     if pull.state != PullState::Open {
         return steps;

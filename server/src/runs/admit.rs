@@ -7,13 +7,16 @@ use stackturn_core::{
     Fault,
     claims::{Claims, Waiter},
     lane::{Lane, MAX_QUEUE, Merge},
-    rules::{merge::Clearance, recheck::refused},
+    rules::{
+        merge::{self, Arrival, Clearance},
+        recheck::refused,
+    },
     run::{Ending, Origin, Outcome, Run, State},
 };
-use stackturn_github::MERGE_LAG;
+use stackturn_github::{MERGE_LAG, using_reserve};
 use stackturn_project::Range;
 
-use super::gates::clearance;
+use super::{gates::arrivals, repeats};
 use crate::{
     Coordinator,
     subjects::{reread_pull, wake_run},
@@ -67,6 +70,9 @@ pub(super) async fn admit(server: &Coordinator, run: &Run) -> Result<Run> {
 }
 
 async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
+    if run.options.is_repeat && !repeats::has_turn(server, run).await? {
+        return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
+    }
     let Some(merge) = Merge::of(run) else { return order_block(server, run).await };
     let lane = server.records.lane(&run.source.repo, &run.stack).await?;
     // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
@@ -96,7 +102,7 @@ async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
     if lane.touched && is_overtaken(server, run).await? {
         return Ok(Some(Block::Wait("for the deploy of a newer commit".into())));
     }
-    gate_block(server, run).await
+    using_reserve(gate_block(server, run)).await
 }
 
 async fn order_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
@@ -130,7 +136,7 @@ async fn is_overtaken(server: &Coordinator, run: &Run) -> Result<bool> {
     let Origin::Merge { branch, .. } = &run.origin else { return Ok(false) };
     let sources = &server.sources;
     let newer = async {
-        let access = sources.access_to(&run.source.repo).await?;
+        let access = server.access_to(&run.source.repo).await?;
         let tip = sources.branch_tip(&access, branch).await?;
         if tip == run.source.head {
             return Ok(None);
@@ -150,17 +156,25 @@ async fn is_overtaken(server: &Coordinator, run: &Run) -> Result<bool> {
 
 /// The gates come before the build too, so that code which is held never gets the deploy's secrets.
 async fn gate_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
-    let lag = MERGE_LAG.saturating_sub(server.clock.now().since(run.created));
-    match clearance(server, run, &run.settings, lag).await.map_err(Fault::from) {
-        Ok(Clearance::Passed(approvers)) => {
+    let arrivals = match arrivals(server, run, &run.settings).await.map_err(Fault::from) {
+        Ok(arrivals) => arrivals,
+        Err(Fault::User(problem)) => return Ok(Some(Block::End(refused(&problem.sentence())))),
+        Err(Fault::Transient(error)) => return Err(error),
+    };
+    if arrivals.iter().any(|arrival| matches!(arrival, Arrival::Pushed(_))) {
+        let waited = server.tasks.staleness.unchanged_for(format!("unexplained {}", run.id), String::new());
+        if waited.unwrap_or_default() < MERGE_LAG {
+            return Ok(Some(Block::Wait("for GitHub to say which pull request brought it".into())));
+        }
+    }
+    match merge::clearance(&run.settings, &arrivals) {
+        Clearance::Passed(approvers) => {
             if !approvers.is_empty() {
                 server.records.edit_run(&run.id, |run| run.approved_by.clone_from(&approvers)).await?;
             }
             Ok(None)
         }
-        Ok(Clearance::Held(why)) => Ok(Some(Block::End(Ending::new(Outcome::Held, why)))),
-        Err(Fault::User(problem)) => Ok(Some(Block::End(refused(&problem.sentence())))),
-        Err(Fault::Transient(error)) => Err(error),
+        Clearance::Held(why) => Ok(Some(Block::End(Ending::new(Outcome::Held, why)))),
     }
 }
 

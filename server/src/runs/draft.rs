@@ -7,7 +7,7 @@ use stackturn_core::{
     RunId, StackId,
     lane::Merge,
     order::{self, Node},
-    run::{Ending, Op, Options, Origin, Outcome, Run, Source, State},
+    run::{Ending, Op, Options, Origin, Outcome, Recording, Run, Source, State},
 };
 use stackturn_project::survey::Stack;
 
@@ -60,6 +60,7 @@ pub(crate) async fn draft(server: &Coordinator, trigger: &Trigger, stack: &Stack
         memory: None,
         lock_key: None,
         announced: false,
+        deployment: Recording::NotDue,
         approved_by: Vec::new(),
     };
     if let Err(problem) = pools.get(&run.placement.pool) {

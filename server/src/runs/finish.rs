@@ -7,16 +7,21 @@ use stackturn_core::{
     pools::Learned,
     report::Report,
     rules::upstream,
-    run::{Op, Origin, Outcome, Run},
+    run::{Op, Origin, Outcome, Recording, Run},
 };
-use stackturn_github::{ApiError, Deployment, DeploymentPayload};
+use stackturn_tasks::Next;
 
+use super::{deployment, repeats};
 use crate::{
     Coordinator, Message, Subject,
     subjects::{tell_pull, wake_run},
 };
 
-pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<()> {
+pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
+    // All the rest was done before its Deployment began to wait.
+    if let Some(pause) = deployment::pause(server, run).await? {
+        return Ok(Next::After(pause));
+    }
     let records = &server.records;
     let report = if run.op == Op::Up { records.report(run).await? } else { None };
     let settle = |lane: &mut Lane| {
@@ -39,6 +44,9 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<()> {
     {
         wake_run(server, next).await?;
     }
+    if run.options.is_repeat {
+        repeats::leave(server, run).await?;
+    }
     // A task would start a run that only an undone decision has stored.
     for later in records.runs(run.then.clone()).await?.into_iter().filter(Run::is_started) {
         wake_run(server, &later.id).await?;
@@ -47,18 +55,27 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<()> {
         tell_boards(server, run, report.as_ref(), repo, &lane).await?;
     }
     if run.announced {
-        return Ok(());
+        return deployment::record(server, run).await;
     }
     records.index_ending(run).await?;
-    if let Some(repo) = &run.source.repo.github {
-        announce(server, run, report.as_ref(), repo, &lane).await?;
-    }
-    records.edit_run(&run.id, |stored| stored.announced |= stored.state == run.state).await?;
+    deployment::dispatch(server, run, report.as_ref()).await?;
+    let announce = |stored: &mut Run| {
+        if stored.state != run.state || stored.announced {
+            return;
+        }
+        stored.announced = true;
+        if deployment::state(run).is_some() {
+            // A worker that was taken for lost can correct the ending that its Deployment has.
+            let is_new = matches!(stored.deployment, Recording::NotDue | Recording::Due);
+            stored.deployment = if is_new { Recording::Due } else { Recording::Begun };
+        }
+    };
+    let announced = records.edit_run(&run.id, announce).await?;
     server.metrics.ended(run);
     for kind in ["sent", "pulse"] {
         server.tasks.staleness.forget(&format!("{kind} {}", run.id));
     }
-    Ok(())
+    deployment::record(server, &announced).await
 }
 
 async fn tell_boards(
@@ -86,58 +103,4 @@ async fn tell_boards(
         server.tasks.post(&Subject::Pull(repo.clone(), *number), None).await?;
     }
     Ok(())
-}
-
-/// A GitHub Deployment, and the stack's dispatches.
-async fn announce(
-    server: &Coordinator,
-    run: &Run,
-    report: Option<&Report>,
-    repo: &RepoName,
-    lane: &Lane,
-) -> Result<()> {
-    let from_merge = Merge::of(run).is_some();
-    let Some(outcome) = run.outcome() else { return Ok(()) };
-    if run.op != Op::Up || !Deployment::is_due(from_merge, run.reached_applying(), outcome) {
-        return Ok(());
-    }
-    let forge = server.sources.forge()?;
-    let deployment = Deployment {
-        commit: run.source.head.clone(),
-        environment: run.stack.id.to_string(),
-        payload: DeploymentPayload {
-            run: run.id.to_string(),
-            from_merge,
-            succeeded: outcome == Outcome::Succeeded,
-            held: outcome == Outcome::Held,
-            cleared: if from_merge { lane.cleared().cloned() } else { None },
-            approved_by: run.approved_by.clone(),
-            released_by: run.options.released_by.clone(),
-        },
-        link: server.settings.run_link(&run.id),
-    };
-    log_refusal(forge.record_deployment(repo, &deployment).await)?;
-    if outcome != Outcome::Succeeded {
-        return Ok(());
-    }
-    let payload = deployment.dispatch_payload(repo, report.map(|report| &report.outputs));
-    for target in &run.settings.dispatch {
-        if server.settings.allows(target.as_str()) {
-            log_refusal(forge.dispatch(target, &payload).await)?;
-        } else {
-            tracing::error!(run = %run.id, "no dispatch to {target}, which is not in STACKTURN_REPOS");
-        }
-    }
-    Ok(())
-}
-
-/// A missing permission holds nothing up.
-fn log_refusal(result: Result<()>) -> Result<()> {
-    match result {
-        Err(error) if ApiError::refusal(&error).is_some() => {
-            tracing::error!("{error:#}");
-            Ok(())
-        }
-        other => other,
-    }
 }

@@ -5,31 +5,25 @@ use std::time::Duration;
 use anyhow::Result;
 use stackturn_core::{
     config::Settings,
-    rules::merge::Clearance,
+    rules::merge::Arrival,
     run::{Origin, Run},
 };
 use stackturn_project::Range;
 
 use crate::Coordinator;
 
-/// Any run but the merge deploy of a gated stack passes. `lag` is how long GitHub may still take to name a merge's
-/// pull request.
-pub(crate) async fn clearance(
-    server: &Coordinator,
-    run: &Run,
-    settings: &Settings,
-    lag: Duration,
-) -> Result<Clearance> {
+/// What the gates must judge. That is nothing, for any run but the merge deploy of a gated stack.
+pub(crate) async fn arrivals(server: &Coordinator, run: &Run, settings: &Settings) -> Result<Vec<Arrival>> {
     let (Origin::Merge { branch, sequence }, Some(repo)) = (&run.origin, &run.source.repo.github) else {
-        return Ok(Clearance::Passed(Vec::new()));
+        return Ok(Vec::new());
     };
     if !settings.is_gated() || run.options.released_by.is_some() {
-        return Ok(Clearance::Passed(Vec::new()));
+        return Ok(Vec::new());
     }
     let lane = server.records.lane(&run.source.repo, &run.stack).await?;
     let commits = match lane.cleared() {
         Some(from) => {
-            let access = server.sources.access(repo).await?;
+            let access = server.access(repo).await?;
             let range = Range { from: from.clone(), to: run.source.head.clone(), trusted: access.trusted };
             server.sources.repos.commits_affecting(&access.remote, &run.located(), &range).await?
         }
@@ -37,5 +31,6 @@ pub(crate) async fn clearance(
         None if *sequence == 1 => Some(vec![run.source.head.clone()]),
         None => None,
     };
-    stackturn_github::clearance(server.sources.forge()?, repo, branch, settings, commits, lag).await
+    let (forge, name) = server.github(repo).await?;
+    stackturn_github::arrivals(forge, &name, branch, settings, commits, Duration::ZERO).await
 }

@@ -87,6 +87,10 @@ impl Records {
         self.list_in(run, [partitions(run), vec![ACTIVE.into()]].concat()).await
     }
 
+    pub(crate) async fn index_pulls(&self, run: &Run) -> Result<()> {
+        self.list_in(run, partitions(run)).await
+    }
+
     pub async fn index_ending(&self, run: &Run) -> Result<()> {
         // A run that ended before it was admitted is in no list yet, and a merge may have gained pull requests.
         let rest = if run.timeline.is_empty() || run.pulls.len() > 1 { partitions(run) } else { Vec::new() };
@@ -96,6 +100,10 @@ impl Records {
 
     /// Newest first, and the cursor of the next page.
     pub async fn list_runs(&self, filter: &Filter) -> Result<(Vec<Run>, Option<String>)> {
+        let mut filter = filter.clone();
+        if let Some(name) = &filter.repo {
+            filter.repo = Some(self.key_for_filter(name).await?);
+        }
         let (limit, partition) = (filter.limit.unwrap_or(30).clamp(1, 100), filter.partition());
         let (mut found, mut after, mut read) = (Vec::new(), filter.after.clone().filter(|after| !after.is_empty()), 0);
         while read < MAX_READ {

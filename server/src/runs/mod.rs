@@ -1,18 +1,22 @@
 //! A run's way from being decided to being reported: waiting, lane, queue, worker, end.
 
 mod admit;
+mod deployment;
 mod draft;
 mod finish;
 pub(crate) mod gates;
 pub mod index;
+mod repeats;
 mod watch;
+
+use std::time::Duration;
 
 pub(crate) use admit::superseded_by;
 use anyhow::Result;
 pub(crate) use draft::{Draft, Trigger, draft, store_together};
 use stackturn_core::{
     RunId,
-    run::{Ending, Run, State},
+    run::{Ending, Origin, Run, State},
 };
 use stackturn_tasks::Next;
 
@@ -51,17 +55,28 @@ pub(crate) async fn reconcile(server: &Coordinator, id: &RunId) -> Result<Next> 
     };
     loop {
         let (moved, next) = match &run.state {
-            State::Waiting { .. } => (admit::admit(server, &run).await?, Next::After(lease * 2)),
+            State::Waiting { .. } => {
+                (admit::admit(server, &run).await?, Next::After(pause_while_waiting(server, &run)))
+            }
             State::InLane { .. } => (admit::advance(server, &run).await?, Next::Done),
             State::Ready { .. } => watch::offer(server, &run).await?,
             State::Running(attempt) => (watch::check_pulse(server, &run, attempt).await?, Next::After(lease / 3)),
-            State::Ended(_) => return finish::finish(server, &run).await.map(|()| Next::Done),
+            State::Ended(_) => return finish::finish(server, &run).await,
         };
         if std::mem::discriminant(&moved.state) == std::mem::discriminant(&run.state) {
             return Ok(next);
         }
         run = moved;
     }
+}
+
+/// Nothing wakes a merge deploy when GitHub has caught up with its merge, so a young one looks more often.
+fn pause_while_waiting(server: &Coordinator, run: &Run) -> Duration {
+    let longest = server.settings.lease * 2;
+    if !matches!(run.origin, Origin::Merge { .. }) || !run.settings.is_gated() {
+        return longest;
+    }
+    (server.clock.now().since(run.created) / 4).max(Duration::from_secs(3)).min(longest)
 }
 
 /// Stores and starts a run that no board or branch would come back for after a crash.

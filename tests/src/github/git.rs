@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use super::{Grant, Handle, REPO, State, refusal};
 
-fn may_read(grant: &Grant, repo: &str) -> bool {
+fn may_read(state: &State, grant: &Grant, repo: &str) -> bool {
     match grant {
-        Grant::Installation | Grant::User(_) => true,
-        Grant::ReadCode | Grant::Workflow { .. } => repo == REPO,
+        Grant::Installation | Grant::OtherApp | Grant::User(_) => true,
+        Grant::ReadCode | Grant::Workflow { .. } => repo == state.name || (repo == REPO && !state.old_name_is_taken),
         Grant::ReadOther(name) => repo == name,
     }
 }
@@ -31,7 +31,7 @@ fn check(state: &mut State, repo: &str, authorization: &str) -> Option<Response>
     let basic = BASE64_STANDARD.decode(authorization.trim_start_matches("Basic ")).unwrap_or_default();
     let token = String::from_utf8(basic).unwrap();
     match state.tokens.get(token.trim_start_matches("x-access-token:")).cloned() {
-        Some(grant) if may_read(&grant, repo) || state.public.contains(repo) => {
+        Some(grant) if may_read(state, &grant, repo) || state.public.contains(repo) => {
             state.fetches.push(grant);
             None
         }
@@ -94,6 +94,7 @@ pub fn serve(state: &Handle, method: &Method, uri: &Uri, headers: &HeaderMap, bo
     let mut child = backend.spawn().unwrap();
     child.stdin.take().unwrap().write_all(body).unwrap();
     let output = child.wait_with_output().unwrap().stdout;
+    state.lock().unwrap().git_bytes += output.len();
     let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
     let head = String::from_utf8_lossy(&output[..end]);
     let content_type =

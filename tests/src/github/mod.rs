@@ -1,6 +1,7 @@
 //! The stand-in GitHub: a stateful server that the real client reaches over loopback, with real git behind it.
 
 mod git;
+mod limits;
 mod routes;
 mod spec;
 mod state;
@@ -10,17 +11,19 @@ use std::{
     path::Path,
     process::Command,
     sync::{Arc, LazyLock, Mutex, MutexGuard},
+    time::Duration,
 };
 
 use axum::{
     Json,
     body::Bytes,
     extract::{Query, State as Shared},
-    http::{HeaderMap, HeaderName, Method, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Redirect, Response},
     routing::{get, post},
 };
 use hmac::{Hmac, KeyInit, Mac};
+pub use limits::Limits;
 use serde_json::{Value, json};
 pub use state::*;
 use tokio_util::task::AbortOnDropHandle;
@@ -77,8 +80,16 @@ impl StandIn {
         spec::load();
         let permissions = [("writer", "write"), ("reviewer", "write"), ("admin", "admin"), ("reader", "read")];
         let permissions = permissions.map(|(login, level)| (login.to_owned(), level.to_owned())).into();
-        let state = Arc::new(Mutex::new(State { git_root: git_root.into(), permissions, ..State::default() }));
+        let state = Arc::new(Mutex::new(State {
+            git_root: git_root.into(),
+            name: REPO.into(),
+            index_lag: Duration::from_secs(8),
+            app: json!({"permissions": {"contents": "read", "metadata": "read"}, "events": ["push"]}),
+            permissions,
+            ..State::default()
+        }));
         let router = axum::Router::new()
+            .route("/api/graphql", post(viewer))
             .route("/login/oauth/authorize", get(authorize))
             .route("/login/oauth/access_token", post(exchange));
         let (url, server) = crate::serve(router.fallback(handle).with_state(state.clone()));
@@ -95,8 +106,8 @@ impl StandIn {
         if payload["repository"].is_null() {
             payload["repository"] = self.state().repository();
         }
-        let delivery =
-            Delivery { guid: stackturn_lock::random_id(), event: event.into(), payload, status: 0, at: now() };
+        let guid = stackturn_lock::random_id();
+        let delivery = Delivery { guid, event: event.into(), payload, status: 0, at: now(), is_repeat: false };
         RUNTIME.block_on(deliver(self.state.clone(), delivery))
     }
 }
@@ -142,8 +153,32 @@ async fn exchange(Shared(state): Shared<Handle>, axum::Form(form): axum::Form<Ha
     })
 }
 
+fn grant(state: &State, headers: &HeaderMap) -> Option<Grant> {
+    state.tokens.get(bearer(headers)).cloned()
+}
+
+fn bearer(headers: &HeaderMap) -> &str {
+    headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")).unwrap_or_default()
+}
+
+/// The one GraphQL query that it knows. Reports differ on whether a bot's login has its suffix here.
+async fn viewer(Shared(state): Shared<Handle>, headers: HeaderMap, Json(body): Json<Value>) -> Response {
+    assert_eq!(body, json!({"query": "{ viewer { login } }"}));
+    let login = match grant(&state.lock().unwrap(), &headers) {
+        None => return refusal(401, "Bad credentials"),
+        Some(Grant::OtherApp) => OTHER_BOT.trim_end_matches("[bot]"),
+        Some(_) => WORKFLOW_BOT,
+    };
+    Json(json!({"data": {"viewer": {"login": login}}})).into_response()
+}
+
+/// The reason of a 422 is in its `errors`.
 fn refusal(status: u16, message: &str) -> Response {
-    (StatusCode::from_u16(status).unwrap(), Json(json!({"message": message}))).into_response()
+    let mut body = json!({"message": message});
+    if status == 422 {
+        body = json!({"message": "Validation Failed", "errors": [{"code": "custom", "message": message}]});
+    }
+    (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
 }
 
 fn is_app(token: &str) -> bool {
@@ -161,73 +196,89 @@ async fn handle(
     headers: HeaderMap,
     bytes: Bytes,
 ) -> Response {
-    let Some(path) = uri.path().strip_prefix("/api/v3") else {
+    if !uri.path().starts_with("/api/v3") {
         return tokio::task::spawn_blocking(move || git::serve(&shared, &method, &uri, &headers, &bytes))
             .await
             .unwrap();
-    };
+    }
     let state = &mut *shared.lock().unwrap();
+    let path = &uri.path()["/api/v3".len()..];
     let Some((route, parts)) = routes::find(method.as_str(), path) else {
         state.violations.push(format!("no route for {method} {path}"));
         return refusal(404, "Not Found");
     };
     state.requests.push((route.to_owned(), std::time::Instant::now()));
-    let token =
-        headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")).unwrap_or_default();
-    let grant = state.tokens.get(token).cloned();
-    match &grant {
-        _ if route.contains("/app-manifests") => {}
-        None if (route.contains(" /app") || route.ends_with("/installation")) && is_app(token) => {}
-        None => return refusal(401, "Bad credentials"),
-        Some(Grant::ReadCode | Grant::ReadOther(_) | Grant::Workflow { writes: false }) if method != Method::GET => {
-            return refusal(403, "Resource not accessible by integration");
-        }
-        Some(_) => {}
+    if state.name != REPO && !state.old_name_is_taken && path.starts_with(&format!("/repos/{REPO}")) {
+        let status = if method == Method::GET { StatusCode::MOVED_PERMANENTLY } else { StatusCode::TEMPORARY_REDIRECT };
+        return (status, [("location", uri.to_string().replacen(REPO, &state.name, 1))]).into_response();
     }
     let body = serde_json::from_slice(&bytes).unwrap_or_default();
-    state.violations.extend(spec::check_request(route, &query, &body));
-    let fault = state.faults.iter_mut().find(|fault| fault.times > 0 && route.contains(fault.route)).map(|fault| {
-        fault.times -= 1;
-        let mut response = refusal(fault.status, "The test asked for this failure");
-        response
-            .headers_mut()
-            .extend(fault.retry_after.map(|seconds| (HeaderName::from_static("retry-after"), seconds.into())));
-        (response, fault.takes_effect)
-    });
-    let fault = match fault {
-        Some((response, false)) => return response,
-        other => other.map(|(response, _)| response),
+    let request = routes::Request { route, parts, query: &query, body: &body, grant: grant(state, &headers) };
+    let Some(grant) = &request.grant else {
+        let is_for_app = route.contains(" /app") || route.ends_with("/installation");
+        if route.contains("/app-manifests") || (is_for_app && is_app(bearer(&headers))) {
+            return answer(&shared, state, &request, path, &headers);
+        }
+        return refusal(401, "Bad credentials");
     };
-    if route.ends_with("/attempts") {
-        tokio::spawn(deliver(shared.clone(), state.deliveries[parts[0].parse::<usize>().unwrap() - 1].clone()));
+    let refused =
+        limits::lacking_permission(state, grant, route).or_else(|| state.limits.refusal(method != Method::GET));
+    let mut response = refused.unwrap_or_else(|| answer(&shared, state, &request, path, &headers));
+    if response.status() != StatusCode::NOT_MODIFIED {
+        state.limits.used += 1;
     }
-    let Some((status, mut reply)) =
-        routes::answer(state, &routes::Request { route, parts, query: &query, body: &body, grant })
-    else {
-        return refusal(404, "Not Found");
-    };
+    response.headers_mut().extend(state.limits.headers());
+    response
+}
+
+fn answer(shared: &Handle, state: &mut State, request: &routes::Request, path: &str, headers: &HeaderMap) -> Response {
+    let route = request.route;
+    state.violations.extend(spec::check_request(route, request.query, request.body));
+    let mut failure = None;
+    if let Some(fault) = state.faults.iter_mut().find(|fault| fault.times > 0 && route.contains(fault.route)) {
+        fault.times -= 1;
+        let message = if fault.status == 422 { "was submitted too quickly" } else { "The test asked for this failure" };
+        let mut response = refusal(fault.status, message);
+        if let Some(seconds) = fault.retry_after {
+            response.headers_mut().insert("retry-after", seconds.into());
+        }
+        if !fault.takes_effect {
+            return response;
+        }
+        failure = Some(response);
+    }
+    if route.ends_with("/attempts") {
+        let first = state.deliveries[request.parts[0].parse::<usize>().unwrap() - 1].clone();
+        tokio::spawn(deliver(shared.clone(), Delivery { is_repeat: true, at: now(), ..first }));
+    }
+    let Some((status, mut reply)) = routes::answer(state, request) else { return refusal(404, "Not Found") };
     if status >= 400 {
         return refusal(status, reply["message"].as_str().unwrap());
     }
-    let mut extra = HeaderMap::from_iter([(HeaderName::from_static("x-ratelimit-remaining"), 4321.into())]);
+    let mut extra = HeaderMap::new();
     if let Value::Array(items) = &mut reply {
-        let (name, number) = (if route.contains("deliveries") { "cursor" } else { "page" }, |name: &str, default| {
-            query.get(name).map_or(default, |value| value.parse().unwrap())
-        });
-        let (page, size): (usize, usize) = (number(name, 1), number("per_page", 30));
+        let name = if route.contains("deliveries") { "cursor" } else { "page" };
+        let number =
+            |name: &str, default: usize| request.query.get(name).map_or(default, |value| value.parse().unwrap());
+        let page = number(name, 1);
+        let size = number("per_page", 30);
         if items.len() > page * size {
-            extra.insert(
-                "link",
-                format!("<{}/api/v3{path}?per_page={size}&{name}={}>; rel=\"next\"", state.url, page + 1)
-                    .parse()
-                    .unwrap(),
-            );
+            let link = format!("<{}/api/v3{path}?per_page={size}&{name}={}>; rel=\"next\"", state.url, page + 1);
+            extra.insert("link", link.parse().unwrap());
         }
         *items = items.drain(..).skip((page - 1) * size).take(size).collect();
     }
+    if route.starts_with("GET") {
+        // It is of the body alone, so it stays the same when only the link to a next page is new.
+        let etag = format!("W/\"{}\"", stackturn_core::digest([reply.to_string()]));
+        if headers.get("if-none-match").is_some_and(|known| *known == etag) && failure.is_none() {
+            return StatusCode::NOT_MODIFIED.into_response();
+        }
+        extra.insert("etag", etag.parse().unwrap());
+    }
     match spec::complete_reply(route, status, reply) {
         Ok(reply) => {
-            fault.unwrap_or_else(|| (StatusCode::from_u16(status).unwrap(), extra, Json(reply)).into_response())
+            failure.unwrap_or_else(|| (StatusCode::from_u16(status).unwrap(), extra, Json(reply)).into_response())
         }
         Err(violation) => {
             state.violations.push(violation);

@@ -4,17 +4,24 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::state::{APP_ID, BOT, Grant, REPO, State, WORKFLOW_BOT, now, user};
+use super::state::{APP_ID, BOT, Grant, OTHER_BOT, Pull, REPO, State, WORKFLOW_BOT, now, user};
 
 pub const ROUTES: &[&str] = &[
     "GET /app",
     "GET /user",
     "GET /app/hook/deliveries",
+    "GET /app/installations",
     "POST /app/hook/deliveries/{delivery_id}/attempts",
     "POST /app/installations/{installation_id}/access_tokens",
     "POST /app-manifests/{code}/conversions",
     "GET /orgs/{org}/teams/{team_slug}/memberships/{username}",
+    "GET /orgs/{org}/teams/{team_slug}",
     "GET /repos/{owner}/{repo}",
+    "GET /repos/{owner}/{repo}/actions/runs",
+    "GET /repos/{owner}/{repo}/releases/tags/{tag}",
+    "GET /repos/{owner}/{repo}/pulls",
+    "GET /repos/{owner}/{repo}/commits/{ref}/statuses",
+    "POST /repos/{owner}/{repo}/statuses/{sha}",
     "GET /repos/{owner}/{repo}/installation",
     "GET /repos/{owner}/{repo}/collaborators/{username}/permission",
     "GET /repos/{owner}/{repo}/pulls/{pull_number}",
@@ -67,23 +74,26 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
     if short != **route
         && !short.contains("dispatches")
         && !short.contains("installation")
-        && format!("{}/{}", parts[0], parts[1]) != REPO
+        && format!("{}/{}", parts[0], parts[1]) != state.name
     {
+        let is_newcomer = short == "GET " && format!("{}/{}", parts[0], parts[1]) == REPO;
+        return is_newcomer.then(|| (200, json!({"id": 9, "full_name": REPO})));
+    }
+    // A workflow's token has no permission for an organisation's members.
+    if route.contains("/teams/") && matches!(grant, Some(Grant::Workflow { .. })) {
         return None;
     }
     let wanted = |name: &str, value: &Value| query.get(name).is_none_or(|wanted| value == wanted);
     Some(match short.as_str() {
-        "GET /app" => (
-            200,
-            json!({"id": APP_ID, "permissions": {"contents": "read", "metadata": "read", "pull_requests": "write", "issues": "read"}, "events": ["push"]}),
-        ),
+        "GET /app" => (200, state.app.clone()),
+        "GET /app/installations" => (200, json!(state.installations)),
         "GET /user" => match grant {
             Some(Grant::User(login)) => (200, json!({"login": login})),
             _ => (403, json!({"message": "Resource not accessible by integration"})),
         },
         "GET /app/hook/deliveries" => {
             let rows = state.deliveries.iter().enumerate().rev();
-            (200, rows.map(|(id, sent)| json!({"id": id + 1, "guid": sent.guid, "status_code": sent.status, "delivered_at": sent.at})).collect())
+            (200, rows.map(|(id, sent)| json!({"id": id + 1, "guid": sent.guid, "status_code": sent.status, "delivered_at": sent.at, "redelivery": sent.is_repeat})).collect())
         }
         "POST /app/hook/deliveries/{delivery_id}/attempts" => (202, json!({})),
         "POST /app-manifests/{code}/conversions" => {
@@ -93,7 +103,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         "POST /app/installations/{installation_id}/access_tokens" => {
             let grant = match body["repositories"].as_array().map(Vec::as_slice) {
                 Some([name]) if body["permissions"] == json!({"contents": "read"}) => match name.as_str()? {
-                    "infra" => Grant::ReadCode,
+                    own if state.name.ends_with(&format!("/{own}")) => Grant::ReadCode,
                     other => Grant::ReadOther(format!("acme/{other}")),
                 },
                 _ => Grant::Installation,
@@ -106,10 +116,15 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             .teams
             .contains(&(format!("{}/{}", parts[0], parts[1]), last.into()))
             .then(|| (200, json!({"state": "active"})))?,
+        "GET /orgs/{org}/teams/{team_slug}" => {
+            let name = format!("{}/{}", parts[0], parts[1]);
+            state.teams.iter().any(|(team, _)| *team == name).then(|| (200, json!({"slug": last})))?
+        }
         "GET " => match grant {
             Some(Grant::User(login)) if !state.permissions.contains_key(login) => return None,
             _ => (200, state.repository()),
         },
+        "GET /releases/tags/{tag}" => return None,
         "GET /installation" => (200, json!({"id": 5})),
         "GET /collaborators/{username}/permission" => (200, json!({"permission": state.permissions.get(last)?})),
         "GET /pulls/{pull_number}" => {
@@ -130,8 +145,18 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
                 .collect(),
         ),
         "GET /commits/{commit_sha}/pulls" => {
-            let merged = state.pulls.iter().filter(|(_, pull)| pull.merge_commit.as_deref() == Some(last));
+            let is_indexed = |pull: &Pull| pull.merged.is_none_or(|at| at.elapsed() >= state.index_lag);
+            let merged =
+                state.pulls.iter().filter(|(_, pull)| pull.merge_commit.as_deref() == Some(last) && is_indexed(pull));
             (200, merged.filter_map(|(number, _)| state.pull_json(*number)).collect())
+        }
+        "GET /pulls" => {
+            let closed = state.pulls.iter().rev().filter(|(_, pull)| pull.closed && wanted("base", &json!(pull.base)));
+            (200, closed.filter_map(|(number, _)| state.pull_json(*number)).collect())
+        }
+        "GET /actions/runs" => {
+            let runs: Vec<_> = state.workflow_runs.iter().filter(|run| wanted("head_sha", &run["head_sha"])).collect();
+            (200, json!({"workflow_runs": runs}))
         }
         "GET /commits/{ref}/check-runs" => {
             let mut latest: Vec<Value> = Vec::new();
@@ -141,11 +166,42 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
                 .rev()
                 .filter(|check| check["head_sha"] == last && wanted("check_name", &check["name"]))
             {
-                latest.extend(latest.iter().all(|newer| newer["name"] != check["name"]).then(|| check_json(check)));
+                // Only within a suite does the latest run of a name hide the others.
+                if latest
+                    .iter()
+                    .all(|newer| newer["name"] != check["name"] || newer["check_suite"] != check["check_suite"])
+                {
+                    latest.push(check_json(check));
+                }
             }
             (200, json!({"check_runs": latest}))
         }
-        "GET /commits/{ref}/status" => (200, json!({"statuses": []})),
+        "GET /commits/{ref}/status" => {
+            let mut latest: Vec<&Value> = Vec::new();
+            for (_, status) in state.statuses.iter().rev().filter(|(commit, _)| commit == last) {
+                if latest.iter().all(|newer| newer["context"] != status["context"]) {
+                    latest.push(status);
+                }
+            }
+            (200, json!({"statuses": latest}))
+        }
+        "GET /commits/{ref}/statuses" => (
+            200,
+            state
+                .statuses
+                .iter()
+                .rev()
+                .filter(|(commit, _)| commit == last)
+                .map(|(_, status)| status.clone())
+                .collect(),
+        ),
+        "POST /statuses/{sha}" if body["description"].as_str()?.chars().count() > 140 => {
+            (422, json!({"message": "description is too long (maximum is 140 characters)"}))
+        }
+        "POST /statuses/{sha}" => {
+            state.statuses.push((last.into(), (*body).clone()));
+            (201, (*body).clone())
+        }
         "GET /issues/{issue_number}/comments" => (
             200,
             state.comments.iter().filter(|comment| comment.pull == number).map(|comment| comment.json()).collect(),
@@ -155,16 +211,14 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         {
             (422, json!({"message": "Body is too long (maximum is 65536 characters)"}))
         }
-        "POST /issues/{issue_number}/comments" => (
-            201,
-            state
-                .add_comment(
-                    number,
-                    if *grant == Some(Grant::Installation) { BOT } else { WORKFLOW_BOT },
-                    body["body"].as_str()?,
-                )
-                .json(),
-        ),
+        "POST /issues/{issue_number}/comments" => {
+            let author = match grant {
+                Some(Grant::Installation) => BOT,
+                Some(Grant::OtherApp) => OTHER_BOT,
+                _ => WORKFLOW_BOT,
+            };
+            (201, state.add_comment(number, author, body["body"].as_str()?).json())
+        }
         "PATCH /issues/comments/{comment_id}" => {
             let comment = state.comments.iter_mut().find(|comment| comment.id == number)?;
             (comment.body, comment.updated) = (body["body"].as_str()?.into(), now());
@@ -178,6 +232,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         "POST /check-runs" => {
             let mut check = (*body).clone();
             (check["id"], check["app"]) = (state.id().into(), json!({"id": APP_ID}));
+            check["check_suite"] = json!({"id": APP_ID});
             state.checks.push(check.clone());
             (201, check_json(&check))
         }
@@ -216,6 +271,6 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
 }
 
 fn check_json(check: &Value) -> Value {
-    let kept = ["id", "name", "head_sha", "external_id", "status", "conclusion", "app", "details_url"];
+    let kept = ["id", "name", "head_sha", "external_id", "status", "conclusion", "app", "details_url", "check_suite"];
     Value::Object(kept.iter().filter_map(|name| Some(((*name).to_owned(), check.get(name)?.clone()))).collect())
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     path::PathBuf,
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use stackturn_core::Timestamp;
 pub const REPO: &str = "acme/infra";
 pub const APP_ID: u64 = 77;
 pub const BOT: &str = "stackturn[bot]";
+pub const OTHER_BOT: &str = "acme-deploys[bot]";
 pub const WORKFLOW_BOT: &str = "github-actions[bot]";
 
 #[derive(Clone, Default)]
@@ -21,6 +22,7 @@ pub struct Pull {
     pub author: String,
     pub closed: bool,
     pub merge_commit: Option<String>,
+    pub merged: Option<Instant>,
     pub draft: bool,
     pub fork: bool,
     /// Login and state, oldest first.
@@ -49,6 +51,8 @@ pub enum Grant {
     Workflow {
         writes: bool,
     },
+    /// What a workflow gets for an App of its own.
+    OtherApp,
     User(String),
 }
 
@@ -59,6 +63,7 @@ pub struct Delivery {
     pub payload: Value,
     pub status: u16,
     pub at: String,
+    pub is_repeat: bool,
 }
 
 /// Makes the next requests to a route go wrong.
@@ -76,6 +81,21 @@ pub struct Fault {
 pub struct State {
     pub url: String,
     pub git_root: PathBuf,
+    /// The repository's present name, which at first is [`REPO`].
+    pub name: String,
+    /// After a rename, a new repository has the old name, so nothing is redirected.
+    pub old_name_is_taken: bool,
+    /// How long after a merge its commit still has no pull request.
+    pub index_lag: Duration,
+    pub limits: super::Limits,
+    /// The permissions and events of the App, and of each of its installations.
+    pub app: Value,
+    pub installations: Vec<Value>,
+    /// What a workflow's `permissions` give its token. With none, it has them all.
+    pub workflow_permissions: Option<BTreeMap<String, String>>,
+    pub workflow_runs: Vec<Value>,
+    /// As they were sent, each after its commit.
+    pub statuses: Vec<(String, Value)>,
     pub next_id: u64,
     pub pulls: BTreeMap<u64, Pull>,
     pub comments: Vec<Comment>,
@@ -90,9 +110,11 @@ pub struct State {
     pub hook_urls: Vec<String>,
     pub faults: Vec<Fault>,
     /// Every request's route and time.
-    pub requests: Vec<(String, std::time::Instant)>,
+    pub requests: Vec<(String, Instant)>,
     /// The grant behind each git fetch.
     pub fetches: Vec<Grant>,
+    /// All that git has been sent.
+    pub git_bytes: usize,
     /// Repositories that anyone can fetch.
     pub public: BTreeSet<String>,
     /// The next this many git requests get a 502.
@@ -134,7 +156,32 @@ impl State {
     }
 
     pub fn repository(&self) -> Value {
-        json!({"id": 1, "full_name": REPO, "default_branch": "main", "clone_url": format!("{}/{REPO}.git", self.url)})
+        json!({"id": 1, "full_name": self.name, "default_branch": "main", "clone_url": format!("{}/{}.git", self.url, self.name)})
+    }
+
+    /// Git finds the repository under both names.
+    pub fn rename(&mut self, name: &str) {
+        let place = |name: &str| self.git_root.join(format!("{name}.git"));
+        std::os::unix::fs::symlink(place(REPO), place(name)).unwrap();
+        self.name = name.into();
+    }
+
+    /// A workflow's run with one job. Each run is a check suite of its own.
+    pub fn add_job(&mut self, commit: &str, workflow: u64, name: &str, conclusion: &str) {
+        let id = self.id();
+        let run = json!({"id": id, "workflow_id": workflow, "event": "pull_request", "check_suite_id": id, "head_sha": commit});
+        self.workflow_runs.push(run);
+        self.checks.push(json!({
+            "id": id, "name": name, "head_sha": commit, "status": "completed", "conclusion": conclusion,
+            "check_suite": {"id": id}, "app": {"id": 15368, "slug": "github-actions"},
+        }));
+    }
+
+    /// The state of the commit's status `stackturn`, and its description.
+    pub fn own_status(&self, commit: &str) -> String {
+        let is_own = |(sha, status): &&(String, Value)| sha == commit && status["context"] == "stackturn";
+        let Some((_, status)) = self.statuses.iter().rfind(is_own) else { return "none".into() };
+        format!("{}: {}", status["state"].as_str().unwrap(), status["description"].as_str().unwrap())
     }
 
     pub fn pull_json(&self, number: u64) -> Option<Value> {
@@ -142,7 +189,9 @@ impl State {
         Some(json!({
             "number": number,
             "state": if pull.closed { "closed" } else { "open" },
-            "merged_at": pull.merge_commit.as_ref().map(|_| now()),
+            "merged_at": pull.merge_commit.as_ref().map(|_| "2026-01-01T00:00:00Z"),
+            // An open pull request has GitHub's trial merge here.
+            "merge_commit_sha": pull.merge_commit.clone().unwrap_or("f".repeat(40)),
             "draft": pull.draft,
             "user": user(&pull.author),
             "head": {"sha": pull.head, "repo": {"id": if pull.fork { 2 } else { 1 }}},

@@ -4,7 +4,7 @@ use stackturn_core::{
     claims::Claims,
     gates::PullState,
     record,
-    run::{Origin, Outcome, Run, State as RunState},
+    run::{Op, Origin, Outcome, Run, State as RunState},
 };
 
 use super::{git, judge, world::State};
@@ -46,6 +46,13 @@ pub fn unfinished(state: &State) -> Vec<String> {
 /// A command deploys no stack that its reply refuses or leaves out.
 pub fn misreported(state: &State) -> Vec<String> {
     let mut found = Vec::new();
+    for run in state.runs().iter().filter(|run| run.op == Op::Up && run.reached_applying()) {
+        let is_recorded = state.github.deployments.iter().any(|one| one.payload.run == run.id.as_str());
+        // A Deployment that GitHub refuses is given up.
+        if !is_recorded && state.github.refuses_until.is_none() {
+            found.push(format!("promise 5: {} has no Deployment", run.id));
+        }
+    }
     for run in state.runs().iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
         let Some(command) = state.commands.iter().find(|command| command.said.author == run.actor) else { continue };
         let Some(reply) = answer(state, command.said.comment) else { continue };

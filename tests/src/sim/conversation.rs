@@ -10,11 +10,10 @@ use std::{
 
 use stackturn_action::auto::Trigger;
 use stackturn_core::{
-    CommitSha,
     config::Config,
     gates::{PullRequest, Stance},
 };
-use stackturn_github::webhook::Event;
+use stackturn_github::{StatusState, webhook::Event};
 use stackturn_server::Coordinator;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -22,7 +21,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     cluster::{Cluster, Process},
     git::CONFIG_FILE,
-    in_paused_time, job, judge,
+    in_paused_time,
+    job::{self, Job},
+    judge,
     people::Edits,
     workload,
     world::Outside,
@@ -50,21 +51,15 @@ const FILES: [(&str, &str); 7] = [
 pub struct Talk {
     pub door: Door,
     pub outside: Outside,
-    /// The Action's input of that name.
-    pub stacks: &'static str,
+    /// The jobs that each event starts, side by side.
+    pub workflow: Vec<Job>,
     cluster: Cluster,
     _processes: Vec<Process>,
-    jobs: Arc<Mutex<Jobs>>,
+    /// The results of the jobs that have ended since the last step.
+    jobs: Arc<Mutex<Vec<String>>>,
     transcript: String,
     /// What the transcript has of each comment and check.
     seen: BTreeMap<String, String>,
-}
-
-#[derive(Default)]
-struct Jobs {
-    ended: Vec<String>,
-    /// Whether the last job for each head passed.
-    green: BTreeMap<CommitSha, bool>,
 }
 
 /// `rules` are the items of `stacks:` in `stackturn.yaml`, one a line.
@@ -105,7 +100,7 @@ impl Talk {
             processes.extend(["one", "two"].map(|name| cluster.start_worker(name.into(), &["standard"])));
         }
         let (jobs, transcript, seen) = Default::default();
-        Self { door, outside, stacks: "", cluster, _processes: processes, jobs, transcript, seen }
+        Self { door, outside, workflow: vec![Job::default()], cluster, _processes: processes, jobs, transcript, seen }
     }
 
     pub fn server(&self) -> Arc<Coordinator> {
@@ -142,17 +137,15 @@ impl Talk {
             Event::Push { branch, before, after, by } => Trigger::Push { branch, before, after, by },
             _ => return,
         };
-        let outside = self.outside.clone();
-        let stacks = self.stacks;
-        let jobs = self.jobs.clone();
-        tokio::spawn(async move {
-            let result = job::run(&outside, stacks, &trigger).await;
-            let mut jobs = jobs.lock().unwrap();
-            jobs.ended.push(format!("job: {result}"));
-            if let Trigger::Pull { head: Some(head), .. } = trigger {
-                jobs.green.insert(head, result.is_green());
-            }
-        });
+        for job in self.workflow.clone() {
+            let outside = self.outside.clone();
+            let trigger = trigger.clone();
+            let jobs = self.jobs.clone();
+            tokio::spawn(async move {
+                let result = job::run(&outside, &job, &trigger).await;
+                jobs.lock().unwrap().push(format!("job: {result}"));
+            });
+        }
     }
 
     fn transcribe(&mut self) {
@@ -167,12 +160,16 @@ impl Talk {
             let conclusion = check.conclusion.map_or("InProgress".into(), |conclusion| format!("{conclusion:?}"));
             shown.push((format!("check on {}:", commit.short()), format!(" {conclusion}, {}", check.title)));
         }
+        for (commit, statuses) in &state.github.statuses {
+            let last = statuses.last().unwrap();
+            shown.push((format!("status on {}:", commit.short()), format!(" {:?}, {}", last.state, last.description)));
+        }
         for (name, text) in shown {
             if self.seen.insert(name.clone(), text.clone()).as_ref() != Some(&text) {
                 writeln!(self.transcript, "{name}{text}").unwrap();
             }
         }
-        for line in self.jobs.lock().unwrap().ended.drain(..) {
+        for line in self.jobs.lock().unwrap().drain(..) {
             writeln!(self.transcript, "{line}").unwrap();
         }
     }
@@ -208,11 +205,14 @@ impl Talk {
         self.step(&format!("{who} merges #{number}"), self.outside.merge(number, who)).await;
     }
 
-    /// The server's check follows commands by itself. A workflow's check needs its job run again.
-    pub async fn run_job_again(&mut self, number: u64) {
-        if self.door == Door::Action {
-            self.step(&format!("the job of #{number} is run again"), vec![Event::Pull { number }]).await;
-        }
+    /// In one push, as a merge queue does.
+    pub async fn merge_together(&mut self, numbers: &[u64]) {
+        let before = Some(self.outside.state().git.main().clone());
+        let mut events: Vec<_> = numbers.iter().flat_map(|number| self.outside.merge(*number, "queue")).collect();
+        events.retain(|event| matches!(event, Event::Pull { .. }));
+        let after = self.outside.state().git.main().clone();
+        events.push(Event::Push { branch: "main".into(), before, after, by: "queue".into() });
+        self.step(&format!("the queue merges {numbers:?}"), events).await;
     }
 
     /// Someone else has the stack's lock until the guard is dropped.
@@ -239,7 +239,7 @@ impl Talk {
         let head = self.outside.head(number);
         match self.door {
             Door::Server => judge::is_green(&self.outside.state().github.checks[&head]),
-            Door::Action => self.jobs.lock().unwrap().green[&head],
+            Door::Action => self.outside.state().github.statuses[&head].last().unwrap().state == StatusState::Success,
         }
     }
 

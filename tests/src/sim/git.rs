@@ -180,6 +180,16 @@ impl Repos for Outside {
         self.git(|git| Ok(git.includes(commit, ancestor))).await
     }
 
+    async fn pushed(&self, _: &Remote, before: Option<&CommitSha>, after: &CommitSha) -> Result<Vec<CommitSha>> {
+        self.git(|git| {
+            let mut commits: Vec<_> =
+                git.history(after).take_while(|commit| Some(*commit) != before).cloned().collect();
+            commits.reverse();
+            Ok(commits)
+        })
+        .await
+    }
+
     async fn commits_affecting(&self, _: &Remote, stack: &StackRef, range: &Range) -> Result<Option<Vec<CommitSha>>> {
         self.git(|git| {
             let between = git.history(&range.to).take_while(|commit| **commit != range.from);

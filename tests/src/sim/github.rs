@@ -2,7 +2,7 @@
 //!
 //! Everyone but `outsider` may write, and those whose names start with `lead` are in every team.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -11,7 +11,9 @@ use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
     gates::{CheckState, PullRequest, Stance},
 };
-use stackturn_github::{ApiError, Check, Comment, Deployment, Forge, Repository};
+use stackturn_github::{
+    ApiError, Check, Comment, Deployment, DeploymentPayload, Forge, Membership, Missing, Repository, Status,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -30,7 +32,12 @@ pub struct GitHub {
     pub comments: Vec<(u64, Comment)>,
     /// The latest on each commit.
     pub checks: BTreeMap<CommitSha, Check>,
+    pub statuses: BTreeMap<CommitSha, Vec<Status>>,
     pub deployments: Vec<Deployment>,
+    /// Until when there is no room for Deployments.
+    pub crowded_until: Option<Instant>,
+    /// How long after a merge the API names its pull request, besides what the faults add.
+    pub merge_lag: Duration,
     pub refuses_until: Option<Instant>,
     pub calls: usize,
 }
@@ -77,8 +84,10 @@ impl Outside {
 
 #[async_trait]
 impl Forge for Outside {
-    async fn repository(&self, _: &RepoName) -> Result<Repository> {
-        self.api(|_| Repository { clone_url: "/simulated".into(), default_branch: "main".into() }).await
+    async fn repository(&self, name: &RepoName) -> Result<Repository> {
+        let full_name = name.clone();
+        self.api(|_| Repository { id: 1, full_name, clone_url: "/simulated".into(), default_branch: "main".into() })
+            .await
     }
 
     async fn read_token(&self, _: &RepoName) -> Result<Secret> {
@@ -97,6 +106,14 @@ impl Forge for Outside {
         .await
     }
 
+    async fn recent_merges(&self, _: &RepoName, _: &str) -> Result<Vec<(CommitSha, u64)>> {
+        self.api(|state| {
+            let known = state.github.merged_as.iter().filter(|(_, (_, known))| *known <= Instant::now());
+            known.map(|(commit, (number, _))| (commit.clone(), *number)).collect()
+        })
+        .await
+    }
+
     async fn can_read(&self, _: &RepoName, _: &str) -> Result<bool> {
         self.api(|_| true).await
     }
@@ -105,8 +122,8 @@ impl Forge for Outside {
         self.api(|_| login != "outsider").await
     }
 
-    async fn in_team(&self, _: &RepoName, _: &str, login: &str) -> Result<bool> {
-        self.api(|_| login.starts_with("lead")).await
+    async fn membership(&self, _: &RepoName, _: &str, login: &str) -> Result<Membership> {
+        self.api(|_| if login.starts_with("lead") { Membership::Member } else { Membership::Outsider }).await
     }
 
     async fn reviews(&self, _: &RepoName, number: u64) -> Result<Vec<(String, Stance)>> {
@@ -158,20 +175,43 @@ impl Forge for Outside {
         .await
     }
 
-    async fn deployments(&self, _: &RepoName, environment: &str) -> Result<Vec<Deployment>> {
+    async fn own_statuses(&self, _: &RepoName, commit: &CommitSha) -> Result<Vec<Status>> {
+        let read = self.api(|state| state.github.statuses.get(commit).cloned().unwrap_or_default()).await;
+        // Lets other jobs come between this read and what is written because of it.
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        read
+    }
+
+    async fn add_status(&self, _: &RepoName, commit: &CommitSha, status: &Status) -> Result<()> {
+        self.api(|state| state.github.statuses.entry(commit.clone()).or_default().push(status.clone())).await
+    }
+
+    async fn deployments(&self, _: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>> {
         self.api(|state| {
-            state.github.deployments.iter().rev().filter(|one| one.environment == environment).cloned().collect()
+            let own = state.github.deployments.iter().rev().filter(|one| one.environment == environment);
+            own.map(|one| (one.commit.clone(), one.payload.clone())).collect()
         })
         .await
     }
 
-    async fn record_deployment(&self, _: &RepoName, deployment: &Deployment) -> Result<()> {
+    async fn record_deployment(&self, _: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()> {
         self.api(|state| {
-            if !state.github.deployments.contains(deployment) {
-                state.github.deployments.push(deployment.clone());
+            let is_same = |one: &&mut Deployment| {
+                one.payload.run == deployment.payload.run && one.environment == deployment.environment
+            };
+            match state.github.deployments.iter_mut().find(is_same) {
+                Some(earlier) if may_exist => earlier.state = deployment.state,
+                _ => state.github.deployments.push(deployment.clone()),
             }
         })
         .await
+    }
+
+    fn pause_before_deployment(&self, _: &RepoName) -> Duration {
+        self.state()
+            .github
+            .crowded_until
+            .map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
     }
 
     async fn dispatch(&self, _: &RepoName, _: &Value) -> Result<()> {
@@ -179,7 +219,7 @@ impl Forge for Outside {
     }
 
     /// The workload itself repeats a delivery that was not acknowledged.
-    async fn redeliver_failed(&self, _: Timestamp) -> Result<usize> {
-        self.call(|_| 0).await
+    async fn redeliver_failed(&self, _: Timestamp) -> Result<Option<Missing>> {
+        self.call(|_| None).await
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_action::{
     StepResult,
-    auto::{self, Built, Context, Item, Machine, Trigger, Work},
+    auto::{self, Built, Context, Item, Machine, Trigger, Verbs, Work},
 };
 use stackturn_core::{render::Comment, rules::select::Filter, run::Repo};
 use stackturn_pipeline::deploy::Observer;
@@ -15,9 +15,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{cluster::Cluster, pulumi::Program, world::Outside};
 
-/// `stacks` is the Action's input of that name.
-pub async fn run(outside: &Outside, stacks: &str, trigger: &Trigger) -> StepResult {
-    let patterns: Vec<_> = stacks.split_whitespace().map(str::to_owned).collect();
+/// How one job is started.
+#[derive(Clone, Default)]
+pub struct Job {
+    /// The Action's inputs of these names.
+    pub stacks: &'static str,
+    pub commands: &'static str,
+    pub rerun_by: Option<&'static str>,
+}
+
+pub async fn run(outside: &Outside, job: &Job, trigger: &Trigger) -> StepResult {
+    let patterns: Vec<_> = job.stacks.split_whitespace().map(str::to_owned).collect();
     let run = outside.state().id().to_string();
     let context = Context {
         forge: outside,
@@ -27,7 +35,9 @@ pub async fn run(outside: &Outside, stacks: &str, trigger: &Trigger) -> StepResu
         repo: "acme/infra".parse().unwrap(),
         remote: Remote { repo: Repo { url: "/simulated".into(), github: None }, token: None },
         filter: Filter::new(&patterns).unwrap(),
-        filter_text: stacks.to_owned(),
+        filter_text: job.stacks.to_owned(),
+        verbs: Verbs::new(&[job.commands.to_owned()]).unwrap(),
+        rerun_by: job.rerun_by.map(str::to_owned),
         run,
         link: "https://github.test/run".into(),
     };
@@ -47,7 +57,9 @@ impl Machine for Outside {
     }
 
     async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>> {
-        Ok(self.program(work, item).references())
+        // A stack's state has only the references of what was last deployed.
+        let program = self.program(work, item);
+        Ok(if self.state().references_are_new { BTreeSet::new() } else { program.references() })
     }
 
     async fn build(&self, work: &Work, item: &Item, _: &dyn Observer) -> Result<Built> {
@@ -57,6 +69,10 @@ impl Machine for Outside {
             cancel: CancellationToken::new(),
             keep: Box::new(()),
         })
+    }
+
+    fn save_state(&self, _: &Item, _: &[u8]) -> Result<String> {
+        Ok("a file".into())
     }
 
     fn print(&self, line: &str) {

@@ -6,7 +6,7 @@ pub mod cluster;
 pub mod conversation;
 mod git;
 mod github;
-mod job;
+pub mod job;
 mod judge;
 mod people;
 mod pulumi;

@@ -41,6 +41,7 @@ impl Outside {
             head: state.git.edit(&tip, edits),
             base_branch: base.into(),
             merged_by: None,
+            merge_commit: None,
         };
         state.github.pulls.insert(number, pull);
         number
@@ -69,7 +70,7 @@ impl Outside {
 
     pub fn review(&self, number: u64, by: &str, stance: Stance) -> Event {
         self.state().github.reviews.entry(number).or_default().push((by.into(), stance));
-        Event::Gates { numbers: vec![number] }
+        Event::Gates { numbers: vec![number], commit: None }
     }
 
     pub fn comment(&self, number: u64, author: &str, line: &str) -> Event {
@@ -82,7 +83,9 @@ impl Outside {
 
     /// Nothing happens if it conflicts.
     pub fn merge(&self, number: u64, by: &str) -> Vec<Event> {
-        let known = self.lag();
+        let usual_lag = self.state().github.merge_lag;
+        let known = self.lag() + usual_lag;
+        let merge_commit;
         let push = {
             let state = &mut *self.state();
             let pull = &state.github.pulls[&number];
@@ -92,11 +95,13 @@ impl Outside {
             let after = state.git.commit(Some(before.clone()), files);
             state.git.branches.insert(pull.base_branch.clone(), after.clone());
             state.github.merged_as.insert(after.clone(), (number, known));
+            merge_commit = Some(after.clone());
             Event::Push { branch: pull.base_branch.clone(), before: Some(before), after, by: by.into() }
         };
         let closed = self.edit_pull(number, |pull| {
             pull.state = PullState::Merged;
             pull.merged_by = Some(by.into());
+            pull.merge_commit = merge_commit;
         });
         vec![push, closed]
     }

@@ -192,6 +192,10 @@ impl Engine for Program {
             state.previewed.insert((run.source.head.clone(), self.stack.to_string()));
         }
         self.outside.wait_up_to(8000).await;
+        let time = self.outside.state().preview_time;
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
         Ok(Pass::Done(report))
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stackturn_core::gates::{PullState, Stance};
-use stackturn_github::webhook::Event;
+use stackturn_github::webhook::{Event, Origin};
 use stackturn_server::intake;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -74,7 +74,7 @@ async fn send(cluster: Cluster, id: String, event: Event) {
     outside.wait_up_to(if outside.fault(6) { 90_000 } else { 500 }).await;
     let (id, event) = (&id, &event);
     let accept = |server: std::sync::Arc<_>| async move {
-        intake::accept(&server, id, "acme/infra".parse()?, event.clone()).await
+        intake::accept(&server, id, Origin { id: Some(1), full_name: "acme/infra".parse()? }, event.clone()).await
     };
     while cluster.request(accept).await.is_err() {
         outside.wait_up_to(30_000).await;
@@ -156,6 +156,11 @@ pub async fn act(cluster: &Cluster) {
         20 => {
             let until = Instant::now() + Duration::from_secs(outside.below(900));
             outside.state().github.refuses_until = Some(until);
+            vec![command(outside, number, "up")]
+        }
+        25 => {
+            let until = Instant::now() + Duration::from_secs(outside.below(900));
+            outside.state().github.crowded_until = Some(until);
             vec![command(outside, number, "up")]
         }
         21..=24 if !merged.is_empty() => {

@@ -68,6 +68,10 @@ pub struct State {
     /// Each stack's live resources, and who is changing them.
     pub deployed: BTreeMap<String, Files>,
     pub writers: BTreeMap<String, String>,
+    /// No state has a StackReference yet.
+    pub references_are_new: bool,
+    /// How long a preview takes, besides what the faults add.
+    pub preview_time: Duration,
     /// The resources that each run's preview would change.
     pub previews: BTreeMap<RunId, BTreeSet<String>>,
     /// The heads and stacks whose previews have succeeded.

@@ -1,7 +1,12 @@
 //! The job's checkout: whole, and the same for each of its stacks.
 
 use serde_json::json;
-use stackturn_tests::{github::Grant, has, lacks, process::Run, sandbox::files};
+use stackturn_tests::{
+    github::{Grant, REPO},
+    has, lacks,
+    process::Run,
+    sandbox::files,
+};
 
 use super::{TOKEN, pull_event, scene, step};
 use crate::{
@@ -71,4 +76,28 @@ fn a_pull_request_cannot_use_the_jobs_token_for_a_new_submodule() {
     let log = step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).run().exits(1);
     lacks!(log, "planted-payroll");
     has!(log, "the checkout lacks the submodule `app/lib`");
+}
+
+#[test]
+fn a_sparse_checkout_with_no_stored_token_is_completed() {
+    let scene = scene(&["dev"], "  - {match: '*', build: 'echo saw $(cat ../docs/page)'}\n");
+    scene.begin(&files([("docs/page", "the-page")]));
+    let pull = scene.open(&files([("app/comment.js", "// one")]));
+    let script = format!(
+        "git -C ../github/{REPO}.git config uploadpack.allowFilter true
+         git clone -q --depth=1 --filter=blob:none --sparse file://$PWD/../github/{REPO}.git ../job
+         git -C ../job remote set-url origin {}/{REPO}",
+        scene.github.url
+    );
+    scene.command("sh", &["-ec", &script]).ok();
+    has!(step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).ok().stdout, "saw the-page");
+}
+
+#[test]
+fn a_container_job_as_root_can_use_the_runners_workspace() {
+    let scene = scene(&["dev"], "  - {match: '*', build: 'git status'}\n");
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
+    let mut job = step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({}));
+    std::os::unix::fs::chown(scene.path("job"), Some(1001), None).unwrap();
+    job.ok();
 }

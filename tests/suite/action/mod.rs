@@ -1,11 +1,14 @@
 //! The Action, and the part of the runner that its tests share.
 
+mod act;
+mod cache;
 mod checkout;
 mod downloads;
+mod explicit;
 mod steps;
 mod workflows;
 
-use std::process::Command;
+use std::{collections::HashMap, process::Command};
 
 use serde_json::{Value, json};
 use stackturn_tests::{
@@ -43,7 +46,9 @@ fn event_file(scene: &Scene, mut event: Value) -> String {
 }
 
 fn pull_event(scene: &Scene, number: u64) -> Value {
-    json!({"action": "synchronize", "pull_request": {"number": number, "head": {"sha": scene.head(number)}}})
+    let from = if scene.github.state().pulls[&number].fork { "stranger/infra" } else { REPO };
+    let head = json!({"sha": scene.head(number), "repo": {"full_name": from}});
+    json!({"action": "synchronize", "pull_request": {"number": number, "head": head}})
 }
 
 /// The Action's second step, in `workspace`.
@@ -67,4 +72,26 @@ fn step(scene: &Scene, workspace: &str, name: &str, event: Value, mut inputs: Va
         .env("GITHUB_EVENT_PATH", event_file(scene, event));
     command.env("GITHUB_WORKSPACE", scene.path(workspace)).env("STACKTURN_INPUTS", inputs.to_string());
     command
+}
+
+fn outputs(scene: &Scene) -> HashMap<String, String> {
+    let (text, mut found) = (std::fs::read_to_string(scene.path("output")).unwrap(), HashMap::new());
+    let mut lines = text.lines();
+    while let Some((name, end)) = lines.next().and_then(|line| line.split_once("<<")) {
+        found.insert(name.to_owned(), lines.by_ref().take_while(|line| *line != end).collect::<Vec<_>>().join("\n"));
+    }
+    found
+}
+
+/// The workflow commands that the runner would obey.
+fn obeyed(log: &str) -> Vec<&str> {
+    let (mut resume, mut commands) = (None::<String>, Vec::new());
+    for line in log.lines() {
+        match line.strip_prefix("::stop-commands::") {
+            _ if resume.is_some() => resume = resume.filter(|token| token != line),
+            Some(token) => resume = Some(format!("::{token}::")),
+            None => commands.extend((line.trim_start().starts_with("::") || line.contains("##[")).then_some(line)),
+        }
+    }
+    commands
 }

@@ -1,38 +1,13 @@
 //! The binary, as the runner starts and stops it.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stackturn_tests::{
-    github::{Grant, Pull},
+    github::{Fault, Grant, Pull},
     has, lacks,
     process::{Run, Signal, is_alive},
-    sandbox::files,
-    scene::Scene,
 };
-use std::collections::HashMap;
 
-use super::{TOKEN, comments, pull_event, scene, step};
-
-fn outputs(scene: &Scene) -> HashMap<String, String> {
-    let (text, mut found) = (std::fs::read_to_string(scene.path("output")).unwrap(), HashMap::new());
-    let mut lines = text.lines();
-    while let Some((name, end)) = lines.next().and_then(|line| line.split_once("<<")) {
-        found.insert(name.to_owned(), lines.by_ref().take_while(|line| *line != end).collect::<Vec<_>>().join("\n"));
-    }
-    found
-}
-
-/// The workflow commands that the runner would obey.
-fn obeyed(log: &str) -> Vec<&str> {
-    let (mut resume, mut commands) = (None::<String>, Vec::new());
-    for line in log.lines() {
-        match line.strip_prefix("::stop-commands::") {
-            _ if resume.is_some() => resume = resume.filter(|token| token != line),
-            Some(token) => resume = Some(format!("::{token}::")),
-            None => commands.extend((line.trim_start().starts_with("::") || line.contains("##[")).then_some(line)),
-        }
-    }
-    commands
-}
+use super::{TOKEN, comments, obeyed, outputs, pull_event, scene, step};
 
 #[test]
 fn a_comment_command_keeps_the_gates_the_guard_and_the_reviewed_changes() {
@@ -79,52 +54,6 @@ fn a_forks_read_only_token_gives_a_summary_and_a_program_can_issue_no_command() 
 }
 
 #[test]
-fn explicit_commands_take_the_inputs_of_pulumi_actions() {
-    let scene = scene(&[], "");
-    let pull = scene.open(&files([("README.md", "1")]));
-    let program = "module.exports = ({pulumi, config}) => ({plain: 'open', nested: {inner: pulumi.secret('made-by-the-program'), given: config.requireSecret('key')}});";
-    scene.write(&[scene.resources("app", json!({"thing": 1, "a,b": 1})), files([("app/more.js", program)])].concat());
-    let run = |command: &str, mut inputs: Value| {
-        inputs.as_object_mut().unwrap().extend(
-            json!({"command": command, "stack-name": "dev", "work-dir": "app", "comment-on-pr": "true"})
-                .as_object()
-                .unwrap()
-                .clone(),
-        );
-        step(&scene, "repo", "pull_request", pull_event(&scene, pull), inputs).run()
-    };
-    let config = |value: &str| format!("value: {{value: {value}}}\nkey: {{value: from-the-workflow, secret: true}}");
-    let urn = "urn:pulumi:dev::app::pulumi-nodejs:dynamic/test:Thing::a,b";
-    let log = run("update", json!({"upsert": "true", "config-map": config("1.10"), "message": "$(touch pwned)", "parallel": "1", "exclude": urn, "color": "always"})).exits(0).stdout;
-    assert_eq!((scene.deployed("app/dev/thing").unwrap().as_str(), scene.deployed("app/dev/a,b")), ("1.10", None));
-    has!(obeyed(&log).join("\n"), "::add-mask::made-by-the-program", "::add-mask::from-the-workflow");
-    assert_eq!(
-        serde_json::from_str::<Value>(&outputs(&scene)["outputs"]).unwrap()["nested"]["inner"],
-        "made-by-the-program"
-    );
-    has!(outputs(&scene)["output"], "Resources:", "\x1b[");
-    has!(scene.pulumi(&["-C", "app", "stack", "history", "-s", "dev"]), "Message: $(touch pwned)");
-
-    run("up", json!({"config-map": config("fail")})).exits(1);
-    assert_eq!((outputs(&scene)["result"].as_str(), comments(&scene).len()), ("failed", 1));
-    has!(
-        format!("{}{}", comments(&scene)[0], outputs(&scene)["outputs"]),
-        "the provider refused",
-        "\"plain\":\"open\""
-    );
-    lacks!(comments(&scene)[0], "made-by-the-program", "from-the-workflow");
-    run("output", json!({})).exits(0);
-    has!(outputs(&scene)["outputs"], "open");
-    let thing = urn.replace("a,b", "thing");
-    has!(run("destroy", json!({"remove": "true", "target": thing})).exits(1), "the stack was not removed");
-    run("destroy", json!({"remove": "true"})).exits(0);
-    lacks!(scene.pulumi(&["-C", "app", "stack", "ls"]), "dev");
-    has!(run("preview", json!({"diff": "yes please"})).exits(1), "::error::the input `diff` is `yes please`");
-    has!(run("up", json!({"comment-on-pr-number": "#1", "upsert": "true"})).exits(1), "Write a pull request's number");
-    lacks!(scene.pulumi(&["-C", "app", "stack", "ls"]), "dev");
-}
-
-#[test]
 fn the_runners_cancel_sequence_gives_pulumi_one_sigint_and_frees_the_lock() {
     let mut scene = scene(&["dev"], "");
     scene.set("STACKTURN_LEASE", "5s");
@@ -139,6 +68,41 @@ fn the_runners_cancel_sequence_gives_pulumi_one_sigint_and_frees_the_lock() {
         assert!(is_alive(provider), "a second SIGINT would have abandoned the create");
     }
     job.signal(Signal::SIGKILL);
-    scene.stackturn(&["recover", "-C", "app", "-s", "dev", "--confirm"]).ok();
+    let pull = scene.open(&scene.resources("app", json!({"thing": "second"})));
+    step(&scene, "job", "issue_comment", scene.comment_payload(pull, "writer", "/pulumi recover --confirm"), json!({}))
+        .ok();
     assert!(!is_alive(provider));
+    has!(comments(&scene)[0], "recovered", "Saved a copy of the state", "Forgot 1 pending create");
+}
+
+#[test]
+fn a_deploy_whose_comment_is_refused_has_still_succeeded() {
+    let scene = scene(&["dev"], "  - {match: '*/*', deploy: merge}\n");
+    let push = scene.merge(scene.open(&scene.resources("app", json!({"thing": 1}))));
+    // As for an App's token that has passed its hour.
+    let fault = Fault { route: "/comments", status: 401, times: usize::MAX, takes_effect: false, retry_after: None };
+    scene.github.state().faults.push(fault);
+    has!(step(&scene, "job", "push", push, json!({})).ok().stdout, "::warning::The result is in the step summary");
+}
+
+#[test]
+fn an_approval_shows_in_a_job_that_may_not_read_checks() {
+    let scene = scene(&["dev"], "  - {match: '*/*', require: [approved, checks]}\n");
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
+    scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.github.state().workflow_permissions = Some([("pull-requests".into(), "write".into())].into());
+    step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).ok();
+    lacks!(comments(&scene)[0], "needs an approval");
+}
+
+#[test]
+fn a_plan_gives_one_job_the_stacks_that_deploy_in_order() {
+    let rules = "  - {match: '*/*', deploy: merge}\n  - {match: app/a, after: [app/c], pool: high-memory}\n";
+    let scene = scene(&["a", "b", "c"], rules);
+    scene.commit(&scene.resources("app", json!({"thing": 1})));
+    step(&scene, "job", "push", scene.push_main(), json!({"command": "plan", "runners": "high-memory: large"})).ok();
+    let matrix: serde_json::Value = serde_json::from_str(&outputs(&scene)["matrix"]).unwrap();
+    let alone = json!({"stack": "app/b", "dir": "app", "pool": "standard", "runs-on": "ubuntu-latest"});
+    let together = json!({"stack": "app/c,app/a", "dir": "app", "pool": "high-memory", "runs-on": "large"});
+    assert_eq!(matrix["include"], json!([alone, together]));
 }

@@ -1,96 +1,85 @@
-//! The example workflows, under `act`.
+//! The example workflows and the one that `init` writes, under `act`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stackturn_tests::{
-    binary,
-    github::REPO,
-    has,
-    process::{Output, Run},
-    project_root,
-    sandbox::{files, write_all},
+    github::{Grant, Pull},
+    has, lacks,
+    process::Run,
+    sandbox::files,
     scene::Scene,
     until,
 };
 
-use super::{TOKEN, comments, event_file, pull_event, scene};
+use super::{
+    TOKEN,
+    act::{act, example, jobs},
+    comments, pull_event, scene,
+};
 
-/// What `actions/checkout` does by default: one commit, and no history.
-const CHECKOUT: &str = "run: git init -q . && git fetch -q --depth=1 \"file://$ORIGIN\" main && git checkout -q FETCH_HEAD && test -e .git/shallow";
+const SAYS_ITS_ROLE: &str =
+    "  - {match: '*/*', deploy: both, hooks: {setup: 'echo \"$STACKTURN_OP as $ASSUMED_ROLE.\"'}}\n";
 
-/// Runs an example workflow, with local steps in place of other people's actions.
-fn act(scene: &Scene, workflow: &str, name: &str, event: Value) -> Output {
-    let copy = |path: &str| std::fs::read_to_string(project_root().join(path)).unwrap();
-    let action =
-        copy("action.yml").replace("  binary:\n", &format!("  binary:\n    default: {}\n", binary().display()));
-    write_all(
-        &scene.path("action"),
-        &["Cargo.toml", "scripts/action-install", "scripts/lib/common.sh"].map(|path| (path.into(), copy(path))).into(),
-    );
-    write_all(&scene.path("action"), &files([("action.yml", &action)]));
-    let text = copy(&format!("examples/workflows/{workflow}.yml"))
-        .replace("uses: actions/checkout@v5", CHECKOUT)
-        .replace("uses: aws-actions/configure-aws-credentials@v5", "run: 'true'");
-    let lines: Vec<_> = text.lines().collect();
-    let is_their_input =
-        |line: &str| ["persist-credentials", "role-to-assume", "aws-region"].iter().any(|input| line.contains(input));
-    let kept = lines.iter().enumerate().filter(|(index, line)| {
-        !is_their_input(line) && !lines.get(index + 1).is_some_and(|next| is_their_input(next))
-    });
-    write_all(
-        &scene.path("act"),
-        &files([("workflow.yml", &kept.map(|(_, line)| format!("{line}\n")).collect::<String>())]),
-    );
+fn status(scene: &Scene, pull: u64) -> String {
+    let head = scene.head(pull);
+    scene.github.state().own_status(&head)
+}
 
-    let mut act = scene.command(
-        "act",
-        &[
-            name,
-            "-W",
-            "../act/workflow.yml",
-            "-e",
-            &event_file(scene, event),
-            "--action-offline-mode",
-            "--no-cache-server",
-            "--no-skip-checkout",
-        ],
-    );
-    act.args([
-        "--cache-server-addr",
-        "127.0.0.1",
-        "--artifact-server-addr",
-        "127.0.0.1",
-        "--container-daemon-socket",
-        "-",
-    ])
-    .env("ACT_DISABLE_VERSION_CHECK", "1");
-    act.args([
-        "-P",
-        "ubuntu-latest=-self-hosted",
-        "-P",
-        "linux-64gb=-self-hosted",
-        "--local-repository",
-        &format!("OWNER/stackturn@v0.1.0={}", scene.path("action").display()),
-    ]);
-    let url = &scene.github.url;
-    for variable in [
-        format!("GITHUB_API_URL={url}/api/v3"),
-        format!("GITHUB_SERVER_URL={url}"),
-        format!("GITHUB_REPOSITORY={REPO}"),
-        format!("ORIGIN={}", scene.path("github/acme/infra.git").display()),
-    ] {
-        act.args(["--env", &variable]);
+fn written_by_init(scene: &Scene) -> String {
+    scene.stackturn(&["init"]).ok();
+    let text = std::fs::read_to_string(scene.path("repo/.github/workflows/stackturn.yml")).unwrap();
+    std::fs::remove_dir_all(scene.path("repo/.github")).unwrap();
+    text
+}
+
+#[test]
+fn only_a_job_with_the_deploy_environment_has_the_deploy_role() {
+    let mut workflows = ["commands", "deploy", "matrix", "preview"].map(example).to_vec();
+    workflows.push(written_by_init(&scene(&[], "")));
+    for job in workflows.iter().flat_map(|workflow| jobs(workflow).into_values()) {
+        let steps = job["steps"].to_string();
+        assert_eq!(steps.contains("DEPLOY_ROLE"), job["environment"] == "deploy", "{job:#}");
+        assert_eq!(steps.contains("_ROLE"), job["permissions"]["id-token"] == "write", "{job:#}");
+        has!(job["name"], "\"Stackturn ");
     }
-    act.args([
-        "-s",
-        &format!("GITHUB_TOKEN={TOKEN}"),
-        "-s",
-        "PULUMI_CONFIG_PASSPHRASE",
-        "--var",
-        "LOCK_TABLE=acme-locks",
-    ]);
-    act.args(["--var", &format!("PULUMI_BACKEND_URL={}", scene.env["PULUMI_BACKEND_URL"])])
-        .env("DOCKER_HOST", format!("unix://{}", scene.path("no-docker").display()))
-        .run()
+}
+
+#[test]
+fn the_workflow_that_init_writes_keeps_previews_and_deploys_apart() {
+    let scene = scene(&["dev"], SAYS_ITS_ROLE);
+    let workflow = written_by_init(&scene);
+    let pull = scene.open(&scene.resources("app", json!({"thing": "fail"})));
+    let say =
+        |author: &str, text: &str| act(&scene, &workflow, "issue_comment", scene.comment_payload(pull, author, text));
+    has!(act(&scene, &workflow, "pull_request", pull_event(&scene, pull)).exits(0), "preview as reader.");
+    assert_eq!(status(&scene, pull), "success: 1 stack passed");
+    lacks!(say("reader", "/pulumi up"), "Stackturn deploy");
+    has!(say("writer", "/pulumi up").exits(1), "up as deployer.");
+    assert_eq!(status(&scene, pull), "failure: app/dev: up failed");
+
+    scene.push(pull, &scene.resources("app", json!({"thing": "mended"})));
+    let previewed = say("writer", "/pulumi preview").exits(0);
+    has!(previewed, "preview as reader.");
+    lacks!(previewed, "Stackturn deploy");
+    has!(act(&scene, &workflow, "push", scene.merge(pull)).exits(0), "up as deployer.");
+    has!(comments(&scene).pop().unwrap(), "deployed", "1 created");
+}
+
+#[test]
+fn the_preview_example_takes_forks_new_bases_and_merge_groups() {
+    let scene = scene(&["dev"], "");
+    let workflow = example("preview");
+    let pull = scene.open_as(Pull { fork: true, ..Pull::default() }, &scene.resources("app", json!({"thing": 1})));
+    let mut edit = pull_event(&scene, pull);
+    edit["action"] = "edited".into();
+    lacks!(act(&scene, &workflow, "pull_request", edit.clone()), "preview of app/dev");
+    edit["changes"] = json!({"base": {"ref": {"from": "older"}}});
+    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: false });
+    has!(act(&scene, &workflow, "pull_request", edit).exits(0), "The token cannot comment");
+
+    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
+    let group = json!({"head_sha": scene.head(pull), "base_sha": scene.git(&["rev-parse", "main"])});
+    act(&scene, &workflow, "merge_group", json!({"action": "checks_requested", "merge_group": group})).exits(0);
+    assert_eq!(status(&scene, pull), "success: 1 stack passed");
 }
 
 #[test]
@@ -99,14 +88,15 @@ fn the_example_workflows_preview_deploy_on_a_comment_and_deploy_on_merge() {
     scene.use_aws();
     scene.env.remove("STACKTURN_AWS_PREFIX");
     let pull = scene.open(&scene.resources("app", json!({"thing": "first"})));
-    act(&scene, "preview", "pull_request", pull_event(&scene, pull)).exits(0);
+    act(&scene, &example("preview"), "pull_request", pull_event(&scene, pull)).exits(0);
     has!(comments(&scene)[0], "1 to create", "Comment `/pulumi up` to deploy");
 
     let id = format!("{}/organization/app/dev", scene.env["PULUMI_BACKEND_URL"]);
     scene.aws().put_foreign_row("acme-locks", &id);
     std::thread::scope(|scope| {
-        let up = scope
-            .spawn(|| act(&scene, "commands", "issue_comment", scene.comment_payload(pull, "writer", "/pulumi up")));
+        let up = scope.spawn(|| {
+            act(&scene, &example("commands"), "issue_comment", scene.comment_payload(pull, "writer", "/pulumi up"))
+        });
         until("it to wait its turn", || up.is_finished() || scene.aws().row_ids("acme-locks").len() == 2);
         assert_eq!(scene.deployed("app/dev/thing"), None);
         scene.aws().delete_row("acme-locks", &id);
@@ -118,7 +108,7 @@ fn the_example_workflows_preview_deploy_on_a_comment_and_deploy_on_merge() {
     let second = scene.open(&scene.resources("app", json!({"thing": "second"})));
     let newer = scene.merge(second);
     for push in [newer, older] {
-        act(&scene, "deploy", "push", push).exits(0);
+        act(&scene, &example("deploy"), "push", push).exits(0);
         assert_eq!(scene.deployed("app/dev/thing").unwrap(), "second");
     }
     assert_eq!((comments(&scene).len(), scene.github.state().deployments.len()), (3, 2));
@@ -128,13 +118,15 @@ fn the_example_workflows_preview_deploy_on_a_comment_and_deploy_on_merge() {
 fn the_matrix_gives_each_stack_its_runner_and_its_comment() {
     let scene = scene(&["dev", "big"], "  - {match: app/big, pool: high-memory}\n");
     let empty = scene.open(&files([("README.md", "1")]));
-    act(&scene, "matrix", "pull_request", pull_event(&scene, empty)).exits(0);
+    act(&scene, &example("matrix"), "pull_request", pull_event(&scene, empty)).exits(0);
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
     has!(
-        act(&scene, "matrix", "pull_request", pull_event(&scene, pull)).exits(0),
+        act(&scene, &example("matrix"), "pull_request", pull_event(&scene, pull)).exits(0),
         "app/big on \"linux-64gb\"",
         "app/dev on \"ubuntu-latest\""
     );
+    let statuses = [empty, pull].map(|number| status(&scene, number));
+    assert_eq!(statuses, ["success: no stack needs a preview", "success: 2 stacks passed"]);
     let all = comments(&scene);
     assert_eq!(all.len(), 2);
     has!(all.concat(), "`app/big` | ✅ previewed | 1 to create", "`app/dev` | ✅ previewed | 1 to create");

@@ -1,4 +1,4 @@
-use stackturn_tests::sim::conversation::{BOTH, Door};
+use stackturn_tests::sim::conversation::BOTH;
 
 use super::converse;
 
@@ -7,14 +7,11 @@ const BY_COMMENT: &str = "{match: '*/*', deploy: comment}";
 #[test]
 fn the_check_waits_for_every_stack_that_waits_for_a_command() {
     converse!(BOTH, "{match: '*/*', preview: comment}", async |talk| {
-        talk.stacks = "app/*";
         let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2")]).await;
         assert!(!talk.is_green(pull));
         talk.say(pull, "writer", "/pulumi preview app/dev").await;
-        talk.run_job_again(pull).await;
         assert!(!talk.is_green(pull));
         talk.say(pull, "writer", "/pulumi preview app/prod").await;
-        talk.run_job_again(pull).await;
         assert!(talk.is_green(pull));
     });
 }
@@ -32,7 +29,7 @@ fn a_revert_after_up_previews_the_rollback() {
 
 #[test]
 fn recover_and_refresh_do_not_hide_a_failed_preview() {
-    converse!(&[Door::Server], BY_COMMENT, async |talk| {
+    converse!(BOTH, BY_COMMENT, async |talk| {
         let pull = talk.open(&[("app/dev/web", "broken")]).await;
         for line in ["/pulumi recover", "/pulumi refresh"] {
             talk.say(pull, "writer", line).await;
@@ -43,12 +40,22 @@ fn recover_and_refresh_do_not_hide_a_failed_preview() {
 
 #[test]
 fn previewing_one_stack_after_a_conflict_leaves_the_other_waiting() {
-    converse!(&[Door::Server], BY_COMMENT, async |talk| {
+    converse!(BOTH, BY_COMMENT, async |talk| {
         let pull = talk.outside.open("main", &[("app/dev/web", "2"), ("app/prod/web", "2")]);
         talk.outside.push_main(&[("app/dev/web", "3")]);
         talk.push(pull, &[]).await;
         talk.push_main(&[("app/dev/web", "1")]).await;
         talk.say(pull, "writer", "/pulumi preview app/dev").await;
+        assert!(!talk.is_green(pull));
+    });
+}
+
+#[test]
+fn a_failed_up_is_red() {
+    converse!(BOTH, BY_COMMENT, async |talk| {
+        let pull = talk.open(&[("app/dev/queue", "rejected")]).await;
+        assert!(talk.is_green(pull));
+        talk.say(pull, "writer", "/pulumi up").await;
         assert!(!talk.is_green(pull));
     });
 }

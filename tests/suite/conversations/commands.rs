@@ -19,7 +19,7 @@ fn up_deploys_what_was_previewed_for_a_writer_only() {
 #[test]
 fn a_filter_only_narrows_a_command() {
     converse!(&[Door::Action], BY_COMMENT, async |talk| {
-        talk.stacks = "*/prod";
+        talk.workflow[0].stacks = "*/prod";
         let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2")]).await;
         talk.say(pull, "writer", "/pulumi up app/dev").await;
         assert_eq!([talk.live("app/dev/web"), talk.live("app/prod/web")], ["1", "1"]);
@@ -101,5 +101,35 @@ fn a_stack_waits_for_the_output_that_it_reads() {
         talk.say(pull, "writer", "/pulumi up").await;
         talk.say(pull, "writer", "/pulumi up app/dev").await;
         assert_eq!(talk.live("app/dev/web"), "7");
+    });
+}
+
+#[test]
+fn destroy_is_held_until_the_data_that_it_would_lose_has_been_shown() {
+    converse!(BOTH, BY_COMMENT, async |talk| {
+        let pull = talk.open(&[("app/prod/web", "2")]).await;
+        talk.say(pull, "writer", "/pulumi destroy app/prod --confirm").await;
+        assert_eq!(talk.live("app/prod/db"), "1");
+        talk.say(pull, "writer", "/pulumi destroy app/prod --confirm").await;
+        assert_eq!(talk.live("app/prod/db"), "");
+    });
+}
+
+#[test]
+fn refresh_and_destroy_obey_the_gates() {
+    converse!(BOTH, "{match: '*/*', require: [approved]}", async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        talk.say(pull, "writer", "/pulumi refresh").await;
+        talk.say(pull, "writer", "/pulumi destroy app/dev --confirm").await;
+        assert!(talk.outside.state().credentialed.is_empty());
+    });
+}
+
+#[test]
+fn anyone_can_ask_for_the_status() {
+    converse!(BOTH, "{match: app/prod, require: [approved]}\n{match: net/dev, preview: comment}", async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2"), ("net/dev/vpc", "2")]).await;
+        talk.say(pull, "writer", "/pulumi up app/dev").await;
+        talk.say(pull, "outsider", "/pulumi status").await;
     });
 }

@@ -1,5 +1,10 @@
+use std::time::Duration;
+
 use stackturn_core::gates::Stance;
-use stackturn_tests::sim::conversation::{BOTH, Door, config};
+use stackturn_tests::{
+    has,
+    sim::conversation::{BOTH, Door, config, play},
+};
 
 use super::converse;
 
@@ -126,5 +131,65 @@ fn a_failed_merge_deploy_can_be_repeated() {
         talk.outside.state().deployed.get_mut("net/dev").unwrap().insert("output".into(), "7".into());
         talk.say(pull, "writer", "/pulumi up").await;
         assert_eq!(talk.live("app/dev/web"), "7");
+    });
+}
+
+#[test]
+fn a_pull_request_hears_of_its_held_deploy_when_github_names_it_late() {
+    play(BOTH, "{match: '*/*', deploy: merge}", async |talk| {
+        let pull = talk.open(&[("app/prod/db", "")]).await;
+        talk.outside.state().github.merge_lag = Duration::from_secs(45);
+        talk.merge(pull, "writer").await;
+        has!(talk.last_comment(pull), "held");
+        talk.say(pull, "writer", "/pulumi up --confirm").await;
+        assert_eq!(talk.live("app/prod/db"), "");
+    });
+}
+
+#[test]
+fn a_held_deploy_can_be_confirmed_even_if_github_never_named_its_pull_request() {
+    converse!(BOTH, "{match: '*/*', deploy: merge}", async |talk| {
+        let pull = talk.open(&[("app/prod/db", "")]).await;
+        talk.outside.state().github.merge_lag = Duration::from_secs(86_400);
+        talk.merge(pull, "writer").await;
+        talk.say(pull, "writer", "/pulumi up --confirm").await;
+        assert_eq!(talk.live("app/prod/db"), "1", "the hold had not been shown");
+        talk.say(pull, "writer", "/pulumi up --confirm").await;
+        assert_eq!(talk.live("app/prod/db"), "");
+    });
+}
+
+#[test]
+fn a_late_pull_request_is_not_taken_for_a_direct_push() {
+    play(BOTH, "{match: '*/*', deploy: merge, require: [approved]}", async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        talk.review(pull, "lead", Stance::Approved).await;
+        talk.outside.state().github.merge_lag = Duration::from_secs(45);
+        talk.merge(pull, "writer").await;
+        assert_eq!(talk.live("app/dev/web"), "2");
+    });
+}
+
+#[test]
+fn every_pull_request_of_a_queues_batch_hears_of_the_deploy() {
+    play(BOTH, "{match: '*/*', deploy: merge}", async |talk| {
+        let first = talk.open(&[("app/dev/queue", "rejected")]).await;
+        let second = talk.open(&[("app/dev/web", "2")]).await;
+        talk.merge_together(&[first, second]).await;
+        for pull in [first, second] {
+            has!(talk.last_comment(pull), "up failed");
+        }
+    });
+}
+
+#[test]
+fn recover_never_runs_code_that_could_not_deploy() {
+    converse!(BOTH, "{match: '*/*', deploy: merge}", async |talk| {
+        let pull = talk.open(&[("app/dev/queue", "rejected")]).await;
+        talk.say(pull, "writer", "/pulumi recover").await;
+        let main = talk.outside.state().git.main().clone();
+        assert_eq!(talk.outside.state().credentialed, [main]);
+        talk.merge(pull, "writer").await;
+        talk.say(pull, "writer", "/pulumi recover").await;
     });
 }

@@ -1,6 +1,7 @@
 //! The same scripts against the server and the Action. The assertions say what must hold; the snapshots show every
 //! word that people get.
 
+mod action;
 mod checks;
 mod commands;
 mod merges;

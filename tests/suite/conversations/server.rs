@@ -1,8 +1,9 @@
-//! What only the server has: claims, `recover`, the API, and an inbox that outlasts an outage.
+//! What only the server has: claims, a queue, the API, and an inbox that outlasts an outage.
 
 use std::time::Duration;
 
 use stackturn_core::run::Outcome;
+use stackturn_github::DeploymentState;
 use stackturn_server::release::{Release, release};
 use stackturn_tests::sim::conversation::{Door, play};
 use tokio::time::{Instant, sleep};
@@ -37,16 +38,6 @@ fn a_claim_adds_no_deploy_to_an_unrelated_merge() {
         let other = talk.open(&[("app/dev/web", "2")]).await;
         talk.merge(other, "writer").await;
         assert!(talk.outside.state().runs().iter().all(|run| run.ending().is_some()));
-    });
-}
-
-#[test]
-fn recover_runs_no_unreviewed_code_where_up_would_not() {
-    converse!(SERVER, "{match: '*/*', deploy: merge}", async |talk| {
-        let pull = talk.open_as(&[("app/prod/web", "2")], |pull| pull.draft = true).await;
-        talk.say(pull, "writer", "/pulumi recover").await;
-        let state = talk.outside.state();
-        assert_eq!(state.credentialed, [state.git.main().clone()]);
     });
 }
 
@@ -103,5 +94,41 @@ fn the_api_releases_the_hold_on_a_direct_push_once() {
         assert_eq!(talk.live("app/prod/web"), "2");
         let again = release(&talk.server(), &held, &Release::default(), "api").await.unwrap_err();
         assert!(again.to_string().starts_with("a newer deploy has taken the place"), "{again}");
+    });
+}
+
+#[test]
+fn a_hotfix_goes_ahead_of_the_previews_that_a_merge_has_outdated() {
+    play(&[Door::Server], "{match: '*/*', deploy: both}", async |talk| {
+        let paths: Vec<_> = (0..12).map(|number| format!("app/dev/r{number}")).collect();
+        for path in &paths {
+            talk.open(&[(path, "1")]).await;
+        }
+        talk.outside.state().preview_time = Duration::from_secs(50);
+        talk.merge(1, "writer").await;
+        let hotfix = talk.open(&[("app/dev/web", "2")]).await;
+        talk.say(hotfix, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/dev/web"), "2");
+        assert!(!talk.outside.state().runs().iter().all(|run| run.ending().is_some()), "it had nothing to overtake");
+        for _ in 0..6 {
+            talk.pass_quietly().await;
+        }
+        assert!((2..=12).all(|pull| talk.is_green(pull)));
+    });
+}
+
+#[test]
+fn a_deployment_that_had_to_wait_does_not_pass_for_the_live_one() {
+    play(&[Door::Server], "{match: '*/*', deploy: merge}", async |talk| {
+        talk.outside.state().github.crowded_until = Some(tokio::time::Instant::now() + Duration::from_secs(300));
+        for value in ["2", "3"] {
+            talk.push_main(&[("app/dev/web", value)]).await;
+        }
+        assert_eq!((talk.live("app/dev/web").as_str(), talk.outside.state().github.deployments.len()), ("3", 0));
+        talk.pass_quietly().await;
+        let mut deployments = talk.outside.state().github.deployments.clone();
+        deployments.sort_by_key(|deployment| deployment.commit.clone());
+        let states: Vec<_> = deployments.iter().map(|deployment| deployment.state).collect();
+        assert_eq!(states, [DeploymentState::Inactive, DeploymentState::Success]);
     });
 }

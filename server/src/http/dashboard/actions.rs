@@ -85,9 +85,10 @@ async fn refusal(
     stack: &StackRef,
 ) -> anyhow::Result<Option<String>> {
     let Some((login, name)) = viewer.login.as_ref().zip(repo.github.as_ref()) else { return Ok(None) };
-    let access = server.sources.access(name).await?;
+    let access = server.access(name).await?;
     let settings = stacks::present_settings(server, &access, stack).await?;
-    let actor = stackturn_github::actor(server.sources.forge()?, name, login, &[&settings]).await?;
+    let (forge, name) = server.github(name).await?;
+    let actor = stackturn_github::actor(forge, &name, login, &[&settings]).await?;
     let frozen = action != Action::Cancel && settings.deploy == DeployMode::Never;
     Ok(gates::actor_refusal(&settings, &actor).or(frozen.then(|| "It has `deploy: never`.".into())))
 }
@@ -159,7 +160,10 @@ pub async fn perform(
         }
         Action::Recover => {
             let StackRef { id: stack, dir } = lane.stack;
-            let (repo, reference, confirm) = (lane.repo.url, "HEAD".into(), fields.contains_key("confirm"));
+            // The lane has the URL from before any rename.
+            let repo =
+                if lane.repo.github.is_some() { server.access_to(&lane.repo).await?.remote.repo } else { lane.repo };
+            let (repo, reference, confirm) = (repo.url, "HEAD".into(), fields.contains_key("confirm"));
             let wanted = Submission {
                 op: Op::Recover,
                 repo,

@@ -110,7 +110,8 @@ impl Viewer {
         for item in items {
             let Some(name) = repo(&item).github.clone() else { continue };
             if !known.contains_key(&name) {
-                let answer = app.server.sources.forge()?.can_read(&name, login).await?;
+                let (forge, present) = app.server.github(&name).await?;
+                let answer = forge.can_read(&present, login).await?;
                 known.insert(name.clone(), answer);
             }
             kept.extend(known[&name].then_some(item));

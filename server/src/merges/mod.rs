@@ -1,35 +1,28 @@
 //! Pushes to a deploy branch. Whichever push prompts it, what deploys is the branch's present tip.
 
+mod audience;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
+use audience::{Push, Unexplained};
+pub(crate) use audience::{add_pulls, show_runs};
 use stackturn_core::{
     CommitSha, Fault, RepoName, RunId,
     lane::Lane,
     rules::merge,
-    run::{Op, Options, Origin, Outcome, Run},
+    run::{Op, Options, Origin},
 };
-use stackturn_github::{MERGE_LAG, webhook::Event};
+use stackturn_github::{ORDER_LAG, webhook::Event};
 use stackturn_project::Query;
 use stackturn_tasks::Next;
 
 use crate::{
-    Coordinator, Message, Subject, board,
+    Coordinator, Message, board,
     runs::{self, Draft, Trigger},
     sources::Access,
     stacks,
-    subjects::tell_pull,
 };
-
-struct Push<'a> {
-    repo: &'a RepoName,
-    branch: &'a str,
-    before: Option<&'a CommitSha>,
-    after: &'a CommitSha,
-    by: &'a str,
-    /// The pull requests that it merged.
-    pulls: Vec<u64>,
-}
 
 /// What a push deploys.
 #[derive(Default)]
@@ -48,23 +41,22 @@ pub(crate) async fn reconcile_branch(
 ) -> Result<Next> {
     for message in inbox {
         let Message::Event(Event::Push { before, after, by, .. }, _) = message else { continue };
-        let mut push = Push { repo, branch, before: before.as_ref(), after, by, pulls: Vec::new() };
-        match plan(server, &mut push).await.map_err(Fault::from) {
+        let mut push = Push::new(repo, branch, before.as_ref(), after);
+        match plan(server, &mut push, by).await.map_err(Fault::from) {
             Ok(plan) => carry_out(server, &push, plan).await?,
             Err(Fault::Transient(error)) => return Err(error),
             Err(Fault::User(problem)) => {
                 tracing::warn!(%repo, branch, "nothing deploys: {}", problem.cause);
-                push.pulls = server.sources.forge()?.merged_pulls(repo, after, branch).await?;
                 carry_out(server, &push, Plan { errors: vec![problem.sentence()], ..Plan::default() }).await?;
             }
         }
     }
-    Ok(Next::Done)
+    audience::look_again(server, repo, branch).await
 }
 
-async fn plan(server: &Coordinator, push: &mut Push<'_>) -> Result<Plan> {
+async fn plan(server: &Coordinator, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     let sources = &server.sources;
-    let access = sources.access(push.repo).await?;
+    let access = server.access(push.repo).await?;
     let config = sources.repos.config(&access.remote, &access.trusted).await?;
     if !config.may_deploy_from(push.branch, &access.default_branch) {
         return Ok(Plan::default());
@@ -80,7 +72,11 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>) -> Result<Plan> {
     let mut survey = sources.repos.survey(&access.remote, &query).await?;
     stacks::follow_moves(&mut survey.stacks, &lanes);
     survey.stacks.retain(|stack| stack.settings.deploys_on_merge_into(push.branch, &access.default_branch));
-    push.pulls = sources.forge()?.merged_pulls(push.repo, push.after, push.branch).await?;
+    if survey.stacks.is_empty() && survey.errors.is_empty() {
+        return Ok(Plan::default());
+    }
+    let changed = survey.stacks.iter().filter(|stack| stack.reasons.iter().any(Option::is_some)).count();
+    push.find_pulls(server, &access, if changed > 1 { ORDER_LAG } else { Duration::ZERO }).await?;
     let mut references = board::previewed_references(&server.records, push.repo, &push.pulls).await?;
     let claims = server.records.claims(push.repo).await?;
     let lanes: BTreeMap<_, _> = lanes.iter().map(|lane| (&lane.stack, lane)).collect();
@@ -113,7 +109,7 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>) -> Result<Plan> {
                 }
             }
         }
-        let trigger = trigger(&access, lane, push.branch, &tip, push.by);
+        let trigger = trigger(&access, lane, push.branch, &tip, by);
         let mut draft = runs::draft(server, &trigger, stack, &reason).await?;
         draft.run.pulls = inherited_pulls(server, lane, &push.pulls).await?;
         draft.references = references.remove(&identity).unwrap_or_default();
@@ -124,54 +120,20 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>) -> Result<Plan> {
 
 async fn carry_out(server: &Coordinator, push: &Push<'_>, plan: Plan) -> Result<()> {
     let records = &server.records;
-    let has_news = !(plan.drafts.is_empty() && plan.under_way.is_empty() && plan.errors.is_empty());
-    let add_pulls = |run: &mut Run| {
-        for number in &push.pulls {
-            if !run.pulls.contains(number) {
-                run.pulls.push(*number);
-            }
-        }
-    };
     let mut ids = plan.under_way;
     ids.extend(runs::store_together(records, plan.drafts).await?);
-    let mut told: BTreeMap<u64, Vec<RunId>> = BTreeMap::new();
     for id in &ids {
-        records.store.edit(id.as_str(), add_pulls).await?;
+        add_pulls(server, id, &push.pulls).await?;
         runs::start(server, id).await?;
         let Some(run) = records.run(id).await? else { continue };
         // A release of an older commit has taken the same place in the sequence. The next round takes the next.
         let lane = records.lane(&run.source.repo, &run.stack).await?;
         ensure!(lane.superseding(&run).is_none(), "another deploy of `{}` came at the same moment", run.stack.id);
-        for number in run.pulls {
-            told.entry(number).or_default().push(id.clone());
-        }
     }
-    for (number, runs) in told {
-        tell_pull(server, push.repo, number, Message::Deploys(runs)).await?;
-    }
-    if !plan.errors.is_empty() {
-        for number in &push.pulls {
-            tell_pull(server, push.repo, *number, Message::NotDeployed(plan.errors.join(" "))).await?;
-        }
-    }
-    if has_news && push.pulls.is_empty() {
-        wait_for_pulls(server, push).await?;
-    }
-    Ok(())
-}
-
-/// GitHub may not know yet which pull request a merge came from. Once it does, the push is handled again.
-async fn wait_for_pulls(server: &Coordinator, push: &Push<'_>) -> Result<()> {
-    let deadline = tokio::time::Instant::now() + MERGE_LAG.min(server.settings.lease / 2);
-    while tokio::time::Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        if !server.sources.forge()?.merged_pulls(push.repo, push.after, push.branch).await?.is_empty() {
-            let branch = push.branch.to_owned();
-            let subject = Subject::Branch(push.repo.clone(), branch.clone());
-            let event =
-                Event::Push { branch, before: push.before.cloned(), after: push.after.clone(), by: push.by.into() };
-            return server.tasks.post(&subject, Some(Message::Event(event, String::new()))).await;
-        }
+    show_runs(server, push.repo, &ids).await?;
+    audience::show_errors(server, push, &plan.errors).await?;
+    if push.pulls.is_empty() && !(ids.is_empty() && plan.errors.is_empty()) {
+        Unexplained::remember(server, push, ids, plan.errors).await?;
     }
     Ok(())
 }
@@ -193,8 +155,7 @@ pub(crate) fn trigger(access: &Access, lane: &Lane, branch: &str, commit: &Commi
 async fn inherited_pulls(server: &Coordinator, lane: &Lane, own: &[u64]) -> Result<Vec<u64>> {
     let mut pulls = own.to_vec();
     if let Some(earlier) = server.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?
-        && !earlier.reached_applying()
-        && matches!(earlier.outcome(), None | Some(Outcome::Held))
+        && audience::is_left_to_successor(&earlier)
     {
         pulls.extend(earlier.pulls.into_iter().filter(|number| !own.contains(number)).take(20));
     }

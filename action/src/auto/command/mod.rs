@@ -1,0 +1,221 @@
+//! `/pulumi …` in a workflow: which job takes it, who may give it, and its reply.
+
+mod change;
+mod status;
+mod up;
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    Fault, Problem,
+    command::{Command, HELP, Verb, from_a_fork},
+    config::PreviewMode,
+    gates::{Intent, PullRequest, PullState},
+    render::{
+        Status,
+        text::{code, prose},
+    },
+    rules::{
+        preview::ASKED_FOR,
+        select::{self, Candidate, Filter},
+    },
+    run::{Op, Outcome},
+};
+use stackturn_github::webhook::CommandComment;
+use stackturn_project::survey::Stack;
+
+use super::{
+    Context, Decision, Item, Work,
+    previews::MergedPull,
+    work::{Audience, Deploy},
+};
+use crate::{Finish, StepResult};
+
+/// The commands that one job takes.
+#[derive(Default)]
+pub struct Verbs(Vec<Verb>);
+
+impl Verbs {
+    /// With no name it takes them all.
+    pub fn new(names: &[String]) -> Result<Self, Problem> {
+        let mut verbs = Vec::new();
+        for name in names.iter().flat_map(|line| line.split_whitespace()) {
+            match Verb::named(&name.to_lowercase()) {
+                Some(verb) if !needs_server(verb) => verbs.push(verb),
+                _ => {
+                    let hint = "Choose from preview, up, refresh, destroy, recover, status and help.";
+                    return Err(Problem::usage(format!("the input `commands` has `{name}`"), hint));
+                }
+            }
+        }
+        Ok(Self(verbs))
+    }
+
+    pub(super) fn takes(&self, verb: Verb) -> bool {
+        self.0.is_empty() || self.0.contains(&verb)
+    }
+}
+
+fn needs_server(verb: Verb) -> bool {
+    matches!(verb, Verb::Cancel | Verb::Unlock)
+}
+
+fn help() -> String {
+    let is_offered = |line: &&str| !line.contains("`/pulumi cancel") && !line.contains("`/pulumi unlock");
+    HELP.lines().filter(is_offered).collect::<Vec<_>>().join("\n")
+}
+
+enum Answer {
+    Work(Box<Work>),
+    Reply(String, StepResult),
+    /// Another job takes it.
+    Skip(Verb),
+}
+
+/// A command that may be given by its author.
+struct Asked<'a> {
+    context: &'a Context<'a>,
+    said: &'a CommandComment,
+    command: &'a Command,
+    pull: &'a PullRequest,
+}
+
+pub(super) async fn decide(context: &Context<'_>, number: u64, said: &CommandComment) -> Result<Decision> {
+    let command = Command::parse(&said.lines);
+    // The job that takes `help` also answers whatever no job can run, so that each command gets one reply.
+    let verb = match &command {
+        Ok(command) if !needs_server(command.verb) => command.verb,
+        _ => Verb::Help,
+    };
+    if !context.verbs.takes(verb) && !context.verbs.takes(Verb::Help) {
+        return Ok(skip(context, verb));
+    }
+    // The reply matters more.
+    let _ = context.forge.react(&context.repo, said.comment).await;
+    let answer = match command {
+        Ok(command) => answer(context, number, said, &command).await.map_err(Fault::from),
+        Err(problem) => Err(Fault::User(problem)),
+    };
+    let (markdown, result) = match answer {
+        Ok(Answer::Work(mut work)) => {
+            work.audience = Audience::Reply(number);
+            return Ok(Decision::Work(work));
+        }
+        Ok(Answer::Skip(verb)) => return Ok(skip(context, verb)),
+        Ok(Answer::Reply(markdown, result)) => (markdown, result),
+        Err(Fault::User(problem)) => (format!("🚫 {}", prose(problem.sentence().trim_end())), StepResult::REFUSED),
+        Err(Fault::Transient(error)) => {
+            let text =
+                format!("❌ Nothing was run, because the job could not read the repository. [Log]({})", context.link);
+            let _ = context.forge.add_comment(&context.repo, number, &text).await;
+            return Err(error);
+        }
+    };
+    context.machine.print(&markdown);
+    context.forge.add_comment(&context.repo, number, &markdown).await?;
+    Ok(Decision::Done(Finish::nothing(result)))
+}
+
+fn skip(context: &Context<'_>, verb: Verb) -> Decision {
+    context.machine.print(&format!("The input `commands` leaves `{}` to another job.", verb.name()));
+    Decision::Done(Finish { skipped_command: Some(verb), ..Finish::nothing(StepResult::Skipped) })
+}
+
+async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, command: &Command) -> Result<Answer> {
+    let without_server =
+        |hint| Problem::usage(format!("`/pulumi {}` needs Stackturn's server", command.verb.name()), hint);
+    match command.verb {
+        Verb::Help => return Ok(Answer::Reply(help(), StepResult::SUCCEEDED)),
+        Verb::Cancel => bail!(without_server("Cancel the workflow's run instead.")),
+        Verb::Unlock => bail!(without_server("The Action claims no stacks.")),
+        // Before git has fetched anything, and before a job with a deploy's credentials is started.
+        Verb::Run(_) if !context.forge.can_write(&context.repo, &said.author).await? => {
+            bail!(command.needs_write_access(&said.author))
+        }
+        Verb::Run(_) | Verb::Status => {}
+    }
+    if !context.verbs.takes(command.verb) {
+        return Ok(Answer::Skip(command.verb));
+    }
+    let pull = &context.forge.pull(&context.repo, number).await?;
+    command.check_sha(&pull.head)?;
+    let asked = Asked { context, said, command, pull };
+    let Verb::Run(op) = command.verb else { return asked.status().await };
+    match pull.state {
+        PullState::Open if pull.fork && op == Op::Preview && !command.vouches() => bail!(from_a_fork(&pull.head)),
+        PullState::Open => asked.on_open_pull(op).await,
+        PullState::Merged if op == Op::Up => asked.after_merge().await,
+        _ if op == Op::Recover => asked.recover_after_close().await,
+        _ => bail!(Problem::new("The pull request is not open", format!("Reopen it to {op} it."))),
+    }
+}
+
+/// The stacks that a command covers.
+struct Selected<'a> {
+    here: Vec<&'a Stack>,
+    /// Those that the input `stacks` leaves to other jobs.
+    elsewhere: Vec<&'a Stack>,
+}
+
+impl Work {
+    fn leave_out(&mut self, stack: &Stack, why: &str) {
+        let done = Status::of(self.op(), Outcome::Succeeded).1;
+        self.notes.push(format!("`{}` was not {done}. {why}", stack.stack.id));
+    }
+}
+
+impl Asked<'_> {
+    fn select<'a>(&self, all: &'a [Stack], is_involved: impl Fn(&Stack) -> bool) -> Result<Selected<'a>, Problem> {
+        let candidates: Vec<_> =
+            all.iter().map(|stack| Candidate { id: &stack.stack.id, involved: is_involved(stack) }).collect();
+        let places = select::stacks(self.command, &candidates, &Filter::default())?;
+        let covered = |stack: &&Stack| self.context.filter.covers(&stack.stack.id);
+        let (here, elsewhere) = places.into_iter().map(|place| &all[place]).partition(covered);
+        Ok(Selected { here, elsewhere })
+    }
+
+    fn not_ours(&self) -> Answer {
+        let filter = code(&self.context.filter_text.replace('\n', ", "));
+        Answer::Reply(format!("This workflow ran nothing, because it sees only to {filter}."), StepResult::Skipped)
+    }
+
+    async fn closed_gates(&self, intent: Intent, stacks: &[&Stack]) -> Result<Vec<Option<String>>> {
+        let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
+        self.context.closed_gates(&self.said.author, self.pull, intent, &settings).await
+    }
+
+    fn item(&self, merged: &MergedPull, stack: &Stack) -> Item {
+        let mut item = Item::new(stack, merged.reason(stack).unwrap_or(ASKED_FOR));
+        item.options.targets.clone_from(&self.command.targets);
+        item.reads = merged.memory.reads(&stack.stack).to_vec();
+        item
+    }
+
+    async fn on_open_pull(&self, op: Op) -> Result<Answer> {
+        let merged = MergedPull::load(self.context, self.pull).await?;
+        let selected =
+            self.select(&merged.survey.stacks, |stack| merged.reason(stack).is_some() || merged.is_previewed(stack))?;
+        if selected.here.is_empty() {
+            return Ok(self.not_ours());
+        }
+        let mut work = merged.work();
+        if op.changes_state() {
+            let actor = self.said.author.clone();
+            work.deploy = Some(Deploy { op, actor, branch: self.pull.base_branch.clone(), tip: merged.base.clone() });
+        }
+        match op {
+            Op::Up => self.pin(&mut work, &merged, &selected).await?,
+            Op::Refresh | Op::Destroy | Op::Recover => work = self.other_change(work, &merged, &selected).await?,
+            Op::Preview => {
+                for stack in selected.here {
+                    if stack.settings.preview == PreviewMode::Never {
+                        work.notes.push(format!("`{}` has `preview: never`.", stack.stack.id));
+                    } else {
+                        work.items.push(self.item(&merged, stack));
+                    }
+                }
+            }
+        }
+        work.has_errors |= op.changes_state() && work.items.is_empty();
+        Ok(Answer::Work(Box::new(work)))
+    }
+}

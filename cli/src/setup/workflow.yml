@@ -1,0 +1,74 @@
+# Previews run unreviewed code, so they and the deploys have a job and a role each.
+name: Stackturn
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, ready_for_review, edited]
+  merge_group:
+  issue_comment:
+    types: [created]
+  push:
+    branches: [BRANCH]
+permissions: {}
+jobs:
+  preview:
+    name: Stackturn preview
+    if: >-
+      github.event_name == 'merge_group'
+      || github.event_name == 'pull_request' && (github.event.action != 'edited' || github.event.changes.base)
+      || github.event.issue.pull_request && contains(github.event.comment.body, '/pulumi')
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+      statuses: write # the commit status `stackturn`
+      checks: read # these two for `require: [checks]`
+      actions: read
+      id-token: write # for the AWS role
+    outputs:
+      skipped-command: ${{ steps.stackturn.outputs.skipped-command }}
+    steps:
+      # For another cloud, put its sign-in here and in the job below. A fork's run gets no OIDC token.
+      - uses: aws-actions/configure-aws-credentials@v5
+        if: vars.PREVIEW_ROLE != '' && (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
+        with:
+          role-to-assume: ${{ vars.PREVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - id: stackturn
+        uses: ACTION
+        with:
+          commands: preview, status, help
+          cache: true
+        env:
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+  deploy:
+    name: Stackturn deploy
+    needs: preview
+    if: ${{ !cancelled() && (github.event_name == 'push' || needs.preview.outputs.skipped-command != '') }}
+    # The deploy role must trust only `repo:ORG/REPO:environment:deploy`, and the environment only deploy branches.
+    environment: deploy
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+      deployments: write # remembers each stack's last deploy
+      statuses: write # the commit status `stackturn`
+      checks: read # these two for `require: [checks]`
+      actions: read
+      id-token: write # for the AWS role
+    steps:
+      - uses: aws-actions/configure-aws-credentials@v5
+        if: vars.DEPLOY_ROLE != ''
+        with:
+          role-to-assume: ${{ vars.DEPLOY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - uses: ACTION
+        with:
+          commands: up, refresh, destroy, recover
+          lock-table: ${{ vars.LOCK_TABLE }}
+          cache: true
+        env:
+          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}

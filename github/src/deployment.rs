@@ -1,0 +1,118 @@
+//! GitHub Deployments: which runs get one, and what we keep in it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stackturn_core::{
+    CommitSha, RepoName,
+    config::Settings,
+    run::{Op, Outcome},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Deployment {
+    pub commit: CommitSha,
+    pub environment: String,
+    pub state: DeploymentState,
+    pub payload: DeploymentPayload,
+    pub link: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeploymentState {
+    Success,
+    Failure,
+    /// The stack was destroyed, or has been deployed again since.
+    Inactive,
+}
+
+/// It is all that the Action remembers of a stack.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeploymentPayload {
+    /// Tells this deployment from others of the same commit, so that repeating the call repeats nothing.
+    pub run: String,
+    pub from_merge: bool,
+    /// The commit's code is what the stack then had.
+    pub succeeded: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// For a merge deploy: up to this commit, the stack's gates have been passed or overruled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleared: Option<CommitSha>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_by: Option<String>,
+}
+
+/// A run that has ended, as far as its Deployment goes.
+pub struct Ended {
+    pub op: Op,
+    pub outcome: Outcome,
+    pub from_merge: bool,
+    pub reached_applying: bool,
+}
+
+impl Ended {
+    /// `None` if it gets no Deployment.
+    pub fn deployment_state(&self, settings: &Settings) -> Option<DeploymentState> {
+        // A merge that never got to deploy may have no pull request to say so on.
+        let stopped_short =
+            matches!(self.outcome, Outcome::Failed | Outcome::Held | Outcome::Refused | Outcome::Skipped);
+        if settings.no_deployments || !(self.reached_applying || (self.from_merge && stopped_short)) {
+            return None;
+        }
+        match (self.op, self.outcome) {
+            (Op::Up, Outcome::Succeeded) => Some(DeploymentState::Success),
+            (Op::Destroy, Outcome::Succeeded) => Some(DeploymentState::Inactive),
+            (Op::Up | Op::Destroy, _) => Some(DeploymentState::Failure),
+            (Op::Preview | Op::Refresh | Op::Recover, _) => None,
+        }
+    }
+
+    pub fn has_deployed(&self) -> bool {
+        self.op == Op::Up && self.outcome == Outcome::Succeeded
+    }
+}
+
+/// What a `repository_dispatch` says of a deploy.
+#[derive(Serialize)]
+pub struct Dispatch<'a> {
+    pub repository: &'a RepoName,
+    pub stack: &'a str,
+    pub commit: &'a CommitSha,
+    pub run: &'a str,
+    pub outputs: Option<&'a BTreeMap<String, Value>>,
+}
+
+impl Dispatch<'_> {
+    pub fn payload(&self) -> Value {
+        json!(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DeploymentState::*, *};
+
+    #[test]
+    fn a_deployment_tells_of_what_changed_or_of_a_merge_that_did_not_deploy() {
+        let cases = [
+            (Op::Up, Outcome::Succeeded, false, true, Some(Success)),
+            (Op::Up, Outcome::Failed, false, true, Some(Failure)),
+            (Op::Up, Outcome::Failed, false, false, None),
+            (Op::Up, Outcome::Held, true, false, Some(Failure)),
+            (Op::Up, Outcome::Superseded, true, false, None),
+            (Op::Destroy, Outcome::Succeeded, false, true, Some(Inactive)),
+            (Op::Refresh, Outcome::Succeeded, false, true, None),
+        ];
+        for (op, outcome, from_merge, reached_applying, expected) in cases {
+            let ended = Ended { op, outcome, from_merge, reached_applying };
+            assert_eq!(ended.deployment_state(&Settings::default()), expected, "{op} {outcome}");
+            assert_eq!(ended.deployment_state(&Settings { no_deployments: true, ..Settings::default() }), None);
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! What GitHub is asked, by counting. The coordinator, the workers, the API client, git and the back ends are real, and
+//! Pulumi only takes the time that it is told to.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use stackturn_core::{
+    Secret,
+    changes::{Change, ChangeOp},
+    config::glob,
+    report::Report,
+    run::{Op, Options, Run},
+};
+use stackturn_github::{Auth, GitHub, webhook};
+use stackturn_lock::{Holder, Permit};
+use stackturn_pipeline::{
+    deploy::{Engine, Hook, Observer, Pass, StateSummary},
+    pulumi::NativeLock,
+};
+use stackturn_project::GitRepos;
+use stackturn_queue::{sqlite::SqliteQueue, sqs::SqsQueue};
+use stackturn_server::{Coordinator, Settings, Sources, intake};
+use stackturn_store::{dynamo::DynamoTable, sqlite::SqliteTable};
+use stackturn_tests::{
+    RUNTIME,
+    github::{APP_ID, KEYS},
+    sandbox::{Sandbox, files},
+    scene::{Scene, rules},
+    sim::{
+        cluster::{Cluster, Process},
+        world::Outside,
+    },
+};
+use stackturn_worker::{Built, Job, Worker, Workshop};
+use tokio_util::sync::CancellationToken;
+
+use crate::go::patiently;
+
+const SLOTS: usize = 4;
+
+#[derive(Clone)]
+struct Timed {
+    locks: Outside,
+    preview_time: Arc<Mutex<Duration>>,
+    deploy_time: Duration,
+    /// In the order in which workers took them.
+    taken: Arc<Mutex<Vec<Run>>>,
+}
+
+async fn one_create(time: Duration) -> Result<Pass> {
+    tokio::time::sleep(time).await;
+    let change = Change {
+        urn: "urn:pulumi:s::app::test:Thing::thing".into(),
+        op: ChangeOp::Create,
+        forced_by: Vec::new(),
+        properties: Vec::new(),
+        guarded: false,
+        retained: false,
+    };
+    Ok(Pass::Done(Report { changes: vec![change], ..Report::default() }))
+}
+
+#[async_trait]
+impl Workshop for Timed {
+    async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
+        self.taken.lock().unwrap().push(job.run.clone());
+        let lock = job.run.op.changes_state().then(|| self.locks.lock(job.run.stack.id.as_str()));
+        Ok(Built { engine: Box::new(self.clone()), lock, check: None, keep: Box::new(()) })
+    }
+}
+
+#[async_trait]
+impl Engine for Timed {
+    async fn inspect(&self) -> Result<StateSummary> {
+        Ok(StateSummary::default())
+    }
+
+    async fn native_locks(&self, _: &Permit) -> Result<Vec<NativeLock>> {
+        Ok(Vec::new())
+    }
+
+    async fn preview(&self, _: Op, _: Option<&Permit>) -> Result<Pass> {
+        let time = *self.preview_time.lock().unwrap();
+        one_create(time).await
+    }
+
+    async fn apply(&self, _: Op, _: &Permit) -> Result<Pass> {
+        one_create(self.deploy_time).await
+    }
+
+    async fn hook(&self, _: Hook, _: &Permit) -> Result<()> {
+        Ok(())
+    }
+
+    async fn recover(&self, _: &Options, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
+        anyhow::bail!("no benchmark recovers a stack")
+    }
+}
+
+struct Rig {
+    _processes: [Process; 2],
+    server: Arc<Coordinator>,
+    pulumi: Timed,
+    scene: Scene,
+}
+
+impl Rig {
+    /// GitHub's limits are off, so that nothing is paced and the count is complete in minutes.
+    fn start(stacks: usize, more_rules: &str, deploy_time: Duration, on_aws: bool) -> Self {
+        let mut scene = Scene::new(Sandbox::default());
+        scene.webhooks = false;
+        scene.github.state().limits.are_off = true;
+        let names: Vec<_> = (0..stacks).map(|number| format!("s{number}")).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        scene.begin(
+            &[scene.project("app", &names, json!({})), rules(&format!("{more_rules}max_previews: 300\n"))].concat(),
+        );
+        let locks = Outside::new(0, &[], false, None);
+        let mut cluster = Cluster::new(&locks);
+        if on_aws {
+            scene.use_aws();
+            cluster.store.table = Arc::new(DynamoTable::new(&scene.aws().config, "acme-records"));
+            cluster.queue = Arc::new(SqsQueue::new(&scene.aws().config, "acme"));
+        } else {
+            cluster.store.table = Arc::new(SqliteTable::open(&scene.path("store.db")).unwrap());
+            cluster.queue = Arc::new(SqliteQueue::open(&scene.path("queue.db")).unwrap());
+        }
+        let settings = Settings {
+            url: None,
+            repos: vec![glob("acme/*").unwrap()],
+            github_url: scene.github.url.clone(),
+            pools: "standard=7G".parse().unwrap(),
+            lease: Duration::from_secs(30),
+            queue_timeout: Duration::from_secs(3600),
+            retention: Duration::from_secs(86_400),
+        };
+        let pulumi = Timed { locks, preview_time: Arc::default(), deploy_time, taken: Arc::default() };
+        let worker = Worker {
+            name: "worker".into(),
+            serves: vec!["standard".into()],
+            pools: settings.pools.clone(),
+            lease: settings.lease,
+            store: cluster.store.clone(),
+            queue: cluster.queue.clone(),
+            link: Arc::new(cluster.clone()),
+            workshop: Arc::new(pulumi.clone()),
+            clock: Arc::new(SystemTime::now),
+            put_off: Default::default(),
+        };
+        let auth = Auth::App { id: APP_ID, key: Secret::new(&KEYS.0) };
+        let forge = GitHub::new(&format!("{}/api/v3", scene.github.url), auth).unwrap();
+        let sources =
+            Sources { forge: Some(Arc::new(forge)), repos: Arc::new(GitRepos::Mirrors(scene.path("mirrors"))) };
+        let clock = Arc::new(SystemTime::now);
+        let server = Arc::new(Coordinator::new(settings, cluster.store.clone(), cluster.queue.clone(), sources, clock));
+        cluster.servers.lock().unwrap().push(server.clone());
+        let _inside = RUNTIME.enter();
+        let coordinator = server.clone();
+        let serving = Process::start(async move { coordinator.work(&CancellationToken::new()).await });
+        let working = Process::start(async move {
+            let never = CancellationToken::new();
+            worker.announce(SLOTS).await;
+            let slots = futures::future::join_all((0..SLOTS).map(|_| worker.slot(false, &never, &never)));
+            tokio::join!(worker.stay_announced(SLOTS, &never), slots);
+        });
+        Self { _processes: [serving, working], server, pulumi, scene }
+    }
+
+    fn send(&self, name: &str, mut payload: Value) {
+        payload["repository"] = self.scene.github.state().repository();
+        let (from, event) = webhook::parse(name, payload.to_string().as_bytes()).unwrap().unwrap();
+        RUNTIME.block_on(intake::accept(&self.server, &stackturn_lock::random_id(), from, event)).unwrap();
+    }
+
+    /// An approved pull request with a check that has passed, once it is previewed.
+    fn open(&self, file: &str) -> u64 {
+        let pull = self.scene.open(&files([(file, "1")]));
+        self.scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+        let head = self.scene.head(pull);
+        self.scene.github.state().add_job(&head, 1, "test", "success");
+        self.send("pull_request", json!({"action": "opened", "pull_request": {"number": pull}}));
+        self.scene.previewed(pull);
+        pull
+    }
+
+    fn say(&self, pull: u64, text: &str) -> u64 {
+        let payload = self.scene.comment_payload(pull, "writer", text);
+        self.send("issue_comment", payload.clone());
+        payload["comment"]["id"].as_u64().unwrap()
+    }
+
+    fn merge(&self, pull: u64) {
+        self.send("push", self.scene.merge(pull));
+        self.send("pull_request", json!({"action": "closed", "pull_request": {"number": pull}}));
+    }
+
+    /// The requests since this was last asked, and how many of them counted against the quota.
+    fn count(&self) -> (usize, u64) {
+        let mut state = self.scene.github.state();
+        let mut requests = std::mem::take(&mut state.requests);
+        requests.retain(|(route, _)| !route.contains(" /app"));
+        (requests.len(), std::mem::take(&mut state.limits.used))
+    }
+}
+
+const GATED: &str = "  - {match: '*/*', deploy: both, require: [approved, checks]}\n";
+
+pub fn gated() {
+    let rig = Rig::start(2, GATED, Duration::from_secs(120), false);
+    let pull = rig.open("app/change");
+    println!("its preview: {:?} requests and counted", rig.count());
+    let command = rig.say(pull, "/pulumi up app/s0");
+    std::thread::sleep(Duration::from_secs(20));
+    println!("the first 20 s of its deploy: {:?}", rig.count());
+    std::thread::sleep(Duration::from_secs(90));
+    println!("the next 90 s: {:?}", rig.count());
+    rig.scene.reply_to(pull, command);
+    std::thread::sleep(Duration::from_secs(2));
+    println!("its end: {:?}", rig.count());
+}
+
+pub fn stacks() {
+    const STACKS: usize = 300;
+    let rig = Rig::start(STACKS, GATED, Duration::ZERO, false);
+    let pull = rig.open("app/change");
+    rig.count();
+    let wait_for = |deployments: usize| {
+        patiently(|| {
+            let state = rig.scene.github.state();
+            (state.deployments.iter().filter(|made| made["state"] == "success").count() == deployments).then_some(())
+        });
+        std::thread::sleep(Duration::from_secs(5));
+    };
+    rig.say(pull, "/pulumi up");
+    wait_for(STACKS);
+    println!("`/pulumi up` of {STACKS} gated stacks: {:?} requests and counted", rig.count());
+    rig.merge(pull);
+    wait_for(2 * STACKS);
+    println!("their merge: {:?}", rig.count());
+}
+
+pub fn hotfix() {
+    for on_aws in [false, true] {
+        let rig = Rig::start(1, "  - {match: '*/*', deploy: both}\n", Duration::ZERO, on_aws);
+        let pulls: Vec<_> = (0..31).map(|number| rig.open(&format!("app/change-{number}"))).collect();
+        *rig.pulumi.preview_time.lock().unwrap() = Duration::from_secs(5);
+        let repeats = || rig.pulumi.taken.lock().unwrap().iter().filter(|run| run.options.is_repeat).count();
+        rig.merge(pulls[0]);
+        patiently(|| (repeats() > 0).then_some(()));
+        let hotfix = rig.open("app/hotfix");
+        rig.scene.reply_to(hotfix, rig.say(hotfix, "/pulumi up"));
+        let mut longest_wait = Duration::ZERO;
+        for run in rig.pulumi.taken.lock().unwrap().iter().filter(|run| run.pulls == [hotfix]) {
+            longest_wait = longest_wait.max(run.timeline.last().unwrap().1.since(run.created));
+        }
+        println!(
+            "{}: the hotfix was deployed with {} of 30 repeated previews begun; its runs waited at most {longest_wait:.2?} for a slot",
+            if on_aws { "AWS" } else { "embedded" },
+            repeats()
+        );
+    }
+}
