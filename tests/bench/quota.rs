@@ -208,6 +208,7 @@ impl Rig {
     }
 }
 
+const UNGATED: &str = "  - {match: '*/*', deploy: both}\n";
 const GATED: &str = "  - {match: '*/*', deploy: both, require: [approved, checks]}\n";
 
 pub fn gated() {
@@ -226,27 +227,30 @@ pub fn gated() {
 
 pub fn stacks() {
     const STACKS: usize = 300;
-    let rig = Rig::start(STACKS, GATED, Duration::ZERO, false);
-    let pull = rig.open("app/change");
-    rig.count();
-    let wait_for = |deployments: usize| {
-        patiently(|| {
-            let state = rig.scene.github.state();
-            (state.deployments.iter().filter(|made| made["state"] == "success").count() == deployments).then_some(())
-        });
-        std::thread::sleep(Duration::from_secs(5));
-    };
-    rig.say(pull, "/pulumi up");
-    wait_for(STACKS);
-    println!("`/pulumi up` of {STACKS} gated stacks: {:?} requests and counted", rig.count());
-    rig.merge(pull);
-    wait_for(2 * STACKS);
-    println!("their merge: {:?}", rig.count());
+    for (kind, rule) in [("ungated", UNGATED), ("gated", GATED)] {
+        let rig = Rig::start(STACKS, rule, Duration::ZERO, false);
+        let pull = rig.open("app/change");
+        rig.count();
+        let wait_for = |deployments: usize| {
+            patiently(|| {
+                let state = rig.scene.github.state();
+                let recorded = state.deployments.iter().filter(|made| made["state"] == "success").count();
+                (recorded == deployments).then_some(())
+            });
+            std::thread::sleep(Duration::from_secs(5));
+        };
+        rig.say(pull, "/pulumi up");
+        wait_for(STACKS);
+        println!("`/pulumi up` of {STACKS} {kind} stacks: {:?} requests and counted", rig.count());
+        rig.merge(pull);
+        wait_for(2 * STACKS);
+        println!("their merge: {:?}", rig.count());
+    }
 }
 
 pub fn hotfix() {
     for on_aws in [false, true] {
-        let rig = Rig::start(1, "  - {match: '*/*', deploy: both}\n", Duration::ZERO, on_aws);
+        let rig = Rig::start(1, UNGATED, Duration::ZERO, on_aws);
         let pulls: Vec<_> = (0..31).map(|number| rig.open(&format!("app/change-{number}"))).collect();
         *rig.pulumi.preview_time.lock().unwrap() = Duration::from_secs(5);
         let repeats = || rig.pulumi.taken.lock().unwrap().iter().filter(|run| run.options.is_repeat).count();

@@ -185,6 +185,7 @@ pub fn requests() {
     let count = |what: &str, seconds: u64| {
         std::thread::sleep(Duration::from_secs(seconds));
         let kind = |action: String| if action.starts_with("sqs") { "sqs".into() } else { action };
+        let counted = std::mem::take(&mut scene.github.state().limits.used);
         let github = std::mem::take(&mut scene.github.state().requests)
             .into_iter()
             .map(|(route, _)| if route.starts_with("GET") { "github:read" } else { "github:write" }.to_owned());
@@ -195,12 +196,13 @@ pub fn requests() {
             .map(|call| kind(call.action))
             .chain(github)
             .for_each(|name| *counts.entry(name).or_default() += 1);
-        println!("{what}: {counts:?}");
+        println!("{what}: {counts:?}; {counted} counted against GitHub's quota");
     };
     count("starting", 1);
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
     scene.previewed(pull);
-    count("one preview", 1);
+    // The pull request is read once more ten seconds after its webhook.
+    count("one preview", 12);
     scene.say(pull, "writer", "/pulumi up");
     count("one deploy", 1);
     count("two idle minutes, one server and one slot", 120);

@@ -32,7 +32,7 @@ fn config_text(found: &Survey) -> String {
         .filter(|name| found.stacks.iter().any(|stack| stack.stack.id.stack() == *name))
     {
         text += &format!(
-            "  - match: \"*/{name}\"\n    require: [approved] # add `checks` to wait for the other checks too\n    # deploy: merge\n    # allow: [\"@my-org/platform\"]\n"
+            "  - match: \"*/{name}\"\n    require: [approved] # add `checks` to wait for the other checks too\n    # deploy: merge\n    # allow: [\"@my-org/platform\"] # in the Action, a team takes an App's token\n"
         );
     }
     text.extend(found.stackless.iter().map(|bare| {

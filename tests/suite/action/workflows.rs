@@ -5,7 +5,7 @@ use stackturn_tests::{
     github::{Grant, Pull},
     has, lacks,
     process::Run,
-    sandbox::files,
+    sandbox::{Sandbox, files, files_of},
     scene::Scene,
     until,
 };
@@ -130,4 +130,35 @@ fn the_matrix_gives_each_stack_its_runner_and_its_comment() {
     let all = comments(&scene);
     assert_eq!(all.len(), 2);
     has!(all.concat(), "`app/big` | ✅ previewed | 1 to create", "`app/dev` | ✅ previewed | 1 to create");
+}
+
+/// The steps of `docs/check.md`.
+#[test]
+#[ignore = "installs and builds the TypeScript example four times"]
+fn the_ten_minute_check_goes_as_its_page_says() {
+    let mut scene = Scene::new(Sandbox::default());
+    scene.webhooks = false;
+    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
+    scene.begin(&files_of("examples/typescript"));
+    let workflow = written_by_init(&scene);
+    let greeting = |value: &str| {
+        files([("packages/settings/src/index.ts", &format!("export const greeting: string = {value};\n"))])
+    };
+    let pull = scene.open(&greeting("1"));
+    let say = |text: &str| act(&scene, &workflow, "issue_comment", scene.comment_payload(pull, "writer", text));
+    act(&scene, &workflow, "pull_request", pull_event(&scene, pull)).exits(1);
+    assert_eq!(status(&scene, pull), "failure: site/dev: preview failed");
+    has!(comments(&scene)[0], "TS2322");
+
+    scene.push(pull, &greeting("\"Hello\""));
+    act(&scene, &workflow, "pull_request", pull_event(&scene, pull)).exits(0);
+    assert_eq!((status(&scene, pull).as_str(), comments(&scene).len()), ("success: 1 stack passed", 1));
+    has!(comments(&scene)[0], "4 to create");
+    say("/pulumi up").exits(0);
+    has!(comments(&scene)[1], "4 created");
+    say("/pulumi status").exits(0);
+    has!(comments(&scene)[2], "deployed");
+    act(&scene, &workflow, "push", scene.merge(pull)).exits(0);
+    has!(comments(&scene)[3], "deployed", "no changes");
+    assert_eq!(scene.github.state().deployments.len(), 2);
 }
