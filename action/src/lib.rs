@@ -137,9 +137,14 @@ impl Job {
 
     /// In a container the workspace is the runner's user's, so git refuses it to us and to the programs.
     fn trust_workspace(&self) -> Result<()> {
-        if self.workspace.metadata()?.uid() != nix::unistd::geteuid().as_raw() {
-            let path = self.workspace.to_string_lossy();
-            Git { dir: "/".into() }.run(["config", "--global", "--add", "safe.directory", &path])?;
+        if self.workspace.metadata()?.uid() == nix::unistd::geteuid().as_raw() {
+            return Ok(());
+        }
+        let path = self.workspace.to_string_lossy();
+        let add_once = ["config", "--global", "--replace-all", "--fixed-value", "safe.directory", &path, &path];
+        // An explicit command can do without git.
+        if let Err(error) = (Git { dir: "/".into() }).run(add_once) {
+            self.workflow.print(&format!("The workspace was not added to git's `safe.directory`: {error}"));
         }
         Ok(())
     }

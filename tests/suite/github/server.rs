@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use stackturn_tests::{
-    github::{Pull, user},
+    github::{Fault, Pull, user},
     has,
-    sandbox::files,
+    sandbox::{Sandbox, files},
     scene::Scene,
     until,
 };
@@ -69,4 +69,18 @@ fn a_forks_pull_request_follows_commit_statuses_and_can_be_rerun() {
     let suite = json!({"head_sha": head, "pull_requests": []});
     scene.notify("check_suite", json!({"action": "rerequested", "check_suite": suite, "sender": user("writer")}));
     until("a second preview", || scene.runs("").len() == 2);
+}
+
+#[test]
+fn a_redelivery_that_is_refused_does_not_stop_the_others() {
+    let mut scene = Scene::new(Sandbox::default());
+    scene.begin(&files([("README.md", "1")]));
+    let pull = scene.open(&files([("README.md", "2")]));
+    let command = scene.tell(pull, "writer", "/pulumi help");
+    let fault = Fault { route: "/attempts", status: 400, times: 1, takes_effect: false, retry_after: None };
+    scene.github.state().faults.push(fault);
+    scene.serve();
+    has!(scene.reply_to(pull, command), "`/pulumi up [STACK…]`");
+    let repeated = scene.github.state().deliveries.iter().find(|delivery| delivery.is_repeat).cloned();
+    assert_eq!(repeated.unwrap().event, "issue_comment", "it was asked for in the same round as the refused one");
 }
