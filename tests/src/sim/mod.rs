@@ -62,6 +62,13 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
                 4 | 5 => processes[victim].freeze(Duration::from_millis(outside.below(70_000))),
                 6 => laptops.push(workload::laptop(&cluster)),
                 7 | 8 => drop(laptops.pop()),
+                9 => {
+                    // The hardest case for the lock: its holder stalls, and someone else wants the stack.
+                    for worker in &mut processes[2..] {
+                        worker.freeze(Duration::from_millis(outside.below(70_000)));
+                    }
+                    laptops.push(workload::laptop(&cluster));
+                }
                 _ => {}
             }
         }

@@ -82,11 +82,12 @@ async fn send(cluster: Cluster, id: String, event: Event) {
     outside.state().unacknowledged -= 1;
 }
 
-/// Someone deploys by hand, under the lock.
+/// Someone deploys by hand, under the lock. If a stack is being written, it is that one.
 pub fn laptop(cluster: &Cluster) -> Process {
     let outside = cluster.outside.clone();
     let clock = cluster.clock();
-    let stack = pick(&outside, &STACKS);
+    let busy = STACKS.into_iter().find(|stack| outside.state().writers.contains_key(*stack));
+    let stack = busy.unwrap_or_else(|| pick(&outside, &STACKS));
     Process::start(async move {
         let lock = outside.lock(stack);
         let holder = stackturn_pipeline::holder(Some("laptop"), String::new());
