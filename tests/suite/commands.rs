@@ -116,6 +116,7 @@ fn slow_pulumi(scene: &Scene) -> String {
 #[test]
 fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     let scene = Scene::quick("  - {match: '*/*', require: [approved, checks], allow: [admin, '@acme/platform']}\n");
+    scene.github.state().teams.push(("acme/platform".into(), "admin".into()));
     let pull = scene.open_as(
         Pull { draft: true, ..Pull::default() },
         &[scene.resources("app", json!({"thing": 1})), rules("")].concat(),

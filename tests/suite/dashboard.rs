@@ -49,6 +49,8 @@ fn in_a_browser_one_signs_in_cancels_and_follows_a_log() {
         [&newest["runs"][0]["id"], &older["runs"][0]["id"], &older["next"]],
         [&json!(queued), &json!(run), &json!(null)]
     );
+    // The quota is known from GitHub's first answer.
+    scene.check(&scene.head(scene.open(&stackturn_tests::sandbox::files([("README.md", "1")]))));
     let metrics = scene.http(|client| client.get(format!("{}/metrics", scene.url)).bearer_auth(TOKEN)).1;
     has!(
         metrics,
@@ -59,7 +61,7 @@ fn in_a_browser_one_signs_in_cancels_and_follows_a_log() {
         metrics,
         r#"stackturn_queue_depth{pool="standard"} 0"#,
         "stackturn_queue_age_seconds",
-        "stackturn_github_quota_remaining 4321"
+        "stackturn_github_quota_remaining 49"
     );
     let lines: Vec<serde_json::Value> =
         scene.servers[0].output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
