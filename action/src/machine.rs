@@ -7,8 +7,10 @@ use async_trait::async_trait;
 use stackturn_core::{
     CommitSha,
     config::StepSetting,
+    pools::Bytes,
     render::Comment,
     run::{Op, Repo},
+    tools::Tool,
 };
 use stackturn_pipeline::{
     Layers, Preparation, Prepared, Sharing,
@@ -16,13 +18,14 @@ use stackturn_pipeline::{
     deploy::{Engine, Observer},
     pulumi::succeeded,
     runner::{Call, words},
+    tools::Toolbox,
 };
 use stackturn_project::{
     Tree,
     checkout::{self, Layout, Login, Request, Unreviewed},
     git::{FetchOptions, Git, Remote},
 };
-use stackturn_workspace::{Assembly, RepoCache, Turn, Workspaces};
+use stackturn_workspace::{Assembly, Cache, RepoCache, Turn, Workspaces};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -143,7 +146,12 @@ impl<'a> JobMachine<'a> {
         }
         let commit = work.code.as_ref().map_or("HEAD", |code| code.commit.as_str());
         let git = Git { dir: self.root.clone() };
-        let (project, plan) = Preparation::read(&Tree::commit(&git, commit)?, &stack.stack, &settings)?;
+        let (project, mut plan) = Preparation::read(&Tree::commit(&git, commit)?, &stack.stack, &settings)?;
+        if install::wanted(job)?.is_some() {
+            // The workflow's choice comes before a version file.
+            plan.tools.retain(|wish| wish.tool != Tool::Pulumi || wish.file.is_none());
+        }
+        let downloads = Cache::open(&job.host.private_dir.join("downloads"), Bytes(u64::MAX))?;
         if let Some(layers) = layers {
             let may_restore_install = plan.may_restore_install();
             layers.with(move |assembly| assembly.reset(may_restore_install)).await?;
@@ -157,7 +165,7 @@ impl<'a> JobMachine<'a> {
             plan: &plan,
             secrets: None,
             session: job.variable("GITHUB_RUN_ID"),
-            compiler_state: job.host.private_dir.join("tsc"),
+            toolbox: Toolbox { cache: &downloads, sandbox: None },
             layers,
             memory: Some(Arc::new(Memory::new(None))),
             may_move: false,
@@ -234,7 +242,12 @@ impl Machine for JobMachine<'_> {
             let identity = prepared.pulumi.identify(backend.as_deref()).await?;
             lock = Some((self.job.lock(&identity, item.stack.lock.as_ref()).await?, self.job.inputs.lock_timeout()?));
         }
-        Ok(Built { engine: Box::new(prepared.pulumi), lock, cancel, keep: Box::new((prepared.role, turn)) })
+        Ok(Built {
+            engine: Box::new(prepared.pulumi),
+            lock,
+            cancel,
+            keep: Box::new((prepared.role, prepared.tools, turn)),
+        })
     }
 
     fn save_state(&self, item: &Item, state: &[u8]) -> Result<String> {

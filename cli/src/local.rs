@@ -1,6 +1,6 @@
 //! A project on this machine, run with the user's own environment.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 use stackturn_core::{
@@ -22,30 +22,19 @@ use stackturn_project::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    args::{Locking, Place},
-    backend,
-};
+use crate::args::{Locking, Place};
 
 pub struct Local {
     pub project: Project,
     pub pulumi: Pulumi,
-    cache: PathBuf,
 }
 
 impl Local {
-    pub fn open(place: &Place, locking: &Locking, log: Log, cancel: CancellationToken) -> Result<Self> {
+    pub fn open(place: &Place, log: Log, cancel: CancellationToken) -> Result<Self> {
         let (root, project) = find_project(place.cwd.as_deref())?;
-        let cache = backend::private_dir(locking.data_dir.as_deref())?
-            .join("tsc")
-            .join(&stackturn_core::digest([root.to_string_lossy().as_bytes()])[..16]);
         let runner = Runner::new(std::env::current_exe()?, root, environment::own(), log, cancel)?;
         runner.mask_environment();
-        Ok(Self {
-            pulumi: Pulumi::new(runner, &project.dir, place.stack.as_deref().unwrap_or_default()),
-            project,
-            cache,
-        })
+        Ok(Self { pulumi: Pulumi::new(runner, &project.dir, place.stack.as_deref().unwrap_or_default()), project })
     }
 
     pub fn to_stderr() -> Log {
@@ -80,7 +69,7 @@ impl Local {
     /// Returns the runner to use afterwards, which tells Pulumi what it may skip.
     pub async fn build(&self, plan: &Plan) -> Result<Runner> {
         let mut runner = self.pulumi.runner.clone();
-        Builder::new(&mut runner, self.cache.clone()).build(plan).await?;
+        Builder::new(&mut runner).build(plan).await?;
         Ok(runner)
     }
 }

@@ -56,7 +56,7 @@ pub async fn run(arguments: Locks) -> Result<u8> {
     let lock = match id {
         Some(id) => tables.lock(block.as_ref(), id).await?,
         None => {
-            let local = Local::open(&arguments.place, &arguments.locking, Local::to_stderr(), Default::default())?;
+            let local = Local::open(&arguments.place, Local::to_stderr(), Default::default())?;
             local.lock(&local.identify().await?, &arguments.locking).await?
         }
     };
@@ -97,7 +97,7 @@ impl Observer for AtTerminal {
 
 pub async fn recover(arguments: Recover) -> Result<u8> {
     let (stop, _) = terminal::on_signals()?;
-    let mut local = Local::open(&arguments.place, &arguments.locking, Local::to_stderr(), stop.clone())?;
+    let mut local = Local::open(&arguments.place, Local::to_stderr(), stop.clone())?;
     let identity = local.identify().await?;
     local.pulumi.stack.clone_from(&identity.qualified);
     let state_copies = backend::private_dir(arguments.locking.data_dir.as_deref())?.join("recovered");

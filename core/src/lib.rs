@@ -22,6 +22,7 @@ pub mod rules;
 pub mod run;
 mod secret;
 mod time;
+pub mod tools;
 pub mod yaml;
 
 pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest};

@@ -153,6 +153,18 @@ impl Pools {
         self.fitting(Bytes(self.get(name).ok()?.memory?.0 + 1))
     }
 
+    /// Why the build is not expected to fit the pool that it is pinned to, or else any pool.
+    pub fn shortfall(&self, pinned: Option<&str>, guess: Option<&Estimate>) -> Option<Problem> {
+        let Estimate { package, memory: need } = guess?;
+        let pool = pinned.map_or(Some(self.largest()), |name| self.get(name).ok())?;
+        let has = pool.memory.filter(|memory| memory < need)?;
+        let which = if pinned.is_some() { "its pool" } else { "the largest pool" };
+        Some(Problem::new(
+            format!("`{package}` needs about {need} to compile, but {which}, `{}`, has {has}", pool.name),
+            "Give it a larger pool in `STACKTURN_POOLS`.",
+        ))
+    }
+
     /// The setting first, then history, then the guess.
     pub fn place(&self, pinned: Option<&str>, learned: Option<&Learned>, guess: Option<Estimate>) -> Placement {
         let learned = learned.filter(|learned| learned.guess == guess);

@@ -134,3 +134,43 @@ impl Lines {
         }
     }
 }
+
+/// The tokens and passwords inside an `.npmrc`, a `.netrc` or an address, which a tool may print by themselves.
+pub fn credentials_in(secret: &str) -> Vec<&str> {
+    const KEYS: [&str; 5] = ["_authToken", "_auth", "_password", "password", "npmAuthToken"];
+    let mut found = Vec::new();
+    for line in secret.lines() {
+        let Some((key, value)) = line.split_once('=').or(line.split_once(": ")) else { continue };
+        if KEYS.iter().any(|known| key.trim_end().ends_with(known)) {
+            found.push(value.trim().trim_matches(['"', '\'']));
+        }
+    }
+    let words: Vec<_> = secret.split_whitespace().collect();
+    for (at, word) in words.iter().enumerate() {
+        if *word == "password" {
+            found.extend(words.get(at + 1));
+        }
+        let login = word.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
+        found.extend(login.and_then(|(login, _)| login.split_once(':')).map(|(_, password)| password));
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_credentials_in_a_registrys_settings_are_found() {
+        let cases: [(&str, &[&str]); 5] = [
+            ("@a:registry=https://r.example\r\n//r.example/:_authToken = \"t0k=\"\r\n", &["t0k="]),
+            ("machine r.example\n  login ci\n  password s3cret\n", &["s3cret"]),
+            ("https://ci:s3cret@r.example/simple", &["s3cret"]),
+            ("npmAuthToken: t0k", &["t0k"]),
+            ("ssh://git@r.example/a", &[]),
+        ];
+        for (secret, expected) in cases {
+            assert_eq!(credentials_in(secret), expected, "{secret}");
+        }
+    }
+}

@@ -1,6 +1,9 @@
 //! What a worker's children see of its environment.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
@@ -32,6 +35,7 @@ const PLAIN: &[&str] = &[
     "GOSUMDB",
     "GONOSUMDB",
     "GOPRIVATE",
+    "GONOPROXY",
     "GOTOOLCHAIN",
     "PYENV_ROOT",
     "DOTNET_ROOT",
@@ -45,7 +49,13 @@ const ADDRESSES: &[&str] = &[
     "https_proxy",
     "GOPROXY",
     "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX",
+    "UV_PYTHON_INSTALL_MIRROR",
     "npm_config_registry",
+    "NPM_CONFIG_REGISTRY",
+    "COREPACK_NPM_REGISTRY",
     "PULUMI_BACKEND_URL",
     crate::plugins::MIRROR_VARIABLE,
 ];
@@ -73,6 +83,23 @@ pub fn for_programs(passed: &[String]) -> BTreeMap<String, String> {
     let mut variables = own();
     variables.retain(|name, _| is_listed(name) || is_passed(passed, name));
     variables
+}
+
+/// False if a program with the variables `env` can get none, not even from an EC2 instance's role.
+pub fn may_have_aws_credentials(env: &BTreeMap<String, String>) -> bool {
+    let sources = ["AWS_ACCESS_KEY", "AWS_CONFIG_", "AWS_SHARED_", "AWS_WEB_IDENTITY_", "AWS_CONTAINER_CREDENTIALS_"];
+    let is_on_fargate = own().get("AWS_EXECUTION_ENV").is_some_and(|kind| kind == "AWS_ECS_FARGATE");
+    let has_metadata = !is_on_fargate && env.get("AWS_EC2_METADATA_DISABLED").is_none_or(|value| value != "true");
+    has_metadata || env.keys().any(|name| sources.iter().any(|source| name.starts_with(source)))
+}
+
+pub fn put_first_on_path(env: &mut BTreeMap<String, String>, folder: &Path) {
+    let search = env.entry("PATH".into()).or_default();
+    *search = format!("{}:{search}", folder.display());
+}
+
+pub fn find_program(env: &BTreeMap<String, String>, name: &str) -> Option<PathBuf> {
+    std::env::split_paths(env.get("PATH")?).map(|folder| folder.join(name)).find(|program| program.is_file())
 }
 
 fn is_listed(name: &str) -> bool {
@@ -119,10 +146,22 @@ impl Runner {
             ("YARN_GLOBAL_FOLDER", cache.join("yarn")),
             ("npm_config_logs_dir", self.scratch("tmp")),
             ("NUGET_PACKAGES", cache.join("nuget")),
+            ("GRADLE_USER_HOME", cache.join("gradle")),
+            ("COREPACK_HOME", cache.join("corepack")),
+            // A virtual environment links to its Python, so that must be stored with it.
+            ("UV_PYTHON_INSTALL_DIR", cache.join("uv-python")),
         ];
         self.env = folders.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())).collect();
-        let fixed =
-            [("CI", "true"), ("npm_config_update_notifier", "false"), ("POETRY_VIRTUALENVS_IN_PROJECT", "true")];
+        // Java takes its home folder from the user's account, and not from `HOME`.
+        let maven = format!("-Duser.home={} -Dmaven.repo.local={}", self.env["HOME"], cache.join("maven").display());
+        let fixed = [
+            ("CI", "true"),
+            ("npm_config_update_notifier", "false"),
+            ("POETRY_VIRTUALENVS_IN_PROJECT", "true"),
+            ("COREPACK_ENABLE_AUTO_PIN", "0"),
+            ("COREPACK_ENV_FILE", "0"),
+            ("MAVEN_OPTS", &maven),
+        ];
         self.env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
         for (name, value) in for_programs(passed) {
             if !is_listed(&name) && value.len() >= MASKED_FROM {
@@ -134,6 +173,10 @@ impl Runner {
         // Go marks its module cache read-only, which would keep us from emptying it.
         self.add_go_flags("-modcacherw");
         Ok(())
+    }
+
+    pub fn put_first_on_path(&mut self, folder: &Path) {
+        put_first_on_path(&mut self.env, folder);
     }
 
     pub fn add_go_flags(&mut self, flags: &str) {

@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod deploy;
+mod download;
 pub mod environment;
 pub mod isolation;
 pub mod plugins;
@@ -11,8 +12,9 @@ mod role;
 pub mod runner;
 pub mod secrets;
 pub mod supervisor;
+pub mod tools;
 
-pub use prepare::{Layers, Preparation, Prepared, Sharing, TypeCheck};
+pub use prepare::{Credentials, Layers, Preparation, Prepared, Sharing, TypeCheck};
 
 /// Names this process's user and machine as the holder of a lock.
 pub fn holder(who: Option<&str>, what: String) -> stackturn_lock::Holder {

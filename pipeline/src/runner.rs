@@ -49,6 +49,8 @@ pub struct Runner {
     /// Log the escape sequences of lines that hold no secret.
     pub colours: bool,
     pub redactor: watch::Sender<Redactor>,
+    /// Our own, for the report of whatever runs next.
+    pub warnings: Vec<String>,
     /// Children can enter it, but as another user they cannot list or change it.
     scratch: PathBuf,
     /// Set if the scratch folder is ours, and so goes with the last clone.
@@ -142,6 +144,7 @@ impl Runner {
             grace: Duration::from_secs(120),
             colours: false,
             redactor: watch::Sender::default(),
+            warnings: Vec::new(),
             scratch: temporary.path().to_owned(),
             temporary: Some(Arc::new(temporary)),
         })
@@ -164,6 +167,11 @@ impl Runner {
 
     pub fn say(&self, message: &str) {
         self.redact(message).lines().for_each(|line| (self.log)(line));
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.say(&format!("warning: {warning}"));
+        self.warnings.push(self.redact(&warning));
     }
 
     pub fn scratch(&self, name: &str) -> PathBuf {

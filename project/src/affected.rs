@@ -24,6 +24,8 @@ pub struct Index<'a> {
 pub struct Affected {
     pub projects: BTreeMap<usize, String>,
     pub stacks: BTreeMap<(usize, String), String>,
+    /// The changed files that no project is known to use.
+    pub unused: Vec<String>,
 }
 
 impl<'a> Index<'a> {
@@ -55,16 +57,23 @@ impl<'a> Index<'a> {
                 affected.stacks.extend(stacks.into_iter().map(|stack| (stack, format!("`{path}` changed"))));
                 continue;
             }
-            if let Some(Some(owner)) = paths::ancestors(path).find_map(|dir| self.owners.get(dir)) {
-                affected.projects.entry(*owner).or_insert_with(|| format!("`{path}` changed"));
+            let owner = paths::ancestors(path).find_map(|dir| self.owners.get_key_value(dir));
+            if let Some((_, Some(number))) = owner {
+                affected.projects.entry(*number).or_insert_with(|| format!("`{path}` changed"));
             }
-            for (depth, place) in paths::ancestors(path).enumerate() {
-                let reaches = |(_, reach, _): &&(usize, Reach, &str)| {
-                    *reach == Reach::Deep || (depth == 1 && !path.ends_with("_test.go"))
-                };
-                for (number, _, how) in self.dependants.get(place).into_iter().flatten().filter(reaches) {
-                    indirect.entry(*number).or_insert_with(|| format!("`{path}` changed ({how})"));
+            let mut is_used = owner.is_some();
+            for place in paths::ancestors(path) {
+                let inner = paths::within(place, path).unwrap_or_default();
+                let is_in_nested_project = owner.is_some_and(|(dir, _)| dir.len() > place.len());
+                for (number, reach, how) in self.dependants.get(place).into_iter().flatten() {
+                    if reach.covers(inner) && !(*reach == Reach::Data && is_in_nested_project) {
+                        indirect.entry(*number).or_insert_with(|| format!("`{path}` changed ({how})"));
+                        is_used = true;
+                    }
                 }
+            }
+            if !is_used {
+                affected.unused.push(path.clone());
             }
         }
         // A change to the project's own files is the clearer reason.

@@ -14,7 +14,7 @@ use crate::{Tree, paths};
 /// In the order in which Pulumi prefers them.
 pub const PROJECT_FILES: [&str; 3] = ["Pulumi.json", "Pulumi.yaml", "Pulumi.yml"];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Project {
     pub name: String,
     pub dir: String,
@@ -28,6 +28,7 @@ pub struct Project {
     pub lock: Option<LockBlock>,
     /// It has `packages:`, whose SDKs `pulumi install` generates.
     pub has_packages: bool,
+    pub required_pulumi: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -38,6 +39,7 @@ pub struct RuntimeOptions {
     pub virtualenv: Option<String>,
     pub toolchain: Option<String>,
     pub binary: Option<String>,
+    pub nodeargs: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +52,21 @@ struct ProjectFile {
     backend: Option<Backend>,
     lock: Option<RawLock>,
     packages: Option<BTreeMap<String, de::IgnoredAny>>,
+    required_pulumi_version: Option<String>,
+    config: Option<ConfigKey>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ConfigKey {
+    /// The old name of `stackConfigDir`.
+    Folder(String),
+    Values(de::IgnoredAny),
+}
+
+#[derive(Deserialize)]
+struct PluginFile {
+    runtime: Runtime,
 }
 
 #[derive(Deserialize)]
@@ -141,6 +158,10 @@ impl Project {
             paths::resolve(dir, value.as_deref().unwrap_or(".")).ok_or_else(outside)
         };
         let Runtime(runtime) = raw.runtime.unwrap_or_default();
+        let stack_dir = match raw.config {
+            Some(ConfigKey::Folder(folder)) => raw.stack_config_dir.or(Some(folder)),
+            _ => raw.stack_config_dir,
+        };
         Ok(Some(Self {
             name: raw.name,
             dir: dir.to_owned(),
@@ -148,10 +169,11 @@ impl Project {
             runtime: runtime.name,
             options: runtime.options.unwrap_or_default(),
             main: inside("main", raw.main)?,
-            stack_dir: inside("stackConfigDir", raw.stack_config_dir)?,
+            stack_dir: inside("stackConfigDir", stack_dir)?,
             backend: raw.backend.and_then(|backend| backend.url),
             lock: raw.lock.map(|lock| lock.check(file)).transpose()?,
             has_packages: raw.packages.is_some_and(|packages| !packages.is_empty()),
+            required_pulumi: raw.required_pulumi_version,
         }))
     }
 
@@ -159,6 +181,22 @@ impl Project {
     pub fn at(tree: &Tree, dir: &str) -> Result<Option<Self>, Problem> {
         let file = PROJECT_FILES.iter().map(|name| paths::join(dir, name)).find(|file| tree.has(file));
         file.map_or(Ok(None), |file| Self::parse(&file, &tree.read(&file)?))
+    }
+
+    /// The source of a local plugin, which is a program with no stacks.
+    pub(crate) fn plugin_at(tree: &Tree, dir: &str) -> Option<Self> {
+        let names = ["PulumiPlugin.json", "PulumiPlugin.yaml", "PulumiPlugin.yml"];
+        let file = names.iter().map(|name| paths::join(dir, name)).find(|file| tree.has(file))?;
+        let PluginFile { runtime: Runtime(runtime) } = yaml::parse(&file, &tree.read(&file).ok()?).ok()?;
+        Some(Self {
+            dir: dir.to_owned(),
+            main: dir.to_owned(),
+            stack_dir: dir.to_owned(),
+            file,
+            runtime: runtime.name,
+            options: runtime.options.unwrap_or_default(),
+            ..Self::default()
+        })
     }
 
     /// Stack files take the project file's extension.

@@ -14,6 +14,7 @@ pub mod paths;
 pub mod plan;
 mod repos;
 pub mod survey;
+pub mod tools;
 mod tree;
 
 pub use history::Range;

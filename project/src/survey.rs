@@ -7,13 +7,14 @@ use stackturn_core::{
     CommitSha, StackId, StackRef,
     config::{self, Config, LockBlock, Settings},
     pools::Estimate,
+    render::text::plural,
 };
 
 use crate::{
     Query, Tree,
     affected::{Affected, Index},
     discover::{self, Discovery, Project},
-    inputs::{Manifests, submodules},
+    inputs::{Manifests, gaps, submodules},
     memory,
     moves::Trusted,
     paths,
@@ -96,7 +97,7 @@ pub(crate) fn survey_against(
 ) -> Result<Survey> {
     let found = discover::discover(tree, config);
     let trusted = Trusted(trusted.map_or(Vec::new(), |trusted| discover::discover(trusted, config).projects));
-    let manifests = Manifests::new(tree);
+    let manifests = Manifests::after_change(tree, differences.iter().flat_map(Difference::files));
     let inputs = if differences.is_empty() { Vec::new() } else { manifests.inputs(&found.projects)? };
     let index = Index::new(&found.projects, found.broken.iter().map(|(dir, _)| dir.as_str()), &inputs);
     let affected: Vec<_> = differences.iter().map(|difference| index.affected(difference.files(), config)).collect();
@@ -157,6 +158,12 @@ pub(crate) fn survey_against(
         let mut changed = difference.files().to_vec();
         changed.retain(|path| !vacated.contains(&paths::parent(path)));
         survey.notes.extend(deletions(tree, config, &found, &changed));
+        let unused = unused_source(&affected[0], &survey.stacks);
+        if !unused.is_empty()
+            && let Some(gap) = gaps::first(tree, &found.projects, &inputs)?
+        {
+            survey.notes.push(may_be_missed(&unused, &gap));
+        }
     }
     Ok(survey)
 }
@@ -177,6 +184,28 @@ fn no_stack(project: &Project) -> String {
     let (name, dir, file) = (&project.name, paths::shown(&project.dir), project.stack_file("STACK"));
     format!(
         "The project `{name}` in `{dir}` has no known stack. Commit its `{file}`, or declare `stack: {name}/STACK` in `stackturn.yaml`."
+    )
+}
+
+fn unused_source<'a>(affected: &'a Affected, stacks: &[Stack]) -> Vec<&'a String> {
+    let mut unused: Vec<_> = affected.unused.iter().filter(|path| gaps::is_source(path)).collect();
+    if !unused.is_empty() {
+        let patterns: BTreeSet<_> = stacks.iter().flat_map(|stack| &stack.settings.paths).collect();
+        for glob in patterns.into_iter().filter_map(|pattern| config::glob(pattern).ok()) {
+            unused.retain(|path| !config::covers(&glob, path));
+        }
+    }
+    unused
+}
+
+fn may_be_missed(unused: &[&String], gap: &str) -> String {
+    let mut files = format!("`{}`", unused[0]);
+    if unused.len() > 1 {
+        files += &format!(" or {}", plural(unused.len() - 1, "other changed source file"));
+    }
+    format!(
+        "No stack is known to use {files}, but {gap}. In `stackturn.yaml`, list what a stack uses under its `paths`, \
+         and what none uses under `ignore`."
     )
 }
 
@@ -236,7 +265,8 @@ impl Difference {
                     &settings.secrets,
                     settings.create,
                 );
-            (!deploys_alike).then(|| "its settings in `stackturn.yaml` changed".to_owned())
+            (!deploys_alike || old.tools != settings.tools)
+                .then(|| "its settings in `stackturn.yaml` changed".to_owned())
         };
         found.cloned().or_else(in_paths).or_else(in_submodule).or_else(reconfigured)
     }

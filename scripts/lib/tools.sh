@@ -6,6 +6,7 @@
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 PULUMI_VERSION=3.277.0
+MISE_VERSION=2026.9.15
 TOOLS="${STACKTURN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/stackturn/tools}"
 PULUMI_DIR="$TOOLS/pulumi-$PULUMI_VERSION"
 export STACKTURN_TOOLS="$TOOLS"
@@ -69,6 +70,30 @@ need_pulumi() {
     pulumi_from_go "$stage"
   fi
   mv "$stage" "$PULUMI_DIR"
+}
+
+# A release has these hosts. Where Pulumi was built from Go modules, they are added.
+need_python_host() {
+  local root=github.com/pulumi/pulumi/sdk/v3 version=v3.68.0
+  [ -x "$PULUMI_DIR/pulumi-language-python-exec" ] && return
+  go_build "$PULUMI_DIR/pulumi-language-python" "$root/python/cmd/pulumi-language-python" "$version"
+  install "$(go env GOMODCACHE)/$root@$version/python/cmd/pulumi-language-python-exec" "$PULUMI_DIR"
+}
+
+need_yaml_host() {
+  local host="$PULUMI_DIR/pulumi-language-yaml"
+  [ -x "$host" ] || go_build "$host" github.com/pulumi/pulumi-yaml/cmd/pulumi-language-yaml v1.25.0
+}
+
+# mise, from its makers' npm package. It is not put on PATH, since only some tests are to find it.
+need_mise() {
+  local dir="$TOOLS/mise-$MISE_VERSION" work
+  [ -x "$dir/bin/mise" ] && return
+  say "fetching mise $MISE_VERSION"
+  work=$(mktemp -d "$TOOLS/mise.XXXXXX")
+  (cd "$work" && npm pack --silent "@jdxcode/mise-$(platform)@$MISE_VERSION" >/dev/null && tar -xzf ./*.tgz)
+  mv "$work/package" "$dir"
+  rm -rf "$work"
 }
 
 # need_go_tool NAME PACKAGE VERSION

@@ -51,5 +51,10 @@ pub trait Blobs: Send + Sync {
     /// The sorted names directly in `folder`.
     async fn list(&self, folder: &str) -> Result<Vec<String>>;
 
+    /// Those of them that sort after `after`.
+    async fn list_after(&self, folder: &str, after: &str) -> Result<Vec<String>> {
+        Ok(self.list(folder).await?.into_iter().filter(|name| name.as_str() > after).collect())
+    }
+
     async fn delete_folder(&self, folder: &str) -> Result<()>;
 }

@@ -54,10 +54,11 @@ impl S3Blobs {
         format!("cannot {action} the S3 bucket `{}`", self.bucket)
     }
 
-    /// The paths below `folder`, without it.
-    async fn walk(&self, folder: &str) -> Result<Vec<String>> {
+    /// The paths below `folder`, without it, that sort after `after`.
+    async fn walk(&self, folder: &str, after: &str) -> Result<Vec<String>> {
         let prefix = format!("{folder}/");
-        let mut pages = self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix).into_paginator().send();
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix);
+        let mut pages = request.start_after(format!("{prefix}{after}")).into_paginator().send();
         let mut paths = Vec::new();
         while let Some(page) = pages.try_next().await.with_context(|| self.failed("list"))? {
             paths.extend(
@@ -90,11 +91,15 @@ impl Blobs for S3Blobs {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.walk(folder).await?.into_iter().filter(|name| !name.contains('/')).collect())
+        self.list_after(folder, "").await
+    }
+
+    async fn list_after(&self, folder: &str, after: &str) -> Result<Vec<String>> {
+        Ok(self.walk(folder, after).await?.into_iter().filter(|name| !name.contains('/')).collect())
     }
 
     async fn delete_folder(&self, folder: &str) -> Result<()> {
-        for path in self.walk(folder).await? {
+        for path in self.walk(folder, "").await? {
             let request = self.client.delete_object().bucket(&self.bucket).key(format!("{folder}/{path}"));
             request.send().await.with_context(|| self.failed("delete from"))?;
         }

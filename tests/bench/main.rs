@@ -14,10 +14,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 19] = [
+const ALL: [(&str, fn()); 20] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
+    ("discovery-python", previews::python_discovery),
     ("render", previews::render),
     ("preview", previews::warm),
     ("ts-node", ts_node::up),

@@ -46,6 +46,37 @@ pub fn discovery() {
     }
 }
 
+/// One package with the projects inside it. Each project reaches about 50 modules, and a fifth of them the changed one.
+pub fn python_discovery() {
+    for projects in [86, 1000] {
+        let sandbox = Sandbox::default();
+        let body =
+            "def size(name: str) -> int:\n    \"\"\"How large it is.\"\"\"\n    return len(name) + 1\n\n".repeat(50);
+        let mut all = files([("pyproject.toml", "[project]\nname = 'estate'\n"), ("uv.lock", "#")]);
+        for number in 0..200 {
+            let next = if number % 40 == 39 { String::new() } else { format!("from . import m{}", number + 1) };
+            all.push((format!("src/estate/lib/m{number}.py"), format!("import json, pulumi\n{next}\n{body}")));
+        }
+        for number in 0..projects {
+            let dir = format!("src/estate/apps/p{number}");
+            let own: String = (0..10).map(|file| format!("import f{file}\n")).collect();
+            let program = format!("from estate.lib import m{}\n{own}{body}", number % 5 * 40);
+            all.push((format!("{dir}/Pulumi.yaml"), format!("name: p{number}\nruntime: python\n")));
+            all.push((format!("{dir}/Pulumi.dev.yaml"), "{}".into()));
+            all.push((format!("{dir}/__main__.py"), program));
+            all.extend((0..47).map(|file| (format!("{dir}/f{file}.py"), format!("VALUE = {number}{file}\n"))));
+        }
+        sandbox.git(&["config", "gc.auto", "0"]);
+        sandbox.commit(&all);
+        sandbox.commit(&files([("src/estate/lib/m39.py", "VALUE = 1\n")]));
+        let run = || {
+            let lines = sandbox.stackturn(&["stacks", "--since", "HEAD~1"]).ok().stdout.lines().count();
+            assert_eq!(lines, usize::div_ceil(projects, 5) + 1);
+        };
+        repeat(&format!("stacks --since, {projects} Python projects in {} files", all.len()), 5, |_| timed(run));
+    }
+}
+
 pub fn render() {
     let sandbox = Sandbox::default();
     let state = |number: usize, size: &str| json!({"inputs": {"name": format!("queue-{number}"), "tags": {"size": size}, "policy": size.repeat(40)}});

@@ -1,8 +1,9 @@
-//! The test harness: real processes in a sandbox, an AWS emulator, and the one stand-in, GitHub.
+//! The test harness: real processes in a sandbox, an AWS emulator, and stand-ins for GitHub and Pulumi Cloud.
 //!
 //! `scripts/test` installs the tools. A missing one fails the tests that need it.
 
 pub mod aws;
+pub mod cloud;
 pub mod github;
 pub mod plugins;
 pub mod process;
@@ -14,7 +15,7 @@ pub mod sim;
 
 use std::{
     path::{Path, PathBuf},
-    sync::LazyLock,
+    sync::{Arc, LazyLock, Mutex},
     time::{Duration, Instant},
 };
 
@@ -46,6 +47,17 @@ pub fn serve(router: axum::Router) -> (String, tokio_util::task::AbortOnDropHand
         url,
         tokio_util::task::AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })),
     )
+}
+
+/// Serves the files in `folder`, and notes each path that is asked for.
+pub fn serve_folder(folder: PathBuf) -> (String, Arc<Mutex<Vec<String>>>, tokio_util::task::AbortOnDropHandle<()>) {
+    let asked = Arc::<Mutex<Vec<String>>>::default();
+    let noted = asked.clone();
+    let (url, server) = serve(axum::Router::new().fallback(move |uri: axum::http::Uri| {
+        noted.lock().unwrap().push(uri.path().to_owned());
+        std::future::ready(std::fs::read(folder.join(&uri.path()[1..])).map_err(|_| axum::http::StatusCode::NOT_FOUND))
+    }));
+    (url, asked, server)
 }
 
 /// Polls until `probe` gives `Ok`. Its last `Err` says what was there instead.

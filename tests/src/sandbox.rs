@@ -157,9 +157,29 @@ impl Sandbox {
         write_all(&self.path("spies"), &files([(program, &script)]));
         fs::set_permissions(self.path("spies").join(program), fs::Permissions::from_mode(0o755)).unwrap();
         fs::write(&calls, "").unwrap();
-        let search = format!("{}:{}", self.path("spies").display(), self.env["PATH"]);
-        self.set("PATH", search);
+        self.put_first_on_path(&self.path("spies"));
         calls
+    }
+
+    pub fn put_first_on_path(&mut self, folder: &Path) {
+        self.set("PATH", format!("{}:{}", folder.display(), self.env["PATH"]));
+    }
+
+    /// Only Pulumi's programs are linked, so that conda's others do not take the place of the machine's.
+    pub fn use_oldest_pulumi(&mut self) {
+        let folder = self.path("oldest");
+        fs::create_dir(&folder).unwrap();
+        for name in ["pulumi", "pulumi-language-python", "pulumi-language-python-exec"] {
+            std::os::unix::fs::symlink(tools_dir().join("pulumi-oldest/bin").join(name), folder.join(name)).unwrap();
+        }
+        self.put_first_on_path(&folder);
+        crate::has!(self.pulumi(&["version"]), "3.125.0");
+    }
+
+    /// Runs a shell script in the repository's folder.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.command("bash", &["-ec", script]).ok().stdout
     }
 
     /// A command in the repository's folder.

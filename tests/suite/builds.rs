@@ -132,7 +132,7 @@ fn a_ts_node_project_is_checked_once_and_the_output_of_a_deleted_source_never_ru
     has!(
         scene.log(&run),
         "tsc --build ./lib/tsconfig.json",
-        "tsc --noEmit",
+        "==> type check",
         "extra true Pulumi.dev.yaml,Pulumi.yaml,index.ts,tsconfig.json"
     );
     scene.stackturn(&["preview", "-C", "app", "-s", "dev"]).ok();

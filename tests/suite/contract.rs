@@ -51,6 +51,7 @@ async fn blobs(blobs: &dyn Blobs) {
         blobs.put(path, path.into()).await.unwrap();
     }
     assert_eq!(blobs.list("a").await.unwrap(), ["1", "2"]);
+    assert_eq!(blobs.list_after("a", "1").await.unwrap(), ["2"]);
     blobs.delete_folder("a").await.unwrap();
     assert_eq!(
         (blobs.get("a/deeper/3").await.unwrap(), blobs.get("ab/4").await.unwrap()),

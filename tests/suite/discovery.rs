@@ -6,7 +6,7 @@ use stackturn_tests::{
     sandbox::{Files, Sandbox, files},
 };
 
-fn project(dir: &str, name: &str, runtime: &str) -> Files {
+pub fn project(dir: &str, name: &str, runtime: &str) -> Files {
     files([
         (&format!("{dir}/Pulumi.yaml"), &format!("name: {name}\nruntime: {runtime}\n")),
         (&format!("{dir}/Pulumi.dev.yaml"), "config: {}\n"),
@@ -23,7 +23,7 @@ pub fn listed(sandbox: &Sandbox, more: &[&str]) -> String {
 
 /// Asserts, for each path, which stacks a change to it affects.
 #[track_caller]
-fn assert_affects(repository: &[Files], cases: &[(&str, &str)]) {
+pub fn assert_affects(repository: &[Files], cases: &[(&str, &str)]) {
     let sandbox = Sandbox::default();
     sandbox.commit(&repository.concat());
     for (path, expected) in cases {
@@ -270,5 +270,7 @@ fn a_heavy_go_import_chooses_the_pool_by_its_modules_version() {
         ]);
         sandbox.write(&[project("a", "a", "go"), program].concat());
         has!(sandbox.stackturn(&["stacks", "--pools", "high-memory=48G,standard=7G"]).ok().stdout, expected);
+        let warnings = sandbox.stackturn(&["stacks", "--pools", "standard=7G"]).ok().stderr;
+        assert_eq!(warnings.contains("but the largest pool, `standard`, has 7.0 GB"), version == "v5", "{warnings}");
     }
 }

@@ -13,28 +13,11 @@ use stackturn_tests::{
     until,
 };
 
-fn put_first_on_path(sandbox: &mut Sandbox, dir: &str) {
-    let path = format!("{}:{}", tools_dir().join(dir).display(), sandbox.env["PATH"]);
-    sandbox.set("PATH", path);
-}
-
-/// Only the CLI is linked, so that conda's other programs do not take the place of the machine's.
-fn use_oldest_pulumi(sandbox: &mut Sandbox) {
-    std::fs::create_dir(sandbox.path("oldest")).unwrap();
-    for name in ["pulumi", "pulumi-language-python", "pulumi-language-python-exec"] {
-        std::os::unix::fs::symlink(tools_dir().join("pulumi-oldest/bin").join(name), sandbox.path("oldest").join(name))
-            .unwrap();
-    }
-    let dir = sandbox.path("oldest").display().to_string();
-    put_first_on_path(sandbox, &dir);
-    has!(sandbox.pulumi(&["version"]), "3.125.0");
-}
-
 #[test]
 #[ignore = "needs Pulumi 3.125"]
 fn the_oldest_pulumi_previews_and_deploys() {
     let mut scene = Scene::new(Sandbox::with_packages());
-    use_oldest_pulumi(&mut scene);
+    scene.use_oldest_pulumi();
     scene.begin(
         &[scene.project("app", &["dev"], json!({})), rules("  - {match: '*', config: {value: set}}\n")].concat(),
     );
@@ -49,7 +32,7 @@ fn the_oldest_pulumi_previews_and_deploys() {
 #[ignore = "needs Pulumi 3.125, since newer ones refuse this layout"]
 fn the_legacy_state_layout_is_locked_by_its_bare_name() {
     let mut sandbox = Sandbox::with_packages();
-    use_oldest_pulumi(&mut sandbox);
+    sandbox.use_oldest_pulumi();
     let aws = Aws::start(&mut sandbox);
     sandbox.set("PULUMI_DIY_BACKEND_LEGACY_LAYOUT", "1").set("STACKTURN_LOCK_TABLE", "locks");
     sandbox.write(&sandbox.project("app", &["dev"], json!({"thing": 1})));
@@ -121,7 +104,7 @@ fn kubernetes(sandbox: &Sandbox) -> ([Process; 2], String) {
 fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
     let mut scene = Scene::new(Sandbox::default());
     let (_cluster, kubeconfig) = kubernetes(&scene);
-    put_first_on_path(&mut scene, "kubernetes-provider-4.24.1");
+    scene.put_first_on_path(&tools_dir().join("kubernetes-provider-4.24.1"));
     // The SDK's install script would download the provider.
     scene.set("npm_config_ignore_scripts", "true");
     scene.begin(&rules(&format!(

@@ -191,7 +191,7 @@ fn a_preview_fails_with_the_type_check_that_runs_beside_it() {
     scene.serve();
     for op in ["preview", "up"] {
         let run = scene.submit(op, "app/dev", &[]);
-        has!(scene.ends(&run, "failed")["detail"], "`tsc --noEmit --project ./app/tsconfig.json` failed");
+        has!(scene.ends(&run, "failed")["detail"], "`type check` failed");
         assert_eq!(scene.log(&run).contains("==> pulumi"), op == "preview");
     }
 }

@@ -35,7 +35,7 @@ use stackturn_store::Store;
 use stackturn_workspace::Turn;
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub use workshop::{Machine, MachineSettings};
+pub use workshop::{Machine, MachineSettings, backend_folder, check_aws_credentials};
 
 /// The way to the coordinator, which alone can talk to GitHub.
 #[async_trait]

@@ -18,7 +18,7 @@ mod tree;
 mod workspaces;
 
 pub use assembly::{Assembly, Start};
-pub use cache::{Cache, PluginFolder, PluginState, RepoCache, Scope};
+pub use cache::{Cache, DownloadFolder, DownloadState, RepoCache, Scope};
 pub use files::children;
 pub use layer::{LayerName, LayerOwner};
 pub use locks::FileLock;

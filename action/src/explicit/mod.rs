@@ -21,7 +21,7 @@ use stackturn_core::{
 use stackturn_pipeline::{
     build::Builder,
     deploy::{self, Conclusion, Deploy, Observer},
-    pulumi::{Pulumi, succeeded},
+    pulumi::{Creation, Pulumi, succeeded},
     runner::{Call, words},
 };
 use stackturn_project::{Tree, discover::Project, local::find_project, plan::plan};
@@ -105,8 +105,8 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
     let mut pulumi = Pulumi::new(job.runner(root, job.host.cancel.clone())?, &project.dir, stack);
     pulumi.arguments = flags::arguments(&job.inputs, op)?;
     pulumi.runner.colours = job.inputs.text("color") == Some("always");
-    let provider = job.inputs.text("secrets-provider").map(|provider| format!("--secrets-provider={provider}"));
-    pulumi.create = job.inputs.flag("upsert")?.then(|| provider.into_iter().collect());
+    let provider = job.inputs.text("secrets-provider");
+    pulumi.create = job.inputs.flag("upsert")?.then(|| Creation::upsert(&project, stack, provider));
 
     let Conclusion { outcome, message, mut report } =
         operate(job, op, remove, &project, &mut pulumi).await.unwrap_or_else(|error| Conclusion::from_error(&error));
@@ -173,7 +173,7 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
         plan.keep_installed(&pulumi.runner.root);
         // Workflows from pulumi/actions install Python's packages into the runner's own Python.
         plan.install.retain(|_| project.runtime != "python");
-        let mut builder = Builder::new(&mut pulumi.runner, job.host.private_dir.join("tsc"));
+        let mut builder = Builder::new(&mut pulumi.runner);
         builder.install(&plan).await?;
         builder.build(&plan).await?;
     }

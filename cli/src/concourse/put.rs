@@ -21,7 +21,7 @@ use stackturn_core::{
 use stackturn_pipeline::{
     build::Builder,
     deploy::{Conclusion, Deploy, Observer},
-    pulumi::Pulumi,
+    pulumi::{Creation, Pulumi},
 };
 use stackturn_project::{Tree, local::find_project, plan::plan};
 use std::{
@@ -67,15 +67,14 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     }
     params.secret_config.values().for_each(|value| runner.mask(&text(value)));
     if params.build != Some(false) {
-        let (mut plan, cache) =
-            (plan(&Tree::disk(&runner.root)?, &project, &Settings::default()), runner.scratch_dir("tsc")?);
+        let mut plan = plan(&Tree::disk(&runner.root)?, &project, &Settings::default());
         plan.keep_installed(&runner.root);
-        let mut builder = Builder::new(&mut runner, cache);
+        let mut builder = Builder::new(&mut runner);
         builder.install(&plan).await?;
         builder.build(&plan).await?;
     }
     let mut pulumi = Pulumi::new(runner, &project.dir, &source.qualified());
-    pulumi.create = Some(Vec::new());
+    pulumi.create = Some(Creation::upsert(&project, &pulumi.stack, None));
     let identity = pulumi.identify(None).await?;
     for (secret, values) in [(false, &params.config), (true, &params.secret_config)] {
         for (key, value) in values {

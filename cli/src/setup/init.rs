@@ -1,6 +1,6 @@
 //! `stackturn init`: a first `stackturn.yaml` and workflow, from what the checkout holds.
 
-use std::{io::Write, path::Path};
+use std::{collections::BTreeSet, io::Write, path::Path};
 
 use anyhow::{Context, Result};
 use stackturn_core::config::{self, Config};
@@ -16,6 +16,21 @@ use crate::{
 
 const WORKFLOW: &str = include_str!("workflow.yml");
 
+/// Whether one of the words in a stack's name says so.
+fn is_production(name: &str) -> bool {
+    let mut spaced = String::new();
+    let mut previous = ' ';
+    for letter in name.chars() {
+        if previous.is_lowercase() && letter.is_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.push(if letter.is_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+        previous = letter;
+    }
+    let has = |wanted: &[&str]| spaced.split(' ').any(|word| wanted.contains(&word));
+    has(&["prod", "production", "prd", "live"]) && !has(&["non", "pre"])
+}
+
 fn config_text(found: &Survey) -> String {
     let mut text =
         "# Stackturn reads this file from the default branch. Later rules override earlier ones.\n".to_owned();
@@ -27,10 +42,8 @@ fn config_text(found: &Survey) -> String {
             .map(|stack| format!("# Found {} in {:?}.\n", stack.stack.id, paths::shown(&stack.stack.dir))),
     );
     text += "stacks:\n  - match: \"*/*\"\n    deploy: comment # `/pulumi up`; or merge, both, never\n    # backend: s3://my-state\n";
-    for name in ["prod", "production"]
-        .into_iter()
-        .filter(|name| found.stacks.iter().any(|stack| stack.stack.id.stack() == *name))
-    {
+    let names: BTreeSet<_> = found.stacks.iter().map(|stack| stack.stack.id.stack()).collect();
+    for name in names.into_iter().filter(|name| is_production(name)) {
         text += &format!(
             "  - match: \"*/{name}\"\n    require: [approved] # add `checks` to wait for the other checks too\n    # deploy: merge\n    # allow: [\"@my-org/platform\"] # in the Action, a team takes an App's token\n"
         );
@@ -82,4 +95,19 @@ pub fn run(arguments: &Init) -> Result<u8> {
     note("Then require the status `stackturn` in branch protection.");
     note("If you run the server, delete the workflow.");
     Ok(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn production_is_known_by_any_of_its_names() {
+        for name in ["prod", "Production", "app.Production", "eu-prod-2", "PROD", "prodEast", "usPrd", "prod1"] {
+            assert!(is_production(name), "{name}");
+        }
+        for name in ["dev", "product", "nonprod", "pre-prod", "NonProd", "delivery"] {
+            assert!(!is_production(name), "{name}");
+        }
+    }
 }

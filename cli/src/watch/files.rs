@@ -16,7 +16,7 @@ use stackturn_core::{
 use stackturn_project::{
     Tree,
     discover::{Project, read_config},
-    inputs::Manifests,
+    inputs::{Manifests, Reach},
     paths,
     plan::{Build, plan},
 };
@@ -32,7 +32,7 @@ struct Files {
     watcher: RecommendedWatcher,
     watched: BTreeSet<PathBuf>,
     /// The project and what it depends on, and the compiler's output folders.
-    inputs: Vec<String>,
+    inputs: Vec<(String, Reach)>,
     outputs: Vec<String>,
     known: BTreeMap<String, ((Option<SystemTime>, u64), String)>,
 }
@@ -79,19 +79,23 @@ impl Files {
     fn follow_manifests(&mut self) -> Result<Option<String>> {
         let tree = Tree::disk(&self.root)?;
         let saved = self.compare(&tree)?;
-        let inputs = Manifests::new(&tree)
-            .inputs(std::slice::from_ref(&self.project))?
-            .into_iter()
-            .flat_map(|inputs| inputs.0.into_keys());
-        let inputs: Vec<_> =
-            inputs.map(|(path, _)| path).chain([self.project.dir.clone(), self.project.stack_dir.clone()]).collect();
+        let found = Manifests::new(&tree).inputs(std::slice::from_ref(&self.project))?;
+        let mut inputs: Vec<_> = found.into_iter().flat_map(|inputs| inputs.0.into_keys()).collect();
+        inputs.push((self.project.dir.clone(), Reach::Deep));
+        inputs.push((self.project.stack_dir.clone(), Reach::Deep));
         let outputs = match plan(&tree, &self.project, &self.settings).build {
             Some(Build::TypeScript(plan)) => plan.outputs.into_iter().map(|(out, _)| out).collect(),
             _ => Vec::new(),
         };
         if (&inputs, &outputs) != (&self.inputs, &self.outputs) {
             (self.inputs, self.outputs) = (inputs, outputs);
+            let before = self.known.clone();
             self.compare(&tree)?;
+            // Files that have only now become inputs were not saved, but another may have been since the last look.
+            let was_saved = |(path, (_, content)): &(&String, &(_, String))| {
+                self.known.get(*path).is_some_and(|(_, now)| now != content)
+            };
+            return Ok(saved.or(before.iter().find(was_saved).map(|(path, _)| path.clone())));
         }
         Ok(saved)
     }
@@ -118,8 +122,10 @@ impl Files {
         let config = read_config(tree).unwrap_or_default();
         let globs: Vec<_> = self.settings.paths.iter().filter_map(|pattern| glob(pattern).ok()).collect();
         let by_glob = tree.under("").filter(|path| globs.iter().any(|glob| covers(glob, path)));
-        let named =
-            self.inputs.iter().flat_map(|input| tree.under(input).chain(tree.has(input).then_some(input.as_str())));
+        let named = self.inputs.iter().flat_map(|(input, reach)| {
+            let below = tree.under(input).filter(|path| reach.covers(paths::within(input, path).unwrap_or_default()));
+            below.chain(tree.has(input).then_some(input.as_str()))
+        });
         let wanted: BTreeSet<_> =
             named.chain(by_glob).filter(|path| !self.is_noise(tree, path) && !config.ignores(path)).collect();
         let mut folders: BTreeSet<_> = wanted

@@ -55,7 +55,7 @@ struct Agenda {
 
 pub async fn run(arguments: Watch) -> Result<u8> {
     let ((stop, abort), stream) = (terminal::on_signals()?, Stream::new(arguments.max_lines));
-    let mut local = Local::open(&arguments.place, &arguments.locking, stream.sink("build"), stop.clone())?;
+    let mut local = Local::open(&arguments.place, stream.sink("build"), stop.clone())?;
     let identity = local.identify().await?;
     local.pulumi.stack.clone_from(&identity.qualified);
     let lock = local.lock(&identity, &arguments.locking).await?;

@@ -11,7 +11,7 @@ pub use arguments::separate;
 use foreground::Foreground;
 use stackturn_core::{Problem, report::PendingOperation};
 use stackturn_lock::{Lock, Permit, Waiting};
-use stackturn_pipeline::deploy::{Engine, Settled, settled, wait_for_native_lock};
+use stackturn_pipeline::deploy::{Engine, NativeWait, Settled, settled};
 use tokio::time::Instant;
 
 use crate::{args::Wrapped, local::Local, terminal::note};
@@ -22,7 +22,7 @@ pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
     if !invocation.runs_program() && !invocation.needs_lock() {
         return Ok(foreground.run(&arguments, stackturn_pipeline::environment::own(), None).await?.code);
     }
-    let mut local = Local::open(&invocation.place, &wrapped.locking, Local::to_stderr(), foreground.stop.clone())?;
+    let mut local = Local::open(&invocation.place, Local::to_stderr(), foreground.stop.clone())?;
     let build = async |stack: &str| match invocation.runs_program() && !wrapped.no_build {
         true => local.build(&local.plan(stack)?.1).await,
         false => Ok(local.pulumi.runner.clone()),
@@ -96,7 +96,9 @@ impl Locked<'_> {
                 }
             };
             let on_wait = |text: &str| said.call_once(|| note(format_args!("Waiting: {text}")));
-            wait_for_native_lock(&locks, self.lock, self.deadline, &self.foreground.stop, &on_wait).await?;
+            let cancel = &self.foreground.stop;
+            let wait = NativeWait { engine: pulumi, lock: self.lock, permit: &permit, deadline: self.deadline, cancel };
+            wait.until_free(locks, &on_wait).await?;
         }
     }
 }

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::tools::Tool;
+
 /// Stackturn's settings for one repository.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +33,10 @@ pub struct Rule {
     pub dir: Option<String>,
     /// Create the stack when the backend lacks it, and run it even with no stack file. Default: false.
     pub create: Option<bool>,
-    /// The Pulumi Cloud organisation.
+    /// How a stack that `create` makes encrypts its secrets, such as `awskms://alias/pulumi`. Default: the stack
+    /// file's `secretsprovider`, then the backend's own.
+    pub secrets_provider: Option<String>,
+    /// The Pulumi Cloud organisation. `create` needs it there.
     pub org: Option<String>,
     /// The state backend's URL. Default: `backend.url` of the project file, then the worker's `PULUMI_BACKEND_URL`.
     pub backend: Option<String>,
@@ -67,6 +72,10 @@ pub struct Rule {
     pub deployments: Option<bool>,
     /// The worker pool. Default: `auto`.
     pub pool: Option<String>,
+    /// Versions that the stack must run with, such as `{node: 22}`, of `pulumi`, `node`, `npm`, `pnpm`, `yarn`, `bun`,
+    /// `python`, `go`, `dotnet` and `java`. Default: the usual version files.
+    #[schemars(with = "Option<BTreeMap<Tool, Scalar>>")]
+    pub tools: Option<BTreeMap<Tool, String>>,
     /// A shell command that installs dependencies, or `false`. Default: from the nearest lock file.
     #[schemars(with = "Option<Scalar>")]
     pub install: Option<String>,

@@ -5,12 +5,17 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry};
-use crate::{Problem, RepoName, StackId};
+use crate::{
+    Problem, RepoName, StackId,
+    tools::{Range, Tool},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub create: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets_provider: Option<String>,
     pub org: Option<String>,
     pub backend: Option<String>,
     pub preview: PreviewMode,
@@ -28,6 +33,8 @@ pub struct Settings {
     pub no_deployments: bool,
     /// `None` is `auto`.
     pub pool: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: BTreeMap<Tool, String>,
     pub install: StepSetting,
     pub build: StepSetting,
     pub hooks: Hooks,
@@ -119,6 +126,7 @@ impl Settings {
         };
 
         set(&mut self.create, rule.create);
+        set(&mut self.secrets_provider, one(&rule.secrets_provider).map(Some));
         set(&mut self.org, one(&rule.org).map(Some));
         set(&mut self.backend, one(&rule.backend).map(Some));
         set(&mut self.preview, rule.preview);
@@ -134,6 +142,7 @@ impl Settings {
         set(&mut self.install, one(&rule.install).map(StepSetting::read));
         set(&mut self.build, one(&rule.build).map(StepSetting::read));
         self.config.extend(pairs(&rule.config));
+        self.tools.extend(rule.tools.clone().unwrap_or_default());
         self.env.extend(pairs(&rule.env));
         if let Some(role) = &rule.role {
             set(&mut self.role.preview, one(&role.preview).map(Some));
@@ -163,6 +172,12 @@ impl Settings {
     pub(super) fn check(&self) -> Result<(), Problem> {
         for pattern in self.after.iter().chain(&self.paths) {
             super::glob(pattern)?;
+        }
+        for (tool, version) in &self.tools {
+            if Range::parse(version).is_none() {
+                let hint = "Give a version such as `22` or `3.12.1`, or a range such as `>=20`.";
+                return Err(Problem::usage(format!("`{version}` is not a version of {tool}"), hint));
+            }
         }
         for name in self.env.keys().chain(self.secrets.keys()) {
             if name.is_empty() || name.contains(['=', '\0', '/', ' ']) {

@@ -182,7 +182,12 @@ impl EventReader {
             _ => {}
         }
         if step.op == "refresh" {
-            self.refreshing.insert(step.urn);
+            // A `refresh` ends each step with what it found. One before an update ends it as `refresh` again.
+            if finished {
+                self.refreshing.remove(&step.urn);
+            } else {
+                self.refreshing.insert(step.urn);
+            }
             return;
         }
         let refreshed = finished && self.refreshing.remove(&step.urn);

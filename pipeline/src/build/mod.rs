@@ -4,7 +4,7 @@ mod go;
 mod memory;
 mod typescript;
 
-use std::{path::PathBuf, sync::LazyLock};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 pub use memory::{Memory, OutOfMemory};
@@ -17,6 +17,7 @@ use stackturn_project::{
     paths,
     plan::{Build, Plan, Step},
 };
+pub use typescript::{Coverage, TRANSPILE_ONLY, can_check};
 
 use crate::runner::{Call, Finished, Runner};
 
@@ -28,12 +29,12 @@ pub struct StepFailed {
     pub code: i32,
     pub output: String,
     pub annotations: Vec<Annotation>,
+    /// They may be the cause.
+    pub warnings: Vec<String>,
 }
 
 pub struct Builder<'a> {
     pub runner: &'a mut Runner,
-    /// Where the compiler may keep its incremental state.
-    pub cache: PathBuf,
     /// No earlier build has left anything in the checkout.
     pub is_clean: bool,
     pub memory: Option<&'a Memory>,
@@ -43,8 +44,8 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(runner: &'a mut Runner, cache: PathBuf) -> Self {
-        Self { runner, cache, is_clean: false, memory: None, may_move: false, used: None }
+    pub fn new(runner: &'a mut Runner) -> Self {
+        Self { runner, is_clean: false, memory: None, may_move: false, used: None }
     }
 
     pub async fn install(&mut self, plan: &Plan) -> Result<()> {
@@ -58,10 +59,10 @@ impl<'a> Builder<'a> {
     /// [`Self::compile`], and then the type check.
     pub async fn build(&mut self, plan: &Plan) -> Result<()> {
         self.compile(plan).await?;
-        if let Some(Build::TypeScript(plan)) = &plan.build
-            && self.takes_over_type_check(plan)
+        if let Some(check) = plan.type_check().filter(|check| can_check(self.runner, check))
+            && self.check_types(check).await? == Coverage::Whole
         {
-            self.check_types(plan).await?;
+            self.runner.env.insert(TRANSPILE_ONLY.into(), "true".into());
         }
         Ok(())
     }
@@ -124,6 +125,7 @@ impl StepFailed {
             code: finished.exit.code,
             output: finished.output.text(),
             annotations: finished.output.lines().filter_map(annotation).take(50).collect(),
+            warnings: runner.warnings.clone(),
         }
     }
 }

@@ -1,20 +1,41 @@
-//! `tsc`, as the project installed it.
+//! `tsc`, as the project installed it, and the type check of a ts-node program.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use stackturn_core::{Problem, digest};
+use stackturn_core::Problem;
 use stackturn_project::{
     paths,
-    plan::{Step, TypeScript},
+    plan::{Check, Step, TypeScript},
 };
 
-use super::Builder;
-use crate::runner::words;
+use super::{Builder, StepFailed};
+use crate::runner::{Runner, words};
+
+/// Set to `true`, it turns Pulumi's own type check off.
+pub const TRANSPILE_ONLY: &str = "PULUMI_NODEJS_TRANSPILE_ONLY";
+/// Large declarations, such as AWS's, fill Node's small young heap over and over, and collecting it takes both cores.
+const LARGER_HEAP: &str = "--max-semi-space-size=128";
+const CHECK_SCRIPT: &str = include_str!("type-check.js");
+/// How that script ends when Pulumi would refuse the program.
+const REFUSED: i32 = 2;
+
+/// What a type check that found no error is worth.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    /// It covered all that Pulumi's would, so that one can be turned off.
+    Whole,
+    Partial,
+}
+
+/// False if the user has decided about Pulumi's check, or there is no SDK to check with.
+pub fn can_check(runner: &Runner, check: &Check) -> bool {
+    let has_sdk = runner.root.join(&check.dir).ancestors().any(|dir| dir.join("node_modules/@pulumi/pulumi").exists());
+    has_sdk && !runner.env.contains_key(TRANSPILE_ONLY)
+}
 
 fn tsc(compiler: &Path, arguments: &[&str]) -> Step {
-    // Large declarations, such as AWS's, fill Node's small young heap over and over, and collecting it takes both cores.
-    let mut command = words(["node", "--max-semi-space-size=128", &compiler.display().to_string()]);
+    let mut command = words(["node", LARGER_HEAP, &compiler.display().to_string()]);
     command.extend(arguments.iter().map(|word| (*word).to_owned()));
     command.extend(words(["--pretty", "false"]));
     Step { dir: String::new(), command }
@@ -48,22 +69,16 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// True if this is a ts-node program that we can check. Pulumi then skips its own check, so
-    /// [`Self::check_types`] must follow. A project with no compiler is left to the one that Pulumi brings.
-    pub(crate) fn takes_over_type_check(&mut self, plan: &TypeScript) -> bool {
-        let takes_over = plan.check.is_some() && self.compiler(plan).is_ok();
-        if takes_over {
-            self.runner.env.insert("PULUMI_NODEJS_TRANSPILE_ONLY".into(), "true".into());
+    pub(crate) async fn check_types(&mut self, check: &Check) -> Result<Coverage> {
+        let command = words(["node", LARGER_HEAP, "--eval", CHECK_SCRIPT, "type-check", &check.main]);
+        let env = check.tsconfig.iter().map(|file| ("PULUMI_NODEJS_TSCONFIG_PATH", file.clone())).collect();
+        match self.step(&Step { dir: check.dir.clone(), command }, env).await {
+            Ok(()) => Ok(Coverage::Whole),
+            Err(error) if error.downcast_ref::<StepFailed>().is_some_and(|step| step.code != REFUSED) => {
+                Ok(Coverage::Partial)
+            }
+            Err(error) => Err(error),
         }
-        takes_over
-    }
-
-    pub(crate) async fn check_types(&mut self, plan: &TypeScript) -> Result<()> {
-        let Some(project) = &plan.check else { return Ok(()) };
-        let state = self.cache.join(format!("{}.tsbuildinfo", &digest([project])[..16])).display().to_string();
-        let project = format!("./{project}");
-        let arguments = ["--project", &project, "--noEmit", "--incremental", "--tsBuildInfoFile", &state];
-        self.step(&tsc(&self.compiler(plan)?, &arguments), Vec::new()).await
     }
 }
 

@@ -24,6 +24,7 @@ impl Conclusion {
             Some(step) => {
                 let report = Report {
                     annotations: step.annotations.clone(),
+                    warnings: step.warnings.clone(),
                     ..Report::failure(format!("{step}\n{}", step.output))
                 };
                 Self::new(Outcome::Failed, format!("{step}."), report)

@@ -19,9 +19,9 @@ use stackturn_core::{
 use stackturn_lock::{Holder, Lock, Permit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-pub use unsettled::{Settled, settled, wait_for_native_lock};
+pub use unsettled::{NativeWait, Settled, settled};
 
-use crate::{TypeCheck, pulumi::NativeLock};
+use crate::{TypeCheck, build::Coverage, pulumi::NativeLock};
 
 #[derive(Debug, Clone, Default)]
 pub struct StateSummary {
@@ -108,8 +108,12 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
 pub async fn checked_preview(engine: &dyn Engine, guard: &Guard, check: Option<TypeCheck>) -> Result<Conclusion> {
     let Some(check) = check else { return Ok(preview(engine, guard).await) };
     let previewed = async { Ok(preview(engine, guard).await) };
-    let ((), conclusion) = tokio::try_join!(check.run(), previewed)?;
-    Ok(conclusion)
+    let (coverage, conclusion) = tokio::try_join!(check.run(), previewed)?;
+    match coverage {
+        Coverage::Whole => Ok(conclusion),
+        // That preview ran without Pulumi's own check, which is needed after all.
+        Coverage::Partial => Ok(preview(engine, guard).await),
+    }
 }
 
 /// One state-changing operation.
@@ -161,8 +165,9 @@ impl Deploy<'_> {
             match self.attempt(permit, applying).await? {
                 Ok(conclusion) => return Ok(conclusion),
                 Err(locks) => {
-                    wait_for_native_lock(&locks, self.lock, deadline, self.cancel, &|note| self.observer.waiting(note))
-                        .await?
+                    let wait =
+                        NativeWait { engine: self.engine, lock: self.lock, permit, deadline, cancel: self.cancel };
+                    wait.until_free(locks, &|note| self.observer.waiting(note)).await?;
                 }
             }
         }

@@ -8,13 +8,14 @@ mod declared;
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 pub use declared::declared;
 use stackturn_core::{digest, plugin::Plugin};
-use stackturn_workspace::{Cache, FileLock, PluginFolder, PluginState};
-use tokio::task::spawn_blocking;
+use stackturn_workspace::{Cache, FileLock};
 
 use crate::{
+    download::Download,
+    environment::find_program,
     isolation::Sandbox,
     pulumi::succeeded,
     runner::{Call, Runner, words},
@@ -47,8 +48,7 @@ pub fn are_downloaded(runner: &Runner) -> bool {
 
 /// Pulumi prefers these to any download.
 fn is_on_path(runner: &Runner, plugin: &Plugin) -> bool {
-    let search = runner.env.get("PATH").map_or("", String::as_str);
-    std::env::split_paths(search).any(|folder| folder.join(format!("pulumi-resource-{}", plugin.name)).is_file())
+    find_program(&runner.env, &format!("pulumi-resource-{}", plugin.name)).is_some()
 }
 
 impl<'a> Plugins<'a> {
@@ -73,66 +73,36 @@ impl<'a> Plugins<'a> {
     async fn link(&mut self, runner: &Runner, plugin: &Plugin) -> Result<()> {
         let mirror = runner.env.get(MIRROR_VARIABLE).map_or("", String::as_str);
         let key = digest([&plugin.name, &plugin.version, plugin.server.as_deref().unwrap_or_default(), mirror]);
-        let folder = self.cache.plugin(&key[..32]);
-        let waited = runner.cancel.run_until_cancelled(FileLock::wait(&folder.fetch_lock)).await;
-        let _fetching = waited.context("it was stopped")??;
-        let mut state = off_thread(&folder, PluginFolder::state).await?;
-        if let PluginState::Empty(alone) = state {
-            if let Err(error) = self.download(runner, plugin, &folder).await {
-                off_thread(&folder, PluginFolder::remove).await?;
-                return Err(error);
-            }
-            drop(alone);
-            state = off_thread(&folder, PluginFolder::state).await?;
-        }
-        let PluginState::Ready(in_use) = state else { anyhow::bail!("a program has changed it") };
+        let folder = self.cache.download(&key[..32]);
+        let home = folder.home.clone();
+        let download = Download { folder, kept: "plugins", sandbox: self.sandbox, machine_env: &self.worker_env };
+        let in_use = download.once(runner, |installer| install(runner, installer, plugin)).await?;
         self.in_use.push(in_use);
         // The program's own user makes the links, since its code may have rearranged its folders.
-        let command = words(["sh", "-ec", LINK, "sh", &installed(&folder.home, plugin)]);
+        let command = words(["sh", "-ec", LINK, "sh", &installed(&home, plugin)]);
         let env = vec![("PATH", self.worker_env.get("PATH").cloned().unwrap_or_default())];
         succeeded(runner.run(Call { command, env, capture: true, ..Call::default() }).await?).map(drop)
     }
+}
 
-    async fn download(&self, attempt: &Runner, plugin: &Plugin, folder: &PluginFolder) -> Result<()> {
-        attempt.say(&format!("==> downloading the plugin {plugin}"));
-        let owner = attempt.confinement.user;
-        off_thread(folder, move |folder| folder.clear(owner)).await?;
-        let home = folder.home.display().to_string();
-        let mut runner = attempt.clone();
-        runner.root = folder.home.clone();
-        runner.confinement.sandbox = self.sandbox.map(|sandbox| sandbox.rules(&folder.home, &folder.home));
-        runner.env = self.worker_env.clone();
-        // Installing a plugin can run a package manager, which must see none of the attempt's folders.
-        let workspace = attempt.scratch("").display().to_string();
-        runner.env.retain(|_, value| !value.starts_with(&workspace));
-        for name in ["HOME", "TMPDIR", "PULUMI_HOME"] {
-            runner.env.insert(name.into(), home.clone());
+async fn install(attempt: &Runner, mut installer: Runner, plugin: &Plugin) -> Result<()> {
+    attempt.say(&format!("==> downloading the plugin {plugin}"));
+    installer.env.insert("PULUMI_SKIP_UPDATE_CHECK".into(), "true".into());
+    for name in DOWNLOAD_VARIABLES {
+        if let Some(value) = attempt.env.get(name) {
+            installer.env.insert(name.into(), value.clone());
         }
-        runner.env.insert("PULUMI_SKIP_UPDATE_CHECK".into(), "true".into());
-        for name in DOWNLOAD_VARIABLES {
-            if let Some(value) = attempt.env.get(name) {
-                runner.env.insert(name.into(), value.clone());
-            }
-        }
-        let mut command = words(["pulumi", "--non-interactive", "plugin", "install", "--exact"]);
-        if let Some(server) = &plugin.server {
-            command.push(format!("--server={server}"));
-        }
-        command.extend(words(["--", "resource", &plugin.name, &plugin.version]));
-        succeeded(runner.run(Call { command, capture: true, ..Call::default() }).await?)?;
-        ensure!(Path::new(&installed(&folder.home, plugin)).is_dir(), "Pulumi did not install it");
-        off_thread(folder, PluginFolder::finish).await
     }
+    let mut command = words(["pulumi", "--non-interactive", "plugin", "install", "--exact"]);
+    if let Some(server) = &plugin.server {
+        command.push(format!("--server={server}"));
+    }
+    command.extend(words(["--", "resource", &plugin.name, &plugin.version]));
+    succeeded(installer.run(Call { command, capture: true, ..Call::default() }).await?)?;
+    ensure!(Path::new(&installed(&installer.root, plugin)).is_dir(), "Pulumi did not install it");
+    Ok(())
 }
 
 fn installed(home: &Path, plugin: &Plugin) -> String {
     home.join("plugins").join(plugin.folder()).display().to_string()
-}
-
-async fn off_thread<T: Send + 'static>(
-    folder: &PluginFolder,
-    work: impl FnOnce(&PluginFolder) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let folder = folder.clone();
-    spawn_blocking(move || work(&folder)).await?
 }

@@ -11,7 +11,7 @@ use stackturn_project::{git::Git, paths};
 use stackturn_workspace::{Assembly, FileLock, LayerName, LayerOwner, RepoCache};
 use tokio_util::sync::CancellationToken;
 
-use crate::environment::sounds_secret;
+use crate::environment::{find_program, sounds_secret};
 
 /// How the variables begin that change what a package manager or compiler makes.
 const TOOL_VARIABLES: [&str; 17] = [
@@ -123,9 +123,8 @@ pub(super) fn tool_settings(env: &BTreeMap<String, String>, workspace: &str) -> 
             parts.push(format!("{name}={}", value.replace(workspace, "")));
         }
     }
-    let search = env.get("PATH").map_or("", String::as_str);
     for name in INTERPRETERS {
-        let found = std::env::split_paths(search).find_map(|folder| folder.join(name).metadata().ok());
+        let found = find_program(env, name).and_then(|program| program.metadata().ok());
         parts.push(format!("{:?}", found.map(|found| (found.len(), found.modified().ok()))));
     }
     digest(parts)

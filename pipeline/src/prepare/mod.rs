@@ -1,20 +1,21 @@
-//! From a checkout and a stack's settings to a Pulumi that is ready to run: credentials, `setup`, install, build
+//! From a checkout and a stack's settings to a Pulumi that is ready to run: credentials, tools, `setup`, install, build
 //! and config.
 
+mod credentials;
 mod layers;
 mod steps;
 
 use std::{
     io::{Read, Seek},
-    path::PathBuf,
     sync::Arc,
 };
 
 use anyhow::Result;
+pub use credentials::Credentials;
 pub use layers::{Layers, Sharing};
 use stackturn_core::{
     Problem, StackRef,
-    config::{Only, Settings},
+    config::Settings,
     digest,
     pools::BuildMemory,
     run::{Op, Options, Repo},
@@ -25,11 +26,18 @@ use stackturn_project::{
     paths,
     plan::{self, Plan},
 };
-use stackturn_workspace::SECRET_PREFIX;
+use stackturn_workspace::FileLock;
 pub use steps::TypeCheck;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{build::Memory, environment::sounds_secret, pulumi::Pulumi, role, runner::Runner, secrets::Secrets};
+use crate::{
+    build::Memory,
+    environment::sounds_secret,
+    pulumi::{Creation, Pulumi},
+    runner::Runner,
+    secrets::Secrets,
+    tools::Toolbox,
+};
 
 pub struct Preparation<'a> {
     pub op: Op,
@@ -42,8 +50,7 @@ pub struct Preparation<'a> {
     pub secrets: Option<(&'a Secrets, &'a Repo)>,
     /// Names the role session, for CloudTrail.
     pub session: &'a str,
-    /// Where the TypeScript compiler may keep its incremental state.
-    pub compiler_state: PathBuf,
+    pub toolbox: Toolbox<'a>,
     /// With none, every step runs.
     pub layers: Option<&'a Layers>,
     pub memory: Option<Arc<Memory>>,
@@ -57,6 +64,8 @@ pub struct Prepared {
     pub role: Option<AbortOnDropHandle<()>>,
     /// It must pass before a state change, or beside a preview. Pulumi has been told to skip its own.
     pub check: Option<TypeCheck>,
+    /// They keep the tools that were installed for it from being evicted.
+    pub tools: Vec<FileLock>,
     /// A digest of what the stack and its `setup` hook have changed for the tools.
     variant: String,
 }
@@ -94,20 +103,17 @@ impl Preparation<'_> {
     /// and [`Self::configure`] follow.
     pub async fn set_up(&self, mut runner: Runner) -> Result<Prepared> {
         let settings = self.settings;
+        let machine_env = runner.env.clone();
         let name =
             settings.org.as_ref().map_or(self.stack.id.stack().to_owned(), |org| format!("{org}/{}", self.stack.id));
-        runner.env.extend(settings.backend.iter().map(|url| ("PULUMI_BACKEND_URL".into(), url.clone())));
         runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), self.op.to_string())]);
-        runner.env.extend(settings.env.clone());
-        self.add_secrets(&mut runner).await?;
-        let role = match if self.op.changes_state() { &settings.role.up } else { &settings.role.preview } {
-            Some(arn) => Some(role::assume(&mut runner, arn, self.session).await?),
-            None => None,
-        };
+        let credentials = Credentials { op: self.op, settings, secrets: self.secrets, session: self.session };
+        let role = credentials.give_to(&mut runner).await?;
+        let tools = self.toolbox.provide(&mut runner, machine_env, self.project, self.plan).await?;
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
         pulumi.targets = self.options.targets.clone();
-        pulumi.create = settings.create.then(Vec::new);
+        pulumi.create = settings.create.then(|| Creation::by_rule(self.project, self.stack.id.stack(), settings));
         let mut changed_files = String::new();
         if let Some(script) = &settings.hooks.setup {
             setup(&mut pulumi, script).await?;
@@ -115,40 +121,30 @@ impl Preparation<'_> {
                 changed_files = layers.with(|assembly| assembly.set_aside_changes()).await?;
             }
         }
+        // The hook may have brought a tool that was lacking.
+        let tools = tools.confirm(&mut pulumi.runner).await?;
         let workspace = pulumi.runner.scratch("").display().to_string();
         let variant = digest([layers::tool_settings(&pulumi.runner.env, &workspace), changed_files]);
-        Ok(Prepared { pulumi, memory: None, role, check: None, variant })
+        Ok(Prepared { pulumi, memory: None, role, check: None, tools, variant })
     }
 
     /// Puts the stack's config, with the overrides, on a copy of its file.
     pub async fn configure(&self, pulumi: &mut Pulumi) -> Result<()> {
-        pulumi.copy_config(&self.project.stack_file(self.stack.id.stack())).await?;
+        let file = self.project.stack_file(self.stack.id.stack());
+        let has_overrides = !self.settings.config.is_empty() || !self.options.config.is_empty();
+        // If Pulumi cannot tell, its next command says why.
+        let is_on_cloud = pulumi.is_on_cloud().await.unwrap_or(false);
+        // Pulumi Cloud may hold the config itself, and a copy would hide that. It never adds a salt to the file.
+        if is_on_cloud && !has_overrides {
+            return Ok(());
+        }
+        pulumi.copy_config(&file).await?;
+        if is_on_cloud && !pulumi.runner.root.join(&file).exists() && pulumi.has_remote_config().await? {
+            let cause = "Pulumi Cloud holds this stack's config, and overriding a part of it would drop the rest";
+            return Err(Problem::usage(cause, "Set those values there, and remove them from `config`.").into());
+        }
         for (key, value) in self.settings.config.iter().chain(&self.options.config) {
             pulumi.set_config(key, value, false).await?;
-        }
-        Ok(())
-    }
-
-    async fn add_secrets(&self, runner: &mut Runner) -> Result<()> {
-        let stage = if self.op.changes_state() { Only::Up } else { Only::Preview };
-        for (variable, wanted) in &self.settings.secrets {
-            let ambient = runner.env.remove(variable);
-            if wanted.only.is_some_and(|only| only != stage) {
-                continue;
-            }
-            let value = match self.secrets {
-                Some((secrets, repo)) => secrets.get(repo, &wanted.name).await?.expose().to_owned(),
-                None => ambient.ok_or_else(|| {
-                    Problem::usage(format!("the stack needs the secret `{variable}`"), "Set it under the step's `env`.")
-                })?,
-            };
-            runner.mask(&value);
-            let value = match wanted.file {
-                true => runner.scratch_file(&format!("{SECRET_PREFIX}{variable}"), value.as_bytes())?.0,
-                // Editors end a file with a newline that is no part of the secret.
-                false => value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned(),
-            };
-            runner.env.insert(variable.clone(), value);
         }
         Ok(())
     }

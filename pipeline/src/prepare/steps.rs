@@ -3,16 +3,19 @@
 //! Only steps that Stackturn has detected are ever reused. A command of the user's can read anything about the stack,
 //! so it runs in every attempt, and so does whatever follows it.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::Result;
 use stackturn_core::{digest, run::Phase};
-use stackturn_project::plan::{self, Build, Reuse, TypeScript};
+use stackturn_project::plan::{Build, Check, Reuse};
 use stackturn_workspace::{LayerName, LayerOwner};
 
 use super::{Layers, Preparation, Prepared, Sharing};
 use crate::{
-    build::{Builder, Memory},
+    build::{Builder, Coverage, Memory, can_check},
     deploy::Observer,
     runner::Runner,
 };
@@ -20,30 +23,35 @@ use crate::{
 /// The type check of a ts-node program. It emits nothing, so a preview need not wait for it.
 pub struct TypeCheck {
     runner: Runner,
-    plan: TypeScript,
-    state: PathBuf,
+    check: Check,
     memory: Option<Arc<Memory>>,
     /// Where to record that it passed.
     record: Option<(Layers, LayerName)>,
+    /// [`crate::pulumi::Pulumi::skips_type_check`].
+    pulumi_skips: Arc<AtomicBool>,
 }
 
 impl TypeCheck {
-    /// Unless another attempt at this commit has passed it.
-    pub async fn run(mut self) -> Result<()> {
-        let Some((layers, name)) = self.record.take() else { return self.run_anyway().await };
+    /// Unless another attempt at this commit has passed it. If it is partial, Pulumi's own check is turned on again.
+    pub async fn run(mut self) -> Result<Coverage> {
+        let Some((layers, name)) = self.record.take() else { return self.check().await };
         let _turn = layers.turn(&name, &self.runner.cancel).await?;
-        if !layers.cache.has(&name) {
-            self.run_anyway().await?;
+        if layers.cache.has(&name) {
+            return Ok(Coverage::Whole);
+        }
+        let coverage = self.check().await?;
+        if coverage == Coverage::Whole {
             layers.cache.save_empty(&name)?;
         }
-        Ok(())
+        Ok(coverage)
     }
 
-    /// For the sake of the compiler's incremental state.
-    pub async fn run_anyway(mut self) -> Result<()> {
-        let mut builder = Builder::new(&mut self.runner, self.state);
+    async fn check(mut self) -> Result<Coverage> {
+        let mut builder = Builder::new(&mut self.runner);
         builder.memory = self.memory.as_deref();
-        builder.check_types(&self.plan).await
+        let coverage = builder.check_types(&self.check).await?;
+        self.pulumi_skips.store(coverage == Coverage::Whole, Ordering::Relaxed);
+        Ok(coverage)
     }
 }
 
@@ -61,7 +69,7 @@ async fn restore_install(layers: &Layers, names: &[LayerName], runner: &Runner) 
 
 impl Preparation<'_> {
     fn builder<'a>(&'a self, prepared: &'a mut Prepared) -> Builder<'a> {
-        let mut builder = Builder::new(&mut prepared.pulumi.runner, self.compiler_state.clone());
+        let mut builder = Builder::new(&mut prepared.pulumi.runner);
         builder.memory = self.memory.as_deref();
         builder.may_move = self.may_move;
         builder.is_clean = self.layers.is_some();
@@ -82,7 +90,11 @@ impl Preparation<'_> {
             Some((layers, key)) if !self.plan.install.is_empty() => self.install_once(prepared, layers, &key).await?,
             _ => self.run_install(prepared).await?,
         }
-        self.use_pip_environment(&mut prepared.pulumi.runner);
+        // Hosts that do not look for the environment run whichever Python comes first, and so do hooks.
+        if let Some(venv) = &self.plan.venv {
+            let runner = &mut prepared.pulumi.runner;
+            runner.put_first_on_path(&runner.root.join(venv).join("bin"));
+        }
         Ok(())
     }
 
@@ -126,16 +138,16 @@ impl Preparation<'_> {
             Some((layers, key)) if build.emits() => self.compile_once(prepared, layers, key).await?,
             _ => self.run_compile(prepared).await?,
         }
-        if let Build::TypeScript(plan) = build
-            && self.builder(prepared).takes_over_type_check(plan)
-        {
+        let pulumi = &prepared.pulumi;
+        if let Some(check) = self.plan.type_check().filter(|check| can_check(&pulumi.runner, check)) {
             let record = reuse.map(|(layers, key)| (layers.clone(), layers.of_commit(&digest([&key, "check"]))));
+            pulumi.skips_type_check.store(true, Ordering::Relaxed);
             prepared.check = Some(TypeCheck {
-                runner: prepared.pulumi.runner.clone(),
-                plan: plan.clone(),
-                state: self.compiler_state.clone(),
+                runner: pulumi.runner.clone(),
+                check: check.clone(),
                 memory: self.memory.clone(),
                 record,
+                pulumi_skips: pulumi.skips_type_check.clone(),
             });
         }
         Ok(())
@@ -165,18 +177,5 @@ impl Preparation<'_> {
         }
         self.run_compile(prepared).await?;
         layers.with(move |assembly| assembly.save(&names)).await
-    }
-
-    /// A project that names no `virtualenv` runs on whichever Python comes first, so ours must.
-    fn use_pip_environment(&self, runner: &mut Runner) {
-        let made = self.plan.install.iter().any(|step| step.command.get(2).is_some_and(|word| word == "venv"));
-        if let Some(venv) = plan::pip_environment(self.project).filter(|_| made) {
-            let path = format!(
-                "{}:{}",
-                runner.root.join(venv).join("bin").display(),
-                runner.env.get("PATH").map_or("", String::as_str)
-            );
-            runner.env.insert("PATH".into(), path);
-        }
     }
 }

@@ -1,14 +1,21 @@
 //! The real Pulumi CLI, for one stack.
 
+mod adopt;
+mod config;
+mod create;
 mod native_lock;
 mod operation;
 mod recover;
 mod stack;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
+pub use create::Creation;
 pub use native_lock::NativeLock;
 use serde_json::Value;
 pub use stack::Identity;
@@ -41,8 +48,10 @@ pub struct Pulumi {
     pub targets: Vec<String>,
     /// For the operation that was asked for, and not for the preview that checks it.
     pub arguments: Vec<String>,
-    /// Create the stack, with these arguments to `stack init`, if it is missing.
-    pub create: Option<Vec<String>>,
+    /// Create the stack if it is missing.
+    pub create: Option<Creation>,
+    /// Set while our own type check stands in for Pulumi's.
+    pub skips_type_check: Arc<AtomicBool>,
     /// Held by an operation until its first event. Until then it may be creating the stack or the backend's own files,
     /// and a second Pulumi would find those half written.
     opening: Mutex<()>,
@@ -62,6 +71,7 @@ impl Pulumi {
             targets: vec![],
             arguments: vec![],
             create: None,
+            skips_type_check: Arc::default(),
             opening: Mutex::new(()),
             plugins: watch::Sender::default(),
         }
@@ -71,7 +81,8 @@ impl Pulumi {
     pub fn call<'a>(&'a self, arguments: &[&str]) -> Call<'a> {
         let mut command = words(["pulumi", "--non-interactive", "--color=never"]);
         command.extend(arguments.iter().map(|word| (*word).to_owned()));
-        if !self.stack.is_empty() && arguments.first() != Some(&"whoami") {
+        let takes_stack = !matches!(arguments, ["whoami", ..] | ["stack", "ls", ..]);
+        if takes_stack && !self.stack.is_empty() {
             command.push(format!("--stack={}", self.stack));
         }
         let env = vec![
@@ -114,8 +125,18 @@ impl Pulumi {
     }
 }
 
+/// Stderr from its first error on. Before that, Pulumi may say that it is logging in, or warn.
+fn error_text(finished: &Finished) -> String {
+    let stderr = finished.stderr.text();
+    match stderr.find("\nerror: ") {
+        Some(at) if !stderr.starts_with("error: ") => stderr[at + 1..].to_owned(),
+        _ if stderr.starts_with("Logging in using") => stderr.lines().skip(1).collect::<Vec<_>>().join("\n"),
+        _ => stderr,
+    }
+}
+
 pub fn succeeded(finished: Finished) -> Result<Vec<u8>> {
-    match (finished.exit.code, finished.stderr.text()) {
+    match (finished.exit.code, error_text(&finished)) {
         (0, _) => Ok(finished.stdout),
         (code, stderr) if stderr.is_empty() => Err(anyhow!("Pulumi exited with code {code} and no message")),
         (_, stderr) => Err(anyhow!("{}", stderr.trim_start_matches("error: "))),

@@ -1,13 +1,15 @@
-//! Pulumi's own lock, which stays on as a second fence. It never expires, and only an error message reveals it.
+//! Pulumi's own lock, which stays on as a second fence. On a self-managed backend it never expires, and only an
+//! error message reveals it.
 
 use std::{fmt, sync::LazyLock};
 
 use anyhow::Result;
 use regex_lite::Regex;
+use serde::Deserialize;
 use stackturn_core::Timestamp;
 use stackturn_lock::{Holder, Permit};
 
-use super::Pulumi;
+use super::{Pulumi, succeeded};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NativeLock {
@@ -57,10 +59,32 @@ impl fmt::Display for NativeLock {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedStack {
+    name: String,
+    #[serde(default)]
+    update_in_progress: bool,
+}
+
 impl Pulumi {
+    /// Pulumi Cloud lets any preview run beside an update, so there only its list of stacks tells.
+    async fn update_on_cloud(&self) -> Result<Vec<NativeLock>> {
+        let qualified = self.identify(None).await?.qualified;
+        let organisation = format!("--organization={}", qualified.split('/').next().unwrap_or_default());
+        let printed = succeeded(self.runner.run(self.call(&["stack", "ls", "--json", &organisation])).await?)?;
+        let stacks: Vec<ListedStack> = serde_json::from_slice(&printed)?;
+        let is_ours = |stack: &ListedStack| stack.name.rsplit('/').next() == qualified.rsplit('/').next();
+        let is_busy = stacks.iter().any(|stack| is_ours(stack) && stack.update_in_progress);
+        Ok(if is_busy { vec![NativeLock::default()] } else { Vec::new() })
+    }
+
     /// No command lists the locks. A refresh of a resource that cannot exist takes the lock, fails in its preview
     /// and writes nothing.
     pub(super) async fn probe_lock(&self, permit: &Permit) -> Result<Vec<NativeLock>> {
+        if self.is_on_cloud().await? {
+            return self.update_on_cloud().await;
+        }
         let mut call =
             self.call(&["refresh", "--yes", "--target=urn:pulumi:none::none::stackturn:index:LockProbe::none"]);
         call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));

@@ -1,5 +1,7 @@
 //! One engine operation, with its events read from a pipe so that the raw log never touches a disk.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result};
 use nix::sys::stat::Mode;
 use stackturn_core::{
@@ -10,15 +12,16 @@ use stackturn_core::{
 use stackturn_lock::{Permit, random_id};
 use tokio::{io::AsyncReadExt, net::unix::pipe, sync::MutexGuard};
 
-use super::{NativeLock, Pulumi};
+use super::{NativeLock, Pulumi, error_text};
 use crate::{
+    build::TRANSPILE_ONLY,
     deploy::Pass,
     runner::{Call, Finished},
 };
 
 /// Provider errors arrive as events, but a wrong passphrase or a locked stack only on stderr.
 fn into_pass(finished: &Finished, events: EventReader) -> Pass {
-    let (code, stderr) = (finished.exit.code, finished.stderr.text());
+    let (code, stderr) = (finished.exit.code, error_text(finished));
     if code != 0
         && !events.started()
         && let Some(locks) = NativeLock::in_error(&stderr)
@@ -50,7 +53,11 @@ impl Pulumi {
         if self.created_missing_stack(&finished).await? {
             (finished, events) = self.with_events(verb, extra, permit, &mut opening).await?;
         }
-        Ok(into_pass(&finished, events))
+        let mut pass = into_pass(&finished, events);
+        if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
+            report.warnings.splice(..0, self.runner.warnings.iter().cloned());
+        }
+        Ok(pass)
     }
 
     /// A call that may take Pulumi's own lock, and so may leave it behind if it is killed.
@@ -90,6 +97,9 @@ impl Pulumi {
 
         let mut call = Call { capture: false, pipe: Some(fifo.clone()), ..self.call(verb) };
         call.env.push(("PULUMI_DEBUG_COMMANDS", "true".into()));
+        if self.skips_type_check.load(Ordering::Relaxed) {
+            call.env.push((TRANSPILE_ONLY, "true".into()));
+        }
         call.command.push(format!("--event-log={}", fifo.display()));
         call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
         call.command.extend(self.targets.iter().map(|urn| format!("--target={urn}")).chain(extra.iter().cloned()));

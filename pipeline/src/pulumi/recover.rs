@@ -10,7 +10,7 @@ use stackturn_core::{
 };
 use stackturn_lock::{Holder, Permit};
 
-use super::{Pulumi, list, succeeded};
+use super::{Pulumi, adopt::has_resource, list, succeeded};
 use crate::{
     deploy::{Engine, Observer, Pass},
     runner::Call,
@@ -20,29 +20,11 @@ fn urn(operation: &Value) -> &str {
     operation["resource"]["urn"].as_str().unwrap_or_default()
 }
 
-/// Moves adopted creates into the resources, for the refresh to fill in. With `confirm` it forgets the other creates.
-/// `pulumi import` cannot do this: it needs a provider with a schema, and its flags clear all creates or none.
-fn edit(state: &mut Value, options: &Options) -> Result<()> {
-    let mut pending: Vec<Value> = list(state, "pending_operations").cloned().collect();
-    let mut resources: Vec<Value> = list(state, "resources").cloned().collect();
-    for (wanted, id) in &options.adopt {
-        let place = pending.iter().position(|operation| operation["type"] == "creating" && urn(operation) == wanted);
-        let not_pending = || {
-            Problem::usage(
-                format!("`{wanted}` is not a pending create"),
-                "Run `recover` without `--adopt` to list them.",
-            )
-        };
-        let mut resource = pending.remove(place.ok_or_else(not_pending)?)["resource"].take();
-        (resource["id"], resource["outputs"]) = (id.as_str().into(), resource["inputs"].clone());
-        // It was to replace this one, which the next update then deletes.
-        resources.iter_mut().filter(|old| old["urn"] == **wanted).for_each(|old| old["delete"] = true.into());
-        resources.push(resource);
-    }
-    pending.retain(|operation| !options.confirm && operation["type"] == "creating");
-    state["deployment"]["resources"] = resources.into();
-    state["deployment"]["pending_operations"] = pending.into();
-    Ok(())
+/// A refresh settles every pending operation but a create. With `confirm`, those are forgotten too.
+fn keep_undecided(state: &mut Value, confirm: bool) {
+    let mut undecided: Vec<Value> = list(state, "pending_operations").cloned().collect();
+    undecided.retain(|operation| !confirm && operation["type"] == "creating");
+    state["deployment"]["pending_operations"] = undecided.into();
 }
 
 impl Pulumi {
@@ -72,7 +54,10 @@ impl Pulumi {
             .into());
         }
         let original = serde_json::to_vec_pretty(&state)?;
-        edit(&mut state, options)?;
+        for (urn, id) in &options.adopt {
+            state = self.adopt(&state, urn, id).await?;
+        }
+        keep_undecided(&mut state, options.confirm);
         let saved = observer.save_state(original).await.context("cannot save a copy of the state")?;
         let mut done = vec![format!("Saved a copy of the state as `{saved}`.")];
         if !observer.phase(Phase::Applying).await {
@@ -105,9 +90,7 @@ impl Pulumi {
         }
         let after = self.export().await?;
         for (wanted, id) in &options.adopt {
-            let found =
-                list(&after, "resources").any(|resource| resource["urn"] == **wanted && resource["delete"] != true);
-            done.push(if found {
+            done.push(if has_resource(&after, wanted) {
                 format!("Adopted `{id}`.")
             } else {
                 format!("The provider does not know `{id}`, so it was not adopted.")

@@ -36,7 +36,9 @@ pub fn collect(tree: &Tree, dir: &str, inputs: &mut Inputs) {
                         inputs.add(paths::parent(&path), Reach::Deep, "a .NET project reference");
                         files.push(path);
                     }
-                    Some(path) if written.starts_with("..") => inputs.file(&path, "its .NET build reads it"),
+                    Some(path) if written.starts_with("..") => {
+                        inputs.file(&path, "its .NET build reads it");
+                    }
                     _ => {}
                 }
             }

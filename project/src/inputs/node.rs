@@ -12,6 +12,16 @@ pub const LOCK_FILES: [&str; 6] =
 pub const INSTALL_FILES: [&str; 5] = ["package.json", ".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml"];
 const DEPENDENCY_KEYS: [&str; 4] = ["dependencies", "devDependencies", "peerDependencies", "optionalDependencies"];
 
+/// The file that a package is loaded from. `exports` comes before `main`.
+pub fn main_of(package: &Value) -> Option<&str> {
+    let exports = &package["exports"];
+    let mut entry = exports.get(".").unwrap_or(exports);
+    while let Some(inner) = ["default", "require", "import"].iter().find_map(|condition| entry.get(condition)) {
+        entry = inner;
+    }
+    entry.as_str().or(package["main"].as_str())
+}
+
 impl Manifests<'_> {
     /// The folders of the repository's packages that have `name`.
     fn packages_named(&self, name: &str) -> &[String] {
@@ -68,7 +78,7 @@ impl Manifests<'_> {
             return project.main.clone();
         }
         let package = self.get(&paths::join(dir, "package.json"));
-        let main = package.and_then(|package| paths::resolve(dir, package["main"].as_str()?));
+        let main = package.and_then(|package| paths::resolve(dir, main_of(&package)?));
         let typescript = paths::join(dir, "index.ts");
         match main {
             // Templates leave `"main": "index.js"` beside an `index.ts`, which ts-node then loads.
@@ -80,9 +90,10 @@ impl Manifests<'_> {
 
     /// The tsconfig that governs the program: the one that it names, or the nearest to its entry.
     pub fn tsconfig(&self, project: &Project) -> Option<String> {
-        let named = project.options.tsconfig.as_ref().and_then(|path| paths::resolve(&project.dir, path));
+        let dir = project.program_dir(self.tree);
+        let named = project.options.tsconfig.as_ref().and_then(|path| paths::resolve(dir, path));
         let nearest = self.tree.nearest(paths::parent(&self.entry(project)), &["tsconfig.json"]);
-        let package = self.tree.nearest(project.program_dir(self.tree), &["package.json"]);
+        let package = self.tree.nearest(dir, &["package.json"]);
         let top = package.as_deref().map_or(project.dir.as_str(), paths::parent);
         named
             .or(nearest
@@ -107,8 +118,12 @@ pub fn collect(manifests: &Manifests, project: &Project, inputs: &mut Inputs) {
             let lock = tree.nearest(&dir, &LOCK_FILES);
             let root = lock.as_deref().map_or("", paths::parent);
             for above in paths::ancestors(&dir).take_while(|above| paths::within(root, above).is_some()) {
-                LOCK_FILES.iter().for_each(|name| inputs.file(&paths::join(above, name), "its lock file"));
-                INSTALL_FILES.iter().for_each(|name| inputs.file(&paths::join(above, name), "its install reads it"));
+                for name in LOCK_FILES {
+                    inputs.file(&paths::join(above, name), "its lock file");
+                }
+                for name in INSTALL_FILES {
+                    inputs.file(&paths::join(above, name), "its install reads it");
+                }
             }
             for dependency in manifests.local_dependencies(&dir) {
                 inputs.add(&dependency, Reach::Deep, "a package that it depends on");

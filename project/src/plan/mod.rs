@@ -1,22 +1,29 @@
 //! What to run before Pulumi: a frozen install from the nearest lock file, then the build.
 
+mod python;
 mod reuse;
 mod typescript;
 
 pub use reuse::Reuse;
-use stackturn_core::config::{Settings, StepSetting};
-pub use typescript::TypeScript;
+use stackturn_core::{
+    config::{Settings, StepSetting},
+    tools::{Tool, Wish},
+};
+pub use typescript::{Check, TypeScript};
 
 use crate::{
     Tree,
     discover::Project,
-    inputs::{Manifests, node, python},
-    paths,
+    inputs::{Manifests, node},
+    paths, tools,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
+    pub tools: Vec<Wish>,
     pub install: Vec<Step>,
+    /// The Python environment that the install makes.
+    pub venv: Option<String>,
     /// Who else may use what the install leaves.
     pub reuse: Reuse,
     pub build: Option<Build>,
@@ -51,6 +58,22 @@ impl Build {
 }
 
 impl Plan {
+    pub fn type_check(&self) -> Option<&Check> {
+        match &self.build {
+            Some(Build::TypeScript(plan)) => plan.check.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// uv downloads the Python that a version file names.
+    pub fn gets_by_itself(&self, wish: &Wish) -> bool {
+        wish.tool == Tool::Python && wish.file.is_some() && self.install.iter().any(|step| step.program() == "uv")
+    }
+
+    pub fn has_steps(&self) -> bool {
+        !self.install.is_empty() || self.build.is_some()
+    }
+
     /// Whether an install that an earlier attempt has made could serve.
     pub fn may_restore_install(&self) -> bool {
         !self.install.is_empty() && self.reuse != Reuse::Never
@@ -71,12 +94,17 @@ impl Step {
         Self::new(dir, &["sh", "-ec", script])
     }
 
+    pub fn program(&self) -> &str {
+        &self.command[if self.command[0] == "env" { 2 } else { 0 }]
+    }
+
     /// The command as a person would have typed it.
     pub fn shown(&self) -> String {
         match &self.command.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["sh", "-ec", script] => (*script).to_owned(),
             ["node", _, tsc, "--build", project, ..] if tsc.ends_with("/tsc") => format!("tsc --build {project}"),
-            ["node", _, tsc, _, project, ..] if tsc.ends_with("/tsc") => format!("tsc --noEmit --project {project}"),
+            ["node", _, "--eval", _, "type-check", ..] => "type check".into(),
+            ["env", _, command @ ..] => command.join(" "),
             ["go", "list", ..] => "go list -deps".into(),
             ["go", "build", jobs, ..] if jobs.starts_with("-p=") => format!("go build {jobs}"),
             ["go", "build", ..] => "go build".into(),
@@ -97,25 +125,32 @@ pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
         (StepSetting::Shell(script), _) => Some(Build::Command(Step::shell(&project.dir, script))),
         (StepSetting::Detect, "nodejs") => typescript::detect(&manifests, project).map(Build::TypeScript),
         (StepSetting::Detect, "go") if project.options.binary.is_none() => Some(Build::Go { dir: dir.to_owned() }),
+        // Pulumi's .NET host runs this before each operation, and then finds nothing left to do.
+        (StepSetting::Detect, "dotnet") if project.options.binary.is_none() => {
+            Some(Build::Command(Step::new(dir, &["dotnet", "build", "-nologo"])))
+        }
         _ => None,
     };
-    Plan { install, reuse, build }
+    let is_ours = project.runtime == "python" && settings.install == StepSetting::Detect;
+    let venv = if is_ours { python::environment(tree, project) } else { None };
+    Plan { tools: tools::wishes(&manifests, project, settings), install, venv, reuse, build }
 }
 
 fn detect_install(manifests: &Manifests, project: &Project, dir: &str) -> (Vec<Step>, Reuse) {
     let nothing = Some((Vec::new(), Reuse::SameCommit));
     let detected = match project.runtime.as_str() {
+        "python" => python::install(manifests, project),
         // The SDKs that `packages:` generates are among the dependencies, so only Pulumi knows the order.
         _ if project.has_packages => None,
         "nodejs" | "bun" if manifests.tree.nearest(dir, &["package.json"]).is_none() => nothing,
         "nodejs" | "bun" => node_install(manifests, project, dir),
-        "go" if project.options.binary.is_some() => nothing,
+        "go" | "java" if project.options.binary.is_some() => nothing,
+        "dotnet" => nothing,
         "go" => {
             // Lists what the program imports, which downloads exactly those modules and refuses to edit `go.mod`.
             let list = Step::new(dir, &["go", "list", "-deps", "-f", "{{if false}}{{end}}", "."]);
             Some((vec![list], Reuse::SameCommit))
         }
-        "python" => python_install(manifests.tree, project, dir),
         _ => None,
     };
     let by_pulumi = vec![Step::new(&project.dir, &["pulumi", "install"])];
@@ -151,41 +186,4 @@ fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<(
         _ => &["npm", "ci", "--no-audit", "--no-fund"],
     };
     Some((vec![Step::new(root, command)], reuse::of_node_install(manifests, &lock)))
-}
-
-fn python_install(tree: &Tree, project: &Project, dir: &str) -> Option<(Vec<Step>, Reuse)> {
-    let names: &[&str] = match project.options.toolchain.as_deref() {
-        Some("uv") => &["uv.lock"],
-        Some("poetry") => &["poetry.lock"],
-        Some("pip") => &["requirements.txt"],
-        _ => &python::LOCK_FILES,
-    };
-    let lock = tree.nearest(dir, names)?;
-    let root = paths::parent(&lock);
-    let steps = match paths::file_name(&lock) {
-        "uv.lock" => vec![Step::new(dir, &["uv", "sync", "--locked"])],
-        "poetry.lock" => vec![Step::new(root, &["poetry", "install", "--no-interaction", "--no-root"])],
-        _ => {
-            let venv = pip_environment(project)?;
-            let python =
-                format!("{}{venv}/bin/python", "../".repeat(root.split('/').filter(|part| !part.is_empty()).count()));
-            let pip = [
-                &format!("./{python}"),
-                "-m",
-                "pip",
-                "install",
-                "--disable-pip-version-check",
-                "-r",
-                "requirements.txt",
-            ];
-            vec![Step::new("", &["python3", "-m", "venv", "--clear", &format!("./{venv}")]), Step::new(root, &pip)]
-        }
-    };
-    Some((steps, reuse::of_python_install(tree, &lock)))
-}
-
-/// Where pip's packages go: the project's `virtualenv`, or `.venv` beside it.
-pub fn pip_environment(project: &Project) -> Option<String> {
-    let venv = paths::resolve(&project.dir, project.options.virtualenv.as_deref().unwrap_or(".venv"))?;
-    paths::within(&venv, &project.dir).is_none().then_some(venv)
 }

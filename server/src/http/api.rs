@@ -11,6 +11,7 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
+use futures::future::try_join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
@@ -29,6 +30,8 @@ use crate::{
     runs::{self, index::Filter},
 };
 
+/// A run stores a part each second, and S3 takes tens of milliseconds for each.
+const LOG_PARTS_AT_ONCE: usize = 32;
 /// A page of the log stops at the first part that takes it past this.
 const LOG_PAGE: usize = 1 << 20;
 
@@ -190,13 +193,17 @@ async fn log(
 pub(super) async fn read_log(server: &Coordinator, run: &Run, after: String) -> anyhow::Result<LogPage> {
     let (folder, blobs) = (log_folder(&run.id), &server.records.store.blobs);
     let mut page = LogPage { text: String::new(), next: after.clone(), complete: run.ending().is_some() };
-    for name in blobs.list(&folder).await?.into_iter().filter(|name| *name > after) {
-        if page.text.len() > LOG_PAGE {
-            page.complete = false;
-            break;
+    for names in blobs.list_after(&folder, &after).await?.chunks(LOG_PARTS_AT_ONCE) {
+        let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
+        let parts = try_join_all(paths.iter().map(|path| blobs.get(path))).await?;
+        for (name, part) in names.iter().zip(parts) {
+            if page.text.len() > LOG_PAGE {
+                page.complete = false;
+                return Ok(page);
+            }
+            page.text += &String::from_utf8_lossy(&part.unwrap_or_default());
+            page.next.clone_from(name);
         }
-        page.text += &String::from_utf8_lossy(&blobs.get(&format!("{folder}/{name}")).await?.unwrap_or_default());
-        page.next = name;
     }
     Ok(page)
 }

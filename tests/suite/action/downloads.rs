@@ -17,10 +17,7 @@ use super::{act::copy_action, scene, step};
 #[test]
 fn downloads_are_checked_against_their_checksums() {
     let mut scene = scene(&[], "");
-    let root = scene.path("served");
-    let (url, _server) = stackturn_tests::serve(axum::Router::new().fallback(move |uri: axum::http::Uri| {
-        std::future::ready(std::fs::read(root.join(&uri.path()[1..])).map_err(|_| axum::http::StatusCode::NOT_FOUND))
-    }));
+    let (url, _, _server) = stackturn_tests::serve_folder(scene.path("served"));
     let script = format!(
         ". {root}/scripts/lib/common.sh; mkdir -p ../build/pulumi; cd ../build; printf '#!/bin/sh\\necho v3.277.0\\n' | tee stackturn > pulumi/pulumi; chmod +x stackturn pulumi/pulumi
          publish() {{ mkdir -p $1; tar -czf $1/$2 $4; echo \"$(sha256_of $1/$2)  $2\" > $1/$3; }}

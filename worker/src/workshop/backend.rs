@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::Result;
-use stackturn_core::Problem;
-use stackturn_pipeline::runner::Runner;
+use stackturn_core::{Problem, run::Op};
+use stackturn_pipeline::{environment, runner::Runner};
 use tokio::process::Command;
 
 use super::Machine;
@@ -17,7 +17,7 @@ const SHARE: &str =
     r#"mkdir -p "$1/.pulumi" && find "$1/.pulumi" -user "$(id -u)" ! -type l ! -perm -g=rw -exec chmod g+rwX {} +"#;
 
 /// Settles the backend's URL, and returns its folder if it is one. State must outlive the workspace.
-fn backend_folder(runner: &mut Runner) -> Result<Option<PathBuf>, Problem> {
+pub fn backend_folder(runner: &mut Runner) -> Result<Option<PathBuf>, Problem> {
     let hint = "Set `backend` in `stackturn.yaml`, or `PULUMI_BACKEND_URL` or `PULUMI_ACCESS_TOKEN` on the worker.";
     let cloud = runner.env.contains_key("PULUMI_ACCESS_TOKEN").then(|| "https://api.pulumi.com".to_owned());
     let url = runner.env.get("PULUMI_BACKEND_URL").cloned().or(cloud);
@@ -29,6 +29,19 @@ fn backend_folder(runner: &mut Runner) -> Result<Option<PathBuf>, Problem> {
     }
     runner.env.insert("PULUMI_BACKEND_URL".into(), url);
     Ok(folder)
+}
+
+/// Programs never get the worker's own AWS credentials, and Pulumi's error for that names no way out.
+pub fn check_aws_credentials(runner: &Runner, op: Op) -> Result<(), Problem> {
+    let is_on_s3 = runner.env.get("PULUMI_BACKEND_URL").is_some_and(|url| url.starts_with("s3://"));
+    if !is_on_s3 || environment::may_have_aws_credentials(&runner.env) {
+        return Ok(());
+    }
+    let key = if op.changes_state() { "role.up" } else { "role.preview" };
+    Err(Problem::usage(
+        format!("the stack's state is on S3, but this run has no AWS credentials and no `{key}`"),
+        "Set it in `stackturn.yaml`, or give the stack keys under `secrets`. The worker's own are withheld.",
+    ))
 }
 
 impl Machine {

@@ -18,6 +18,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+pub use backend::{backend_folder, check_aws_credentials};
 use checkout::{Credentials, Purpose};
 use known_plugins::KnownPlugins;
 use stackturn_core::run::Run;
@@ -30,6 +31,7 @@ use stackturn_pipeline::{
     plugins::{self, Plugins},
     runner::Runner,
     secrets::Secrets,
+    tools::Toolbox,
 };
 use stackturn_project::plan::Build;
 use stackturn_store::Store;
@@ -107,7 +109,7 @@ impl Machine {
             plan: &opened.plan,
             secrets: Some((&self.settings.secrets, &run.source.repo)),
             session: run.id.as_str(),
-            compiler_state: opened.tree.join(CACHES).join("tsc"),
+            toolbox: Toolbox { cache: &self.settings.cache, sandbox: self.settings.sandbox.as_ref() },
             layers: Some(&opened.layers),
             memory: self.settings.memory.get(&run.placement.pool).cloned(),
             may_move: false,
@@ -176,6 +178,9 @@ impl Machine {
         let mut plugins = Plugins::new(&self.settings.cache, self.settings.sandbox.as_ref(), &runner);
         let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, opened) };
         let mut prepared = preparation.set_up(runner).await?;
+        if run.settings.hooks.setup.is_none() {
+            check_aws_credentials(&prepared.pulumi.runner, run.op)?;
+        }
         let shares_state = self.open_backend(&mut prepared.pulumi.runner).await?;
 
         let needs_plugins = plugins::are_downloaded(&prepared.pulumi.runner);
@@ -231,7 +236,7 @@ impl Workshop for Machine {
         let turn = self.turn(&mut job).await?;
         let opening = self.open(run, turn, credentials, Purpose::Attempt, job.cleanup.clone(), job.cancel.clone());
         let mut opened = job.cancel.run_until_cancelled(opening).await.context("it was stopped")??;
-        let Prepared { pulumi, memory, role, check, .. } = self.prepare(&job, &mut opened, observer).await?;
+        let Prepared { pulumi, memory, role, check, tools, .. } = self.prepare(&job, &mut opened, observer).await?;
         after.built(&opened, &pulumi, memory.is_some_and(|memory| memory.cold));
 
         let mut lock = None;
@@ -243,7 +248,7 @@ impl Workshop for Machine {
             lock = Some(found);
         }
         // In the order in which they must go.
-        let keep = Box::new((watcher, role, opened.workspace, after));
+        let keep = Box::new((watcher, role, tools, opened.workspace, after));
         Ok(Built { engine: Box::new(pulumi), lock, check, keep })
     }
 }

@@ -13,7 +13,6 @@ use stackturn_core::{
     run::{Op, Options, Run},
 };
 use stackturn_pipeline::{Sharing, deploy::Observer, pulumi::Pulumi};
-use stackturn_project::plan::Plan;
 use stackturn_workspace::{CACHES, Workspaces};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::task::TaskTracker;
@@ -49,7 +48,7 @@ impl AfterRun {
 
     pub fn built(&mut self, opened: &Opened, pulumi: &Pulumi, cold: bool) {
         self.built = Some(WasBuilt {
-            has_steps: opened.plan != Plan::default(),
+            has_steps: opened.plan.has_steps(),
             has_new_go_cache: cold && opened.layers.sharing != Sharing::Nothing,
             known_plugins: KnownPlugins::of(&self.run, opened),
             seen_plugins: pulumi.plugins.subscribe(),
@@ -128,10 +127,7 @@ impl Machine {
         let preparation = self.preparation(run, opened);
         let mut prepared = preparation.set_up(runner).await?;
         preparation.install(&mut prepared, &Quiet).await?;
-        let mut built = preparation.build(&mut prepared, &Quiet).await;
-        if let Some(check) = prepared.check.take() {
-            built = check.run_anyway().await;
-        }
+        let built = preparation.build(&mut prepared, &Quiet).await;
         // What it has downloaded is worth keeping even if the build fails.
         opened.layers.share_caches().await?;
         built?;

@@ -157,7 +157,7 @@ impl Machine {
             let sandbox = machine.settings.sandbox.as_ref();
             let confinement = Confinement {
                 user,
-                sandbox: sandbox.map(|sandbox| sandbox.rules(&folder, &machine.settings.cache.plugins())),
+                sandbox: sandbox.map(|sandbox| sandbox.rules(&folder, &machine.settings.cache.downloads())),
                 shares_with_group: false,
                 holds: vec![turn.programs_lock(), slot.programs_lock.clone()],
             };
@@ -220,7 +220,7 @@ impl Machine {
                 layers
             }
         };
-        if *plan != Plan::default() {
+        if plan.has_steps() {
             cache.keep_for(commit, &scope(run, purpose))?;
         }
         let snapshot = checkout.snapshot()?;

@@ -9,8 +9,8 @@
 //! plugins/KEY/                 one provider plugin
 //! ```
 
+mod downloads;
 mod objects;
-mod plugins;
 mod tidy;
 
 use std::{
@@ -19,8 +19,8 @@ use std::{
 };
 
 use anyhow::Result;
+pub use downloads::{DownloadFolder, DownloadState};
 pub use objects::Objects;
-pub use plugins::{PluginFolder, PluginState};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use stackturn_core::{
     CommitSha, digest,

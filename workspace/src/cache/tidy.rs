@@ -28,7 +28,7 @@ enum Item {
     IdleTree(PathBuf),
     /// The layers of one commit, or one shared layer.
     Layers(RepoCache, PathBuf),
-    Plugin(String),
+    Download(String),
     Mirrors(RepoCache),
 }
 
@@ -146,9 +146,9 @@ impl Cache {
         for tree in children(&workspaces.idle()) {
             items.push((age(&tree), Item::IdleTree(tree)));
         }
-        for folder in children(&self.plugins()) {
+        for folder in children(&self.downloads()) {
             let key = name_of(&folder).to_owned();
-            items.push((self.plugin(&key).unused_for(), Item::Plugin(key)));
+            items.push((self.download(&key).unused_for(), Item::Download(key)));
         }
         for repo in self.repos()? {
             for (folder, _) in repo.commits() {
@@ -168,7 +168,7 @@ impl Cache {
         let folders = match item {
             Item::IdleTree(tree) => vec![tree.clone()],
             Item::Layers(repo, _) => vec![repo.objects.dir.clone(), repo.dir.join("layers")],
-            Item::Plugin(key) => vec![self.plugin(key).home],
+            Item::Download(key) => vec![self.download(key).home],
             Item::Mirrors(repo) => vec![self.mirror_of(repo), repo.submodules()],
         };
         let size = || folders.iter().map(|folder| size_of(folder)).sum::<u64>();
@@ -183,7 +183,7 @@ impl Cache {
                 }
                 repo.remove_layers(&doomed)?;
             }
-            Item::Plugin(key) => self.plugin(key).remove_if_idle()?,
+            Item::Download(key) => self.download(key).remove_if_idle()?,
             Item::Mirrors(repo) => {
                 if let Some(_alone) = FileLock::try_exclusive(&repo.pin_file())? {
                     for folder in folders.iter().filter(|folder| folder.exists()) {

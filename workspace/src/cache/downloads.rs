@@ -1,4 +1,4 @@
-//! Provider plugins, which every attempt on the worker shares through links.
+//! Provider plugins and tools, which every attempt on the worker may read.
 
 use std::{
     fs::{self, Permissions},
@@ -15,10 +15,10 @@ use crate::{
     files::{self, PRIVATE, make_folder, remove_all},
 };
 
-/// The place of one plugin from one source.
+/// The place of one download from one source.
 #[derive(Clone)]
-pub struct PluginFolder {
-    /// A Pulumi home that holds only this plugin.
+pub struct DownloadFolder {
+    /// The installer's home folder.
     pub home: PathBuf,
     /// Holds the fingerprint of a finished download.
     seal: PathBuf,
@@ -27,7 +27,7 @@ pub struct PluginFolder {
     pub fetch_lock: PathBuf,
 }
 
-pub enum PluginState {
+pub enum DownloadState {
     /// It stays while the lock is held.
     Ready(FileLock),
     /// It is missing, or was cut short or changed, and the caller may fill it.
@@ -37,14 +37,14 @@ pub enum PluginState {
 }
 
 impl Cache {
-    pub fn plugins(&self) -> PathBuf {
+    pub fn downloads(&self) -> PathBuf {
         self.root.join("plugins")
     }
 
-    pub fn plugin(&self, key: &str) -> PluginFolder {
+    pub fn download(&self, key: &str) -> DownloadFolder {
         let lock = |purpose: &str| self.root.join("locks").join(format!("{key}.{purpose}"));
-        PluginFolder {
-            home: self.plugins().join(key),
+        DownloadFolder {
+            home: self.downloads().join(key),
             seal: lock("seal"),
             use_lock: lock("use"),
             fetch_lock: lock("fetch"),
@@ -65,18 +65,18 @@ fn fingerprint(folder: &Path) -> String {
     hasher.finalize().to_string()
 }
 
-impl PluginFolder {
+impl DownloadFolder {
     /// Call it while holding `fetch_lock`.
-    pub fn state(&self) -> Result<PluginState> {
+    pub fn state(&self) -> Result<DownloadState> {
         let in_use = FileLock::shared(&self.use_lock)?;
         if files::load::<String>(&self.seal).is_some_and(|sealed| sealed == fingerprint(&self.home)) {
             files::touch(&self.seal);
-            return Ok(PluginState::Ready(in_use));
+            return Ok(DownloadState::Ready(in_use));
         }
         drop(in_use);
         match FileLock::try_exclusive(&self.use_lock)? {
-            Some(lock) => Ok(PluginState::Empty(lock)),
-            None => Ok(PluginState::Unusable),
+            Some(lock) => Ok(DownloadState::Empty(lock)),
+            None => Ok(DownloadState::Unusable),
         }
     }
 
@@ -90,10 +90,10 @@ impl PluginFolder {
         Ok(())
     }
 
-    /// Takes the download over, and opens it to every program for reading.
-    pub fn finish(&self) -> Result<()> {
+    /// Takes over the folder `kept` in the home, and opens it to every program for reading.
+    pub fn finish(&self, kept: &str) -> Result<()> {
         for child in files::children(&self.home) {
-            if !child.ends_with("plugins") {
+            if !child.ends_with(kept) {
                 remove_all(&child)?;
             }
         }

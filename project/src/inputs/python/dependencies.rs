@@ -1,16 +1,19 @@
-//! Python: path and workspace dependencies of uv, Poetry and pip, and their lock and requirements files.
+//! The path and workspace dependencies of uv, Poetry and pip, and their lock and requirements files.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Inputs, Manifests, Reach};
-use crate::paths;
+use super::LOCK_FILES;
+use crate::{
+    inputs::{Inputs, Manifests, Reach},
+    paths,
+};
 
-pub const LOCK_FILES: [&str; 3] = ["uv.lock", "poetry.lock", "requirements.txt"];
+const PACKAGE_FILES: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
 
 /// Names compare without case, and with `-`, `_` and `.` alike.
-fn normalise(name: &str) -> String {
+pub fn normalise(name: &str) -> String {
     name.to_lowercase().replace(['_', '.'], "-")
 }
 
@@ -47,10 +50,10 @@ fn local_path(requirement: &str) -> Option<&str> {
 
 pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) {
     let tree = manifests.tree;
-    let lock = tree.nearest(dir, &LOCK_FILES);
+    let lock = super::lock_file(tree, dir, None);
     let root = lock.as_deref().map_or("", paths::parent);
     for above in paths::ancestors(dir).take_while(|above| paths::within(root, above).is_some()) {
-        for name in LOCK_FILES.iter().chain(&["pyproject.toml", "uv.toml", "poetry.toml", ".python-version"]) {
+        for name in LOCK_FILES.iter().chain(&["pyproject.toml", "uv.toml", "poetry.toml"]) {
             inputs.file(&paths::join(above, name), "its Python dependencies");
         }
     }
@@ -83,7 +86,14 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) {
             }
         }
         for package in packages.into_iter().filter(|package| package != dir) {
-            inputs.add(&package, Reach::Deep, "a Python package that it depends on");
+            if paths::within(&package, dir).is_some() {
+                // The package that holds the project holds its neighbours too, so only its imports count.
+                for name in PACKAGE_FILES {
+                    inputs.file(&paths::join(&package, name), "its Python dependencies");
+                }
+            } else {
+                inputs.add(&package, Reach::Deep, "a Python package that it depends on");
+            }
             files.push(paths::join(&package, "pyproject.toml"));
         }
     }

@@ -1,6 +1,9 @@
 //! `stackturn stacks`.
 
+mod details;
+
 use anyhow::Result;
+use details::{Describer, Details};
 use serde::Serialize;
 use stackturn_core::{Problem, config};
 use stackturn_project::{
@@ -25,6 +28,8 @@ struct Line<'a> {
     pool: String,
     pool_reason: Option<String>,
     reason: String,
+    #[serde(flatten)]
+    details: Option<Details>,
 }
 
 /// What has changed since this branch left `reference`, as a pull request would see it.
@@ -47,7 +52,9 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
         (Tree::disk(&root), difference.join().expect("comparing does not panic"))
     });
     let tree = tree?;
-    let survey = survey(&tree, &read_config(&tree)?, difference?.as_slice())?;
+    let config = read_config(&tree)?;
+    let survey = survey(&tree, &config, difference?.as_slice())?;
+    let describer = arguments.json.then(|| Describer::new(&tree, &config)).transpose()?;
     let reason = |found: Option<&str>, otherwise: String| {
         if arguments.since.is_some() { found.map(str::to_owned) } else { Some(otherwise) }
     };
@@ -60,6 +67,9 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
         {
             note(format_args!("warning: {id}: {}", problem.sentence()));
         }
+        if let Some(problem) = pools.shortfall(stack.settings.pool.as_deref(), stack.guess.as_ref()) {
+            note(format_args!("warning: {id}: {}", problem.sentence()));
+        }
         let (dir, pool, pool_reason) = (paths::shown(&stack.stack.dir), placement.pool, placement.reason);
         lines.push(Line {
             project: id.project(),
@@ -69,6 +79,7 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
             pool,
             pool_reason,
             reason,
+            details: describer.as_ref().and_then(|describer| describer.describe(stack)),
         });
     }
     for found in &survey.stackless {
@@ -82,6 +93,7 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
             pool,
             pool_reason: None,
             reason,
+            details: None,
         });
     }
     lines.sort_by_key(|line| (line.dir, line.stack));
