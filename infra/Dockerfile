@@ -13,12 +13,15 @@ SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # Debian replaces a version when it mends it, so pinning these would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates curl git git-lfs make openssh-client python3 python3-venv \
+    && apt-get install -y --no-install-recommends awscli ca-certificates curl git git-lfs make openssh-client python3 python3-venv \
     && rm -rf /var/lib/apt/lists/* \
-    && npm install --global pnpm@10.34.10 \
+    && npm install --global pnpm@10.34.10 mise@2026.9.15 \
+    && corepack enable yarn \
     && python3 -m venv /opt/python \
     && /opt/python/bin/pip install --no-cache-dir uv==0.13.15 poetry==2.5.3 \
     && ln -s /opt/python/bin/uv /opt/python/bin/poetry /usr/local/bin/
+RUN MISE_DATA_DIR=/opt/mise mise install kubectl@1.34.3 \
+    && ln -s "$(MISE_DATA_DIR=/opt/mise mise bin-paths kubectl@1.34.3)/kubectl" /usr/local/bin/
 COPY --from=go /usr/local/go /usr/local/go
 COPY scripts/lib /opt/stackturn/lib
 ENV PATH=/opt/pulumi:/usr/local/go/bin:$PATH
