@@ -161,23 +161,3 @@ fn a_failed_adoption_leaves_the_create_pending() {
     }
     has!(adopt("real").exits(0), "Adopted `real`");
 }
-
-#[test]
-fn a_refresh_before_each_operation_does_not_turn_a_change_into_drift() {
-    let sandbox = Sandbox::with_stack();
-    sandbox.pulumi(&["-C", "app", "up", "-yf"]);
-    sandbox.write(&sandbox.resources("app", json!({"thing": "second"})));
-    let rendered = |more: &[&str]| {
-        let preview = ["-C", "app", "preview", "--event-log", "../events.jsonl"];
-        sandbox.command("pulumi", &preview).args(more).env("PULUMI_DEBUG_COMMANDS", "true").ok();
-        sandbox.stackturn(&["render", "events.jsonl"]).ok().stdout
-    };
-    let plain = rendered(&[]);
-    has!(plain, "first", "second");
-    assert_eq!(rendered(&["--refresh"]), plain);
-    sandbox
-        .command("pulumi", &["-C", "app", "up", "-yf", "--refresh", "--event-log", "../events.jsonl"])
-        .env("PULUMI_DEBUG_COMMANDS", "true")
-        .ok();
-    assert_eq!(sandbox.stackturn(&["render", "events.jsonl", "--json"]).ok().json()["counts"], json!({"update": 1}));
-}

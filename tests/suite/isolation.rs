@@ -18,7 +18,7 @@ use crate::plugins::{INSTALLS_THE_SDK, TINY, program, sdk};
 const USER: &str = "stackturn-tests";
 
 /// Programs run as other users, who cannot enter root's home, where the tools may be.
-fn run_as() -> Scene {
+pub fn run_as() -> Scene {
     let is_root = nix::unistd::geteuid().is_root();
     assert!(is_root, "this test needs root; scripts/test leaves it out otherwise, and says so");
     let mut scene = Scene::new(Sandbox::default());
@@ -35,7 +35,7 @@ fn run_as() -> Scene {
     scene
 }
 
-fn sandboxed() -> Scene {
+pub fn sandboxed() -> Scene {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.set("STACKTURN_SANDBOX", "true");
     scene

@@ -140,3 +140,20 @@ fn a_long_table_is_folded_with_the_failure_on_top() {
         assert!(text.len() <= limit && text.matches("<details>").count() == text.matches("</details>").count());
     }
 }
+
+#[test]
+fn an_update_after_a_refresh_shows_its_inputs_and_not_its_outputs() {
+    let state = |size: &str| json!({"inputs": {"size": size}, "outputs": {"size": size, "etag": size}});
+    let mut events = Vec::new();
+    // Under `refresh: always`, a refresh's step also ends as `refresh`.
+    for (op, size) in [("refresh", "small"), ("update", "large")] {
+        let start = step(op, "aws:sqs/queue:Queue", "jobs", json!({"old": state("small"), "new": state(size)}));
+        let metadata = &start["resourcePreEvent"]["metadata"];
+        events.push(json!({"resourcePreEvent": {"metadata": metadata}}));
+        events.push(json!({"resOutputsEvent": {"metadata": metadata}}));
+    }
+    events.push(json!({"summaryEvent": {}}));
+    let comment = render(&Sandbox::default(), &events, &[]).stdout;
+    has!(comment, "size", "large");
+    lacks!(comment, "etag");
+}

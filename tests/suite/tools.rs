@@ -8,6 +8,8 @@ use stackturn_tests::{
     serve_folder,
 };
 
+use crate::isolation;
+
 /// Each release is the machine's own program under another version, which it tells what it starts.
 const PUBLISH: &str = r#"
 wrap() { printf '#!/bin/sh\ncase "$1" in version | --version | -v) exec echo v%s;; esac\nexport RAN_%s=%s\nexec %s "$@"\n' "$2" "$1" "$2" "$(command -v "$1")" > "$3/$1"; chmod +x "$3/$1"; }
@@ -27,23 +29,38 @@ git -C ../mirror/pulumi update-server-info
 const TELL: &str =
     "module.exports = () => ({node: process.env.RAN_node ?? 'own', pulumi: process.env.RAN_pulumi ?? 'own'});";
 
-fn scene(more_rules: &str) -> Scene {
-    let scene = Scene::new(Sandbox::with_packages());
+fn begin(scene: Scene, more_rules: &str) -> Scene {
     let program = scene.project("app", &["dev", "qa"], json!({}));
     scene.begin(&[program, files([("app/more.js", TELL)]), rules(more_rules)].concat());
     scene
 }
 
+fn scene(more_rules: &str) -> Scene {
+    begin(Scene::new(Sandbox::with_packages()), more_rules)
+}
+
 #[test]
-fn a_version_that_the_worker_lacks_is_installed_once_and_never_by_the_checkouts_settings() {
-    let mut scene = scene("");
+fn a_version_that_the_worker_lacks_is_installed_once_in_the_sandbox() {
+    installs_once(begin(isolation::sandboxed(), ""));
+}
+
+#[test]
+fn a_version_that_the_worker_lacks_is_installed_once_under_run_as() {
+    installs_once(begin(isolation::run_as(), ""));
+}
+
+/// And never by the checkout's own settings.
+fn installs_once(mut scene: Scene) {
     scene.sh(&format!(". {}/scripts/lib/common.sh; {PUBLISH}", project_root().display()));
     let index = ["v91.0.0", "v90.2.0", "v90.1.0"].map(|version| {
         json!({"version": version, "date": "2026-01-01", "files": ["linux-x64", "linux-arm64", "osx-arm64-tar"]})
     });
     scene.write(&files([("../mirror/node/index.json", &json!(index).to_string())]));
     let (url, asked, _mirror) = serve_folder(scene.path("mirror"));
-    scene.put_first_on_path(&tools_dir().join("mise-2026.9.15/bin"));
+    // Another user may not be able to read it where it is.
+    scene.sh(&format!("cp -r {}/mise-2026.9.15/bin ../mise", tools_dir().display()));
+    let mise = scene.path("mise");
+    scene.put_first_on_path(&mise);
     scene
         .set("MISE_NODE_MIRROR_URL", format!("{url}/node/"))
         .set("STACKTURN_PULUMI_REPOSITORY", format!("{url}/pulumi"));

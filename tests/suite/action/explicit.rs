@@ -82,3 +82,12 @@ fn the_project_files_backend_comes_before_cloud_url() {
     );
     has!(scene.pulumi(&["-C", "app", "stack", "ls"]), "dev*");
 }
+
+#[test]
+fn upsert_creates_a_stack_on_pulumi_cloud() {
+    let mut scene = scene(&[], "");
+    let cloud = stackturn_tests::cloud::Cloud::start(&mut scene);
+    let inputs = json!({"command": "preview", "stack-name": "acme/dev", "work-dir": "app", "upsert": "true"});
+    step(&scene, "repo", "push", json!({}), inputs).ok();
+    assert_eq!(cloud.state().stacks.keys().collect::<Vec<_>>(), ["acme/app/dev"]);
+}
