@@ -11,7 +11,7 @@ inputs:
   stacks:
     description: "For `auto` and `plan`: only stacks that match these globs, such as one job's `matrix.stack`."
   commands:
-    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, status, help`. Default: all."
+    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, status, help`. `preview` includes `drift`. Default: all."
   cache:
     description: "`true` keeps plugins, packages, Go's build cache and a binary built from source between jobs. Only the default branch saves them."
     default: "false"
@@ -144,7 +144,7 @@ outputs:
     description: "The end of what Pulumi printed."
     value: ${{ steps.run.outputs.output }}
   skipped-command:
-    description: "The comment's command, such as `up`, if `commands` leaves it to another job."
+    description: "The comment's command, such as `up`, if `commands` leaves it to another job. It is `up` when a drift repair is due."
     value: ${{ steps.run.outputs.skipped-command }}
   matrix:
     description: "For `plan`: a job matrix with `stack`, `dir`, `pool` and `runs-on`. Stacks that deploy in order share one `stack`, with commas."

@@ -16,7 +16,7 @@ use stackturn_core::{
     render::{COMMENT_LIMIT, Comment},
     report::Report,
     rules::{command, review, values::Values},
-    run::Outcome,
+    run::{Flags, Outcome},
 };
 use stackturn_github::{ApiError, Forge};
 
@@ -34,6 +34,9 @@ pub const CANNOT_COMMENT: &str = "The token cannot comment, as with a fork's pul
 #[derive(Default, Serialize, Deserialize)]
 pub struct Shown {
     pub head: Option<CommitSha>,
+    /// When it first showed these previews, if it has been amended since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     /// By [`StackRef::key`]. `None` for a preview that failed.
     pub stacks: BTreeMap<String, Option<Reviewed>>,
     /// What `/pulumi up` or `destroy` has changed, with the digest of the code if all of that was deployed.
@@ -65,11 +68,18 @@ pub struct Reviewed {
     guarded_urns: Option<Vec<String>>,
     values: Option<Values>,
     code: Option<String>,
+    /// A digest of its `--refresh` and `--replace`, if it had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    flags: Option<String>,
+}
+
+fn flags_digest(flags: &Flags) -> Option<String> {
+    (!flags.is_empty()).then(|| digest([flags.as_typed()])[..16].to_owned())
 }
 
 impl Reviewed {
     /// `among` is how many stacks the comment has.
-    pub fn of(report: &Report, code: Option<String>, among: usize) -> Self {
+    pub fn of(report: &Report, flags: &Flags, code: Option<String>, among: usize) -> Self {
         let urns: Vec<_> = report.guarded().map(|change| change.urn.clone()).collect();
         Self {
             changes: ChangeSet::of(&report.changes).within(MARKS / among),
@@ -79,7 +89,12 @@ impl Reviewed {
             guarded_urns: (urns.concat().len() <= GUARDED_URNS / among).then_some(urns),
             values: Some(Values::of(&report.changes).within(VALUES / among)),
             code,
+            flags: flags_digest(flags),
         }
+    }
+
+    pub fn has_flags(&self, flags: &Flags) -> bool {
+        self.flags == flags_digest(flags)
     }
 
     pub fn loses_data(&self, targets: &[String]) -> bool {
@@ -112,11 +127,15 @@ impl Memory {
             Err(error) if ApiError::is_forbidden(&error) => Vec::new(),
             other => other?,
         };
-        let decode = |body: &str| {
+        let decode = |body: &str| -> Option<Shown> {
             record::decode(&BASE64_STANDARD.decode(body.strip_prefix(PREFIX)?.split(' ').nth(1)?).ok()?).ok()
         };
-        let mut all: Vec<_> =
-            comments.iter().filter_map(|comment| Some((comment.updated, decode(&comment.body)?))).collect();
+        let mut all = Vec::new();
+        for comment in &comments {
+            if let Some(shown) = decode(&comment.body) {
+                all.push((shown.since.unwrap_or(comment.updated), shown));
+            }
+        }
         all.sort_by_key(|(updated, _)| *updated);
         Ok(Self(all))
     }
@@ -189,29 +208,64 @@ pub struct Post<'a> {
     pub only_news: bool,
 }
 
-/// False if the token may not comment, which is no failure.
-pub async fn post(forge: &dyn Forge, repo: &RepoName, post: &Post<'_>) -> Result<bool> {
-    let name = post.name.as_ref().map_or_else(stackturn_lock::random_id, |name| digest([name]));
-    let start = format!("{PREFIX}{} ", &name[..16]);
-    let mut state = BASE64_STANDARD.encode(record::encode(post.shown));
+pub enum Posted {
+    Written(Written),
+    /// It had no news, or a newer commit's job has the say.
+    Needless,
+    /// The token may not comment, which is no failure.
+    Forbidden,
+}
+
+pub struct Written {
+    number: u64,
+    /// Its marker, up to the state.
+    start: String,
+    comment: stackturn_github::Comment,
+}
+
+fn body(start: &str, shown: &Shown, comment: &Comment) -> String {
+    let mut state = BASE64_STANDARD.encode(record::encode(shown));
     if state.len() >= COMMENT_LIMIT * 3 / 4 {
         state.clear();
     }
     let marker = format!("{start}{state} -->\n");
-    let body = marker.clone() + &post.comment.render(COMMENT_LIMIT - marker.len());
+    marker.clone() + &comment.render(COMMENT_LIMIT - marker.len())
+}
+
+pub async fn post(forge: &dyn Forge, repo: &RepoName, post: &Post<'_>) -> Result<Posted> {
+    let name = post.name.as_ref().map_or_else(stackturn_lock::random_id, |name| digest([name]));
+    let start = format!("{PREFIX}{} ", &name[..16]);
+    let body = body(&start, post.shown, post.comment);
     match patiently(|| write(forge, repo, post, &start, &body)).await {
-        Ok(()) => Ok(true),
-        Err(error) if ApiError::is_forbidden(&error) => Ok(false),
+        Ok(Some(comment)) => Ok(Posted::Written(Written { number: post.number, start, comment })),
+        Ok(None) => Ok(Posted::Needless),
+        Err(error) if ApiError::is_forbidden(&error) => Ok(Posted::Forbidden),
         Err(error) => Err(error),
     }
 }
 
+impl Written {
+    /// Says more of the same previews, unless another job has written since. A command that came between the two
+    /// writes is still in time.
+    pub async fn amend(&self, forge: &dyn Forge, repo: &RepoName, shown: Shown, comment: &Comment) -> Result<()> {
+        let own = forge.own_comments(repo, self.number).await?;
+        if own.iter().any(|own| own.id == self.comment.id && own.body == self.comment.body) {
+            let shown = Shown { since: Some(self.comment.updated), ..shown };
+            forge.edit_comment(repo, self.comment.id, &body(&self.start, &shown, comment)).await?;
+        }
+        Ok(())
+    }
+}
+
 /// Repeats a write through an outage or a rate limit, since no later job will.
-pub async fn patiently<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
+pub async fn patiently<T, F: Future<Output = Result<T>>>(write: impl Fn() -> F) -> Result<T> {
     let mut tries = 0;
     loop {
         tries += 1;
-        let Err(error) = write().await else { return Ok(()) };
+        let error = match write().await {
+            Ok(written) => return Ok(written),
+            Err(error) => error,
+        };
         if ApiError::refusal(&error).is_some() || tries == 4 {
             return Err(error);
         }
@@ -226,19 +280,25 @@ pub fn not_written(error: &anyhow::Error) -> String {
 }
 
 /// Looking first is what makes it safe to repeat a POST whose reply was lost.
-async fn write(forge: &dyn Forge, repo: &RepoName, post: &Post<'_>, start: &str, body: &str) -> Result<()> {
+async fn write(
+    forge: &dyn Forge,
+    repo: &RepoName,
+    post: &Post<'_>,
+    start: &str,
+    body: &str,
+) -> Result<Option<stackturn_github::Comment>> {
     let own = forge.own_comments(repo, post.number).await?;
     // A named comment is left to the job of the newest commit.
     if post.name.is_some()
         && let Some(head) = &post.comment.commit
         && forge.pull(repo, post.number).await?.head != *head
     {
-        return Ok(());
+        return Ok(None);
     }
     match own.into_iter().rfind(|comment| comment.body.starts_with(start)) {
-        Some(comment) => forge.edit_comment(repo, comment.id, body).await.map(drop),
-        None if post.only_news && !post.comment.is_news() => Ok(()),
-        None => forge.add_comment(repo, post.number, body).await.map(drop),
+        Some(comment) => forge.edit_comment(repo, comment.id, body).await,
+        None if post.only_news && !post.comment.is_news() => Ok(None),
+        None => forge.add_comment(repo, post.number, body).await.map(Some),
     }
 }
 

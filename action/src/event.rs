@@ -74,6 +74,7 @@ fn trigger(job: &Job) -> Result<Option<Trigger>> {
             let number = pull["number"].as_u64().context("the event has no pull request")?;
             return Ok(Some(Trigger::Pull { number, head: pull["head"]["sha"].as_str().map(str::parse).transpose()? }));
         }
+        "schedule" | "workflow_dispatch" => return Ok(Some(Trigger::Schedule)),
         "issue_comment" | "push" | "merge_group" => {}
         "pull_request_target" => bail!(Problem::usage(
             "a preview runs the pull request's code, and `pull_request_target` would give a fork your secrets",
@@ -86,6 +87,7 @@ fn trigger(job: &Job) -> Result<Option<Trigger>> {
     }
     Ok(match webhook::parse(name, job.event.to_string().as_bytes())? {
         Some((_, Event::Command { number, said })) => Some(Trigger::Command { number, said }),
+        Some((_, Event::IssueCommand { number, said })) => Some(Trigger::IssueCommand { number, said }),
         Some((_, Event::Push { branch, before, after, by })) => Some(Trigger::Push { branch, before, after, by }),
         Some((_, Event::MergeGroup { head, base, wanted: true })) => Some(Trigger::MergeGroup { head, base }),
         _ => None,

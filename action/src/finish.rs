@@ -5,13 +5,17 @@ use std::{collections::BTreeMap, fmt};
 use serde_json::Value;
 use stackturn_core::{command::Verb, render::Comment, run::Outcome};
 
+use crate::comment::Written;
+
 #[derive(Default)]
 pub struct Finish {
     pub comment: Comment,
     pub result: StepResult,
     pub outputs: BTreeMap<String, Value>,
-    /// A comment's command that the input `commands` leaves to another job.
+    /// A comment's command, or a repair, that the input `commands` leaves to another job.
     pub skipped_command: Option<Verb>,
+    /// `comment`, as it is on GitHub.
+    pub(crate) written: Option<Box<Written>>,
 }
 
 /// The output `result`.

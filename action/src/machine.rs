@@ -7,15 +7,17 @@ use async_trait::async_trait;
 use stackturn_core::{
     CommitSha,
     config::StepSetting,
+    guard::Guard,
     pools::Bytes,
     render::Comment,
-    run::{Op, Repo},
+    report::Report,
+    run::{Op, Outcome, Repo},
     tools::Tool,
 };
 use stackturn_pipeline::{
     Layers, Preparation, Prepared, Sharing,
     build::Memory,
-    deploy::{Engine, Observer},
+    deploy::{self, Conclusion, Engine, Observer},
     pulumi::succeeded,
     runner::{Call, words},
     tools::Toolbox,
@@ -26,6 +28,7 @@ use stackturn_project::{
     git::{FetchOptions, Git, Remote},
 };
 use stackturn_workspace::{Assembly, Cache, RepoCache, Turn, Workspaces};
+use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -79,13 +82,7 @@ impl<'a> JobMachine<'a> {
         if work.items.is_empty() {
             return Ok(());
         }
-        let copy = tempfile::Builder::new().prefix("stackturn-fill-").tempdir_in(self.job.temp())?;
-        let root = copy.path().canonicalize()?;
-        let git = Git { dir: root.clone() };
-        git.run(["clone", "--quiet", "--shared", "--no-checkout", &self.root.to_string_lossy(), "."])?;
-        git.run(["symbolic-ref", "HEAD", "refs/heads/stackturn-unborn"])?;
-        let machine = Self::new(self.job, root, self.remote.clone());
-        machine.check_out(&work).await?;
+        let (machine, _copy) = self.copy_with(&work).await?;
         for item in &work.items {
             self.print(&format!("Building {} for the cache.", item.stack.stack.id));
             if let Err(error) = machine.build_for_cache(&work, item).await {
@@ -93,6 +90,25 @@ impl<'a> JobMachine<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A machine on a copy of the repository, with the work checked out. The copy goes with its folder.
+    async fn copy_with(&self, work: &Work) -> Result<(Self, TempDir)> {
+        let copy = tempfile::Builder::new().prefix("stackturn-copy-").tempdir_in(self.job.temp())?;
+        let root = copy.path().canonicalize()?;
+        let git = Git { dir: root.clone() };
+        git.run(["clone", "--quiet", "--shared", "--no-checkout", &self.root.to_string_lossy(), "."])?;
+        git.run(["symbolic-ref", "HEAD", "refs/heads/stackturn-unborn"])?;
+        let machine = Self::new(self.job, root, self.remote.clone());
+        machine.check_out(work).await?;
+        Ok((machine, copy))
+    }
+
+    async fn preview(&self, work: &Work, item: &Item) -> Result<Conclusion> {
+        let ready = self.prepare(work, item, Some(&Unobserved)).await?;
+        let guard = Guard::new(&item.stack.settings.guard);
+        let preview = deploy::preview(&ready.prepared.pulumi, &guard);
+        Ok(tokio::time::timeout(item.stack.settings.timeout(), preview).await?)
     }
 
     async fn build_for_cache(&self, work: &Work, item: &Item) -> Result<()> {
@@ -223,7 +239,8 @@ impl Machine for JobMachine<'_> {
         .await?;
         install::pulumi(self.job).await?;
         // A deploy may be followed by a second round: of the same stack at a newer tip, or of those that read it.
-        if work.items.len() > 1 || work.op() == Op::Up {
+        // Each drift check is a round of its own.
+        if work.items.len() > 1 || matches!(work.op(), Op::Up | Op::Drift) {
             *baseline = Some(self.take_baseline(code.commit).await?);
         }
         Ok(())
@@ -248,6 +265,18 @@ impl Machine for JobMachine<'_> {
             cancel,
             keep: Box::new((prepared.role, prepared.tools, turn)),
         })
+    }
+
+    async fn preview_aside(&self, work: &Work) -> Result<Vec<Option<Report>>> {
+        let (machine, _copy) = self.copy_with(work).await?;
+        let mut reports = Vec::new();
+        for item in &work.items {
+            self.print(&format!("preview of {} at the base: {}", item.stack.stack.id, item.reason));
+            let conclusion = machine.preview(work, item).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+            self.print(format!("The base's preview {}. {}", conclusion.outcome, conclusion.message).trim_end());
+            reports.push((conclusion.outcome == Outcome::Succeeded).then_some(conclusion.report));
+        }
+        Ok(reports)
     }
 
     fn save_state(&self, item: &Item, state: &[u8]) -> Result<String> {

@@ -9,7 +9,7 @@ use stackturn_core::{
     Problem, RunId, Secret,
     render::diff::{Detail, tree},
     report::Report,
-    run::Outcome,
+    run::{Op, Outcome},
 };
 use stackturn_server::{
     Submission,
@@ -183,7 +183,12 @@ pub async fn submit(arguments: Submit) -> Result<u8> {
     }
     note(format_args!("run {}", run.id));
     client.copy_log(&run.id, true, &mut std::io::stderr()).await?;
-    Ok(u8::from(client.show(&run.id, arguments.server.json).await?.outcome != Some(Outcome::Succeeded)))
+    let run = client.show(&run.id, arguments.server.json).await?;
+    Ok(match run.outcome {
+        Some(Outcome::Succeeded) if run.op == Op::Drift && !run.counts.is_empty() => crate::drift::EXIT_CODE,
+        Some(Outcome::Succeeded) => 0,
+        _ => 1,
+    })
 }
 
 pub async fn runs(arguments: Runs) -> Result<u8> {

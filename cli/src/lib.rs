@@ -4,6 +4,7 @@ pub mod args;
 mod backend;
 mod client;
 mod concourse;
+mod drift;
 mod isolation;
 mod local;
 mod locks;
@@ -75,6 +76,7 @@ async fn run(command: Command) -> Result<u8> {
         Command::Preview(wrapped) => wrapper::run(Some("preview"), wrapped).await,
         Command::Refresh(wrapped) => wrapper::run(Some("refresh"), wrapped).await,
         Command::Destroy(wrapped) => wrapper::run(Some("destroy"), wrapped).await,
+        Command::Drift(arguments) => drift::run(arguments).await,
         Command::Pulumi(wrapped) => wrapper::run(None, wrapped).await,
         Command::Watch(arguments) => watch::run(arguments).await,
         Command::Concourse(arguments) => concourse::run(arguments).await,

@@ -27,6 +27,10 @@ impl ChangeOp {
         matches!(self, Self::Replace | Self::Delete)
     }
 
+    pub fn name_as_drift(self) -> &'static str {
+        if self == Self::Delete { "gone" } else { "changed" }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Create => "create",
@@ -45,11 +49,14 @@ pub struct Change {
     /// The properties that force a replacement.
     pub forced_by: Vec<String>,
     pub properties: Vec<PropertyChange>,
-    /// It deletes or replaces a resource that holds data.
+    /// It deletes, replaces or re-creates a resource that holds data.
     pub guarded: bool,
     /// The real resource outlives this delete or replacement, because it has `retainOnDelete`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retained: bool,
+    /// It creates a resource that the state has, and that a refresh has found gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recreated: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +79,10 @@ impl Change {
         kind_and_name(&self.urn).0
     }
 
+    pub fn verb(&self) -> &'static str {
+        if self.recreated { "re-create" } else { self.op.name() }
+    }
+
     /// One mark for the operation, and one for each changed path.
     fn marks(&self) -> impl Iterator<Item = String> {
         let paths = self.properties.iter().map(|property| property.path.as_str());
@@ -82,7 +93,7 @@ impl Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kind, name) = kind_and_name(&self.urn);
-        write!(f, "{} `{name}` (`{kind}`)", self.op.name())
+        write!(f, "{} `{name}` (`{kind}`)", self.verb())
     }
 }
 
@@ -146,6 +157,12 @@ impl Counts {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// `2 changed, 1 gone`.
+    pub fn describe_drift(&self) -> String {
+        let parts: Vec<_> = self.0.iter().map(|(op, count)| format!("{count} {}", op.name_as_drift())).collect();
+        if parts.is_empty() { "no drift".into() } else { parts.join(", ") }
     }
 
     /// `2 to create, 1 to delete`, or once `done`, `2 created, 1 deleted`.

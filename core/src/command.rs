@@ -5,7 +5,12 @@ use std::ops::Range;
 use pulldown_cmark::{Event, Parser, Tag};
 use serde::{Deserialize, Serialize};
 
-use crate::{CommitSha, Problem, StackId, config::stack_glob, nearest, run::Op};
+use crate::{
+    CommitSha, Problem, StackId,
+    config::stack_glob,
+    nearest,
+    run::{Flags, Op},
+};
 
 const PREFIX: &str = "/pulumi";
 const MAX_LINE: usize = 4096;
@@ -16,6 +21,7 @@ pub const HELP: &str = "\
 |---|---|
 | `/pulumi preview [STACK…]` | previews again; for a fork, add `--sha SHA` to name the commit that you read |
 | `/pulumi up [STACK…]` | deploys what was previewed; `--confirm` allows the guarded changes shown |
+| `/pulumi drift [STACK…]` | compares the real resources with the state, and changes nothing |
 | `/pulumi refresh [STACK…]` | updates the state from the real resources |
 | `/pulumi destroy STACK --confirm` | deletes a stack's resources |
 | `/pulumi cancel [STACK…]` | stops this pull request's queued and running work |
@@ -24,7 +30,8 @@ pub const HELP: &str = "\
 | `/pulumi status` | shows where each stack stands |
 
 `STACK` is `project/stack`, a stack name or a glob. With none, a command covers every stack that the pull request \
-affects. `--target URN` limits `preview`, `up`, `refresh` and `destroy` to that resource.";
+affects. `--target URN` limits `preview`, `up`, `refresh` and `destroy` to that resource. `preview` and `up` also take \
+`--refresh` and `--replace URN`, and `up` then needs a preview with the same.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,12 +43,13 @@ pub enum Verb {
     Help,
 }
 
-const VERBS: [(&str, Verb); 9] = [
+const VERBS: [(&str, Verb); 10] = [
     ("preview", Verb::Run(Op::Preview)),
     ("up", Verb::Run(Op::Up)),
     ("refresh", Verb::Run(Op::Refresh)),
     ("destroy", Verb::Run(Op::Destroy)),
     ("recover", Verb::Run(Op::Recover)),
+    ("drift", Verb::Run(Op::Drift)),
     ("cancel", Verb::Cancel),
     ("unlock", Verb::Unlock),
     ("status", Verb::Status),
@@ -64,6 +72,7 @@ pub struct Command {
     pub stacks: Vec<String>,
     pub confirm: bool,
     pub targets: Vec<String>,
+    pub flags: Flags,
     /// Lower-case hex, at least seven digits.
     pub sha: Option<String>,
     pub adopt: Vec<(String, String)>,
@@ -132,7 +141,15 @@ impl Command {
         }
         let mut words = words(line).into_iter().skip(1);
         let verb = words.next().map_or(Ok(Verb::Help), |word| Self::verb(&word))?;
-        let mut command = Self { verb, stacks: vec![], confirm: false, targets: vec![], sha: None, adopt: vec![] };
+        let mut command = Self {
+            verb,
+            stacks: vec![],
+            confirm: false,
+            targets: vec![],
+            flags: Flags::default(),
+            sha: None,
+            adopt: vec![],
+        };
         while let Some(word) = words.next() {
             match word.trim_start_matches(['-', '–', '—', '−', '‐', '‑']) {
                 flag if flag.len() < word.len() => command.flag(flag, &mut words)?,
@@ -163,13 +180,18 @@ impl Command {
             self.confirm = true;
             return Ok(());
         }
+        if name == "refresh" && inline.is_none() {
+            self.flags.refresh = true;
+            return Ok(());
+        }
         let value = inline.or_else(|| rest.next()).unwrap_or_default();
         let needs = |what: &str| Problem::usage(format!("`--{name}` needs {what}"), SEE_HELP);
         let is_urn = |text: &str| text.starts_with("urn:pulumi:") && !text.contains(char::is_control);
         match name.as_str() {
-            "confirm" => return Err(needs("no value")),
+            "confirm" | "refresh" => return Err(needs("no value")),
             "target" if is_urn(&value) => self.targets.push(value),
-            "target" => return Err(needs("a URN, in quotes if it has spaces")),
+            "replace" if is_urn(&value) => _ = self.flags.replace.insert(value),
+            "target" | "replace" => return Err(needs("a URN, in quotes if it has spaces")),
             "sha" if (7..=64).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 self.sha = Some(value.to_lowercase());
             }
@@ -179,7 +201,8 @@ impl Command {
                 _ => return Err(needs("`URN=ID`")),
             },
             _ => {
-                let meant = nearest(&name, ["confirm", "target", "sha", "adopt"]).map(|name| format!("--{name}"));
+                let meant = nearest(&name, ["confirm", "target", "refresh", "replace", "sha", "adopt"])
+                    .map(|name| format!("--{name}"));
                 return Err(unknown("an option", &format!("--{name}"), meant));
             }
         }
@@ -191,8 +214,12 @@ impl Command {
         if !self.adopt.is_empty() && self.verb != Verb::Run(Op::Recover) {
             return Err(misplaced("--adopt"));
         }
-        if !self.targets.is_empty() && !matches!(self.verb, Verb::Run(op) if op != Op::Recover) {
+        if !self.targets.is_empty() && !matches!(self.verb, Verb::Run(Op::Preview | Op::Up | Op::Refresh | Op::Destroy))
+        {
             return Err(misplaced("--target"));
+        }
+        if !self.flags.is_empty() && !matches!(self.verb, Verb::Run(Op::Preview | Op::Up)) {
+            return Err(misplaced(if self.flags.refresh { "--refresh" } else { "--replace" }));
         }
         if self.verb == Verb::Run(Op::Destroy) && (self.stacks.is_empty() || !self.confirm) {
             let hint = "Comment `/pulumi destroy PROJECT/STACK --confirm`.";

@@ -1,4 +1,4 @@
-//! Resources that hold data. Deleting or replacing one needs `--confirm`.
+//! Resources that hold data. Deleting, replacing or re-creating one needs `--confirm`.
 
 use std::sync::LazyLock;
 
@@ -57,7 +57,7 @@ pub struct Guard(GlobSet);
 static BUILT_IN: LazyLock<GlobSet> = LazyLock::new(|| compile(DEFAULT_TYPES));
 
 /// An entry that is no valid glob is taken literally.
-fn compile(patterns: &[impl AsRef<str>]) -> GlobSet {
+pub(crate) fn compile(patterns: &[impl AsRef<str>]) -> GlobSet {
     let mut set = GlobSetBuilder::new();
     for pattern in patterns.iter().map(AsRef::as_ref) {
         set.add(Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).expect("escaped text is a glob"));
@@ -71,12 +71,15 @@ impl Guard {
         Self(compile(extra))
     }
 
+    pub fn holds_data(&self, change: &Change) -> bool {
+        BUILT_IN.is_match(change.kind()) || self.0.is_match(change.kind())
+    }
+
     pub fn mark(&self, changes: &mut [Change]) {
         for change in changes {
-            let holds_data = BUILT_IN.is_match(change.kind()) || self.0.is_match(change.kind());
             // A replacement leaves the stack with an empty resource, even when the old one is kept.
             let is_kept = change.op == ChangeOp::Delete && change.retained;
-            change.guarded = holds_data && change.op.is_destructive() && !is_kept;
+            change.guarded = self.holds_data(change) && (change.op.is_destructive() || change.recreated) && !is_kept;
         }
     }
 }

@@ -30,6 +30,9 @@ pub struct Lane {
     /// Something else has changed the stack since `last_merge`.
     pub touched: bool,
     pub last_deploy: Option<Deploy>,
+    /// `last_deploy` covered the whole stack, and no later run has moved the state away from its code.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_at_last_deploy: bool,
     /// The last run that the guard held.
     pub held: Option<RunId>,
     /// Open pull requests whose previews a deploy outdates.
@@ -59,6 +62,9 @@ pub struct Cleared {
 pub struct Deploy {
     pub run: RunId,
     pub commit: CommitSha,
+    /// For a pull request: the commit that `commit` was merged into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<CommitSha>,
     pub actor: String,
     pub at: Timestamp,
 }
@@ -90,6 +96,7 @@ impl Lane {
             cleared: None,
             touched: false,
             last_deploy: None,
+            is_at_last_deploy: false,
             held: None,
             watchers: BTreeSet::new(),
             reads: BTreeSet::new(),
@@ -167,15 +174,28 @@ impl Lane {
     pub fn leave(&mut self, run: &Run) {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
         self.queue.remove(place);
-        self.touched |= run.reached_applying();
+        self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
+        // A repair leaves the stack at the code that it had, unless it stops part-way.
+        if run.options.repair.is_some() && (run.outcome() == Some(Outcome::Succeeded) || !run.reached_applying()) {
+            return;
+        }
+        if run.reached_applying() {
+            self.touched = true;
+            self.is_at_last_deploy = false;
+        }
         if let Some(merge) = Merge::of(run).filter(|_| run.reached_applying()) {
             self.clear(merge);
         }
-        self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
         match (run.op, run.outcome()) {
             (Op::Up, Some(Outcome::Succeeded)) => {
-                let (commit, at) = (run.source.head.clone(), run.ended.unwrap_or_default());
-                self.last_deploy = Some(Deploy { run: run.id.clone(), commit, actor: run.actor.clone(), at });
+                self.last_deploy = Some(Deploy {
+                    run: run.id.clone(),
+                    commit: run.source.head.clone(),
+                    base: run.source.base.clone(),
+                    actor: run.actor.clone(),
+                    at: run.ended.unwrap_or_default(),
+                });
+                self.is_at_last_deploy = run.options.targets.is_empty() && run.options.config.is_empty();
                 self.held = None;
                 if let Some(merge) = Merge::of(run) {
                     (self.last_merge, self.touched) = (Some(merge), false);
@@ -197,7 +217,8 @@ mod tests {
         let mut lane = Lane::new(&Repo { url: String::new(), github: None }, &stack);
         let run = RunId::derive(&["run"]);
         let commit: CommitSha = "1".repeat(40).parse().unwrap();
-        lane.last_deploy = Some(Deploy { run: run.clone(), commit, actor: String::new(), at: Timestamp::default() });
+        lane.last_deploy =
+            Some(Deploy { run: run.clone(), commit, base: None, actor: String::new(), at: Timestamp::default() });
         lane.add_reads(&["organization/old/dev".to_owned()]);
         let mut options = Options::default();
         change(&mut lane, &mut options);

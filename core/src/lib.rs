@@ -5,6 +5,7 @@ pub mod changes;
 pub mod claims;
 pub mod command;
 pub mod config;
+pub mod drift;
 pub mod events;
 pub mod gates;
 pub mod guard;

@@ -16,6 +16,9 @@ use crate::changes::{Change, Counts, PropertyChange};
 pub struct Report {
     /// The changes were made, not only previewed.
     pub applied: bool,
+    /// The changes are what was done to the real resources behind Pulumi's back: `old` is expected, and `new` is real.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_drift: bool,
     pub changes: Vec<Change>,
     /// The parent of each changed resource and of its ancestors, by URN.
     pub parents: BTreeMap<String, String>,
@@ -29,6 +32,9 @@ pub struct Report {
     pub pending: Vec<PendingOperation>,
     /// The names that the program's StackReferences gave.
     pub references: BTreeSet<String>,
+    /// For a preview: a digest of the state that it was compared with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
 }
 
 /// A compiler's error, on its line.
@@ -87,6 +93,7 @@ impl Report {
     /// The counts in words. Only for a run that succeeded: a failed one's are partial.
     pub fn describe(&self) -> String {
         match (self.counts(), self.output_changes.len()) {
+            (counts, _) if self.is_drift => counts.describe_drift(),
             (counts, _) if !counts.is_empty() => counts.describe(self.applied),
             (_, 0) => "no changes".into(),
             (_, _) => "outputs only".into(),

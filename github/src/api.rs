@@ -14,15 +14,15 @@ use stackturn_core::{
 };
 
 use crate::{
-    ApiError, CHECK_NAME, Check, Comment, Deployment, DeploymentPayload, Forge, GitHub, Grants, Installation,
-    Membership, Missing, Repository, Status, StatusState,
+    ApiError, CHECK_NAME, Check, Comment, Deployment, DeploymentPayload, Forge, GitHub, Grants, Installation, Issue,
+    IssueText, Membership, Missing, Repository, Status, StatusState,
     auth::As,
     checks,
     client::{GRAPHQL, Reply, Request},
     deliveries,
     replies::{
-        CheckRun, CommitStatus, Delivery, Identified, IssueComment, ListedDeployment, ListedPull, Page, Permission,
-        Pull, Review, TeamMembership, User, ViewerReply, WorkflowRun,
+        Author, CheckRun, CommitStatus, Delivery, GitTree, Identified, IssueComment, IssueReply, ListedDeployment,
+        ListedPull, ListedRepository, Page, Permission, Pull, Review, TeamMembership, User, ViewerReply, WorkflowRun,
     },
 };
 
@@ -90,6 +90,18 @@ impl GitHub {
         })
     }
 
+    /// Whether we wrote a comment or an issue.
+    async fn is_own(&self, repo: &RepoName, author: Option<&Author>, via: Option<&Identified>) -> Result<bool> {
+        let Some(author) = author else { return Ok(false) };
+        if let Some(id) = self.app_id() {
+            // A person who signed in through the App also acts "via" it.
+            return Ok(author.kind == "Bot" && via.is_some_and(|app| app.id == id));
+        }
+        // Another job of the Action may have had the workflow's own token.
+        Ok(author.login == WORKFLOW_BOT
+            || author.login == *self.login.get_or_try_init(|| self.find_login(repo)).await?)
+    }
+
     /// The permissions and events that the App asks for.
     pub async fn app(&self) -> Result<Grants> {
         self.send(As::App, &Request::get("/app".into())).await?.parse()
@@ -104,6 +116,26 @@ impl GitHub {
 impl Forge for GitHub {
     async fn repository(&self, repo: &RepoName) -> Result<Repository> {
         self.get(repo, "").await
+    }
+
+    async fn installed_repositories(&self) -> Result<Vec<Repository>> {
+        let mut all = Vec::new();
+        for installation in self.installations().await?.iter().filter(|one| one.suspended_at.is_none()) {
+            let who = As::Installation(installation.id);
+            let listed = self.pages::<Page<_>, ListedRepository>(who, "/installation/repositories", |_| false).await;
+            let listed = unless_forbidden(listed)?.unwrap_or_default();
+            all.extend(listed.into_iter().filter(|one| !one.archived).map(|one| one.repository));
+        }
+        Ok(all)
+    }
+
+    async fn top_level_names(&self, repo: &RepoName, branch: &str) -> Result<Vec<String>> {
+        match self.get::<GitTree>(repo, &format!("/git/trees/{}", encode(branch))).await {
+            Ok(found) => Ok(found.tree.into_iter().map(|entry| entry.path).collect()),
+            // The repository is empty, disabled or gone.
+            Err(error) if matches!(ApiError::refusal(&error), Some(403 | 404 | 409 | 451)) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
     }
 
     async fn read_token(&self, repo: &RepoName) -> Result<Secret> {
@@ -196,21 +228,9 @@ impl Forge for GitHub {
     }
 
     async fn own_comments(&self, repo: &RepoName, number: u64) -> Result<Vec<Comment>> {
-        let login = match self.app_id() {
-            Some(_) => None,
-            None => Some(self.login.get_or_try_init(|| self.find_login(repo)).await?),
-        };
         let mut own = Vec::new();
         for comment in self.list::<IssueComment>(repo, &format!("/issues/{number}/comments")).await? {
-            let Some(author) = &comment.user else { continue };
-            let via = comment.performed_via_github_app.as_ref().map(|app| app.id);
-            let is_ours = match login {
-                // Another job of the Action may have had the workflow's own token.
-                Some(login) => author.login == *login || author.login == WORKFLOW_BOT,
-                // A person who signed in through the App also acts "via" it.
-                None => author.kind == "Bot" && via == self.app_id(),
-            };
-            if is_ours {
+            if self.is_own(repo, comment.user.as_ref(), comment.performed_via_github_app.as_ref()).await? {
                 own.push(comment.into());
             }
         }
@@ -234,6 +254,31 @@ impl Forge for GitHub {
     async fn react(&self, repo: &RepoName, comment: u64) -> Result<()> {
         let path = format!("/issues/comments/{comment}/reactions");
         self.write(repo, Method::POST, &path, json!({"content": "eyes"})).await.map(drop)
+    }
+
+    async fn own_issues(&self, repo: &RepoName, label: &str) -> Result<Vec<Issue>> {
+        let mut own = Vec::new();
+        for issue in self.list::<IssueReply>(repo, &format!("/issues?state=all&labels={}", encode(label))).await? {
+            if self.is_own(repo, issue.user.as_ref(), issue.performed_via_github_app.as_ref()).await? {
+                own.push(issue.into());
+            }
+        }
+        Ok(own)
+    }
+
+    async fn add_issue(&self, repo: &RepoName, label: &str, text: &IssueText) -> Result<Issue> {
+        let body = json!({"title": text.title, "body": text.body, "labels": [label]});
+        Ok(self.write(repo, Method::POST, "/issues", body).await?.parse::<IssueReply>()?.into())
+    }
+
+    async fn edit_issue(&self, repo: &RepoName, number: u64, text: &IssueText) -> Result<Option<Issue>> {
+        let state = if text.is_open { "open" } else { "closed" };
+        let body = json!({"title": text.title, "body": text.body, "state": state});
+        match self.write(repo, Method::PATCH, &format!("/issues/{number}"), body).await {
+            Ok(reply) => Ok(Some(reply.parse::<IssueReply>()?.into())),
+            Err(error) if matches!(ApiError::refusal(&error), Some(404 | 410)) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     async fn open_check(&self, repo: &RepoName, commit: &CommitSha, external_id: &str) -> Result<Option<u64>> {
@@ -332,7 +377,7 @@ impl Forge for GitHub {
         self.write(repo, Method::POST, &format!("/deployments/{id}/statuses"), status).await.map(drop)
     }
 
-    fn pause_before_deployment(&self, repo: &RepoName) -> Duration {
+    fn pause_before_bulk_write(&self, repo: &RepoName) -> Duration {
         self.bulk_wait(repo)
     }
 

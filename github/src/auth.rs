@@ -38,6 +38,7 @@ pub(crate) enum Credentials {
 #[derive(Clone, Copy)]
 pub(crate) enum As<'a> {
     App,
+    Installation(u64),
     Repo(&'a RepoName),
 }
 
@@ -83,6 +84,7 @@ impl GitHub {
     pub(crate) async fn bearer(&self, who: As<'_>) -> Result<Bearer> {
         match who {
             As::App => self.as_app(),
+            As::Installation(id) => Ok(Bearer { installation: Some(id), token: self.issued_token(id, None).await? }),
             As::Repo(repo) => self.token(repo, false).await,
         }
     }
@@ -109,20 +111,28 @@ impl GitHub {
                 self.exchange(&self.as_app()?, &request).await?.parse::<Identified>()?.id
             }
         };
-        let key = (installation, read_only.then(|| repo.clone()));
-        let issued = self.memory().tokens.issued.get(&key).cloned();
-        let token = match issued {
-            Some((token, made)) if made.elapsed() < TOKEN_LIFE => token,
-            _ => {
-                // If this fails, the App may have been installed anew.
-                self.memory().tokens.installations.remove(repo);
-                let token = self.new_token(installation, key.1.as_ref()).await?;
-                self.memory().tokens.issued.insert(key, (token.clone(), Instant::now()));
-                token
+        match self.issued_token(installation, read_only.then_some(repo)).await {
+            Ok(token) => {
+                self.memory().tokens.installations.insert(repo.clone(), installation);
+                Ok(Bearer { installation: Some(installation), token })
             }
-        };
-        self.memory().tokens.installations.insert(repo.clone(), installation);
-        Ok(Bearer { installation: Some(installation), token })
+            Err(error) => {
+                // The App may have been installed anew.
+                self.memory().tokens.installations.remove(repo);
+                Err(error)
+            }
+        }
+    }
+
+    async fn issued_token(&self, installation: u64, only_reads: Option<&RepoName>) -> Result<Secret> {
+        let key = (installation, only_reads.cloned());
+        let issued = self.memory().tokens.issued.get(&key).cloned();
+        if let Some((token, _)) = issued.filter(|(_, made)| made.elapsed() < TOKEN_LIFE) {
+            return Ok(token);
+        }
+        let token = self.new_token(installation, only_reads).await?;
+        self.memory().tokens.issued.insert(key, (token.clone(), Instant::now()));
+        Ok(token)
     }
 
     async fn new_token(&self, installation: u64, only_reads: Option<&RepoName>) -> Result<Secret> {

@@ -31,7 +31,7 @@ pub enum Priority {
     /// Only GitHub's own refusal holds it back.
     Urgent,
     Normal,
-    /// Deployments, which come by the hundred and which no one waits for.
+    /// Deployments and drift issues, which come by the hundred and which no one waits for.
     Bulk,
 }
 

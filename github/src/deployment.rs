@@ -37,6 +37,12 @@ pub struct DeploymentPayload {
     pub from_merge: bool,
     /// The commit's code is what the stack then had.
     pub succeeded: bool,
+    /// For a pull request: the commit that its head was merged into.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<CommitSha>,
+    /// It had `--target`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub held: bool,
     /// For a merge deploy: up to this commit, the stack's gates have been passed or overruled.
@@ -54,6 +60,8 @@ pub struct Ended {
     pub outcome: Outcome,
     pub from_merge: bool,
     pub reached_applying: bool,
+    /// It brings no new code, and the drift issue is its record.
+    pub is_repair: bool,
 }
 
 impl Ended {
@@ -62,14 +70,14 @@ impl Ended {
         // A merge that never got to deploy may have no pull request to say so on.
         let stopped_short =
             matches!(self.outcome, Outcome::Failed | Outcome::Held | Outcome::Refused | Outcome::Skipped);
-        if settings.no_deployments || !(self.reached_applying || (self.from_merge && stopped_short)) {
+        if settings.no_deployments || self.is_repair || !(self.reached_applying || (self.from_merge && stopped_short)) {
             return None;
         }
         match (self.op, self.outcome) {
             (Op::Up, Outcome::Succeeded) => Some(DeploymentState::Success),
             (Op::Destroy, Outcome::Succeeded) => Some(DeploymentState::Inactive),
             (Op::Up | Op::Destroy, _) => Some(DeploymentState::Failure),
-            (Op::Preview | Op::Refresh | Op::Recover, _) => None,
+            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift, _) => None,
         }
     }
 
@@ -110,7 +118,7 @@ mod tests {
             (Op::Refresh, Outcome::Succeeded, false, true, None),
         ];
         for (op, outcome, from_merge, reached_applying, expected) in cases {
-            let ended = Ended { op, outcome, from_merge, reached_applying };
+            let ended = Ended { op, outcome, from_merge, reached_applying, is_repair: false };
             assert_eq!(ended.deployment_state(&Settings::default()), expected, "{op} {outcome}");
             assert_eq!(ended.deployment_state(&Settings { no_deployments: true, ..Settings::default() }), None);
         }

@@ -77,9 +77,9 @@ impl ApiError {
         ((400..500).contains(&error.status) && error.retry_after.is_none()).then_some(error.status)
     }
 
-    /// Whether the token lacks a permission. GitHub says 404 for what a token may not even see.
+    /// Whether the token lacks a permission. GitHub says 404 for what a token may not even see, and 410 where issues are turned off.
     pub fn is_forbidden(error: &anyhow::Error) -> bool {
-        matches!(Self::refusal(error), Some(403 | 404))
+        matches!(Self::refusal(error), Some(403 | 404 | 410))
     }
 
     pub fn is_too_long(error: &anyhow::Error) -> bool {

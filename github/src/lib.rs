@@ -10,6 +10,7 @@ mod deployment;
 mod error;
 mod etags;
 mod facts;
+mod issues;
 mod merges;
 mod replies;
 pub mod webhook;
@@ -25,6 +26,7 @@ pub use deliveries::Missing;
 pub use deployment::{Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended};
 pub use error::ApiError;
 pub use facts::{actor, closed_gates, facts};
+pub use issues::put_drift_issue;
 pub use merges::{MERGE_LAG, Merged, ORDER_LAG, arrivals};
 pub use replies::{Grants, Installation};
 use serde::{Deserialize, Serialize};
@@ -53,6 +55,21 @@ pub struct Comment {
     pub body: String,
     /// By GitHub's clock, in whole seconds.
     pub updated: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Issue {
+    pub number: u64,
+    pub body: String,
+    /// By GitHub's clock, in whole seconds.
+    pub updated: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct IssueText {
+    pub title: String,
+    pub body: String,
+    pub is_open: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -108,6 +125,10 @@ pub enum Membership {
 #[async_trait]
 pub trait Forge: Send + Sync {
     async fn repository(&self, repo: &RepoName) -> Result<Repository>;
+    /// Those of all the App's installations, but for the archived.
+    async fn installed_repositories(&self) -> Result<Vec<Repository>>;
+    /// The names at the top of a branch. It costs one call, where git would fetch the whole repository.
+    async fn top_level_names(&self, repo: &RepoName, branch: &str) -> Result<Vec<String>>;
     /// A token that can only read this repository's code.
     async fn read_token(&self, repo: &RepoName) -> Result<Secret>;
 
@@ -131,6 +152,12 @@ pub trait Forge: Send + Sync {
     async fn edit_comment(&self, repo: &RepoName, id: u64, body: &str) -> Result<Option<Comment>>;
     async fn react(&self, repo: &RepoName, comment: u64) -> Result<()>;
 
+    /// Our issues with this label, open or closed, newest first.
+    async fn own_issues(&self, repo: &RepoName, label: &str) -> Result<Vec<Issue>>;
+    async fn add_issue(&self, repo: &RepoName, label: &str, text: &IssueText) -> Result<Issue>;
+    /// `None` if someone has deleted it.
+    async fn edit_issue(&self, repo: &RepoName, number: u64, text: &IssueText) -> Result<Option<Issue>>;
+
     /// Our latest check on `commit` with this external id, if it is still in progress.
     async fn open_check(&self, repo: &RepoName, commit: &CommitSha, external_id: &str) -> Result<Option<u64>>;
     /// Updates the check `id`. Creates one if there is no `id`, or GitHub no longer has it.
@@ -144,8 +171,8 @@ pub trait Forge: Send + Sync {
     async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>>;
     /// `may_exist` says that an earlier try may have created it.
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()>;
-    /// How long a Deployment should wait, to leave room under GitHub's limits for comments and checks.
-    fn pause_before_deployment(&self, repo: &RepoName) -> Duration;
+    /// How long a Deployment or a drift issue should wait, to leave room under GitHub's limits for comments and checks.
+    fn pause_before_bulk_write(&self, repo: &RepoName) -> Duration;
     async fn dispatch(&self, repo: &RepoName, payload: &Value) -> Result<()>;
 
     /// Asks again for webhooks since `since` that never arrived, if their next try is due.

@@ -128,6 +128,40 @@ pub struct IssueComment {
 }
 
 #[derive(Deserialize)]
+pub struct IssueReply {
+    pub number: u64,
+    pub body: Option<String>,
+    #[serde(deserialize_with = "time")]
+    pub updated_at: Timestamp,
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub user: Option<Author>,
+    pub performed_via_github_app: Option<Identified>,
+}
+
+impl From<IssueReply> for crate::Issue {
+    fn from(issue: IssueReply) -> Self {
+        Self { number: issue.number, body: issue.body.unwrap_or_default(), updated: issue.updated_at }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct ListedRepository {
+    #[serde(flatten)]
+    pub repository: crate::Repository,
+    pub archived: bool,
+}
+
+#[derive(Deserialize)]
+pub struct GitTree {
+    pub tree: Vec<TreeEntry>,
+}
+
+#[derive(Deserialize)]
+pub struct TreeEntry {
+    pub path: String,
+}
+
+#[derive(Deserialize)]
 pub struct Author {
     pub login: String,
     #[serde(rename = "type")]
@@ -180,7 +214,7 @@ pub struct WorkflowRun {
 /// A page whose list is a field of it.
 #[derive(Deserialize)]
 pub struct Page<T> {
-    #[serde(rename = "check_runs", alias = "statuses", alias = "workflow_runs")]
+    #[serde(rename = "check_runs", alias = "statuses", alias = "workflow_runs", alias = "repositories")]
     items: Vec<T>,
 }
 
@@ -217,6 +251,7 @@ pub struct Grants {
 
 #[derive(Deserialize)]
 pub struct Installation {
+    pub id: u64,
     #[serde(flatten)]
     pub grants: Grants,
     /// Its settings page.

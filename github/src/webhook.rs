@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command};
+use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command, render::drift};
 
 use crate::CHECK_NAME;
 
@@ -46,6 +46,11 @@ pub enum Event {
         commit: Option<CommitSha>,
     },
     Command {
+        number: u64,
+        said: CommandComment,
+    },
+    /// On what looks like a drift issue.
+    IssueCommand {
         number: u64,
         said: CommandComment,
     },
@@ -119,6 +124,7 @@ struct User {
 struct Issue {
     number: u64,
     pull_request: Option<serde::de::IgnoredAny>,
+    body: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -178,8 +184,14 @@ impl Payload {
                 let person = comment.user.filter(|user| user.kind.as_deref() != Some("Bot"));
                 let at = Timestamp::parse(&comment.created_at).context("the comment has no time")?;
                 let said = person.map(|user| CommandComment { comment: comment.id, author: user.login, at, lines });
-                said.filter(|said| issue.pull_request.is_some() && !said.lines.is_empty())
-                    .map(|said| Event::Command { number: issue.number, said })
+                let Some(said) = said.filter(|said| !said.lines.is_empty()) else { return Ok(None) };
+                if issue.pull_request.is_some() {
+                    Some(Event::Command { number: issue.number, said })
+                } else if issue.body.is_some_and(|body| body.contains(drift::MARKER)) {
+                    Some(Event::IssueCommand { number: issue.number, said })
+                } else {
+                    None
+                }
             }
             ("check_run" | "check_suite", action @ ("rerequested" | "completed")) => {
                 let check = self.check_run.or(self.check_suite).context("the payload has no check")?;

@@ -1,4 +1,4 @@
-//! What one server does now and then: asking for missed webhooks, and deleting what is old.
+//! What one server does now and then: asking for missed webhooks, finding new repositories, and deleting what is old.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use stackturn_core::{Timestamp, pools::WorkerInfo, record::Record};
 use stackturn_github::Missing;
 use stackturn_tasks::Next;
 
-use crate::Coordinator;
+use crate::{Coordinator, drift};
 
 const HOUR: u64 = 3_600_000;
 
@@ -26,10 +26,12 @@ impl Record for StillMissing {
 }
 
 pub(crate) async fn run(server: &Coordinator) -> Result<Next> {
-    // One chore's failure must not stop the other.
+    // One chore's failure must not stop the others.
     let redelivered = redeliver(server).await;
+    let found = drift::discover::find_repositories(server).await;
     let has_more = delete_old(server).await?;
     redelivered?;
+    found?;
     Ok(Next::After(if has_more { server.settings.lease / 30 } else { server.settings.lease * 4 }))
 }
 

@@ -5,7 +5,7 @@ use stackturn_core::{RepoName, digest};
 use stackturn_github::webhook::{Event, Origin};
 use stackturn_tasks::Next;
 
-use crate::{Coordinator, Message, Subject, names};
+use crate::{Coordinator, Message, Subject, drift, names};
 
 /// False for a repository outside the allow-list. Only after `Ok` may GitHub be told that the event arrived.
 pub async fn accept(server: &Coordinator, delivery: &str, from: Origin, event: Event) -> Result<bool> {
@@ -30,6 +30,7 @@ pub(crate) async fn route(server: &Coordinator, repo: &RepoName, inbox: &[Messag
         let pull = |number: &u64| Subject::Pull(repo.clone(), *number);
         let subjects = match event {
             Event::Pull { number } | Event::Command { number, .. } => vec![pull(number)],
+            Event::IssueCommand { number, .. } => Vec::from_iter(drift::subject_of_issue(server, repo, *number).await?),
             Event::Rerun { numbers, commit, .. } if numbers.is_empty() => {
                 let mut subjects: Vec<_> = server.records.pulls_at(repo, commit).await?.iter().map(pull).collect();
                 subjects.push(Subject::MergeGroup(repo.clone(), commit.clone()));
@@ -46,7 +47,9 @@ pub(crate) async fn route(server: &Coordinator, repo: &RepoName, inbox: &[Messag
             server.tasks.post(subject, Some(message.clone())).await?;
         }
         // GitHub keeps one reaction however often it is sent. The reply matters more, so a failure is not retried.
-        if let Event::Command { said, .. } = event {
+        if let Event::Command { said, .. } | Event::IssueCommand { said, .. } = event
+            && !subjects.is_empty()
+        {
             let (forge, name) = server.github(repo).await?;
             if let Err(error) = forge.react(&name, said.comment).await {
                 tracing::warn!("{error:#}");

@@ -1,12 +1,13 @@
 //! The server: it takes webhooks, decides which runs there are, moves them through their lanes and reports on them.
 //!
-//! All work is a task for one [`Subject`]: a delivery, a pull request, a branch or a run. Each handler reads the present
+//! All work is a task for one [`Subject`]: a delivery, a pull request, a branch, a run or a stack's drift. Each handler reads the present
 //! state and is safe to repeat, so recovering from a crash is the ordinary path, and any number of servers can share
 //! one store. The handlers load snapshots and apply answers; the rules themselves are in `stackturn_core::rules`.
 
 mod board;
 mod chores;
 mod claims;
+pub mod drift;
 mod heads;
 pub mod http;
 pub mod intake;
@@ -18,6 +19,7 @@ mod overview;
 mod recheck;
 mod records;
 pub mod release;
+mod replies;
 pub mod runs;
 mod sources;
 mod stacks;
@@ -30,7 +32,7 @@ use globset::GlobMatcher;
 pub use link::WorkerCalls;
 pub use records::Records;
 pub use sources::Sources;
-use stackturn_core::{Clock, RunId, pools::Pools};
+use stackturn_core::{Clock, Problem, RunId, pools::Pools};
 use stackturn_queue::Queue;
 use stackturn_store::Store;
 use stackturn_tasks::Tasks;
@@ -55,6 +57,13 @@ pub struct Settings {
 impl Settings {
     pub fn allows(&self, name: &str) -> bool {
         self.repos.iter().any(|glob| glob.is_match(name.to_lowercase()))
+    }
+
+    fn check_listed(&self, name: &str) -> Result<(), Problem> {
+        if self.repos.is_empty() || self.allows(name) {
+            return Ok(());
+        }
+        Err(Problem::usage(format!("`{name}` is not on this server's allow-list"), "Add it to `STACKTURN_REPOS`."))
     }
 
     fn link(&self, path: &str) -> Option<String> {

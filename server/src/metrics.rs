@@ -80,6 +80,7 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
         ("workers", "Live workers"),
     ];
     described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
+    register_drift(server, &mut registry).await?;
     if let Some(remaining) = server.sources.forge.as_ref().and_then(|forge| forge.quota()) {
         let gauge = Gauge::<i64>::default();
         gauge.set(remaining as i64);
@@ -88,4 +89,26 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
     let mut text = String::new();
     encode(&mut text, &registry)?;
     Ok(text)
+}
+
+async fn register_drift(server: &Coordinator, registry: &mut Registry) -> Result<()> {
+    let drifted = Family::<Labels, Gauge>::default();
+    let failing = Family::<Labels, Gauge>::default();
+    for alert in server.records.drift_alerts(None).await? {
+        // A URL can hold what would end a label.
+        let repo = alert.repo.replace(['"', '\\', '\n'], "_");
+        let labels = vec![("repo", repo), ("stack", alert.stack.id.to_string())];
+        if alert.drift.is_some() {
+            drifted.get_or_create(&labels).inc();
+        }
+        if alert.is_failing {
+            failing.get_or_create(&labels).inc();
+        }
+    }
+    let backlog = Gauge::<i64>::default();
+    backlog.set(server.records.drift_backlog(server.clock.now()).await?.as_secs() as i64);
+    registry.register("drifted", "Stacks that have drifted", drifted);
+    registry.register("drift_check_failing", "Stacks whose drift checks fail or are overdue", failing);
+    registry.register("drift_backlog_seconds", "How late the most overdue drift check is", backlog);
+    Ok(())
 }

@@ -12,7 +12,10 @@ use stackturn_core::{
 use stackturn_lock::Tables;
 use stackturn_store::Range;
 
-use crate::Coordinator;
+use crate::{
+    Coordinator,
+    drift::{self, DriftView},
+};
 
 const PAGE: usize = 50;
 
@@ -29,6 +32,8 @@ pub struct StackView {
     pub claim: Option<u64>,
     /// Its state-changing runs, in order.
     pub lane: Vec<RunId>,
+    /// Null for a stack that has no schedule and was never checked.
+    pub drift: Option<DriftView>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -75,6 +80,7 @@ pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: 
         Ok(StackView {
             id,
             repo,
+            drift: drift::view(server, &lane).await?,
             stack: lane.stack.id,
             dir: lane.stack.dir,
             last_deploy: lane.last_deploy,

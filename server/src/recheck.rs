@@ -10,12 +10,13 @@ use stackturn_core::{
         access,
         merge::{self, Clearance},
         recheck::{self, refused},
+        repair::{self, Situation},
     },
     run::{Ending, Op, Origin, Outcome, Run, Source},
 };
 
 use crate::{
-    Coordinator,
+    Coordinator, drift,
     runs::{gates::arrivals, superseded_by},
     sources::Access,
     stacks,
@@ -49,7 +50,10 @@ async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Resul
     let present = present_settings(server, &access, run).await?;
     let refusal = match &run.origin {
         Origin::Pull { number } => pull_refusal(server, &access, run, lane, &present, *number).await?,
-        Origin::Submit { .. } | Origin::MergeQueue => recheck::submission_refusal(&present, &run.settings),
+        Origin::Drift { .. } => repair_refusal(server, run, lane, &present).await?,
+        Origin::Submit { .. } | Origin::MergeQueue | Origin::Base => {
+            recheck::submission_refusal(&present, &run.settings)
+        }
         Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
     };
     if let Some(why) = refusal {
@@ -71,6 +75,20 @@ async fn present_settings(server: &Coordinator, access: &Access, run: &Run) -> R
     let stack = survey.stacks.into_iter().find(|stack| stack.stack == located);
     let gone = || Problem::new("The default branch's settings no longer give this stack", "Check `stackturn.yaml`.");
     Ok(stack.ok_or_else(gone)?.settings)
+}
+
+/// The claim has been checked already.
+async fn repair_refusal(server: &Coordinator, run: &Run, lane: &Lane, present: &Settings) -> Result<Option<String>> {
+    if drift::checks::is_outdated(run, lane) {
+        return Ok(Some(repair::deployed_meanwhile()));
+    }
+    let is_automatic = run.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
+    let refusal = repair::refusal(present, Situation { claim: None, has_deployed_code: true }, is_automatic);
+    let Some(repo) = run.source.repo.github.as_ref().filter(|_| refusal.is_none() && !is_automatic) else {
+        return Ok(refusal);
+    };
+    let (forge, name) = server.github(repo).await?;
+    Ok(gates::actor_refusal(present, &stackturn_github::actor(forge, &name, &run.actor, &[present]).await?))
 }
 
 async fn pull_refusal(

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use stackturn_core::{CommitSha, RepoName, RunId, StackRef};
+use stackturn_core::{CommitSha, RepoName, RunId, StackRef, lane::Lane, run::Repo};
 use stackturn_github::{ApiError, webhook::Event};
 use stackturn_tasks::{Failure, Handler, Next, Retry};
 
-use crate::{Coordinator, board, chores, intake, merges, runs};
+use crate::{Coordinator, board, chores, drift, intake, merges, runs};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +17,11 @@ pub enum Subject {
     MergeGroup(RepoName, CommitSha),
     Branch(RepoName, String),
     Run(RunId),
+    /// One stack's drift.
+    Drift(Repo, StackRef),
+    /// Which of a repository's stacks are checked, and how often.
+    DriftSchedules(RepoName),
+    DriftScheduler,
     Chores,
 }
 
@@ -33,6 +38,16 @@ pub enum Message {
     Deploys(Vec<RunId>),
     /// Its merge cannot be deployed, for this reason.
     NotDeployed(String),
+    /// The drift of one of its stacks has changed.
+    Drifted,
+    /// A check, a repair, or a change to a stack that has drifted.
+    Ended(RunId),
+    /// A turn has passed without a check, for this reason.
+    NotChecked(String),
+    /// The check could not even be started, for this reason.
+    CheckFailed(String),
+    /// The stack no longer has a drift schedule.
+    Unscheduled,
 }
 
 impl stackturn_tasks::Subject for Subject {
@@ -45,6 +60,9 @@ impl stackturn_tasks::Subject for Subject {
             Self::MergeGroup(repo, head) => format!("group {repo}@{head}"),
             Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.as_str().to_lowercase()),
             Self::Run(id) => format!("run {id}"),
+            Self::Drift(repo, stack) => return format!("drift {}", Lane::id(repo, stack)),
+            Self::DriftSchedules(repo) => format!("schedules {repo}"),
+            Self::DriftScheduler => "scheduler".into(),
             Self::Chores => "chores".into(),
         };
         key.to_lowercase()
@@ -54,7 +72,9 @@ impl stackturn_tasks::Subject for Subject {
         match self {
             Self::Delivery(..) => "deliveries".into(),
             Self::Run(_) => "runs".into(),
-            Self::Chores => "chores".into(),
+            Self::Chores | Self::DriftScheduler => "chores".into(),
+            Self::DriftSchedules(_) => "schedules".into(),
+            Self::Drift(repo, _) => format!("drift {}", repo.key()),
             Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.as_str().to_lowercase(),
         }
     }
@@ -73,19 +93,27 @@ impl Handler<Subject> for Coordinator {
             Subject::MergeGroup(repo, head) => board::reconcile_merge_group(self, repo, head, inbox).await,
             Subject::Branch(repo, branch) => merges::reconcile_branch(self, repo, branch, inbox).await,
             Subject::Run(id) => runs::reconcile(self, id).await,
+            Subject::Drift(repo, stack) => drift::stack::reconcile(self, repo, stack, inbox).await,
+            Subject::DriftSchedules(repo) => drift::discover::reconcile(self, repo).await,
+            Subject::DriftScheduler => drift::scheduler::reconcile(self).await,
             Subject::Chores => chores::run(self).await,
         };
         result.map_err(|error| Failure { retry: retry_for(&error), error })
     }
 
     async fn dropped(&self, subject: &Subject, message: &Message) -> Result<()> {
-        if let (Subject::Pull(repo, number), Message::Event(Event::Command { .. }, _)) = (subject, message) {
-            let text = "❌ Stackturn met a bug of its own in a command here, and has dropped it. The server's log has \
-                        the details to report.";
-            let (forge, name) = self.github(repo).await?;
-            forge.add_comment(&name, *number, text).await?;
-        }
-        Ok(())
+        let (repo, number) = match (subject, message) {
+            (Subject::Pull(repo, number), Message::Event(Event::Command { .. }, _)) => (repo, number),
+            (
+                Subject::Drift(Repo { github: Some(repo), .. }, _),
+                Message::Event(Event::IssueCommand { number, .. }, _),
+            ) => (repo, number),
+            _ => return Ok(()),
+        };
+        let text = "❌ Stackturn met a bug of its own in a command here, and has dropped it. The server's log has the \
+                    details to report.";
+        let (forge, name) = self.github(repo).await?;
+        forge.add_comment(&name, *number, text).await.map(drop)
     }
 }
 

@@ -17,7 +17,9 @@ use stackturn_project::{
 };
 
 use crate::{
-    Coordinator, names,
+    Coordinator,
+    drift::checks::{self, Occasion},
+    names,
     runs::{self, Trigger},
     sources::Access,
     stacks,
@@ -88,20 +90,13 @@ fn github_name(server: &Coordinator, url: &str) -> Option<RepoName> {
     url.path().trim_matches('/').trim_end_matches(".git").to_lowercase().parse().ok()
 }
 
-fn check_listed(server: &Coordinator, name: &str) -> Result<(), Problem> {
-    if server.settings.repos.is_empty() || server.settings.allows(name) {
-        return Ok(());
-    }
-    Err(Problem::usage(format!("`{name}` is not on this server's allow-list"), "Add it to `STACKTURN_REPOS`."))
-}
-
 async fn access_to(server: &Coordinator, url: &str) -> Result<Access> {
     check_url(url)?;
     let mut repo = Repo { url: url.to_owned(), github: github_name(server, url) };
-    check_listed(server, &repo.key())?;
+    server.settings.check_listed(&repo.key())?;
     if let Some(name) = &repo.github {
         let found = server.sources.forge()?.repository(name).await?;
-        check_listed(server, found.full_name.as_str())?;
+        server.settings.check_listed(found.full_name.as_str())?;
         repo.github = Some(names::key_of(server, found.id, &found.full_name).await?);
     }
     match server.access_to(&repo).await {
@@ -131,6 +126,12 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> R
     let source = stacks::source_at(&access, &head);
     let survey = stacks::survey_for(server, &access, &source, &wanted.stack).await?;
     let stack = wanted.find(&survey)?;
+    let cause = format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id));
+    // Any other check says too little of the stack to be recorded.
+    if wanted.op == Op::Drift && wanted.reference == "HEAD" && wanted.targets.is_empty() && wanted.config.is_empty() {
+        let check = checks::draft(server, &access, &stack.identity(), &cause, Occasion::AskedBy(actor)).await?;
+        return runs::launch(server, check).await;
+    }
     let mut options = Options {
         targets: wanted.targets.clone(),
         config: wanted.config.clone(),
@@ -150,7 +151,7 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> R
         }
     }
     let trigger = Trigger {
-        cause: format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id)),
+        cause,
         op: wanted.op,
         source,
         origin: Origin::Submit { reference: wanted.reference.clone() },

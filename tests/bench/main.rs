@@ -1,5 +1,6 @@
 //! `scripts/bench [NAME…]`: each figure beside its baseline, in one run. Nothing here passes or fails on a time.
 
+mod drift;
 mod go;
 mod locks;
 mod previews;
@@ -14,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 20] = [
+const ALL: [(&str, fn()); 21] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -33,6 +34,7 @@ const ALL: [(&str, fn()); 20] = [
     ("quota-gated", quota::gated),
     ("quota-stacks", quota::stacks),
     ("hotfix", quota::hotfix),
+    ("drift", drift::schedules),
     ("go", go::sdk),
     ("go-memory", go::memory),
 ];

@@ -61,6 +61,7 @@ async fn one_create(time: Duration) -> Result<Pass> {
         properties: Vec::new(),
         guarded: false,
         retained: false,
+        recreated: false,
     };
     Ok(Pass::Done(Report { changes: vec![change], ..Report::default() }))
 }
@@ -87,6 +88,10 @@ impl Engine for Timed {
     async fn preview(&self, _: Op, _: Option<&Permit>) -> Result<Pass> {
         let time = *self.preview_time.lock().unwrap();
         one_create(time).await
+    }
+
+    async fn preview_code(&self, permit: &Permit) -> Result<Pass> {
+        self.preview(Op::Up, Some(permit)).await
     }
 
     async fn apply(&self, _: Op, _: &Permit) -> Result<Pass> {

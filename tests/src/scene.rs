@@ -42,9 +42,10 @@ impl DerefMut for Scene {
     }
 }
 
-/// A `stackturn.yaml` that creates every stack, and then has `rules`.
+/// A `stackturn.yaml` that creates every stack, and then has `rules`. It turns previews of the base off, since those
+/// would run beside whatever a test counts.
 pub fn rules(rules: &str) -> Files {
-    files([("stackturn.yaml", &format!("stacks:\n  - {{match: '*/*', create: true}}\n{rules}"))])
+    files([("stackturn.yaml", &format!("stacks:\n  - {{match: '*/*', create: true, preview_base: false}}\n{rules}"))])
 }
 
 impl Scene {
@@ -207,6 +208,24 @@ impl Scene {
     pub fn comment_payload(&self, number: u64, author: &str, body: &str) -> Value {
         let comment = self.github.state().add_comment(number, author, body);
         json!({"action": "created", "issue": {"number": number, "pull_request": {}}, "comment": comment.json(), "sender": user(author)})
+    }
+
+    pub fn issue_comment_payload(&self, author: &str, body: &str) -> Value {
+        let issue = self.github.state().issues[0].clone();
+        let mut payload = self.comment_payload(issue["number"].as_u64().unwrap(), author, body);
+        payload["issue"] = issue;
+        payload
+    }
+
+    /// Waits until the one issue has this state and holds `text`, and returns its body.
+    #[track_caller]
+    pub fn issue(&self, state: &str, text: &str) -> String {
+        eventually(&format!("an issue that is {state} and has {text:?}"), || match &self.github.state().issues[..] {
+            [issue] if issue["state"] == state && issue["body"].as_str().unwrap().contains(text) => {
+                Ok(issue["body"].as_str().unwrap().to_owned())
+            }
+            issues => Err(format!("{issues:#?}")),
+        })
     }
 
     /// Comments without waiting for the reply. Returns the comment's id.

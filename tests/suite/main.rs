@@ -13,6 +13,7 @@ mod dashboard;
 mod differential;
 mod discovery;
 mod doctor;
+mod drift;
 mod ecs;
 mod full;
 mod github;

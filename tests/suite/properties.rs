@@ -55,6 +55,7 @@ fn change() -> impl Strategy<Value = Change> {
         }];
         Change {
             retained: false,
+            recreated: false,
             urn: format!("urn:pulumi:s::p::{path}::{name}"),
             op,
             forced_by: vec![path],
@@ -69,7 +70,7 @@ fn row() -> impl Strategy<Value = Row> {
     (hostile(), hostile(), status, prop::collection::vec(change(), 0..6)).prop_map(|(name, text, status, changes)| {
         let report =
             Report { changes, errors: vec![text.repeat(9)], warnings: vec![text.clone()], ..Report::default() };
-        Row { name, status, state: text.clone(), reason: text, link: None, report: Some(Arc::new(report)) }
+        Row { split: None, name, status, state: text.clone(), reason: text, link: None, report: Some(Arc::new(report)) }
     })
 }
 

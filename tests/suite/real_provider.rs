@@ -9,9 +9,14 @@ use stackturn_tests::{
     process::Run,
     sandbox::{Files, Sandbox, files, node_modules, tools_dir},
     scene::{Scene, rules},
+    until,
 };
 
-use crate::plugins::{INSTALLS_THE_SDK, sdk};
+use crate::{
+    action::drift::Workflow,
+    drift::state,
+    plugins::{INSTALLS_THE_SDK, sdk},
+};
 
 const TERRAFORM_PROVIDER: &str =
     "terraform-aws/plugins/registry.terraform.io/hashicorp/aws/6.46.0/linux_amd64/terraform-provider-aws_v6.46.0";
@@ -40,16 +45,21 @@ fn table_key(aws: &Aws) -> String {
     described.table.unwrap().key_schema()[0].attribute_name().to_owned()
 }
 
-/// The value and the version, through the SDK for JavaScript, which the tests have anyway.
-fn parameter(scene: &Scene, name: &str) -> String {
+/// Through the SDK for JavaScript, which the tests have anyway.
+fn ssm(scene: &Scene, call: &str, then: &str) -> String {
     let script = format!(
-        "new (require('aws-sdk').SSM)({{endpoint: process.env.AWS_ENDPOINT_URL}}).getParameter({{Name: '/shop/{name}'}}).promise()
-           .then(({{Parameter}}) => console.log(Parameter.Value, `v${{Parameter.Version}}`))"
+        "new (require('aws-sdk').SSM)({{endpoint: process.env.AWS_ENDPOINT_URL}}).{call}.promise().then({then})"
     );
     scene.command("node", &["-e", &script]).env("NODE_PATH", node_modules()).ok().stdout.trim().to_owned()
 }
 
-fn main_job(on_aws: bool) {
+/// The value and the version.
+fn parameter(scene: &Scene, name: &str) -> String {
+    let print = "({Parameter}) => console.log(Parameter.Value, `v${Parameter.Version}`)";
+    ssm(scene, &format!("getParameter({{Name: '/shop/{name}'}})"), print)
+}
+
+fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer) {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.aws = Some(if on_aws { Aws::with_tables(&mut scene) } else { Aws::start(&mut scene) });
     let bridge = tools_dir().join("terraform-bridge-v3.120.0");
@@ -57,7 +67,13 @@ fn main_job(on_aws: bool) {
     let parts = [("bridge", bridge.as_path()), ("terraform-provider-aws", provider.as_path())];
     let plugin = PluginServer::start(&mut scene, "aws", include_str!("../fixtures/aws-provider.js"), &parts);
     scene.set("STACKTURN_PASS_ENV", "AWS_ACCESS_KEY_ID,AWS_SECRET_ACCESS_KEY").set("STACKTURN_LEASE", "30s");
-    scene.begin(&[scene.project("app", &["dev"], json!({})), rules(&format!("{INSTALLS_THE_SDK}{GUARD}"))].concat());
+    let rules = rules(&format!("{INSTALLS_THE_SDK}{GUARD}{more_rules}"));
+    scene.begin(&[scene.project("app", &["dev"], json!({})), rules].concat());
+    (scene, plugin)
+}
+
+fn main_job(on_aws: bool) {
+    let (mut scene, plugin) = with_provider(on_aws, "");
     scene.serve();
     if on_aws {
         scene.add_worker(&[]);
@@ -96,4 +112,60 @@ fn the_main_job_on_a_real_provider_with_the_embedded_back_end() {
 #[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
 fn the_main_job_on_a_real_provider_with_the_aws_back_end() {
     main_job(true);
+}
+
+const REPAIRS: &str = "  - {match: app/dev, deploy: merge, drift: {every: 1m, repair: true}}\n";
+
+fn has_table(scene: &Scene) -> bool {
+    RUNTIME.block_on(scene.aws().dynamo().describe_table().table_name("orders").send()).is_ok()
+}
+
+/// `deploy` deploys the default branch, `check` lets a scheduled check come, and `say` comments on the issue.
+fn drift_scenario(scene: &Scene, plugin: &PluginServer, deploy: impl Fn(), check: impl Fn(), say: impl Fn(&str)) {
+    scene.commit(&[program(&plugin.url, "id", "hello"), sdk("aws", "0.0.0", &plugin.url)].concat());
+    deploy();
+    let before = state(scene);
+    RUNTIME.block_on(scene.aws().dynamo().delete_table().table_name("orders").send()).unwrap();
+    check();
+    has!(scene.issue("open", ": 1 gone."), "gone orders", "Repairing `orders` is held");
+    assert_eq!(state(scene), before);
+
+    ssm(scene, "putParameter({Name: '/shop/greeting', Type: 'String', Value: 'by hand', Overwrite: true})", "() => {}");
+    check();
+    until("the parameter's repair", || parameter(scene, "greeting") == "hello v3");
+    scene.issue("open", ": 1 gone.");
+    say("/pulumi up");
+    assert!(!has_table(scene));
+    say("/pulumi up --confirm");
+    scene.issue("closed", "matches its state again");
+    assert_eq!(table_key(scene.aws()), "id");
+}
+
+#[test]
+#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
+fn the_server_repairs_a_real_parameter_and_holds_a_real_table() {
+    let (mut scene, plugin) = with_provider(true, REPAIRS);
+    scene.serve();
+    scene.add_worker(&[]);
+    let deploy = || {
+        scene.push_main();
+        until("the deploy", || !scene.runs("op=up&status=succeeded").is_empty());
+    };
+    let say = |text: &str| {
+        let comment = scene.issue_comment_payload("writer", text);
+        scene.notify("issue_comment", comment.clone());
+        scene.reply_to(500, comment["comment"]["id"].as_u64().unwrap());
+    };
+    drift_scenario(&scene, &plugin, deploy, || (), say);
+}
+
+#[test]
+#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
+fn the_action_repairs_a_real_parameter_and_holds_a_real_table() {
+    let (mut scene, plugin) = with_provider(false, REPAIRS);
+    scene.webhooks = false;
+    let workflow = Workflow::new(&scene);
+    let deploy = || _ = workflow.push().exits(0);
+    let check = || _ = workflow.schedule().exits(0);
+    drift_scenario(&scene, &plugin, deploy, check, |text| _ = workflow.say_on_issue(text));
 }

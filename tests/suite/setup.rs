@@ -95,11 +95,14 @@ fn doctor_checks_each_installation() {
         grants["permissions"][name] = level.into();
         vec![grants]
     };
+    let mut complete = with("actions", "read");
+    complete[0]["permissions"]["issues"] = "write".into();
     let cases = [
         (vec![], "FAILED  GitHub App: it is installed nowhere"),
         (with("checks", "read"), "FAILED  GitHub App: an installation has not accepted checks: write"),
         (vec![grants.clone()], "warning GitHub App: it lacks actions: read"),
-        (with("actions", "read"), "ok      GitHub App: it has its permissions and events in 1 installation"),
+        (with("actions", "read"), "warning GitHub App: it lacks issues: write"),
+        (complete, "ok      GitHub App: it has its permissions and events in 1 installation"),
     ];
     for (installations, expected) in cases {
         scene.github.state().installations = installations;

@@ -11,7 +11,7 @@ use stackturn_core::{
 use stackturn_github::MERGE_LAG;
 use stackturn_pipeline::deploy::Conclusion;
 
-use super::{Context, Work, merges, previews, report, running::Running, status};
+use super::{Context, Work, merges, pending, previews, report, running::Running, status};
 use crate::Finish;
 
 /// How often a merge deploy starts over because its branch has moved on.
@@ -33,7 +33,11 @@ pub async fn execute(context: &Context<'_>, mut work: Work) -> Result<Finish> {
             }
         }
         if superseded.is_empty() || !ended.is_empty() || work.has_errors {
-            finish.add(report(context, &work, &ended).await?);
+            let round = report(context, &work, &ended).await?;
+            if let Err(error) = pending::add_to_comment(context, &work, &ended, &round).await {
+                context.machine.warn(&format!("What was already pending is not known: {error:#}"));
+            }
+            finish.add(round);
         }
         match &work.deploy {
             Some(deploy) if !superseded.is_empty() => {
@@ -81,7 +85,7 @@ fn without_report(outcome: Outcome, message: impl Into<String>) -> Conclusion {
 }
 
 /// One conclusion for each item.
-async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Conclusion> {
+pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Conclusion> {
     status::begin(context, work).await;
     let mut ended = pass_gates(context, work).await;
     let work = &*work;

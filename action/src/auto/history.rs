@@ -1,15 +1,27 @@
-//! What a stack's GitHub Deployments say of its merge deploys.
+//! What a stack's GitHub Deployments say of its deploys.
 
 use anyhow::Result;
 use stackturn_core::CommitSha;
 use stackturn_github::{ApiError, DeploymentPayload};
-use stackturn_project::survey::Stack;
+use stackturn_project::{Query, survey::Stack};
 
 use super::{Context, work::GateStart};
 
 pub(super) struct Deployment {
     pub commit: CommitSha,
     pub payload: DeploymentPayload,
+}
+
+impl Deployment {
+    /// The code that it ran.
+    pub fn query(&self, trusted: &CommitSha) -> Query {
+        Query {
+            head: self.commit.clone(),
+            base: self.payload.base.clone(),
+            trusted: trusted.clone(),
+            since: Vec::new(),
+        }
+    }
 }
 
 /// Newest first.
@@ -32,6 +44,11 @@ impl History {
             other => other?,
         };
         Ok(Some(Self(listed.into_iter().map(|(commit, payload)| Deployment { commit, payload }).collect())))
+    }
+
+    /// The last deploy that succeeded, from a merge or a pull request.
+    pub fn last_deploy(&self) -> Option<&Deployment> {
+        self.0.iter().find(|deployment| deployment.payload.succeeded)
     }
 
     pub fn newest_merge(&self) -> Option<&Deployment> {

@@ -3,10 +3,12 @@
 //! GitHub, git and the runner's machine are reached only through traits, and the rules are in `stackturn_core::rules`.
 
 mod command;
+mod drift;
 mod execute;
 mod history;
 mod merges;
 mod order;
+mod pending;
 mod previews;
 mod report;
 mod running;
@@ -26,6 +28,7 @@ use stackturn_core::{
     config::Settings,
     gates::{self, Intent, PullRequest},
     render::Comment,
+    report::Report,
     rules::select::Filter,
 };
 use stackturn_github::{Forge, webhook::CommandComment};
@@ -49,6 +52,13 @@ pub enum Trigger {
         number: u64,
         said: CommandComment,
     },
+    /// On what looks like a drift issue.
+    IssueCommand {
+        number: u64,
+        said: CommandComment,
+    },
+    /// `schedule` or `workflow_dispatch`.
+    Schedule,
     Push {
         branch: String,
         before: Option<CommitSha>,
@@ -88,6 +98,8 @@ pub trait Machine: Sync {
     /// The names that the StackReferences in the stack's state give.
     async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>>;
     async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built>;
+    /// Previews the work's items in a copy of the checkout, which stays as it is. `None` for one that did not succeed.
+    async fn preview_aside(&self, work: &Work) -> Result<Vec<Option<Report>>>;
     /// Keeps a copy of the state before `recover` edits it, and says where.
     fn save_state(&self, item: &Item, state: &[u8]) -> Result<String>;
     fn print(&self, line: &str);
@@ -116,6 +128,8 @@ pub enum Decision {
 pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision> {
     let work = match trigger {
         Trigger::Command { number, said } => return command::decide(context, *number, said).await,
+        Trigger::IssueCommand { number, said } => return drift::for_issue_command(context, *number, said).await,
+        Trigger::Schedule => drift::for_schedule(context).await?,
         Trigger::Pull { number, head } => match previews::for_pull(context, *number, head.as_ref()).await? {
             Some(work) => work,
             None => {
@@ -133,6 +147,7 @@ pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision
 
 pub async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
     match decide(context, trigger).await? {
+        Decision::Work(work) if work.drift.is_some() => drift::run(context, *work).await,
         Decision::Work(work) => execute(context, *work).await,
         Decision::Done(finish) => Ok(finish),
     }

@@ -52,7 +52,11 @@ impl MergedPull {
 
     /// Why the pull request affects the stack, if it does.
     pub fn reason<'a>(&self, stack: &'a Stack) -> Option<&'a str> {
-        stack.reason().or(self.deployed.contains(&stack.stack.id).then_some(DEPLOYED_HERE))
+        stack.reason().or(self.has_deployed(stack).then_some(DEPLOYED_HERE))
+    }
+
+    pub fn has_deployed(&self, stack: &Stack) -> bool {
+        self.deployed.contains(&stack.stack.id)
     }
 
     /// Whether a comment has a preview of the stack at this head.
@@ -112,7 +116,7 @@ fn previews(context: &Context, merged: &MergedPull) -> Work {
     let mut affected = Vec::new();
     for stack in &merged.survey.stacks {
         if let Some(reason) = merged.reason(stack) {
-            affected.push(Item::new(stack, reason));
+            affected.push(Item { is_deployed_here: merged.has_deployed(stack), ..Item::new(stack, reason) });
         }
     }
     let situation = Situation {

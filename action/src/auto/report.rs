@@ -23,10 +23,10 @@ use stackturn_github::Merged;
 use stackturn_pipeline::deploy::Conclusion;
 use tokio::time::Instant;
 
-use super::{Context, Item, Work, status, work::Audience};
+use super::{Context, Item, Work, drift, status, work::Audience};
 use crate::{
     Finish, StepResult,
-    comment::{self, Post, Reviewed, Shown, Stopped},
+    comment::{self, Post, Posted, Reviewed, Shown, Stopped, Written},
 };
 
 const DEPENDABOT: &str = "dependabot[bot]";
@@ -52,6 +52,7 @@ pub(crate) async fn report(context: &Context<'_>, work: &Work, ended: &[Conclusi
     finish.result = result(work, ended, &standings);
     if let Some(pull) = work.open_pull() {
         add_next_steps(context, work, pull, ended, comment).await;
+        comment.notes.extend(drift::warnings(context, work).await);
     }
     let mut outcomes = Vec::new();
     for (conclusion, standing) in ended.iter().zip(&standings) {
@@ -71,16 +72,17 @@ pub(crate) async fn report(context: &Context<'_>, work: &Work, ended: &[Conclusi
     }
     context.machine.show(comment)?;
     match tell(context, work, comment, &shown(work, ended)).await {
+        Ok(written) => finish.written = written.map(Box::new),
         Err(error) if ended.iter().any(|conclusion| conclusion.report.applied) => {
             context.machine.warn(&comment::not_written(&error));
         }
-        other => other?,
+        Err(error) => return Err(error),
     }
     Ok(finish)
 }
 
 /// The items' rows come first.
-fn table(work: &Work, ended: &[Conclusion]) -> Comment {
+pub(super) fn table(work: &Work, ended: &[Conclusion]) -> Comment {
     let mut comment = Comment {
         notes: work.notes.clone(),
         commit: work.head.clone(),
@@ -151,17 +153,22 @@ fn is_preview(work: &Work, conclusion: &Conclusion) -> bool {
 }
 
 /// What later jobs must know of this one.
-fn shown(work: &Work, ended: &[Conclusion]) -> Shown {
+pub(super) fn shown(work: &Work, ended: &[Conclusion]) -> Shown {
     let mut shown = Shown { head: work.head.clone(), ..Shown::default() };
     for (Item { stack, options, .. }, conclusion) in work.items.iter().zip(ended) {
         let key = stack.stack.key();
         let code = work.code_digest(stack);
         if is_preview(work, conclusion) {
-            shown.stacks.insert(key.clone(), Some(Reviewed::of(&conclusion.report, code.clone(), work.items.len())));
+            shown.stacks.insert(
+                key.clone(),
+                Some(Reviewed::of(&conclusion.report, &options.flags, code.clone(), work.items.len())),
+            );
         } else if work.op() == Op::Preview {
             shown.stacks.insert(key.clone(), None);
         } else if work.op() == Op::Destroy && conclusion.outcome == Outcome::Held {
-            shown.held_destroys.insert(key.clone(), Reviewed::of(&conclusion.report, None, work.items.len()));
+            shown
+                .held_destroys
+                .insert(key.clone(), Reviewed::of(&conclusion.report, &options.flags, None, work.items.len()));
         }
         if work.is_merge_deploy() {
             let stopped = match conclusion.outcome {
@@ -200,12 +207,13 @@ async fn add_next_steps(
     let settings: Vec<_> = deployable.iter().map(|(item, _)| &item.stack.settings).collect();
     let facts = readable_facts(context, pull, &settings).await;
     let mut previewed = Vec::new();
-    for (Item { stack, .. }, conclusion) in deployable {
+    for (Item { stack, options, .. }, conclusion) in deployable {
         let closed = gates::closed(&stack.settings, Intent::Deploy, pull, &facts);
         previewed.push(Previewed {
             name: stack.stack.id.as_str(),
             settings: &stack.settings,
             report: &conclusion.report,
+            flags: &options.flags,
             closed,
         });
     }
@@ -218,7 +226,13 @@ async fn add_next_steps(
     }
 }
 
-async fn tell(context: &Context<'_>, work: &Work, comment: &Comment, shown: &Shown) -> Result<()> {
+/// Returns the last comment that it wrote.
+pub(super) async fn tell(
+    context: &Context<'_>,
+    work: &Work,
+    comment: &Comment,
+    shown: &Shown,
+) -> Result<Option<Written>> {
     let mut post = Post { number: 0, name: None, comment, shown, only_news: false };
     let numbers = match &work.audience {
         Audience::Nobody => Vec::new(),
@@ -237,12 +251,15 @@ async fn tell(context: &Context<'_>, work: &Work, comment: &Comment, shown: &Sho
             merged_pulls(context, work, commits, patience).await
         }
     };
+    let mut last = None;
     for number in numbers {
-        if !comment::post(context.forge, &context.repo, &Post { number, name: post.name.clone(), ..post }).await? {
-            context.machine.notice(comment::CANNOT_COMMENT);
+        match comment::post(context.forge, &context.repo, &Post { number, name: post.name.clone(), ..post }).await? {
+            Posted::Written(written) => last = Some(written),
+            Posted::Needless => {}
+            Posted::Forbidden => context.machine.notice(comment::CANNOT_COMMENT),
         }
     }
-    Ok(())
+    Ok(last)
 }
 
 async fn merged_pulls(context: &Context<'_>, work: &Work, commits: &[CommitSha], patience: Duration) -> Vec<u64> {

@@ -28,7 +28,7 @@ use stackturn_project::{Query, survey::Stack};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Context, Item, Work, merges,
+    Context, Item, Work, drift, merges,
     work::{Deploy, GateStart},
 };
 
@@ -74,6 +74,7 @@ impl<'a> Running<'a> {
         }));
         let guard = Guard::new(&stack.settings.guard);
         let mut conclusion = match &self.work.deploy {
+            None if self.work.op() == Op::Drift => deploy::check_drift(&*built.engine, &stack.settings).await?,
             None => deploy::preview(&*built.engine, &guard).await,
             Some(change) => {
                 let (lock, patience) = built.lock.as_ref().context("a deploy needs a lock")?;
@@ -82,6 +83,13 @@ impl<'a> Running<'a> {
                     guard,
                     reviewed: self.item.reviewed.as_ref().map(|shown| shown.for_review(code.as_ref())),
                     confirmed: self.item.confirmed.as_ref().map(|shown| shown.changes.clone()),
+                    confirmed_urns: self
+                        .item
+                        .options
+                        .repair
+                        .iter()
+                        .flat_map(|repair| repair.confirmed.clone())
+                        .collect(),
                 };
                 let what = format!("{} of {}, {}", change.op, stack.stack.id, self.context.link);
                 let deploy = deploy::Deploy {
@@ -169,8 +177,13 @@ impl<'a> Running<'a> {
         if self.is_recorded.swap(true, Ordering::Relaxed) {
             return;
         }
-        let ended =
-            Ended { op: self.work.op(), outcome: conclusion.outcome, from_merge, reached_applying: has_applied };
+        let ended = Ended {
+            op: self.work.op(),
+            outcome: conclusion.outcome,
+            from_merge,
+            reached_applying: has_applied,
+            is_repair: self.item.options.repair.is_some(),
+        };
         let Context { forge, repo, machine, .. } = self.context;
         let Item { stack, gates, .. } = self.item;
         let cleared = match &gates.start {
@@ -182,6 +195,8 @@ impl<'a> Running<'a> {
             run: self.context.run.clone(),
             from_merge,
             succeeded: ended.has_deployed(),
+            base: self.work.code.as_ref().and_then(|code| code.query.base.clone()),
+            partial: !self.item.options.targets.is_empty(),
             held: conclusion.outcome == Outcome::Held,
             cleared,
             approved_by: gates.approved_by.clone(),
@@ -231,6 +246,7 @@ impl Observer for Running<'_> {
     async fn recheck(&self) -> Result<Option<Ending>> {
         let Some(deploy) = &self.work.deploy else { return Ok(None) };
         let ending = match self.work.pull.as_ref().filter(|_| !self.work.is_merge_deploy()) {
+            _ if self.work.drift.is_some() => drift::recheck(self.context, deploy, self.item).await,
             Some(pull) => self.recheck_pull(deploy, pull).await,
             None => self.recheck_merge(deploy).await,
         };

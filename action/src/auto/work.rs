@@ -12,13 +12,15 @@ use stackturn_project::{
 };
 use tokio::time::Instant;
 
-use super::{order::Elsewhere, status::Checklist};
+use super::{drift::DriftJob, order::Elsewhere, status::Checklist};
 use crate::comment::Reviewed;
 
 #[derive(Default)]
 pub struct Work {
-    /// `None` is a preview.
+    /// `None` is a preview or a drift check.
     pub(crate) deploy: Option<Deploy>,
+    /// Set for drift checks and repairs.
+    pub(crate) drift: Option<DriftJob>,
     pub items: Vec<Item>,
     /// `None` if the code could not be put together.
     pub code: Option<Code>,
@@ -73,9 +75,13 @@ pub struct Item {
     pub(crate) confirmed: Option<Reviewed>,
     /// The names that the StackReferences of its pull request's preview gave.
     pub(crate) reads: Vec<String>,
-    pub(crate) options: Options,
+    pub options: Options,
     /// For a merge deploy.
     pub(crate) gates: Gates,
+    /// For a repair: the run of the deploy whose code it has.
+    pub(crate) repairs: Option<String>,
+    /// Its pull request has deployed it.
+    pub(crate) is_deployed_here: bool,
 }
 
 #[derive(Clone, Default)]
@@ -112,6 +118,8 @@ impl Item {
             reads: Vec::new(),
             options: Options::default(),
             gates: Gates::default(),
+            repairs: None,
+            is_deployed_here: false,
         }
     }
 }
@@ -129,7 +137,11 @@ impl Work {
     }
 
     pub fn op(&self) -> Op {
-        self.deploy.as_ref().map_or(Op::Preview, |deploy| deploy.op)
+        match (&self.deploy, &self.drift) {
+            (Some(deploy), _) => deploy.op,
+            (None, Some(_)) => Op::Drift,
+            (None, None) => Op::Preview,
+        }
     }
 
     pub(crate) fn open_pull(&self) -> Option<&PullRequest> {
@@ -137,7 +149,7 @@ impl Work {
     }
 
     pub fn is_merge_deploy(&self) -> bool {
-        self.op() == Op::Up && self.open_pull().is_none()
+        self.op() == Op::Up && self.open_pull().is_none() && self.drift.is_none()
     }
 
     /// Equal for two runs of a stack only if they have the same code and the same settings.

@@ -28,7 +28,7 @@ use stackturn_project::{Tree, discover::Project, local::find_project, plan::plan
 
 use crate::{
     Finish, Job, StepResult,
-    comment::{self, Post, Shown},
+    comment::{self, Post, Posted, Shown},
 };
 
 #[derive(Deserialize)]
@@ -69,10 +69,10 @@ impl Audience {
             let (github, repo) = job.github()?;
             let post = Post { number, name, comment, shown: &Shown::default(), only_news: false };
             let posted = comment::post(&github, &repo, &post).await;
-            in_summary |= !matches!(posted, Ok(true));
+            in_summary |= matches!(posted, Ok(Posted::Forbidden) | Err(_));
             match posted {
-                Ok(true) => {}
-                Ok(false) => job.workflow.command("notice", comment::CANNOT_COMMENT),
+                Ok(Posted::Written(_) | Posted::Needless) => {}
+                Ok(Posted::Forbidden) => job.workflow.command("notice", comment::CANNOT_COMMENT),
                 Err(error)
                     if comment.rows.iter().any(|row| row.report.as_ref().is_some_and(|report| report.applied)) =>
                 {
@@ -129,7 +129,7 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
         ..Comment::default()
     };
     audience.tell(job, format!("{op} {} {stack}", project.dir), &comment).await?;
-    Ok(Finish { comment, result: StepResult::Ended(outcome), outputs, skipped_command: None })
+    Ok(Finish { comment, result: StepResult::Ended(outcome), outputs, ..Finish::default() })
 }
 
 /// Later steps count on the login.

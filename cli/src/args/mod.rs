@@ -25,7 +25,7 @@ Examples:
   stackturn serve                        the server, with a worker inside
   stackturn submit up --repo . --ref main --stack site/dev --wait
 
-Exit codes: Pulumi's own when it ran, 2 for usage or config, 75 when the wait for the lock timed out, 1 otherwise."
+Exit codes: Pulumi's own when it ran, 2 for usage or config, 10 for drift, 75 when the wait for the lock timed out, 1 otherwise."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -43,6 +43,9 @@ pub enum Command {
     Refresh(Wrapped),
     /// Build, take the stack's lock, and run `pulumi destroy`
     Destroy(Wrapped),
+    /// Compare the real resources with the state. It writes nothing, and exits with 10 for drift
+    #[command(after_help = "Example: stackturn drift -s prod --json")]
+    Drift(Drift),
     /// Run any other Pulumi command, under the lock unless it is known to be read-only
     #[command(after_help = "Example: stackturn pulumi state delete URN -s prod")]
     Pulumi(Wrapped),
@@ -116,6 +119,18 @@ pub struct Place {
     /// The stack. Default: the selected one
     #[arg(short, long, global = true)]
     pub stack: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Drift {
+    #[command(flatten)]
+    pub place: Place,
+    /// Skip the build
+    #[arg(long)]
+    pub no_build: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -196,13 +211,13 @@ pub struct Decisions {
 
 #[derive(Args)]
 pub struct Submit {
-    /// preview, up, refresh, destroy or recover
+    /// preview, up, refresh, destroy, recover or drift
     #[arg(value_parser = operation)]
     pub op: Op,
     /// A git URL, or a folder that the server can read
     #[arg(long, value_name = "URL")]
     pub repo: String,
-    /// A branch, a tag or a full commit id
+    /// A branch, a tag or a full commit id. For `drift`, `HEAD` means the code that was last deployed
     #[arg(long = "ref", value_name = "REF", default_value = "HEAD")]
     pub reference: String,
     /// The stack
@@ -219,7 +234,7 @@ pub struct Submit {
     pub target: Vec<String>,
     #[command(flatten)]
     pub decisions: Decisions,
-    /// Follow the log to the end, and fail unless the run succeeds
+    /// Follow the log to the end, and fail unless the run succeeds. Drift exits with 10
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]
@@ -278,5 +293,5 @@ fn pair(text: &str) -> Result<(String, String), String> {
 }
 
 fn operation(text: &str) -> Result<Op, String> {
-    Op::named(text).ok_or("use preview, up, refresh, destroy or recover".into())
+    Op::named(text).ok_or("use preview, up, refresh, destroy, recover or drift".into())
 }

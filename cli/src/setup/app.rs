@@ -6,12 +6,14 @@ use stackturn_github::{Grants, webhook::EVENTS};
 
 use super::{
     doctor::Finding,
-    github::{OPTIONAL_EVENT, OPTIONAL_PERMISSION, PERMISSIONS},
+    github::{DRIFT_PERMISSION, OPTIONAL_EVENT, OPTIONAL_PERMISSION, PERMISSIONS},
 };
 use crate::args::GitHubApp;
 
 const WHY_OPTIONAL: &str = "Until then, `require: [checks]` counts a failed job even after its workflow has run again, and \
                             the comment does not follow commit statuses.";
+
+const WHY_ISSUES: &str = "Without `issues: write`, drift shows in the API and the metrics, but opens no issue.";
 
 fn lacks(grants: &Grants, permissions: &[(&str, &str)], events: &[&str]) -> Option<String> {
     let mut missing = Vec::new();
@@ -58,8 +60,20 @@ pub(super) async fn check(settings: &GitHubApp) -> Result<Finding> {
         }
     }
     for installation in &installations {
-        if let Some(missing) = lacks(&installation.grants, &[OPTIONAL_PERMISSION], &[OPTIONAL_EVENT]) {
-            return Ok(Finding::Warning(Problem::new(format!("it lacks {missing}"), format!("{add} {WHY_OPTIONAL}"))));
+        let grants = &installation.grants;
+        let mut missing = Vec::new();
+        let mut hint = add.to_owned();
+        for (lack, why) in [
+            (lacks(grants, &[OPTIONAL_PERMISSION], &[OPTIONAL_EVENT]), WHY_OPTIONAL),
+            (lacks(grants, &[DRIFT_PERMISSION], &[]), WHY_ISSUES),
+        ] {
+            if let Some(lack) = lack {
+                missing.push(lack);
+                hint += &format!(" {why}");
+            }
+        }
+        if !missing.is_empty() {
+            return Ok(Finding::Warning(Problem::new(format!("it lacks {}", missing.join(", ")), hint)));
         }
     }
     Ok(Finding::Good(format!("it has its permissions and events in {}", plural(installations.len(), "installation"))))

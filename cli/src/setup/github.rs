@@ -18,7 +18,7 @@ use crate::{
     terminal::{note, print},
 };
 
-/// Issues are read only for their comments' webhook. `dispatch` would need `contents: write`, so it is left out.
+/// Reading issues gives their comments' webhook. `dispatch` would need `contents: write`, so it is left out.
 pub const PERMISSIONS: [(&str, &str); 9] = [
     ("metadata", "read"),
     ("contents", "read"),
@@ -32,6 +32,8 @@ pub const PERMISSIONS: [(&str, &str); 9] = [
 ];
 /// Without it, a failed job counts for `require: [checks]` even after its workflow has run again.
 pub const OPTIONAL_PERMISSION: (&str, &str) = ("actions", "read");
+/// Without it, drift is recorded but gets no issue.
+pub const DRIFT_PERMISSION: (&str, &str) = ("issues", "write");
 /// The one event that an App works without. Its comment then lags behind commit statuses.
 pub const OPTIONAL_EVENT: &str = "status";
 const MAX_NAME: usize = 34;
@@ -74,7 +76,7 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
     })?;
     let port = listener.local_addr()?.port();
     let mut permissions = HashMap::from(PERMISSIONS);
-    permissions.extend([OPTIONAL_PERMISSION]);
+    permissions.extend([OPTIONAL_PERMISSION, DRIFT_PERMISSION]);
     let (here, state, url) =
         (format!("http://{}", listener.local_addr()?), random_id(), arguments.url.trim_end_matches('/'));
     let manifest = json!({

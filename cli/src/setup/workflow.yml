@@ -8,18 +8,24 @@ on:
     types: [created]
   push:
     branches: [BRANCH]
+  schedule: # these two check the stacks that have `drift`
+    - cron: "23 5 * * *"
+  workflow_dispatch:
 permissions: {}
 jobs:
   preview:
     name: Stackturn preview
     if: >-
-      github.event_name == 'merge_group'
+      contains(fromJSON('["merge_group", "schedule", "workflow_dispatch"]'), github.event_name)
       || github.event_name == 'pull_request' && (github.event.action != 'edited' || github.event.changes.base)
-      || github.event.issue.pull_request && contains(github.event.comment.body, '/pulumi')
+      || (github.event.issue.pull_request || contains(github.event.issue.body, '<!-- stackturn drift'))
+      && contains(github.event.comment.body, '/pulumi')
     runs-on: ubuntu-latest
     permissions:
       contents: read
       pull-requests: write
+      issues: write # for drift
+      deployments: read # says which code was deployed
       statuses: write # the commit status `stackturn`
       checks: read # these two for `require: [checks]`
       actions: read
@@ -52,6 +58,7 @@ jobs:
     permissions:
       contents: read
       pull-requests: write
+      issues: write # for drift
       deployments: write # remembers each stack's last deploy
       statuses: write # the commit status `stackturn`
       checks: read # these two for `require: [checks]`

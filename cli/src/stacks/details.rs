@@ -48,11 +48,18 @@ fn effective(settings: &Settings, project: &Project) -> Value {
     let mut shown = json!(settings);
     if let Some(keys) = shown.as_object_mut() {
         keys.remove("no_deployments");
+        keys.remove("no_base_preview");
     }
     shown["backend"] = json!(
         backend.map(|url| credentials_in(url).iter().fold(url.clone(), |url, password| url.replace(password, MASK)))
     );
     shown["deployments"] = json!(!settings.no_deployments);
+    shown["preview_base"] = json!(!settings.no_base_preview);
+    shown["drift"] = json!(settings.drift);
+    if let Some(drift) = &settings.drift {
+        shown["drift"]["every"] =
+            json!(drift.every.map_or("never".into(), |every| humantime::format_duration(every).to_string()));
+    }
     shown["secrets_provider"] = json!(settings.secrets_provider);
     shown["tools"] = json!(settings.tools);
     shown["pool"] = json!(settings.pool.as_deref().unwrap_or("auto"));

@@ -191,7 +191,7 @@ impl Session {
             clock: &SystemTime::now,
             patience: self.arguments.lock_timeout,
             cancel: &pulumi.runner.cancel,
-            review: Some(Review { guard: Guard::new(&settings.guard), reviewed: None, confirmed }),
+            review: Some(Review { confirmed, ..Review::new(Guard::new(&settings.guard)) }),
             options: &Options::default(),
         };
         deploy.run().await

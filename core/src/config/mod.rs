@@ -5,7 +5,7 @@ mod settings;
 
 use globset::{GlobBuilder, GlobMatcher};
 pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};
-pub use settings::{LockBlock, SecretRef, Settings, StepSetting};
+pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
 
 use crate::{Problem, StackId, StackRef, yaml};
 
@@ -107,6 +107,10 @@ impl Config {
     /// Whether a rule picks the stack by its folder.
     pub fn has_dir_rule(&self, stack: &StackRef) -> bool {
         self.rules.iter().any(|rule| rule.dir.is_some() && rule.applies_to(stack))
+    }
+
+    pub fn mentions_drift(&self) -> bool {
+        self.rules.iter().any(|rule| rule.raw.drift.is_some())
     }
 
     /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.

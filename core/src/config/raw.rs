@@ -42,6 +42,8 @@ pub struct Rule {
     pub backend: Option<String>,
     /// When to preview: `auto` (default), `comment` or `never`.
     pub preview: Option<PreviewMode>,
+    /// `false` never previews a pull request's base to find the changes that were already pending. Default: `true`.
+    pub preview_base: Option<bool>,
     /// What deploys: `comment` (default), `merge`, `both` or `never`.
     #[serde(default, deserialize_with = "gate")]
     pub deploy: Option<DeployMode>,
@@ -66,6 +68,8 @@ pub struct Rule {
     /// Resource types (globs) to guard, besides the built-in list.
     #[serde(default, deserialize_with = "gate")]
     pub guard: Option<Vec<String>>,
+    /// Checks the real resources against the state on a schedule: `{every, repair, ignore}`.
+    pub drift: Option<Drift>,
     /// Repositories that get a `repository_dispatch` after each successful deploy.
     pub dispatch: Option<Vec<String>>,
     /// `false` records no GitHub Deployments for the stack. Default: `true`.
@@ -157,6 +161,17 @@ pub struct Hooks {
     pub setup: Option<String>,
     pub before_up: Option<String>,
     pub after_up: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drift {
+    /// How often the server checks, from `1m` to `365d`, or `never`. Default: `24h`.
+    pub every: Option<String>,
+    /// Put drifted resources back without being asked. Default: false.
+    pub repair: Option<bool>,
+    /// Globs over `TYPE` or `TYPE::NAME` of resources whose drift does not count.
+    pub ignore: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

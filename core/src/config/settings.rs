@@ -19,6 +19,8 @@ pub struct Settings {
     pub org: Option<String>,
     pub backend: Option<String>,
     pub preview: PreviewMode,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_base_preview: bool,
     pub deploy: DeployMode,
     pub branch: Option<String>,
     pub require: Vec<Requirement>,
@@ -28,6 +30,8 @@ pub struct Settings {
     pub role: Roles,
     pub secrets: BTreeMap<String, SecretRef>,
     pub guard: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<DriftSettings>,
     pub dispatch: Vec<RepoName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_deployments: bool,
@@ -41,6 +45,20 @@ pub struct Settings {
     pub config: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriftSettings {
+    /// `None` is `never`.
+    pub every: Option<Duration>,
+    pub repair: bool,
+    pub ignore: Vec<String>,
+}
+
+impl Default for DriftSettings {
+    fn default() -> Self {
+        Self { every: Some(DAY), repair: false, ignore: Vec::new() }
+    }
 }
 
 /// As it is stored, where `only` may be null.
@@ -79,6 +97,19 @@ pub struct LockBlock {
     pub qualified: bool,
 }
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+fn parse_period(text: &str) -> Result<Option<Duration>, Problem> {
+    match humantime::parse_duration(text) {
+        Ok(period) if (Duration::from_secs(60)..=DAY * 365).contains(&period) => Ok(Some(period)),
+        _ if text == "never" => Ok(None),
+        _ => Err(Problem::usage(
+            format!("`{text}` is not a period for `drift`"),
+            "Give one from `1m` to `365d`, such as `6h`, or `never`.",
+        )),
+    }
+}
+
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 fn parse_timeout(text: &str) -> Result<Duration, Problem> {
@@ -100,6 +131,15 @@ impl Settings {
     pub fn timeout(&self) -> Duration {
         // A run that an older Stackturn stored can have any timeout.
         self.timeout.unwrap_or(Duration::from_secs(2 * 3600)).min(LONGEST_TIMEOUT)
+    }
+
+    /// How often its drift is checked, if it has a schedule.
+    pub fn drift_period(&self) -> Option<Duration> {
+        self.drift.as_ref()?.every
+    }
+
+    pub fn ignored_drift(&self) -> &[String] {
+        self.drift.as_ref().map_or(&[], |drift| &drift.ignore)
     }
 
     pub fn deploy_branch<'a>(&'a self, default_branch: &'a str) -> &'a str {
@@ -130,6 +170,7 @@ impl Settings {
         set(&mut self.org, one(&rule.org).map(Some));
         set(&mut self.backend, one(&rule.backend).map(Some));
         set(&mut self.preview, rule.preview);
+        set(&mut self.no_base_preview, rule.preview_base.map(|wanted| !wanted));
         set(&mut self.deploy, rule.deploy);
         set(&mut self.branch, one(&rule.branch).map(Some));
         set(&mut self.require, rule.require.clone());
@@ -153,6 +194,12 @@ impl Settings {
             set(&mut self.hooks.before_up, one(&hooks.before_up).map(Some));
             set(&mut self.hooks.after_up, one(&hooks.after_up).map(Some));
         }
+        if let Some(wanted) = &rule.drift {
+            let drift = self.drift.get_or_insert_default();
+            set(&mut drift.every, wanted.every.as_deref().map(parse_period).transpose()?);
+            set(&mut drift.repair, wanted.repair);
+            set(&mut drift.ignore, many(&wanted.ignore));
+        }
         for (variable, entry) in rule.secrets.iter().flatten() {
             let secret = match entry {
                 SecretEntry::Name(name) => SecretRef { name: expand(name), file: false, only: None },
@@ -170,7 +217,7 @@ impl Settings {
     }
 
     pub(super) fn check(&self) -> Result<(), Problem> {
-        for pattern in self.after.iter().chain(&self.paths) {
+        for pattern in self.after.iter().chain(&self.paths).chain(self.ignored_drift()) {
             super::glob(pattern)?;
         }
         for (tool, version) in &self.tools {

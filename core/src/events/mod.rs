@@ -32,6 +32,8 @@ pub struct EventReader {
     places: HashMap<String, usize>,
     parents: HashMap<String, String>,
     refreshing: HashSet<String>,
+    /// The resources whose refresh has begun, and which the state therefore had.
+    in_state: HashSet<String>,
     /// What the program printed last, which is the cause when it crashes without a diagnostic.
     printed: Vec<String>,
     seen: usize,
@@ -104,7 +106,8 @@ impl EventReader {
         if failed && !self.printed.is_empty() {
             self.report.errors.push(format!("The program printed:\n{}", self.printed.join("\n")));
         }
-        for change in &self.report.changes {
+        for change in &mut self.report.changes {
+            change.recreated = change.op == ChangeOp::Create && self.in_state.contains(&change.urn);
             let mut urn = &change.urn;
             while let Some(parent) = self.parents.get(urn)
                 && self.report.parents.insert(urn.clone(), parent.clone()).is_none()
@@ -186,6 +189,7 @@ impl EventReader {
             if finished {
                 self.refreshing.remove(&step.urn);
             } else {
+                self.in_state.insert(step.urn.clone());
                 self.refreshing.insert(step.urn);
             }
             return;

@@ -111,7 +111,7 @@ impl Step {
             forced_by = forcing.map(|(path, _)| path.clone()).collect();
         }
         let retained = op.is_destructive() && self.old.as_ref().is_some_and(|old| old.retain_on_delete);
-        Change { urn: self.urn.clone(), op, forced_by, properties, guarded: false, retained }
+        Change { urn: self.urn.clone(), op, forced_by, properties, guarded: false, retained, recreated: false }
     }
 
     fn changed_properties(&self, old: &Value, new: &Value) -> Vec<PropertyChange> {

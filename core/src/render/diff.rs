@@ -40,7 +40,10 @@ pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
             urn = parent;
         }
     }
-    let mut writer = Writer { out: String::new(), detail };
+    let mut writer = Writer { out: String::new(), detail, is_drift: report.is_drift };
+    if report.is_drift && detail != Detail::Names && report.changes.iter().any(|change| !change.properties.is_empty()) {
+        writer.line('#', 0, "- expected, + real");
+    }
     let below = |urn: &str, depth: usize| children.get(urn).into_iter().flatten().rev().map(move |urn| (*urn, depth));
     let mut stack: Vec<_> = below("", 0).collect();
     let mut seen = BTreeSet::new();
@@ -66,6 +69,7 @@ pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
 struct Writer {
     out: String,
     detail: Detail,
+    is_drift: bool,
 }
 
 impl Writer {
@@ -81,7 +85,8 @@ impl Writer {
             ChangeOp::Update | ChangeOp::Replace => '!',
             ChangeOp::Delete => '-',
         };
-        self.line(sign, depth, &format!("{} {name} ({kind})", change.op.name()));
+        let verb = if self.is_drift { change.op.name_as_drift() } else { change.verb() };
+        self.line(sign, depth, &format!("{verb} {name} ({kind})"));
         if let Detail::Values(lines) = self.detail {
             for property in &change.properties {
                 self.property(property, depth + 2, lines, change.forced_by.contains(&property.path));

@@ -4,18 +4,21 @@
 //! are then put in reading order. Each part is cut only between whole blocks, so the result is always valid.
 
 pub mod diff;
+pub mod drift;
 pub mod next;
 mod sections;
 pub mod text;
 
 use std::sync::Arc;
 
+pub(crate) use sections::diff_within;
 use text::{plural, prose};
 
 use crate::{
     CommitSha,
     changes::Counts,
     report::Report,
+    rules::pending::Split,
     run::{Op, Outcome},
 };
 
@@ -42,6 +45,8 @@ pub struct Row {
     pub reason: String,
     pub link: Option<String>,
     pub report: Option<Arc<Report>>,
+    /// Set if some of the report's changes were already pending.
+    pub split: Option<Split>,
 }
 
 /// In the order in which rows are shown.
@@ -58,13 +63,22 @@ pub enum Status {
 impl Row {
     /// With no link and no report.
     pub fn new(name: impl Into<String>, status: Status, state: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { name: name.into(), status, state: state.into(), reason: reason.into(), link: None, report: None }
+        Self {
+            name: name.into(),
+            status,
+            state: state.into(),
+            reason: reason.into(),
+            link: None,
+            report: None,
+            split: None,
+        }
     }
 
     /// For a run that has ended.
     pub fn ended(name: impl Into<String>, op: Op, outcome: Outcome, report: impl Into<Arc<Report>>) -> Self {
-        let (status, state) = Status::of(op, outcome);
-        Self { report: Some(report.into()), ..Self::new(name, status, state, "") }
+        let report = report.into();
+        let (status, state) = Status::with_report(op, outcome, &report);
+        Self { report: Some(report), ..Self::new(name, status, state, "") }
     }
 }
 
@@ -79,11 +93,22 @@ impl Status {
         }
     }
 
+    /// A check that finds drift has succeeded, but must not look as if all were well.
+    pub fn with_report(op: Op, outcome: Outcome, report: &Report) -> (Self, String) {
+        if report.is_drift && report.has_changes() {
+            return (Self::Attention, "drifted".into());
+        }
+        Self::of(op, outcome)
+    }
+
     /// The status and the words for a run that has ended.
     pub fn of(op: Op, outcome: Outcome) -> (Self, String) {
         match (outcome, op) {
             (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
             (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
+            (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
+            (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),
+            (Outcome::Failed, Op::Drift) => (Self::Failed, "drift check failed".into()),
             (Outcome::Succeeded, _) => (Self::Done, format!("{op}ed")),
             (Outcome::Failed | Outcome::Interrupted, _) => (Self::Failed, format!("{op} {outcome}")),
             (Outcome::Changed, _) => (Self::Attention, format!("{op} stopped: new changes")),
@@ -96,6 +121,9 @@ impl Status {
 impl Comment {
     /// One line of plain text with the totals.
     pub fn title(&self) -> String {
+        if self.rows.iter().any(|row| row.report.as_ref().is_some_and(|report| report.is_drift)) {
+            return drift::title(&self.rows);
+        }
         let count = |status| self.rows.iter().filter(|row| row.status == status).count();
         let (mut planned, mut made, mut outputs) = (Counts::default(), Counts::default(), false);
         for row in self.rows.iter().filter(|row| matches!(row.status, Status::Done | Status::Attention)) {

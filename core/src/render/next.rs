@@ -6,7 +6,7 @@ use crate::{
     config::{DeployMode, Settings},
     gates::quoted,
     report::Report,
-    run::Op,
+    run::{Flags, Op},
 };
 
 /// A stack whose preview succeeded.
@@ -14,6 +14,7 @@ pub struct Previewed<'a> {
     pub name: &'a str,
     pub settings: &'a Settings,
     pub report: &'a Report,
+    pub flags: &'a Flags,
     /// The gates that stand in the way of `/pulumi up`.
     pub closed: Vec<String>,
 }
@@ -31,7 +32,7 @@ pub fn recover(names: &str) -> String {
 pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Position {
-        Open { guarded: bool },
+        Open { guarded: bool, flags: String },
         Closed(String),
         OnMerge { guarded: bool },
     }
@@ -46,7 +47,7 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
                 }
                 _ => Position::OnMerge { guarded },
             },
-            _ if stack.closed.is_empty() => Position::Open { guarded },
+            _ if stack.closed.is_empty() => Position::Open { guarded, flags: stack.flags.as_typed() },
             _ => Position::Closed(stack.closed.join(" ")),
         };
         groups.entry(position).or_default().push(stack.name);
@@ -60,10 +61,10 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         };
         let names = quoted(&names);
         match position {
-            Position::Open { guarded: false } if alone => format!("Comment `{up}` to deploy."),
-            Position::Open { guarded: false } => format!("Comment `{up}` to deploy {names}."),
-            Position::Open { guarded: true } => {
-                format!("{names} would lose data. If that is meant, comment `{up} --confirm`.")
+            Position::Open { guarded: false, flags } if alone => format!("Comment `{up}{flags}` to deploy."),
+            Position::Open { guarded: false, flags } => format!("Comment `{up}{flags}` to deploy {names}."),
+            Position::Open { guarded: true, flags } => {
+                format!("{names} would lose data. If that is meant, comment `{up}{flags} --confirm`.")
             }
             Position::Closed(why) => format!("{names} cannot deploy yet. {why}"),
             Position::OnMerge { guarded: false } => format!("Merge to deploy {names}."),

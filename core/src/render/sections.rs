@@ -58,7 +58,7 @@ fn table_line(row: &Row, with_reason: bool) -> String {
         Some(link) => format!("[{}]({link})", code(&row.name)),
         None => code(&row.name),
     };
-    let changes = match (row.status, row.report.as_deref()) {
+    let mut changes = match (row.status, row.report.as_deref()) {
         (Status::Done | Status::Attention, Some(report)) if report.counts().0.keys().any(|op| op.is_destructive()) => {
             format!("**{}**", report.describe())
         }
@@ -69,6 +69,9 @@ fn table_line(row: &Row, with_reason: bool) -> String {
         }
         _ => "–".into(),
     };
+    if let Some(split) = &row.split {
+        changes += &format!(" (from this pull request: {})", split.own.describe());
+    }
     let state = prose(&clip(&row.state, 200));
     let line = format!("| {} | {} {} | {changes} |", cell(&name), row.status.icon(), cell(&state));
     if with_reason { format!("{line} {} |", cell(&prose(&clip(&row.reason, 400)))) } else { line }
@@ -77,16 +80,23 @@ fn table_line(row: &Row, with_reason: bool) -> String {
 pub fn destructive(rows: &[&Row], room: usize) -> String {
     let mut found: Vec<_> = rows
         .iter()
+        .filter(|row| !row.report.as_ref().is_some_and(|report| report.is_drift))
         .flat_map(|row| row.report.iter().flat_map(|report| &report.changes).map(move |change| (row, change)))
-        .filter(|(_, change)| change.op.is_destructive())
+        .filter(|(_, change)| change.op.is_destructive() || change.guarded)
         .collect();
     found.sort_by_key(|(_, change)| !change.guarded);
     let lines = found.iter().map(|(row, change)| {
         let (kind, name) = kind_and_name(&change.urn);
-        let mut line = format!("- {}: **{}** {} ({})", code(&row.name), change.op.name(), code(name), code(kind));
+        let mut line = format!("- {}: **{}** {} ({})", code(&row.name), change.verb(), code(name), code(kind));
         if !change.forced_by.is_empty() {
             let paths: Vec<_> = change.forced_by.iter().take(5).map(|path| code(path)).collect();
             line += &format!(", forced by {}", paths.join(", "));
+        }
+        if change.recreated {
+            line += "; the real resource is gone, and a new one starts empty";
+        }
+        if row.split.as_ref().is_some_and(|split| split.pending.changes.contains(change)) {
+            line += "; already pending";
         }
         if change.retained {
             line += "; the real resource is kept (`retainOnDelete`)";
@@ -162,13 +172,30 @@ pub fn details(rows: &[&Row], room: usize) -> String {
         }
         room = room.saturating_sub(body.len());
         if report.has_changes() {
-            let mut diff = tree(report, Detail::Values(40), room);
-            if diff.len() > room {
-                diff = head(&format!("# values left out to fit\n{}", tree(report, Detail::Names, room)), room);
-            }
             summary.insert(0, report.describe() + if row.status == Status::Failed { ", incomplete" } else { "" });
-            body = format!("{}\n{body}", fenced("diff", &diff));
+            body = format!("{}\n{body}", diffs(row, report, room));
         }
         format!("<details><summary>{}: {}</summary>\n\n{body}</details>\n\n", html_code(&row.name), summary.join(", "))
     })
+}
+
+/// With values, if they fit.
+pub(crate) fn diff_within(report: &Report, room: usize) -> String {
+    let diff = tree(report, Detail::Values(40), room);
+    if diff.len() <= room {
+        return diff;
+    }
+    head(&format!("# values left out to fit\n{}", tree(report, Detail::Names, room)), room)
+}
+
+fn diffs(row: &Row, report: &Report, room: usize) -> String {
+    let Some(split) = &row.split else { return fenced("diff", &diff_within(report, room)) };
+    let mut text = format!("From this pull request: {}\n\n", split.own.describe());
+    if split.own.has_changes() {
+        text += &fenced("diff", &diff_within(&split.own, room * 2 / 3));
+        text.push('\n');
+    }
+    text += &format!("Already pending, and deployed with it: {}\n\n", split.pending.describe());
+    let left = room.saturating_sub(text.len());
+    text + &fenced("diff", &diff_within(&split.pending, left))
 }

@@ -17,6 +17,8 @@ pub enum Preview {
     Missing,
     Running,
     Unsuccessful(Outcome),
+    /// It was made with another `--refresh` or `--replace` than the command has.
+    WithOtherFlags,
     Ready(Shown),
     /// It shows no changes, and this very code has been deployed. That alone proves that `up` would write nothing,
     /// because a preview cannot see options such as `dependsOn` and `deletedWith`.
@@ -74,6 +76,10 @@ pub fn up(
         Preview::Unsuccessful(outcome) => {
             Ok(Verdict::LeaveOut(format!("Its preview ended as {outcome}. Comment `/pulumi preview` for a new one.")))
         }
+        Preview::WithOtherFlags => Ok(Verdict::LeaveOut(format!(
+            "Its preview was made with other options. Repeat those, or comment `/pulumi preview {stack}{}` first.",
+            command.flags.as_typed()
+        ))),
         Preview::Ready(shown) if !shown.in_time => {
             Err(Problem::new(refusal("appeared after your comment"), "Read it, then comment again."))
         }
@@ -111,6 +117,7 @@ pub fn up_after_merge(
         }
         MergeDeploy::OfAnother(commit) => format!("The newer commit `{}` is to be deployed instead.", commit.short()),
         _ if !command.targets.is_empty() => "A merge deploys in full, so leave out `--target`.".into(),
+        _ if !command.flags.is_empty() => "A merge deploys as it is, so leave out `--refresh` and `--replace`.".into(),
         MergeDeploy::Held(shown) if shown.loses_data && !command.confirm => NEEDS_CONFIRM.into(),
         MergeDeploy::Held(shown) if !shown.in_time => {
             "It was held after your comment. Read why, then comment again.".into()
@@ -157,6 +164,11 @@ mod tests {
             ("", Preview::Ready(SAFE), "deploy"),
             ("", Preview::Ready(LOSSY), NEEDS_CONFIRM),
             ("--confirm", Preview::Ready(LOSSY), "deploy"),
+            (
+                "--refresh",
+                Preview::WithOtherFlags,
+                "Its preview was made with other options. Repeat those, or comment `/pulumi preview app/dev --refresh` first.",
+            ),
             ("", Preview::AlreadyDeployed, "nothing"),
             ("dev", Preview::AlreadyDeployed, "deploy"),
             ("", Preview::Missing, "It has no preview of `1111111`. Comment `/pulumi preview` first."),

@@ -5,10 +5,14 @@ pub mod check;
 pub mod command;
 pub mod identity;
 pub mod merge;
+pub mod noise;
+pub mod pending;
 pub mod preview;
 pub mod recheck;
+pub mod repair;
 pub mod repeats;
 pub mod review;
+pub mod schedule;
 pub mod select;
 pub mod upstream;
 pub mod values;
@@ -58,6 +62,7 @@ pub(crate) mod examples {
             properties: vec![PropertyChange { path: "size".into(), old: None, new: Some(size) }],
             guarded: op.is_destructive(),
             retained: false,
+            recreated: false,
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Previews that another's deploy has outdated. One merge can cause dozens, and no one is waiting for them, so they
-//! are let into their pool's queue a few at a time.
+//! Previews that another's deploy has outdated, previews of a base, and scheduled drift checks. They come by the dozen
+//! and no one is waiting for them, so they are let into their pool's queue a few at a time.
 
 use serde::{Deserialize, Serialize};
 

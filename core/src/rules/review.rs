@@ -14,6 +14,8 @@ pub struct Review {
     /// With none, any change that the guard lets through may deploy.
     pub reviewed: Option<Reviewed>,
     pub confirmed: Option<ChangeSet>,
+    /// Resources whose guarded changes were confirmed, whatever those are.
+    pub confirmed_urns: Vec<String>,
 }
 
 /// The preview that someone read before they asked for the deploy.
@@ -32,6 +34,11 @@ pub enum Verdict {
 }
 
 impl Review {
+    /// With nothing reviewed and nothing confirmed.
+    pub fn new(guard: Guard) -> Self {
+        Self { guard, reviewed: None, confirmed: None, confirmed_urns: Vec::new() }
+    }
+
     /// The guard must have marked `fresh`.
     pub fn judge(&self, op: Op, fresh: &[Change]) -> Verdict {
         let stop =
@@ -59,7 +66,7 @@ impl Review {
             Some(confirmed) => confirmed.uncovered(fresh),
             None => fresh.iter().collect(),
         };
-        unconfirmed.retain(|change| change.guarded);
+        unconfirmed.retain(|change| change.guarded && !self.confirmed_urns.contains(&change.urn));
         if unconfirmed.is_empty() {
             return Verdict::Go(remark);
         }
@@ -67,7 +74,7 @@ impl Review {
     }
 }
 
-fn list(items: &[impl Display]) -> String {
+pub(super) fn list(items: &[impl Display]) -> String {
     const SHOWN: usize = 5;
     let shown: Vec<_> = items.iter().take(SHOWN).map(ToString::to_string).collect();
     match items.len().saturating_sub(SHOWN) {
@@ -82,7 +89,7 @@ mod tests {
     use crate::{changes::ChangeOp, rules::examples::change};
 
     fn outcome(reviewed: Option<Reviewed>, confirmed: Option<ChangeSet>, fresh: &[Change]) -> String {
-        match (Review { guard: Guard::new(&[]), reviewed, confirmed }).judge(Op::Up, fresh) {
+        match (Review { reviewed, confirmed, ..Review::new(Guard::new(&[])) }).judge(Op::Up, fresh) {
             Verdict::Go(remark) => format!("go: {remark}"),
             Verdict::Stop(ending) => format!("{}: {}", ending.outcome, ending.message),
         }

@@ -1,10 +1,12 @@
 //! A run, and the transitions that workers and the coordinator make on it by compare-and-swap.
 
 mod names;
+mod options;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 pub use names::{Op, Outcome, Phase};
+pub use options::{Flags, Options, Repair};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -80,26 +82,13 @@ pub enum Origin {
     Submit {
         reference: String,
     },
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Options {
-    pub targets: Vec<String>,
-    pub config: BTreeMap<String, String>,
-    /// For `recover`: forget pending creates, and clear a Pulumi lock of unknown origin.
-    pub confirm: bool,
-    pub adopt: Vec<(String, String)>,
-    /// The run whose change set was reviewed. With none, any change may deploy.
-    pub reviewed: Option<RunId>,
-    /// The run whose guarded changes were confirmed.
-    pub confirmed: Option<RunId>,
-    /// For a merge deploy: who let it go ahead after it was held or had failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub released_by: Option<String>,
-    /// For a preview: another's deploy caused it, so it gives way to all other runs.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_repeat: bool,
+    /// A drift check or a repair. `deploy` is the stack's last deploy at the time, if it had one.
+    Drift {
+        deploy: Option<RunId>,
+        is_scheduled: bool,
+    },
+    /// A preview of a pull request's base, which shows what was pending without the pull request.
+    Base,
 }
 
 /// How far a run's GitHub Deployment has got. It is written after the run's end, when GitHub's limits leave room.
@@ -254,7 +243,8 @@ impl Run {
             Origin::Pull { number } => format!("pull request #{number}"),
             Origin::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
             Origin::MergeQueue => "the merge queue".into(),
-            Origin::Submit { .. } => format!("run `{}`", self.id),
+            Origin::Submit { .. } | Origin::Base => format!("run `{}`", self.id),
+            Origin::Drift { .. } => "the stack's drift".into(),
         };
         format!("{} by `{}` for {from}", self.op, self.actor)
     }
@@ -272,7 +262,11 @@ impl Run {
 
     /// Whether its code is a branch's, or was named by the holder of the API token.
     pub fn is_reviewed(&self) -> bool {
-        matches!(self.origin, Origin::Merge { .. } | Origin::Submit { .. })
+        match self.origin {
+            Origin::Merge { .. } | Origin::Submit { .. } => true,
+            Origin::Drift { .. } => self.source.base.is_none(),
+            Origin::Pull { .. } | Origin::MergeQueue | Origin::Base => false,
+        }
     }
 
     pub fn is_ready_for(&self, pool: &str) -> bool {

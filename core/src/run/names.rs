@@ -32,7 +32,14 @@ macro_rules! named {
     };
 }
 
-named!(Op { Preview = "preview", Up = "up", Refresh = "refresh", Destroy = "destroy", Recover = "recover" });
+named!(Op {
+    Preview = "preview",
+    Up = "up",
+    Refresh = "refresh",
+    Destroy = "destroy",
+    Recover = "recover",
+    Drift = "drift",
+});
 
 named!(Phase {
     Queued = "queued",
@@ -49,7 +56,7 @@ named!(Outcome {
     Succeeded = "succeeded",
     Failed = "failed",
     Cancelled = "cancelled",
-    /// A newer commit took its place.
+    /// A newer commit took its place, or a deploy overlapped a drift check.
     Superseded = "superseded",
     /// A stack that it comes after did not deploy.
     Skipped = "skipped",
@@ -65,6 +72,6 @@ named!(Outcome {
 
 impl Op {
     pub fn changes_state(self) -> bool {
-        self != Self::Preview
+        !matches!(self, Self::Preview | Self::Drift)
     }
 }

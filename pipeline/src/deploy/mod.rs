@@ -2,18 +2,27 @@
 //! simulation runs this very code.
 
 mod conclusion;
+mod drift;
 mod unsettled;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use async_trait::async_trait;
 pub use conclusion::Conclusion;
+pub use drift::check_drift;
 use stackturn_core::{
     Clock,
     guard::Guard,
     report::{PendingOperation, Report},
-    rules::review::{Review, Verdict},
+    rules::{
+        noise::Tracked,
+        repair,
+        review::{Review, Verdict},
+    },
     run::{Ending, Op, Options, Outcome, Phase},
 };
 use stackturn_lock::{Holder, Lock, Permit};
@@ -27,6 +36,10 @@ use crate::{TypeCheck, build::Coverage, pulumi::NativeLock};
 pub struct StateSummary {
     pub pending: Vec<PendingOperation>,
     pub references: BTreeSet<String>,
+    /// By URN.
+    pub resources: BTreeMap<String, Tracked>,
+    /// It differs after anything has changed the state.
+    pub digest: Option<String>,
 }
 
 pub enum Pass {
@@ -48,6 +61,8 @@ pub trait Engine: Send + Sync {
     async fn inspect(&self) -> Result<StateSummary>;
     async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>>;
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
+    /// A preview of `up` without its refresh, which shows only how the code differs from the state.
+    async fn preview_code(&self, permit: &Permit) -> Result<Pass>;
     async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass>;
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()>;
     /// Also says what it did.
@@ -100,6 +115,7 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
     guard.mark(&mut conclusion.report.changes);
     let state = state.unwrap_or_default();
     conclusion.report.pending = state.pending;
+    conclusion.report.state = state.digest;
     conclusion.report.references.extend(state.references);
     conclusion
 }
@@ -188,6 +204,17 @@ impl Deploy<'_> {
             report.references.extend(state.references.iter().cloned());
             report
         };
+        if self.options.repair.as_ref().is_some_and(|repair| !repair.follows_failure) {
+            self.observer.phase(Phase::Preview).await;
+            let report = match self.engine.preview_code(permit).await? {
+                Pass::Done(report) => report,
+                Pass::Failed(report) => return Ok(Ok(Conclusion::failed(report))),
+                Pass::Locked(locks) => return Ok(Err(locks)),
+            };
+            if let Some(ending) = repair::undeployed(&report.changes) {
+                return Ok(Ok(Conclusion::new(ending.outcome, ending.message, report)));
+            }
+        }
         let mut remark = String::new();
         if let Some(review) = self.review.as_ref().filter(|_| self.op != Op::Refresh) {
             self.observer.phase(Phase::Preview).await;

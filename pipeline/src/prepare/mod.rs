@@ -113,7 +113,11 @@ impl Preparation<'_> {
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
         pulumi.targets = self.options.targets.clone();
-        pulumi.create = settings.create.then(|| Creation::by_rule(self.project, self.stack.id.stack(), settings));
+        pulumi.flags = self.options.flags.clone();
+        pulumi.targets_dependents = self.options.repair.as_ref().is_some_and(|repair| repair.with_dependents);
+        if settings.create && self.op != Op::Drift {
+            pulumi.create = Some(Creation::by_rule(self.project, self.stack.id.stack(), settings));
+        }
         let mut changed_files = String::new();
         if let Some(script) = &settings.hooks.setup {
             setup(&mut pulumi, script).await?;

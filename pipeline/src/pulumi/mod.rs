@@ -3,13 +3,14 @@
 mod adopt;
 mod config;
 mod create;
+mod drift;
 mod native_lock;
 mod operation;
 mod recover;
 mod stack;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::AtomicBool},
 };
 
@@ -21,9 +22,11 @@ use serde_json::Value;
 pub use stack::Identity;
 use stackturn_core::{
     config::Hooks,
+    digest,
     plugin::Plugin,
     report::PendingOperation,
-    run::{Op, Options},
+    rules::noise::Tracked,
+    run::{Flags, Op, Options},
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
@@ -46,6 +49,10 @@ pub struct Pulumi {
     pub hooks: Hooks,
     /// For every operation.
     pub targets: Vec<String>,
+    /// For `preview` and `up`.
+    pub flags: Flags,
+    /// Whatever depends on a target is one too.
+    pub targets_dependents: bool,
     /// For the operation that was asked for, and not for the preview that checks it.
     pub arguments: Vec<String>,
     /// Create the stack if it is missing.
@@ -69,6 +76,8 @@ impl Pulumi {
             config_file: None,
             hooks: Hooks::default(),
             targets: vec![],
+            flags: Flags::default(),
+            targets_dependents: false,
             arguments: vec![],
             create: None,
             skips_type_check: Arc::default(),
@@ -91,6 +100,15 @@ impl Pulumi {
             ("PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER", "true".into()),
         ];
         Call { command, dir: &self.dir, env, capture: true, ..Call::default() }
+    }
+
+    fn flags_and(&self, arguments: &[String]) -> Vec<String> {
+        let mut all: Vec<_> = self.flags.replace.iter().map(|urn| format!("--replace={urn}")).collect();
+        if self.flags.refresh {
+            all.push("--refresh".into());
+        }
+        all.extend_from_slice(arguments);
+        all
     }
 
     /// Runs a command that must succeed, and returns its raw stdout. A missing stack is created if that is wanted.
@@ -158,7 +176,16 @@ impl Engine for Pulumi {
         };
         let references =
             list(&state, "resources").filter(|resource| resource["type"] == "pulumi:pulumi:StackReference");
+        let mut resources = BTreeMap::new();
+        for resource in list(&state, "resources") {
+            let ignore_changes = resource["ignoreChanges"].as_array().into_iter().flatten().map(text).collect();
+            let urn = self.runner.redactor.borrow().urn(&text(&resource["urn"]));
+            resources.insert(urn, Tracked { is_external: resource["external"] == true, ignore_changes });
+        }
+        let parts = ["resources", "pending_operations"].map(|name| state["deployment"][name].to_string());
         Ok(StateSummary {
+            resources,
+            digest: Some(digest(parts)[..20].to_owned()),
             pending: list(&state, "pending_operations").map(pending).collect(),
             references: references.map(|resource| text(&resource["id"])).collect(),
         })
@@ -171,13 +198,19 @@ impl Engine for Pulumi {
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass> {
         match op {
             Op::Destroy => self.operate(&["destroy", "--preview-only"], &[], permit).await,
-            Op::Preview => self.operate(&["preview"], &self.arguments, permit).await,
-            _ => self.operate(&["preview"], &[], permit).await,
+            Op::Drift => self.preview_refresh().await,
+            Op::Preview => self.operate(&["preview"], &self.flags_and(&self.arguments), permit).await,
+            _ => self.operate(&["preview"], &self.flags_and(&[]), permit).await,
         }
     }
 
+    async fn preview_code(&self, permit: &Permit) -> Result<Pass> {
+        // The project file can turn the refresh on.
+        self.operate(&["preview"], &words(["--refresh=false"]), Some(permit)).await
+    }
+
     async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass> {
-        self.operate(&[op.name(), "--yes", "--skip-preview"], &self.arguments, Some(permit)).await
+        self.operate(&[op.name(), "--yes", "--skip-preview"], &self.flags_and(&self.arguments), Some(permit)).await
     }
 
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()> {

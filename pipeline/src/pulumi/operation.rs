@@ -103,6 +103,9 @@ impl Pulumi {
         call.command.push(format!("--event-log={}", fifo.display()));
         call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
         call.command.extend(self.targets.iter().map(|urn| format!("--target={urn}")).chain(extra.iter().cloned()));
+        if self.targets_dependents {
+            call.command.push("--target-dependents".into());
+        }
         let run = async {
             let finished = self.run_locking(call, permit).await;
             drop(held_open);

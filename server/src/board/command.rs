@@ -20,7 +20,11 @@ use super::{
     snapshot::Snapshot,
     view,
 };
-use crate::{Message, claims, stacks};
+use crate::{
+    Message, claims,
+    drift::checks::{self, Occasion},
+    stacks,
+};
 
 /// A command that starts runs, from someone with write access.
 pub struct RunCommand<'a> {
@@ -106,12 +110,13 @@ async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answe
     if command.vouches() {
         open.board.vouched = Some(pull.head.clone());
     }
-    if open.board.is_unvouched(pull) {
+    if open.board.is_unvouched(pull) && op != Op::Drift {
         bail!(from_a_fork(&pull.head));
     }
     let asked = RunCommand { said, command, merged: &MergedPull::load(open, pull).await? };
     match op {
         Op::Preview => preview(open, &asked).await,
+        Op::Drift => check_drift(open, &asked).await,
         Op::Up if pull.state == PullState::Merged => deploy::after_merge(open, &asked).await,
         _ => deploy::change(open, &asked, op).await,
     }
@@ -194,9 +199,31 @@ async fn preview(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Ans
             stacks.push(stack);
         }
     }
-    let options = Options { targets: asked.command.targets.clone(), ..Options::default() };
+    let options =
+        Options { targets: asked.command.targets.clone(), flags: asked.command.flags.clone(), ..Options::default() };
     let trigger = merged.trigger(Op::Preview, &asked.key(), &asked.said.author, options);
     let runs = previews::start(open, merged, &trigger, &stacks).await?;
+    Ok(asked.answer_after(runs, left_out))
+}
+
+/// The pull request only says which stacks. None of its code runs, unless that is what was last deployed.
+async fn check_drift(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let mut runs = Vec::new();
+    let mut left_out = Vec::new();
+    for stack in asked.stacks(&open.board)? {
+        let occasion = Occasion::AskedBy(&asked.said.author);
+        let check = checks::draft(open.server, &asked.merged.access, &stack.identity(), &asked.key(), occasion).await;
+        match check.map_err(Fault::from) {
+            Ok(mut run) => {
+                run.pulls.push(open.number);
+                open.server.records.store.create(run.id.as_str(), &run).await?;
+                runs.push(run.id);
+            }
+            Err(Fault::User(problem)) => left_out.push(problem.sentence()),
+            Err(Fault::Transient(error)) => return Err(error),
+        }
+    }
+    open.board.to_start.extend(runs.iter().cloned());
     Ok(asked.answer_after(runs, left_out))
 }
 

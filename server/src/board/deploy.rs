@@ -128,6 +128,7 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
         report = open.server.records.report(last).await?;
         preview = match (last.outcome(), &report) {
             (None, _) => Preview::Running,
+            _ if last.options.flags != command.flags => Preview::WithOtherFlags,
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
                 let shown = Shown {
                     in_time: open.board.had_shown(&last.id, asked.said.at),
@@ -148,6 +149,7 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
     open.board.entry(&stack.stack, reason).preview.clone_from(&reviewed);
     let options = Options {
         targets: command.targets.clone(),
+        flags: command.flags.clone(),
         confirm: command.confirm,
         confirmed: if command.confirm { reviewed.clone() } else { None },
         reviewed,
@@ -198,7 +200,7 @@ async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()>
     let taken = match op {
         Op::Up | Op::Destroy => records.edit_claims(open.repo, |claims| claims.claim(open.number, &stacks)).await?,
         Op::Refresh => records.claims(open.repo).await?.held_by_others(open.number, &stacks),
-        Op::Preview | Op::Recover => Vec::new(),
+        Op::Preview | Op::Recover | Op::Drift => Vec::new(),
     };
     if taken.is_empty() {
         return Ok(());

@@ -8,6 +8,7 @@ mod deploy;
 mod merge_group;
 mod news;
 mod open;
+mod pending;
 mod previews;
 mod publish;
 mod record;
@@ -46,7 +47,12 @@ pub(crate) async fn reconcile_pull(
     if let Some(error) = stall {
         return Err(error);
     }
-    Ok(match (published?, open.board.look_again) {
+    let mut next = published?;
+    // Only once the results are out, so that it delays none. The base's preview may have ended already.
+    if next == Next::Done && pending::preview_bases(&mut open).await? {
+        next = publish::publish(&mut open).await?;
+    }
+    Ok(match (next, open.board.look_again) {
         (Next::Done, Some(_)) => Next::After(server.settings.lease / 3),
         (next, _) => next,
     })
@@ -83,7 +89,6 @@ async fn read(open: &mut OpenBoard<'_>, message: &Message) -> Result<()> {
         }
         Message::Event(Event::Command { said, .. }, _) => command::answer(open, said).await,
         Message::Event(Event::Rerun { by, commit, .. }, delivery) => previews::rerun(open, by, commit, delivery).await,
-        Message::Event(..) => Ok(()),
         Message::Outdated { stack, by } => news::outdated(open, stack, by).await,
         Message::Freed(stack) => news::freed(open, stack).await,
         Message::Deploys(runs) => news::deploys(open, runs).await,
@@ -91,6 +96,8 @@ async fn read(open: &mut OpenBoard<'_>, message: &Message) -> Result<()> {
             news::not_deployed(&mut open.board, why);
             Ok(())
         }
+        // Any message has the comment made anew.
+        _ => Ok(()),
     }
 }
 

@@ -58,6 +58,26 @@ pub struct Entry {
     /// Its last state change, and whether a preview or a new head has come since.
     pub change: Option<RunId>,
     pub previewed_since: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared: Option<Compared>,
+}
+
+/// A preview for which it has been decided whether its base is previewed too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Compared {
+    pub preview: RunId,
+    /// Other pull requests may share it. Nothing waits for it.
+    pub base: Option<RunId>,
+}
+
+impl Entry {
+    pub fn is_compared(&self) -> bool {
+        self.compared.as_ref().map(|compared| &compared.preview) == self.preview.as_ref()
+    }
+
+    pub fn base_preview(&self) -> Option<&RunId> {
+        self.compared.as_ref().filter(|_| self.is_compared())?.base.as_ref()
+    }
 }
 
 /// Why an entry has no preview.
@@ -142,6 +162,7 @@ impl Board {
                 outdated: false,
                 change: None,
                 previewed_since: false,
+                compared: None,
             });
         }
         &mut self.entries[place]
@@ -149,6 +170,10 @@ impl Board {
 
     pub fn previews(&self) -> Vec<RunId> {
         self.entries.iter().filter_map(|entry| entry.preview.clone()).collect()
+    }
+
+    pub fn base_previews(&self) -> Vec<RunId> {
+        self.entries.iter().filter_map(|entry| entry.base_preview().cloned()).collect()
     }
 
     pub fn changes(&self) -> Vec<RunId> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stackturn_core::{
     render::{
-        Status,
+        Status, drift,
         text::{code, prose},
     },
     rules::merge,
@@ -14,6 +14,7 @@ use super::{OpenBoard, record::Request, snapshot::Snapshot, view::is_held_by_gat
 use crate::Settings;
 
 const MAX_LINES: usize = 15;
+const DRIFT_ROOM: usize = 2500;
 
 pub fn outcome(settings: &Settings, request: &Request, snapshot: &Snapshot) -> String {
     let mut ended = Vec::new();
@@ -30,18 +31,33 @@ pub fn outcome(settings: &Settings, request: &Request, snapshot: &Snapshot) -> S
         lines.push(format!("- …and {more} more, in the comment above."));
     }
     let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
-    format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"))
+    let mut reply = format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"));
+    // The pull request's comment has no place for drift.
+    for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)).take(MAX_LINES) {
+        if let Some(report) = snapshot.report(run).filter(|report| report.is_drift && report.has_changes()) {
+            reply += &format!("\n\n{}", drift::details(&run.stack.id, report, DRIFT_ROOM).trim_end());
+        }
+    }
+    reply
 }
 
 fn line(settings: &Settings, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
-    let (status, mut words) = Status::of(run.op, ending.outcome);
+    let (status, mut words) = match snapshot.report(run) {
+        Some(report) => Status::with_report(run.op, ending.outcome, report),
+        None => Status::of(run.op, ending.outcome),
+    };
     if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
         words += ": ";
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
     let mut sentences = vec![format!("{words}."), ending.message.clone()];
     if ending.outcome == Outcome::Held && !is_held_by_gates(run, snapshot) {
-        sentences.push(format!("If that is meant, comment `/pulumi {} {} --confirm`.", run.op, run.stack.id));
+        sentences.push(format!(
+            "If that is meant, comment `/pulumi {} {}{} --confirm`.",
+            run.op,
+            run.stack.id,
+            run.options.flags.as_typed()
+        ));
     }
     if run.reached_applying() {
         sentences.extend(merge::credits(&run.approved_by, run.options.released_by.as_ref()));
@@ -60,13 +76,7 @@ pub async fn send(open: &mut OpenBoard<'_>) -> Result<()> {
     if open.board.replies.is_empty() {
         return Ok(());
     }
-    let forge = open.forge()?;
-    let sent = forge.own_comments(&open.name, open.number).await?;
-    for reply in std::mem::take(&mut open.board.replies) {
-        let marker = format!("<!-- stackturn reply {} -->", reply.key);
-        if !sent.iter().any(|comment| comment.body.starts_with(&marker)) {
-            forge.add_comment(&open.name, open.number, &format!("{marker}\n{}", reply.markdown)).await?;
-        }
-    }
+    let replies = open.board.replies.drain(..).map(|reply| (reply.key, reply.markdown)).collect();
+    crate::replies::send_once(open.forge()?, &open.name, open.number, replies).await?;
     open.save().await
 }

@@ -8,10 +8,11 @@ use stackturn_core::{
     claims::Claims,
     gates::{Facts, PullState},
     report::Report,
-    run::Run,
+    run::{Outcome, Run},
 };
 
 use super::OpenBoard;
+use crate::drift::Alert;
 
 pub type Runs = BTreeMap<RunId, Run>;
 
@@ -21,10 +22,13 @@ pub struct Snapshot {
     reports: BTreeMap<RunId, Arc<Report>>,
     pub facts: Facts,
     pub claims: Claims,
+    pub alerts: Vec<Alert>,
 }
 
 pub async fn load_runs(open: &OpenBoard<'_>) -> Result<Runs> {
-    let runs = open.server.records.runs(open.board.runs()).await?;
+    let mut runs = open.server.records.runs(open.board.runs()).await?;
+    let bases = open.server.records.runs(open.board.base_previews()).await?;
+    runs.extend(bases.into_iter().filter(|base| base.outcome() == Some(Outcome::Succeeded)));
     Ok(runs.into_iter().map(|run| (run.id.clone(), run)).collect())
 }
 
@@ -44,12 +48,13 @@ impl Snapshot {
         Ok(Self { runs, reports, ..Self::default() })
     }
 
-    /// Adds what says whether `/pulumi up` would go ahead. GitHub is asked only for stacks that have something to deploy.
+    /// Adds what says whether `/pulumi up` would go ahead, and what has drifted. GitHub is asked only for stacks that have something to deploy.
     pub async fn with_gates(mut self, open: &OpenBoard<'_>) -> Result<Self> {
         let Some(pull) = open.board.pull.as_ref().filter(|pull| pull.state == PullState::Open) else { return Ok(self) };
         let is_deployable = |run: &&Run| self.report(run).is_some_and(|report| !report.applied && report.has_changes());
         let settings: Vec<_> = self.runs.values().filter(is_deployable).map(|run| &run.settings).collect();
         self.facts = stackturn_github::facts(open.forge()?, &open.name, pull, &settings).await?;
+        self.alerts = open.server.records.drift_alerts(Some(open.repo)).await?;
         self.claims = open.server.records.claims(open.repo).await?;
         Ok(self)
     }

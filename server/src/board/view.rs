@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use stackturn_core::{
-    RunId,
+    RunId, StackRef,
     gates::{self, Intent, PullRequest, PullState},
     render::{
-        Comment, Row, Status,
+        Comment, Row, Status, drift,
         next::{self, Previewed},
     },
     report::{Annotation, Report},
     rules::{
         check::{self, Standing, Verdict},
+        pending::{self, Split},
         upstream,
     },
     run::{Op, Origin, Outcome, Run, State},
@@ -51,6 +52,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
     for entry in &board.entries {
         let mut row = Row::new(name(board, entry), Status::Idle, "", &entry.reason);
         let preview = snapshot.run(&entry.preview);
+        comment.notes.extend(drift_warning(preview.map_or(&entry.stack, |preview| &preview.stack), snapshot));
         let Some(run) = current(entry, snapshot) else {
             row.state = match &entry.idle {
                 Some(idle) => idle.words.clone(),
@@ -81,6 +83,9 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
         {
             row.report = snapshot.report(preview).cloned();
             results.push(preview.id.clone());
+        }
+        if run.op == Op::Preview && row.status == Status::Done {
+            row.split = split(entry, run, snapshot);
         }
         if let Some(note) = note(&row, run).filter(|note| !comment.notes.contains(note)) {
             comment.notes.push(note);
@@ -118,6 +123,17 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
     annotations.sort_by(|a, b| (&a.path, a.line, &a.message).cmp(&(&b.path, b.line, &b.message)));
     annotations.dedup();
     View { comment, conclusion, results, annotations }
+}
+
+fn drift_warning(stack: &StackRef, snapshot: &Snapshot) -> Option<String> {
+    let alert = snapshot.alerts.iter().find(|alert| alert.stack == *stack)?;
+    let (since, summary) = alert.drift.as_ref()?;
+    Some(drift::warning(&stack.id, *since, summary, alert.issue))
+}
+
+fn split(entry: &Entry, preview: &Run, snapshot: &Snapshot) -> Option<Split> {
+    let base = snapshot.runs.get(entry.base_preview()?)?;
+    pending::split(snapshot.report(preview)?, snapshot.report(base)?)
 }
 
 fn name(board: &Board, entry: &Entry) -> String {
@@ -239,7 +255,13 @@ fn next_steps(
         if let Some(holder) = snapshot.claims.holder(&run.stack).filter(|holder| *holder != pull.number) {
             closed.push(format!("#{holder} has claimed it."));
         }
-        previewed.push(Previewed { name: run.stack.id.as_str(), settings: &run.settings, report, closed });
+        previewed.push(Previewed {
+            name: run.stack.id.as_str(),
+            settings: &run.settings,
+            report,
+            flags: &run.options.flags,
+            closed,
+        });
     }
     steps.extend(next::steps(&previewed, &pull.base_branch));
     steps

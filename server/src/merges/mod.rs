@@ -18,7 +18,7 @@ use stackturn_project::Query;
 use stackturn_tasks::Next;
 
 use crate::{
-    Coordinator, Message, board,
+    Coordinator, Message, board, drift,
     runs::{self, Draft, Trigger},
     sources::Access,
     stacks,
@@ -58,6 +58,9 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>, by: &str) -> Result<Pla
     let sources = &server.sources;
     let access = server.access(push.repo).await?;
     let config = sources.repos.config(&access.remote, &access.trusted).await?;
+    if push.branch == access.default_branch {
+        drift::discover::after_push(server, push.repo, &access, &config).await?;
+    }
     if !config.may_deploy_from(push.branch, &access.default_branch) {
         return Ok(Plan::default());
     }

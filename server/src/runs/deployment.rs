@@ -20,6 +20,7 @@ fn ended(run: &Run) -> Option<Ended> {
         outcome: run.outcome()?,
         from_merge: Merge::of(run).is_some(),
         reached_applying: run.reached_applying(),
+        is_repair: run.options.repair.is_some(),
     })
 }
 
@@ -59,7 +60,7 @@ fn is_due(run: &Run) -> bool {
 pub(super) async fn pause(server: &Coordinator, run: &Run) -> Result<Option<Duration>> {
     let Some(repo) = run.source.repo.github.as_ref().filter(|_| is_due(run)) else { return Ok(None) };
     let (forge, name) = server.github(repo).await?;
-    let pause = forge.pause_before_deployment(&name);
+    let pause = forge.pause_before_bulk_write(&name);
     Ok((!pause.is_zero()).then_some(pause))
 }
 
@@ -88,6 +89,8 @@ pub(super) async fn record(server: &Coordinator, run: &Run) -> Result<Next> {
             run: run.id.to_string(),
             from_merge: ended.from_merge,
             succeeded: ended.has_deployed(),
+            base: run.source.base.clone(),
+            partial: !run.options.targets.is_empty(),
             held: ended.outcome == Outcome::Held,
             cleared: if ended.from_merge { lane.cleared().cloned() } else { None },
             approved_by: run.approved_by.clone(),

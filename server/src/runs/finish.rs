@@ -13,7 +13,7 @@ use stackturn_tasks::Next;
 
 use super::{deployment, repeats};
 use crate::{
-    Coordinator, Message, Subject,
+    Coordinator, Message, Subject, drift,
     subjects::{tell_pull, wake_run},
 };
 
@@ -58,6 +58,7 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
         return deployment::record(server, run).await;
     }
     records.index_ending(run).await?;
+    drift::run_has_ended(server, run).await?;
     deployment::dispatch(server, run, report.as_ref()).await?;
     let announce = |stored: &mut Run| {
         if stored.state != run.state || stored.announced {

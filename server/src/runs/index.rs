@@ -76,7 +76,7 @@ impl Records {
         futures::future::try_join_all(writes).await.map(drop)
     }
 
-    async fn unlist(&self, partition: &str, key: &str) -> Result<()> {
+    pub(crate) async fn unlist(&self, partition: &str, key: &str) -> Result<()> {
         if let Some(item) = self.store.table.get(partition, key).await? {
             self.store.table.swap(partition, key, Some(&item.stamp), None).await?;
         }

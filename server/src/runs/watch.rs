@@ -12,7 +12,7 @@ use stackturn_queue::Ready;
 use stackturn_tasks::Next;
 
 use super::admit::superseded_by;
-use crate::Coordinator;
+use crate::{Coordinator, drift};
 
 /// The deadline on a pool whose workers are alive but never get to the run.
 const LONGEST_QUEUE: Duration = Duration::from_secs(24 * 3600);
@@ -33,6 +33,9 @@ pub(super) async fn offer(server: &Coordinator, run: &Run) -> Result<(Run, Next)
     if due {
         let sent = server.queue.send(pool, &record::encode(&Ready { run: run.id.clone() })).await;
         sent.inspect_err(|_| server.tasks.staleness.forget(&key))?;
+    }
+    if run.op.changes_state() {
+        drift::scheduler::make_way(server, run, waited).await?;
     }
     let staffed = server.records.live_workers(now).await?.iter().any(|worker| worker.pools.contains(pool));
     let note = (!staffed).then(|| format!("no worker of the pool `{pool}` is running"));

@@ -71,7 +71,8 @@ pub fn lacking_permission(state: &State, grant: &Grant, route: &str) -> Option<R
         ("/status", "statuses"),
         ("/actions/", "actions"),
         ("/pulls", "pull-requests"),
-        ("/issues", "pull-requests"),
+        ("/comments", "pull-requests"),
+        ("/issues", "issues"),
     ];
     let permission = needs.iter().find(|(part, _)| route.contains(part)).map_or("metadata", |(_, name)| name);
     let is_granted = match (grant, &state.workflow_permissions) {

@@ -14,6 +14,7 @@ pub const ROUTES: &[&str] = &[
     "POST /app/hook/deliveries/{delivery_id}/attempts",
     "POST /app/installations/{installation_id}/access_tokens",
     "POST /app-manifests/{code}/conversions",
+    "GET /installation/repositories",
     "GET /orgs/{org}/teams/{team_slug}/memberships/{username}",
     "GET /orgs/{org}/teams/{team_slug}",
     "GET /repos/{owner}/{repo}",
@@ -29,6 +30,10 @@ pub const ROUTES: &[&str] = &[
     "GET /repos/{owner}/{repo}/commits/{commit_sha}/pulls",
     "GET /repos/{owner}/{repo}/commits/{ref}/check-runs",
     "GET /repos/{owner}/{repo}/commits/{ref}/status",
+    "GET /repos/{owner}/{repo}/git/trees/{tree_sha}",
+    "GET /repos/{owner}/{repo}/issues",
+    "POST /repos/{owner}/{repo}/issues",
+    "PATCH /repos/{owner}/{repo}/issues/{issue_number}",
     "GET /repos/{owner}/{repo}/issues/{issue_number}/comments",
     "POST /repos/{owner}/{repo}/issues/{issue_number}/comments",
     "PATCH /repos/{owner}/{repo}/issues/comments/{comment_id}",
@@ -87,6 +92,39 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
     Some(match short.as_str() {
         "GET /app" => (200, state.app.clone()),
         "GET /app/installations" => (200, json!(state.installations)),
+        "GET /installation/repositories" => (200, json!({"repositories": [state.repository()]})),
+        "GET /git/trees/{tree_sha}" => {
+            let mut git = std::process::Command::new("git");
+            git.arg("--git-dir").arg(state.git_root.join(format!("{REPO}.git"))).args(["ls-tree", "--name-only", last]);
+            let names = String::from_utf8(git.output().unwrap().stdout).unwrap();
+            (200, json!({"tree": names.lines().map(|name| json!({"path": name})).collect::<Vec<_>>()}))
+        }
+        "GET /issues" => {
+            let is_listed = |issue: &&Value| {
+                let has_label = issue["labels"].as_array().unwrap().iter().any(|label| wanted("labels", label));
+                has_label && (issue["state"] == "open" || query.get("state").is_some_and(|state| state == "all"))
+            };
+            (200, state.issues.iter().rev().filter(is_listed).cloned().collect())
+        }
+        "POST /issues" | "PATCH /issues/{issue_number}" if body["body"].as_str()?.chars().count() > 65_536 => {
+            (422, json!({"message": "body is too long (maximum is 65536 characters)"}))
+        }
+        "POST /issues" => {
+            let mut issue = (*body).clone();
+            issue["number"] = (500 + state.issues.len()).into();
+            issue["state"] = "open".into();
+            issue["updated_at"] = now().into();
+            issue["user"] = user(author(grant));
+            issue["performed_via_github_app"] = if author(grant) == BOT { json!({"id": APP_ID}) } else { Value::Null };
+            state.issues.push(issue.clone());
+            (201, issue)
+        }
+        "PATCH /issues/{issue_number}" => {
+            let issue = state.issues.iter_mut().find(|issue| issue["number"] == number)?;
+            issue.as_object_mut()?.extend(body.as_object()?.clone());
+            issue["updated_at"] = now().into();
+            (200, issue.clone())
+        }
         "GET /user" => match grant {
             Some(Grant::User(login)) => (200, json!({"login": login})),
             _ => (403, json!({"message": "Resource not accessible by integration"})),
@@ -212,12 +250,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (422, json!({"message": "Body is too long (maximum is 65536 characters)"}))
         }
         "POST /issues/{issue_number}/comments" => {
-            let author = match grant {
-                Some(Grant::Installation) => BOT,
-                Some(Grant::OtherApp) => OTHER_BOT,
-                _ => WORKFLOW_BOT,
-            };
-            (201, state.add_comment(number, author, body["body"].as_str()?).json())
+            (201, state.add_comment(number, author(grant), body["body"].as_str()?).json())
         }
         "PATCH /issues/comments/{comment_id}" => {
             let comment = state.comments.iter_mut().find(|comment| comment.id == number)?;
@@ -273,4 +306,12 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
 fn check_json(check: &Value) -> Value {
     let kept = ["id", "name", "head_sha", "external_id", "status", "conclusion", "app", "details_url", "check_suite"];
     Value::Object(kept.iter().filter_map(|name| Some(((*name).to_owned(), check.get(name)?.clone()))).collect())
+}
+
+fn author(grant: &Option<Grant>) -> &'static str {
+    match grant {
+        Some(Grant::Installation) => BOT,
+        Some(Grant::OtherApp) => OTHER_BOT,
+        _ => WORKFLOW_BOT,
+    }
 }

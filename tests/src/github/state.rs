@@ -99,6 +99,8 @@ pub struct State {
     pub next_id: u64,
     pub pulls: BTreeMap<u64, Pull>,
     pub comments: Vec<Comment>,
+    /// As the API gives them.
+    pub issues: Vec<Value>,
     pub permissions: HashMap<String, String>,
     pub teams: Vec<(String, String)>,
     pub tokens: HashMap<String, Grant>,

@@ -26,7 +26,8 @@ pub fn is_calm(state: &State) -> bool {
 /// Every task and run ends, and every command has its reply.
 pub fn unfinished(state: &State) -> Vec<String> {
     let mut found = Vec::new();
-    for (_, key) in state.items.keys().filter(|(partition, key)| partition == "task" && key != "chores") {
+    let is_standing = |key: &str| matches!(key, "chores" | "scheduler");
+    for (_, key) in state.items.keys().filter(|(partition, key)| partition == "task" && !is_standing(key)) {
         found.push(format!("progress: the task {key} never ends"));
     }
     if state.unacknowledged > 0 {
@@ -46,14 +47,16 @@ pub fn unfinished(state: &State) -> Vec<String> {
 /// A command deploys no stack that its reply refuses or leaves out.
 pub fn misreported(state: &State) -> Vec<String> {
     let mut found = Vec::new();
-    for run in state.runs().iter().filter(|run| run.op == Op::Up && run.reached_applying()) {
+    let mut runs = state.runs();
+    runs.retain(|run| run.options.repair.is_none());
+    for run in runs.iter().filter(|run| run.op == Op::Up && run.reached_applying()) {
         let is_recorded = state.github.deployments.iter().any(|one| one.payload.run == run.id.as_str());
         // A Deployment that GitHub refuses is given up.
         if !is_recorded && state.github.refuses_until.is_none() {
             found.push(format!("promise 5: {} has no Deployment", run.id));
         }
     }
-    for run in state.runs().iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
+    for run in runs.iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
         let Some(command) = state.commands.iter().find(|command| command.said.author == run.actor) else { continue };
         let Some(reply) = answer(state, command.said.comment) else { continue };
         let mut outcomes = reply.lines().filter(|line| line.starts_with("- ") && !line.starts_with("- 🚫"));
@@ -121,6 +124,26 @@ pub fn undeployed(state: &State, frozen: &str) -> Vec<String> {
         if !(outcomes.contains(&Outcome::Succeeded) || (has_stopped && is_told)) {
             found
                 .push(format!("tip: {} of {stack} is neither deployed nor visibly held: {outcomes:?}", commit.short()));
+        }
+    }
+    found
+}
+
+/// A stack with a schedule has one issue at most, which is open if it has drifted. It may also stay open after a repair
+/// that stopped part-way.
+pub fn misreported_drift(state: &State, stacks: &[&str]) -> Vec<String> {
+    let mut found = Vec::new();
+    for stack in stacks {
+        let issues: Vec<_> = state.github.issues.iter().filter(|(_, text)| text.title.ends_with(stack)).collect();
+        let open = issues.iter().find(|(_, text)| text.is_open);
+        let has_drifted = state.real(stack) != state.deployed[*stack];
+        let is_true = match open {
+            Some((_, text)) if text.body.contains("where checks do not see it") => true,
+            Some((_, text)) => has_drifted && text.body.contains("has differed from its state"),
+            None => !has_drifted,
+        };
+        if issues.len() > 1 || !is_true {
+            found.push(format!("drift: {stack} has drifted: {has_drifted}, and its issues are {issues:?}"));
         }
     }
     found

@@ -2,7 +2,7 @@
 //! every comment whole.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::Write,
     sync::{Arc, Mutex},
     time::Duration,
@@ -12,6 +12,7 @@ use stackturn_action::auto::Trigger;
 use stackturn_core::{
     config::Config,
     gates::{PullRequest, Stance},
+    run::Origin,
 };
 use stackturn_github::{StatusState, webhook::Event};
 use stackturn_server::Coordinator;
@@ -54,7 +55,8 @@ pub struct Talk {
     /// The jobs that each event starts, side by side.
     pub workflow: Vec<Job>,
     cluster: Cluster,
-    _processes: Vec<Process>,
+    servers: Vec<Process>,
+    _workers: Vec<Process>,
     /// The results of the jobs that have ended since the last step.
     jobs: Arc<Mutex<Vec<String>>>,
     transcript: String,
@@ -94,13 +96,32 @@ impl Talk {
         Config::parse(CONFIG_FILE, &config).unwrap();
         let outside = Outside::new(0, &[&FILES[..], &[(CONFIG_FILE, &config)]].concat(), false, None);
         let cluster = Cluster::new(&outside);
-        let mut processes = Vec::new();
+        let mut servers = Vec::new();
+        let mut workers = Vec::new();
         if door == Door::Server {
-            processes.push(cluster.start_server(0));
-            processes.extend(["one", "two"].map(|name| cluster.start_worker(name.into(), &["standard"])));
+            servers.push(cluster.start_server(0));
+            workers.extend(["one", "two"].map(|name| cluster.start_worker(name.into(), &["standard"])));
         }
         let (jobs, transcript, seen) = Default::default();
-        Self { door, outside, workflow: vec![Job::default()], cluster, _processes: processes, jobs, transcript, seen }
+        Self {
+            door,
+            outside,
+            workflow: vec![Job::default()],
+            cluster,
+            servers,
+            _workers: workers,
+            jobs,
+            transcript,
+            seen,
+        }
+    }
+
+    pub fn stop_servers(&mut self) {
+        self.servers.clear();
+    }
+
+    pub fn start_servers(&mut self, count: usize) {
+        self.servers = (0..count).map(|number| self.cluster.start_server(number)).collect();
     }
 
     pub fn server(&self) -> Arc<Coordinator> {
@@ -134,9 +155,14 @@ impl Talk {
             Event::Pull { number } if self.outside.state().github.pulls[&number].merged_by.is_some() => return,
             Event::Pull { number } => Trigger::Pull { number, head: Some(self.outside.head(number)) },
             Event::Command { number, said } => Trigger::Command { number, said },
+            Event::IssueCommand { number, said } => Trigger::IssueCommand { number, said },
             Event::Push { branch, before, after, by } => Trigger::Push { branch, before, after, by },
             _ => return,
         };
+        self.start_jobs(&trigger);
+    }
+
+    fn start_jobs(&self, trigger: &Trigger) {
         for job in self.workflow.clone() {
             let outside = self.outside.clone();
             let trigger = trigger.clone();
@@ -155,6 +181,12 @@ impl Talk {
             let lines = comment.body.lines().filter(|line| !line.is_empty() && !line.starts_with("<!-- stackturn"));
             let text: Vec<_> = lines.map(|line| format!("    {line}")).collect();
             shown.push((format!("comment {} on #{number}:", comment.id + 1), format!("\n{}", text.join("\n"))));
+        }
+        for (issue, text) in &state.github.issues {
+            let lines = text.body.lines().skip(1).filter(|line| !line.is_empty());
+            let body: Vec<_> = lines.map(|line| format!("    {line}")).collect();
+            let open = if text.is_open { "open" } else { "closed" };
+            shown.push((format!("issue #{}:", issue.number), format!(" {}, {open}\n{}", text.title, body.join("\n"))));
         }
         for (commit, check) in &state.github.checks {
             let conclusion = check.conclusion.map_or("InProgress".into(), |conclusion| format!("{conclusion:?}"));
@@ -215,6 +247,40 @@ impl Talk {
         self.step(&format!("the queue merges {numbers:?}"), events).await;
     }
 
+    /// Changes the real resource at `PROJECT/STACK/NAME`. An empty value deletes it.
+    pub fn tamper(&mut self, path: &str, value: &str) {
+        writeln!(self.transcript, "\n>>> by hand, {path} becomes {value:?}").unwrap();
+        self.outside.state().by_hand.insert(path.into(), value.into());
+    }
+
+    /// Lets time pass until each stack with `drift` has had a scheduled check.
+    pub async fn next_checks(&mut self) {
+        if self.door == Door::Action {
+            self.start_jobs(&Trigger::Schedule);
+        } else {
+            let start = self.outside.now();
+            let schedules = self.outside.state().items.keys().filter(|(kind, _)| kind == "drift-schedule").count();
+            for minute in 0.. {
+                assert!(minute < 2000, "the checks never come");
+                let mut runs = self.outside.state().runs();
+                runs.retain(|run| {
+                    run.created >= start && matches!(run.origin, Origin::Drift { is_scheduled: true, .. })
+                });
+                if runs.iter().map(|run| &run.stack).collect::<BTreeSet<_>>().len() >= schedules {
+                    break;
+                }
+                sleep(Duration::from_secs(60)).await;
+            }
+        }
+        self.step("the scheduled checks come", Vec::new()).await;
+    }
+
+    /// The bodies of the open issues.
+    pub fn open_issues(&self) -> Vec<String> {
+        let state = self.outside.state();
+        state.github.issues.iter().filter(|(_, text)| text.is_open).map(|(_, text)| text.body.clone()).collect()
+    }
+
     /// Someone else has the stack's lock until the guard is dropped.
     pub fn hold_lock(&self, stack: &str) -> DropGuard {
         let lock = self.outside.lock(stack);
@@ -232,7 +298,7 @@ impl Talk {
     /// The value of the resource at `PROJECT/STACK/NAME`, or nothing if it does not exist.
     pub fn live(&self, path: &str) -> String {
         let (stack, name) = path.rsplit_once('/').unwrap();
-        self.outside.state().deployed[stack].get(name).cloned().unwrap_or_default()
+        self.outside.state().real(stack).get(name).cloned().unwrap_or_default()
     }
 
     pub fn is_green(&self, number: u64) -> bool {

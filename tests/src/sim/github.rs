@@ -12,14 +12,18 @@ use stackturn_core::{
     gates::{CheckState, PullRequest, Stance},
 };
 use stackturn_github::{
-    ApiError, Check, Comment, Deployment, DeploymentPayload, Forge, Membership, Missing, Repository, Status,
+    ApiError, Check, Comment, Deployment, DeploymentPayload, Forge, Issue, IssueText, Membership, Missing, Repository,
+    Status,
 };
 use tokio::time::Instant;
 
 use super::{
     judge,
+    pulumi::HALF_WRITTEN,
     world::{Outside, State},
 };
+
+pub const FIRST_ISSUE: u64 = 100;
 
 #[derive(Default)]
 pub struct GitHub {
@@ -30,6 +34,9 @@ pub struct GitHub {
     /// The pull request of each merge commit, and from when the API knows that.
     pub merged_as: BTreeMap<CommitSha, (u64, Instant)>,
     pub comments: Vec<(u64, Comment)>,
+    pub issues: Vec<(Issue, IssueText)>,
+    pub issue_writes: usize,
+    pub lacks_issues_permission: bool,
     /// The latest on each commit.
     pub checks: BTreeMap<CommitSha, Check>,
     pub statuses: BTreeMap<CommitSha, Vec<Status>>,
@@ -69,6 +76,25 @@ impl Outside {
         .await?
     }
 
+    async fn write_issue(&self, number: Option<u64>, text: &IssueText) -> Result<Issue> {
+        self.api(|state| {
+            if state.github.lacks_issues_permission {
+                let message = "Resource not accessible by integration".into();
+                bail!(ApiError { status: 403, request: "a write".into(), message, retry_after: None });
+            }
+            state.trace.push(format!("{} issue {:?}, open: {}", self.elapsed(), text.title, text.is_open));
+            state.check(!text.body.contains(HALF_WRITTEN), || "drift: a deploy is reported as drift".into());
+            let github = &mut state.github;
+            let number = number.unwrap_or(FIRST_ISSUE + github.issues.len() as u64);
+            let issue = Issue { number, body: text.body.clone(), updated: self.whole_second() };
+            github.issues.retain(|(other, _)| other.number != number);
+            github.issues.push((issue.clone(), text.clone()));
+            github.issue_writes += 1;
+            Ok(issue)
+        })
+        .await?
+    }
+
     fn write_comment(&self, state: &mut State, id: u64, body: &str) -> Comment {
         let updated = self.whole_second();
         let lines: Vec<_> = body.lines().filter(|line| line.starts_with(['|', '-', 'C', '🚫'])).collect();
@@ -88,6 +114,27 @@ impl Forge for Outside {
         let full_name = name.clone();
         self.api(|_| Repository { id: 1, full_name, clone_url: "/simulated".into(), default_branch: "main".into() })
             .await
+    }
+
+    async fn installed_repositories(&self) -> Result<Vec<Repository>> {
+        Ok(vec![self.repository(&"acme/infra".parse()?).await?])
+    }
+
+    async fn top_level_names(&self, _: &RepoName, _: &str) -> Result<Vec<String>> {
+        self.api(|state| state.git.files(state.git.main()).keys().filter(|path| !path.contains('/')).cloned().collect())
+            .await
+    }
+
+    async fn own_issues(&self, _: &RepoName, _: &str) -> Result<Vec<Issue>> {
+        self.api(|state| state.github.issues.iter().map(|(issue, _)| issue.clone()).collect()).await
+    }
+
+    async fn add_issue(&self, _: &RepoName, _: &str, text: &IssueText) -> Result<Issue> {
+        self.write_issue(None, text).await
+    }
+
+    async fn edit_issue(&self, _: &RepoName, number: u64, text: &IssueText) -> Result<Option<Issue>> {
+        self.write_issue(Some(number), text).await.map(Some)
     }
 
     async fn read_token(&self, _: &RepoName) -> Result<Secret> {
@@ -207,7 +254,7 @@ impl Forge for Outside {
         .await
     }
 
-    fn pause_before_deployment(&self, _: &RepoName) -> Duration {
+    fn pause_before_bulk_write(&self, _: &RepoName) -> Duration {
         self.state()
             .github
             .crowded_until

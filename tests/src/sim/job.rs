@@ -8,8 +8,14 @@ use stackturn_action::{
     StepResult,
     auto::{self, Built, Context, Item, Machine, Trigger, Verbs, Work},
 };
-use stackturn_core::{render::Comment, rules::select::Filter, run::Repo};
-use stackturn_pipeline::deploy::Observer;
+use stackturn_core::{
+    guard::Guard,
+    render::Comment,
+    report::Report,
+    rules::select::Filter,
+    run::{Outcome, Repo},
+};
+use stackturn_pipeline::deploy::{self, Observer};
 use stackturn_project::git::Remote;
 use tokio_util::sync::CancellationToken;
 
@@ -46,7 +52,7 @@ pub async fn run(outside: &Outside, job: &Job, trigger: &Trigger) -> StepResult 
 
 impl Outside {
     fn program(&self, work: &Work, item: &Item) -> Program {
-        Program::new(self, &item.stack.stack.id, &work.code.as_ref().unwrap().commit, work.op())
+        Program::new(self, &item.stack.stack.id, &work.code.as_ref().unwrap().commit, work.op(), &item.options)
     }
 }
 
@@ -69,6 +75,16 @@ impl Machine for Outside {
             cancel: CancellationToken::new(),
             keep: Box::new(()),
         })
+    }
+
+    async fn preview_aside(&self, work: &Work) -> Result<Vec<Option<Report>>> {
+        let mut reports = Vec::new();
+        for item in &work.items {
+            self.note(format!("the base's preview of {}", item.stack.stack.id));
+            let conclusion = deploy::preview(&self.program(work, item), &Guard::new(&[])).await;
+            reports.push((conclusion.outcome == Outcome::Succeeded).then_some(conclusion.report));
+        }
+        Ok(reports)
     }
 
     fn save_state(&self, _: &Item, _: &[u8]) -> Result<String> {

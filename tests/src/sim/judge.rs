@@ -49,7 +49,10 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
     // Only `up` is checked once more after its state has been looked at.
     state.check(!under_lock.is_frozen || run.op != Op::Up, || format!("gates: {id} deploys a frozen stack"));
     let loses_data = report.changes.iter().any(|change| change.op == ChangeOp::Delete && change.urn.contains("::db"));
-    state.check(!loses_data || has_confirmed(state, run), || format!("gates: {id} loses data unconfirmed"));
+    // A refresh only notes what is gone already.
+    state.check(!loses_data || run.op == Op::Refresh || has_confirmed(state, run), || {
+        format!("gates: {id} loses data unconfirmed")
+    });
     let mut pull = None;
     match run.origin {
         Origin::Merge { .. } => merge_deploy(state, run),
@@ -60,6 +63,26 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
         _ => {}
     }
     state.applied.push(Applied { stack: stack.to_owned(), run: id.clone(), pull });
+}
+
+/// `result` is what the stack's state is about to be.
+pub fn repair(state: &mut State, run: &Run, report: &Report, result: &git::Files) {
+    let Some(repair) = &run.options.repair else { return };
+    let id = &run.id;
+    let stack = run.stack.id.as_str();
+    let brings_nothing = repair.follows_failure || *result == state.deployed[stack];
+    state.check(brings_nothing, || format!("repair: {id} deploys more than was deployed"));
+    let recreates_data = report.changes.iter().any(|change| change.recreated && change.urn.contains("::db"));
+    state.check(!recreates_data || has_confirmed(state, run), || format!("repair: {id} re-creates data unconfirmed"));
+    state.check(stack != GATED || run.actor.starts_with("lead"), || format!("repair: {id} passes by `allow`"));
+    let mut deploys = state.applied.iter().filter(|earlier| earlier.stack == stack).map(|earlier| &earlier.run);
+    let runs = state.runs();
+    let has_same_code = |earlier: &Run| {
+        earlier.options.repair.is_none()
+            && (&earlier.source.head, &earlier.source.base) == (&run.source.head, &run.source.base)
+    };
+    let was_deployed = deploys.any(|earlier| runs.iter().any(|one| one.id == *earlier && has_same_code(one)));
+    state.check(was_deployed, || format!("repair: {id} runs code that was never deployed"));
 }
 
 fn has_confirmed(state: &State, run: &Run) -> bool {

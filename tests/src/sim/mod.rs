@@ -34,9 +34,10 @@ pub struct Verdict {
     pub trace: Vec<String>,
     pub deploys: usize,
     pub holds: usize,
+    pub repairs: usize,
 }
 
-fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
+pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
 }
 
@@ -75,7 +76,8 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
         let violations = wind_down(&cluster).await;
         let state = outside.state();
         let holds = state.runs().iter().filter(|run| run.outcome() == Some(Outcome::Held)).count();
-        Verdict { violations, trace: state.trace.clone(), deploys: state.applied.len(), holds }
+        let repairs = state.runs().iter().filter(|run| run.options.repair.is_some() && run.reached_applying()).count();
+        Verdict { violations, trace: state.trace.clone(), deploys: state.applied.len(), holds, repairs }
     })
 }
 
@@ -99,12 +101,14 @@ async fn wind_down(cluster: &Cluster) -> Vec<String> {
     for number in workload::pulls(outside, PullState::Open) {
         workload::deliver(cluster, outside.edit_pull(number, |pull| pull.state = PullState::Closed));
     }
-    wait_until(outside, |state| aftermath::unfinished(state).is_empty()).await;
+    let misreported_drift = |state: &State| aftermath::misreported_drift(state, &workload::WATCHED);
+    wait_until(outside, |state| aftermath::unfinished(state).is_empty() && misreported_drift(state).is_empty()).await;
     let state = outside.state();
     let is_frozen = state.git.files(state.git.main())[git::CONFIG_FILE].contains("never");
     violations.extend(state.violations.iter().cloned());
     violations.extend(aftermath::unfinished(&state));
     violations.extend(aftermath::misreported(&state));
+    violations.extend(misreported_drift(&state));
     violations.extend(aftermath::undeployed(&state, if is_frozen { workload::FREEZABLE } else { "" }));
     violations
 }

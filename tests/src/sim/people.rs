@@ -9,7 +9,10 @@ use stackturn_core::{
 use stackturn_github::webhook::{CommandComment, Event};
 use tokio::time::Instant;
 
-use super::world::{Command, Outside};
+use super::{
+    github::FIRST_ISSUE,
+    world::{Command, Outside},
+};
 
 pub type Edits<'a> = &'a [(&'a str, &'a str)];
 
@@ -78,7 +81,7 @@ impl Outside {
         let state = &mut *self.state();
         let said = CommandComment { comment: state.id(), author: author.into(), at, lines: vec![line.into()] };
         state.commands.push(Command { number, said: said.clone() });
-        Event::Command { number, said }
+        if number >= FIRST_ISSUE { Event::IssueCommand { number, said } } else { Event::Command { number, said } }
     }
 
     /// Nothing happens if it conflicts.

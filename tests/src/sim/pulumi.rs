@@ -2,7 +2,8 @@
 //!
 //! - a name that starts with `db` holds data, and `output` is the stack's output;
 //! - the value `broken` fails the program, and `rejected` fails only when it is applied;
-//! - `$PROJECT/STACK` reads that stack's live output, and `time` differs in every pass.
+//! - `$PROJECT/STACK` reads that stack's live output, and `time` differs in every pass;
+//! - a resource that was set to `denied` by hand cannot be read.
 
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 use stackturn_core::{
     CommitSha, StackId,
     changes::{Change, ChangeOp, PropertyChange},
-    report::Report,
+    report::{PendingOperation, Report},
     run::{Op, Options, Run},
 };
 use stackturn_lock::{Holder, Lock, Permit};
@@ -27,12 +28,16 @@ use super::{
     world::{Outside, Sabotage},
 };
 
+/// No one may ever be told that this resource has drifted.
+pub const HALF_WRITTEN: &str = "half-written";
 pub const LEASE: Duration = Duration::from_secs(30);
 
 pub struct Program {
     outside: Outside,
     stack: StackId,
     source: Files,
+    op: Op,
+    options: Options,
     /// The server's run, which is judged. The Action has none.
     run: Option<Run>,
     /// How things stood when the state was first looked at.
@@ -51,6 +56,7 @@ impl Outside {
         self.note(format!("{who} writes {stack}"));
         let other = self.state().writers.insert(stack.to_owned(), who.clone());
         self.state().check(other.is_none(), || format!("promise 1: {who} and {other:?} both write {stack}"));
+        *self.state().writes.entry(stack.to_owned()).or_default() += 1;
         let outside = self.clone();
         let permit = permit.clone();
         let stack = stack.to_owned();
@@ -65,6 +71,7 @@ impl Outside {
                 tokio::time::sleep_until(kill_at).await;
             }
             outside.state().writers.remove(&stack);
+            *outside.state().writes.entry(stack.clone()).or_default() += 1;
             outside.state().deployed.insert(stack, resources);
             finished
         });
@@ -80,20 +87,29 @@ impl Workshop for Outside {
         let commit = self.state().git.code(run.source.base.as_ref(), &run.source.head)?;
         let folder = self.state().git.files(&commit).get(run.stack.id.as_str()).cloned();
         ensure!(folder.as_ref() == Some(&run.stack.dir), "there is no project in `{}`", run.stack.dir);
-        let program = Program { run: Some(run.clone()), ..Program::new(self, &run.stack.id, &commit, run.op) };
+        let program =
+            Program { run: Some(run.clone()), ..Program::new(self, &run.stack.id, &commit, run.op, &run.options) };
         let lock = run.op.changes_state().then(|| self.lock(run.stack.id.as_str()));
         Ok(Built { engine: Box::new(program), lock, check: None, keep: Box::new(()) })
     }
 }
 
 impl Program {
-    pub fn new(outside: &Outside, stack: &StackId, commit: &CommitSha, op: Op) -> Self {
+    pub fn new(outside: &Outside, stack: &StackId, commit: &CommitSha, op: Op, options: &Options) -> Self {
         let mut state = outside.state();
         if op.changes_state() {
             state.credentialed.push(commit.clone());
         }
         let source = git::resources(state.git.files(commit), stack.as_str());
-        Self { outside: outside.clone(), stack: stack.clone(), source, run: None, under_lock: Mutex::default() }
+        Self {
+            outside: outside.clone(),
+            stack: stack.clone(),
+            source,
+            op,
+            options: options.clone(),
+            run: None,
+            under_lock: Mutex::default(),
+        }
     }
 
     pub fn references(&self) -> BTreeSet<String> {
@@ -104,11 +120,29 @@ impl Program {
         self.outside.state().deployed.get(stack).cloned().unwrap_or_default()
     }
 
+    /// A repair has targets. Those of other runs are not imitated.
+    fn covers(&self, name: &str) -> bool {
+        self.options.repair.is_none() || self.options.targets.iter().any(|urn| urn.ends_with(&format!("::{name}")))
+    }
+
+    /// The state, with the resources that the run covers taken from `other`.
+    fn state_with(&self, other: Files) -> Files {
+        let mut resources = self.live(self.stack.as_str());
+        resources.retain(|name, _| !self.covers(name));
+        resources.extend(other.into_iter().filter(|(name, _)| self.covers(name)));
+        resources
+    }
+
+    fn real(&self) -> Files {
+        self.outside.state().real(self.stack.as_str())
+    }
+
     /// The error is the program's.
     fn wanted(&self, op: Op) -> Result<Files, String> {
         match op {
             Op::Destroy => return Ok(Files::new()),
-            Op::Refresh | Op::Recover => return Ok(self.live(self.stack.as_str())),
+            Op::Recover => return Ok(self.live(self.stack.as_str())),
+            Op::Refresh | Op::Drift => return Ok(self.real()),
             Op::Preview | Op::Up => {}
         }
         let mut wanted = self.source.clone();
@@ -121,11 +155,12 @@ impl Program {
                 *value = self.live(upstream).remove("output").ok_or(format!("`{upstream}` has no output"))?;
             }
         }
-        Ok(wanted)
+        Ok(self.state_with(wanted))
     }
 
-    fn report(&self, wanted: &Files) -> Report {
-        let live = self.live(self.stack.as_str());
+    fn report(&self, wanted: &Files, refreshes: bool) -> Report {
+        let state = self.live(self.stack.as_str());
+        let live = if refreshes { self.state_with(self.real()) } else { state.clone() };
         let mut report = Report { references: self.references(), ..Report::default() };
         for name in live.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {
             let old = live.get(name);
@@ -153,9 +188,27 @@ impl Program {
                 properties: if op == ChangeOp::Delete { Vec::new() } else { vec![property("value")] },
                 guarded: false,
                 retained: false,
+                recreated: op == ChangeOp::Create && state.contains_key(name),
             });
         }
         report
+    }
+
+    async fn refresh(&self) -> Pass {
+        let mut expected = self.live(self.stack.as_str());
+        self.outside.wait_up_to(8000).await;
+        let time = self.outside.state().preview_time;
+        tokio::time::sleep(time).await;
+        let mut real = self.real();
+        if real.values().any(|value| value == "denied") {
+            return self.failure("the cloud denied a read".into());
+        }
+        // What a deploy has changed meanwhile, or is changing, looks like drift.
+        expected.retain(|name, value| self.live(self.stack.as_str()).get(name) != Some(value));
+        if !expected.is_empty() || self.outside.state().writers.contains_key(self.stack.as_str()) {
+            real.insert(HALF_WRITTEN.into(), "1".into());
+        }
+        Pass::Done(self.report(&real, false))
     }
 
     fn failure(&self, error: String) -> Pass {
@@ -169,7 +222,20 @@ impl Engine for Program {
         if let Some(run) = &self.run {
             *self.under_lock.lock().unwrap() = UnderLock::of(&mut self.outside.state(), run);
         }
-        Ok(StateSummary::default())
+        let state = self.outside.state();
+        let stack = self.stack.as_str();
+        let writes = state.writes.get(stack).copied().unwrap_or(0);
+        let mut summary = StateSummary { digest: Some(writes.to_string()), ..StateSummary::default() };
+        if self.op == Op::Drift && state.writers.contains_key(stack) {
+            summary.pending.push(PendingOperation { action: "updating".into(), urn: String::new() });
+        }
+        Ok(summary)
+    }
+
+    async fn preview_code(&self, _: &Permit) -> Result<Pass> {
+        Ok(self
+            .wanted(Op::Up)
+            .map_or_else(|error| self.failure(error), |wanted| Pass::Done(self.report(&wanted, false))))
     }
 
     async fn native_locks(&self, _: &Permit) -> Result<Vec<NativeLock>> {
@@ -177,11 +243,14 @@ impl Engine for Program {
     }
 
     async fn preview(&self, op: Op, _: Option<&Permit>) -> Result<Pass> {
+        if op == Op::Drift {
+            return Ok(self.refresh().await);
+        }
         let report = match self.wanted(op) {
-            Ok(wanted) => self.report(&wanted),
+            Ok(wanted) => self.report(&wanted, self.options.flags.refresh),
             Err(error) => return Ok(self.failure(error)),
         };
-        if let Some(run) = &self.run {
+        if let Some(run) = self.run.as_ref().filter(|run| run.options.repair.is_none()) {
             let mut state = self.outside.state();
             // An attempt that was given up for lost may still preview, and its report is the one not used.
             state
@@ -206,9 +275,18 @@ impl Engine for Program {
             Err(error) => return Ok(self.failure(error)),
         };
         let rejected: Vec<_> = wanted.extract_if(.., |_, value| value == "rejected").collect();
-        let mut report = self.report(&wanted);
+        let mut report = self.report(&wanted, self.options.flags.refresh);
         if let Some(run) = &self.run {
-            judge::apply(&mut self.outside.state(), run, &report, &self.under_lock.lock().unwrap());
+            let mut state = self.outside.state();
+            judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
+            judge::repair(&mut state, run, &report, &wanted);
+        }
+        let before = self.live(self.stack.as_str());
+        let refreshes = op == Op::Refresh || self.options.flags.refresh;
+        for name in before.keys().filter(|name| self.covers(name)) {
+            if refreshes || before.get(name) != wanted.get(name) {
+                self.outside.state().by_hand.remove(&format!("{}/{name}", self.stack));
+            }
         }
         let who = self.run.as_ref().map_or("a job".into(), |run| run.id.to_string());
         self.outside.write(self.stack.as_str(), who, wanted, permit).await?;

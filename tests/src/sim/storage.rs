@@ -15,10 +15,12 @@ use super::world::{Outside, Sabotage};
 #[async_trait]
 impl Table for Outside {
     async fn get(&self, partition: &str, key: &str) -> Result<Option<Item>> {
+        self.state().table_requests += 1;
         self.call(|state| state.items.get(&(partition.into(), key.into())).cloned()).await
     }
 
     async fn swap(&self, partition: &str, key: &str, expected: Option<&str>, body: Option<&str>) -> Result<bool> {
+        self.state().table_requests += 1;
         let forgets = self.0.sabotage == Some(Sabotage::ApplyingSwap);
         self.call(|state| {
             let place = (partition.to_owned(), key.to_owned());
@@ -42,15 +44,13 @@ impl Table for Outside {
     async fn list(&self, partition: &str, range: Range<'_>) -> Result<Vec<Item>> {
         assert!(!range.descending, "only the pages for people list backwards");
         self.call(|state| {
-            let from = state
-                .items
-                .range((partition.to_owned(), String::new())..)
-                .take_while(|((found, _), _)| found == partition);
-            from.map(|(_, item)| item)
-                .filter(|item| range.after.is_none_or(|after| *item.key > *after))
-                .take(range.limit)
-                .cloned()
-                .collect()
+            let start = (partition.to_owned(), range.after.unwrap_or_default().to_owned());
+            let rest = state.items.range(start..).take_while(|((found, _), _)| found == partition);
+            let after = rest.map(|(_, item)| item).filter(|item| range.after.is_none_or(|after| *item.key > *after));
+            let page: Vec<_> = after.take(range.limit).cloned().collect();
+            state.table_requests += 1;
+            state.items_listed += page.len();
+            page
         })
         .await
     }

@@ -18,11 +18,12 @@ use super::{
 /// Someone may push `deploy: never` for it.
 pub const FREEZABLE: &str = "app/first";
 const STACKS: [&str; 3] = [FREEZABLE, "app/second", GATED];
+pub const WATCHED: [&str; 2] = ["app/second", GATED];
 
 const CONFIG: &str = "stacks:
   - {match: '*/*', deploy: both}
-  - {match: app/second, pool: large, after: [app/first]}
-  - {match: app/gated, require: [approved], allow: [acme/leads]}
+  - {match: app/second, pool: large, after: [app/first], drift: {every: 3m, repair: true}}
+  - {match: app/gated, require: [approved], allow: [acme/leads], drift: {every: 3m}}
 ";
 
 pub const FILES: [(&str, &str); 6] = [
@@ -34,7 +35,8 @@ pub const FILES: [(&str, &str); 6] = [
     ("app/gated/db", "1"),
 ];
 
-const COMMANDS: [&str; 14] = [
+const COMMANDS: [&str; 15] = [
+    "drift",
     "cancel",
     "unlock",
     "preview",
@@ -125,9 +127,29 @@ fn command(outside: &Outside, number: u64, words: &str) -> Event {
     outside.comment(number, &format!("{}-{id}", pick(outside, &["lead", "lead", "user"])), &format!("/pulumi {words}"))
 }
 
+/// Someone changes or deletes a resource by hand, or comments on a drift issue.
+fn drift(cluster: &Cluster) {
+    let outside = &cluster.outside;
+    let issues: Vec<_> = outside.state().github.issues.iter().map(|(issue, _)| issue.number).collect();
+    if !issues.is_empty() && outside.below(2) == 0 {
+        let words = pick(outside, &["up", "up", "up --confirm", "drift"]);
+        return deliver(cluster, command(outside, pick(outside, &issues), words));
+    }
+    let stack = pick(outside, &WATCHED);
+    let names: Vec<_> = outside.state().deployed[stack].keys().cloned().collect();
+    if !names.is_empty() {
+        let name = &names[outside.below(names.len() as u64) as usize];
+        let value = pick(outside, &["", "tampered", "tampered"]);
+        outside.state().by_hand.insert(format!("{stack}/{name}"), value.into());
+    }
+}
+
 /// One thing that a person does.
 pub async fn act(cluster: &Cluster) {
     let outside = &cluster.outside;
+    if outside.below(5) == 0 {
+        drift(cluster);
+    }
     let edits = edits(outside);
     let edits: Vec<_> = edits.iter().map(|(path, value)| (path.as_str(), value.as_str())).collect();
     let open = pulls(outside, PullState::Open);

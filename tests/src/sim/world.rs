@@ -54,6 +54,9 @@ pub struct State {
     /// By receipt: the pool, the body, and when it can next be received.
     pub messages: BTreeMap<u64, (String, String, Instant)>,
     pub counter: u64,
+    /// Requests to the table, and the items that they have read.
+    pub table_requests: usize,
+    pub items_listed: usize,
 
     pub git: Git,
     pub git_is_down: bool,
@@ -65,9 +68,13 @@ pub struct State {
     /// Pull requests whose last webhook was lost.
     pub unheard: BTreeSet<u64>,
 
-    /// Each stack's live resources, and who is changing them.
+    /// Each stack's resources as its state has them, and who is changing them.
     pub deployed: BTreeMap<String, Files>,
     pub writers: BTreeMap<String, String>,
+    /// How often each stack's state has been written.
+    pub writes: BTreeMap<String, u64>,
+    /// By `PROJECT/STACK/NAME`: what someone has made of a resource behind Pulumi's back. Nothing means deleted.
+    pub by_hand: Files,
     /// No state has a StackReference yet.
     pub references_are_new: bool,
     /// How long a preview takes, besides what the faults add.
@@ -109,6 +116,16 @@ impl State {
         if !holds {
             self.violations.push(violation());
         }
+    }
+
+    /// The stack's resources as they really are.
+    pub fn real(&self, stack: &str) -> Files {
+        let mut real = self.deployed.get(stack).cloned().unwrap_or_default();
+        for (name, value) in git::resources(&self.by_hand, stack) {
+            real.entry(name).and_modify(|real| *real = value);
+        }
+        real.retain(|_, value| !value.is_empty());
+        real
     }
 
     /// The server's runs, as the store has them.

@@ -4,6 +4,7 @@ mod act;
 mod cache;
 mod checkout;
 mod downloads;
+pub mod drift;
 mod explicit;
 mod steps;
 mod workflows;

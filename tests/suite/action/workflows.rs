@@ -24,7 +24,7 @@ fn status(scene: &Scene, pull: u64) -> String {
     scene.github.state().own_status(&head)
 }
 
-fn written_by_init(scene: &Scene) -> String {
+pub fn written_by_init(scene: &Scene) -> String {
     scene.stackturn(&["init"]).ok();
     let text = std::fs::read_to_string(scene.path("repo/.github/workflows/stackturn.yml")).unwrap();
     std::fs::remove_dir_all(scene.path("repo/.github")).unwrap();

@@ -4,7 +4,9 @@
 mod action;
 mod checks;
 mod commands;
+mod drift;
 mod merges;
+mod pending;
 mod server;
 
 /// Plays a script, and compares its transcripts with the snapshot that is named after the test.

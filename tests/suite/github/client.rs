@@ -150,7 +150,7 @@ fn a_burst_of_comments_stops_short_of_githubs_limit() {
     // The limit is that of a minute, so a machine that takes longer may send more.
     let refused = (0..500).find_map(|_| RUNTIME.block_on(github.add_comment(&repo(), 1, "text")).err()).unwrap();
     has!(refused, "it was not sent");
-    assert!(!github.pause_before_deployment(&repo()).is_zero());
+    assert!(!github.pause_before_bulk_write(&repo()).is_zero());
 }
 
 #[test]

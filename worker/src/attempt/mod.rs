@@ -27,7 +27,7 @@ use stackturn_core::{
         review::{Review, Reviewed},
         values::Values,
     },
-    run::{Ending, Outcome, Phase, Run, State, blob_folder, report_path},
+    run::{Ending, Op, Outcome, Phase, Run, State, blob_folder, report_path},
 };
 use stackturn_pipeline::{
     build::OutOfMemory,
@@ -134,6 +134,9 @@ impl<'a> Attempt<'a> {
         let guard = Guard::new(&run.settings.guard);
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
+            if run.op == Op::Drift {
+                return deploy::check_drift(&*built.engine, &run.settings).await;
+            }
             return deploy::checked_preview(&*built.engine, &guard, built.check.take()).await;
         };
         let review = self.review(guard).await?;
@@ -156,7 +159,10 @@ impl<'a> Attempt<'a> {
     }
 
     async fn review(&self, guard: Guard) -> Result<Review> {
-        let mut review = Review { guard, reviewed: None, confirmed: None };
+        let mut review = Review::new(guard);
+        if let Some(repair) = &self.run.options.repair {
+            review.confirmed_urns.clone_from(&repair.confirmed);
+        }
         if let Some(id) = &self.run.options.reviewed {
             let (preview, report) = self.shown(id).await?;
             review.reviewed = Some(Reviewed {

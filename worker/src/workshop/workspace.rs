@@ -89,6 +89,8 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
         Origin::Pull { number } => format!("pull {number}"),
         Origin::Merge { branch, .. } => format!("branch {branch}"),
         Origin::MergeQueue => "queue".to_owned(),
+        // Their code may be any branch's or any pull request's.
+        Origin::Drift { .. } | Origin::Base => format!("commit {}", run.source.head),
         Origin::Submit { reference } => format!("ref {reference}"),
     };
     let pull = match (&run.origin, &run.source.repo.github, purpose) {

@@ -25,6 +25,7 @@ use stackturn_project::survey::Stack;
 
 use super::{
     Context, Decision, Item, Work,
+    drift::DriftJob,
     previews::MergedPull,
     work::{Audience, Deploy},
 };
@@ -42,7 +43,7 @@ impl Verbs {
             match Verb::named(&name.to_lowercase()) {
                 Some(verb) if !needs_server(verb) => verbs.push(verb),
                 _ => {
-                    let hint = "Choose from preview, up, refresh, destroy, recover, status and help.";
+                    let hint = "Choose from preview, drift, up, refresh, destroy, recover, status and help.";
                     return Err(Problem::usage(format!("the input `commands` has `{name}`"), hint));
                 }
             }
@@ -51,7 +52,9 @@ impl Verbs {
     }
 
     pub(super) fn takes(&self, verb: Verb) -> bool {
-        self.0.is_empty() || self.0.contains(&verb)
+        // A check needs no more than a preview has, and older workflows do not name it.
+        let is_implied = verb == Verb::Run(Op::Drift) && self.0.contains(&Verb::Run(Op::Preview));
+        self.0.is_empty() || self.0.contains(&verb) || is_implied
     }
 }
 
@@ -64,7 +67,7 @@ fn help() -> String {
     HELP.lines().filter(is_offered).collect::<Vec<_>>().join("\n")
 }
 
-enum Answer {
+pub(super) enum Answer {
     Work(Box<Work>),
     Reply(String, StepResult),
     /// Another job takes it.
@@ -80,6 +83,16 @@ struct Asked<'a> {
 }
 
 pub(super) async fn decide(context: &Context<'_>, number: u64, said: &CommandComment) -> Result<Decision> {
+    decide_with(context, number, said, async |command| answer(context, number, said, command).await).await
+}
+
+/// What all commands share, on a pull request or an issue: one job takes each, and each gets one reply.
+pub(super) async fn decide_with(
+    context: &Context<'_>,
+    number: u64,
+    said: &CommandComment,
+    answer: impl AsyncFnOnce(&Command) -> Result<Answer>,
+) -> Result<Decision> {
     let command = Command::parse(&said.lines);
     // The job that takes `help` also answers whatever no job can run, so that each command gets one reply.
     let verb = match &command {
@@ -92,7 +105,7 @@ pub(super) async fn decide(context: &Context<'_>, number: u64, said: &CommandCom
     // The reply matters more.
     let _ = context.forge.react(&context.repo, said.comment).await;
     let answer = match command {
-        Ok(command) => answer(context, number, said, &command).await.map_err(Fault::from),
+        Ok(command) => answer(&command).await.map_err(Fault::from),
         Err(problem) => Err(Fault::User(problem)),
     };
     let (markdown, result) = match answer {
@@ -143,6 +156,9 @@ async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, comma
     match pull.state {
         PullState::Open if pull.fork && op == Op::Preview && !command.vouches() => bail!(from_a_fork(&pull.head)),
         PullState::Open => asked.on_open_pull(op).await,
+        _ if op == Op::Drift => {
+            bail!(Problem::new("The pull request is not open", "Run the workflow by hand to check for drift."))
+        }
         PullState::Merged if op == Op::Up => asked.after_merge().await,
         _ if op == Op::Recover => asked.recover_after_close().await,
         _ => bail!(Problem::new("The pull request is not open", format!("Reopen it to {op} it."))),
@@ -186,6 +202,8 @@ impl Asked<'_> {
     fn item(&self, merged: &MergedPull, stack: &Stack) -> Item {
         let mut item = Item::new(stack, merged.reason(stack).unwrap_or(ASKED_FOR));
         item.options.targets.clone_from(&self.command.targets);
+        item.options.flags.clone_from(&self.command.flags);
+        item.is_deployed_here = merged.has_deployed(stack);
         item.reads = merged.memory.reads(&stack.stack).to_vec();
         item
     }
@@ -205,6 +223,10 @@ impl Asked<'_> {
         match op {
             Op::Up => self.pin(&mut work, &merged, &selected).await?,
             Op::Refresh | Op::Destroy | Op::Recover => work = self.other_change(work, &merged, &selected).await?,
+            Op::Drift => {
+                let items = selected.here.iter().map(|stack| Item::new(stack, ASKED_FOR)).collect();
+                work = Work { items, drift: Some(DriftJob::Check), ..Work::default() };
+            }
             Op::Preview => {
                 for stack in selected.here {
                     if stack.settings.preview == PreviewMode::Never {

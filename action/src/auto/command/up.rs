@@ -37,6 +37,7 @@ impl Asked<'_> {
             let preview = match found {
                 None => Preview::Missing,
                 Some((_, None)) => Preview::Unsuccessful(Outcome::Failed),
+                Some((_, Some(reviewed))) if !reviewed.has_flags(&self.command.flags) => Preview::WithOtherFlags,
                 Some((at, Some(reviewed))) => {
                     let shown =
                         Shown { in_time: at <= self.said.at, loses_data: reviewed.loses_data(&self.command.targets) };

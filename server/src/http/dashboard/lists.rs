@@ -8,7 +8,7 @@ use axum::{
     response::Response,
 };
 use maud::{Markup, html};
-use stackturn_core::run::{Op, Outcome};
+use stackturn_core::run::{Ending, Op, Outcome, Run};
 
 use super::{HtmlError, Viewer, actions, ago, page, sentence, with_query};
 use crate::{
@@ -76,7 +76,7 @@ pub async fn runs(
     let rows = html! { @for run in &runs { tr {
         td { a href={ "/runs/" (run.id) } { (run.op) " " (run.stack.id) } small { (run.source.repo.key()) @for number in &run.pulls { " #" (number) } } }
         td { span class={ "status " (run.status()) } { (run.status()) } @if let Some(detail) = run.detail() { small { (sentence(detail)) } } }
-        td { @if let Some(ending) = run.ending() { (ending.counts.describe(run.reached_applying())) } }
+        td { @if let Some(ending) = run.ending() { (changes(run, ending)) } }
         td { code { (run.source.head.short()) } " by " (run.actor) }
         td { (ago(now, run.created)) }
     } } };
@@ -123,4 +123,11 @@ pub async fn pools(State(app): Shared, viewer: Viewer) -> Result<Response, HtmlE
         }
     } } };
     Ok(page(Some(&viewer), "Pools", table(&["Pool", "Queue", "Workers"], None, rows)))
+}
+
+fn changes(run: &Run, ending: &Ending) -> String {
+    match (run.op, ending.outcome) {
+        (Op::Drift, Outcome::Succeeded) => ending.counts.describe_drift(),
+        _ => ending.counts.describe(run.reached_applying()),
+    }
 }

@@ -1,0 +1,260 @@
+//! What is known of one stack's drift, and how each check and repair changes that. The server keeps it in its store,
+//! and the Action in the stack's issue.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Timestamp,
+    changes::{Change, ChangeOp, mark},
+    config::Settings,
+    render::{diff_within, text::clip},
+    report::Report,
+    run::{Options, Outcome},
+};
+
+/// The diff and the URNs may each take this many bytes, so that all of it fits into an issue.
+const ROOM: usize = 10_000;
+const MAX_MESSAGE: usize = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriftState {
+    pub drift: Option<Drift>,
+    /// Set while the checks have no result.
+    pub failure: Option<Failure>,
+    /// Why the last repair did not put the drift right.
+    pub stopped: Option<Stopped>,
+    /// How often each finding has been repaired in a row, by its mark.
+    repairs: BTreeMap<String, u32>,
+    /// The next check only proves a repair, so a finding that it lacks may yet come back.
+    is_just_repaired: bool,
+    /// A repair has written the drift into the state and then failed, so checks no longer see it. That lasts while
+    /// this is the stack's last deploy.
+    hidden_since: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drift {
+    pub since: Timestamp,
+    /// As in `2 changed, 1 gone`.
+    pub summary: String,
+    pub diff: String,
+    /// As many as fit. The others take their place once these are repaired.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub urn: String,
+    pub is_gone: bool,
+    /// It holds data, and repairing it would leave an empty one in its place.
+    pub needs_confirm: bool,
+    /// The same for as long as the same properties have drifted.
+    mark: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub since: Timestamp,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stopped {
+    pub message: String,
+    /// The resources at which the guard held it.
+    pub held: Vec<String>,
+}
+
+/// How a check or a repair ended.
+pub struct Ended<'a> {
+    pub outcome: Outcome,
+    pub message: &'a str,
+    pub report: &'a Report,
+    /// Names the stack's last deploy, if it has had one.
+    pub deploy: Option<&'a str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Checked {
+    Known,
+    Failed,
+    /// It was overlapped or stopped, and says nothing.
+    ThrownAway,
+}
+
+impl Finding {
+    fn of(change: &Change) -> Self {
+        let mut parts = vec![change.urn.as_str(), change.op.name()];
+        parts.extend(change.properties.iter().map(|property| property.path.as_str()));
+        let is_gone = change.op == ChangeOp::Delete;
+        Self { urn: change.urn.clone(), is_gone, needs_confirm: change.guarded, mark: mark(&parts) }
+    }
+}
+
+/// The first of the items whose URNs fit.
+fn fitting<'a>(changes: impl Iterator<Item = &'a Change>) -> impl Iterator<Item = &'a Change> {
+    let mut bytes = 0;
+    changes.take_while(move |change| {
+        bytes += change.urn.len() + 80;
+        bytes <= ROOM
+    })
+}
+
+impl DriftState {
+    /// Whether someone should know of it.
+    pub fn is_news(&self) -> bool {
+        self.drift.is_some() || self.failure.is_some()
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        self.drift.as_ref().map_or(&[], |drift| &drift.findings)
+    }
+
+    pub fn repairs_of(&self, finding: &Finding) -> u32 {
+        self.repairs.get(&finding.mark).copied().unwrap_or(0)
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.hidden_since.is_some()
+    }
+
+    /// The resources that `--confirm` speaks for.
+    pub fn awaiting_confirm(&self) -> Vec<String> {
+        let mut urns = self.stopped.as_ref().map_or(Vec::new(), |stopped| stopped.held.clone());
+        urns.extend(self.findings().iter().filter(|finding| finding.needs_confirm).map(|finding| finding.urn.clone()));
+        urns.sort();
+        urns.dedup();
+        urns
+    }
+
+    pub fn note_check(&mut self, check: &Ended, settings: &Settings, now: Timestamp) -> Checked {
+        // `create` makes the stack at its first deploy, and until then there is nothing that could drift.
+        let is_missing =
+            ["no stack named", "does not exist on this backend"].iter().any(|text| check.message.contains(text));
+        let is_not_created = settings.create && check.deploy.is_none() && is_missing;
+        match check.outcome {
+            Outcome::Succeeded => {}
+            Outcome::Failed if is_not_created => {}
+            Outcome::Failed => {
+                self.note_failure(check.message, now);
+                return Checked::Failed;
+            }
+            _ => return Checked::ThrownAway,
+        }
+        self.failure = None;
+        if self.hidden_since.as_deref() != check.deploy {
+            self.hidden_since = None;
+        }
+        if !self.is_hidden() {
+            self.note_findings(check.report, now);
+        }
+        Checked::Known
+    }
+
+    /// What an earlier check has found stays.
+    pub fn note_failure(&mut self, message: &str, now: Timestamp) {
+        // An error's text often differs from one try to the next, which is no reason to edit an issue.
+        self.failure.get_or_insert(Failure { since: now, message: clip(message, MAX_MESSAGE) });
+    }
+
+    fn note_findings(&mut self, report: &Report, now: Timestamp) {
+        let findings: Vec<_> = fitting(report.changes.iter()).map(Finding::of).collect();
+        if findings != self.findings() {
+            self.stopped = None;
+        }
+        if !std::mem::take(&mut self.is_just_repaired) {
+            self.repairs.retain(|mark, _| findings.iter().any(|finding| finding.mark == *mark));
+        }
+        let since = self.drift.take().map_or(now, |drift| drift.since);
+        if !report.changes.is_empty() {
+            self.drift = Some(Drift { since, summary: report.describe(), diff: diff_within(report, ROOM), findings });
+        }
+    }
+
+    pub fn note_repair(&mut self, repair: &Ended, options: &Options, has_applied: bool) {
+        if has_applied {
+            let repaired = self.drift.iter().flat_map(|drift| &drift.findings);
+            for finding in repaired.filter(|finding| options.targets.contains(&finding.urn)) {
+                *self.repairs.entry(finding.mark.clone()).or_default() += 1;
+            }
+            self.is_just_repaired = true;
+            self.hidden_since = repair.deploy.filter(|_| repair.outcome != Outcome::Succeeded).map(str::to_owned);
+        }
+        let mut held = Vec::new();
+        match repair.outcome {
+            Outcome::Succeeded => return self.stopped = None,
+            Outcome::Held => held.extend(fitting(repair.report.guarded()).map(|change| change.urn.clone())),
+            _ => {}
+        }
+        self.stopped = Some(Stopped { message: clip(repair.message, MAX_MESSAGE), held });
+    }
+
+    /// For an automatic repair that was not started.
+    pub fn note_refusal(&mut self, why: &str) {
+        self.stopped = Some(Stopped { message: why.to_owned(), held: Vec::new() });
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::rules::examples::{change, settings};
+
+    /// A name that starts with `db` is gone, and held data.
+    pub fn check(state: &mut DriftState, names: &[&str], deploy: &str) {
+        let op = |name: &str| if name.starts_with("db") { ChangeOp::Delete } else { ChangeOp::Update };
+        let changes = names.iter().map(|name| change(name, op(name), 1.into())).collect();
+        let report = Report { is_drift: true, changes, ..Report::default() };
+        let ended = Ended { outcome: Outcome::Succeeded, message: "", report: &report, deploy: Some(deploy) };
+        assert_eq!(state.note_check(&ended, &Settings::default(), Timestamp(1)), Checked::Known);
+    }
+
+    pub fn repair(state: &mut DriftState, outcome: Outcome) {
+        let targets = state.findings().iter().map(|finding| finding.urn.clone()).collect();
+        let ended = Ended { outcome, message: "", report: &Report::default(), deploy: Some("first") };
+        state.note_repair(&ended, &Options { targets, ..Options::default() }, true);
+    }
+
+    #[test]
+    fn a_check_without_a_result_never_reads_as_no_drift() {
+        let missing = "no stack named 'dev' found";
+        let cases = [
+            (Outcome::Failed, "denied", None, Checked::Failed),
+            (Outcome::Failed, missing, Some("first"), Checked::Failed),
+            (Outcome::Superseded, "", None, Checked::ThrownAway),
+            (Outcome::Cancelled, "", None, Checked::ThrownAway),
+            (Outcome::Failed, missing, None, Checked::Known),
+        ];
+        for (outcome, message, deploy, expected) in cases {
+            let mut state = DriftState::default();
+            check(&mut state, &["web"], "first");
+            let ended = Ended { outcome, message, report: &Report::default(), deploy };
+            assert_eq!(state.note_check(&ended, &settings("create: true"), Timestamp(2)), expected);
+            assert_eq!(state.drift.is_none(), expected == Checked::Known);
+            assert_eq!(state.failure.is_some(), expected == Checked::Failed);
+        }
+    }
+
+    #[test]
+    fn drift_that_a_failed_repair_wrote_into_the_state_stays_until_a_deploy() {
+        let mut state = DriftState::default();
+        check(&mut state, &["web"], "first");
+        repair(&mut state, Outcome::Failed);
+        check(&mut state, &[], "first");
+        assert!(state.is_news());
+        check(&mut state, &[], "second");
+        assert!(!state.is_news());
+    }
+
+    #[test]
+    fn any_amount_of_drift_takes_a_bounded_record() {
+        let names: Vec<_> = (0..5000).map(|number| format!("web{number}")).collect();
+        let mut state = DriftState::default();
+        check(&mut state, &names.iter().map(String::as_str).collect::<Vec<_>>(), "first");
+        assert_eq!(state.drift.as_ref().unwrap().summary, "5000 changed");
+        assert!(crate::record::encode(&state).len() < 22_000);
+    }
+}

@@ -1,0 +1,72 @@
+//! What a run was asked to do, beyond its operation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::RunId;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub targets: Vec<String>,
+    #[serde(skip_serializing_if = "Flags::is_empty")]
+    pub flags: Flags,
+    pub config: BTreeMap<String, String>,
+    /// For `recover`: forget pending creates, and clear a Pulumi lock of unknown origin.
+    pub confirm: bool,
+    pub adopt: Vec<(String, String)>,
+    /// The run whose change set was reviewed. With none, any change may deploy.
+    pub reviewed: Option<RunId>,
+    /// The run whose guarded changes were confirmed.
+    pub confirmed: Option<RunId>,
+    /// For a merge deploy: who let it go ahead after it was held or had failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_by: Option<String>,
+    /// No one has asked for this preview or drift check, so it gives way to all other runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
+    /// For an `up` that puts drifted resources back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+}
+
+/// Pulumi's options that change what `preview` and `up` do, so that both must have the same.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flags {
+    pub refresh: bool,
+    pub replace: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Repair {
+    /// No person asked for it.
+    pub is_automatic: bool,
+    /// The resources whose guarded changes were confirmed.
+    pub confirmed: Vec<String>,
+    /// A resource is created again, so those that hold its id must follow.
+    pub with_dependents: bool,
+    /// An earlier repair has written the drift into the state, which therefore differs from the code.
+    pub follows_failure: bool,
+}
+
+impl Flags {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// As a comment's command takes them, each after a space.
+    pub fn as_typed(&self) -> String {
+        let mut text = String::new();
+        if self.refresh {
+            text += " --refresh";
+        }
+        for urn in &self.replace {
+            let quote = if urn.contains(char::is_whitespace) { "\"" } else { "" };
+            text += &format!(" --replace {quote}{urn}{quote}");
+        }
+        text
+    }
+}

@@ -1,0 +1,41 @@
+//! A drift check. It takes no lock, so it looks at the state before and after to know that no deploy came between.
+
+use anyhow::Result;
+use stackturn_core::{
+    changes::ChangeOp,
+    config::Settings,
+    guard::Guard,
+    report::Report,
+    rules::noise,
+    run::{Op, Outcome},
+};
+
+use super::{Conclusion, Engine, Pass};
+
+fn thrown_away(why: &str) -> Conclusion {
+    Conclusion::new(Outcome::Superseded, why, Report::default())
+}
+
+pub async fn check_drift(engine: &dyn Engine, settings: &Settings) -> Result<Conclusion> {
+    let before = engine.inspect().await?;
+    if !before.pending.is_empty() {
+        return Ok(thrown_away(
+            "The stack has pending operations. Unless an update is running now, one was interrupted and needs `recover`.",
+        ));
+    }
+    let pass = engine.preview(Op::Drift, None).await?;
+    let is_overlapped = engine.inspect().await?.digest != before.digest;
+    let mut report = match pass {
+        Pass::Done(report) if !is_overlapped => report,
+        Pass::Failed(report) if !is_overlapped => {
+            return Ok(Conclusion::failed(Report { errors: report.errors, ..Report::default() }));
+        }
+        _ => return Ok(thrown_away("A deploy overlapped the check, so its result was thrown away.")),
+    };
+    noise::remove(&mut report, &before.resources, settings.ignored_drift());
+    let guard = Guard::new(&settings.guard);
+    for change in &mut report.changes {
+        change.guarded = change.op == ChangeOp::Delete && guard.holds_data(change);
+    }
+    Ok(Conclusion::new(Outcome::Succeeded, "", report))
+}

@@ -1,0 +1,96 @@
+//! The runs behind drift: which code a check or a repair gets.
+
+use anyhow::Result;
+use stackturn_core::{
+    Fault, StackRef,
+    lane::Lane,
+    rules::repair::{self, SCHEDULE, Situation},
+    run::{Op, Options, Origin, Run, Source},
+};
+use stackturn_project::survey::Stack;
+
+use crate::{
+    Coordinator,
+    runs::{self, Trigger},
+    sources::Access,
+    stacks,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occasion<'a> {
+    Turn,
+    /// The stack was changed while it had drifted.
+    Change,
+    AskedBy(&'a str),
+}
+
+pub(super) struct Code {
+    pub source: Source,
+    pub stack: Stack,
+}
+
+/// That of the stack's last deploy, under the present settings. `None` if there was none, or it cannot be read.
+pub(super) async fn deployed_code(server: &Coordinator, access: &Access, lane: &Lane) -> Result<Option<Code>> {
+    let Some(deploy) = &lane.last_deploy else { return Ok(None) };
+    let source = Source { base: deploy.base.clone(), ..stacks::source_at(access, &deploy.commit) };
+    match stacks::find(server, access, &source, &lane.stack).await.map_err(Fault::from) {
+        Ok(found) => Ok(found.map(|stack| Code { source, stack })),
+        Err(Fault::User(_)) => Ok(None),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+async fn branch_code(server: &Coordinator, access: &Access, identity: &StackRef) -> Result<Code> {
+    let settings = stacks::present_settings(server, access, identity).await?;
+    let branch = settings.deploy_branch(&access.default_branch);
+    let source = stacks::source_at(access, &server.sources.branch_tip(access, branch).await?);
+    let missing = || repair::no_code(&identity.id, branch);
+    Ok(Code { stack: stacks::find(server, access, &source, identity).await?.ok_or_else(missing)?, source })
+}
+
+pub(super) fn origin(lane: &Lane, is_scheduled: bool) -> Origin {
+    Origin::Drift { deploy: lane.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
+}
+
+/// Whether the stack has been deployed since this check or repair was made.
+pub(crate) fn is_outdated(run: &Run, lane: &Lane) -> bool {
+    let present = lane.last_deploy.as_ref().map(|deploy| &deploy.run);
+    matches!(&run.origin, Origin::Drift { deploy, .. } if deploy.as_ref() != present)
+}
+
+pub(super) async fn situation(server: &Coordinator, lane: &Lane, has_deployed_code: bool) -> Result<Situation> {
+    let mut claim = None;
+    if let Some(key) = &lane.repo.github {
+        claim = server.records.claims(key).await?.holder(&lane.stack);
+    }
+    Ok(Situation { claim, has_deployed_code })
+}
+
+/// A check that is not stored yet.
+pub(crate) async fn draft(
+    server: &Coordinator,
+    access: &Access,
+    identity: &StackRef,
+    cause: &str,
+    occasion: Occasion<'_>,
+) -> Result<Run> {
+    let lane = server.records.lane(&access.remote.repo, identity).await?;
+    let code = match deployed_code(server, access, &lane).await? {
+        Some(code) => code,
+        None => branch_code(server, access, identity).await?,
+    };
+    let (actor, reason) = match occasion {
+        Occasion::Turn => (SCHEDULE, "its drift check was due"),
+        Occasion::Change => (SCHEDULE, "it was changed while it had drifted"),
+        Occasion::AskedBy(login) => (login, "it was asked for"),
+    };
+    let trigger = Trigger {
+        cause: cause.to_owned(),
+        op: Op::Drift,
+        source: code.source,
+        origin: origin(&lane, occasion == Occasion::Turn),
+        actor: actor.to_owned(),
+        options: Options { is_repeat: actor == SCHEDULE, ..Options::default() },
+    };
+    Ok(runs::draft(server, &trigger, &code.stack, reason).await?.run)
+}
