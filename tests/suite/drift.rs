@@ -42,7 +42,16 @@ fn on_a_laptop_drift_has_its_own_exit_code_and_writes_no_state() {
     tamper(&sandbox, "greeting", "goodbye");
     tamper(&sandbox, "password", "the-second-password");
     delete(&sandbox, "orders");
-    insta::assert_snapshot!(drift(&[]).exits(10).stdout, @"");
+    insta::assert_snapshot!(drift(&[]).exits(10).stdout, @r#"
+    # - expected, + real
+    ! changed greeting (pulumi-nodejs:dynamic/test:Parameter)
+    -     value: "hello"
+    +     value: "goodbye"
+    ! changed password (pulumi-nodejs:dynamic/test:Parameter)
+    !     value: [secret] (changed)
+    - gone orders (pulumi-nodejs:dynamic/test:Table)
+    organization/app/dev: 2 changed, 1 gone
+    "#);
     let printed = drift(&["--json"]).exits(10);
     lacks!(printed, "first-password", "second-password");
     assert_eq!(printed.json()["changes"].as_array().unwrap().len(), 3);

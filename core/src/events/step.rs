@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::values::{child_path, compare, lookup, simplify};
+use super::values::{child_path, compare, holds_secret, lookup, simplify};
 use crate::{
     changes::{Change, ChangeOp, PropertyChange},
-    redact::Redactor,
+    redact::{MASK, Redactor},
+    rules::noise::is_etag,
 };
 
 #[derive(Deserialize)]
@@ -45,6 +46,16 @@ struct PathDiff {
 /// One part of a state, as an object even where the state or the part is missing.
 pub fn part(state: &Option<State>, pick: fn(&State) -> &Value) -> Value {
     state.as_ref().map(pick).filter(|value| !value.is_null()).cloned().unwrap_or(Value::Object(Map::new()))
+}
+
+fn secrets_of(values: &Value) -> Vec<PropertyChange> {
+    let mut secrets = Vec::new();
+    for (key, value) in values.as_object().into_iter().flatten() {
+        if holds_secret(value) {
+            secrets.push(PropertyChange { path: child_path("", key), old: Some(MASK.into()), new: Some(MASK.into()) });
+        }
+    }
+    secrets
 }
 
 impl Step {
@@ -102,6 +113,10 @@ impl Step {
             ChangeOp::Update if self.op == "same" => properties = self.changed_options(),
             ChangeOp::Update | ChangeOp::Replace => {
                 properties = self.changed_properties(&old, &new);
+                // The provider has seen a change and named none, so it is in what we cannot see.
+                if refreshing && properties.iter().all(|property| is_etag(&property.path)) {
+                    properties.extend(secrets_of(&new));
+                }
                 properties.extend(self.changed_options());
             }
         }

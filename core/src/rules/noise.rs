@@ -45,7 +45,7 @@ fn parts(path: &str) -> Vec<&str> {
     path.split(['.', '[', ']', '"']).filter(|part| !part.is_empty()).collect()
 }
 
-fn is_etag(path: &str) -> bool {
+pub(crate) fn is_etag(path: &str) -> bool {
     parts(path).last().is_some_and(|name| name.eq_ignore_ascii_case("etag"))
 }
 
