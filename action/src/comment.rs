@@ -71,6 +71,8 @@ pub struct Reviewed {
     /// A digest of its `--refresh` and `--replace`, if it had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     flags: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_uncreated: bool,
 }
 
 fn flags_digest(flags: &Flags) -> Option<String> {
@@ -90,6 +92,7 @@ impl Reviewed {
             values: Some(Values::of(&report.changes).within(VALUES / among)),
             code,
             flags: flags_digest(flags),
+            is_uncreated: report.is_uncreated,
         }
     }
 

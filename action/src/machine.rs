@@ -1,6 +1,6 @@
 //! The job's checkout, which its stacks use one after another, and the builds in it.
 
-use std::{collections::BTreeSet, io::Write, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, io::Write, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -10,10 +10,10 @@ use stackturn_core::{
     guard::Guard,
     pools::Bytes,
     render::Comment,
-    report::Report,
-    run::{Op, Outcome, Repo},
+    run::{Op, Repo},
     tools::Tool,
 };
+use stackturn_lock::Lock;
 use stackturn_pipeline::{
     Layers, Preparation, Prepared, Sharing,
     build::Memory,
@@ -106,6 +106,9 @@ impl<'a> JobMachine<'a> {
 
     async fn preview(&self, work: &Work, item: &Item) -> Result<Conclusion> {
         let ready = self.prepare(work, item, Some(&Unobserved)).await?;
+        if item.options.only_counts(work.op()) {
+            return deploy::count_unmanaged(&ready.prepared.pulumi).await;
+        }
         let guard = Guard::new(&item.stack.settings.guard);
         let preview = deploy::preview(&ready.prepared.pulumi, &guard);
         Ok(tokio::time::timeout(item.stack.settings.timeout(), preview).await?)
@@ -239,8 +242,8 @@ impl Machine for JobMachine<'_> {
         .await?;
         install::pulumi(self.job).await?;
         // A deploy may be followed by a second round: of the same stack at a newer tip, or of those that read it.
-        // Each drift check is a round of its own.
-        if work.items.len() > 1 || matches!(work.op(), Op::Up | Op::Drift) {
+        // Each drift check, teardown and removal is a round of its own.
+        if work.items.len() > 1 || matches!(work.op(), Op::Up | Op::Drift | Op::Destroy) {
             *baseline = Some(self.take_baseline(code.commit).await?);
         }
         Ok(())
@@ -267,16 +270,27 @@ impl Machine for JobMachine<'_> {
         })
     }
 
-    async fn preview_aside(&self, work: &Work) -> Result<Vec<Option<Report>>> {
+    async fn preview_aside(&self, work: &Work) -> Result<Vec<Conclusion>> {
         let (machine, _copy) = self.copy_with(work).await?;
-        let mut reports = Vec::new();
+        let mut conclusions = Vec::new();
         for item in &work.items {
             self.print(&format!("preview of {} at the base: {}", item.stack.stack.id, item.reason));
             let conclusion = machine.preview(work, item).await.unwrap_or_else(|error| Conclusion::from_error(&error));
             self.print(format!("The base's preview {}. {}", conclusion.outcome, conclusion.message).trim_end());
-            reports.push((conclusion.outcome == Outcome::Succeeded).then_some(conclusion.report));
+            conclusions.push(conclusion);
         }
-        Ok(reports)
+        Ok(conclusions)
+    }
+
+    async fn lock(&self, name: &str) -> Result<(Lock, Duration)> {
+        if self.job.tables.address(None).table.is_none() {
+            self.warn("Without the input `lock-table`, two jobs can undo each other's record of the review stacks.");
+        }
+        Ok((self.job.tables.lock(None, name.to_owned()).await?, self.job.inputs.lock_timeout()?))
+    }
+
+    fn cancel(&self) -> CancellationToken {
+        self.job.host.cancel.clone()
     }
 
     fn save_state(&self, item: &Item, state: &[u8]) -> Result<String> {

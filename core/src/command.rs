@@ -27,6 +27,7 @@ pub const HELP: &str = "\
 | `/pulumi cancel [STACK…]` | stops this pull request's queued and running work |
 | `/pulumi unlock [STACK…]` | gives up this pull request's claim on stacks that it deployed |
 | `/pulumi recover [STACK…]` | settles an interrupted update; `--confirm` forgets a pending create, `--adopt URN=ID` keeps it |
+| `/pulumi review up\\|down\\|extend\\|forget` | deploys, tears down or prolongs the review stacks, or stops listing what they left |
 | `/pulumi status` | shows where each stack stands |
 
 `STACK` is `project/stack`, a stack name or a glob. With none, a command covers every stack that the pull request \
@@ -37,19 +38,46 @@ affects. `--target URN` limits `preview`, `up`, `refresh` and `destroy` to that 
 #[serde(rename_all = "snake_case")]
 pub enum Verb {
     Run(Op),
+    Review,
     Cancel,
     Unlock,
     Status,
     Help,
 }
 
-const VERBS: [(&str, Verb); 10] = [
+/// What `/pulumi review` is to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReviewAction {
+    Up,
+    Down,
+    Extend,
+    Forget,
+}
+
+impl ReviewAction {
+    fn read(word: Option<String>) -> Result<Self, Problem> {
+        let Some(word) = word else { return Ok(Self::Up) };
+        match word.to_lowercase().as_str() {
+            "up" => Ok(Self::Up),
+            "down" => Ok(Self::Down),
+            "extend" => Ok(Self::Extend),
+            "forget" => Ok(Self::Forget),
+            _ => Err(Problem::usage(
+                format!("`/pulumi review` cannot `{word}`"),
+                "Write `up`, `down`, `extend` or `forget`, and then any stacks.",
+            )),
+        }
+    }
+}
+
+const VERBS: [(&str, Verb); 11] = [
     ("preview", Verb::Run(Op::Preview)),
     ("up", Verb::Run(Op::Up)),
     ("refresh", Verb::Run(Op::Refresh)),
     ("destroy", Verb::Run(Op::Destroy)),
     ("recover", Verb::Run(Op::Recover)),
     ("drift", Verb::Run(Op::Drift)),
+    ("review", Verb::Review),
     ("cancel", Verb::Cancel),
     ("unlock", Verb::Unlock),
     ("status", Verb::Status),
@@ -76,6 +104,7 @@ pub struct Command {
     /// Lower-case hex, at least seven digits.
     pub sha: Option<String>,
     pub adopt: Vec<(String, String)>,
+    pub review: ReviewAction,
 }
 
 /// The lines of a comment that address us, leaving out quotes, code and HTML. It stops at two: one more than allowed.
@@ -149,12 +178,17 @@ impl Command {
             flags: Flags::default(),
             sha: None,
             adopt: vec![],
+            review: ReviewAction::Up,
         };
         while let Some(word) = words.next() {
             match word.trim_start_matches(['-', '–', '—', '−', '‐', '‑']) {
                 flag if flag.len() < word.len() => command.flag(flag, &mut words)?,
                 _ => command.stacks.extend(word.split(',').filter(|name| !name.is_empty()).map(str::to_owned)),
             }
+        }
+        if verb == Verb::Review {
+            let first = (!command.stacks.is_empty()).then(|| command.stacks.remove(0));
+            command.review = ReviewAction::read(first)?;
         }
         command.check()?;
         Ok(command)

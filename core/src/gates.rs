@@ -24,6 +24,15 @@ pub struct PullRequest {
     /// The commit that its merge put at the tip of its base.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge_commit: Option<CommitSha>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+}
+
+impl PullRequest {
+    /// GitHub ignores the case of a label.
+    pub fn has_label(&self, wanted: &str) -> bool {
+        self.labels.iter().any(|label| label.to_lowercase() == wanted.to_lowercase())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -112,6 +112,16 @@ impl StackId {
         halves(&self.0).1
     }
 
+    /// The review stack that the pull request `number` gets of this template.
+    pub fn for_pull(&self, number: u64) -> Result<Self, Problem> {
+        format!("{self}-pr-{number}").try_into()
+    }
+
+    /// The template, if this is the name of one of that pull request's review stacks.
+    pub fn template_for(&self, number: u64) -> Option<Self> {
+        self.0.strip_suffix(&format!("-pr-{number}"))?.parse().ok()
+    }
+
     /// The stack that a StackReference names: `org/project/stack`, or `[org/]stack` in the same project.
     pub fn referenced(&self, name: &str) -> Option<Self> {
         match name.split('/').collect::<Vec<_>>()[..] {

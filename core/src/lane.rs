@@ -33,6 +33,9 @@ pub struct Lane {
     /// `last_deploy` covered the whole stack, and no later run has moved the state away from its code.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_at_last_deploy: bool,
+    /// The pull request whose change the stack has, until a deploy from elsewhere replaces it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_by: Option<PullChange>,
     /// The last run that the guard held.
     pub held: Option<RunId>,
     /// Open pull requests whose previews a deploy outdates.
@@ -69,6 +72,15 @@ pub struct Deploy {
     pub at: Timestamp,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullChange {
+    pub number: u64,
+    /// Set if its last change was a `destroy` of the whole stack.
+    pub destroy: Option<RunId>,
+    /// It was closed or unlocked, so no merge will bring the change.
+    pub is_abandoned: bool,
+}
+
 impl Record for Lane {
     const KIND: &'static str = "lane";
     const LISTED: bool = true;
@@ -97,6 +109,7 @@ impl Lane {
             touched: false,
             last_deploy: None,
             is_at_last_deploy: false,
+            changed_by: None,
             held: None,
             watchers: BTreeSet::new(),
             reads: BTreeSet::new(),
@@ -170,6 +183,25 @@ impl Lane {
         self.add_reads(names);
     }
 
+    /// A review stack's lane is needed only while the stack exists.
+    pub fn is_unused(&self) -> bool {
+        self.queue.is_empty() && self.last_deploy.is_none()
+    }
+
+    fn note_change(&mut self, run: &Run) {
+        let is_whole = run.outcome() == Some(Outcome::Succeeded) && run.options.targets.is_empty();
+        if let Origin::Pull { number } = run.origin {
+            let destroy = (is_whole && run.op == Op::Destroy).then(|| run.id.clone());
+            self.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
+        } else if is_whole {
+            self.changed_by = None;
+        }
+        let removes_stack = run.options.review.is_some() || run.options.removal.is_some();
+        if is_whole && run.op == Op::Destroy && removes_stack {
+            self.last_deploy = None;
+        }
+    }
+
     /// Takes an ended run out of the lane and remembers what it did. Repeating it changes nothing.
     pub fn leave(&mut self, run: &Run) {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
@@ -185,6 +217,9 @@ impl Lane {
         }
         if let Some(merge) = Merge::of(run).filter(|_| run.reached_applying()) {
             self.clear(merge);
+        }
+        if run.reached_applying() && matches!(run.op, Op::Up | Op::Destroy) {
+            self.note_change(run);
         }
         match (run.op, run.outcome()) {
             (Op::Up, Some(Outcome::Succeeded)) => {

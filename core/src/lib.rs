@@ -19,6 +19,7 @@ pub mod record;
 pub mod redact;
 pub mod render;
 pub mod report;
+pub mod review_stacks;
 pub mod rules;
 pub mod run;
 mod secret;

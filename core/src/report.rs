@@ -9,7 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::changes::{Change, Counts, PropertyChange};
+use crate::{
+    changes::{Change, Counts, PropertyChange},
+    render::text::plural,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -35,6 +38,51 @@ pub struct Report {
     /// For a preview: a digest of the state that it was compared with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
+    /// The backend lacks the stack, so it was previewed against empty state.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_uncreated: bool,
+    /// For a stack whose files a pull request deletes: how many resources it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmanaged: Option<usize>,
+    /// What the teardown of a review stack has not deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Leftover>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Leftover {
+    pub why: LeftBecause,
+    pub urn: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LeftBecause {
+    Protected,
+    /// An interrupted update may have created it.
+    Pending,
+    /// Its delete failed, or something that is left needs it.
+    Undeleted,
+    /// It has `retainOnDelete`, so it leaves the state and lives on.
+    Retained,
+}
+
+/// What the state says of one resource.
+#[derive(Debug, Clone, Default)]
+pub struct Tracked {
+    /// The program only reads it.
+    pub is_external: bool,
+    /// It is a provider or a component, and so stands for nothing in a cloud.
+    pub is_abstract: bool,
+    pub is_protected: bool,
+    pub is_retained: bool,
+    pub ignore_changes: Vec<String>,
+}
+
+impl Tracked {
+    pub fn is_managed(&self) -> bool {
+        !self.is_external && !self.is_abstract
+    }
 }
 
 /// A compiler's error, on its line.
@@ -92,6 +140,11 @@ impl Report {
 
     /// The counts in words. Only for a run that succeeded: a failed one's are partial.
     pub fn describe(&self) -> String {
+        match self.unmanaged {
+            Some(0) => return "removed, and empty".into(),
+            Some(count) => return format!("removed, leaving {}", plural(count, "resource")),
+            None => {}
+        }
         match (self.counts(), self.output_changes.len()) {
             (counts, _) if self.is_drift => counts.describe_drift(),
             (counts, _) if !counts.is_empty() => counts.describe(self.applied),

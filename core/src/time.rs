@@ -19,6 +19,10 @@ impl Timestamp {
         Self(self.0.saturating_add(span.as_millis() as u64))
     }
 
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_millis() as u64))
+    }
+
     /// Reads RFC 3339 in UTC, as GitHub and Pulumi write it.
     pub fn parse(text: &str) -> Option<Self> {
         humantime::parse_rfc3339_weak(text).ok().map(Self::from)

@@ -21,16 +21,14 @@ use crate::{
     client::{GRAPHQL, Reply, Request},
     deliveries,
     replies::{
-        Author, CheckRun, CommitStatus, Delivery, GitTree, Identified, IssueComment, IssueReply, ListedDeployment,
-        ListedPull, ListedRepository, Page, Permission, Pull, Review, TeamMembership, User, ViewerReply, WorkflowRun,
+        Author, CheckRun, CommitStatus, Delivery, GitTree, Identified, IssueComment, IssueReply, ListedPull,
+        ListedRepository, OpenPull, Page, Permission, Pull, Review, TeamMembership, User, ViewerReply, WorkflowRun,
     },
 };
 
 const WORKFLOW_BOT: &str = "github-actions[bot]";
-/// Lets a workflow that runs on `deployment` tell ours from those that ask it to deploy.
-const DEPLOYMENT_TASK: &str = "deploy:stackturn";
 
-fn encode(part: &str) -> String {
+pub(crate) fn encode(part: &str) -> String {
     url::form_urlencoded::byte_serialize(part.as_bytes()).collect()
 }
 
@@ -48,20 +46,16 @@ fn unless_forbidden<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn payload(deployment: &ListedDeployment) -> DeploymentPayload {
-    serde_json::from_value(deployment.payload.clone()).unwrap_or_default()
-}
-
 impl GitHub {
-    async fn get<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<T> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<T> {
         self.send(As::Repo(repo), &Request::get(format!("/repos/{repo}{path}"))).await?.parse()
     }
 
-    async fn write(&self, repo: &RepoName, method: Method, path: &str, body: Value) -> Result<Reply> {
+    pub(crate) async fn write(&self, repo: &RepoName, method: Method, path: &str, body: Value) -> Result<Reply> {
         self.send(As::Repo(repo), &Request::write(method, format!("/repos/{repo}{path}"), body)).await
     }
 
-    async fn list<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<Vec<T>> {
+    pub(crate) async fn list<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<Vec<T>> {
         self.pages::<Vec<T>, T>(As::Repo(repo), &format!("/repos/{repo}{path}"), |_| false).await
     }
 
@@ -144,6 +138,24 @@ impl Forge for GitHub {
 
     async fn pull(&self, repo: &RepoName, number: u64) -> Result<PullRequest> {
         self.get::<Pull>(repo, &format!("/pulls/{number}")).await?.read()
+    }
+
+    async fn open_pulls(&self, repo: &RepoName) -> Result<Vec<PullRequest>> {
+        self.list::<OpenPull>(repo, "/pulls?state=open").await?.into_iter().map(OpenPull::read).collect()
+    }
+
+    async fn labelled_pulls(&self, repo: &RepoName, label: &str) -> Result<Vec<u64>> {
+        let listed: Vec<IssueReply> = self.list(repo, &format!("/issues?state=all&labels={}", encode(label))).await?;
+        Ok(listed.iter().filter(|issue| issue.pull_request.is_some()).map(|issue| issue.number).collect())
+    }
+
+    async fn set_label(&self, repo: &RepoName, number: u64, label: &str, is_wanted: bool) -> Result<()> {
+        let labels = format!("/issues/{number}/labels");
+        if is_wanted {
+            return self.write(repo, Method::POST, &labels, json!({"labels": [label]})).await.map(drop);
+        }
+        let request = Request::write(Method::DELETE, format!("/repos/{repo}{labels}/{}", encode(label)), None);
+        unless_missing(self.send(As::Repo(repo), &request).await).map(drop)
     }
 
     async fn merged_pulls(&self, repo: &RepoName, commit: &CommitSha, branch: &str) -> Result<Vec<u64>> {
@@ -345,36 +357,12 @@ impl Forge for GitHub {
     }
 
     async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>> {
-        let path = format!("/deployments?environment={}&per_page=100", encode(environment));
-        let listed: Vec<ListedDeployment> = self.get(repo, &path).await?;
-        Ok(listed.iter().map(|item| (item.sha.clone(), payload(item))).collect())
+        let listed = self.latest_deployments(repo, environment).await?;
+        Ok(listed.iter().map(|item| (item.sha.clone(), item.payload())).collect())
     }
 
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()> {
-        let Deployment { commit, environment, .. } = deployment;
-        let mut id = None;
-        if may_exist {
-            let path = format!("/deployments?sha={commit}&environment={}", encode(environment));
-            let earlier: Vec<ListedDeployment> = self.list(repo, &path).await?;
-            id = earlier.iter().find(|item| payload(item).run == deployment.payload.run).map(|item| item.id);
-        }
-        let id = match id {
-            Some(id) => id,
-            None => {
-                let body = json!({
-                    "ref": commit,
-                    "environment": environment,
-                    "task": DEPLOYMENT_TASK,
-                    "payload": deployment.payload,
-                    // By default GitHub would merge the default branch into the ref, and wait for every status.
-                    "auto_merge": false,
-                    "required_contexts": [],
-                });
-                self.write(repo, Method::POST, "/deployments", body).await?.parse::<Identified>()?.id
-            }
-        };
-        let status = json!({"state": deployment.state, "log_url": deployment.link.as_deref().unwrap_or_default()});
-        self.write(repo, Method::POST, &format!("/deployments/{id}/statuses"), status).await.map(drop)
+        self.put_deployment(repo, deployment, may_exist).await
     }
 
     fn pause_before_bulk_write(&self, repo: &RepoName) -> Duration {

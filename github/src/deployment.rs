@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stackturn_core::{
     CommitSha, RepoName,
     config::Settings,
+    render::review_stacks::web_address,
     run::{Op, Outcome},
 };
 
@@ -17,6 +18,25 @@ pub struct Deployment {
     pub state: DeploymentState,
     pub payload: DeploymentPayload,
     pub link: Option<String>,
+    /// Set for a review stack.
+    pub transient: Option<Transient>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Transient {
+    /// Where GitHub's "View deployment" leads.
+    pub address: Option<String>,
+    /// No later run has changed the stack, so this takes the place of the Deployment before it.
+    pub is_newest: bool,
+}
+
+impl Transient {
+    /// The address is the output `url`, or else the first output that is one.
+    pub fn new(outputs: &BTreeMap<String, Value>, is_newest: bool) -> Self {
+        let address =
+            outputs.get("url").into_iter().chain(outputs.values()).find_map(|value| web_address(value.as_str()?));
+        Self { address: address.map(str::to_owned), is_newest }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -40,6 +60,15 @@ pub struct DeploymentPayload {
     /// For a pull request: the commit that its head was merged into.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<CommitSha>,
+    /// The open pull request that asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<u64>,
+    /// That pull request has been closed without a merge.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
+    /// It deleted all of the stack's resources.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub destroyed: bool,
     /// It had `--target`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,

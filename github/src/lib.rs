@@ -7,6 +7,7 @@ mod checks;
 mod client;
 mod deliveries;
 mod deployment;
+mod deployment_calls;
 mod error;
 mod etags;
 mod facts;
@@ -23,7 +24,7 @@ pub use auth::Auth;
 pub use budget::using_reserve;
 pub use client::GitHub;
 pub use deliveries::Missing;
-pub use deployment::{Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended};
+pub use deployment::{Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 pub use error::ApiError;
 pub use facts::{actor, closed_gates, facts};
 pub use issues::put_drift_issue;
@@ -133,6 +134,10 @@ pub trait Forge: Send + Sync {
     async fn read_token(&self, repo: &RepoName) -> Result<Secret>;
 
     async fn pull(&self, repo: &RepoName, number: u64) -> Result<PullRequest>;
+    async fn open_pulls(&self, repo: &RepoName) -> Result<Vec<PullRequest>>;
+    /// The numbers of the pull requests with this label, open or not.
+    async fn labelled_pulls(&self, repo: &RepoName, label: &str) -> Result<Vec<u64>>;
+    async fn set_label(&self, repo: &RepoName, number: u64, label: &str, is_wanted: bool) -> Result<()>;
     /// The merged pull requests that brought `commit` to `branch`, by an index that lags behind the merge.
     async fn merged_pulls(&self, repo: &RepoName, commit: &CommitSha, branch: &str) -> Result<Vec<u64>>;
     /// The last few pull requests that were merged into `branch`, each after its merge commit.

@@ -51,17 +51,30 @@ pub struct TeamMembership {
     pub state: String,
 }
 
+/// What a list gives of a pull request.
 #[derive(Deserialize)]
-pub struct Pull {
+pub struct OpenPull {
     number: u64,
-    state: String,
-    merged: bool,
     /// Plans that have no drafts leave it out.
     #[serde(default)]
     draft: bool,
     user: User,
     head: Side,
     base: Side,
+    labels: Vec<Label>,
+}
+
+#[derive(Deserialize)]
+struct Label {
+    name: String,
+}
+
+#[derive(Deserialize)]
+pub struct Pull {
+    #[serde(flatten)]
+    listed: OpenPull,
+    state: String,
+    merged: bool,
     #[serde(deserialize_with = "Option::deserialize")]
     merged_by: Option<User>,
     /// While it is open, GitHub's trial merge.
@@ -78,6 +91,23 @@ pub struct Side {
     repo: Option<Identified>,
 }
 
+impl OpenPull {
+    pub fn read(self) -> anyhow::Result<PullRequest> {
+        Ok(PullRequest {
+            number: self.number,
+            state: PullState::Open,
+            draft: self.draft,
+            fork: self.head.repo != self.base.repo,
+            author: self.user.login,
+            head: self.head.sha.parse()?,
+            base_branch: self.base.branch,
+            merged_by: None,
+            merge_commit: None,
+            labels: self.labels.into_iter().map(|label| label.name).collect(),
+        })
+    }
+}
+
 impl Pull {
     pub fn read(self) -> anyhow::Result<PullRequest> {
         let state = match self.state.as_str() {
@@ -86,15 +116,10 @@ impl Pull {
             _ => PullState::Closed,
         };
         Ok(PullRequest {
-            number: self.number,
             state,
-            draft: self.draft,
-            fork: self.head.repo != self.base.repo,
-            author: self.user.login,
-            head: self.head.sha.parse()?,
-            base_branch: self.base.branch,
             merged_by: self.merged_by.map(|user| user.login),
             merge_commit: self.merge_commit_sha.filter(|_| self.merged).and_then(|sha| sha.parse().ok()),
+            ..self.listed.read()?
         })
     }
 }
@@ -131,6 +156,7 @@ pub struct IssueComment {
 pub struct IssueReply {
     pub number: u64,
     pub body: Option<String>,
+    pub pull_request: Option<serde::de::IgnoredAny>,
     #[serde(deserialize_with = "time")]
     pub updated_at: Timestamp,
     #[serde(deserialize_with = "Option::deserialize")]

@@ -34,7 +34,7 @@ pub fn verify(secret: &Secret, body: &[u8], signature: &str) -> bool {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    /// Its head, base or state may have changed.
+    /// Its head, base, state or labels may have changed.
     Pull {
         number: u64,
     },
@@ -168,7 +168,8 @@ impl Payload {
         Ok(match (name, self.action.as_deref().unwrap_or_default()) {
             (
                 "pull_request",
-                "opened" | "synchronize" | "reopened" | "closed" | "edited" | "ready_for_review" | "converted_to_draft",
+                "opened" | "synchronize" | "reopened" | "closed" | "edited" | "ready_for_review" | "converted_to_draft"
+                | "labeled" | "unlabeled",
             ) => Some(Event::Pull { number: number? }),
             ("pull_request_review", "submitted" | "dismissed") => {
                 Some(Event::Gates { numbers: vec![number?], commit: None })

@@ -7,6 +7,7 @@ pub mod discover;
 pub mod git;
 mod history;
 pub mod inputs;
+pub mod lifecycle;
 pub mod local;
 pub mod memory;
 mod moves;

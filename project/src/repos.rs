@@ -28,6 +28,13 @@ pub struct Query {
     pub since: Vec<CommitSha>,
 }
 
+impl Query {
+    /// One commit as it stands, compared with nothing.
+    pub fn at(commit: &CommitSha, trusted: &CommitSha) -> Self {
+        Self { head: commit.clone(), base: None, trusted: trusted.clone(), since: Vec::new() }
+    }
+}
+
 /// A [`Problem`] from these is the repository's fault, such as a conflict. Other errors may pass.
 #[async_trait]
 pub trait Repos: Send + Sync {
@@ -44,6 +51,8 @@ pub trait Repos: Send + Sync {
     /// Whether `ancestor` is in the history of `commit`.
     async fn includes(&self, remote: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool>;
 
+    /// Its first parent.
+    async fn parent(&self, remote: &Remote, commit: &CommitSha) -> Result<CommitSha>;
     /// Whether `commit` has `tip` behind it. False also when a forced push has taken `commit` away for good.
     async fn is_ahead(&self, remote: &Remote, commit: &CommitSha, tip: &CommitSha) -> Result<bool> {
         Ok(!self.includes(remote, tip, commit).await? && self.includes(remote, commit, tip).await.unwrap_or(false))
@@ -117,6 +126,15 @@ impl Repos for GitRepos {
         .await
     }
 
+    async fn parent(&self, remote: &Remote, commit: &CommitSha) -> Result<CommitSha> {
+        let commit = commit.clone();
+        self.with(remote, move |git, remote| {
+            git.fetch(remote, &[&commit])?;
+            Ok(git.run(["rev-parse", &format!("{commit}^")])?.parse()?)
+        })
+        .await
+    }
+
     async fn pushed(&self, remote: &Remote, before: Option<&CommitSha>, after: &CommitSha) -> Result<Vec<CommitSha>> {
         let before = before.cloned();
         let after = after.clone();
@@ -147,7 +165,7 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         // Nothing may run under unknown settings, but the pull request that mends them must be able to pass.
         (Err(problem), Some(_)) if query.base.is_some() && read_config(&tree).is_ok() => {
             notes.push(format!("Nothing is previewed until this mends the default branch. {}", problem.sentence()));
-            return Ok(Survey { commit: Some(commit), notes, ..Survey::default() });
+            return Ok(Survey { commit: Some(commit), notes, has_no_settings: true, ..Survey::default() });
         }
         (Err(problem), _) => {
             return Err(Problem { cause: format!("On the default branch, {}", problem.cause), ..problem }.into());
@@ -187,6 +205,16 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         (&other, &query.base, differences.first())
     {
         check_rules(&mut survey, &tree, trusted, &config, changed)?;
+    }
+    if let (Some(since), Some(Difference::Files { changed, .. })) = (query.since.first(), differences.first())
+        && changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi."))
+    {
+        let earlier_tree = Tree::commit(git, since.as_str())?;
+        let trusted = other.as_ref().unwrap_or(&tree);
+        let earlier = survey_against(&earlier_tree, Some(trusted), &config, &[])?;
+        let next_config = other.as_ref().map(|_| read_config(&tree).unwrap_or(config.clone()));
+        let is_broken = !survey.errors.is_empty();
+        survey.compare_with(earlier, next_config.as_ref(), is_broken)?;
     }
     survey.notes.extend(notes);
     survey.errors.extend(errors);

@@ -8,12 +8,13 @@ use stackturn_core::{
     config::{self, Config, LockBlock, Settings},
     pools::Estimate,
     render::text::plural,
+    rules::lifecycle::Life,
 };
 
 use crate::{
     Query, Tree,
     affected::{Affected, Index},
-    discover::{self, Discovery, Project},
+    discover::{self, Project},
     inputs::{Manifests, gaps, submodules},
     memory,
     moves::Trusted,
@@ -25,6 +26,8 @@ pub struct Survey {
     /// The commit that was read: for a pull request, the merge.
     pub commit: Option<CommitSha>,
     pub stacks: Vec<Stack>,
+    /// Those that the first of the earlier commits has and this one lacks, as that commit has them.
+    pub removed: Vec<Stack>,
     /// Projects with no known stack.
     pub stackless: Vec<Stackless>,
     /// Worth telling, like `errors`, only where the change has to do with it.
@@ -33,6 +36,8 @@ pub struct Survey {
     /// About the configuration as a whole.
     pub warnings: Vec<String>,
     pub max_previews: usize,
+    /// The default branch's `stackturn.yaml` cannot be read, so no stack is listed.
+    pub has_no_settings: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -48,6 +53,7 @@ pub struct Stack {
     pub guess: Option<Estimate>,
     /// For each difference that was asked about, why it affects this stack, if it does.
     pub reasons: Vec<Option<String>>,
+    pub life: Life,
 }
 
 #[derive(Debug, Clone)]
@@ -141,6 +147,7 @@ pub(crate) fn survey_against(
                 settings,
                 lock: trusted.lock(project, home),
                 guess: guess.clone(),
+                life: Life::Kept,
             });
         }
     }
@@ -152,13 +159,8 @@ pub(crate) fn survey_against(
         if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.notes }
             .push(problem.sentence());
     }
-    if let Some(difference) = differences.first() {
-        let moved = survey.stacks.iter().filter(|stack| stack.home != stack.stack.dir);
-        let vacated: Vec<_> = moved.map(|stack| stack.home.as_str()).collect();
-        let mut changed = difference.files().to_vec();
-        changed.retain(|path| !vacated.contains(&paths::parent(path)));
-        survey.notes.extend(deletions(tree, config, &found, &changed));
-        let unused = unused_source(&affected[0], &survey.stacks);
+    if let Some(affected) = affected.first() {
+        let unused = unused_source(affected, &survey.stacks);
         if !unused.is_empty()
             && let Some(gap) = gaps::first(tree, &found.projects, &inputs)?
         {
@@ -207,23 +209,6 @@ fn may_be_missed(unused: &[&String], gap: &str) -> String {
         "No stack is known to use {files}, but {gap}. In `stackturn.yaml`, list what a stack uses under its `paths`, \
          and what none uses under `ignore`."
     )
-}
-
-fn deletions(tree: &Tree, config: &Config, found: &Discovery, changed: &[String]) -> Vec<String> {
-    let gone = changed
-        .iter()
-        .filter(|path| paths::file_name(path).starts_with("Pulumi.") && !tree.has(path) && !config.ignores(path));
-    let note = |path: &String| {
-        let is_project = discover::PROJECT_FILES.contains(&paths::file_name(path));
-        let what = match is_project {
-            true => found.projects.iter().all(|project| project.dir != paths::parent(path)).then_some("project"),
-            false => found.projects.iter().any(|project| project.stack_of(path).is_some()).then_some("stack"),
-        }?;
-        Some(format!(
-            "The {what} file `{path}` was deleted or moved. Nothing is destroyed for that: to remove the resources, run `destroy` while the file is still there."
-        ))
-    };
-    gone.filter_map(note).collect()
 }
 
 impl Difference {

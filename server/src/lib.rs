@@ -20,6 +20,7 @@ mod recheck;
 mod records;
 pub mod release;
 mod replies;
+mod review_index;
 pub mod runs;
 mod sources;
 mod stacks;

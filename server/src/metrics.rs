@@ -18,6 +18,7 @@ use stackturn_core::run::{Run, State};
 use crate::{
     Coordinator,
     overview::{PoolView, pool_views},
+    review_index,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -81,6 +82,7 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
     ];
     described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
     register_drift(server, &mut registry).await?;
+    register_reviews(server, &mut registry).await?;
     if let Some(remaining) = server.sources.forge.as_ref().and_then(|forge| forge.quota()) {
         let gauge = Gauge::<i64>::default();
         gauge.set(remaining as i64);
@@ -110,5 +112,18 @@ async fn register_drift(server: &Coordinator, registry: &mut Registry) -> Result
     registry.register("drifted", "Stacks that have drifted", drifted);
     registry.register("drift_check_failing", "Stacks whose drift checks fail or are overdue", failing);
     registry.register("drift_backlog_seconds", "How late the most overdue drift check is", backlog);
+    Ok(())
+}
+
+async fn register_reviews(server: &Coordinator, registry: &mut Registry) -> Result<()> {
+    let stacks = Family::<Labels, Gauge>::default();
+    let troubles = Family::<Labels, Gauge>::default();
+    for totals in review_index::totals(&server.records).await? {
+        let labels = vec![("repo", totals.repo)];
+        stacks.get_or_create(&labels).set(totals.stacks as i64);
+        troubles.get_or_create(&labels).set(totals.troubles as i64);
+    }
+    registry.register("review_stacks", "Review stacks that may exist", stacks);
+    registry.register("review_leftovers", "Review stacks whose teardown has failed or left resources", troubles);
     Ok(())
 }

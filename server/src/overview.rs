@@ -30,6 +30,8 @@ pub struct StackView {
     pub lock: Option<String>,
     /// The pull request that has claimed it.
     pub claim: Option<u64>,
+    /// The pull request that was closed or unlocked, and whose change the stack still has.
+    pub abandoned_by: Option<u64>,
     /// Its state-changing runs, in order.
     pub lane: Vec<RunId>,
     /// Null for a stack that has no schedule and was never checked.
@@ -86,6 +88,7 @@ pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: 
             last_deploy: lane.last_deploy,
             lock,
             claim,
+            abandoned_by: lane.changed_by.filter(|change| change.is_abandoned).map(|change| change.number),
             lane: lane.queue,
         })
     };

@@ -4,15 +4,16 @@ use anyhow::{Context, Result};
 use stackturn_core::{
     Fault, Problem,
     config::Settings,
-    gates,
+    gates::{self, Intent},
     lane::Lane,
     rules::{
-        access,
+        access, lifecycle,
         merge::{self, Clearance},
         recheck::{self, refused},
         repair::{self, Situation},
+        review_stacks,
     },
-    run::{Ending, Op, Origin, Outcome, Run, Source},
+    run::{Ending, Op, Origin, Outcome, Removal, Run, Source},
 };
 
 use crate::{
@@ -24,6 +25,14 @@ use crate::{
 };
 
 pub(crate) async fn under_lock(server: &Coordinator, run: &Run) -> Result<Option<Ending>> {
+    if let (Origin::Review { number }, Some(repo)) = (&run.origin, &run.source.repo.github) {
+        // A teardown needs nothing from GitHub.
+        if run.op == Op::Destroy {
+            return Ok(None);
+        }
+        let (forge, name) = server.github(repo).await?;
+        return Ok(review_stacks::recheck(&run.source.head, &forge.pull(&name, *number).await?));
+    }
     let lane = server.records.lane(&run.source.repo, &run.stack).await?;
     if let Some(newer) = lane.superseding(run) {
         return Ok(Some(superseded_by(newer)));
@@ -47,11 +56,14 @@ async fn claim_refusal(server: &Coordinator, run: &Run, lane: &Lane) -> Result<O
 
 async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Result<Option<Ending>> {
     let access = server.access_to(&run.source.repo).await?;
+    if let Origin::Removal { number, branch } = &run.origin {
+        return Ok(removal_refusal(server, &access, run, *number, branch).await?.map(|why| refused(&why)));
+    }
     let present = present_settings(server, &access, run).await?;
     let refusal = match &run.origin {
         Origin::Pull { number } => pull_refusal(server, &access, run, lane, &present, *number).await?,
         Origin::Drift { .. } => repair_refusal(server, run, lane, &present).await?,
-        Origin::Submit { .. } | Origin::MergeQueue | Origin::Base => {
+        Origin::Submit { .. } | Origin::MergeQueue | Origin::Base | Origin::Review { .. } | Origin::Removal { .. } => {
             recheck::submission_refusal(&present, &run.settings)
         }
         Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
@@ -120,4 +132,27 @@ async fn pull_refusal(
         return Ok(Some(recheck::would_undo(&merged.commit)));
     }
     Ok(None)
+}
+
+/// The stack's settings from before the merge count, and so do those that the default branch still has for its name.
+async fn removal_refusal(
+    server: &Coordinator,
+    access: &Access,
+    run: &Run,
+    number: u64,
+    branch: &str,
+) -> Result<Option<String>> {
+    if stacks::is_on_branch(server, access, branch, &run.stack.id).await? {
+        return Ok(Some(lifecycle::is_back(branch)));
+    }
+    let present = stacks::present_settings(server, access, &run.stack).await?;
+    if run.options.removal == Some(Removal::IfEmpty) {
+        return Ok(recheck::submission_refusal(&present, &present));
+    }
+    let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
+    let (forge, name) = server.github(repo).await?;
+    let pull = forge.pull(&name, number).await?;
+    let both = [&run.settings, &present];
+    let closed = stackturn_github::closed_gates(forge, &name, &run.actor, &pull, Intent::Maintain, &both).await?;
+    Ok(closed.into_iter().flatten().next())
 }

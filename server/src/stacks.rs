@@ -33,7 +33,20 @@ pub(crate) async fn survey(server: &Coordinator, access: &Access, query: &Query)
     Ok(survey)
 }
 
-/// The same for a caller that needs only the stacks named `id`, which spares reading every lane.
+/// The same with the stacks that have been removed since the query's first commit.
+pub(crate) async fn survey_with_removed(server: &Coordinator, access: &Access, query: &Query) -> Result<Survey> {
+    let mut survey = server.sources.repos.survey(&access.remote, query).await?.with_removed();
+    follow_moves(&mut survey.stacks, &server.records.lanes(&access.remote.repo, "").await?);
+    Ok(survey)
+}
+
+/// Whether the branch's tip has a stack of this name.
+pub(crate) async fn is_on_branch(server: &Coordinator, access: &Access, branch: &str, id: &StackId) -> Result<bool> {
+    let query = Query::at(&server.sources.branch_tip(access, branch).await?, &access.trusted);
+    Ok(server.sources.repos.survey(&access.remote, &query).await?.has(id))
+}
+
+/// [`survey`] for a caller that needs only the stacks named `id`, which spares reading every lane.
 pub(crate) async fn survey_for(server: &Coordinator, access: &Access, source: &Source, id: &StackId) -> Result<Survey> {
     let mut survey = server.sources.repos.survey(&access.remote, &query(source)).await?;
     follow_moves(&mut survey.stacks, &server.records.lanes(&access.remote.repo, &format!("{id}@")).await?);

@@ -7,7 +7,7 @@ use stackturn_core::{CommitSha, RepoName, RunId, StackRef, lane::Lane, run::Repo
 use stackturn_github::{ApiError, webhook::Event};
 use stackturn_tasks::{Failure, Handler, Next, Retry};
 
-use crate::{Coordinator, board, chores, drift, intake, merges, runs};
+use crate::{Coordinator, board, chores, drift, intake, merges, review_index, runs};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +22,8 @@ pub enum Subject {
     /// Which of a repository's stacks are checked, and how often.
     DriftSchedules(RepoName),
     DriftScheduler,
+    /// The sweep of a repository's review stacks.
+    Reviews(RepoName),
     Chores,
 }
 
@@ -63,6 +65,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Drift(repo, stack) => return format!("drift {}", Lane::id(repo, stack)),
             Self::DriftSchedules(repo) => format!("schedules {repo}"),
             Self::DriftScheduler => "scheduler".into(),
+            Self::Reviews(repo) => format!("reviews {repo}"),
             Self::Chores => "chores".into(),
         };
         key.to_lowercase()
@@ -74,6 +77,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Run(_) => "runs".into(),
             Self::Chores | Self::DriftScheduler => "chores".into(),
             Self::DriftSchedules(_) => "schedules".into(),
+            Self::Reviews(_) => "reviews".into(),
             Self::Drift(repo, _) => format!("drift {}", repo.key()),
             Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.as_str().to_lowercase(),
         }
@@ -96,6 +100,7 @@ impl Handler<Subject> for Coordinator {
             Subject::Drift(repo, stack) => drift::stack::reconcile(self, repo, stack, inbox).await,
             Subject::DriftSchedules(repo) => drift::discover::reconcile(self, repo).await,
             Subject::DriftScheduler => drift::scheduler::reconcile(self).await,
+            Subject::Reviews(repo) => review_index::sweep(self, repo).await,
             Subject::Chores => chores::run(self).await,
         };
         result.map_err(|error| Failure { retry: retry_for(&error), error })

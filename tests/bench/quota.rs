@@ -19,7 +19,7 @@ use stackturn_core::{
 use stackturn_github::{Auth, GitHub, webhook};
 use stackturn_lock::{Holder, Permit};
 use stackturn_pipeline::{
-    deploy::{Engine, Hook, Observer, Pass, StateSummary},
+    deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
     pulumi::NativeLock,
 };
 use stackturn_project::GitRepos;
@@ -77,6 +77,10 @@ impl Workshop for Timed {
 
 #[async_trait]
 impl Engine for Timed {
+    fn lifecycle(&self) -> &dyn Lifecycle {
+        unreachable!("these benchmarks create and remove no stack")
+    }
+
     async fn inspect(&self) -> Result<StateSummary> {
         Ok(StateSummary::default())
     }

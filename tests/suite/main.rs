@@ -23,6 +23,7 @@ mod imports;
 mod infra;
 mod intake;
 mod isolation;
+mod lifecycle;
 mod lock_faults;
 mod merges;
 mod options;

@@ -13,6 +13,7 @@ fn the_promises_hold_whatever_fails() {
         "too little happened to prove anything"
     );
     assert!(verdicts.iter().any(|verdict| verdict.holds > 0), "no gate and no guard was met");
+    assert!(verdicts.iter().any(|verdict| verdict.review_stacks > 1), "no review stacks were created");
     assert!(verdicts.iter().any(|verdict| verdict.repairs > 0), "no drift was repaired");
 }
 

@@ -96,6 +96,7 @@ pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Con
             conclusion.get_or_insert_with(|| Conclusion::from_error(&error));
         }
     }
+    count_removed(context, work, &mut ended).await;
     let mut references = Vec::new();
     // Deploys need every stack's references before the first can start.
     if work.has_order() {
@@ -127,11 +128,32 @@ pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Con
             }
         }
     }
-    let ended: Vec<_> = ended.into_iter().flatten().collect();
-    for (running, conclusion) in runners.iter().zip(&ended) {
+    let mut ended: Vec<_> = ended.into_iter().flatten().collect();
+    for (running, conclusion) in runners.iter().zip(&mut ended) {
+        conclusion.message = running.full_message(conclusion);
         running.record_once(conclusion).await;
     }
     ended
+}
+
+/// Concludes the previews of the stacks that the pull request removes, which the job's checkout lacks.
+async fn count_removed(context: &Context<'_>, work: &Work, ended: &mut [Option<Conclusion>]) {
+    let mut places = Vec::new();
+    let mut aside = Work { code: work.base_code(), ..Work::default() };
+    for (place, item) in work.items.iter().enumerate() {
+        if item.options.only_counts(work.op()) && ended[place].is_none() {
+            places.push(place);
+            aside.items.push(item.clone());
+        }
+    }
+    if places.is_empty() {
+        return;
+    }
+    let counted = context.machine.preview_aside(&aside).await;
+    let counted = counted.unwrap_or_else(|error| vec![Conclusion::from_error(&error); places.len()]);
+    for (place, conclusion) in places.into_iter().zip(counted) {
+        ended[place] = Some(conclusion);
+    }
 }
 
 /// The gates come before the checkout, so that code which is held never runs.

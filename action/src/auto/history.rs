@@ -51,6 +51,11 @@ impl History {
         self.0.iter().find(|deployment| deployment.payload.succeeded)
     }
 
+    /// The pull request whose change is the last thing that happened to the stack.
+    pub fn changed_by(&self) -> Option<u64> {
+        self.0.first()?.payload.pull
+    }
+
     pub fn newest_merge(&self) -> Option<&Deployment> {
         self.0.iter().find(|deployment| deployment.payload.from_merge)
     }

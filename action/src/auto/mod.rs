@@ -6,11 +6,13 @@ mod command;
 mod drift;
 mod execute;
 mod history;
+mod leaving;
 mod merges;
 mod order;
 mod pending;
 mod previews;
 mod report;
+mod reviews;
 mod running;
 mod status;
 mod work;
@@ -25,20 +27,20 @@ pub(crate) use previews::for_cache;
 pub(crate) use report::report;
 use stackturn_core::{
     Clock, CommitSha, RepoName,
+    command::Verb,
     config::Settings,
     gates::{self, Intent, PullRequest},
     render::Comment,
-    report::Report,
     rules::select::Filter,
 };
 use stackturn_github::{Forge, webhook::CommandComment};
 use stackturn_lock::Lock;
-use stackturn_pipeline::deploy::{Engine, Observer};
+use stackturn_pipeline::deploy::{Conclusion, Engine, Observer};
 use stackturn_project::{Query, Repos, git::Remote, survey::Survey};
 use tokio_util::sync::CancellationToken;
 pub use work::{Item, Work};
 
-use crate::{Finish, StepResult};
+use crate::Finish;
 
 /// The events that ask for something.
 #[derive(Debug, Clone)]
@@ -98,8 +100,12 @@ pub trait Machine: Sync {
     /// The names that the StackReferences in the stack's state give.
     async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>>;
     async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built>;
-    /// Previews the work's items in a copy of the checkout, which stays as it is. `None` for one that did not succeed.
-    async fn preview_aside(&self, work: &Work) -> Result<Vec<Option<Report>>>;
+    /// Previews the work's items in a copy of the checkout, which stays as it is.
+    async fn preview_aside(&self, work: &Work) -> Result<Vec<Conclusion>>;
+    /// A lock that is no stack's, and how long to wait for it.
+    async fn lock(&self, name: &str) -> Result<(Lock, Duration)>;
+    /// Pulled when the job is told to stop.
+    fn cancel(&self) -> CancellationToken;
     /// Keeps a copy of the state before `recover` edits it, and says where.
     fn save_state(&self, item: &Item, state: &[u8]) -> Result<String>;
     fn print(&self, line: &str);
@@ -132,10 +138,7 @@ pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision
         Trigger::Schedule => drift::for_schedule(context).await?,
         Trigger::Pull { number, head } => match previews::for_pull(context, *number, head.as_ref()).await? {
             Some(work) => work,
-            None => {
-                context.machine.print("The pull request is not open.");
-                return Ok(Decision::Done(Finish::nothing(StepResult::Skipped)));
-            }
+            None => return leaving::after_close(context, *number).await,
         },
         Trigger::Push { branch, before, after, by } => {
             merges::for_push(context, branch, before.as_ref(), after, by).await?
@@ -146,11 +149,22 @@ pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision
 }
 
 pub async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
-    match decide(context, trigger).await? {
-        Decision::Work(work) if work.drift.is_some() => drift::run(context, *work).await,
-        Decision::Work(work) => execute(context, *work).await,
-        Decision::Done(finish) => Ok(finish),
+    if context.verbs.takes(Verb::Review) {
+        return reviews::run(context, trigger).await;
     }
+    let mut finish = match decide(context, trigger).await? {
+        Decision::Work(work) if work.drift.is_some() => drift::run(context, *work).await?,
+        Decision::Work(work) => execute(context, *work).await?,
+        Decision::Done(finish) => finish,
+    };
+    match trigger {
+        Trigger::Push { branch, before: Some(before), after, by } => {
+            leaving::remove_emptied(context, branch, (before, after), by, &mut finish).await?;
+        }
+        Trigger::Schedule => leaving::undo_abandoned(context, &mut finish).await?,
+        _ => {}
+    }
+    Ok(finish)
 }
 
 /// The default branch, which has the say on settings.

@@ -54,7 +54,9 @@ pub(super) async fn add_to_comment(
     }
     let mut comment = told.comment.clone();
     for (place, base) in rows.into_iter().zip(context.machine.preview_aside(&bases).await?) {
-        comment.rows[place].split = base.and_then(|base| pending::split(&ended[place].report, &base));
+        if base.outcome == Outcome::Succeeded {
+            comment.rows[place].split = pending::split(&ended[place].report, &base.report);
+        }
     }
     if comment.rows.iter().any(|row| row.split.is_some()) {
         written.amend(context.forge, &context.repo, report::shown(work, ended), &comment).await?;

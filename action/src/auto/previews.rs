@@ -45,7 +45,7 @@ impl MergedPull {
             trusted: trusted.tip,
             since: vec![base.clone()],
         };
-        let survey = context.survey(&query).await?;
+        let survey = context.survey(&query).await?.with_removed();
         let memory = Memory::read(context.forge, &context.repo, pull.number).await?;
         Ok(Self { pull: pull.clone(), base, query, survey, deployed: memory.deployed(), memory })
     }
@@ -66,6 +66,7 @@ impl MergedPull {
 
     pub fn checklist(&self) -> Checklist {
         Checklist::new(&self.survey, &self.pull.base_branch, |stack| self.reason(stack).is_some())
+            .with_reviews(&self.survey, self.pull.number)
     }
 
     pub fn work(&self) -> Work {

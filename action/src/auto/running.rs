@@ -12,14 +12,15 @@ use stackturn_core::{
     guard::Guard,
     report::Report,
     rules::{
-        access,
+        access, lifecycle,
         merge::Clearance,
         recheck::{self, refused},
         review::Review,
+        review_stacks,
     },
     run::{Ending, Op, Outcome, Phase},
 };
-use stackturn_github::{Deployment, DeploymentPayload, Dispatch, Ended};
+use stackturn_github::{Deployment, DeploymentPayload, Dispatch, Ended, Transient};
 use stackturn_pipeline::{
     build::OutOfMemory,
     deploy::{self, Conclusion, Observer},
@@ -28,7 +29,7 @@ use stackturn_project::{Query, survey::Stack};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Context, Item, Work, drift, merges,
+    Context, Item, Work, drift, leaving, merges,
     work::{Deploy, GateStart},
 };
 
@@ -116,6 +117,19 @@ impl<'a> Running<'a> {
         Ok(conclusion)
     }
 
+    pub fn full_message(&self, conclusion: &Conclusion) -> String {
+        let ended = lifecycle::Ended {
+            op: self.work.op(),
+            stack: &self.item.stack.stack.id,
+            settings: &self.item.stack.settings,
+            options: &self.item.options,
+            has_pull_code: self.work.code.as_ref().is_some_and(|code| code.query.base.is_some()),
+            outcome: conclusion.outcome,
+            report: &conclusion.report,
+        };
+        ended.message(&conclusion.message)
+    }
+
     /// The stack as it would deploy now. Its reason says whether that differs from the code that was built.
     async fn present(&self, deploy: &Deploy) -> Result<(Option<Stack>, String)> {
         let code = self.work.code.as_ref().context("the run has no code")?;
@@ -171,7 +185,8 @@ impl<'a> Running<'a> {
 
     /// A GitHub Deployment, and the stack's dispatches.
     pub async fn record_once(&self, conclusion: &Conclusion) {
-        let (Some(_), Some(commit)) = (&self.work.deploy, &self.work.head) else { return };
+        let (Some(_), Some(code)) = (&self.work.deploy, &self.work.code) else { return };
+        let commit = &code.query.head;
         let from_merge = self.work.is_merge_deploy();
         let has_applied = self.is_applying.load(Ordering::Relaxed);
         if self.is_recorded.swap(true, Ordering::Relaxed) {
@@ -185,7 +200,7 @@ impl<'a> Running<'a> {
             is_repair: self.item.options.repair.is_some(),
         };
         let Context { forge, repo, machine, .. } = self.context;
-        let Item { stack, gates, .. } = self.item;
+        let Item { stack, gates, options, .. } = self.item;
         let cleared = match &gates.start {
             _ if from_merge && has_applied => Some(commit.clone()),
             GateStart::After(commit) => Some(commit.clone()),
@@ -195,7 +210,13 @@ impl<'a> Running<'a> {
             run: self.context.run.clone(),
             from_merge,
             succeeded: ended.has_deployed(),
-            base: self.work.code.as_ref().and_then(|code| code.query.base.clone()),
+            base: code.query.base.clone(),
+            pull: self.work.open_pull().map(|pull| pull.number),
+            abandoned: false,
+            destroyed: ended.op == Op::Destroy
+                && ended.outcome == Outcome::Succeeded
+                && options.targets.is_empty()
+                && options.removal.is_none(),
             partial: !self.item.options.targets.is_empty(),
             held: conclusion.outcome == Outcome::Held,
             cleared,
@@ -205,7 +226,8 @@ impl<'a> Running<'a> {
         if let Some(state) = ended.deployment_state(&stack.settings) {
             let environment = stack.stack.id.to_string();
             let link = Some(self.context.link.clone());
-            let deployment = Deployment { commit: commit.clone(), environment, state, payload, link };
+            let transient = options.review.as_ref().map(|_| Transient::new(&conclusion.report.outputs, true));
+            let deployment = Deployment { commit: commit.clone(), environment, state, payload, link, transient };
             if let Err(error) = forge.record_deployment(repo, &deployment, false).await {
                 machine.warn(&format!(
                     "With no Deployment of this, the next push is judged by its own commits alone. It takes \
@@ -233,9 +255,16 @@ impl<'a> Running<'a> {
 #[async_trait]
 impl Observer for Running<'_> {
     async fn phase(&self, phase: Phase) -> bool {
-        if phase == Phase::Applying {
-            self.is_applying.store(true, Ordering::Relaxed);
+        if phase != Phase::Applying || self.is_applying.load(Ordering::Relaxed) {
+            return true;
         }
+        if let Some(record) = &self.work.review
+            && let Err(error) = record.write(self.context).await
+        {
+            self.context.machine.warn(&format!("The review stack could not be recorded: {error:#}"));
+            return false;
+        }
+        self.is_applying.store(true, Ordering::Relaxed);
         true
     }
 
@@ -247,6 +276,14 @@ impl Observer for Running<'_> {
         let Some(deploy) = &self.work.deploy else { return Ok(None) };
         let ending = match self.work.pull.as_ref().filter(|_| !self.work.is_merge_deploy()) {
             _ if self.work.drift.is_some() => drift::recheck(self.context, deploy, self.item).await,
+            Some(_) if self.work.review.is_some() && deploy.op == Op::Destroy => Ok(None),
+            Some(pull) if self.work.review.is_some() => {
+                let present = self.context.forge.pull(&self.context.repo, pull.number).await;
+                present.map(|present| review_stacks::recheck(&pull.head, &present))
+            }
+            _ if self.item.stack.is_removed() && self.work.open_pull().is_none() => {
+                leaving::recheck(self.context, self.work, deploy, self.item).await
+            }
             Some(pull) => self.recheck_pull(deploy, pull).await,
             None => self.recheck_merge(deploy).await,
         };

@@ -101,6 +101,14 @@ impl Checklist {
         Self { base_branch: base_branch.to_owned(), stacks, has_errors: !survey.errors.is_empty() }
     }
 
+    /// A review stack counts once a job has begun to deploy it.
+    pub fn with_reviews(mut self, survey: &Survey, number: u64) -> Self {
+        for review in survey.stacks.iter().filter_map(|template| template.for_review(number)) {
+            self.stacks.push(Listed { stack: review.stack, is_affected: false, is_exempt: false });
+        }
+        self
+    }
+
     /// For a head whose stacks cannot be found out.
     pub fn unreadable() -> Self {
         Self { has_errors: true, ..Self::default() }

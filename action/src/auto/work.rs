@@ -12,7 +12,7 @@ use stackturn_project::{
 };
 use tokio::time::Instant;
 
-use super::{drift::DriftJob, order::Elsewhere, status::Checklist};
+use super::{drift::DriftJob, order::Elsewhere, reviews::Record, status::Checklist};
 use crate::comment::Reviewed;
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Work {
     pub(crate) deploy: Option<Deploy>,
     /// Set for drift checks and repairs.
     pub(crate) drift: Option<DriftJob>,
+    /// For a review stack: the record that must be on GitHub before anything changes.
+    pub(crate) review: Option<Record>,
     pub items: Vec<Item>,
     /// `None` if the code could not be put together.
     pub code: Option<Code>,
@@ -116,7 +118,7 @@ impl Item {
             reviewed: None,
             confirmed: None,
             reads: Vec::new(),
-            options: Options::default(),
+            options: Options { life: stack.life, ..Options::default() },
             gates: Gates::default(),
             repairs: None,
             is_deployed_here: false,
@@ -144,12 +146,19 @@ impl Work {
         }
     }
 
+    /// The code of its pull request's base, which alone has the stacks that the pull request removes.
+    pub(crate) fn base_code(&self) -> Option<Code> {
+        let query = &self.code.as_ref()?.query;
+        let base = query.base.clone()?;
+        Some(Code { query: Query::at(&base, &query.trusted), commit: base })
+    }
+
     pub(crate) fn open_pull(&self) -> Option<&PullRequest> {
         self.pull.as_ref().filter(|pull| pull.state == PullState::Open)
     }
 
     pub fn is_merge_deploy(&self) -> bool {
-        self.op() == Op::Up && self.open_pull().is_none() && self.drift.is_none()
+        self.op() == Op::Up && self.open_pull().is_none() && self.drift.is_none() && self.review.is_none()
     }
 
     /// Equal for two runs of a stack only if they have the same code and the same settings.

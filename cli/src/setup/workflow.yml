@@ -2,7 +2,7 @@
 name: Stackturn
 on:
   pull_request:
-    types: [opened, synchronize, reopened, ready_for_review, edited]
+    types: [opened, synchronize, reopened, ready_for_review, edited, closed]
   merge_group:
   issue_comment:
     types: [created]
@@ -18,6 +18,7 @@ jobs:
     if: >-
       contains(fromJSON('["merge_group", "schedule", "workflow_dispatch"]'), github.event_name)
       || github.event_name == 'pull_request' && (github.event.action != 'edited' || github.event.changes.base)
+      && !github.event.pull_request.merged
       || (github.event.issue.pull_request || contains(github.event.issue.body, '<!-- stackturn drift'))
       && contains(github.event.comment.body, '/pulumi')
     runs-on: ubuntu-latest

@@ -1,10 +1,12 @@
 //! `stackturn.yaml`, checked once and then asked for each stack's settings.
 
 mod raw;
+mod review;
 mod settings;
 
 use globset::{GlobBuilder, GlobMatcher};
 pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};
+pub use review::ReviewSettings;
 pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
 
 use crate::{Problem, StackId, StackRef, yaml};
@@ -111,6 +113,10 @@ impl Config {
 
     pub fn mentions_drift(&self) -> bool {
         self.rules.iter().any(|rule| rule.raw.drift.is_some())
+    }
+
+    pub fn mentions_review(&self) -> bool {
+        self.rules.iter().any(|rule| rule.raw.review.is_some())
     }
 
     /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.

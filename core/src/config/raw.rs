@@ -70,6 +70,8 @@ pub struct Rule {
     pub guard: Option<Vec<String>>,
     /// Checks the real resources against the state on a schedule: `{every, repair, ignore}`.
     pub drift: Option<Drift>,
+    /// Makes the stack a template, of which each pull request gets a copy: `{ttl, label, max, config, role, secrets}`.
+    pub review: Option<Review>,
     /// Repositories that get a `repository_dispatch` after each successful deploy.
     pub dispatch: Option<Vec<String>>,
     /// `false` records no GitHub Deployments for the stack. Default: `true`.
@@ -172,6 +174,25 @@ pub struct Drift {
     pub repair: Option<bool>,
     /// Globs over `TYPE` or `TYPE::NAME` of resources whose drift does not count.
     pub ignore: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Review {
+    /// How long a review stack lives after its last deploy, from `1m` to `365d`. Default: `7d`.
+    pub ttl: Option<String>,
+    /// Only pull requests with this label get one.
+    #[serde(default, deserialize_with = "gate")]
+    pub label: Option<String>,
+    /// How many of this template's review stacks may exist at once. Default: 20.
+    pub max: Option<usize>,
+    /// Pulumi config values, on top of the template's. `{pull}` is the pull request's number.
+    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
+    pub config: Option<BTreeMap<String, String>>,
+    /// The AWS role that deploys and destroys review stacks. They never get the template's.
+    pub role: Option<String>,
+    /// Variables filled from secrets, besides the template's that have no `only`.
+    pub secrets: Option<BTreeMap<String, SecretEntry>>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry};
+use super::{
+    ReviewSettings,
+    raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry},
+};
 use crate::{
     Problem, RepoName, StackId,
     tools::{Range, Tool},
@@ -32,6 +35,11 @@ pub struct Settings {
     pub guard: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<DriftSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewSettings>,
+    /// For a review stack: its template's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
     pub dispatch: Vec<RepoName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_deployments: bool,
@@ -78,6 +86,15 @@ pub enum StepSetting {
     Shell(String),
 }
 
+impl SecretRef {
+    pub(super) fn of(entry: &SecretEntry, expand: &dyn Fn(&String) -> String) -> Self {
+        match entry {
+            SecretEntry::Name(name) => Self { name: expand(name), file: false, only: None },
+            SecretEntry::Full(full) => Self { name: expand(&full.name), file: full.file, only: full.only },
+        }
+    }
+}
+
 impl StepSetting {
     fn read(text: String) -> Self {
         match text.to_lowercase().as_str() {
@@ -97,7 +114,7 @@ pub struct LockBlock {
     pub qualified: bool,
 }
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn parse_period(text: &str) -> Result<Option<Duration>, Problem> {
     match humantime::parse_duration(text) {
@@ -200,12 +217,11 @@ impl Settings {
             set(&mut drift.repair, wanted.repair);
             set(&mut drift.ignore, many(&wanted.ignore));
         }
+        if let Some(wanted) = &rule.review {
+            self.review.get_or_insert_default().apply(wanted, &expand)?;
+        }
         for (variable, entry) in rule.secrets.iter().flatten() {
-            let secret = match entry {
-                SecretEntry::Name(name) => SecretRef { name: expand(name), file: false, only: None },
-                SecretEntry::Full(full) => SecretRef { name: expand(&full.name), file: full.file, only: full.only },
-            };
-            self.secrets.insert(variable.clone(), secret);
+            self.secrets.insert(variable.clone(), SecretRef::of(entry, &expand));
         }
         if let Some(repos) = many(&rule.dispatch) {
             self.dispatch = repos.iter().map(|repo| repo.parse()).collect::<Result<_, _>>()?;
@@ -226,12 +242,13 @@ impl Settings {
                 return Err(Problem::usage(format!("`{version}` is not a version of {tool}"), hint));
             }
         }
-        for name in self.env.keys().chain(self.secrets.keys()) {
+        let secrets = || self.secrets.iter().chain(self.review.iter().flat_map(|review| &review.secrets));
+        for name in self.env.keys().chain(secrets().map(|(variable, _)| variable)) {
             if name.is_empty() || name.contains(['=', '\0', '/', ' ']) {
                 return Err(Problem::usage(format!("`{name}` is not a variable name"), "Use letters, digits and `_`."));
             }
         }
-        for SecretRef { name, .. } in self.secrets.values() {
+        for (_, SecretRef { name, .. }) in secrets() {
             if StackId::new("secret", name).is_err() {
                 let hint = "Use letters, digits, `-`, `_` and `.`.";
                 return Err(Problem::usage(format!("`{name}` is not a secret's name"), hint));

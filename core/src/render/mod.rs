@@ -6,10 +6,11 @@
 pub mod diff;
 pub mod drift;
 pub mod next;
+pub mod review_stacks;
 mod sections;
 pub mod text;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use sections::diff_within;
 use text::{plural, prose};
@@ -33,6 +34,8 @@ pub struct Comment {
     /// Sentences in which backticks mark names: what to do next, and other things worth knowing.
     pub next: Vec<String>,
     pub notes: Vec<String>,
+    /// Those of each review stack, after its name.
+    pub outputs: Vec<(String, BTreeMap<String, String>)>,
     /// Where the uncut result is.
     pub link: Option<String>,
 }
@@ -173,7 +176,7 @@ impl Comment {
         self.parts(limit, false).concat()
     }
 
-    fn parts(&self, limit: usize, with_details: bool) -> [String; 9] {
+    fn parts(&self, limit: usize, with_details: bool) -> [String; 10] {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
             let destructive = row
@@ -213,7 +216,8 @@ impl Comment {
         let destructive = take(60, &|room| sections::destructive(&rows, room));
         let table = take(75, &|room| sections::table(&rows, room));
         let errors = take(80, &|room| sections::errors(&rows, room));
+        let outputs = take(50, &|room| review_stacks::outputs(&self.outputs, room));
         let details = take(if with_details { 100 } else { 0 }, &|room| sections::details(&rows, room));
-        [title, table, commit, next, notes, destructive, errors, details, link]
+        [title, table, commit, next, notes, destructive, errors, outputs, details, link]
     }
 }

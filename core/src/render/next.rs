@@ -37,7 +37,7 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         OnMerge { guarded: bool },
     }
     let mut groups: BTreeMap<Position, Vec<&str>> = BTreeMap::new();
-    for stack in stacks.iter().filter(|stack| stack.report.has_changes()) {
+    for stack in stacks.iter().filter(|stack| stack.report.has_changes() && !stack.report.is_uncreated) {
         let guarded = stack.report.guarded().next().is_some();
         let position = match stack.settings.deploy {
             DeployMode::Never => continue,

@@ -4,7 +4,7 @@ use crate::{
     CommitSha, Problem, StackId,
     command::Command,
     config::{PreviewMode, Settings},
-    gates::PullRequest,
+    gates::{PullRequest, PullState},
     run::Outcome,
 };
 
@@ -23,6 +23,10 @@ pub enum Preview {
     /// It shows no changes, and this very code has been deployed. That alone proves that `up` would write nothing,
     /// because a preview cannot see options such as `dependsOn` and `deletedWith`.
     AlreadyDeployed,
+    /// It was made against empty state, because the backend lacks the stack.
+    OfUncreated,
+    /// The pull request deletes the stack's files.
+    OfRemoved,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -80,6 +84,12 @@ pub fn up(
             "Its preview was made with other options. Repeat those, or comment `/pulumi preview {stack}{}` first.",
             command.flags.as_typed()
         ))),
+        Preview::OfUncreated => Ok(Verdict::LeaveOut(format!(
+            "It is not on the backend yet. If you have created it since, comment `/pulumi preview {stack}` first."
+        ))),
+        Preview::OfRemoved => {
+            Ok(Verdict::LeaveOut("This pull request removes it, so there is nothing to deploy.".into()))
+        }
         Preview::Ready(shown) if !shown.in_time => {
             Err(Problem::new(refusal("appeared after your comment"), "Read it, then comment again."))
         }
@@ -131,7 +141,10 @@ pub fn nothing_to_deploy() -> Problem {
     Problem::new("Nothing was deployed, because this commit is deployed already", "To run `up` anyway, name the stack.")
 }
 
-pub fn nothing_to_release() -> Problem {
+pub fn nothing_to_release(pull: &PullRequest) -> Problem {
+    if pull.state == PullState::Closed {
+        return Problem::new("The pull request is not open", "Reopen it to deploy it.");
+    }
     Problem::new(
         "This pull request is merged, and none of its deploys is held or has failed",
         "Open a new one to deploy again.",

@@ -4,6 +4,7 @@ pub mod access;
 pub mod check;
 pub mod command;
 pub mod identity;
+pub mod lifecycle;
 pub mod merge;
 pub mod noise;
 pub mod pending;
@@ -12,8 +13,10 @@ pub mod recheck;
 pub mod repair;
 pub mod repeats;
 pub mod review;
+pub mod review_stacks;
 pub mod schedule;
 pub mod select;
+pub mod teardown;
 pub mod upstream;
 pub mod values;
 
@@ -50,6 +53,7 @@ pub(crate) mod examples {
             base_branch: "main".into(),
             merged_by: None,
             merge_commit: None,
+            labels: Vec::new(),
         }
     }
 

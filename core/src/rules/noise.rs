@@ -5,16 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     changes::{Change, kind_and_name},
     guard,
-    report::Report,
+    report::{Report, Tracked},
 };
-
-/// What the state says of one resource.
-#[derive(Debug, Clone, Default)]
-pub struct Tracked {
-    /// The program only reads it.
-    pub is_external: bool,
-    pub ignore_changes: Vec<String>,
-}
 
 /// Turns a refresh's report into one of drift. `resources` is by URN.
 pub fn remove(report: &mut Report, resources: &BTreeMap<String, Tracked>, ignore: &[String]) {

@@ -20,6 +20,7 @@ pub fn claim_refusal(op: Op, origin: &Origin, holder: Option<u64>, last_deploy: 
     let is_refused = match origin {
         // A claim made after this run took its place belongs to a run behind it, unless that has got there first.
         Origin::Merge { .. } => last_deploy == Some(&holder),
+        Origin::Removal { number: own, .. } => *own != number,
         _ => op != Op::Recover && *origin != holder,
     };
     is_refused.then(|| format!("Pull request #{number} has claimed the stack."))

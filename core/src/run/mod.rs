@@ -6,7 +6,7 @@ mod options;
 use std::time::Duration;
 
 pub use names::{Op, Outcome, Phase};
-pub use options::{Flags, Options, Repair};
+pub use options::{Flags, Options, Removal, Repair, ReviewRun};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +89,24 @@ pub enum Origin {
     },
     /// A preview of a pull request's base, which shows what was pending without the pull request.
     Base,
+    /// The deploy or the teardown of one of this pull request's review stacks.
+    Review {
+        number: u64,
+    },
+    /// The end of a stack whose files this pull request has taken off `branch`.
+    Removal {
+        number: u64,
+        branch: String,
+    },
+}
+
+impl Origin {
+    pub fn pull(&self) -> Option<u64> {
+        match self {
+            Self::Pull { number } | Self::Review { number } | Self::Removal { number, .. } => Some(*number),
+            _ => None,
+        }
+    }
 }
 
 /// How far a run's GitHub Deployment has got. It is written after the run's end, when GitHub's limits leave room.
@@ -240,7 +258,9 @@ impl Run {
     /// Who and what, for those who wait behind it.
     pub fn label(&self) -> String {
         let from = match &self.origin {
-            Origin::Pull { number } => format!("pull request #{number}"),
+            Origin::Pull { number } | Origin::Review { number } | Origin::Removal { number, .. } => {
+                format!("pull request #{number}")
+            }
             Origin::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
             Origin::MergeQueue => "the merge queue".into(),
             Origin::Submit { .. } | Origin::Base => format!("run `{}`", self.id),
@@ -265,7 +285,11 @@ impl Run {
         match self.origin {
             Origin::Merge { .. } | Origin::Submit { .. } => true,
             Origin::Drift { .. } => self.source.base.is_none(),
-            Origin::Pull { .. } | Origin::MergeQueue | Origin::Base => false,
+            Origin::Pull { .. }
+            | Origin::Review { .. }
+            | Origin::Removal { .. }
+            | Origin::MergeQueue
+            | Origin::Base => false,
         }
     }
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::RunId;
+use super::Op;
+use crate::{RunId, rules::lifecycle::Life};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,6 +30,46 @@ pub struct Options {
     /// For an `up` that puts drifted resources back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair: Option<Repair>,
+    /// What the run's pull request does to the stack's files.
+    #[serde(skip_serializing_if = "Life::is_kept")]
+    pub life: Life,
+    /// For the deploy or the teardown of a review stack.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewRun>,
+    /// For a `destroy` that takes the stack itself off the backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removal: Option<Removal>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReviewRun {
+    /// The message in the stack's history which shows that it was created for this pull request.
+    pub mark: String,
+    /// An earlier run found the name free, and went on to create the stack.
+    pub may_exist: bool,
+    /// The resources that outlive a teardown are on record.
+    pub knows_retained: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Removal {
+    /// It deletes no resource.
+    IfEmpty,
+    AfterDestroy,
+}
+
+impl Options {
+    /// Whether the run only counts the resources of a stack whose files a pull request deletes.
+    pub fn only_counts(&self, op: Op) -> bool {
+        op == Op::Preview && self.life == Life::Removed
+    }
+
+    /// False where the state is all that the run needs.
+    pub fn needs_program(&self, op: Op) -> bool {
+        !self.only_counts(op) && self.removal != Some(Removal::IfEmpty)
+    }
 }
 
 /// Pulumi's options that change what `preview` and `up` do, so that both must have the same.

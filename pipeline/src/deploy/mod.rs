@@ -3,6 +3,7 @@
 
 mod conclusion;
 mod drift;
+mod lifecycle;
 mod unsettled;
 
 use std::{
@@ -14,16 +15,16 @@ use anyhow::Result;
 use async_trait::async_trait;
 pub use conclusion::Conclusion;
 pub use drift::check_drift;
+pub use lifecycle::{Lifecycle, count_unmanaged};
 use stackturn_core::{
     Clock,
     guard::Guard,
-    report::{PendingOperation, Report},
+    report::{PendingOperation, Report, Tracked},
     rules::{
-        noise::Tracked,
         repair,
         review::{Review, Verdict},
     },
-    run::{Ending, Op, Options, Outcome, Phase},
+    run::{Ending, Op, Options, Outcome, Phase, Removal},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use tokio::time::Instant;
@@ -42,6 +43,12 @@ pub struct StateSummary {
     pub digest: Option<String>,
 }
 
+impl StateSummary {
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.pending.is_empty()
+    }
+}
+
 pub enum Pass {
     Done(Report),
     Failed(Report),
@@ -58,6 +65,7 @@ pub enum Hook {
 /// Pulumi, for one built program and stack. What is given a permit must be dead before the permit's term ends.
 #[async_trait]
 pub trait Engine: Send + Sync {
+    fn lifecycle(&self) -> &dyn Lifecycle;
     async fn inspect(&self) -> Result<StateSummary>;
     async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>>;
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
@@ -177,8 +185,17 @@ impl Deploy<'_> {
             if self.op == Op::Recover {
                 return self.recover(permit).await;
             }
+            if let Some(review) = &self.options.review {
+                return self.review_stack(review, permit, applying).await;
+            }
+            if self.options.removal == Some(Removal::IfEmpty) {
+                return self.remove_if_empty(Report::default(), permit, applying).await;
+            }
             // Whoever held Pulumi's lock may have changed the state, so every check starts over after a wait.
             match self.attempt(permit, applying).await? {
+                Ok(conclusion) if conclusion.outcome == Outcome::Succeeded && self.options.removal.is_some() => {
+                    return self.remove_if_empty(conclusion.report, permit, applying).await;
+                }
                 Ok(conclusion) => return Ok(conclusion),
                 Err(locks) => {
                     let wait =
@@ -234,11 +251,7 @@ impl Deploy<'_> {
             }
         }
         let repeated = *applying;
-        anyhow::ensure!(
-            permit.is_valid() && !self.cancel.is_cancelled() && self.observer.phase(Phase::Applying).await,
-            "it was stopped before anything was changed"
-        );
-        *applying = true;
+        self.begin_applying(permit, applying).await?;
         if self.op == Op::Up && !repeated {
             self.engine.hook(Hook::BeforeUp, permit).await?;
         }
@@ -262,6 +275,15 @@ impl Deploy<'_> {
             )));
         }
         Ok(Ok(Conclusion::new(Outcome::Succeeded, remark, report)))
+    }
+
+    async fn begin_applying(&self, permit: &Permit, applying: &mut bool) -> Result<()> {
+        anyhow::ensure!(
+            permit.is_valid() && !self.cancel.is_cancelled() && self.observer.phase(Phase::Applying).await,
+            "it was stopped before anything was changed"
+        );
+        *applying = true;
+        Ok(())
     }
 
     async fn recover(&self, permit: &Permit) -> Result<Conclusion> {

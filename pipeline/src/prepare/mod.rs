@@ -18,6 +18,7 @@ use stackturn_core::{
     config::Settings,
     digest,
     pools::BuildMemory,
+    rules::lifecycle::Life,
     run::{Op, Options, Repo},
 };
 use stackturn_project::{
@@ -33,7 +34,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     build::Memory,
     environment::sounds_secret,
-    pulumi::{Creation, Pulumi},
+    pulumi::{Creation, Pulumi, Unmade},
     runner::Runner,
     secrets::Secrets,
     tools::Toolbox,
@@ -85,10 +86,10 @@ impl Preparation<'_> {
         };
         let project =
             Project::at(tree, &stack.dir)?.filter(|project| project.name == stack.id.project()).ok_or_else(missing)?;
-        let file = project.stack_file(stack.id.stack());
+        let file = project.stack_file(settings.config_stack(&stack.id));
         if tree.has(&file) {
             tree.read(&file)?;
-        } else if !settings.create && settings.config.is_empty() {
+        } else if !settings.create && settings.config.is_empty() && settings.template.is_none() {
             let hint = "Commit it, or give the stack `config` or `create: true` in `stackturn.yaml`.";
             return Err(Problem::usage(
                 format!("`{file}` does not exist, so Pulumi would run with empty config"),
@@ -115,8 +116,11 @@ impl Preparation<'_> {
         pulumi.targets = self.options.targets.clone();
         pulumi.flags = self.options.flags.clone();
         pulumi.targets_dependents = self.options.repair.as_ref().is_some_and(|repair| repair.with_dependents);
-        if settings.create && self.op != Op::Drift {
-            pulumi.create = Some(Creation::by_rule(self.project, self.stack.id.stack(), settings));
+        if self.options.review.is_some() {
+            let id = self.stack.id.clone();
+            pulumi.review = Some(Unmade { id, creation: self.creation(), config: settings.config.clone() });
+        } else if settings.create && self.op != Op::Drift && self.options.needs_program(self.op) {
+            pulumi.create = Some(self.creation());
         }
         let mut changed_files = String::new();
         if let Some(script) = &settings.hooks.setup {
@@ -132,9 +136,23 @@ impl Preparation<'_> {
         Ok(Prepared { pulumi, memory: None, role, check: None, tools, variant })
     }
 
+    fn creation(&self) -> Creation {
+        Creation::by_rule(self.project, &self.stack.id, self.settings)
+    }
+
     /// Puts the stack's config, with the overrides, on a copy of its file.
     pub async fn configure(&self, pulumi: &mut Pulumi) -> Result<()> {
-        let file = self.project.stack_file(self.stack.id.stack());
+        if !self.options.needs_program(self.op) {
+            return Ok(());
+        }
+        let file = self.project.stack_file(self.settings.config_stack(&self.stack.id));
+        // Its values are set under the lock, once the stack exists.
+        if pulumi.review.is_some() {
+            return pulumi.copy_config(&file).await;
+        }
+        if self.op == Op::Preview && matches!(self.options.life, Life::New(_)) {
+            pulumi.use_empty_state_if_missing(&self.stack.id, &self.creation()).await?;
+        }
         let has_overrides = !self.settings.config.is_empty() || !self.options.config.is_empty();
         // If Pulumi cannot tell, its next command says why.
         let is_on_cloud = pulumi.is_on_cloud().await.unwrap_or(false);

@@ -84,6 +84,9 @@ impl Preparation<'_> {
     }
 
     pub async fn install(&self, prepared: &mut Prepared, observer: &dyn Observer) -> Result<()> {
+        if !self.options.needs_program(self.op) {
+            return Ok(());
+        }
         observer.phase(Phase::Install).await;
         self.builder(prepared).prepare_go(self.plan);
         match self.layers.zip(self.install_key(prepared)) {
@@ -130,6 +133,9 @@ impl Preparation<'_> {
 
     /// A ts-node program's type check is left in [`Prepared::check`].
     pub async fn build(&self, prepared: &mut Prepared, observer: &dyn Observer) -> Result<()> {
+        if !self.options.needs_program(self.op) {
+            return Ok(());
+        }
         observer.phase(Phase::Build).await;
         let Some(build) = &self.plan.build else { return Ok(()) };
         let install = self.install_key(prepared).filter(|_| !matches!(build, Build::Command(_)));

@@ -4,6 +4,8 @@ mod adopt;
 mod config;
 mod create;
 mod drift;
+mod empty_state;
+mod lifecycle;
 mod native_lock;
 mod operation;
 mod recover;
@@ -17,6 +19,8 @@ use std::{
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 pub use create::Creation;
+use empty_state::EmptyState;
+pub(crate) use lifecycle::Unmade;
 pub use native_lock::NativeLock;
 use serde_json::Value;
 pub use stack::Identity;
@@ -24,8 +28,7 @@ use stackturn_core::{
     config::Hooks,
     digest,
     plugin::Plugin,
-    report::PendingOperation,
-    rules::noise::Tracked,
+    report::{PendingOperation, Tracked},
     run::{Flags, Op, Options},
 };
 use stackturn_lock::{Holder, Permit};
@@ -34,7 +37,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     build::StepFailed,
-    deploy::{Engine, Hook, Observer, Pass, StateSummary},
+    deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
     runner::{Call, Finished, Runner, words},
 };
 
@@ -57,6 +60,10 @@ pub struct Pulumi {
     pub arguments: Vec<String>,
     /// Create the stack if it is missing.
     pub create: Option<Creation>,
+    /// Set for a review stack, which may not exist until its run has the lock.
+    pub(crate) review: Option<Unmade>,
+    /// Set while a stack that the backend lacks is previewed on an empty one.
+    empty_state: Option<EmptyState>,
     /// Set while our own type check stands in for Pulumi's.
     pub skips_type_check: Arc<AtomicBool>,
     /// Held by an operation until its first event. Until then it may be creating the stack or the backend's own files,
@@ -80,6 +87,8 @@ impl Pulumi {
             targets_dependents: false,
             arguments: vec![],
             create: None,
+            review: None,
+            empty_state: None,
             skips_type_check: Arc::default(),
             opening: Mutex::new(()),
             plugins: watch::Sender::default(),
@@ -153,6 +162,10 @@ fn error_text(finished: &Finished) -> String {
     }
 }
 
+fn lacks_stack(finished: &Finished) -> bool {
+    finished.exit.code != 0 && error_text(finished).starts_with("error: no stack named")
+}
+
 pub fn succeeded(finished: Finished) -> Result<Vec<u8>> {
     match (finished.exit.code, error_text(&finished)) {
         (0, _) => Ok(finished.stdout),
@@ -167,6 +180,10 @@ fn list<'a>(state: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> + u
 
 #[async_trait]
 impl Engine for Pulumi {
+    fn lifecycle(&self) -> &dyn Lifecycle {
+        self
+    }
+
     async fn inspect(&self) -> Result<StateSummary> {
         let state = self.export().await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -180,7 +197,14 @@ impl Engine for Pulumi {
         for resource in list(&state, "resources") {
             let ignore_changes = resource["ignoreChanges"].as_array().into_iter().flatten().map(text).collect();
             let urn = self.runner.redactor.borrow().urn(&text(&resource["urn"]));
-            resources.insert(urn, Tracked { is_external: resource["external"] == true, ignore_changes });
+            let tracked = Tracked {
+                is_external: resource["external"] == true,
+                is_abstract: resource["custom"] != true || text(&resource["type"]).starts_with("pulumi:providers:"),
+                is_protected: resource["protect"] == true,
+                is_retained: resource["retainOnDelete"] == true,
+                ignore_changes,
+            };
+            resources.insert(urn, tracked);
         }
         let parts = ["resources", "pending_operations"].map(|name| state["deployment"][name].to_string());
         Ok(StateSummary {
@@ -199,6 +223,7 @@ impl Engine for Pulumi {
         match op {
             Op::Destroy => self.operate(&["destroy", "--preview-only"], &[], permit).await,
             Op::Drift => self.preview_refresh().await,
+            Op::Preview if self.empty_state.is_some() => self.preview_uncreated().await,
             Op::Preview => self.operate(&["preview"], &self.flags_and(&self.arguments), permit).await,
             _ => self.operate(&["preview"], &self.flags_and(&[]), permit).await,
         }

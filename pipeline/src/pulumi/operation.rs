@@ -19,6 +19,8 @@ use crate::{
     runner::{Call, Finished},
 };
 
+pub(super) const INCOMPLETE: &str = "Pulumi succeeded, but its event log was incomplete, so its changes are not known.";
+
 /// Provider errors arrive as events, but a wrong passphrase or a locked stack only on stderr.
 fn into_pass(finished: &Finished, events: EventReader) -> Pass {
     let (code, stderr) = (finished.exit.code, error_text(finished));
@@ -38,7 +40,7 @@ fn into_pass(finished: &Finished, events: EventReader) -> Pass {
         report.errors.push(stderr);
     }
     if code == 0 {
-        report.errors.push("Pulumi succeeded, but its event log was incomplete, so its changes are not known.".into());
+        report.errors.push(INCOMPLETE.into());
     } else if report.errors.is_empty() {
         report.errors.push(format!("Pulumi exited with code {code}.\n{}", finished.output.text()));
     }

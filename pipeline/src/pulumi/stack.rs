@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use stackturn_core::config::LockBlock;
+use stackturn_core::{Problem, config::LockBlock};
 use stackturn_lock::{Lock, Tables};
 
 use super::{Pulumi, succeeded};
@@ -56,9 +56,22 @@ impl Pulumi {
         Ok(backend.starts_with("https://") || backend.starts_with("http://"))
     }
 
+    async fn qualified_name(&self) -> Result<String> {
+        let Some(unmade) = &self.review else {
+            return Ok(String::from_utf8_lossy(&self.ask(&["stack", "--show-name", "-Q"]).await?).trim().to_owned());
+        };
+        if self.stack.contains('/') {
+            return Ok(self.stack.clone());
+        }
+        if self.is_on_cloud().await? {
+            bail!(Problem::usage("a review stack on Pulumi Cloud needs an organisation", "Give its template `org`."));
+        }
+        Ok(format!("organization/{}", unmade.id))
+    }
+
     pub async fn identify(&self, project_backend: Option<&str>) -> Result<Identity> {
-        let (name, backend) = tokio::join!(self.ask(&["stack", "--show-name", "-Q"]), self.backend(project_backend));
-        let qualified = String::from_utf8_lossy(&name?).trim().to_owned();
+        let (qualified, backend) = tokio::join!(self.qualified_name(), self.backend(project_backend));
+        let qualified = qualified?;
         Ok(Identity {
             backend: absolute_backend(&backend?, &self.runner.root.join(&self.dir), self.runner.env.get("HOME")),
             qualified,

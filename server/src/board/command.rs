@@ -17,6 +17,7 @@ use super::{
     OpenBoard, deploy,
     previews::{self, MergedPull},
     record::{Board, Request},
+    reviews,
     snapshot::Snapshot,
     view,
 };
@@ -104,6 +105,7 @@ async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answe
     let op = match command.verb {
         Verb::Status => return status(open, None).await,
         Verb::Cancel => return cancel(open, said, command, 0).await,
+        Verb::Review => return reviews::obey(open, command, pull).await,
         Verb::Help | Verb::Unlock => return unlock(open, said, command, pull).await,
         Verb::Run(op) => op,
     };
@@ -117,7 +119,8 @@ async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answe
     match op {
         Op::Preview => preview(open, &asked).await,
         Op::Drift => check_drift(open, &asked).await,
-        Op::Up if pull.state == PullState::Merged => deploy::after_merge(open, &asked).await,
+        Op::Up if pull.state != PullState::Open => deploy::after_merge(open, &asked).await,
+        Op::Destroy if pull.state == PullState::Merged => deploy::destroy_after_merge(open, &asked).await,
         _ => deploy::change(open, &asked, op).await,
     }
 }
@@ -136,7 +139,7 @@ pub async fn answer_while_stalled(open: &mut OpenBoard<'_>, inbox: &[Message]) -
                 Verb::Help => Ok(Answer::Now(HELP.into())),
                 Verb::Status => status(open, Some(stuck.len())).await,
                 Verb::Cancel => cancel_stuck(open, said, &command, &mut stuck).await,
-                Verb::Run(_) | Verb::Unlock => {
+                Verb::Run(_) | Verb::Review | Verb::Unlock => {
                     stuck.push(said);
                     continue;
                 }
@@ -279,6 +282,6 @@ async fn unlock(
     }
     claims::release(server, open.repo, open.number, Some(&picked)).await?;
     let names: Vec<_> = picked.iter().map(|stack| &stack.id).collect();
-    let text = format!("🔓 Released {}. What this pull request deployed stays until the next deploy.", quoted(&names));
+    let text = format!("🔓 Released {}.", quoted(&names));
     Ok(Answer::Now(prose(&text)))
 }

@@ -7,15 +7,17 @@ use stackturn_core::{
     rules::{
         access::{self, Code},
         command::{self as rule, MergeDeploy, Preview, Shown, Verdict},
+        lifecycle::REMOVED_HERE,
         preview::ASKED_FOR,
     },
-    run::{Op, Options, Outcome, Run},
+    run::{Op, Options, Origin, Outcome, Removal, Run, Source},
 };
-use stackturn_project::survey::Stack;
+use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
 
 use super::{
     OpenBoard,
     command::{Answer, RunCommand},
+    previews::MergedPull,
 };
 use crate::{
     merges,
@@ -53,7 +55,12 @@ impl Steps {
 
     async fn launch(self, open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
         for draft in &self.drafts {
-            open.board.set_change(&draft.run);
+            let run = &draft.run;
+            open.board.set_change(run);
+            let is_claimed = matches!(run.origin, Origin::Pull { .. }) && matches!(run.op, Op::Up | Op::Destroy);
+            if is_claimed && !open.board.changed.contains(&run.stack) {
+                open.board.changed.push(run.stack.clone());
+            }
         }
         let ids = runs::store_together(&open.server.records, self.drafts).await?;
         open.board.to_start.extend(ids.iter().cloned());
@@ -128,6 +135,7 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
         report = open.server.records.report(last).await?;
         preview = match (last.outcome(), &report) {
             (None, _) => Preview::Running,
+            (_, Some(report)) if report.is_uncreated => Preview::OfUncreated,
             _ if last.options.flags != command.flags => Preview::WithOtherFlags,
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
                 let shown = Shown {
@@ -138,6 +146,9 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
             }
             (Some(outcome), _) => Preview::Unsuccessful(outcome),
         };
+    }
+    if stack.is_removed() {
+        preview = Preview::OfRemoved;
     }
     match rule::up(command, &stack.stack.id, &stack.settings, &asked.merged.pull.head, preview)? {
         Verdict::LeaveOut(why) => return Ok(Step::LeaveOut(why)),
@@ -161,6 +172,20 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
     Ok(Step::Run(Box::new(draft)))
 }
 
+/// With the confirmation of a held run that the comment has shown.
+async fn confirmed_options(open: &OpenBoard<'_>, asked: &RunCommand<'_>, op: Op, stack: &Stack) -> Result<Options> {
+    let command = asked.command;
+    let mut options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
+    if let Some(held) = last_change(open, stack).await?
+        && held.op == op
+        && held.outcome() == Some(Outcome::Held)
+        && open.board.had_shown(&held.id, asked.said.at)
+    {
+        options.confirmed = Some(held.id);
+    }
+    Ok(options)
+}
+
 /// `refresh`, `destroy` or `recover`. `is_alone` says that the command covers no other stack.
 async fn other_change(
     open: &OpenBoard<'_>,
@@ -170,14 +195,7 @@ async fn other_change(
     is_alone: bool,
 ) -> Result<Step> {
     let RunCommand { said, command, merged } = asked;
-    let mut options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
-    if let Some(held) = last_change(open, stack).await?
-        && held.op == op
-        && held.outcome() == Some(Outcome::Held)
-        && open.board.had_shown(&held.id, said.at)
-    {
-        options.confirmed = Some(held.id);
-    }
+    let mut options = confirmed_options(open, asked, op, stack).await?;
     options.adopt = command.adopted_by(&stack.stack.id, is_alone);
     let mut trigger = merged.trigger(op, &asked.key(), &said.author, options);
     let mut stack = stack.clone();
@@ -219,7 +237,32 @@ async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()>
     ))
 }
 
-/// `/pulumi up` on a merged pull request: releases a held merge deploy, or repeats one that did not succeed.
+/// Destroys and removes stacks whose files the merge has deleted, with the code from before it.
+pub async fn destroy_after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let server = open.server;
+    let MergedPull { access, pull, .. } = asked.merged;
+    let found = removed_by_merge(&*server.sources.repos, &access.remote, pull, &access.default_branch, &access.trusted);
+    let Some((mut removed, query)) = found.await? else { return change(open, asked, Op::Destroy).await };
+    stacks::follow_moves(&mut removed, &server.records.lanes(&access.remote.repo, "").await?);
+    let picked = asked.command.select(&removed, |stack| &stack.stack.id)?;
+    let closed = closed_gates(open, asked, Intent::Maintain, &picked).await?;
+    let mut steps = Steps::default();
+    for (stack, closed) in picked.iter().zip(closed) {
+        if let Some(why) = closed {
+            steps.add(stack, Step::LeaveOut(why));
+            continue;
+        }
+        let mut options = confirmed_options(open, asked, Op::Destroy, stack).await?;
+        options.removal = options.targets.is_empty().then_some(Removal::AfterDestroy);
+        let mut trigger = asked.merged.trigger(Op::Destroy, &asked.key(), &asked.said.author, options);
+        trigger.origin = Origin::Removal { number: pull.number, branch: pull.base_branch.clone() };
+        trigger.source = Source { head: query.head.clone(), trusted: query.trusted.clone(), ..trigger.source };
+        steps.add(stack, Step::Run(Box::new(runs::draft(server, &trigger, stack, REMOVED_HERE).await?)));
+    }
+    steps.launch(open, asked).await
+}
+
+/// `/pulumi up` on a pull request that is not open: releases a held merge deploy, or repeats one that did not succeed.
 pub async fn after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
     let stacks = asked.stacks(&open.board)?;
     let closed = closed_gates(open, asked, Intent::Release, &stacks).await?;
@@ -234,7 +277,7 @@ pub async fn after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Re
         steps.add(stack, step);
     }
     if steps.is_empty() {
-        bail!(rule::nothing_to_release());
+        bail!(rule::nothing_to_release(&asked.merged.pull));
     }
     steps.launch(open, asked).await
 }

@@ -5,6 +5,7 @@
 
 mod command;
 mod deploy;
+mod leaving;
 mod merge_group;
 mod news;
 mod open;
@@ -13,6 +14,7 @@ mod previews;
 mod publish;
 mod record;
 mod replies;
+mod reviews;
 mod snapshot;
 mod view;
 
@@ -22,7 +24,7 @@ use anyhow::Result;
 pub(crate) use merge_group::reconcile_merge_group;
 use open::OpenBoard;
 use record::Board;
-use stackturn_core::{RepoName, StackRef, gates::PullState, run::PullId};
+use stackturn_core::{RepoName, StackRef, gates::PullState, review_stacks::ReviewStacks, run::PullId};
 use stackturn_github::webhook::Event;
 use stackturn_tasks::Next;
 
@@ -65,7 +67,9 @@ async fn read_all(open: &mut OpenBoard<'_>, inbox: &[Message]) -> Result<()> {
         read(open, message).await?;
         open.act().await?;
     }
-    look_again(open).await
+    look_again(open).await?;
+    reviews::advance(open).await?;
+    leaving::settle(open).await
 }
 
 /// Just after a webhook, GitHub's API may still give the state from before it.
@@ -122,4 +126,9 @@ pub(crate) async fn previewed_references(
 pub(crate) async fn is_closed(records: &Records, id: &PullId) -> Result<bool> {
     let board: Board = records.store.get(&Board::id(&id.repo, id.number)).await?.unwrap_or_default();
     Ok(board.pull.is_some_and(|pull| pull.state != PullState::Open))
+}
+
+pub(crate) async fn review_stacks(records: &Records, repo: &RepoName, number: u64) -> Result<ReviewStacks> {
+    let board: Board = records.store.get(&Board::id(repo, number)).await?.unwrap_or_default();
+    Ok(board.reviews.all)
 }

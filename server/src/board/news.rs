@@ -130,6 +130,7 @@ pub async fn deploys(open: &mut OpenBoard<'_>, ids: &[RunId]) -> Result<()> {
         runs: runs.iter().map(|run| run.id.clone()).collect(),
         left_out: Vec::new(),
     });
+    runs.retain(|run| !board.is_undone_by(run));
     for run in &runs {
         // Another merge may have moved the stack's folder since this pull request was previewed.
         for earlier in known.iter().filter(|earlier| earlier.stack == run.stack) {

@@ -6,7 +6,11 @@ use stackturn_core::{
     config::PreviewMode,
     gates::{PullRequest, PullState},
     lane::Lane,
-    rules::preview::{self, ASKED_FOR, DEPLOYED_HERE, Decision, Situation},
+    review_stacks::Offer,
+    rules::{
+        preview::{self, ASKED_FOR, DEPLOYED_HERE, Decision, Situation},
+        review_stacks,
+    },
     run::{Ending, Op, Options, Origin, Outcome, Source},
 };
 use stackturn_project::{
@@ -14,7 +18,7 @@ use stackturn_project::{
     survey::{Stack, Survey},
 };
 
-use super::{OpenBoard, record::Idle};
+use super::{OpenBoard, record::Idle, reviews};
 use crate::{
     claims,
     runs::{self, Trigger},
@@ -43,7 +47,7 @@ impl MergedPull {
             source.base = Some(base);
         }
         let query = Query { since: source.base.iter().cloned().collect(), ..stacks::query(&source) };
-        let survey = stacks::survey(server, &access, &query).await?;
+        let survey = stacks::survey_with_removed(server, &access, &query).await?;
         let claimed = server.records.claims(open.repo).await?.held_by(open.number);
         Ok(Self { pull: pull.clone(), access, source, survey, claimed })
     }
@@ -51,6 +55,10 @@ impl MergedPull {
     /// Why the pull request affects the stack, if it does.
     pub fn reason<'a>(&self, stack: &'a Stack) -> Option<&'a str> {
         stack.reason().or(self.claimed.contains(&stack.identity()).then_some(DEPLOYED_HERE))
+    }
+
+    pub fn review_offer(&self) -> Option<Offer> {
+        self.survey.review_offer(&stacks::query(&self.source), self.pull.number)
     }
 
     pub fn trigger(&self, op: Op, cause: &str, actor: &str, options: Options) -> Trigger {
@@ -152,6 +160,7 @@ pub async fn start_over(open: &mut OpenBoard<'_>, pull: &PullRequest, asked_by: 
 /// Gives every affected stack an entry, so that the check covers them all. Returns those that are due a preview and
 /// have none; their entries say that they wait until the caller starts one.
 pub fn list_stacks<'a>(open: &mut OpenBoard<'_>, merged: &'a MergedPull, asked: &[StackRef]) -> Vec<&'a Stack> {
+    reviews::take_offer(open, merged.review_offer().as_ref());
     let board = &mut open.board;
     board.errors.clone_from(&merged.survey.errors);
     board.notes = merged.notes();
@@ -226,6 +235,7 @@ pub async fn rerun(open: &mut OpenBoard<'_>, by: &str, commit: &CommitSha, deliv
     let pull = sync(open).await?;
     if pull.state == PullState::Open && pull.head == *commit && generation == open.board.generation {
         open.board.shown.check_digest.clear();
+        review_stacks::retry_failed(&mut open.board.reviews.all);
         start_over(open, &pull, Some(by)).await?;
     }
     Ok(())

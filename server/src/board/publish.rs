@@ -40,7 +40,7 @@ pub async fn publish(open: &mut OpenBoard<'_>) -> Result<Next> {
     if !answered.is_empty() || (source_digest != shown.source_digest && (has_paused || !is_active)) {
         let snapshot = Snapshot::of(open, runs).await?;
         for request in &answered {
-            let markdown = replies::outcome(&open.server.settings, request, &snapshot);
+            let markdown = replies::outcome(open, request, &snapshot);
             open.board.reply(&request.key, markdown);
         }
         result = show(open, snapshot).await;
@@ -57,7 +57,7 @@ pub async fn publish(open: &mut OpenBoard<'_>) -> Result<Next> {
 
 fn source_digest(board: &Board, runs: &Runs) -> String {
     let states: Vec<_> = runs.values().map(|run| (&run.id, run.status(), run.detail(), &run.placement.pool)).collect();
-    digest([&format!("{:?} {} {states:?}", board.pull, board.generation)])
+    digest([&format!("{:?} {} {states:?} {:?}", board.pull, board.generation, board.reviews)])
 }
 
 async fn show(open: &mut OpenBoard<'_>, snapshot: Snapshot) -> Result<()> {

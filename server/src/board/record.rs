@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
-    CommitSha, RepoName, RunId, StackRef, Timestamp,
+    CommitSha, RepoName, RunId, StackId, StackRef, Timestamp,
     gates::{PullRequest, PullState},
     record::Record,
-    rules::preview::Decision,
+    render::text::prose,
+    review_stacks::{ReviewStacks, Step},
+    rules::{lifecycle::ABANDONED, preview::Decision},
     run::{Ending, Run},
 };
 
@@ -40,6 +42,28 @@ pub struct Board {
     pub requests: Vec<Request>,
     pub replies: Vec<Reply>,
     pub shown: Shown,
+    /// The stacks that it has deployed or destroyed, until it has been seen to what its merge or its end means for them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<StackRef>,
+    #[serde(skip_serializing_if = "Reviews::is_empty")]
+    pub reviews: Reviews,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reviews {
+    pub all: ReviewStacks,
+    pub running: Option<(RunId, Step)>,
+    /// The templates that had no room at the last look.
+    pub full: Vec<StackId>,
+    /// The repository's index may have an entry for it.
+    pub is_listed: bool,
+}
+
+impl Reviews {
+    pub fn is_empty(&self) -> bool {
+        self.all.stacks.is_empty()
+    }
 }
 
 impl Record for Board {
@@ -184,6 +208,7 @@ impl Board {
     pub fn runs(&self) -> Vec<RunId> {
         let mut ids = [self.previews(), self.changes()].concat();
         ids.extend(self.requests.iter().flat_map(|request| request.runs.clone()));
+        ids.extend(self.reviews.running.iter().map(|(id, _)| id.clone()));
         ids.sort();
         ids.dedup();
         ids
@@ -199,6 +224,11 @@ impl Board {
     /// Whether the comment showed this run's result by the time `at`.
     pub fn had_shown(&self, run: &RunId, at: Timestamp) -> bool {
         self.published.get(run).is_some_and(|published| *published <= at)
+    }
+
+    /// Whether the run deploys a branch over the change of this pull request, which is still open.
+    pub fn is_undone_by(&self, run: &Run) -> bool {
+        run.reason == ABANDONED && self.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open)
     }
 
     pub fn is_unvouched(&self, pull: &PullRequest) -> bool {
@@ -230,6 +260,12 @@ impl Board {
         let was_waiting = self.has_handled(&key);
         self.handled.retain(|handled| *handled != key);
         was_waiting
+    }
+
+    /// Says one of our sentences in a comment of its own.
+    pub fn announce(&mut self, sentence: &str) {
+        let key = format!("notice-{}-{}", self.revision, self.replies.len());
+        self.reply(&key, prose(sentence));
     }
 
     pub fn reply(&mut self, key: &str, markdown: String) {

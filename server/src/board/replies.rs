@@ -7,20 +7,19 @@ use stackturn_core::{
         text::{code, prose},
     },
     rules::merge,
-    run::{Ending, Op, Outcome, Run},
+    run::{Ending, Op, Outcome, Removal, Run},
 };
 
 use super::{OpenBoard, record::Request, snapshot::Snapshot, view::is_held_by_gates};
-use crate::Settings;
 
 const MAX_LINES: usize = 15;
 const DRIFT_ROOM: usize = 2500;
 
-pub fn outcome(settings: &Settings, request: &Request, snapshot: &Snapshot) -> String {
+pub fn outcome(open: &OpenBoard<'_>, request: &Request, snapshot: &Snapshot) -> String {
     let mut ended = Vec::new();
     for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
         if let Some(ending) = run.ending() {
-            ended.push(line(settings, run, ending, snapshot));
+            ended.push(line(open, run, ending, snapshot));
         }
     }
     ended.sort_by_key(|(status, _)| *status);
@@ -41,17 +40,22 @@ pub fn outcome(settings: &Settings, request: &Request, snapshot: &Snapshot) -> S
     reply
 }
 
-fn line(settings: &Settings, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
+fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
     let (status, mut words) = match snapshot.report(run) {
         Some(report) => Status::with_report(run.op, ending.outcome, report),
         None => Status::of(run.op, ending.outcome),
     };
-    if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
+    if ending.outcome == Outcome::Succeeded && run.options.removal == Some(Removal::IfEmpty) {
+        words = "removed".into();
+    } else if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
         words += ": ";
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
     let mut sentences = vec![format!("{words}."), ending.message.clone()];
-    if ending.outcome == Outcome::Held && !is_held_by_gates(run, snapshot) {
+    if ending.outcome == Outcome::Held && open.board.is_undone_by(run) {
+        // Here, `/pulumi up` would deploy the pull request again.
+        sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
+    } else if ending.outcome == Outcome::Held && !is_held_by_gates(run, snapshot) {
         sentences.push(format!(
             "If that is meant, comment `/pulumi {} {}{} --confirm`.",
             run.op,
@@ -65,7 +69,7 @@ fn line(settings: &Settings, run: &Run, ending: &Ending, snapshot: &Snapshot) ->
     sentences.retain(|sentence| !sentence.is_empty());
     let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));
     if status != Status::Done
-        && let Some(link) = settings.run_link(&run.id)
+        && let Some(link) = open.server.settings.run_link(&run.id)
     {
         line += &format!(" [Log]({link})");
     }

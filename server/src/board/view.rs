@@ -8,11 +8,13 @@ use stackturn_core::{
     render::{
         Comment, Row, Status, drift,
         next::{self, Previewed},
+        review_stacks,
     },
     report::{Annotation, Report},
     rules::{
         check::{self, Standing, Verdict},
         pending::{self, Split},
+        review_stacks::Plan,
         upstream,
     },
     run::{Op, Origin, Outcome, Run, State},
@@ -103,6 +105,10 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
     check::excuse_waiting(&mut standings, &comment.rows);
     if let Some(pull) = &board.pull {
         comment.next = next_steps(board, pull, snapshot, &reported, &comment);
+        let reviews = &board.reviews;
+        let plan = &Plan::new(&reviews.all, pull, open.server.clock.now(), &reviews.full);
+        let running = reviews.running.as_ref().map(|(_, step)| step);
+        standings.extend(review_stacks::Shown { all: &reviews.all, plan, pull, running }.add_to(&mut comment));
         comment.commit = Some(merge_commit.unwrap_or(&pull.head).clone());
         if merge_commit.is_none() {
             comment.base_branch = Some(pull.base_branch.clone());
@@ -219,7 +225,7 @@ fn next_steps(
     let needs_confirm = |run: &Run| {
         run.outcome() == Some(Outcome::Held)
             && !is_held_by_gates(run, snapshot)
-            && (run.op == Op::Destroy || pull.state == PullState::Merged)
+            && (run.op == Op::Destroy || pull.state != PullState::Open)
     };
     for op in [Op::Up, Op::Destroy] {
         if let Some(names) = names(reported, |one| one.run.op == op && needs_confirm(one.run)) {

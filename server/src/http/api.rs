@@ -27,6 +27,7 @@ use crate::{
     Coordinator, Submission,
     overview::{self, PoolView, StackPage},
     release::{self, Release},
+    review_index::{self, ReviewStackView},
     runs::{self, index::Filter},
 };
 
@@ -133,6 +134,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/runs/{id}/cancel", post(cancel))
         .route("/api/v1/runs/{id}/release", post(release))
         .route("/api/v1/stacks", get(stacks))
+        .route("/api/v1/review-stacks", get(review_stacks))
         .route("/api/v1/pools", get(pools))
         .route("/api/v1/openapi.json", get(|_: Admin| async { Json(super::openapi::document()) }))
 }
@@ -232,4 +234,8 @@ async fn stacks(State(app): Shared, _: Admin, Query(cursor): Query<Cursor>) -> R
 
 async fn pools(State(app): Shared, _: Admin) -> Result<Json<Vec<PoolView>>, Failure> {
     Ok(Json(overview::pool_views(&app.server).await?))
+}
+
+async fn review_stacks(State(app): Shared, _: Admin) -> Result<Json<Vec<ReviewStackView>>, Failure> {
+    Ok(Json(review_index::views(&app.server.records).await?))
 }

@@ -12,6 +12,7 @@ use crate::{
     Submission,
     overview::{PoolView, StackPage},
     release::Release,
+    review_index::ReviewStackView,
     runs::index::Filter,
 };
 
@@ -58,6 +59,7 @@ pub fn document() -> Value {
         "/runs/{id}/cancel": {"post": api.operation::<RunView>("Stop a run", "200", id)},
         "/runs/{id}/release": {"post": release},
         "/stacks": {"get": api.operation::<StackPage>("Stacks that have had a run", "200", cursor)},
+        "/review-stacks": {"get": api.operation::<Vec<ReviewStackView>>("Review stacks, and what teardowns have left", "200", Vec::new())},
         "/pools": {"get": api.operation::<Vec<PoolView>>("Pools and their live workers", "200", Vec::new())},
     });
     json!({

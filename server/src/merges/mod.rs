@@ -10,7 +10,7 @@ pub(crate) use audience::{add_pulls, show_runs};
 use stackturn_core::{
     CommitSha, Fault, RepoName, RunId,
     lane::Lane,
-    rules::merge,
+    rules::{lifecycle, merge},
     run::{Op, Options, Origin},
 };
 use stackturn_github::{ORDER_LAG, webhook::Event};
@@ -159,6 +159,7 @@ async fn inherited_pulls(server: &Coordinator, lane: &Lane, own: &[u64]) -> Resu
     let mut pulls = own.to_vec();
     if let Some(earlier) = server.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?
         && audience::is_left_to_successor(&earlier)
+        && earlier.reason != lifecycle::ABANDONED
     {
         pulls.extend(earlier.pulls.into_iter().filter(|number| !own.contains(number)).take(20));
     }

@@ -8,7 +8,7 @@ use stackturn_core::{
     report::Report,
     run::{Outcome, Recording, Run},
 };
-use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended};
+use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 use stackturn_tasks::Next;
 
 use crate::Coordinator;
@@ -77,7 +77,15 @@ pub(super) async fn record(server: &Coordinator, run: &Run) -> Result<Next> {
     let (forge, name) = server.github(repo).await?;
     let lane = server.records.lane(&run.source.repo, &run.stack).await?;
     // A late success would make GitHub show this commit as the live one.
-    let is_replaced = lane.last_deploy.as_ref().is_some_and(|last| last.run != run.id && last.at > run.created);
+    let is_replaced = match &lane.last_deploy {
+        Some(last) => last.run != run.id && last.at > run.created,
+        None => run.options.review.is_some() && ended.has_deployed(),
+    };
+    let mut transient = None;
+    if run.options.review.is_some() {
+        let report = server.records.report(run).await?.unwrap_or_default();
+        transient = Some(Transient::new(&report.outputs, !is_replaced));
+    }
     if state == DeploymentState::Success && is_replaced {
         state = DeploymentState::Inactive;
     }
@@ -95,7 +103,9 @@ pub(super) async fn record(server: &Coordinator, run: &Run) -> Result<Next> {
             cleared: if ended.from_merge { lane.cleared().cloned() } else { None },
             approved_by: run.approved_by.clone(),
             released_by: run.options.released_by.clone(),
+            ..DeploymentPayload::default()
         },
+        transient,
         link: server.settings.run_link(&run.id),
     };
     let begin = |stored: &mut Run| std::mem::replace(&mut stored.deployment, Recording::Begun);

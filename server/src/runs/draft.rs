@@ -34,21 +34,28 @@ pub(crate) struct Draft {
 pub(crate) async fn draft(server: &Coordinator, trigger: &Trigger, stack: &Stack, reason: &str) -> Result<Draft> {
     let pools = &server.settings.pools;
     let lane = server.records.lane(&trigger.source.repo, &stack.identity()).await?;
+    let mut source = trigger.source.clone();
+    // Only the base still has its code.
+    if stack.is_removed()
+        && let Some(base) = source.base.take()
+    {
+        source.head = base;
+    }
     let mut run = Run {
         id: RunId::derive(&[&trigger.source.repo.key(), &trigger.cause, &stack.stack.key(), trigger.op.name()]),
         op: trigger.op,
         stack: stack.identity(),
         moved_to: (stack.home != stack.stack.dir).then(|| stack.stack.dir.clone()),
-        source: trigger.source.clone(),
+        source,
         origin: trigger.origin.clone(),
         actor: trigger.actor.clone(),
         reason: reason.to_owned(),
         settings: stack.settings.clone(),
         lock: stack.lock.clone(),
-        options: trigger.options.clone(),
+        options: Options { life: stack.life, ..trigger.options.clone() },
         after: Vec::new(),
         then: Vec::new(),
-        pulls: if let Origin::Pull { number } = trigger.origin { vec![number] } else { Vec::new() },
+        pulls: Vec::from_iter(trigger.origin.pull()),
         placement: pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
         state: State::Waiting { on: None },
         attempts: 0,

@@ -44,6 +44,11 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
     {
         wake_run(server, next).await?;
     }
+    let has_removed = run.options.removal.is_some() && run.outcome() == Some(Outcome::Succeeded);
+    if run.options.review.is_some() || has_removed {
+        let forget = |lane: &mut Option<Lane>| _ = lane.take_if(|lane| lane.is_unused());
+        records.store.update(&Lane::id(&run.source.repo, &run.stack), forget).await?;
+    }
     if run.options.is_repeat {
         repeats::leave(server, run).await?;
     }

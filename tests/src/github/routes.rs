@@ -36,6 +36,8 @@ pub const ROUTES: &[&str] = &[
     "PATCH /repos/{owner}/{repo}/issues/{issue_number}",
     "GET /repos/{owner}/{repo}/issues/{issue_number}/comments",
     "POST /repos/{owner}/{repo}/issues/{issue_number}/comments",
+    "POST /repos/{owner}/{repo}/issues/{issue_number}/labels",
+    "DELETE /repos/{owner}/{repo}/issues/{issue_number}/labels/{name}",
     "PATCH /repos/{owner}/{repo}/issues/comments/{comment_id}",
     "POST /repos/{owner}/{repo}/issues/comments/{comment_id}/reactions",
     "POST /repos/{owner}/{repo}/check-runs",
@@ -104,7 +106,24 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
                 let has_label = issue["labels"].as_array().unwrap().iter().any(|label| wanted("labels", label));
                 has_label && (issue["state"] == "open" || query.get("state").is_some_and(|state| state == "all"))
             };
-            (200, state.issues.iter().rev().filter(is_listed).cloned().collect())
+            let mut issues = state.issues.clone();
+            // GitHub counts pull requests as issues.
+            for (number, pull) in &state.pulls {
+                let open = if pull.closed { "closed" } else { "open" };
+                let user = user(&pull.author);
+                issues.push(json!({"number": number, "state": open, "labels": pull.labels, "user": user, "updated_at": now(), "pull_request": {}}));
+            }
+            (200, issues.iter().rev().filter(is_listed).cloned().collect())
+        }
+        "POST /issues/{issue_number}/labels" => {
+            let labels = &mut state.pulls.get_mut(&number)?.labels;
+            labels.extend(body["labels"].as_array()?.iter().filter_map(|name| Some(name.as_str()?.to_owned())));
+            (200, json!([]))
+        }
+        "DELETE /issues/{issue_number}/labels/{name}" => {
+            let labels = &mut state.pulls.get_mut(&parts[2].parse().ok()?)?.labels;
+            labels.remove(labels.iter().position(|name| name == last)?);
+            (200, json!([]))
         }
         "POST /issues" | "PATCH /issues/{issue_number}" if body["body"].as_str()?.chars().count() > 65_536 => {
             (422, json!({"message": "body is too long (maximum is 65536 characters)"}))
@@ -189,8 +208,10 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (200, merged.filter_map(|(number, _)| state.pull_json(*number)).collect())
         }
         "GET /pulls" => {
-            let closed = state.pulls.iter().rev().filter(|(_, pull)| pull.closed && wanted("base", &json!(pull.base)));
-            (200, closed.filter_map(|(number, _)| state.pull_json(*number)).collect())
+            let wants_closed = query.get("state").is_some_and(|state| state == "closed");
+            let is_listed = |pull: &Pull| pull.closed == wants_closed && wanted("base", &json!(pull.base));
+            let listed = state.pulls.iter().rev().filter(|(_, pull)| is_listed(pull));
+            (200, listed.filter_map(|(number, _)| state.pull_json(*number)).collect())
         }
         "GET /actions/runs" => {
             let runs: Vec<_> = state.workflow_runs.iter().filter(|run| wanted("head_sha", &run["head_sha"])).collect();
@@ -292,7 +313,9 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (201, json!({"id": id}))
         }
         "POST /deployments/{deployment_id}/statuses" => {
-            state.deployments.iter_mut().find(|made| made["id"] == number)?["state"] = body["state"].clone();
+            let made = state.deployments.iter_mut().find(|made| made["id"] == number)?;
+            made["state"] = body["state"].clone();
+            made["environment_url"] = body["environment_url"].clone();
             (201, json!({"state": body["state"]}))
         }
         "POST /dispatches" => {

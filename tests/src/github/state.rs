@@ -25,6 +25,7 @@ pub struct Pull {
     pub merged: Option<Instant>,
     pub draft: bool,
     pub fork: bool,
+    pub labels: Vec<String>,
     /// Login and state, oldest first.
     pub reviews: Vec<(String, String)>,
 }
@@ -195,6 +196,7 @@ impl State {
             // An open pull request has GitHub's trial merge here.
             "merge_commit_sha": pull.merge_commit.clone().unwrap_or("f".repeat(40)),
             "draft": pull.draft,
+            "labels": pull.labels.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
             "user": user(&pull.author),
             "head": {"sha": pull.head, "repo": {"id": if pull.fork { 2 } else { 1 }}},
             "base": {"ref": pull.base, "repo": {"id": 1}},

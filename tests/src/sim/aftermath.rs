@@ -26,7 +26,7 @@ pub fn is_calm(state: &State) -> bool {
 /// Every task and run ends, and every command has its reply.
 pub fn unfinished(state: &State) -> Vec<String> {
     let mut found = Vec::new();
-    let is_standing = |key: &str| matches!(key, "chores" | "scheduler");
+    let is_standing = |key: &str| matches!(key, "chores" | "scheduler") || key.starts_with("reviews ");
     for (_, key) in state.items.keys().filter(|(partition, key)| partition == "task" && !is_standing(key)) {
         found.push(format!("progress: the task {key} never ends"));
     }
@@ -144,6 +144,25 @@ pub fn misreported_drift(state: &State, stacks: &[&str]) -> Vec<String> {
         };
         if issues.len() > 1 || !is_true {
             found.push(format!("drift: {stack} has drifted: {has_drifted}, and its issues are {issues:?}"));
+        }
+    }
+    found
+}
+
+/// Once every pull request is closed, a review stack is gone, or its pull request has been told what is left.
+pub fn leaked(state: &State) -> Vec<String> {
+    let mut found = Vec::new();
+    for stack in &state.review_stacks {
+        let number = stack.rsplit('-').next().unwrap().parse().unwrap();
+        let was_told = |words: &str| state.github.comments_on(number).any(|comment| comment.body.contains(words));
+        if let Some(left) = state.deployed.get(stack) {
+            let is_only_protected = !left.is_empty() && left.keys().all(|name| name.starts_with("protected"));
+            if !is_only_protected || !was_told("`protected` (`test:index:Thing`, protected)") {
+                found.push(format!("teardown: {stack} outlives #{number} with {left:?}"));
+            }
+        }
+        if state.retained.contains(stack) && !was_told("`retainOnDelete`: `retained`") {
+            found.push(format!("teardown: #{number} is not told what {stack} has retained"));
         }
     }
     found

@@ -11,7 +11,7 @@ use std::{
 use stackturn_action::auto::Trigger;
 use stackturn_core::{
     config::Config,
-    gates::{PullRequest, Stance},
+    gates::{PullRequest, PullState, Stance},
     run::Origin,
 };
 use stackturn_github::{StatusState, webhook::Event};
@@ -152,7 +152,6 @@ impl Talk {
 
     fn start_job(&self, event: Event) {
         let trigger = match event {
-            Event::Pull { number } if self.outside.state().github.pulls[&number].merged_by.is_some() => return,
             Event::Pull { number } => Trigger::Pull { number, head: Some(self.outside.head(number)) },
             Event::Command { number, said } => Trigger::Command { number, said },
             Event::IssueCommand { number, said } => Trigger::IssueCommand { number, said },
@@ -163,7 +162,12 @@ impl Talk {
     }
 
     fn start_jobs(&self, trigger: &Trigger) {
+        let is_merged = |number| self.outside.state().github.pulls[number].merged_by.is_some();
         for job in self.workflow.clone() {
+            // Of the example workflows, only that for review stacks needs to hear of a merge.
+            if matches!(trigger, Trigger::Pull { number, .. } if is_merged(number)) && job.commands != "review" {
+                continue;
+            }
             let outside = self.outside.clone();
             let trigger = trigger.clone();
             let jobs = self.jobs.clone();
@@ -235,6 +239,28 @@ impl Talk {
 
     pub async fn merge(&mut self, number: u64, who: &str) {
         self.step(&format!("{who} merges #{number}"), self.outside.merge(number, who)).await;
+    }
+
+    pub async fn edit(&mut self, number: u64, deed: &str, edit: impl FnOnce(&mut PullRequest)) {
+        self.step(&format!("#{number} {deed}"), vec![self.outside.edit_pull(number, edit)]).await;
+    }
+
+    pub async fn close(&mut self, number: u64) {
+        self.edit(number, "is closed", |pull| pull.state = PullState::Closed).await;
+    }
+
+    /// Lets time pass with no webhook. The workflow's schedule comes at its end.
+    pub async fn wait(&mut self, minutes: u64) {
+        sleep(Duration::from_secs(minutes * 60)).await;
+        if self.door == Door::Action {
+            self.start_jobs(&Trigger::Schedule);
+        }
+        self.step(&format!("{minutes} minutes pass"), Vec::new()).await;
+    }
+
+    /// Whether the backend has the stack.
+    pub fn exists(&self, stack: &str) -> bool {
+        self.outside.state().deployed.contains_key(stack)
     }
 
     /// In one push, as a merge queue does.

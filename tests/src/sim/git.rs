@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{CommitSha, Problem, StackId, StackRef, config::Config};
+use stackturn_core::{CommitSha, Problem, StackId, StackRef, config::Config, rules::lifecycle::Life};
 use stackturn_project::{
     Query, Range, Repos,
     git::Remote,
@@ -145,7 +145,13 @@ impl Git {
                 known_from: String::new(),
                 lock: None,
                 guess: None,
+                life: Life::Kept,
             });
+        }
+        if let Some(since) = query.since.first() {
+            let earlier = self.survey(&Query::at(since, &query.trusted))?;
+            let next_config = if commit == query.trusted { None } else { self.config(&commit).ok().cloned() };
+            survey.compare_with(earlier, next_config.as_ref(), false)?;
         }
         Ok(survey)
     }
@@ -178,6 +184,10 @@ impl Repos for Outside {
 
     async fn includes(&self, _: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool> {
         self.git(|git| Ok(git.includes(commit, ancestor))).await
+    }
+
+    async fn parent(&self, _: &Remote, commit: &CommitSha) -> Result<CommitSha> {
+        self.git(|git| Ok(git.commits[commit].parent.clone().unwrap())).await
     }
 
     async fn pushed(&self, _: &Remote, before: Option<&CommitSha>, after: &CommitSha) -> Result<Vec<CommitSha>> {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
-    gates::{CheckState, PullRequest, Stance},
+    gates::{CheckState, PullRequest, PullState, Stance},
 };
 use stackturn_github::{
     ApiError, Check, Comment, Deployment, DeploymentPayload, Forge, Issue, IssueText, Membership, Missing, Repository,
@@ -143,6 +143,31 @@ impl Forge for Outside {
 
     async fn pull(&self, _: &RepoName, number: u64) -> Result<PullRequest> {
         self.api(|state| state.github.stale_pull(number).unwrap_or(&state.github.pulls[&number]).clone()).await
+    }
+
+    async fn open_pulls(&self, _: &RepoName) -> Result<Vec<PullRequest>> {
+        self.api(|state| {
+            let github = &state.github;
+            let all = github.pulls.values().map(|pull| github.stale_pull(pull.number).unwrap_or(pull));
+            all.filter(|pull| pull.state == PullState::Open).cloned().collect()
+        })
+        .await
+    }
+
+    async fn labelled_pulls(&self, _: &RepoName, label: &str) -> Result<Vec<u64>> {
+        self.api(|state| {
+            state.github.pulls.values().filter(|pull| pull.has_label(label)).map(|pull| pull.number).collect()
+        })
+        .await
+    }
+
+    async fn set_label(&self, _: &RepoName, number: u64, label: &str, is_wanted: bool) -> Result<()> {
+        self.api(|state| {
+            let labels = &mut state.github.pulls.get_mut(&number).unwrap().labels;
+            labels.retain(|other| other != label);
+            labels.extend(is_wanted.then(|| label.to_owned()));
+        })
+        .await
     }
 
     async fn merged_pulls(&self, _: &RepoName, commit: &CommitSha, _: &str) -> Result<Vec<u64>> {

@@ -8,14 +8,9 @@ use stackturn_action::{
     StepResult,
     auto::{self, Built, Context, Item, Machine, Trigger, Verbs, Work},
 };
-use stackturn_core::{
-    guard::Guard,
-    render::Comment,
-    report::Report,
-    rules::select::Filter,
-    run::{Outcome, Repo},
-};
-use stackturn_pipeline::deploy::{self, Observer};
+use stackturn_core::{guard::Guard, render::Comment, rules::select::Filter, run::Repo};
+use stackturn_lock::Lock;
+use stackturn_pipeline::deploy::{self, Conclusion, Observer};
 use stackturn_project::git::Remote;
 use tokio_util::sync::CancellationToken;
 
@@ -52,7 +47,14 @@ pub async fn run(outside: &Outside, job: &Job, trigger: &Trigger) -> StepResult 
 
 impl Outside {
     fn program(&self, work: &Work, item: &Item) -> Program {
-        Program::new(self, &item.stack.stack.id, &work.code.as_ref().unwrap().commit, work.op(), &item.options)
+        Program::new(
+            self,
+            &item.stack.stack.id,
+            &item.stack.settings,
+            &work.code.as_ref().unwrap().commit,
+            work.op(),
+            &item.options,
+        )
     }
 }
 
@@ -71,20 +73,32 @@ impl Machine for Outside {
     async fn build(&self, work: &Work, item: &Item, _: &dyn Observer) -> Result<Built> {
         Ok(Built {
             engine: Box::new(self.program(work, item)),
-            lock: Some((self.lock(item.stack.stack.id.as_str()), Duration::from_secs(3600))),
+            lock: Some((Outside::lock(self, item.stack.stack.id.as_str()), Duration::from_secs(3600))),
             cancel: CancellationToken::new(),
             keep: Box::new(()),
         })
     }
 
-    async fn preview_aside(&self, work: &Work) -> Result<Vec<Option<Report>>> {
-        let mut reports = Vec::new();
+    async fn preview_aside(&self, work: &Work) -> Result<Vec<Conclusion>> {
+        let mut conclusions = Vec::new();
         for item in &work.items {
             self.note(format!("the base's preview of {}", item.stack.stack.id));
-            let conclusion = deploy::preview(&self.program(work, item), &Guard::new(&[])).await;
-            reports.push((conclusion.outcome == Outcome::Succeeded).then_some(conclusion.report));
+            let program = self.program(work, item);
+            if item.options.only_counts(work.op()) {
+                conclusions.push(deploy::count_unmanaged(&program).await?);
+            } else {
+                conclusions.push(deploy::preview(&program, &Guard::new(&[])).await);
+            }
         }
-        Ok(reports)
+        Ok(conclusions)
+    }
+
+    async fn lock(&self, name: &str) -> Result<(Lock, Duration)> {
+        Ok((Outside::lock(self, name), Duration::from_secs(3600)))
+    }
+
+    fn cancel(&self) -> CancellationToken {
+        CancellationToken::new()
     }
 
     fn save_state(&self, _: &Item, _: &[u8]) -> Result<String> {

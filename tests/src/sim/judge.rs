@@ -2,7 +2,7 @@
 //! rules from the world's own facts, and call none of the product's.
 
 use stackturn_core::{
-    CommitSha,
+    CommitSha, StackId,
     changes::ChangeOp,
     config::DeployMode,
     gates::{PullState, Stance},
@@ -83,6 +83,12 @@ pub fn repair(state: &mut State, run: &Run, report: &Report, result: &git::Files
     };
     let was_deployed = deploys.any(|earlier| runs.iter().any(|one| one.id == *earlier && has_same_code(one)));
     state.check(was_deployed, || format!("repair: {id} runs code that was never deployed"));
+}
+
+/// A review run is about to change or remove the stack.
+pub fn review_change(state: &mut State, stack: &StackId) {
+    let is_own = state.review_stacks.contains(stack.as_str());
+    state.check(is_own, || format!("teardown: a review run changes {stack}, which none created"));
 }
 
 fn has_confirmed(state: &State, run: &Run) -> bool {

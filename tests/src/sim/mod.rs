@@ -8,6 +8,7 @@ mod git;
 mod github;
 pub mod job;
 mod judge;
+mod lifecycle;
 mod people;
 mod pulumi;
 mod storage;
@@ -35,6 +36,7 @@ pub struct Verdict {
     pub deploys: usize,
     pub holds: usize,
     pub repairs: usize,
+    pub review_stacks: usize,
 }
 
 pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
@@ -46,6 +48,9 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
         let outside = Outside::new(seed, &workload::FILES, true, sabotage);
         let cluster = Cluster::new(&outside);
         start_gates(&cluster).await;
+        if outside.below(4) == 0 {
+            outside.state().deployed.insert(workload::NAMESAKE.into(), [("theirs".into(), "1".into())].into());
+        }
         let start = |number: usize| match number {
             0 | 1 => cluster.start_server(number),
             2 => cluster.start_worker("worker-2".into(), &["standard"]),
@@ -77,7 +82,14 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
         let state = outside.state();
         let holds = state.runs().iter().filter(|run| run.outcome() == Some(Outcome::Held)).count();
         let repairs = state.runs().iter().filter(|run| run.options.repair.is_some() && run.reached_applying()).count();
-        Verdict { violations, trace: state.trace.clone(), deploys: state.applied.len(), holds, repairs }
+        Verdict {
+            violations,
+            trace: state.trace.clone(),
+            deploys: state.applied.len(),
+            holds,
+            repairs,
+            review_stacks: state.review_stacks.len(),
+        }
     })
 }
 
@@ -102,13 +114,19 @@ async fn wind_down(cluster: &Cluster) -> Vec<String> {
         workload::deliver(cluster, outside.edit_pull(number, |pull| pull.state = PullState::Closed));
     }
     let misreported_drift = |state: &State| aftermath::misreported_drift(state, &workload::WATCHED);
-    wait_until(outside, |state| aftermath::unfinished(state).is_empty() && misreported_drift(state).is_empty()).await;
+    wait_until(outside, |state| {
+        aftermath::unfinished(state).is_empty()
+            && misreported_drift(state).is_empty()
+            && aftermath::leaked(state).is_empty()
+    })
+    .await;
     let state = outside.state();
     let is_frozen = state.git.files(state.git.main())[git::CONFIG_FILE].contains("never");
     violations.extend(state.violations.iter().cloned());
     violations.extend(aftermath::unfinished(&state));
     violations.extend(aftermath::misreported(&state));
     violations.extend(misreported_drift(&state));
+    violations.extend(aftermath::leaked(&state));
     violations.extend(aftermath::undeployed(&state, if is_frozen { workload::FREEZABLE } else { "" }));
     violations
 }

@@ -45,6 +45,7 @@ impl Outside {
             base_branch: base.into(),
             merged_by: None,
             merge_commit: None,
+            labels: Vec::new(),
         };
         state.github.pulls.insert(number, pull);
         number

@@ -3,6 +3,8 @@
 //! - a name that starts with `db` holds data, and `output` is the stack's output;
 //! - the value `broken` fails the program, and `rejected` fails only when it is applied;
 //! - `$PROJECT/STACK` reads that stack's live output, and `time` differs in every pass;
+//! - in that, `PROJECT/own` is the project's stack with the reader's own name;
+//! - a name that starts with `protected` or `retained` has that option, and `stuck` cannot be deleted;
 //! - a resource that was set to `denied` by hand cannot be read.
 
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
@@ -12,12 +14,14 @@ use async_trait::async_trait;
 use stackturn_core::{
     CommitSha, StackId,
     changes::{Change, ChangeOp, PropertyChange},
-    report::{PendingOperation, Report},
+    config::Settings,
+    report::{PendingOperation, Report, Tracked},
+    rules::lifecycle::Life,
     run::{Op, Options, Run},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
-    deploy::{Engine, Hook, Observer, Pass, StateSummary},
+    deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
     pulumi::NativeLock,
 };
 use stackturn_worker::{Built, Job, Workshop};
@@ -33,11 +37,11 @@ pub const HALF_WRITTEN: &str = "half-written";
 pub const LEASE: Duration = Duration::from_secs(30);
 
 pub struct Program {
-    outside: Outside,
-    stack: StackId,
+    pub(super) outside: Outside,
+    pub(super) stack: StackId,
     source: Files,
     op: Op,
-    options: Options,
+    pub(super) options: Options,
     /// The server's run, which is judged. The Action has none.
     run: Option<Run>,
     /// How things stood when the state was first looked at.
@@ -85,22 +89,36 @@ impl Workshop for Outside {
         self.wait_up_to(10_000).await;
         let run = job.run;
         let commit = self.state().git.code(run.source.base.as_ref(), &run.source.head)?;
-        let folder = self.state().git.files(&commit).get(run.stack.id.as_str()).cloned();
+        let template = format!("{}/{}", run.stack.id.project(), run.settings.config_stack(&run.stack.id));
+        let folder = self.state().git.files(&commit).get(&template).cloned();
         ensure!(folder.as_ref() == Some(&run.stack.dir), "there is no project in `{}`", run.stack.dir);
-        let program =
-            Program { run: Some(run.clone()), ..Program::new(self, &run.stack.id, &commit, run.op, &run.options) };
+        let program = Program {
+            run: Some(run.clone()),
+            ..Program::new(self, &run.stack.id, &run.settings, &commit, run.op, &run.options)
+        };
         let lock = run.op.changes_state().then(|| self.lock(run.stack.id.as_str()));
         Ok(Built { engine: Box::new(program), lock, check: None, keep: Box::new(()) })
     }
 }
 
 impl Program {
-    pub fn new(outside: &Outside, stack: &StackId, commit: &CommitSha, op: Op, options: &Options) -> Self {
+    pub fn new(
+        outside: &Outside,
+        stack: &StackId,
+        settings: &Settings,
+        commit: &CommitSha,
+        op: Op,
+        options: &Options,
+    ) -> Self {
         let mut state = outside.state();
-        if op.changes_state() {
+        if op.changes_state() && options.review.is_none() {
             state.credentialed.push(commit.clone());
         }
-        let source = git::resources(state.git.files(commit), stack.as_str());
+        let template = format!("{}/{}", stack.project(), settings.config_stack(stack));
+        let mut source = git::resources(state.git.files(commit), &template);
+        for value in source.values_mut() {
+            *value = value.replace("/own", &format!("/{}", stack.stack()));
+        }
         Self {
             outside: outside.clone(),
             stack: stack.clone(),
@@ -116,7 +134,7 @@ impl Program {
         self.source.values().filter_map(|value| Some(format!("organization/{}", value.strip_prefix('$')?))).collect()
     }
 
-    fn live(&self, stack: &str) -> Files {
+    pub(super) fn live(&self, stack: &str) -> Files {
         self.outside.state().deployed.get(stack).cloned().unwrap_or_default()
     }
 
@@ -131,6 +149,11 @@ impl Program {
         resources.retain(|name, _| !self.covers(name));
         resources.extend(other.into_iter().filter(|(name, _)| self.covers(name)));
         resources
+    }
+
+    fn urn(&self, name: &str) -> String {
+        let kind = if name.starts_with("db") { "aws:rds/instance:Instance" } else { "test:index:Thing" };
+        format!("urn:pulumi:{}::{}::{kind}::{name}", self.stack.stack(), self.stack.project())
     }
 
     fn real(&self) -> Files {
@@ -162,6 +185,7 @@ impl Program {
         let state = self.live(self.stack.as_str());
         let live = if refreshes { self.state_with(self.real()) } else { state.clone() };
         let mut report = Report { references: self.references(), ..Report::default() };
+        report.outputs.extend(wanted.get("output").map(|value| ("output".into(), value.as_str().into())));
         for name in live.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {
             let old = live.get(name);
             let new = wanted.get(name);
@@ -180,9 +204,8 @@ impl Program {
                 (_, None) => ChangeOp::Delete,
                 _ => ChangeOp::Update,
             };
-            let kind = if name.starts_with("db") { "aws:rds/instance:Instance" } else { "test:index:Thing" };
             report.changes.push(Change {
-                urn: format!("urn:pulumi:{}::{}::{kind}::{name}", self.stack.stack(), self.stack.project()),
+                urn: self.urn(name),
                 op,
                 forced_by: Vec::new(),
                 properties: if op == ChangeOp::Delete { Vec::new() } else { vec![property("value")] },
@@ -218,6 +241,10 @@ impl Program {
 
 #[async_trait]
 impl Engine for Program {
+    fn lifecycle(&self) -> &dyn Lifecycle {
+        self
+    }
+
     async fn inspect(&self) -> Result<StateSummary> {
         if let Some(run) = &self.run {
             *self.under_lock.lock().unwrap() = UnderLock::of(&mut self.outside.state(), run);
@@ -226,6 +253,15 @@ impl Engine for Program {
         let stack = self.stack.as_str();
         let writes = state.writes.get(stack).copied().unwrap_or(0);
         let mut summary = StateSummary { digest: Some(writes.to_string()), ..StateSummary::default() };
+        for name in state.deployed.get(stack).into_iter().flat_map(Files::keys) {
+            let tracked = Tracked {
+                is_abstract: name == "output",
+                is_protected: name.starts_with("protected"),
+                is_retained: name.starts_with("retained"),
+                ..Tracked::default()
+            };
+            summary.resources.insert(self.urn(name), tracked);
+        }
         if self.op == Op::Drift && state.writers.contains_key(stack) {
             summary.pending.push(PendingOperation { action: "updating".into(), urn: String::new() });
         }
@@ -246,10 +282,12 @@ impl Engine for Program {
         if op == Op::Drift {
             return Ok(self.refresh().await);
         }
-        let report = match self.wanted(op) {
+        let mut report = match self.wanted(op) {
             Ok(wanted) => self.report(&wanted, self.options.flags.refresh),
             Err(error) => return Ok(self.failure(error)),
         };
+        let exists = self.outside.state().deployed.contains_key(self.stack.as_str());
+        report.is_uncreated = !exists && matches!(self.options.life, Life::New(_));
         if let Some(run) = self.run.as_ref().filter(|run| run.options.repair.is_none()) {
             let mut state = self.outside.state();
             // An attempt that was given up for lost may still preview, and its report is the one not used.
@@ -280,6 +318,9 @@ impl Engine for Program {
             let mut state = self.outside.state();
             judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
             judge::repair(&mut state, run, &report, &wanted);
+        }
+        if self.options.review.is_some() {
+            judge::review_change(&mut self.outside.state(), &self.stack);
         }
         let before = self.live(self.stack.as_str());
         let refreshes = op == Op::Refresh || self.options.flags.refresh;

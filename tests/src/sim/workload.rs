@@ -22,6 +22,7 @@ pub const WATCHED: [&str; 2] = ["app/second", GATED];
 
 const CONFIG: &str = "stacks:
   - {match: '*/*', deploy: both}
+  - {match: app/first, review: {max: 2, ttl: 20m}}
   - {match: app/second, pool: large, after: [app/first], drift: {every: 3m, repair: true}}
   - {match: app/gated, require: [approved], allow: [acme/leads], drift: {every: 3m}}
 ";
@@ -34,6 +35,9 @@ pub const FILES: [(&str, &str); 6] = [
     ("app/second/db", "1"),
     ("app/gated/db", "1"),
 ];
+
+/// Someone has made a stack by hand that has the name of a review stack.
+pub const NAMESAKE: &str = "app/first-pr-2";
 
 const COMMANDS: [&str; 15] = [
     "drift",
@@ -144,11 +148,36 @@ fn drift(cluster: &Cluster) {
     }
 }
 
+/// Someone gives a command about review stacks, reopens a pull request, or adds a resource that resists a teardown.
+fn review(cluster: &Cluster) {
+    let outside = &cluster.outside;
+    let all = [pulls(outside, PullState::Open), pulls(outside, PullState::Closed)].concat();
+    if all.is_empty() {
+        return;
+    }
+    let number = pick(outside, &all);
+    let is_open = outside.state().github.pulls[&number].state == PullState::Open;
+    let event = match outside.below(4) {
+        0 | 1 if !is_open => outside.edit_pull(number, |pull| pull.state = PullState::Open),
+        0 => outside.push(number, &[(&format!("{FREEZABLE}/{}", pick(outside, &["protected", "retained"])), "1")]),
+        1 => outside.edit_pull(number, |pull| pull.state = PullState::Closed),
+        _ => command(
+            outside,
+            number,
+            pick(outside, &["review up", "review down", "review down --confirm", "review extend"]),
+        ),
+    };
+    deliver(cluster, event);
+}
+
 /// One thing that a person does.
 pub async fn act(cluster: &Cluster) {
     let outside = &cluster.outside;
     if outside.below(5) == 0 {
         drift(cluster);
+    }
+    if outside.below(6) == 0 {
+        review(cluster);
     }
     let edits = edits(outside);
     let edits: Vec<_> = edits.iter().map(|(path, value)| (path.as_str(), value.as_str())).collect();

@@ -71,6 +71,12 @@ pub struct State {
     /// Each stack's resources as its state has them, and who is changing them.
     pub deployed: BTreeMap<String, Files>,
     pub writers: BTreeMap<String, String>,
+    /// The messages of each stack's updates.
+    pub histories: BTreeMap<String, Vec<String>>,
+    /// The stacks that a review run has ever created.
+    pub review_stacks: BTreeSet<String>,
+    /// Those of them whose teardown has dropped a retained resource from the state.
+    pub retained: BTreeSet<String>,
     /// How often each stack's state has been written.
     pub writes: BTreeMap<String, u64>,
     /// By `PROJECT/STACK/NAME`: what someone has made of a resource behind Pulumi's back. Nothing means deleted.

@@ -81,7 +81,7 @@ pub fn act(scene: &Scene, workflow: &str, name: &str, event: Value) -> Output {
         act.args(["--env", &variable]);
     }
     act.args(["-s", &format!("GITHUB_TOKEN={TOKEN}"), "-s", "PULUMI_CONFIG_PASSPHRASE"]);
-    act.args(["--var", "PREVIEW_ROLE=reader", "--var", "DEPLOY_ROLE=deployer"]);
+    act.args(["--var", "PREVIEW_ROLE=reader", "--var", "DEPLOY_ROLE=deployer", "--var", "REVIEW_ROLE=reviewer"]);
     act.args(["--var", &format!("PULUMI_BACKEND_URL={}", scene.env["PULUMI_BACKEND_URL"])]);
     if scene.aws.is_some() {
         act.args(["--var", "LOCK_TABLE=acme-locks"]);

@@ -33,7 +33,7 @@ pub fn written_by_init(scene: &Scene) -> String {
 
 #[test]
 fn only_a_job_with_the_deploy_environment_has_the_deploy_role() {
-    let mut workflows = ["commands", "deploy", "matrix", "preview"].map(example).to_vec();
+    let mut workflows = ["commands", "deploy", "matrix", "preview", "review"].map(example).to_vec();
     workflows.push(written_by_init(&scene(&[], "")));
     for job in workflows.iter().flat_map(|workflow| jobs(workflow).into_values()) {
         let steps = job["steps"].to_string();

@@ -5,8 +5,10 @@ mod action;
 mod checks;
 mod commands;
 mod drift;
+mod lifecycle;
 mod merges;
 mod pending;
+mod review_stacks;
 mod server;
 
 /// Plays a script, and compares its transcripts with the snapshot that is named after the test.

@@ -24,6 +24,7 @@ use stackturn_core::{
     pools::BuildMemory,
     report::Report,
     rules::{
+        lifecycle,
         review::{Review, Reviewed},
         values::Values,
     },
@@ -137,6 +138,9 @@ impl<'a> Attempt<'a> {
             if run.op == Op::Drift {
                 return deploy::check_drift(&*built.engine, &run.settings).await;
             }
+            if run.options.only_counts(run.op) {
+                return deploy::count_unmanaged(&*built.engine).await;
+            }
             return deploy::checked_preview(&*built.engine, &guard, built.check.take()).await;
         };
         let review = self.review(guard).await?;
@@ -213,7 +217,16 @@ impl<'a> Attempt<'a> {
     }
 
     fn ending(&self, conclusion: &Conclusion) -> Ending {
-        let mut ending = Ending::new(conclusion.outcome, &conclusion.message);
+        let ended = lifecycle::Ended {
+            op: self.run.op,
+            stack: &self.run.stack.id,
+            settings: &self.run.settings,
+            options: &self.run.options,
+            has_pull_code: self.run.source.base.is_some(),
+            outcome: conclusion.outcome,
+            report: &conclusion.report,
+        };
+        let mut ending = Ending::new(conclusion.outcome, ended.message(&conclusion.message));
         if conclusion.outcome == Outcome::Failed && self.cancel.is_cancelled() {
             ending =
                 self.stopped.get().cloned().unwrap_or(Ending::new(Outcome::Cancelled, "Its worker was told to stop."));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use stackturn_core::{Problem, run::Op};
+use stackturn_core::{Problem, config::Settings, run::Op};
 use stackturn_pipeline::{environment, runner::Runner};
 use tokio::process::Command;
 
@@ -32,12 +32,18 @@ pub fn backend_folder(runner: &mut Runner) -> Result<Option<PathBuf>, Problem> {
 }
 
 /// Programs never get the worker's own AWS credentials, and Pulumi's error for that names no way out.
-pub fn check_aws_credentials(runner: &Runner, op: Op) -> Result<(), Problem> {
+pub fn check_aws_credentials(runner: &Runner, op: Op, settings: &Settings) -> Result<(), Problem> {
     let is_on_s3 = runner.env.get("PULUMI_BACKEND_URL").is_some_and(|url| url.starts_with("s3://"));
     if !is_on_s3 || environment::may_have_aws_credentials(&runner.env) {
         return Ok(());
     }
-    let key = if op.changes_state() { "role.up" } else { "role.preview" };
+    let key = if settings.template.is_some() {
+        "review.role"
+    } else if op.changes_state() {
+        "role.up"
+    } else {
+        "role.preview"
+    };
     Err(Problem::usage(
         format!("the stack's state is on S3, but this run has no AWS credentials and no `{key}`"),
         "Set it in `stackturn.yaml`, or give the stack keys under `secrets`. The worker's own are withheld.",

@@ -179,11 +179,11 @@ impl Machine {
         let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, opened) };
         let mut prepared = preparation.set_up(runner).await?;
         if run.settings.hooks.setup.is_none() {
-            check_aws_credentials(&prepared.pulumi.runner, run.op)?;
+            check_aws_credentials(&prepared.pulumi.runner, run.op, &run.settings)?;
         }
         let shares_state = self.open_backend(&mut prepared.pulumi.runner).await?;
 
-        let needs_plugins = plugins::are_downloaded(&prepared.pulumi.runner);
+        let needs_plugins = run.options.needs_program(run.op) && plugins::are_downloaded(&prepared.pulumi.runner);
         if needs_plugins {
             prepared.pulumi.runner.confinement.shares_with_group = shares_state;
             let known = KnownPlugins::of(run, opened).list(&prepared.pulumi).await?;

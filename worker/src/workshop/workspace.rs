@@ -86,15 +86,17 @@ impl Drop for Workspace {
 fn scope(run: &Run, purpose: Purpose) -> Scope {
     let name = match &run.origin {
         _ if purpose == Purpose::Seed => "seed".to_owned(),
-        Origin::Pull { number } => format!("pull {number}"),
+        Origin::Pull { number } | Origin::Review { number } | Origin::Removal { number, .. } => {
+            format!("pull {number}")
+        }
         Origin::Merge { branch, .. } => format!("branch {branch}"),
         Origin::MergeQueue => "queue".to_owned(),
         // Their code may be any branch's or any pull request's.
         Origin::Drift { .. } | Origin::Base => format!("commit {}", run.source.head),
         Origin::Submit { reference } => format!("ref {reference}"),
     };
-    let pull = match (&run.origin, &run.source.repo.github, purpose) {
-        (Origin::Pull { number }, Some(repo), Purpose::Attempt) => Some(PullId { repo: repo.clone(), number: *number }),
+    let pull = match (run.origin.pull(), &run.source.repo.github, purpose) {
+        (Some(number), Some(repo), Purpose::Attempt) => Some(PullId { repo: repo.clone(), number }),
         _ => None,
     };
     Scope { name, pull }

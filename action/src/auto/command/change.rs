@@ -6,21 +6,21 @@ use stackturn_core::{
     gates::Intent,
     rules::{
         access::{self, Code},
+        lifecycle::REMOVED_HERE,
         preview::ASKED_FOR,
     },
-    run::{Op, Options},
+    run::{Op, Options, Removal},
 };
-use stackturn_project::survey::Stack;
+use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
 
-use super::{Answer, Asked, Selected};
+use super::{Answer, Asked, Selected, not_open};
 use crate::{
     auto::{Item, Work, order::Elsewhere, previews::MergedPull, work::Deploy},
     comment::Memory,
 };
 
 /// A job has one checkout.
-const OTHER_CODE: &str =
-    "Its `recover` needs other code than that of the stacks before it. Name it in a command of its own.";
+const OTHER_CODE: &str = "It needs other code than that of the stacks before it. Name it in a command of its own.";
 
 impl Asked<'_> {
     fn options(&self, stack: &Stack, selected: &Selected) -> Options {
@@ -29,6 +29,7 @@ impl Asked<'_> {
             targets: self.command.targets.clone(),
             confirm: self.command.confirm,
             adopt: self.command.adopted_by(&stack.stack.id, is_alone),
+            life: stack.life,
             ..Options::default()
         }
     }
@@ -54,11 +55,15 @@ impl Asked<'_> {
         {
             bail!(from_a_fork(&self.pull.head));
         }
+        let is_removed = selected.here[0].is_removed();
+        if is_removed {
+            work.code = work.base_code();
+        }
         let intent = if op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
         for (stack, closed) in selected.here.iter().zip(self.closed_gates(intent, &selected.here).await?) {
             if let Some(why) = closed {
                 work.leave_out(stack, &why);
-            } else if needs_branch(stack) {
+            } else if needs_branch(stack) || stack.is_removed() != is_removed {
                 work.leave_out(stack, OTHER_CODE);
             } else {
                 let mut item = Item { options: self.options(stack, selected), ..self.item(merged, stack) };
@@ -72,6 +77,38 @@ impl Asked<'_> {
             work.elsewhere.push(Elsewhere { item: self.item(merged, stack), commit: self.pull.head.clone() });
         }
         Ok(work)
+    }
+
+    /// Destroys and removes stacks whose files the merge has deleted, with the code from before it.
+    pub(super) async fn destroy_after_merge(&self) -> Result<Answer> {
+        let Asked { context, pull, .. } = *self;
+        let trusted = context.trusted().await?;
+        let found = removed_by_merge(context.repos, &context.remote, pull, &trusted.branch, &trusted.tip).await?;
+        let Some((removed, query)) = found else { bail!(not_open(Op::Destroy)) };
+        let selected = self.select(&removed, |_| true)?;
+        if selected.here.is_empty() {
+            return Ok(self.not_ours());
+        }
+        let memory = Memory::read(context.forge, &context.repo, pull.number).await?;
+        let tip = query.head.clone();
+        let actor = self.said.author.clone();
+        let mut work = Work {
+            deploy: Some(Deploy { op: Op::Destroy, actor, branch: pull.base_branch.clone(), tip: tip.clone() }),
+            pull: Some(pull.clone()),
+            ..Work::on(&context.survey(&query).await?, query)
+        };
+        for (stack, closed) in selected.here.iter().zip(self.closed_gates(Intent::Maintain, &selected.here).await?) {
+            if let Some(why) = closed {
+                work.leave_out(stack, &why);
+                continue;
+            }
+            let mut item = Item { options: self.options(stack, &selected), ..Item::new(stack, REMOVED_HERE) };
+            item.options.removal = item.options.targets.is_empty().then_some(Removal::AfterDestroy);
+            item.confirmed = memory.held_destroy(&tip, &stack.stack, self.said.at).cloned();
+            work.items.push(item);
+        }
+        work.has_errors |= work.items.is_empty();
+        Ok(Answer::Work(Box::new(work)))
     }
 
     /// With no stack named, it covers those that the pull request or its merge has deployed.

@@ -16,6 +16,7 @@ use stackturn_core::{
     },
     rules::{
         preview::ASKED_FOR,
+        review_stacks::no_template,
         select::{self, Candidate, Filter},
     },
     run::{Op, Outcome},
@@ -36,17 +37,22 @@ use crate::{Finish, StepResult};
 pub struct Verbs(Vec<Verb>);
 
 impl Verbs {
-    /// With no name it takes them all.
+    /// With no name it takes all but `review`.
     pub fn new(names: &[String]) -> Result<Self, Problem> {
         let mut verbs = Vec::new();
         for name in names.iter().flat_map(|line| line.split_whitespace()) {
             match Verb::named(&name.to_lowercase()) {
                 Some(verb) if !needs_server(verb) => verbs.push(verb),
                 _ => {
-                    let hint = "Choose from preview, drift, up, refresh, destroy, recover, status and help.";
+                    let hint = "Choose from preview, drift, up, refresh, destroy, recover, review, status and help.";
                     return Err(Problem::usage(format!("the input `commands` has `{name}`"), hint));
                 }
             }
+        }
+        if verbs.contains(&Verb::Review) && verbs.len() > 1 {
+            let hint =
+                "Give `review` a job of its own, since it deploys unreviewed code with all of its job's credentials.";
+            return Err(Problem::usage("the input `commands` has `review` beside other commands", hint));
         }
         Ok(Self(verbs))
     }
@@ -54,7 +60,7 @@ impl Verbs {
     pub(super) fn takes(&self, verb: Verb) -> bool {
         // A check needs no more than a preview has, and older workflows do not name it.
         let is_implied = verb == Verb::Run(Op::Drift) && self.0.contains(&Verb::Run(Op::Preview));
-        self.0.is_empty() || self.0.contains(&verb) || is_implied
+        (self.0.is_empty() && verb != Verb::Review) || self.0.contains(&verb) || is_implied
     }
 }
 
@@ -130,7 +136,11 @@ pub(super) async fn decide_with(
 
 fn skip(context: &Context<'_>, verb: Verb) -> Decision {
     context.machine.print(&format!("The input `commands` leaves `{}` to another job.", verb.name()));
-    Decision::Done(Finish { skipped_command: Some(verb), ..Finish::nothing(StepResult::Skipped) })
+    // Review stacks have a workflow of their own, so no later job need start.
+    Decision::Done(Finish {
+        skipped_command: Some(verb).filter(|verb| *verb != Verb::Review),
+        ..Finish::nothing(StepResult::Skipped)
+    })
 }
 
 async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, command: &Command) -> Result<Answer> {
@@ -140,6 +150,10 @@ async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, comma
         Verb::Help => return Ok(Answer::Reply(help(), StepResult::SUCCEEDED)),
         Verb::Cancel => bail!(without_server("Cancel the workflow's run instead.")),
         Verb::Unlock => bail!(without_server("The Action claims no stacks.")),
+        Verb::Review => {
+            let config = context.repos.config(&context.remote, &context.trusted().await?.tip).await?;
+            return if config.mentions_review() { Ok(Answer::Skip(Verb::Review)) } else { Err(no_template().into()) };
+        }
         // Before git has fetched anything, and before a job with a deploy's credentials is started.
         Verb::Run(_) if !context.forge.can_write(&context.repo, &said.author).await? => {
             bail!(command.needs_write_access(&said.author))
@@ -159,10 +173,15 @@ async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, comma
         _ if op == Op::Drift => {
             bail!(Problem::new("The pull request is not open", "Run the workflow by hand to check for drift."))
         }
-        PullState::Merged if op == Op::Up => asked.after_merge().await,
+        _ if op == Op::Up => asked.after_merge().await,
+        PullState::Merged if op == Op::Destroy => asked.destroy_after_merge().await,
         _ if op == Op::Recover => asked.recover_after_close().await,
-        _ => bail!(Problem::new("The pull request is not open", format!("Reopen it to {op} it."))),
+        _ => bail!(not_open(op)),
     }
+}
+
+fn not_open(op: Op) -> Problem {
+    Problem::new("The pull request is not open", format!("Reopen it to {op} it."))
 }
 
 /// The stacks that a command covers.

@@ -68,7 +68,7 @@ impl Asked<'_> {
                 },
             };
             let is_previewed = status == Status::Done && check::current(&runs).is_some_and(|run| run.op == Op::Preview);
-            if is_previewed && shown.flatten().is_some_and(|shown| shown.any) {
+            if is_previewed && shown.flatten().is_some_and(|shown| shown.any && !shown.is_uncreated) {
                 words += ", with changes to deploy";
                 deployable.push(stack);
             }

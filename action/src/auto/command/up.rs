@@ -2,9 +2,10 @@
 
 use anyhow::{Result, bail};
 use stackturn_core::{
-    gates::Intent,
+    gates::{Intent, PullState},
     rules::{
         command::{self as rule, MergeDeploy, Preview, Shown, Verdict},
+        lifecycle::ABANDONED,
         preview::ASKED_FOR,
     },
     run::{Op, Outcome},
@@ -35,7 +36,9 @@ impl Asked<'_> {
             }
             let found = merged.memory.preview(&self.pull.head, &stack.stack);
             let preview = match found {
+                _ if stack.is_removed() => Preview::OfRemoved,
                 None => Preview::Missing,
+                Some((_, Some(reviewed))) if reviewed.is_uncreated => Preview::OfUncreated,
                 Some((_, None)) => Preview::Unsuccessful(Outcome::Failed),
                 Some((_, Some(reviewed))) if !reviewed.has_flags(&self.command.flags) => Preview::WithOtherFlags,
                 Some((at, Some(reviewed))) => {
@@ -107,7 +110,7 @@ impl Asked<'_> {
             }
         }
         if work.items.is_empty() && work.notes.len() == known_notes {
-            bail!(rule::nothing_to_release());
+            bail!(rule::nothing_to_release(self.pull));
         }
         work.has_errors |= work.items.is_empty();
         Ok(Answer::Work(Box::new(work)))
@@ -121,6 +124,9 @@ impl Asked<'_> {
         let mut item = Item::new(stack, ASKED_FOR);
         item.gates.start = history.gate_start(None);
         item.reads = memory.reads(&stack.stack).to_vec();
+        if self.pull.state == PullState::Closed && history.changed_by() == Some(self.pull.number) {
+            return Ok((MergeDeploy::Failed, Item { reason: ABANDONED.into(), ..item }));
+        }
         if newest.is_some_and(|newest| newest.payload.succeeded) {
             return Ok((MergeDeploy::NotStopped, item));
         }

@@ -159,7 +159,7 @@ impl Checkout<'_> {
             let secrets = if settings.secrets.is_empty() { None } else { Some((&secrets, self.repo()?)) };
             let _role = Credentials { op: *op, settings, secrets, session: "doctor" }.give_to(&mut runner).await?;
             backend_folder(&mut runner)?;
-            check_aws_credentials(&runner, *op)?;
+            check_aws_credentials(&runner, *op, settings)?;
             let pulumi = Pulumi::new(runner, "", "");
             let command = words(["pulumi", "--non-interactive", "stack", "ls", "--project=stackturn-doctor"]);
             succeeded(pulumi.runner.run(Call { command, ..pulumi.call(&[]) }).await?).map_err(|error| {

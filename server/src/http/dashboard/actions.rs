@@ -152,6 +152,7 @@ pub async fn perform(
                 && let Some(number) = server.records.claims(repo).await?.holder(&lane.stack)
             {
                 claims::release(server, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
+                crate::subjects::reread_pull(server, repo, number).await?;
             }
             if let Some((block, id)) = &lane.lock {
                 app.tables.lock(block.as_ref(), id.clone()).await?.free(false).await?;

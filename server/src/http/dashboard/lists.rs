@@ -37,7 +37,10 @@ pub async fn stacks(State(app): Shared, viewer: Viewer, Query(cursor): Query<Cur
             None => small { "not deployed yet" },
         } }
         td { @if let Some(holder) = &stack.lock { "locked by " (sentence(holder)) } }
-        td { @if let Some(number) = stack.claim { "claimed by #" (number) } }
+        td {
+            @if let Some(number) = stack.claim { "claimed by #" (number) }
+            @if let Some(number) = stack.abandoned_by { small { "has a change that #" (number) " abandoned" } }
+        }
         td { @if let Some(first) = stack.lane.first() { a href={ "/runs/" (first) } { (stack.lane.len()) " in the lane" } } }
         td {
             @if stack.lock.is_some() || stack.claim.is_some() { a href=(with_query("/actions/unlock", &[("id", &stack.id)])) { "Unlock…" } " " }

@@ -1,0 +1,78 @@
+//! The preview of a stack that the backend lacks. It runs on a folder of its own, so that it creates nothing.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use stackturn_core::StackId;
+
+use super::{Creation, Pulumi, lacks_stack, succeeded};
+use crate::{
+    deploy::Pass,
+    runner::{Call, words},
+};
+
+const BACKEND: &str = "PULUMI_BACKEND_URL";
+
+pub struct EmptyState {
+    id: StackId,
+    folder: PathBuf,
+    /// The variable's own value, which is empty if Pulumi finds the backend in another way.
+    real_backend: String,
+}
+
+impl Pulumi {
+    pub(crate) async fn use_empty_state_if_missing(&mut self, id: &StackId, creation: &Creation) -> Result<()> {
+        if !lacks_stack(&self.runner.run(self.call(&["stack", "--show-name"])).await?) {
+            return Ok(());
+        }
+        self.runner.say("The backend lacks the stack, so this preview runs on an empty one.");
+        let folder = self.runner.scratch_dir("empty-state")?;
+        let env = &mut self.runner.env;
+        let real_backend = env.insert(BACKEND.into(), format!("file://{}", folder.display())).unwrap_or_default();
+        if !env.contains_key("PULUMI_CONFIG_PASSPHRASE_FILE") {
+            env.entry("PULUMI_CONFIG_PASSPHRASE".into()).or_default();
+        }
+        self.stack = id.stack().to_owned();
+        self.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend });
+        self.create_stack(creation, None).await
+    }
+
+    /// Only running the program shows which stacks it reads, so it starts over whenever it has met new ones.
+    pub(super) async fn preview_uncreated(&self) -> Result<Pass> {
+        let mut tried = BTreeSet::new();
+        loop {
+            let mut pass = self.operate(&["preview"], &self.flags_and(&self.arguments), None).await?;
+            let mut has_copied = false;
+            if let Pass::Failed(report) = &pass {
+                for name in &report.references {
+                    has_copied |= tried.insert(name.clone()) && self.copy_referenced(name).await?;
+                }
+            }
+            if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
+                report.is_uncreated = true;
+            }
+            if !has_copied {
+                return Ok(pass);
+            }
+        }
+    }
+
+    /// False if the real backend does not give it. Its secrets stay encrypted, which `stack import` would not allow.
+    async fn copy_referenced(&self, name: &str) -> Result<bool> {
+        let Some(empty) = &self.empty_state else { return Ok(false) };
+        let Some(id) = empty.id.referenced(name) else { return Ok(false) };
+        let mut export = self.call(&["stack", "export"]);
+        export.command.push(format!("--stack={name}"));
+        export.env.push((BACKEND, empty.real_backend.clone()));
+        let Ok(printed) = succeeded(self.runner.run(export).await?) else { return Ok(false) };
+        let state: Value = serde_json::from_slice(&printed)?;
+        let checkpoint =
+            json!({"version": 3, "checkpoint": {"stack": format!("organization/{id}"), "latest": state["deployment"]}});
+        let file = empty.folder.join(format!(".pulumi/stacks/{id}.json")).display().to_string();
+        let command = words(["sh", "-ec", r#"mkdir -p "${1%/*}"; cat > "$1""#, "sh", &file]);
+        let text = checkpoint.to_string();
+        succeeded(self.runner.run(Call { command, stdin: Some(&text), capture: true, ..Call::default() }).await?)?;
+        Ok(true)
+    }
+}
