@@ -63,7 +63,7 @@ impl ReviewAction {
             "extend" => Ok(Self::Extend),
             "forget" => Ok(Self::Forget),
             _ => Err(Problem::usage(
-                format!("`/pulumi review` cannot `{word}`"),
+                format!("`{word}` is not something that `/pulumi review` does"),
                 "Write `up`, `down`, `extend` or `forget`, and then any stacks.",
             )),
         }

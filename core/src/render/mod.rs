@@ -145,6 +145,11 @@ impl Comment {
             parts.extend((count(status) > 0).then(|| format!("{} {words}", plural(count(status), "stack"))));
         }
         parts.extend([made.describe(true), planned.describe(false)].into_iter().filter(|text| !text.is_empty()));
+        let reports = self.rows.iter().filter_map(|row| row.report.as_ref());
+        let removed = reports.filter(|report| report.unmanaged.is_some()).count();
+        if removed > 0 {
+            parts.push(format!("{} to remove", plural(removed, "stack")));
+        }
         match (parts.is_empty(), self.rows.is_empty(), outputs) {
             (false, ..) => parts.join(" · "),
             (_, true, _) if self.notes.is_empty() => "no stack is affected".into(),

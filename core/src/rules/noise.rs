@@ -81,7 +81,7 @@ mod tests {
         ];
         for (paths, ignore_changes, expected) in cases {
             let ignore_changes = ignore_changes.iter().map(|path| (*path).to_owned()).collect();
-            let tracked = Tracked { is_external: false, ignore_changes };
+            let tracked = Tracked { ignore_changes, ..Tracked::default() };
             assert_eq!(remaining(paths, tracked, &[]).as_deref(), expected, "{paths:?}");
         }
     }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
+    Problem,
     command::Command,
     report::{LeftBecause, Leftover, Report},
     review_stacks::{Code, Rule, Step, Template},
