@@ -104,7 +104,8 @@ fn review_stacks_get_the_templates_config_deploy_in_order_and_are_torn_down() {
 #[test]
 fn a_teardown_names_what_it_leaves_and_spares_a_stack_that_it_did_not_create() {
     let scene = serve_templates();
-    scene.pulumi(&["stack", "init", "organization/net/dev-pr-1"]);
+    scene.pulumi(&["-C", "net", "stack", "init", "dev-pr-1"]);
+    scene.sh("rm net/Pulumi.dev-pr-1.yaml");
     let pull = scene.open(&[wants("app", &["protected", "retained"]), wants("net", &["retained"])].concat());
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "failure");
     scene.board(pull, "Stackturn did not create");

@@ -71,6 +71,11 @@ fn schema(route: &str, status: Option<u16>) -> Option<Arc<Schema>> {
         .clone()
 }
 
+fn has_field(schema: &Value, name: &str) -> bool {
+    let mut choices = schema["oneOf"].as_array().into_iter().flatten();
+    schema["properties"][name].is_object() || choices.any(|choice| has_field(choice, name))
+}
+
 /// What is wrong with a request, as GitHub's description has it.
 pub fn check_request(route: &str, query: &HashMap<String, String>, body: &Value) -> Vec<String> {
     let parameters = inline(&operation(route)["parameters"]);
@@ -80,8 +85,7 @@ pub fn check_request(route: &str, query: &HashMap<String, String>, body: &Value)
         query.keys().filter(|name| !is_known(name)).map(|name| format!("{route} takes no parameter {name}")).collect();
     if let Some(schema) = schema(route, None) {
         problems.extend(schema.validator.iter_errors(body).map(|error| format!("{route}: {error}")));
-        let unknown =
-            body.as_object().into_iter().flatten().filter(|(name, _)| schema.json["properties"][name].is_null());
+        let unknown = body.as_object().into_iter().flatten().filter(|(name, _)| !has_field(&schema.json, name));
         problems.extend(unknown.map(|(name, _)| format!("{route} takes no field {name}")));
     }
     problems
