@@ -11,7 +11,7 @@ inputs:
   stacks:
     description: "For `auto` and `plan`: only stacks that match these globs, such as one job's `matrix.stack`."
   commands:
-    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, status, help`. `preview` includes `drift`. `review` stands alone, and makes this the job that deploys review stacks. Default: all but `review`."
+    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, status, help`. `preview` includes `drift`, and `up` includes `approve`. `review` stands alone, and makes this the job that deploys review stacks. Default: all but `review`."
   cache:
     description: "`true` keeps plugins, packages, Go's build cache and a binary built from source between jobs. Only the default branch saves them."
     default: "false"

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, RepoName, StackId, StackRef, Timestamp,
     changes::ChangeSet,
-    digest, record,
+    digest,
+    policy::FindingKey,
+    record,
     render::{COMMENT_LIMIT, Comment},
     report::Report,
     rules::{command, review, values::Values},
@@ -26,6 +28,8 @@ const MARKS: usize = 1000;
 /// Also shared, in bytes.
 const VALUES: usize = 8000;
 const GUARDED_URNS: usize = 2000;
+/// Also shared.
+const FINDINGS: usize = 250;
 
 pub const CANNOT_COMMENT: &str = "The token cannot comment, as with a fork's pull request or without `pull-requests: write`. \
                                   The result is in the step summary.";
@@ -73,6 +77,11 @@ pub struct Reviewed {
     flags: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_uncreated: bool,
+    /// Its mandatory policy findings, as far as they fit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<FindingKey>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_findings: bool,
 }
 
 fn flags_digest(flags: &Flags) -> Option<String> {
@@ -83,6 +92,10 @@ impl Reviewed {
     /// `among` is how many stacks the comment has.
     pub fn of(report: &Report, flags: &Flags, code: Option<String>, among: usize) -> Self {
         let urns: Vec<_> = report.guarded().map(|change| change.urn.clone()).collect();
+        let mut findings = report.mandatory_findings();
+        let room = (FINDINGS / among).max(1);
+        let has_more_findings = report.findings.iter().filter(|finding| finding.is_open()).count() > room;
+        findings.truncate(room);
         Self {
             changes: ChangeSet::of(&report.changes).within(MARKS / among),
             any: report.has_changes(),
@@ -93,6 +106,8 @@ impl Reviewed {
             code,
             flags: flags_digest(flags),
             is_uncreated: report.is_uncreated,
+            findings,
+            has_more_findings,
         }
     }
 
@@ -116,7 +131,7 @@ impl Reviewed {
 
 /// How a merge deploy stopped short, as a pull request was told.
 pub enum Stop {
-    Held { at: Timestamp, commit: CommitSha, shown: Option<Reviewed> },
+    Held { at: Timestamp, commit: CommitSha, shown: Option<Box<Reviewed>> },
     Failed,
 }
 
@@ -193,7 +208,7 @@ impl Memory {
                 Some(Some(Stopped::Failed)) => return Some(Stop::Failed),
                 None if !is_old_hold => {}
                 Some(Some(Stopped::Held)) | None => {
-                    return Some(Stop::Held { at: *at, commit: commit.clone(), shown: preview });
+                    return Some(Stop::Held { at: *at, commit: commit.clone(), shown: preview.map(Box::new) });
                 }
             }
         }

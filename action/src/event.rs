@@ -43,6 +43,7 @@ pub async fn run(job: &Job, mode: Mode) -> Result<Finish> {
         rerun_by: job.env.get("GITHUB_TRIGGERING_ACTOR").filter(|_| is_rerun).cloned(),
         run: format!("{}-{}", job.variable("GITHUB_RUN_ID"), job.variable("GITHUB_RUN_ATTEMPT")),
         link: job.run_link(),
+        outbox: Default::default(),
     };
     let Some(trigger) = trigger(job)? else {
         job.workflow.print("This event asks for nothing.");

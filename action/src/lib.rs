@@ -13,6 +13,7 @@ mod inputs;
 mod install;
 mod machine;
 mod plan;
+mod receivers;
 mod workflow;
 
 use std::{
@@ -60,6 +61,8 @@ struct Job {
     inputs: Inputs,
     workflow: Arc<Workflow>,
     env: BTreeMap<String, String>,
+    /// The variables that hold the secrets of `notify`, which no program gets.
+    receivers: BTreeMap<String, String>,
     event: Value,
     workspace: PathBuf,
     tables: Tables,
@@ -101,6 +104,7 @@ impl Job {
         let mut env = environment::own();
         let inputs = Inputs::parse(env.get(inputs::VARIABLE).map_or("", String::as_str))?;
         env.retain(|name, _| !HIDDEN.contains(&name.as_str()));
+        let receivers = env.extract_if(.., |name, _| name.starts_with(receivers::PREFIX)).collect();
         let event = env
             .get("GITHUB_EVENT_PATH")
             .and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok())
@@ -109,7 +113,7 @@ impl Job {
         let table = inputs.text("lock-table").map(str::to_owned).or(host.lock_table.clone());
         let tables = Tables::new(table, host.private_dir.join("locks.db"), host.lease);
         let cache = if inputs.flag("cache")? { Cache::open(&env) } else { None };
-        Ok(Self { inputs, workflow, env, event, workspace, tables, host, cache, path: OnceLock::new() })
+        Ok(Self { inputs, workflow, env, receivers, event, workspace, tables, host, cache, path: OnceLock::new() })
     }
 
     async fn run(&self) -> Result<Finish> {

@@ -8,6 +8,7 @@ use stackturn_core::{
     CommitSha,
     config::StepSetting,
     guard::Guard,
+    notice::{Message, Receiver, Undelivered},
     pools::Bytes,
     render::Comment,
     run::{Op, Repo},
@@ -15,7 +16,7 @@ use stackturn_core::{
 };
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
-    Layers, Preparation, Prepared, Sharing,
+    Layers, PackCommits, Preparation, Prepared, Sharing,
     build::Memory,
     deploy::{self, Conclusion, Engine, Observer},
     pulumi::succeeded,
@@ -163,9 +164,10 @@ impl<'a> JobMachine<'a> {
             settings.install = StepSetting::Skip;
             settings.build = StepSetting::Skip;
         }
-        let commit = work.code.as_ref().map_or("HEAD", |code| code.commit.as_str());
+        let code = work.code.as_ref().context("there is no commit to build")?;
         let git = Git { dir: self.root.clone() };
-        let (project, mut plan) = Preparation::read(&Tree::commit(&git, commit)?, &stack.stack, &settings)?;
+        let (project, mut plan) =
+            Preparation::read(&Tree::commit(&git, code.commit.as_str())?, &stack.stack, &settings)?;
         if install::wanted(job)?.is_some() {
             // The workflow's choice comes before a version file.
             plan.tools.retain(|wish| wish.tool != Tool::Pulumi || wish.file.is_none());
@@ -176,6 +178,7 @@ impl<'a> JobMachine<'a> {
             layers.with(move |assembly| assembly.reset(may_restore_install)).await?;
         }
         let preparation = Preparation {
+            pack_commits: PackCommits { git: &git, trusted: &code.query.trusted, own: &code.commit },
             op: work.op(),
             stack: &stack.stack,
             settings: &settings,
@@ -258,7 +261,7 @@ impl Machine for JobMachine<'_> {
         let Ready { prepared, backend, cancel, turn } = self.prepare(work, item, Some(observer)).await?;
         self.built.lock().await.insert(item.stack.stack.dir.clone());
         let mut lock = None;
-        if work.op().changes_state() {
+        if work.op().changes_state() && item.options.failure.is_none() {
             let identity = prepared.pulumi.identify(backend.as_deref()).await?;
             lock = Some((self.job.lock(&identity, item.stack.lock.as_ref()).await?, self.job.inputs.lock_timeout()?));
         }
@@ -287,6 +290,10 @@ impl Machine for JobMachine<'_> {
             self.warn("Without the input `lock-table`, two jobs can undo each other's record of the review stacks.");
         }
         Ok((self.job.tables.lock(None, name.to_owned()).await?, self.job.inputs.lock_timeout()?))
+    }
+
+    async fn deliver(&self, receiver: &Receiver, message: &Message) -> Result<(), Undelivered> {
+        self.job.deliver(receiver, message).await
     }
 
     fn cancel(&self) -> CancellationToken {

@@ -12,10 +12,11 @@ use anyhow::{Context, Result};
 use aws_config::SdkConfig;
 use stackturn_core::{Problem, Secret};
 use stackturn_lock::{Tables, aws::aws_config, random_id};
+use stackturn_pipeline::secrets::Secrets;
 use stackturn_queue::{Queue, sqlite::SqliteQueue, sqs::SqsQueue};
 use stackturn_store::{Store, dynamo::DynamoTable, files::FileBlobs, s3::S3Blobs, sqlite::SqliteTable};
 
-use crate::args::Locking;
+use crate::{args::Locking, args::Service};
 
 pub fn records_table(prefix: &str) -> String {
     format!("{prefix}-records")
@@ -130,6 +131,14 @@ impl Backend {
             blobs: Arc::new(S3Blobs::new(&config, &bucket(prefix))),
         };
         Ok(Self { store, queue: Arc::new(SqsQueue::new(&config, prefix)), tables, aws: Some(config) })
+    }
+
+    pub fn secrets(&self, service: &Service) -> Secrets {
+        let mut secrets = Secrets { dir: service.secrets_dir.clone(), manager: None };
+        if let Some((config, prefix)) = self.aws.as_ref().zip(service.locking.aws_prefix.as_ref()) {
+            secrets.use_manager(config, prefix);
+        }
+        secrets
     }
 
     /// Fails at the start, with the fix, and not on the first run.

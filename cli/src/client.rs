@@ -30,14 +30,14 @@ const POLL: Duration = Duration::from_millis(500);
 /// Two minutes of polls: following a run survives a restart of the server.
 const MAX_MISSES: u32 = 240;
 
-struct Client {
+pub struct Client {
     http: reqwest::Client,
     url: String,
     token: Secret,
 }
 
 impl Client {
-    fn new(server: &Server) -> Result<Self> {
+    pub fn new(server: &Server) -> Result<Self> {
         let missing = || {
             Problem::usage(
                 "there is no API token",
@@ -53,11 +53,11 @@ impl Client {
         Ok(Self { http, url: server.url.trim_end_matches('/').to_owned(), token })
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(self.token.expose())
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let hint = "Start it with `stackturn serve`, or set `STACKTURN_URL`.";
         let response =
             request.send().await.map_err(|_| Problem::new(format!("cannot reach the server at {}", self.url), hint))?;
@@ -73,7 +73,7 @@ impl Client {
         .into())
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(self.request(Method::GET, path)).await
     }
 

@@ -1,11 +1,14 @@
 //! The binary: arguments, wiring and terminal output. Data goes to stdout, and progress to stderr.
 
 pub mod args;
+mod audit;
 mod backend;
 mod client;
 mod concourse;
 mod drift;
+mod freezes;
 mod isolation;
+mod laptop;
 mod local;
 mod locks;
 mod render;
@@ -88,6 +91,9 @@ async fn run(command: Command) -> Result<u8> {
         Command::Worker(arguments) => worker::run(*arguments).await,
         Command::Submit(arguments) => client::submit(arguments).await,
         Command::Runs(arguments) => client::runs(arguments).await,
+        Command::Freeze(arguments) => freezes::freeze(arguments).await,
+        Command::Unfreeze(arguments) => freezes::unfreeze(arguments).await,
+        Command::Audit(arguments) => audit::run(arguments).await,
         Command::Setup(Setup::Aws(arguments)) => setup::aws::run(arguments).await,
         Command::Setup(Setup::Github(arguments)) => setup::github::run(arguments).await,
         Command::Init(arguments) => setup::init::run(&arguments),

@@ -10,13 +10,16 @@ use async_trait::async_trait;
 use stackturn_core::{
     Problem, RunId, Secret,
     config::glob,
+    notice::{Message, Receiver, Undelivered},
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_github::{Auth, Forge, GitHub};
+use stackturn_pipeline::{notify, secrets::Secrets};
 use stackturn_project::GitRepos;
 use stackturn_server::{
     Coordinator, Settings, Sources, WorkerCalls,
     http::{self, App, OAuth},
+    outbox::Courier,
 };
 use stackturn_worker::Link;
 use tokio_util::sync::CancellationToken;
@@ -53,6 +56,29 @@ impl Link for LocalLink {
 
     async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
         WorkerCalls(&self.0).recheck(run, ticket).await
+    }
+}
+
+struct HttpCourier(Secrets);
+
+impl HttpCourier {
+    async fn secret(&self, repo: &Repo, name: &str) -> Result<Secret, Undelivered> {
+        self.0
+            .get(repo, name)
+            .await
+            .map_err(|error| Undelivered::because(format!("{error:#}").replace("\nhint: ", ". ")))
+    }
+}
+
+#[async_trait]
+impl Courier for HttpCourier {
+    async fn deliver(&self, repo: &Repo, receiver: &Receiver, message: &Message) -> Result<(), Undelivered> {
+        let address = self.secret(repo, &receiver.to).await?;
+        let mut key = None;
+        if let Some(name) = &receiver.sign {
+            key = Some(self.secret(repo, name).await?);
+        }
+        notify::post(&address, key.as_ref(), message, SystemTime::now().into()).await
     }
 }
 
@@ -131,7 +157,9 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         retention: arguments.retention,
     };
     let webhook_secret = if forge.is_some() { github.webhook_secret.clone() } else { None };
-    let sources = Sources { forge, repos: Arc::new(GitRepos::Mirrors(backend::private_dir(dir)?.join("git"))) };
+    let courier = Arc::new(HttpCourier(backend.secrets(service)));
+    let sources =
+        Sources { forge, courier, repos: Arc::new(GitRepos::Mirrors(backend::private_dir(dir)?.join("git"))) };
     let clock = Arc::new(SystemTime::now);
     let server = Arc::new(Coordinator::new(settings, backend.store.clone(), backend.queue.clone(), sources, clock));
     let embedded = backend.aws.is_none() && service.slots > 0;
@@ -152,6 +180,11 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         tables: backend.tables.clone(),
         token,
         worker_token,
+        laptop_token: arguments
+            .laptop_token
+            .clone()
+            .map(|token| Secret::new(token.expose().trim()))
+            .filter(|token| !token.expose().is_empty()),
         webhook_secret,
         oauth: github.oauth(),
     });

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use stackturn_core::Problem;
-use stackturn_pipeline::{build::Memory, secrets::Secrets};
+use stackturn_pipeline::build::Memory;
 use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Protection, Worker};
 use stackturn_workspace::{Cache, Workspaces};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -63,10 +63,7 @@ impl Crew {
         draining: &CancellationToken,
     ) -> Result<Self> {
         let (pools, draining, upkeep) = (service.pools.pools.clone(), draining.child_token(), TaskTracker::new());
-        let mut secrets = Secrets { dir: service.secrets_dir.clone(), manager: None };
-        if let Some((config, prefix)) = backend.aws.as_ref().zip(service.locking.aws_prefix.as_ref()) {
-            secrets.use_manager(config, prefix);
-        }
+        let secrets = backend.secrets(service);
         let users = service.users()?;
         let cache =
             Cache::open(&backend::data_dir(service.locking.data_dir.as_deref())?.join("cache"), service.cache_size)?;

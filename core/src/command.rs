@@ -28,10 +28,11 @@ pub const HELP: &str = "\
 | `/pulumi unlock [STACK…]` | gives up this pull request's claim on stacks that it deployed |
 | `/pulumi recover [STACK…]` | settles an interrupted update; `--confirm` forgets a pending create, `--adopt URN=ID` keeps it |
 | `/pulumi review up\\|down\\|extend\\|forget` | deploys, tears down or prolongs the review stacks, or stops listing what they left |
+| `/pulumi approve [STACK…]` | a policy approver accepts the findings shown; `--revoke` takes that back |
 | `/pulumi status` | shows where each stack stands |
 
 `STACK` is `project/stack`, a stack name or a glob. With none, a command covers every stack that the pull request \
-affects. `--target URN` limits `preview`, `up`, `refresh` and `destroy` to that resource. `preview` and `up` also take \
+affects. `--target URN` limits `preview`, `up`, `refresh`, `destroy` and `approve` to that resource. `preview` and `up` also take \
 `--refresh` and `--replace URN`, and `up` then needs a preview with the same.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +40,7 @@ affects. `--target URN` limits `preview`, `up`, `refresh` and `destroy` to that 
 pub enum Verb {
     Run(Op),
     Review,
+    Approve,
     Cancel,
     Unlock,
     Status,
@@ -70,7 +72,7 @@ impl ReviewAction {
     }
 }
 
-const VERBS: [(&str, Verb); 11] = [
+const VERBS: [(&str, Verb); 12] = [
     ("preview", Verb::Run(Op::Preview)),
     ("up", Verb::Run(Op::Up)),
     ("refresh", Verb::Run(Op::Refresh)),
@@ -78,6 +80,7 @@ const VERBS: [(&str, Verb); 11] = [
     ("recover", Verb::Run(Op::Recover)),
     ("drift", Verb::Run(Op::Drift)),
     ("review", Verb::Review),
+    ("approve", Verb::Approve),
     ("cancel", Verb::Cancel),
     ("unlock", Verb::Unlock),
     ("status", Verb::Status),
@@ -99,6 +102,7 @@ pub struct Command {
     pub verb: Verb,
     pub stacks: Vec<String>,
     pub confirm: bool,
+    pub revoke: bool,
     pub targets: Vec<String>,
     pub flags: Flags,
     /// Lower-case hex, at least seven digits.
@@ -174,6 +178,7 @@ impl Command {
             verb,
             stacks: vec![],
             confirm: false,
+            revoke: false,
             targets: vec![],
             flags: Flags::default(),
             sha: None,
@@ -214,6 +219,10 @@ impl Command {
             self.confirm = true;
             return Ok(());
         }
+        if name == "revoke" && inline.is_none() {
+            self.revoke = true;
+            return Ok(());
+        }
         if name == "refresh" && inline.is_none() {
             self.flags.refresh = true;
             return Ok(());
@@ -222,7 +231,7 @@ impl Command {
         let needs = |what: &str| Problem::usage(format!("`--{name}` needs {what}"), SEE_HELP);
         let is_urn = |text: &str| text.starts_with("urn:pulumi:") && !text.contains(char::is_control);
         match name.as_str() {
-            "confirm" | "refresh" => return Err(needs("no value")),
+            "confirm" | "refresh" | "revoke" => return Err(needs("no value")),
             "target" if is_urn(&value) => self.targets.push(value),
             "replace" if is_urn(&value) => _ = self.flags.replace.insert(value),
             "target" | "replace" => return Err(needs("a URN, in quotes if it has spaces")),
@@ -235,7 +244,7 @@ impl Command {
                 _ => return Err(needs("`URN=ID`")),
             },
             _ => {
-                let meant = nearest(&name, ["confirm", "target", "refresh", "replace", "sha", "adopt"])
+                let meant = nearest(&name, ["confirm", "target", "refresh", "replace", "sha", "adopt", "revoke"])
                     .map(|name| format!("--{name}"));
                 return Err(unknown("an option", &format!("--{name}"), meant));
             }
@@ -248,9 +257,13 @@ impl Command {
         if !self.adopt.is_empty() && self.verb != Verb::Run(Op::Recover) {
             return Err(misplaced("--adopt"));
         }
-        if !self.targets.is_empty() && !matches!(self.verb, Verb::Run(Op::Preview | Op::Up | Op::Refresh | Op::Destroy))
+        if !self.targets.is_empty()
+            && !matches!(self.verb, Verb::Run(Op::Preview | Op::Up | Op::Refresh | Op::Destroy) | Verb::Approve)
         {
             return Err(misplaced("--target"));
+        }
+        if self.revoke && self.verb != Verb::Approve {
+            return Err(misplaced("--revoke"));
         }
         if !self.flags.is_empty() && !matches!(self.verb, Verb::Run(Op::Preview | Op::Up)) {
             return Err(misplaced(if self.flags.refresh { "--refresh" } else { "--replace" }));

@@ -76,7 +76,7 @@ impl Facts {
 pub struct Actor {
     pub login: String,
     pub can_write: bool,
-    /// The teams named in `allow` that they belong to, as `org/team`.
+    /// The teams that were asked about and that they belong to, as `org/team`.
     pub teams: Vec<String>,
     /// Those whose members the token cannot read.
     pub unknown_teams: Vec<String>,
@@ -105,25 +105,56 @@ pub fn actor_refusal(settings: &Settings, actor: &Actor) -> Option<String> {
     if !actor.can_write {
         return Some(format!("`{}` has no write access to this repository.", actor.login));
     }
-    let allow = settings.allow.as_ref()?;
+    unlisted(settings.allow.as_ref()?, "allow", actor)
+}
+
+/// Why `actor` is not known to be in `list`, which is the value of the stack's `key`.
+pub fn unlisted(list: &[String], key: &str, actor: &Actor) -> Option<String> {
     let is_them = |entry: &String| {
         let entry = entry.trim_start_matches('@');
         std::iter::once(&actor.login).chain(&actor.teams).any(|name| name.eq_ignore_ascii_case(entry))
     };
-    if allow.iter().any(is_them) {
+    if list.iter().any(is_them) {
         return None;
     }
     let is_unknown = |entry: &&String| actor.unknown_teams.iter().any(|team| team == entry.trim_start_matches('@'));
-    let unknown: Vec<_> = allow.iter().filter(is_unknown).collect();
+    let unknown: Vec<_> = list.iter().filter(is_unknown).collect();
     if unknown.is_empty() {
-        return Some(format!("`{}` is not in its `allow` list ({}).", actor.login, quoted(allow)));
+        return Some(format!("`{}` is not in its `{key}` list ({}).", actor.login, quoted(list)));
     }
     Some(format!(
-        "The token cannot read {} of its `allow` list, so `{}` is not known to be allowed. Check the team's name. It \
+        "The token cannot read {} of its `{key}` list, so `{}` is not known to be allowed. Check the team's name. It \
          takes a GitHub App's token with `members: read`, which a workflow's own token never has.",
         quoted(&unknown),
         actor.login
     ))
+}
+
+/// Every reason why `actor` may not act on a stack from this pull request now.
+pub fn refusal(
+    settings: &Settings,
+    intent: Intent,
+    pull: &PullRequest,
+    actor: &Actor,
+    facts: &Facts,
+) -> Option<String> {
+    let mut reasons = Vec::from_iter(actor_refusal(settings, actor));
+    reasons.extend(closed(settings, intent, pull, facts));
+    (!reasons.is_empty()).then(|| reasons.join(" "))
+}
+
+/// The stack's gates, by the names that `stackturn.yaml` has for them.
+pub fn names(settings: &Settings) -> Vec<String> {
+    let mut names = Vec::new();
+    if settings.allow.is_some() {
+        names.push("allow".into());
+    }
+    for (requirement, name) in [(Requirement::Approved, "approved"), (Requirement::Checks, "checks")] {
+        if settings.require.contains(&requirement) {
+            names.push(name.into());
+        }
+    }
+    names
 }
 
 /// The gates that are closed whoever asks, each as a sentence.

@@ -202,6 +202,12 @@ impl Lane {
         }
     }
 
+    /// A change from a laptop never becomes `last_deploy`, since a repair would run its unreviewed code.
+    pub fn note_outside_change(&mut self) {
+        self.touched = true;
+        self.is_at_last_deploy = false;
+    }
+
     /// Takes an ended run out of the lane and remembers what it did. Repeating it changes nothing.
     pub fn leave(&mut self, run: &Run) {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };

@@ -1,18 +1,22 @@
 //! Stackturn's types and rules. Nothing here does I/O, waits or reads a clock: callers bring a snapshot and act on
 //! the plain data that comes back.
 
+pub mod audit;
 pub mod changes;
 pub mod claims;
 pub mod command;
 pub mod config;
 pub mod drift;
 pub mod events;
+pub mod freeze;
 pub mod gates;
 pub mod guard;
 mod ids;
 pub mod lane;
+pub mod notice;
 pub mod order;
 pub mod plugin;
+pub mod policy;
 pub mod pools;
 mod problem;
 pub mod record;
@@ -27,7 +31,7 @@ mod time;
 pub mod tools;
 pub mod yaml;
 
+pub use self::time::{Clock, Timestamp};
 pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest};
 pub use problem::{Fault, Problem, ProblemKind, nearest};
 pub use secret::Secret;
-pub use time::{Clock, Timestamp};

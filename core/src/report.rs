@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::{
     changes::{Change, Counts, PropertyChange},
+    policy::{Finding, FindingKey, Level},
     render::text::plural,
 };
 
@@ -30,7 +31,10 @@ pub struct Report {
     pub outputs: BTreeMap<String, Value>,
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
+    /// The first hundred findings, as text.
     pub policies: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
     pub annotations: Vec<Annotation>,
     pub pending: Vec<PendingOperation>,
     /// The names that the program's StackReferences gave.
@@ -123,6 +127,21 @@ impl Report {
 
     pub fn guarded(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|change| change.guarded)
+    }
+
+    pub fn breaks_policy(&self) -> bool {
+        self.findings.iter().any(Finding::is_open)
+    }
+
+    /// The open ones come first. It includes the accepted ones of a deploy, during which their rules were advisory.
+    pub fn mandatory_findings(&self) -> Vec<FindingKey> {
+        let mut mandatory: Vec<_> = self
+            .findings
+            .iter()
+            .filter(|finding| finding.level == Level::Mandatory || finding.accepted_by.is_some())
+            .collect();
+        mandatory.sort_by_key(|finding| !finding.is_open());
+        mandatory.into_iter().map(Finding::key).collect()
     }
 
     /// The one line that says most about why it failed.

@@ -252,6 +252,7 @@ impl ReviewStacks {
             options.confirm = stack.is_confirmed;
             review.may_exist = stack.live.is_some();
             review.knows_retained = stack.knows_retained;
+            review.is_retry = stack.failure.is_some();
         }
         Options { review: Some(review), ..options }
     }

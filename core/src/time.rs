@@ -5,6 +5,9 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use time::{OffsetDateTime, format_description::well_known::Iso8601};
+
+use crate::Problem;
 
 /// Milliseconds since 1970, UTC.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +29,17 @@ impl Timestamp {
     /// Reads RFC 3339 in UTC, as GitHub and Pulumi write it.
     pub fn parse(text: &str) -> Option<Self> {
         humantime::parse_rfc3339_weak(text).ok().map(Self::from)
+    }
+
+    /// Reads what a person has written: a date, or a date and a time. With no zone, it is UTC.
+    pub fn read(text: &str) -> Result<Self, Problem> {
+        let written = text.trim().replacen(' ', "T", 1);
+        for rest in ["", "Z", "T00:00Z"] {
+            if let Ok(time) = OffsetDateTime::parse(&format!("{written}{rest}"), &Iso8601::DEFAULT) {
+                return Ok(SystemTime::from(time).into());
+            }
+        }
+        Err(Problem::usage(format!("`{text}` is not a time"), "Write `2027-01-04` or `2027-01-04T09:00+01:00`."))
     }
 }
 
@@ -50,5 +64,26 @@ pub trait Clock: Send + Sync {
 impl<F: Fn() -> SystemTime + Send + Sync> Clock for F {
     fn now(&self) -> Timestamp {
         self().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_with_no_zone_is_utc() {
+        let cases = [
+            ("2026-12-20", "2026-12-20T00:00:00Z"),
+            ("2027-01-04T09:00:00+01:00", "2027-01-04T08:00:00Z"),
+            ("2027-01-04T09:00-05:00", "2027-01-04T14:00:00Z"),
+            ("2027-01-04 09:00", "2027-01-04T09:00:00Z"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(Timestamp::read(text).unwrap().to_string(), expected);
+        }
+        for text in ["", "monday", "2027-02-30", "04/01/2027"] {
+            assert!(Timestamp::read(text).is_err(), "{text}");
+        }
     }
 }

@@ -40,6 +40,7 @@ jobs:
     permissions:
       contents: read
       pull-requests: write
+      deployments: read # accepted policy findings
       statuses: write # the commit status `stackturn`
       checks: read # these two for `require: [checks]`
       actions: read

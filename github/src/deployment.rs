@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stackturn_core::{
     CommitSha, RepoName,
     config::Settings,
+    policy::Accepted,
     render::review_stacks::web_address,
     run::{Op, Outcome},
 };
@@ -74,6 +75,12 @@ pub struct DeploymentPayload {
     pub partial: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub held: bool,
+    /// A merge deploy that is to be repeated once a freeze has ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
+    /// Only in the environment that keeps a stack's accepted policy findings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
     /// For a merge deploy: up to this commit, the stack's gates have been passed or overruled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleared: Option<CommitSha>,
@@ -106,7 +113,7 @@ impl Ended {
             (Op::Up, Outcome::Succeeded) => Some(DeploymentState::Success),
             (Op::Destroy, Outcome::Succeeded) => Some(DeploymentState::Inactive),
             (Op::Up | Op::Destroy, _) => Some(DeploymentState::Failure),
-            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift, _) => None,
+            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift | Op::Hook, _) => None,
         }
     }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use stackturn_core::{
-    RepoName,
+    RepoName, Timestamp,
     config::{Requirement, Settings},
+    freeze::{self, Freeze},
     gates::{self, Actor, Facts, Intent, PullRequest},
 };
 
@@ -30,11 +31,16 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
 }
 
 pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Actor> {
+    let entries: Vec<_> = stacks.iter().flat_map(|settings| settings.allow.iter().flatten()).collect();
+    actor_among(forge, repo, login, entries).await
+}
+
+/// With their place in each team that `entries` name.
+pub async fn actor_among(forge: &dyn Forge, repo: &RepoName, login: &str, entries: Vec<&String>) -> Result<Actor> {
     let mut actor =
         Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, ..Actor::default() };
-    let entries = stacks.iter().flat_map(|settings| settings.allow.iter().flatten());
     let teams: BTreeSet<_> =
-        entries.map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
+        entries.into_iter().map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
     for team in teams {
         match forge.membership(repo, team, login).await? {
             Membership::Member => actor.teams.push(team.to_owned()),
@@ -55,12 +61,22 @@ pub async fn closed_gates(
     stacks: &[&Settings],
 ) -> Result<Vec<Option<String>>> {
     let (actor, facts) = tokio::try_join!(actor(forge, repo, login, stacks), facts(forge, repo, pull, stacks))?;
-    let closed = |settings: &&Settings| {
-        let all: Vec<_> = gates::actor_refusal(settings, &actor)
-            .into_iter()
-            .chain(gates::closed(settings, intent, pull, &facts))
-            .collect();
-        (!all.is_empty()).then(|| all.join(" "))
-    };
-    Ok(stacks.iter().map(closed).collect())
+    Ok(stacks.iter().map(|settings| gates::refusal(settings, intent, pull, &actor, &facts)).collect())
+}
+
+/// The freeze that stops a change which `login` has asked for, or no person has.
+pub async fn binding_freeze(
+    forge: &dyn Forge,
+    repo: &RepoName,
+    freezes: &[Freeze],
+    now: Timestamp,
+    login: Option<&str>,
+) -> Result<Option<Freeze>> {
+    let in_force = freezes.iter().filter(|freeze| freeze.is_in_force(now));
+    let excepted: Vec<_> = in_force.flat_map(|freeze| &freeze.except).collect();
+    let mut actor = None;
+    if let Some(login) = login.filter(|_| !excepted.is_empty()) {
+        actor = Some(actor_among(forge, repo, login, excepted).await?);
+    }
+    Ok(freeze::binding(freezes, now, actor.as_ref()).cloned())
 }

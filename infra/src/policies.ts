@@ -34,6 +34,8 @@ export function serverPolicy(account: Account, pools: string[]): Statement[] {
     allow(["sqs:SendMessage"], ...pools.map((pool) => queue(account, pool))),
     allow(QUEUE_READS, ...pools.flatMap((pool) => [queue(account, pool), queue(account, `${pool}-dead`)])),
     allow(["s3:GetObject", "s3:DeleteObject"], bucket(account, "/runs/*")),
+    // For the addresses and keys of `notify`.
+    allow(["secretsmanager:GetSecretValue"], arn(account, "secretsmanager", `secret:${account.prefix}/*`)),
     allow(["s3:ListBucket"], bucket(account)),
   ];
 }

@@ -55,7 +55,9 @@ impl Secrets {
             }
         }
         let hint = match places.is_empty() {
-            true => format!("Set `STACKTURN_SECRETS_DIR` on the worker, and create the file `{id}` in it."),
+            true => {
+                format!("Set `STACKTURN_SECRETS_DIR` for the server and its workers, and create the file `{id}` in it.")
+            }
             false => format!("Create {}.", places.join(" or ")),
         };
         Err(Problem::usage(format!("the secret `{name}` does not exist"), hint).into())

@@ -11,6 +11,7 @@ pub mod lifecycle;
 pub mod local;
 pub mod memory;
 mod moves;
+pub mod packs;
 pub mod paths;
 pub mod plan;
 mod repos;

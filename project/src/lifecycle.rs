@@ -7,6 +7,7 @@ use stackturn_core::{
     gates::PullRequest,
     review_stacks::{Code, Offer, Rule, Step, Template},
     rules::lifecycle::{Life, REMOVED_HERE},
+    rules::policy::PACK_CHANGED,
 };
 
 use crate::{
@@ -81,7 +82,11 @@ impl Survey {
                 && stack.for_review(number).is_some()
                 && templates.iter().all(|known| known.id != *id)
             {
-                templates.push(Template { id: id.clone(), rule, is_affected: stack.reason().is_some() });
+                templates.push(Template {
+                    id: id.clone(),
+                    rule,
+                    is_affected: stack.reason().is_some_and(|reason| reason != PACK_CHANGED),
+                });
             }
         }
         (self.errors.is_empty() && !self.has_no_settings).then_some(Offer { code, templates })

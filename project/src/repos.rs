@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use stackturn_core::{
     CommitSha, Problem, StackRef,
     config::{self, Config},
+    rules::policy::PACK_CHANGED,
 };
 
 use crate::{
@@ -205,6 +206,9 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         (&other, &query.base, differences.first())
     {
         check_rules(&mut survey, &tree, trusted, &config, changed)?;
+        if query.since.first() == query.base.as_ref() {
+            add_pack_changes(&mut survey, changed);
+        }
     }
     if let (Some(since), Some(Difference::Files { changed, .. })) = (query.since.first(), differences.first())
         && changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi."))
@@ -219,6 +223,15 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
     survey.notes.extend(notes);
     survey.errors.extend(errors);
     Ok(Survey { commit: Some(commit), ..survey })
+}
+
+/// A change to a policy pack is previewed with the stacks that use it, but its merge deploys none of them.
+fn add_pack_changes(found: &mut Survey, changed: &[String]) {
+    for stack in &mut found.stacks {
+        if stack.settings.policy.changed_among(changed).is_some() {
+            stack.reasons[0].get_or_insert(PACK_CHANGED.into());
+        }
+    }
 }
 
 /// Tells a pull request of the rules that would stop matching once it is merged. Others' idle rules are not its concern.

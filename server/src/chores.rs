@@ -6,7 +6,7 @@ use stackturn_core::{Timestamp, pools::WorkerInfo, record::Record};
 use stackturn_github::Missing;
 use stackturn_tasks::Next;
 
-use crate::{Coordinator, drift};
+use crate::{Coordinator, audit, drift};
 
 const HOUR: u64 = 3_600_000;
 
@@ -29,7 +29,7 @@ pub(crate) async fn run(server: &Coordinator) -> Result<Next> {
     // One chore's failure must not stop the others.
     let redelivered = redeliver(server).await;
     let found = drift::discover::find_repositories(server).await;
-    let has_more = delete_old(server).await?;
+    let has_more = audit::backfill(&server.records).await? || delete_old(server).await?;
     redelivered?;
     found?;
     Ok(Next::After(if has_more { server.settings.lease / 30 } else { server.settings.lease * 4 }))

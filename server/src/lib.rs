@@ -4,17 +4,21 @@
 //! state and is safe to repeat, so recovering from a crash is the ordinary path, and any number of servers can share
 //! one store. The handlers load snapshots and apply answers; the rules themselves are in `stackturn_core::rules`.
 
+pub mod audit;
 mod board;
 mod chores;
 mod claims;
 pub mod drift;
+pub mod freezes;
 mod heads;
 pub mod http;
 pub mod intake;
+pub mod laptops;
 mod link;
 mod merges;
 pub mod metrics;
 mod names;
+pub mod outbox;
 mod overview;
 mod recheck;
 mod records;

@@ -16,7 +16,7 @@ use prometheus_client::{
 use stackturn_core::run::{Run, State};
 
 use crate::{
-    Coordinator,
+    Coordinator, outbox,
     overview::{PoolView, pool_views},
     review_index,
 };
@@ -83,6 +83,7 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
     described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
     register_drift(server, &mut registry).await?;
     register_reviews(server, &mut registry).await?;
+    register_receivers(server, &mut registry).await?;
     if let Some(remaining) = server.sources.forge.as_ref().and_then(|forge| forge.quota()) {
         let gauge = Gauge::<i64>::default();
         gauge.set(remaining as i64);
@@ -97,9 +98,7 @@ async fn register_drift(server: &Coordinator, registry: &mut Registry) -> Result
     let drifted = Family::<Labels, Gauge>::default();
     let failing = Family::<Labels, Gauge>::default();
     for alert in server.records.drift_alerts(None).await? {
-        // A URL can hold what would end a label.
-        let repo = alert.repo.replace(['"', '\\', '\n'], "_");
-        let labels = vec![("repo", repo), ("stack", alert.stack.id.to_string())];
+        let labels = vec![("repo", label(&alert.repo)), ("stack", alert.stack.id.to_string())];
         if alert.drift.is_some() {
             drifted.get_or_create(&labels).inc();
         }
@@ -126,4 +125,22 @@ async fn register_reviews(server: &Coordinator, registry: &mut Registry) -> Resu
     registry.register("review_stacks", "Review stacks that may exist", stacks);
     registry.register("review_leftovers", "Review stacks whose teardown has failed or left resources", troubles);
     Ok(())
+}
+
+async fn register_receivers(server: &Coordinator, registry: &mut Registry) -> Result<()> {
+    let waiting = Family::<Labels, Gauge>::default();
+    let failures = Family::<Labels, Gauge>::default();
+    for view in outbox::views(&server.records).await? {
+        let labels = vec![("repo", label(&view.repo)), ("to", view.to)];
+        waiting.get_or_create(&labels).inc_by(view.waiting as i64);
+        failures.get_or_create(&labels).inc_by(view.failures.into());
+    }
+    registry.register("notifications_waiting", "Notifications that have not arrived yet", waiting);
+    registry.register("notification_failures", "Tries that have failed since one last arrived", failures);
+    Ok(())
+}
+
+/// A URL can hold what would end a label.
+fn label(repo: &str) -> String {
+    repo.replace(['"', '\\', '\n'], "_")
 }

@@ -4,6 +4,8 @@ use anyhow::{Context, Result};
 use stackturn_core::{
     Fault, Problem,
     config::Settings,
+    freeze::Freeze,
+    gates::Stance,
     gates::{self, Intent},
     lane::Lane,
     rules::{
@@ -14,14 +16,16 @@ use stackturn_core::{
         review_stacks,
     },
     run::{Ending, Op, Origin, Outcome, Removal, Run, Source},
+    run::{Frozen, Passed, State},
 };
 
 use crate::{
-    Coordinator, drift,
+    Coordinator, drift, freezes,
     runs::{gates::arrivals, superseded_by},
     sources::Access,
     stacks,
     subjects::reread_pull,
+    subjects::wake_run,
 };
 
 pub(crate) async fn under_lock(server: &Coordinator, run: &Run) -> Result<Option<Ending>> {
@@ -56,25 +60,49 @@ async fn claim_refusal(server: &Coordinator, run: &Run, lane: &Lane) -> Result<O
 
 async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Result<Option<Ending>> {
     let access = server.access_to(&run.source.repo).await?;
-    if let Origin::Removal { number, branch } = &run.origin {
-        return Ok(removal_refusal(server, &access, run, *number, branch).await?.map(|why| refused(&why)));
-    }
-    let present = present_settings(server, &access, run).await?;
+    let present = match &run.origin {
+        Origin::Removal { .. } => stacks::present_settings(server, &access, &run.stack).await?,
+        _ => present_settings(server, &access, run).await?,
+    };
+    let mut passed = Passed::default();
     let refusal = match &run.origin {
-        Origin::Pull { number } => pull_refusal(server, &access, run, lane, &present, *number).await?,
+        Origin::Pull { number } => pull_refusal(server, &access, run, lane, &present, *number, &mut passed).await?,
+        Origin::Removal { number, branch } => removal_refusal(server, &access, run, &present, *number, branch).await?,
         Origin::Drift { .. } => repair_refusal(server, run, lane, &present).await?,
-        Origin::Submit { .. } | Origin::MergeQueue | Origin::Base | Origin::Review { .. } | Origin::Removal { .. } => {
-            recheck::submission_refusal(&present, &run.settings)
-        }
         Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
+        _ => recheck::submission_refusal(&present, &run.settings),
     };
     if let Some(why) = refusal {
         return Ok(Some(refused(&why)));
     }
-    match merge::clearance(&present, &arrivals(server, run, &present).await?) {
-        Clearance::Passed(_) => Ok(None),
-        Clearance::Held(why) => Ok(Some(Ending::new(Outcome::Held, why))),
+    if let Clearance::Held(why) = merge::clearance(&present, &arrivals(server, run, &present).await?) {
+        return Ok(Some(Ending::new(Outcome::Held, why)));
     }
+    if let Some(freeze) = freezes::binding(server, run, &present).await? {
+        if matches!(run.origin, Origin::Merge { .. }) {
+            wait_again(server, run, &present, &freeze).await?;
+        }
+        return Ok(Some(refused(&freeze.refusal())));
+    }
+    passed.gates = recheck::passed_gates(run, &present);
+    if !run.settings.policy.packs.is_empty() {
+        passed.accepted = server.records.accepted(&run.source.repo, &run.stack).await?;
+    }
+    server.records.edit_run(&run.id, |run| run.passed = Some(passed.clone())).await?;
+    Ok(None)
+}
+
+/// Takes a merge deploy away from its worker, whose ending then counts for nothing, to wait for the freeze's end.
+async fn wait_again(server: &Coordinator, run: &Run, present: &Settings, freeze: &Freeze) -> Result<()> {
+    let wait = |stored: &mut Run| {
+        if stored.attempts == run.attempts && matches!(stored.state, State::Running(_)) && stored.stop.is_none() {
+            stored.state = State::Waiting { on: Some(freeze.wait()) };
+            stored.frozen = Some(Frozen::Now);
+            stored.settings.freeze.clone_from(&present.freeze);
+        }
+    };
+    server.records.edit_run(&run.id, wait).await?;
+    wake_run(server, &run.id).await
 }
 
 async fn present_settings(server: &Coordinator, access: &Access, run: &Run) -> Result<Settings> {
@@ -110,6 +138,7 @@ async fn pull_refusal(
     lane: &Lane,
     present: &Settings,
     number: u64,
+    passed: &mut Passed,
 ) -> Result<Option<String>> {
     let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
     let (forge, name) = server.github(repo).await?;
@@ -120,10 +149,15 @@ async fn pull_refusal(
         return Ok(Some(gates::moved(&run.source.head, &pull.head)));
     }
     let intent = access::intent(run.op, runs_its_code, present, &pull);
-    let mut closed = stackturn_github::closed_gates(forge, &name, &run.actor, &pull, intent, &[present]).await?;
-    if let Some(why) = closed.pop().flatten() {
+    let stacks = [present];
+    let (actor, facts) = tokio::try_join!(
+        stackturn_github::actor(forge, &name, &run.actor, &stacks),
+        stackturn_github::facts(forge, &name, &pull, &stacks)
+    )?;
+    if let Some(why) = gates::refusal(present, intent, &pull, &actor, &facts) {
         return Ok(Some(why));
     }
+    passed.approved_by = facts.reviewers(Stance::Approved).into_iter().cloned().collect();
     if run.op == Op::Up
         && let Some(merged) = &lane.last_merge
         && let Some(base) = &run.source.base
@@ -139,20 +173,20 @@ async fn removal_refusal(
     server: &Coordinator,
     access: &Access,
     run: &Run,
+    present: &Settings,
     number: u64,
     branch: &str,
 ) -> Result<Option<String>> {
     if stacks::is_on_branch(server, access, branch, &run.stack.id).await? {
         return Ok(Some(lifecycle::is_back(branch)));
     }
-    let present = stacks::present_settings(server, access, &run.stack).await?;
     if run.options.removal == Some(Removal::IfEmpty) {
-        return Ok(recheck::submission_refusal(&present, &present));
+        return Ok(recheck::submission_refusal(present, present));
     }
     let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
     let (forge, name) = server.github(repo).await?;
     let pull = forge.pull(&name, number).await?;
-    let both = [&run.settings, &present];
+    let both = [&run.settings, present];
     let closed = stackturn_github::closed_gates(forge, &name, &run.actor, &pull, Intent::Maintain, &both).await?;
     Ok(closed.into_iter().flatten().next())
 }

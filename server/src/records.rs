@@ -6,6 +6,7 @@ use stackturn_core::{
     RepoName, RunId, StackRef, Timestamp,
     claims::Claims,
     lane::Lane,
+    policy::Accepted,
     pools::WorkerInfo,
     report::Report,
     run::{Repo, Run},
@@ -86,6 +87,10 @@ impl Records {
             result
         };
         self.store.update(&repo.as_str().to_lowercase(), change).await
+    }
+
+    pub(crate) async fn accepted(&self, repo: &Repo, stack: &StackRef) -> Result<Accepted> {
+        Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_default())
     }
 
     pub(crate) async fn live_workers(&self, now: Timestamp) -> Result<Vec<WorkerInfo>> {

@@ -25,7 +25,7 @@ pub struct Release {
     pub confirm: bool,
 }
 
-/// A merge deploy that stopped short, and is still its stack's newest.
+/// A merge deploy that stopped short or waits for a freeze, and is still its stack's newest.
 pub(crate) struct Stopped {
     pub run: Run,
     pub report: Report,
@@ -36,7 +36,7 @@ impl Stopped {
     pub async fn of(server: &Coordinator, lane: Lane) -> Result<Option<Self>> {
         let newest = server.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
         let Some(run) = newest else { return Ok(None) };
-        if matches!(run.outcome(), None | Some(Outcome::Succeeded)) {
+        if matches!(run.outcome(), None | Some(Outcome::Succeeded)) && !run.waits_for_freeze() {
             return Ok(None);
         }
         let report = server.records.report(&run).await?.unwrap_or_default();
@@ -88,6 +88,10 @@ pub async fn release(server: &Coordinator, held: &Run, wanted: &Release, actor: 
     if let Some(newer) = lane.superseding(held) {
         let hint = format!("See `stackturn runs show {}`.", newer.run);
         bail!(Problem::new(format!("a newer deploy has taken the place of run `{}`", held.id), hint));
+    }
+    if held.waits_for_freeze() {
+        let hint = "Lift the freeze, or have someone in its `except` comment `/pulumi up` on the merged pull request.";
+        bail!(Problem::new(format!("run `{}` waits {}", held.id, held.detail().unwrap_or_default()), hint));
     }
     let Some(stopped) = Stopped::of(server, lane).await? else {
         let hint = "Only a merge deploy that stopped short can be released.";

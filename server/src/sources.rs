@@ -1,4 +1,4 @@
-//! GitHub and git: where the server learns what a repository holds.
+//! What the server reaches outside: GitHub, git and the receivers of notifications.
 
 use std::sync::Arc;
 
@@ -7,11 +7,12 @@ use stackturn_core::{CommitSha, Problem, RepoName, run::Repo};
 use stackturn_github::Forge;
 use stackturn_project::{Repos, git::Remote};
 
-use crate::{Coordinator, names::Named};
+use crate::{Coordinator, names::Named, outbox::Courier};
 
 pub struct Sources {
     pub forge: Option<Arc<dyn Forge>>,
     pub repos: Arc<dyn Repos>,
+    pub courier: Arc<dyn Courier>,
 }
 
 /// A repository as it is right now.

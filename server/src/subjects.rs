@@ -7,7 +7,7 @@ use stackturn_core::{CommitSha, RepoName, RunId, StackRef, lane::Lane, run::Repo
 use stackturn_github::{ApiError, webhook::Event};
 use stackturn_tasks::{Failure, Handler, Next, Retry};
 
-use crate::{Coordinator, board, chores, drift, intake, merges, review_index, runs};
+use crate::{Coordinator, board, chores, drift, intake, merges, outbox, review_index, runs};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +24,8 @@ pub enum Subject {
     DriftScheduler,
     /// The sweep of a repository's review stacks.
     Reviews(RepoName),
+    /// One receiver's notifications.
+    Outbox(String),
     Chores,
 }
 
@@ -42,6 +44,8 @@ pub enum Message {
     NotDeployed(String),
     /// The drift of one of its stacks has changed.
     Drifted,
+    /// A policy finding of one of its stacks has been accepted or revoked.
+    Approved,
     /// A check, a repair, or a change to a stack that has drifted.
     Ended(RunId),
     /// A turn has passed without a check, for this reason.
@@ -66,6 +70,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::DriftSchedules(repo) => format!("schedules {repo}"),
             Self::DriftScheduler => "scheduler".into(),
             Self::Reviews(repo) => format!("reviews {repo}"),
+            Self::Outbox(id) => format!("outbox {id}"),
             Self::Chores => "chores".into(),
         };
         key.to_lowercase()
@@ -78,6 +83,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Chores | Self::DriftScheduler => "chores".into(),
             Self::DriftSchedules(_) => "schedules".into(),
             Self::Reviews(_) => "reviews".into(),
+            Self::Outbox(id) => format!("outbox {id}"),
             Self::Drift(repo, _) => format!("drift {}", repo.key()),
             Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.as_str().to_lowercase(),
         }
@@ -101,6 +107,7 @@ impl Handler<Subject> for Coordinator {
             Subject::DriftSchedules(repo) => drift::discover::reconcile(self, repo).await,
             Subject::DriftScheduler => drift::scheduler::reconcile(self).await,
             Subject::Reviews(repo) => review_index::sweep(self, repo).await,
+            Subject::Outbox(id) => outbox::send_next(self, id).await,
             Subject::Chores => chores::run(self).await,
         };
         result.map_err(|error| Failure { retry: retry_for(&error), error })

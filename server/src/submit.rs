@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, Problem, RepoName, StackId,
+    audit::{Action, Entry, Via},
     config::DeployMode,
+    freeze,
     gates::quoted,
     run::{Op, Options, Origin, Repo, Run},
 };
@@ -82,7 +84,7 @@ impl Submission {
 }
 
 /// One of the App's repositories, however its URL is spelt, so that its claims and lanes apply.
-fn github_name(server: &Coordinator, url: &str) -> Option<RepoName> {
+pub(crate) fn github_name(server: &Coordinator, url: &str) -> Option<RepoName> {
     server.sources.forge.as_ref()?;
     let web = url::Url::parse(&server.settings.github_url).ok()?;
     let as_url = if url.contains("://") { url.to_owned() } else { format!("ssh://{}", url.replacen(':', "/", 1)) };
@@ -121,6 +123,9 @@ async fn resolve(server: &Coordinator, access: &Access, reference: &str) -> Resu
 }
 
 pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> Result<Run> {
+    if wanted.op == Op::Hook {
+        bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
+    }
     let access = access_to(server, &wanted.repo).await?;
     let head = resolve(server, &access, &wanted.reference).await?;
     let source = stacks::source_at(&access, &head);
@@ -140,7 +145,14 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> R
         ..Options::default()
     };
     if wanted.op.changes_state() {
-        check(server, wanted, &access, stack, &head).await?;
+        let refusal = Entry {
+            repo: Some(source.repo.key()),
+            stack: Some(wanted.stack.to_string()),
+            op: Some(wanted.op),
+            commit: Some(head.clone()),
+            ..server.new_entry(Action::Refusal, actor, Via::Api)
+        };
+        server.audit_refusal(check(server, wanted, &access, stack, &head).await, refusal).await?;
         let lane = server.records.lane(&source.repo, &stack.identity()).await?;
         if let Some(held) = server.records.run_if_any(lane.held.as_ref()).await?
             && wanted.confirm
@@ -173,6 +185,10 @@ async fn check(
     if stack.settings.deploy == DeployMode::Never {
         let hint = "Change that in `stackturn.yaml` on the default branch.";
         bail!(Problem::usage(format!("`{name}` has `deploy: never`"), hint));
+    }
+    let freezes = server.records.freezes().await?.of(&access.remote.repo, name, &stack.settings);
+    if let Some(freeze) = freeze::binding(&freezes, server.clock.now(), None).filter(|_| !is_recover) {
+        bail!(Problem::new(format!("`{name}` is frozen {}", freeze.term()), "Wait for its end, or lift it."));
     }
     if let Some(branch) = &stack.settings.branch
         && !(is_recover && wanted.reference == "HEAD")

@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 21] = [
+const ALL: [(&str, fn()); 22] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -30,6 +30,7 @@ const ALL: [(&str, fn()); 21] = [
     ("latency", server::latency),
     ("scale", server::scale),
     ("lists", server::lists),
+    ("audit", server::audit),
     ("requests", server::requests),
     ("quota-gated", quota::gated),
     ("quota-stacks", quota::stacks),

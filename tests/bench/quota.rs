@@ -14,6 +14,7 @@ use stackturn_core::{
     changes::{Change, ChangeOp},
     config::glob,
     report::Report,
+    run::FailedRun,
     run::{Op, Options, Run},
 };
 use stackturn_github::{Auth, GitHub, webhook};
@@ -98,8 +99,12 @@ impl Engine for Timed {
         self.preview(Op::Up, Some(permit)).await
     }
 
-    async fn apply(&self, _: Op, _: &Permit) -> Result<Pass> {
+    async fn apply(&self, _: Op, _: &[String], _: &Permit) -> Result<Pass> {
         one_create(self.deploy_time).await
+    }
+
+    async fn on_failure(&self, _: &FailedRun) -> Result<()> {
+        Ok(())
     }
 
     async fn hook(&self, _: Hook, _: &Permit) -> Result<()> {
@@ -163,8 +168,11 @@ impl Rig {
         };
         let auth = Auth::App { id: APP_ID, key: Secret::new(&KEYS.0) };
         let forge = GitHub::new(&format!("{}/api/v3", scene.github.url), auth).unwrap();
-        let sources =
-            Sources { forge: Some(Arc::new(forge)), repos: Arc::new(GitRepos::Mirrors(scene.path("mirrors"))) };
+        let sources = Sources {
+            forge: Some(Arc::new(forge)),
+            courier: Arc::new(cluster.outside.clone()),
+            repos: Arc::new(GitRepos::Mirrors(scene.path("mirrors"))),
+        };
         let clock = Arc::new(SystemTime::now);
         let server = Arc::new(Coordinator::new(settings, cluster.store.clone(), cluster.queue.clone(), sources, clock));
         cluster.servers.lock().unwrap().push(server.clone());

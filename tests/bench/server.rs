@@ -9,7 +9,8 @@ use std::{
 use futures::StreamExt;
 use serde_json::json;
 use stackturn_core::{
-    RunId,
+    RunId, Timestamp,
+    audit::{Action, Entry, Via},
     run::{Ending, Op, Outcome, Run as StoredRun},
 };
 use stackturn_server::Submission;
@@ -171,6 +172,41 @@ pub fn lists() {
     scene.serve();
     for query in ["", "stack=app/7", "status=failed", "op=destroy"] {
         repeat(&format!("GET /api/v1/runs?{query} of 100,000"), 5, |_| timed(|| scene.runs(query)));
+    }
+}
+
+pub fn audit() {
+    let mut scene = Scene::new(Sandbox::default());
+    RUNTIME.block_on(async {
+        let server = cluster(&scene).coordinator();
+        let start = Timestamp::read("2025-01-01").unwrap();
+        let store = async |number: u64| {
+            let at = Timestamp(start.0 + number * 60_000);
+            let mut entry = Entry::new(Action::Change, &number.to_string(), at, &format!("p{}", number % 97), Via::Api);
+            entry.repo = Some(format!("acme/r{}", number % 13));
+            entry.stack = Some(format!("a{}/s{}", number % 250, number / 250 % 4));
+            server.records.audit(&entry).await.unwrap();
+        };
+        futures::stream::iter(0..1_000_000).for_each_concurrent(500, store).await;
+    });
+    println!("the store has {} MB", scene.path("data/state/store.db").metadata().unwrap().len() >> 20);
+    scene.set("STACKTURN_SLOTS", "0");
+    scene.serve();
+    let queries = [
+        "",
+        "limit=1000",
+        "since=2025-03-01&until=2025-03-02",
+        "stack=a7/s1",
+        "stack=s1",
+        "person=p5",
+        "repo=acme/r3",
+        "stack=a7/s1&person=p5&repo=acme/r3",
+        "stack=none*/none*",
+    ];
+    for query in queries {
+        let path = format!("/audit?{query}");
+        let found = scene.api(&path)["entries"].as_array().unwrap().len();
+        repeat(&format!("GET {path} finds {found} of 1,000,000"), 5, |_| timed(|| scene.api(&path)));
     }
 }
 

@@ -9,6 +9,7 @@ pub mod plugins;
 pub mod process;
 pub mod proxy;
 pub mod pty;
+pub mod receiver;
 pub mod sandbox;
 pub mod scene;
 pub mod sim;

@@ -165,6 +165,16 @@ impl Sandbox {
         self.set("PATH", format!("{}:{}", folder.display(), self.env["PATH"]));
     }
 
+    /// A Pulumi that was built from its Go modules has a Node host that cannot start a pack by itself.
+    pub fn allow_policy_packs(&mut self) {
+        let host = self.sh("command -v pulumi-language-nodejs");
+        if self.command("grep", &["-q", "run-policy-pack", host.trim()]).run().code != 0 {
+            fs::create_dir(self.path("for-packs")).unwrap();
+            fs::copy(project_root().join("tests/fixtures/pulumi-for-packs"), self.path("for-packs/pulumi")).unwrap();
+            self.put_first_on_path(&self.path("for-packs"));
+        }
+    }
+
     /// Only Pulumi's programs are linked, so that conda's others do not take the place of the machine's.
     pub fn use_oldest_pulumi(&mut self) {
         let folder = self.path("oldest");

@@ -92,6 +92,11 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
     );
     let stack = &scene.api("/stacks")["stacks"][0];
     assert_eq!((&stack["last_deploy"]["run"], &stack["claim"]), (&runs[1]["id"], &json!(1)));
+    let entry = stackturn_tests::eventually("the deploy's audit entry", || {
+        scene.api("/audit")["entries"].get(0).cloned().ok_or(String::new())
+    });
+    assert_eq!([&entry["run"], &entry["counts"]], [&runs[1]["id"], &runs[1]["counts"]]);
+    assert_eq!([&entry["actor"], &entry["gates"]], [&json!("writer"), &Value::Null]);
     scene.github.state().next_id += 500;
     has!(scene.say(pull, "writer", "/pulumi unlock"), "Released `app/dev`");
 }

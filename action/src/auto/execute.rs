@@ -3,6 +3,7 @@
 use anyhow::Result;
 use stackturn_core::{
     command::Verb,
+    notice::Event,
     render::Status,
     report::Report,
     rules::{merge::Clearance, upstream},
@@ -11,7 +12,7 @@ use stackturn_core::{
 use stackturn_github::MERGE_LAG;
 use stackturn_pipeline::deploy::Conclusion;
 
-use super::{Context, Work, merges, pending, previews, report, running::Running, status};
+use super::{Context, Work, freezes, merges, notices, pending, previews, report, running::Running, status};
 use crate::Finish;
 
 /// How often a merge deploy starts over because its branch has moved on.
@@ -129,9 +130,12 @@ pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Con
         }
     }
     let mut ended: Vec<_> = ended.into_iter().flatten().collect();
-    for (running, conclusion) in runners.iter().zip(&mut ended) {
+    for ((running, item), conclusion) in runners.iter().zip(&work.items).zip(&mut ended) {
         conclusion.message = running.full_message(conclusion);
         running.record_once(conclusion).await;
+        if let Some(event) = Event::of_run(work.op(), conclusion.outcome, &item.options) {
+            notices::tell(context, work, item, conclusion, event);
+        }
     }
     ended
 }
@@ -165,8 +169,11 @@ async fn pass_gates(context: &Context<'_>, work: &mut Work) -> Vec<Option<Conclu
         let lag = deadline.saturating_duration_since(tokio::time::Instant::now());
         match merges::clearance(context, work, item, &item.stack.settings, lag).await {
             Ok(Clearance::Passed(approvers)) => {
+                ended.push(match freezes::refusal(context, work, item, &item.stack.settings).await {
+                    Ok(ending) => ending.map(|ending| without_report(ending.outcome, ending.message)),
+                    Err(error) => Some(Conclusion::from_error(&error.context("cannot check the freezes"))),
+                });
                 work.items[place].gates.approved_by = approvers;
-                ended.push(None);
             }
             Ok(Clearance::Held(why)) => ended.push(Some(without_report(Outcome::Held, why))),
             Err(error) => ended.push(Some(Conclusion::from_error(&error.context("cannot check the gates")))),

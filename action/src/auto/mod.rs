@@ -5,11 +5,14 @@
 mod command;
 mod drift;
 mod execute;
+mod freezes;
 mod history;
 mod leaving;
 mod merges;
+mod notices;
 mod order;
 mod pending;
+mod policy;
 mod previews;
 mod report;
 mod reviews;
@@ -23,6 +26,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 pub use command::Verbs;
 use execute::execute;
+pub use notices::Outbox;
 pub(crate) use previews::for_cache;
 pub(crate) use report::report;
 use stackturn_core::{
@@ -30,6 +34,7 @@ use stackturn_core::{
     command::Verb,
     config::Settings,
     gates::{self, Intent, PullRequest},
+    notice::{Message, Receiver, Undelivered},
     render::Comment,
     rules::select::Filter,
 };
@@ -91,6 +96,7 @@ pub struct Context<'a> {
     /// Tells this attempt of this workflow run from all others.
     pub run: String,
     pub link: String,
+    pub outbox: Outbox,
 }
 
 /// The runner's machine: its checkout, its builds and its log.
@@ -104,6 +110,7 @@ pub trait Machine: Sync {
     async fn preview_aside(&self, work: &Work) -> Result<Vec<Conclusion>>;
     /// A lock that is no stack's, and how long to wait for it.
     async fn lock(&self, name: &str) -> Result<(Lock, Duration)>;
+    async fn deliver(&self, receiver: &Receiver, message: &Message) -> Result<(), Undelivered>;
     /// Pulled when the job is told to stop.
     fn cancel(&self) -> CancellationToken;
     /// Keeps a copy of the state before `recover` edits it, and says where.
@@ -149,6 +156,12 @@ pub async fn decide(context: &Context<'_>, trigger: &Trigger) -> Result<Decision
 }
 
 pub async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
+    let result = run_all(context, trigger).await;
+    notices::send(context).await;
+    result
+}
+
+async fn run_all(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
     if context.verbs.takes(Verb::Review) {
         return reviews::run(context, trigger).await;
     }
@@ -161,7 +174,10 @@ pub async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
         Trigger::Push { branch, before: Some(before), after, by } => {
             leaving::remove_emptied(context, branch, (before, after), by, &mut finish).await?;
         }
-        Trigger::Schedule => leaving::undo_abandoned(context, &mut finish).await?,
+        Trigger::Schedule => {
+            leaving::undo_abandoned(context, &mut finish).await?;
+            freezes::deploy_thawed(context, &mut finish).await?;
+        }
         _ => {}
     }
     Ok(finish)

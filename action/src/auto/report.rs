@@ -6,6 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     CommitSha,
     config::{Requirement, Settings},
+    freeze,
     gates::{self, Facts, Intent, PullRequest},
     render::{
         Comment, Row, Status,
@@ -57,7 +58,11 @@ pub(crate) async fn report(context: &Context<'_>, work: &Work, ended: &[Conclusi
     let mut outcomes = Vec::new();
     for (conclusion, standing) in ended.iter().zip(&standings) {
         // A preview that waits for another stack's outputs has neither failed nor passed.
-        outcomes.push(Some(if *standing == Standing::Unchecked { Outcome::Skipped } else { conclusion.outcome }));
+        outcomes.push(Some(match standing {
+            Standing::Unchecked => Outcome::Skipped,
+            Standing::Run(Status::Attention) if work.op() == Op::Preview => Outcome::Held,
+            _ => conclusion.outcome,
+        }));
     }
     let has_status = status::publish(context, work, &outcomes).await;
     let is_automatic = matches!(work.audience, Audience::Comment { .. });
@@ -147,7 +152,7 @@ fn is_preview(work: &Work, conclusion: &Conclusion) -> bool {
     match conclusion.outcome {
         Outcome::Succeeded => work.op() == Op::Preview,
         Outcome::Changed => true,
-        Outcome::Held => work.op() == Op::Up && conclusion.report.has_changes(),
+        Outcome::Held => work.op() == Op::Up && (conclusion.report.has_changes() || conclusion.report.breaks_policy()),
         _ => false,
     }
 }
@@ -210,6 +215,7 @@ async fn add_next_steps(
     for (Item { stack, options, .. }, conclusion) in deployable {
         let closed = gates::closed(&stack.settings, Intent::Deploy, pull, &facts);
         previewed.push(Previewed {
+            freeze: freeze::binding(&stack.settings.freeze, context.clock.now(), None).cloned(),
             name: stack.stack.id.as_str(),
             settings: &stack.settings,
             report: &conclusion.report,

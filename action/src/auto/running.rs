@@ -8,8 +8,10 @@ use std::{
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use stackturn_core::{
-    Fault, gates,
+    Fault, freeze, gates,
     guard::Guard,
+    notice,
+    policy::Accepted,
     report::Report,
     rules::{
         access, lifecycle,
@@ -18,6 +20,7 @@ use stackturn_core::{
         review::Review,
         review_stacks,
     },
+    run::FailedRun,
     run::{Ending, Op, Outcome, Phase},
 };
 use stackturn_github::{Deployment, DeploymentPayload, Dispatch, Ended, Transient};
@@ -29,7 +32,7 @@ use stackturn_project::{Query, survey::Stack};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Context, Item, Work, drift, leaving, merges,
+    Context, Item, Work, drift, freezes, leaving, merges, policy,
     work::{Deploy, GateStart},
 };
 
@@ -53,7 +56,7 @@ impl<'a> Running<'a> {
             self.item.stack.stack.id,
             self.item.reason
         ));
-        self.build_and_run().await.unwrap_or_else(|error| match error.downcast_ref::<OutOfMemory>() {
+        let conclusion = self.build_and_run().await.unwrap_or_else(|error| match error.downcast_ref::<OutOfMemory>() {
             Some(lack) => {
                 let what = lack.package.as_deref().unwrap_or("The build");
                 let hint = "Set `pool: high-memory` for the stack, and use `command: plan` with `runners`.";
@@ -61,7 +64,33 @@ impl<'a> Running<'a> {
                 Conclusion::new(Outcome::Failed, message, Report::default())
             }
             None => Conclusion::from_error(&error),
-        })
+        });
+        if let Err(error) = self.run_failure_hook(&conclusion).await {
+            self.context
+                .machine
+                .warn(&format!("The `on_failure` hook of {} has failed: {error:#}", self.item.stack.stack.id));
+        }
+        conclusion
+    }
+
+    async fn run_failure_hook(&self, conclusion: &Conclusion) -> Result<()> {
+        let (Some(deploy), Some(code)) = (&self.work.deploy, &self.work.code) else { return Ok(()) };
+        let settings = &self.item.stack.settings;
+        if settings.hooks.on_failure.is_none() || !notice::is_failure(deploy.op, conclusion.outcome) {
+            return Ok(());
+        }
+        let failure = FailedRun {
+            op: deploy.op,
+            outcome: conclusion.outcome,
+            message: conclusion.message.clone(),
+            actor: deploy.actor.clone(),
+            commit: code.query.head.clone(),
+            link: Some(self.context.link.clone()),
+        };
+        let mut item = self.item.clone();
+        item.options.failure = Some(failure.clone());
+        let built = self.context.machine.build(self.work, &item, self).await?;
+        tokio::time::timeout(settings.timeout(), built.engine.on_failure(&failure)).await?
     }
 
     async fn build_and_run(&self) -> Result<Conclusion> {
@@ -76,7 +105,13 @@ impl<'a> Running<'a> {
         let guard = Guard::new(&stack.settings.guard);
         let mut conclusion = match &self.work.deploy {
             None if self.work.op() == Op::Drift => deploy::check_drift(&*built.engine, &stack.settings).await?,
-            None => deploy::preview(&*built.engine, &guard).await,
+            None => {
+                let mut conclusion = deploy::preview(&*built.engine, &guard).await;
+                if !conclusion.report.findings.is_empty() {
+                    self.accepted().await?.mark(&mut conclusion.report.findings);
+                }
+                conclusion
+            }
             Some(change) => {
                 let (lock, patience) = built.lock.as_ref().context("a deploy needs a lock")?;
                 let code = self.work.code_digest(stack);
@@ -183,6 +218,15 @@ impl<'a> Running<'a> {
         Ok((deploy.op == Op::Up && present.reason().is_some()).then_some(moved))
     }
 
+    async fn recheck_freeze(&self, deploy: &Deploy) -> Result<Option<Ending>> {
+        if !freeze::applies_to(deploy.op, &self.item.options) || self.is_applying.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let Context { repos, remote, .. } = self.context;
+        let config = repos.config(remote, &self.context.trusted().await?.tip).await?;
+        freezes::refusal(self.context, self.work, self.item, &config.settings(&self.item.stack.identity())?).await
+    }
+
     /// A GitHub Deployment, and the stack's dispatches.
     pub async fn record_once(&self, conclusion: &Conclusion) {
         let (Some(_), Some(code)) = (&self.work.deploy, &self.work.code) else { return };
@@ -219,6 +263,8 @@ impl<'a> Running<'a> {
                 && options.removal.is_none(),
             partial: !self.item.options.targets.is_empty(),
             held: conclusion.outcome == Outcome::Held,
+            frozen: freezes::waits(&conclusion.message),
+            accepted: None,
             cleared,
             approved_by: gates.approved_by.clone(),
             released_by: gates.released_by.clone(),
@@ -287,11 +333,19 @@ impl Observer for Running<'_> {
             Some(pull) => self.recheck_pull(deploy, pull).await,
             None => self.recheck_merge(deploy).await,
         };
+        let ending = match ending {
+            Ok(None) => self.recheck_freeze(deploy).await,
+            other => other,
+        };
         match ending.map_err(Fault::from) {
             Ok(ending) => Ok(ending),
             Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
             Err(Fault::Transient(error)) => Err(error),
         }
+    }
+
+    async fn accepted(&self) -> Result<Accepted> {
+        policy::accepted(self.context, &self.item.stack).await
     }
 
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Subcommand};
 use globset::{Glob, GlobMatcher};
 
-use super::{Locking, Place, duration, pair};
+use super::{Locking, Place, Reporting, duration, pair};
 
 #[derive(Args)]
 pub struct Watch {
@@ -26,6 +26,8 @@ pub struct Watch {
     /// How long to wait for the lock
     #[arg(long, env = "STACKTURN_LOCK_TIMEOUT", default_value = "10m", value_parser = duration)]
     pub lock_timeout: Duration,
+    #[command(flatten)]
+    pub reporting: Reporting,
     #[command(flatten)]
     pub locking: Locking,
 }

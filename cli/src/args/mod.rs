@@ -1,6 +1,7 @@
 //! The command line. The doc comments here become `--help` and the reference page.
 
 mod integrations;
+mod oversight;
 mod settings;
 mod setup;
 
@@ -8,6 +9,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 pub use integrations::*;
+pub use oversight::*;
 pub use settings::*;
 pub use setup::*;
 use stackturn_core::{RunId, StackId, run::Op};
@@ -79,6 +81,14 @@ pub enum Command {
     Submit(Submit),
     /// List, show, follow and cancel a server's runs
     Runs(Runs),
+    /// Stop state changes on a server, with no commit. With no stack, list the freezes that were set this way
+    #[command(after_help = "Example: stackturn freeze '*/prod' --reason 'incident 42' --until 4h")]
+    Freeze(Freeze),
+    /// Lift what `freeze` has set
+    Unfreeze(Unfreeze),
+    /// Show who changed which stack, and who let them
+    #[command(after_help = "Example: stackturn audit --since 2026-10-01 --until 2027-01-01 --stack '*/prod' --csv")]
+    Audit(Audit),
     /// Create what Stackturn needs
     #[command(subcommand)]
     Setup(Setup),
@@ -103,6 +113,8 @@ pub struct Wrapped {
     /// Skip the build
     #[arg(long)]
     pub no_build: bool,
+    #[command(flatten)]
+    pub reporting: Reporting,
     #[command(flatten)]
     pub locking: Locking,
     /// Pulumi's own arguments, in any order with ours
@@ -293,5 +305,5 @@ fn pair(text: &str) -> Result<(String, String), String> {
 }
 
 fn operation(text: &str) -> Result<Op, String> {
-    Op::named(text).ok_or("use preview, up, refresh, destroy, recover or drift".into())
+    Op::named(text).filter(|op| *op != Op::Hook).ok_or("use preview, up, refresh, destroy, recover or drift".into())
 }

@@ -170,6 +170,9 @@ pub struct Serve {
     /// For the API and the dashboard. Made on first start when unset
     #[arg(long, env = "STACKTURN_TOKEN", hide_env_values = true)]
     pub token: Option<Secret>,
+    /// For laptops. It lets them ask about a stack and report a change, and nothing else
+    #[arg(long, env = "STACKTURN_LAPTOP_TOKEN", hide_env_values = true)]
+    pub laptop_token: Option<Secret>,
     /// How long a run waits on a pool that has no worker
     #[arg(long, env = "STACKTURN_QUEUE_TIMEOUT", default_value = "1h", value_parser = duration)]
     pub queue_timeout: Duration,

@@ -25,7 +25,14 @@ use stackturn_pipeline::{
 use stream::Stream;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{args::Watch, local::Local, locks::AtTerminal, terminal, wrapper::unsettled};
+use crate::{
+    args::Watch,
+    laptop::{Change, Reporter},
+    local::Local,
+    locks::AtTerminal,
+    terminal,
+    wrapper::unsettled,
+};
 
 const HELP: &str = "\
 up           update now
@@ -40,6 +47,13 @@ struct Session {
     local: Local,
     lock: Lock,
     stream: Arc<Stream>,
+    reporter: Option<Reporter>,
+}
+
+/// What an update has stopped at, until the user types `yes`.
+enum Question {
+    Guarded(ChangeSet),
+    Objections(Vec<String>),
 }
 
 /// What is waiting to happen.
@@ -48,9 +62,11 @@ struct Agenda {
     update: bool,
     saved: bool,
     paused: bool,
-    /// Guarded changes that we have asked about, and those that the user has allowed.
-    asked: Option<ChangeSet>,
+    asked: Option<Question>,
+    /// The guarded changes that the user has allowed for the next update.
     confirmed: Option<ChangeSet>,
+    /// The server's objections that the user has overruled for this session.
+    overruled: Vec<String>,
 }
 
 pub async fn run(arguments: Watch) -> Result<u8> {
@@ -61,7 +77,8 @@ pub async fn run(arguments: Watch) -> Result<u8> {
     let lock = local.lock(&identity, &arguments.locking).await?;
     let mut saves =
         files::watch(local.pulumi.runner.root.clone(), local.project.clone(), local.plan(&identity.qualified)?.0)?;
-    let session = Session { arguments, local, lock, stream: stream.clone() };
+    let reporter = Reporter::new(&arguments.reporting, &arguments.locking, &local, &identity, stream.sink("watch"));
+    let session = Session { arguments, local, lock, stream: stream.clone(), reporter };
     stream.say("watch", &format!("Watching {}. Type help for the commands.", identity.qualified));
 
     let (mut agenda, mut sources, mut state) =
@@ -83,7 +100,7 @@ pub async fn run(arguments: Watch) -> Result<u8> {
     while !stop.is_cancelled() || update.is_some() {
         if update.is_none() && (agenda.update || (agenda.saved && !agenda.paused)) {
             (agenda.update, agenda.saved, agenda.asked) = (false, false, None);
-            update = Some(session.update(agenda.confirmed.take()).boxed_local());
+            update = Some(session.update(agenda.confirmed.take(), agenda.overruled.clone()).boxed_local());
         }
         tokio::select! {
             Some((asked, new_state)) = OptionFuture::from(update.as_mut()) => {
@@ -120,7 +137,12 @@ impl Agenda {
                 String::new()
             }
             ("yes", _) if self.asked.is_some() => {
-                (self.confirmed, self.update) = (self.asked.take(), true);
+                match self.asked.take() {
+                    Some(Question::Guarded(changes)) => self.confirmed = Some(changes),
+                    Some(Question::Objections(objections)) => self.overruled.extend(objections),
+                    None => {}
+                }
+                self.update = true;
                 String::new()
             }
             (word @ ("pause" | "resume"), _) => {
@@ -158,11 +180,27 @@ fn tree(state: &Value) -> String {
 }
 
 impl Session {
-    /// Returns the guarded changes that it stopped at, and the new state.
-    async fn update(&self, confirmed: Option<ChangeSet>) -> (Option<ChangeSet>, Option<Value>) {
+    /// Returns what it stopped at, and the new state.
+    async fn update(&self, confirmed: Option<ChangeSet>, overruled: Vec<String>) -> (Option<Question>, Option<Value>) {
+        let objections = OptionFuture::from(self.reporter.as_ref().map(Reporter::objections)).await.unwrap_or_default();
+        if objections.iter().any(|objection| !overruled.contains(objection)) {
+            self.stream.say("watch", &objections.join("\n"));
+            if !self.arguments.reporting.overrule {
+                self.stream.say("watch", "Type yes to go ahead all the same.");
+                return (Some(Question::Objections(objections)), None);
+            }
+        }
         self.stream.say("watch", "Building.");
+        let checkout = self.reporter.as_ref().map(Reporter::checkout);
         let Conclusion { outcome, message, report } =
             self.deploy(confirmed).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+        if let Some((reporter, checkout)) = self.reporter.as_ref().zip(checkout)
+            && (outcome == Outcome::Interrupted || (report.applied && report.has_changes()))
+        {
+            let counts = report.counts();
+            let change = Change { command: "stackturn watch", op: Op::Up, outcome, counts, overruled: &objections };
+            reporter.report(checkout, change).await;
+        }
         let state = if report.applied { self.local.pulumi.export().await.ok() } else { None };
         let text = match outcome {
             Outcome::Succeeded => format!("Updated: {}.", report.describe()),
@@ -172,7 +210,7 @@ impl Session {
             _ => format!("Update failed: {}", report.errors.join("\n")),
         };
         self.stream.say("watch", &text);
-        ((outcome == Outcome::Held).then(|| ChangeSet::of(&report.changes)), state)
+        ((outcome == Outcome::Held).then(|| Question::Guarded(ChangeSet::of(&report.changes))), state)
     }
 
     async fn deploy(&self, confirmed: Option<ChangeSet>) -> Result<Conclusion> {

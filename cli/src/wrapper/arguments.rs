@@ -3,7 +3,8 @@
 use crate::args::Place;
 
 const VERBS: [&str; 5] = ["up", "preview", "refresh", "destroy", "pulumi"];
-const OUR_VALUES: [&str; 5] = ["--lock-timeout", "--lock-table", "--lease", "--data-dir", "--aws-prefix"];
+const OUR_VALUES: [&str; 7] =
+    ["--lock-timeout", "--lock-table", "--lease", "--data-dir", "--aws-prefix", "--server-url", "--server-token"];
 
 /// Pulumi's flags whose value is the next word, which must then not be read as a flag or a command.
 const SHORT_WITH_VALUE: &str = "Csmctpvo";
@@ -85,7 +86,9 @@ pub fn separate(mut arguments: Vec<String>) -> Vec<String> {
         } else if OUR_VALUES.contains(&name) {
             let value = if name == word { rest.next() } else { None };
             arguments.extend([word].into_iter().chain(value));
-        } else if word == "--no-build" || (matches!(name, "-h" | "--help") && (verb != "pulumi" || theirs.is_empty())) {
+        } else if matches!(word.as_str(), "--no-build" | "--overrule")
+            || (matches!(name, "-h" | "--help") && (verb != "pulumi" || theirs.is_empty()))
+        {
             arguments.push(word);
         } else {
             let value = if matches!(flag(&word), Some((_, None))) { rest.next() } else { None };

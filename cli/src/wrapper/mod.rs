@@ -2,6 +2,7 @@
 
 mod arguments;
 mod foreground;
+mod reported;
 
 use std::time::SystemTime;
 
@@ -9,12 +10,13 @@ use anyhow::Result;
 use arguments::Invocation;
 pub use arguments::separate;
 use foreground::Foreground;
+use reported::Reported;
 use stackturn_core::{Problem, report::PendingOperation};
 use stackturn_lock::{Lock, Permit, Waiting};
 use stackturn_pipeline::deploy::{Engine, NativeWait, Settled, settled};
 use tokio::time::Instant;
 
-use crate::{args::Wrapped, local::Local, terminal::note};
+use crate::{args::Wrapped, laptop::Reporter, local::Local, terminal::note};
 
 pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
     let mut arguments: Vec<String> = verb.map(str::to_owned).into_iter().chain(wrapped.arguments.clone()).collect();
@@ -56,13 +58,25 @@ pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
         }
         return Ok(ran?.code);
     }
+    let mut reported = None;
+    if let Some(reporter) = Reporter::new(&wrapped.reporting, &wrapped.locking, &local, &identity, Local::to_stderr()) {
+        reported = Some(Reported::ask(reporter, wrapped.reporting.overrule, &foreground.stop).await?);
+    }
     let lock = local.lock(&identity, &wrapped.locking).await?;
     let holder = stackturn_pipeline::holder(None, format!("{} of {}", invocation.command(), identity.qualified));
     let deadline = Instant::now() + wrapped.lock_timeout;
     let on_wait = |waiting: &Waiting| note(format_args!("Waiting: {waiting}"));
     let lease = lock.acquire(holder, &SystemTime::now, wrapped.lock_timeout, &foreground.stop, &on_wait).await?;
     let locked = Locked { local: &local, foreground: &foreground, lock: &lock, arguments: &arguments, deadline };
-    lease.hold(|permit| locked.run(permit, matches!(invocation.command(), "up" | "watch"))).await
+    let command = invocation.command();
+    let run = async |permit| {
+        let change = locked.run(permit, matches!(command, "up" | "watch"));
+        match &reported {
+            Some(reported) => reported.around(&local.pulumi, command, change).await,
+            None => change.await,
+        }
+    };
+    lease.hold(run).await
 }
 
 struct Locked<'a> {

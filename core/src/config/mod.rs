@@ -1,10 +1,12 @@
 //! `stackturn.yaml`, checked once and then asked for each stack's settings.
 
+mod policy;
 mod raw;
 mod review;
 mod settings;
 
 use globset::{GlobBuilder, GlobMatcher};
+pub use policy::{Pack, PolicySettings};
 pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};
 pub use review::ReviewSettings;
 pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};

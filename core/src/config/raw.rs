@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::tools::Tool;
+use crate::{notice::Receiver, tools::Tool};
 
 /// Stackturn's settings for one repository.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -72,6 +72,15 @@ pub struct Rule {
     pub drift: Option<Drift>,
     /// Makes the stack a template, of which each pull request gets a copy: `{ttl, label, max, config, role, secrets}`.
     pub review: Option<Review>,
+    /// Pulumi policy packs, which are read from the default branch, and who may accept their findings:
+    /// `{packs, approvers}`.
+    #[serde(default, deserialize_with = "gate")]
+    pub policy: Option<Policy>,
+    /// Times in which the stack's state may not change, each as `{from, until, reason, except}`. Write `[]` for none.
+    #[serde(default, deserialize_with = "gate")]
+    pub freeze: Option<Vec<Freeze>>,
+    /// Who is told of deploys, failures, holds and drift, each as `{to, format, on, sign}`.
+    pub notify: Option<Vec<Receiver>>,
     /// Repositories that get a `repository_dispatch` after each successful deploy.
     pub dispatch: Option<Vec<String>>,
     /// `false` records no GitHub Deployments for the stack. Default: `true`.
@@ -88,7 +97,8 @@ pub struct Rule {
     /// A shell command that builds the program, or `false`. Default: detected.
     #[schemars(with = "Option<Scalar>")]
     pub build: Option<String>,
-    /// Shell commands: `setup` runs first, `before_up` and `after_up` under the lock.
+    /// Shell commands: `setup` runs first, `before_up` and `after_up` under the lock, and `on_failure` after a
+    /// state change that has failed or was interrupted.
     pub hooks: Option<Hooks>,
     /// Pulumi config values, set on a copy of the stack file.
     #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
@@ -163,6 +173,8 @@ pub struct Hooks {
     pub setup: Option<String>,
     pub before_up: Option<String>,
     pub after_up: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -193,6 +205,39 @@ pub struct Review {
     pub role: Option<String>,
     /// Variables filled from secrets, besides the template's that have no `only`.
     pub secrets: Option<BTreeMap<String, SecretEntry>>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    /// Each is a folder, from the repository's root, or `{path, config}`.
+    #[serde(default, deserialize_with = "gate")]
+    pub packs: Option<Vec<PackEntry>>,
+    /// Who may accept a mandatory finding: logins and `@org/team`. Default: no one.
+    pub approvers: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "a pack is a folder, or {path, config}")]
+pub enum PackEntry {
+    Path(String),
+    Full {
+        path: String,
+        /// A JSON file, from the repository's root, as `--policy-pack-config` takes it.
+        config: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Freeze {
+    /// A date or a time, such as `2026-12-20` or `2027-01-04T09:00+01:00`. With no zone it is UTC. Default: now.
+    pub from: Option<String>,
+    /// The moment at which it ends. A date means that day's first moment. Default: never.
+    pub until: Option<String>,
+    pub reason: String,
+    /// Who may change the stack all the same: logins and `@org/team`.
+    pub except: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -5,11 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ReviewSettings,
+    PolicySettings, ReviewSettings,
     raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry},
 };
 use crate::{
-    Problem, RepoName, StackId,
+    Problem, RepoName, StackId, Timestamp,
+    freeze::Freeze,
+    notice::Receiver,
     tools::{Range, Tool},
 };
 
@@ -40,6 +42,12 @@ pub struct Settings {
     /// For a review stack: its template's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
+    #[serde(skip_serializing_if = "PolicySettings::is_empty")]
+    pub policy: PolicySettings,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub freeze: Vec<Freeze>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Receiver>,
     pub dispatch: Vec<RepoName>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_deployments: bool,
@@ -210,6 +218,7 @@ impl Settings {
             set(&mut self.hooks.setup, one(&hooks.setup).map(Some));
             set(&mut self.hooks.before_up, one(&hooks.before_up).map(Some));
             set(&mut self.hooks.after_up, one(&hooks.after_up).map(Some));
+            set(&mut self.hooks.on_failure, one(&hooks.on_failure).map(Some));
         }
         if let Some(wanted) = &rule.drift {
             let drift = self.drift.get_or_insert_default();
@@ -219,6 +228,23 @@ impl Settings {
         }
         if let Some(wanted) = &rule.review {
             self.review.get_or_insert_default().apply(wanted, &expand)?;
+        }
+        if let Some(wanted) = &rule.policy {
+            self.policy.apply(wanted, &expand)?;
+        }
+        if let Some(windows) = &rule.freeze {
+            self.freeze.clear();
+            for window in windows {
+                let from = window.from.as_deref().map(Timestamp::read).transpose()?;
+                let until = window.until.as_deref().map(Timestamp::read).transpose()?;
+                self.freeze.push(Freeze::new(from, until, &window.reason, many(&window.except).unwrap_or_default())?);
+            }
+        }
+        if let Some(receivers) = &rule.notify {
+            self.notify.clear();
+            for receiver in receivers {
+                self.notify.push(Receiver { to: expand(&receiver.to), sign: one(&receiver.sign), ..receiver.clone() });
+            }
         }
         for (variable, entry) in rule.secrets.iter().flatten() {
             self.secrets.insert(variable.clone(), SecretRef::of(entry, &expand));
@@ -247,6 +273,9 @@ impl Settings {
             if name.is_empty() || name.contains(['=', '\0', '/', ' ']) {
                 return Err(Problem::usage(format!("`{name}` is not a variable name"), "Use letters, digits and `_`."));
             }
+        }
+        for receiver in &self.notify {
+            receiver.check()?;
         }
         for (_, SecretRef { name, .. }) in secrets() {
             if StackId::new("secret", name).is_err() {

@@ -3,6 +3,7 @@
 //! The raw log is never kept: its debug events carry secrets in the clear. They are dropped here, and every other
 //! event is redacted before it is looked at.
 
+mod policy;
 mod step;
 pub mod values;
 
@@ -75,6 +76,7 @@ impl EventReader {
                 "resOpFailedEvent" => self.failed = true,
                 "diagnosticEvent" => self.diagnostic(&body),
                 "policyEvent" => self.policy(&body),
+                "policyRemediationEvent" => self.remediation(&body),
                 "resourcePreEvent" => self.step(body, false),
                 "resOutputsEvent" => self.step(body, true),
                 _ => {}
@@ -116,6 +118,8 @@ impl EventReader {
             }
         }
         self.report.changes.sort_by(|a, b| a.urn.cmp(&b.urn));
+        self.report.findings.sort_by_cached_key(|finding| (finding.urn.clone(), finding.level, finding.key().finding));
+        self.report.findings.dedup();
         self.report
     }
 
@@ -146,13 +150,6 @@ impl EventReader {
                 self.printed.push(message);
             }
         }
-    }
-
-    fn policy(&mut self, body: &Value) {
-        let field = |key: &str| self.redactor.text(body[key].as_str().unwrap_or_default());
-        let (level, pack, name) = (field("enforcementLevel"), field("policyPackName"), field("policyName"));
-        let message = format!("[{level}] {pack}/{name}: {}", self.message(body, "resourceUrn"));
-        keep(&mut self.report.policies, message);
     }
 
     fn step(&mut self, mut body: Value, finished: bool) {

@@ -6,6 +6,8 @@
 pub mod diff;
 pub mod drift;
 pub mod next;
+pub mod notices;
+mod policy;
 pub mod review_stacks;
 mod sections;
 pub mod text;
@@ -96,10 +98,13 @@ impl Status {
         }
     }
 
-    /// A check that finds drift has succeeded, but must not look as if all were well.
+    /// A run that finds drift or a breach of policy has succeeded, but must not look as if all were well.
     pub fn with_report(op: Op, outcome: Outcome, report: &Report) -> (Self, String) {
         if report.is_drift && report.has_changes() {
             return (Self::Attention, "drifted".into());
+        }
+        if op == Op::Preview && outcome == Outcome::Succeeded && report.breaks_policy() {
+            return Self::of(op, Outcome::Held);
         }
         Self::of(op, outcome)
     }
@@ -109,6 +114,8 @@ impl Status {
         match (outcome, op) {
             (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
             (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
+            (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
+            (Outcome::Succeeded, Op::Hook) => (Self::Done, "hook ran".into()),
             (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
             (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),
             (Outcome::Failed, Op::Drift) => (Self::Failed, "drift check failed".into()),
@@ -165,7 +172,10 @@ impl Comment {
             || self.rows.iter().any(|row| match (row.status, &row.report) {
                 (Status::Active, None) => false,
                 (Status::Done | Status::Active, Some(report)) => {
-                    report.has_changes() || !report.pending.is_empty() || !report.policies.is_empty()
+                    report.has_changes()
+                        || !report.pending.is_empty()
+                        || !report.policies.is_empty()
+                        || !report.findings.is_empty()
                 }
                 _ => true,
             })
@@ -181,7 +191,7 @@ impl Comment {
         self.parts(limit, false).concat()
     }
 
-    fn parts(&self, limit: usize, with_details: bool) -> [String; 10] {
+    fn parts(&self, limit: usize, with_details: bool) -> [String; 11] {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
             let destructive = row
@@ -220,9 +230,10 @@ impl Comment {
         let notes = take(10, &|room| sentences("**Note:**", &self.notes, room));
         let destructive = take(60, &|room| sections::destructive(&rows, room));
         let table = take(75, &|room| sections::table(&rows, room));
+        let findings = take(50, &|room| policy::findings(&rows, room));
         let errors = take(80, &|room| sections::errors(&rows, room));
         let outputs = take(50, &|room| review_stacks::outputs(&self.outputs, room));
         let details = take(if with_details { 100 } else { 0 }, &|room| sections::details(&rows, room));
-        [title, table, commit, next, notes, destructive, errors, outputs, details, link]
+        [title, table, commit, next, notes, destructive, findings, errors, outputs, details, link]
     }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::{
     config::{DeployMode, Settings},
+    freeze::Freeze,
     gates::quoted,
     report::Report,
+    rules::policy,
     run::{Flags, Op},
 };
 
@@ -17,6 +19,8 @@ pub struct Previewed<'a> {
     pub flags: &'a Flags,
     /// The gates that stand in the way of `/pulumi up`.
     pub closed: Vec<String>,
+    /// The freeze that is in force.
+    pub freeze: Option<Freeze>,
 }
 
 /// For a state change that the guard has held. `names` are stacks as a command takes them.
@@ -35,9 +39,19 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         Open { guarded: bool, flags: String },
         Closed(String),
         OnMerge { guarded: bool },
+        AfterFreeze(String),
     }
     let mut groups: BTreeMap<Position, Vec<&str>> = BTreeMap::new();
-    for stack in stacks.iter().filter(|stack| stack.report.has_changes() && !stack.report.is_uncreated) {
+    for stack in stacks {
+        if stack.report.breaks_policy() {
+            groups.entry(Position::Closed(policy::how_to_pass(stack.settings))).or_default().push(stack.name);
+            continue;
+        }
+        if !stack.report.has_changes() || stack.report.is_uncreated {
+            continue;
+        }
+        let mut closed = stack.closed.clone();
+        closed.extend(stack.freeze.as_ref().map(Freeze::refusal));
         let guarded = stack.report.guarded().next().is_some();
         let position = match stack.settings.deploy {
             DeployMode::Never => continue,
@@ -45,10 +59,13 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
                 Some(branch) if branch != base_branch => {
                     Position::Closed(format!("It deploys on a merge into `{branch}`."))
                 }
-                _ => Position::OnMerge { guarded },
+                _ => match &stack.freeze {
+                    Some(freeze) => Position::AfterFreeze(freeze.wait()),
+                    None => Position::OnMerge { guarded },
+                },
             },
-            _ if stack.closed.is_empty() => Position::Open { guarded, flags: stack.flags.as_typed() },
-            _ => Position::Closed(stack.closed.join(" ")),
+            _ if closed.is_empty() => Position::Open { guarded, flags: stack.flags.as_typed() },
+            _ => Position::Closed(closed.join(" ")),
         };
         groups.entry(position).or_default().push(stack.name);
     }
@@ -67,6 +84,7 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
                 format!("{names} would lose data. If that is meant, comment `{up}{flags} --confirm`.")
             }
             Position::Closed(why) => format!("{names} cannot deploy yet. {why}"),
+            Position::AfterFreeze(wait) => format!("After the merge, the deploy of {names} will wait {wait}."),
             Position::OnMerge { guarded: false } => format!("Merge to deploy {names}."),
             Position::OnMerge { guarded: true } => {
                 format!("{names} would lose data, so the deploy after the merge will wait for `/pulumi up --confirm`.")

@@ -156,12 +156,17 @@ pub fn errors(rows: &[&Row], room: usize) -> String {
     })
 }
 
+/// A report of format 1 has its findings only as text.
+fn plain_policies(report: &Report) -> &[String] {
+    if report.findings.is_empty() { &report.policies } else { &[] }
+}
+
 pub fn details(rows: &[&Row], room: usize) -> String {
     let has_details =
-        |report: &Report| report.has_changes() || !report.warnings.is_empty() || !report.policies.is_empty();
+        |report: &Report| report.has_changes() || !report.warnings.is_empty() || !plain_policies(report).is_empty();
     shared(&with_reports(rows, has_details), room, |row, report, mut room| {
         let (mut summary, mut body) = (Vec::new(), String::new());
-        let lists = [(&report.policies, "policy result"), (&report.warnings, "warning")];
+        let lists = [(plain_policies(report), "policy result"), (&report.warnings[..], "warning")];
         for (messages, noun) in lists.into_iter().filter(|(messages, _)| !messages.is_empty()) {
             summary.push(plural(messages.len(), noun));
             body += &format!(

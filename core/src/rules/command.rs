@@ -27,6 +27,8 @@ pub enum Preview {
     OfUncreated,
     /// The pull request deletes the stack's files.
     OfRemoved,
+    /// It has a mandatory finding that no one has accepted.
+    BreaksPolicy,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -90,6 +92,7 @@ pub fn up(
         Preview::OfRemoved => {
             Ok(Verdict::LeaveOut("This pull request removes it, so there is nothing to deploy.".into()))
         }
+        Preview::BreaksPolicy => Ok(Verdict::LeaveOut(super::policy::how_to_pass(settings))),
         Preview::Ready(shown) if !shown.in_time => {
             Err(Problem::new(refusal("appeared after your comment"), "Read it, then comment again."))
         }
@@ -106,7 +109,7 @@ pub enum MergeDeploy {
     NotStopped,
     /// It stopped short, but this pull request was not told of it.
     OfAnother(CommitSha),
-    /// It failed, or was cancelled or skipped.
+    /// It failed, was cancelled or skipped, or waits for a freeze.
     Failed,
     /// The gates or the guard held it.
     Held(Shown),

@@ -3,7 +3,9 @@
 use crate::{
     CommitSha,
     config::{DeployMode, Settings},
+    gates,
     run::{Ending, Op, Origin, Outcome},
+    run::{Removal, Run},
 };
 
 pub fn refused(why: &str) -> Ending {
@@ -42,6 +44,18 @@ pub fn merge_refusal(present: &Settings, branch: &str, default_branch: &str) -> 
         return Some(format!("It no longer deploys on a merge into `{branch}`."));
     }
     None
+}
+
+/// The gates that a run has passed if it may go ahead, as against those that do not apply to it or were overruled.
+pub fn passed_gates(run: &Run, present: &Settings) -> Vec<String> {
+    let mut names = gates::names(present);
+    match run.origin {
+        Origin::Pull { .. } => {}
+        Origin::Merge { .. } if run.options.released_by.is_none() => {}
+        Origin::Removal { .. } if run.options.removal != Some(Removal::IfEmpty) => names = gates::names(&run.settings),
+        _ => names.retain(|name| name == "allow" && run.asked_by().is_some()),
+    }
+    names
 }
 
 /// `accepted` are the settings under which the run was submitted.

@@ -61,7 +61,7 @@ mod tests {
             ("", true, true, Owner::PullUnmarked),
             ("", false, true, Owner::Other),
         ] {
-            let run = ReviewRun { mark: "mark".into(), may_exist, knows_retained: false };
+            let run = ReviewRun { mark: "mark".into(), may_exist, ..ReviewRun::default() };
             assert_eq!(owner(&run, &[history.into()], is_empty), wanted, "{history:?} {may_exist} {is_empty}");
         }
     }

@@ -6,7 +6,7 @@ mod options;
 use std::time::Duration;
 
 pub use names::{Op, Outcome, Phase};
-pub use options::{Flags, Options, Removal, Repair, ReviewRun};
+pub use options::{FailedRun, Flags, Options, Removal, Repair, ReviewRun};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,7 @@ use crate::{
     CommitSha, RepoName, RunId, StackRef, Timestamp,
     changes::Counts,
     config::{LockBlock, Settings},
+    policy::Accepted,
     pools::{BuildMemory, Placement},
     record::Record,
 };
@@ -98,6 +99,12 @@ pub enum Origin {
         number: u64,
         branch: String,
     },
+    /// `hooks.on_failure` of a run whose code was reviewed or not.
+    Failure {
+        is_reviewed: bool,
+    },
+    /// A change that the wrapper or watch mode has reported. No worker ever has it.
+    Laptop,
 }
 
 impl Origin {
@@ -206,6 +213,29 @@ pub struct Run {
     /// For a merge deploy of a gated stack: who approved the pull requests that it brings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<String>,
+    /// Set once it has been let through under the lock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed: Option<Passed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<Frozen>,
+}
+
+/// What a state change was found to have passed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Passed {
+    pub gates: Vec<String>,
+    /// Who had approved its pull request.
+    pub approved_by: Vec<String>,
+    pub accepted: Accepted,
+}
+
+/// Of a merge deploy that has met a freeze.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Frozen {
+    Now,
+    EndedAt(Timestamp),
 }
 
 impl Record for Run {
@@ -233,6 +263,20 @@ impl Run {
 
     pub fn reached_applying(&self) -> bool {
         self.timeline.iter().any(|(phase, _)| *phase == Phase::Applying)
+    }
+
+    pub fn waits_for_freeze(&self) -> bool {
+        self.frozen == Some(Frozen::Now) && matches!(self.state, State::Waiting { .. })
+    }
+
+    /// The GitHub user whose command it is, if it is anyone's.
+    pub fn asked_by(&self) -> Option<&str> {
+        let is_automatic = self.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
+        match self.origin {
+            Origin::Pull { .. } | Origin::Removal { .. } => Some(&self.actor),
+            Origin::Drift { .. } if !is_automatic => Some(&self.actor),
+            _ => self.options.asked_by.as_deref(),
+        }
     }
 
     /// One word for where the run stands.
@@ -263,7 +307,9 @@ impl Run {
             }
             Origin::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
             Origin::MergeQueue => "the merge queue".into(),
-            Origin::Submit { .. } | Origin::Base => format!("run `{}`", self.id),
+            Origin::Submit { .. } | Origin::Base | Origin::Failure { .. } | Origin::Laptop => {
+                format!("run `{}`", self.id)
+            }
             Origin::Drift { .. } => "the stack's drift".into(),
         };
         format!("{} by `{}` for {from}", self.op, self.actor)
@@ -285,6 +331,8 @@ impl Run {
         match self.origin {
             Origin::Merge { .. } | Origin::Submit { .. } => true,
             Origin::Drift { .. } => self.source.base.is_none(),
+            Origin::Failure { is_reviewed } => is_reviewed,
+            Origin::Laptop => false,
             Origin::Pull { .. }
             | Origin::Review { .. }
             | Origin::Removal { .. }

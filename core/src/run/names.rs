@@ -39,6 +39,8 @@ named!(Op {
     Destroy = "destroy",
     Recover = "recover",
     Drift = "drift",
+    /// Only `hooks.on_failure`, after a state change that has failed.
+    Hook = "hook",
 });
 
 named!(Phase {
@@ -72,6 +74,11 @@ named!(Outcome {
 
 impl Op {
     pub fn changes_state(self) -> bool {
-        !matches!(self, Self::Preview | Self::Drift)
+        !matches!(self, Self::Preview | Self::Drift | Self::Hook)
+    }
+
+    /// Whether it gets `role.up`, and the secrets that have `only: up`.
+    pub fn has_deploy_credentials(self) -> bool {
+        self.changes_state() || self == Self::Hook
     }
 }

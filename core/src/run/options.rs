@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Op;
-use crate::{RunId, rules::lifecycle::Life};
+use super::{Op, Outcome};
+use crate::{CommitSha, RunId, rules::lifecycle::Life};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +24,9 @@ pub struct Options {
     /// For a merge deploy: who let it go ahead after it was held or had failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_by: Option<String>,
+    /// For a merge deploy: who asked for it with `/pulumi up`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked_by: Option<String>,
     /// No one has asked for this preview or drift check, so it gives way to all other runs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,
@@ -39,6 +42,20 @@ pub struct Options {
     /// For a `destroy` that takes the stack itself off the backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub removal: Option<Removal>,
+    /// Set if it is only to run `hooks.on_failure`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<FailedRun>,
+}
+
+/// What `hooks.on_failure` is told.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedRun {
+    pub op: Op,
+    pub outcome: Outcome,
+    pub message: String,
+    pub actor: String,
+    pub commit: CommitSha,
+    pub link: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +67,8 @@ pub struct ReviewRun {
     pub may_exist: bool,
     /// The resources that outlive a teardown are on record.
     pub knows_retained: bool,
+    /// A teardown has failed before.
+    pub is_retry: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +85,9 @@ impl Options {
         op == Op::Preview && self.life == Life::Removed
     }
 
-    /// False where the state is all that the run needs.
+    /// False where the state or a hook is all that the run needs.
     pub fn needs_program(&self, op: Op) -> bool {
-        !self.only_counts(op) && self.removal != Some(Removal::IfEmpty)
+        !self.only_counts(op) && self.removal != Some(Removal::IfEmpty) && self.failure.is_none()
     }
 }
 

@@ -98,7 +98,7 @@ impl Deploy<'_> {
         if owner != Some(Owner::Pull) {
             stack.mark(&run.mark, permit).await?;
         }
-        Ok(conclude(self.engine.apply(Op::Up, permit).await?))
+        Ok(conclude(self.engine.apply(Op::Up, &[], permit).await?))
     }
 
     /// No one runs `recover` on a review stack, so each run does that first. Returns how it failed, if it did.

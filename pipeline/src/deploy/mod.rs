@@ -19,11 +19,14 @@ pub use lifecycle::{Lifecycle, count_unmanaged};
 use stackturn_core::{
     Clock,
     guard::Guard,
+    policy::Accepted,
     report::{PendingOperation, Report, Tracked},
+    rules::policy,
     rules::{
         repair,
         review::{Review, Verdict},
     },
+    run::FailedRun,
     run::{Ending, Op, Options, Outcome, Phase, Removal},
 };
 use stackturn_lock::{Holder, Lock, Permit};
@@ -71,7 +74,9 @@ pub trait Engine: Send + Sync {
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
     /// A preview of `up` without its refresh, which shows only how the code differs from the state.
     async fn preview_code(&self, permit: &Permit) -> Result<Pass>;
-    async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass>;
+    /// `relax` are the policy rules that are only advisory this time.
+    async fn apply(&self, op: Op, relax: &[String], permit: &Permit) -> Result<Pass>;
+    async fn on_failure(&self, failed: &FailedRun) -> Result<()>;
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()>;
     /// Also says what it did.
     async fn recover(
@@ -97,6 +102,11 @@ pub trait Observer: Send + Sync {
     /// Asked under the lock: the ending that the run gets if it may no longer go ahead.
     async fn recheck(&self) -> Result<Option<Ending>> {
         Ok(None)
+    }
+
+    /// The stack's accepted policy findings, as of the last recheck or later.
+    async fn accepted(&self) -> Result<Accepted> {
+        Ok(Accepted::default())
     }
 
     /// Keeps a copy of the state before `recover` edits it, and says where.
@@ -233,9 +243,11 @@ impl Deploy<'_> {
             }
         }
         let mut remark = String::new();
+        let mut accepted = Accepted::default();
+        let mut relax = Vec::new();
         if let Some(review) = self.review.as_ref().filter(|_| self.op != Op::Refresh) {
             self.observer.phase(Phase::Preview).await;
-            let fresh = match self.engine.preview(self.op, Some(permit)).await? {
+            let mut fresh = match self.engine.preview(self.op, Some(permit)).await? {
                 Pass::Done(report) => marked(report),
                 Pass::Failed(report) => return Ok(Ok(Conclusion::failed(report))),
                 Pass::Locked(locks) => return Ok(Err(locks)),
@@ -245,9 +257,18 @@ impl Deploy<'_> {
                 Some(ending) => Verdict::Stop(ending),
                 None => review.judge(self.op, &fresh.changes),
             };
-            match verdict {
-                Verdict::Go(text) => remark = text,
-                Verdict::Stop(ending) => return Ok(Ok(Conclusion::new(ending.outcome, ending.message, fresh))),
+            if !fresh.findings.is_empty() {
+                accepted = self.observer.accepted().await?;
+                accepted.mark(&mut fresh.findings);
+            }
+            match (verdict, policy::rules_to_relax(&fresh.findings)) {
+                (Verdict::Go(text), Ok(rules)) => {
+                    remark = text;
+                    relax = rules;
+                }
+                (Verdict::Stop(ending), _) | (_, Err(ending)) => {
+                    return Ok(Ok(Conclusion::new(ending.outcome, ending.message, fresh)));
+                }
             }
         }
         let repeated = *applying;
@@ -255,7 +276,11 @@ impl Deploy<'_> {
         if self.op == Op::Up && !repeated {
             self.engine.hook(Hook::BeforeUp, permit).await?;
         }
-        let report = match self.engine.apply(self.op, permit).await? {
+        let mut pass = self.engine.apply(self.op, &relax, permit).await?;
+        if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
+            accepted.mark(&mut report.findings);
+        }
+        let report = match pass {
             Pass::Done(report) => Report { applied: true, ..marked(report) },
             Pass::Failed(report) => {
                 return Ok(Ok(Conclusion::failed_part_way(self.op, Report { applied: true, ..marked(report) })));
@@ -273,6 +298,9 @@ impl Deploy<'_> {
                 message,
                 Report { errors: failure.report.errors, ..report },
             )));
+        }
+        if let Some(sentence) = policy::let_through(&report.findings, &relax) {
+            remark = format!("{remark} {sentence}").trim_start().to_owned();
         }
         Ok(Ok(Conclusion::new(Outcome::Succeeded, remark, report)))
     }

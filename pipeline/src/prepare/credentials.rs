@@ -27,14 +27,14 @@ impl Credentials<'_> {
         runner.env.extend(settings.backend.iter().map(|url| ("PULUMI_BACKEND_URL".into(), url.clone())));
         runner.env.extend(settings.env.clone());
         self.add_secrets(runner).await?;
-        match if self.op.changes_state() { &settings.role.up } else { &settings.role.preview } {
+        match if self.op.has_deploy_credentials() { &settings.role.up } else { &settings.role.preview } {
             Some(arn) => Ok(Some(role::assume(runner, arn, self.session).await?)),
             None => Ok(None),
         }
     }
 
     async fn add_secrets(&self, runner: &mut Runner) -> Result<()> {
-        let stage = if self.op.changes_state() { Only::Up } else { Only::Preview };
+        let stage = if self.op.has_deploy_credentials() { Only::Up } else { Only::Preview };
         for (variable, wanted) in &self.settings.secrets {
             let ambient = runner.env.remove(variable);
             if wanted.only.is_some_and(|only| only != stage) {

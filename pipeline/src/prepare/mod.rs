@@ -3,6 +3,7 @@
 
 mod credentials;
 mod layers;
+mod packs;
 mod steps;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 use anyhow::Result;
 pub use credentials::Credentials;
 pub use layers::{Layers, Sharing};
+pub use packs::PackCommits;
 use stackturn_core::{
     Problem, StackRef,
     config::Settings,
@@ -52,6 +54,7 @@ pub struct Preparation<'a> {
     /// Names the role session, for CloudTrail.
     pub session: &'a str,
     pub toolbox: Toolbox<'a>,
+    pub pack_commits: PackCommits<'a>,
     /// With none, every step runs.
     pub layers: Option<&'a Layers>,
     pub memory: Option<Arc<Memory>>,
@@ -65,7 +68,7 @@ pub struct Prepared {
     pub role: Option<AbortOnDropHandle<()>>,
     /// It must pass before a state change, or beside a preview. Pulumi has been told to skip its own.
     pub check: Option<TypeCheck>,
-    /// They keep the tools that were installed for it from being evicted.
+    /// They keep the tools and policy packs that were installed for it from being evicted.
     pub tools: Vec<FileLock>,
     /// A digest of what the stack and its `setup` hook have changed for the tools.
     variant: String,
@@ -107,7 +110,8 @@ impl Preparation<'_> {
         let machine_env = runner.env.clone();
         let name =
             settings.org.as_ref().map_or(self.stack.id.stack().to_owned(), |org| format!("{org}/{}", self.stack.id));
-        runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), self.op.to_string())]);
+        let op = self.options.failure.as_ref().map_or(self.op, |failed| failed.op);
+        runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), op.to_string())]);
         let credentials = Credentials { op: self.op, settings, secrets: self.secrets, session: self.session };
         let role = credentials.give_to(&mut runner).await?;
         let tools = self.toolbox.provide(&mut runner, machine_env, self.project, self.plan).await?;
@@ -122,6 +126,7 @@ impl Preparation<'_> {
         } else if settings.create && self.op != Op::Drift && self.options.needs_program(self.op) {
             pulumi.create = Some(self.creation());
         }
+        let mut in_use = self.provide_packs(&mut pulumi).await?;
         let mut changed_files = String::new();
         if let Some(script) = &settings.hooks.setup {
             setup(&mut pulumi, script).await?;
@@ -130,10 +135,10 @@ impl Preparation<'_> {
             }
         }
         // The hook may have brought a tool that was lacking.
-        let tools = tools.confirm(&mut pulumi.runner).await?;
+        in_use.extend(tools.confirm(&mut pulumi.runner).await?);
         let workspace = pulumi.runner.scratch("").display().to_string();
         let variant = digest([layers::tool_settings(&pulumi.runner.env, &workspace), changed_files]);
-        Ok(Prepared { pulumi, memory: None, role, check: None, tools, variant })
+        Ok(Prepared { pulumi, memory: None, role, check: None, tools: in_use, variant })
     }
 
     fn creation(&self) -> Creation {

@@ -42,7 +42,7 @@ impl Pulumi {
     pub(super) async fn preview_uncreated(&self) -> Result<Pass> {
         let mut tried = BTreeSet::new();
         loop {
-            let mut pass = self.operate(&["preview"], &self.flags_and(&self.arguments), None).await?;
+            let mut pass = self.preview_with_packs(&self.flags_and(&self.arguments), None).await?;
             let mut has_copied = false;
             if let Pass::Failed(report) = &pass {
                 for name in &report.references {

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde::Deserialize;
-use stackturn_core::StackId;
+use stackturn_core::{
+    StackId,
+    changes::{ChangeOp, Counts},
+};
 use stackturn_lock::Permit;
 
 use super::{Creation, Pulumi, lacks_stack, list, succeeded};
@@ -22,12 +25,26 @@ pub struct Unmade {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Update {
     #[serde(default)]
     message: String,
+    resource_changes: Option<BTreeMap<String, usize>>,
 }
 
 impl Pulumi {
+    /// What the stack's last update did, as Pulumi has counted it.
+    pub async fn last_counts(&self) -> Result<Counts> {
+        let printed = succeeded(self.runner.run(self.call(&["stack", "history", "--json", "--page-size=1"])).await?)?;
+        let updates: Vec<Update> = serde_json::from_slice(&printed)?;
+        let counted = updates.into_iter().next().and_then(|update| update.resource_changes).unwrap_or_default();
+        let mut counts = Counts::default();
+        for op in [ChangeOp::Create, ChangeOp::Import, ChangeOp::Update, ChangeOp::Replace, ChangeOp::Delete] {
+            counts.0.extend(counted.get(op.name()).map(|count| (op, *count)));
+        }
+        Ok(counts)
+    }
+
     async fn change(&self, call: Call<'_>, permit: &Permit) -> Result<()> {
         succeeded(self.run_locking(call, Some(permit)).await?).map(drop)
     }

@@ -8,6 +8,7 @@ mod empty_state;
 mod lifecycle;
 mod native_lock;
 mod operation;
+mod policy;
 mod recover;
 mod stack;
 
@@ -22,6 +23,7 @@ pub use create::Creation;
 use empty_state::EmptyState;
 pub(crate) use lifecycle::Unmade;
 pub use native_lock::NativeLock;
+pub(crate) use policy::InstalledPack;
 use serde_json::Value;
 pub use stack::Identity;
 use stackturn_core::{
@@ -29,7 +31,7 @@ use stackturn_core::{
     digest,
     plugin::Plugin,
     report::{PendingOperation, Tracked},
-    run::{Flags, Op, Options},
+    run::{FailedRun, Flags, Op, Options},
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
@@ -50,6 +52,9 @@ pub struct Pulumi {
     /// A copy of the stack file, so that no run edits the checkout.
     pub config_file: Option<String>,
     pub hooks: Hooks,
+    /// The default branch's policy packs, and for a preview those that its commit has changed.
+    pub(crate) packs: Vec<InstalledPack>,
+    pub(crate) proposed_packs: Vec<InstalledPack>,
     /// For every operation.
     pub targets: Vec<String>,
     /// For `preview` and `up`.
@@ -82,6 +87,8 @@ impl Pulumi {
             stack,
             config_file: None,
             hooks: Hooks::default(),
+            packs: Vec::new(),
+            proposed_packs: Vec::new(),
             targets: vec![],
             flags: Flags::default(),
             targets_dependents: false,
@@ -224,18 +231,31 @@ impl Engine for Pulumi {
             Op::Destroy => self.operate(&["destroy", "--preview-only"], &[], permit).await,
             Op::Drift => self.preview_refresh().await,
             Op::Preview if self.empty_state.is_some() => self.preview_uncreated().await,
-            Op::Preview => self.operate(&["preview"], &self.flags_and(&self.arguments), permit).await,
-            _ => self.operate(&["preview"], &self.flags_and(&[]), permit).await,
+            Op::Preview => self.preview_with_packs(&self.flags_and(&self.arguments), permit).await,
+            _ => self.preview_with_packs(&self.flags_and(&[]), permit).await,
         }
     }
 
     async fn preview_code(&self, permit: &Permit) -> Result<Pass> {
         // The project file can turn the refresh on.
-        self.operate(&["preview"], &words(["--refresh=false"]), Some(permit)).await
+        self.preview_with_packs(&words(["--refresh=false"]), Some(permit)).await
     }
 
-    async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass> {
-        self.operate(&[op.name(), "--yes", "--skip-preview"], &self.flags_and(&self.arguments), Some(permit)).await
+    async fn apply(&self, op: Op, relax: &[String], permit: &Permit) -> Result<Pass> {
+        let flags = self.with_packs(&self.packs, relax, &self.flags_and(&self.arguments))?;
+        self.operate(&[op.name(), "--yes", "--skip-preview"], &flags, Some(permit)).await
+    }
+
+    async fn on_failure(&self, failed: &FailedRun) -> Result<()> {
+        let Some(script) = &self.hooks.on_failure else { return Ok(()) };
+        let env = vec![
+            ("STACKTURN_OUTCOME", failed.outcome.to_string()),
+            ("STACKTURN_MESSAGE", failed.message.replace('\0', "")),
+            ("STACKTURN_ACTOR", failed.actor.clone()),
+            ("STACKTURN_COMMIT", failed.commit.to_string()),
+            ("STACKTURN_LINK", failed.link.clone().unwrap_or_default()),
+        ];
+        self.run_hook(script, env, None).await
     }
 
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()> {

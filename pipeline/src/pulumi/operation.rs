@@ -55,6 +55,10 @@ impl Pulumi {
         if self.created_missing_stack(&finished).await? {
             (finished, events) = self.with_events(verb, extra, permit, &mut opening).await?;
         }
+        // Who may overrule our own packs is for Stackturn to say.
+        if verb == ["preview"] && !self.packs.is_empty() && events.has_only_broken_policy() {
+            finished.exit.code = 0;
+        }
         let mut pass = into_pass(&finished, events);
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             report.warnings.splice(..0, self.runner.warnings.iter().cloned());

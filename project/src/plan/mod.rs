@@ -175,15 +175,31 @@ fn node_install(manifests: &Manifests, project: &Project, dir: &str) -> Option<(
         // That lock file belongs to another package further up.
         return None;
     }
+    Some((vec![frozen_install(manifests, &lock)], reuse::of_node_install(manifests, &lock)))
+}
+
+/// For the policy pack in `dir`, which is installed apart from the rest of the repository. The step's `dir` is empty.
+pub fn pack_install(tree: &Tree, dir: &str) -> Option<Step> {
+    let own = |names: &[&str]| names.iter().map(|name| paths::join(dir, name)).find(|path| tree.has(path));
+    if let Some(lock) = own(&node::LOCK_FILES) {
+        return Some(Step { dir: String::new(), ..frozen_install(&Manifests::new(tree), &lock) });
+    }
+    own(&["package.json", "requirements.txt", "pyproject.toml"]).map(|_| Step::new("", &["pulumi", "install"]))
+}
+
+fn frozen_install(manifests: &Manifests, lock: &str) -> Step {
+    let tree = manifests.tree;
+    let root = paths::parent(lock);
+    let manifest = manifests.get(&paths::join(root, "package.json"));
     let manager = manifest.and_then(|manifest| Some(manifest["packageManager"].as_str()?.to_owned()));
     let modern_yarn =
         tree.has(&paths::join(root, ".yarnrc.yml")) || manager.is_some_and(|manager| !manager.starts_with("yarn@1."));
-    let command: &[&str] = match paths::file_name(&lock) {
+    let command: &[&str] = match paths::file_name(lock) {
         "pnpm-lock.yaml" => &["pnpm", "install", "--frozen-lockfile", "--config.confirmModulesPurge=false"],
         "yarn.lock" if modern_yarn => &["yarn", "install", "--immutable"],
         "yarn.lock" => &["yarn", "install", "--frozen-lockfile", "--non-interactive"],
         "bun.lock" | "bun.lockb" => &["bun", "install", "--frozen-lockfile"],
         _ => &["npm", "ci", "--no-audit", "--no-fund"],
     };
-    Some((vec![Step::new(root, command)], reuse::of_node_install(manifests, &lock)))
+    Step::new(root, command)
 }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use stackturn_core::{
     Fault, Problem, RunId,
+    audit::Action,
     command::{Command, HELP, Verb, from_a_fork},
     config::PreviewMode,
     gates::{self, Intent, PullRequest, PullState, quoted},
@@ -14,7 +15,7 @@ use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_project::survey::Stack;
 
 use super::{
-    OpenBoard, deploy,
+    OpenBoard, approve, audit, deploy,
     previews::{self, MergedPull},
     record::{Board, Request},
     reviews,
@@ -70,6 +71,9 @@ impl<'a> RunCommand<'a> {
 pub async fn answer(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<()> {
     if open.board.first_time(&key(said)) {
         let answer = decide(open, said).await;
+        if let Some(problem) = answer.as_ref().err().and_then(|error| error.downcast_ref::<Problem>()) {
+            audit::refusal(open, said, &problem.sentence()).await?;
+        }
         note_answer(&mut open.board, said, answer)?;
     }
     Ok(())
@@ -105,6 +109,7 @@ async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answe
     let op = match command.verb {
         Verb::Status => return status(open, None).await,
         Verb::Cancel => return cancel(open, said, command, 0).await,
+        Verb::Approve => return approve::obey(open, said, command, pull).await,
         Verb::Review => return reviews::obey(open, command, pull).await,
         Verb::Help | Verb::Unlock => return unlock(open, said, command, pull).await,
         Verb::Run(op) => op,
@@ -139,7 +144,7 @@ pub async fn answer_while_stalled(open: &mut OpenBoard<'_>, inbox: &[Message]) -
                 Verb::Help => Ok(Answer::Now(HELP.into())),
                 Verb::Status => status(open, Some(stuck.len())).await,
                 Verb::Cancel => cancel_stuck(open, said, &command, &mut stuck).await,
-                Verb::Run(_) | Verb::Review | Verb::Unlock => {
+                Verb::Run(_) | Verb::Review | Verb::Approve | Verb::Unlock => {
                     stuck.push(said);
                     continue;
                 }
@@ -248,7 +253,13 @@ async fn cancel(open: &mut OpenBoard<'_>, said: &CommandComment, command: &Comma
         bail!(Problem::new("Nothing was cancelled", why));
     }
     let ending = Ending::new(Outcome::Cancelled, format!("`{}` cancelled it.", said.author));
-    open.board.to_stop.extend(picked.iter().map(|run| (run.id.clone(), ending.clone())));
+    for run in &picked {
+        if run.op.changes_state() {
+            let entry = audit::entry(open, said, Action::Cancel, Some(&run.stack.id), "");
+            open.server.records.audit(&entry.about(run)).await?;
+        }
+        open.board.to_stop.push((run.id.clone(), ending.clone()));
+    }
     let names: Vec<_> = picked.iter().map(|run| &run.stack.id).collect();
     Ok(Answer::Now(prose(&format!("Cancelling {}: {}.", plural(picked.len(), "run"), quoted(&names)))))
 }
@@ -279,6 +290,9 @@ async fn unlock(
             let hint = format!("{why} Closing the pull request also releases it.");
             bail!(Problem::new(format!("`{}` stays claimed", stack.id), hint));
         }
+    }
+    for stack in &picked {
+        audit::record(open, said, Action::Unlock, &stack.id, "").await?;
     }
     claims::release(server, open.repo, open.number, Some(&picked)).await?;
     let names: Vec<_> = picked.iter().map(|stack| &stack.id).collect();

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 use stackturn_core::{
-    Fault, Problem,
+    Fault, Problem, StackId,
+    audit::Action,
+    command::Verb,
     gates::Intent,
     rules::{
         access::{self, Code},
@@ -15,9 +17,10 @@ use stackturn_core::{
 use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
 
 use super::{
-    OpenBoard,
+    OpenBoard, audit,
     command::{Answer, RunCommand},
     previews::MergedPull,
+    snapshot,
 };
 use crate::{
     merges,
@@ -37,14 +40,15 @@ enum Step {
 #[derive(Default)]
 struct Steps {
     drafts: Vec<Draft>,
-    left_out: Vec<String>,
+    /// Each with why.
+    left_out: Vec<(StackId, String)>,
 }
 
 impl Steps {
     fn add(&mut self, stack: &Stack, step: Step) {
         match step {
             Step::Run(draft) => self.drafts.push(*draft),
-            Step::LeaveOut(why) => self.left_out.push(format!("`{}`: {why}", stack.stack.id)),
+            Step::LeaveOut(why) => self.left_out.push((stack.stack.id.clone(), why)),
             Step::Nothing => {}
         }
     }
@@ -64,7 +68,12 @@ impl Steps {
         }
         let ids = runs::store_together(&open.server.records, self.drafts).await?;
         open.board.to_start.extend(ids.iter().cloned());
-        Ok(asked.answer_after(ids, self.left_out))
+        let mut left_out = Vec::new();
+        for (stack, why) in &self.left_out {
+            audit::record(open, asked.said, Action::Refusal, stack, why).await?;
+            left_out.push(format!("`{stack}`: {why}"));
+        }
+        Ok(asked.answer_after(ids, left_out))
     }
 }
 
@@ -76,8 +85,21 @@ async fn closed_gates(
     stacks: &[&Stack],
 ) -> Result<Vec<Option<String>>> {
     let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
-    stackturn_github::closed_gates(open.forge()?, &open.name, &asked.said.author, &asked.merged.pull, intent, &settings)
-        .await
+    let forge = open.forge()?;
+    let author = &asked.said.author;
+    let mut closed =
+        stackturn_github::closed_gates(forge, &open.name, author, &asked.merged.pull, intent, &settings).await?;
+    if asked.command.verb == Verb::Run(Op::Recover) {
+        return Ok(closed);
+    }
+    let all = open.server.records.freezes().await?;
+    let now = open.server.clock.now();
+    for (stack, why) in stacks.iter().zip(&mut closed).filter(|(_, why)| why.is_none()) {
+        let freezes = all.of(&asked.merged.source.repo, &stack.stack.id, &stack.settings);
+        let freeze = stackturn_github::binding_freeze(forge, &open.name, &freezes, now, Some(author)).await?;
+        *why = freeze.map(|freeze| freeze.refusal());
+    }
+    Ok(closed)
 }
 
 pub async fn change(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, op: Op) -> Result<Answer> {
@@ -132,11 +154,14 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
     let mut report = None;
     let mut preview = Preview::Missing;
     if let Some(last) = &last {
-        report = open.server.records.report(last).await?;
+        report = snapshot::marked_report(open, last).await?;
         preview = match (last.outcome(), &report) {
             (None, _) => Preview::Running,
             (_, Some(report)) if report.is_uncreated => Preview::OfUncreated,
             _ if last.options.flags != command.flags => Preview::WithOtherFlags,
+            (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) if report.breaks_policy() => {
+                Preview::BreaksPolicy
+            }
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
                 let shown = Shown {
                     in_time: open.board.had_shown(&last.id, asked.said.at),
@@ -218,7 +243,7 @@ async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()>
     let taken = match op {
         Op::Up | Op::Destroy => records.edit_claims(open.repo, |claims| claims.claim(open.number, &stacks)).await?,
         Op::Refresh => records.claims(open.repo).await?.held_by_others(open.number, &stacks),
-        Op::Preview | Op::Recover | Op::Drift => Vec::new(),
+        Op::Preview | Op::Recover | Op::Drift | Op::Hook => Vec::new(),
     };
     if taken.is_empty() {
         return Ok(());
@@ -303,7 +328,10 @@ async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mu
         Verdict::LeaveOut(why) => Ok(Step::LeaveOut(why)),
         Verdict::NothingToDo => Ok(Step::Nothing),
         Verdict::Deploy => match stopped.repeat(open.server, &merged.access, &said.author).await.map_err(Fault::from) {
-            Ok(draft) => Ok(Step::Run(Box::new(draft))),
+            Ok(mut draft) => {
+                draft.run.options.asked_by = Some(said.author.clone());
+                Ok(Step::Run(Box::new(draft)))
+            }
             Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
             Err(Fault::Transient(error)) => Err(error),
         },

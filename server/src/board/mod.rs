@@ -3,6 +3,8 @@
 //! Each round first decides and saves, and only then starts runs and writes to GitHub. So a crash at any point
 //! leaves either no trace of a decision or a complete one.
 
+mod approve;
+mod audit;
 mod command;
 mod deploy;
 mod leaving;

@@ -6,6 +6,7 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     render::text::{code, prose},
     rules::{check, upstream},
+    run::Origin,
     run::{Op, Options, Run},
 };
 
@@ -55,7 +56,17 @@ pub async fn outdated(open: &mut OpenBoard<'_>, stack: &StackRef, by: &RunId) ->
     }
     let records = &open.server.records;
     let Some(deploy) = records.run(by).await? else { return Ok(()) };
-    let changed_outputs = records.report(&deploy).await?.is_some_and(|report| upstream::outdates_readers(&report));
+    // A laptop does not report its outputs.
+    let is_from_laptop = deploy.origin == Origin::Laptop;
+    let changed_outputs =
+        is_from_laptop || records.report(&deploy).await?.is_some_and(|report| upstream::outdates_readers(&report));
+    if is_from_laptop && open.board.changed.contains(stack) {
+        open.board.announce(&format!(
+            "⚠️ `{}` has changed `{}` from a laptop, so what this pull request deployed may no longer be live. A new \
+             preview will show that.",
+            deploy.actor, stack.id
+        ));
+    }
     let snapshot = Snapshot::load(open).await?;
     let stale = stale_previews(&open.board, &snapshot, stack, &deploy, changed_outputs);
     // After its own deploy, someone is waiting for the previews of the stacks that read it.

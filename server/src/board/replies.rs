@@ -10,7 +10,7 @@ use stackturn_core::{
     run::{Ending, Op, Outcome, Removal, Run},
 };
 
-use super::{OpenBoard, record::Request, snapshot::Snapshot, view::is_held_by_gates};
+use super::{OpenBoard, record::Request, snapshot::Snapshot, view::is_held_by_guard};
 
 const MAX_LINES: usize = 15;
 const DRIFT_ROOM: usize = 2500;
@@ -55,7 +55,7 @@ fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -
     if ending.outcome == Outcome::Held && open.board.is_undone_by(run) {
         // Here, `/pulumi up` would deploy the pull request again.
         sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
-    } else if ending.outcome == Outcome::Held && !is_held_by_gates(run, snapshot) {
+    } else if is_held_by_guard(run, snapshot) {
         sentences.push(format!(
             "If that is meant, comment `/pulumi {} {}{} --confirm`.",
             run.op,

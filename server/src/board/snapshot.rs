@@ -12,7 +12,7 @@ use stackturn_core::{
 };
 
 use super::OpenBoard;
-use crate::drift::Alert;
+use crate::{drift::Alert, freezes::Freezes};
 
 pub type Runs = BTreeMap<RunId, Run>;
 
@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub facts: Facts,
     pub claims: Claims,
     pub alerts: Vec<Alert>,
+    pub freezes: Freezes,
 }
 
 pub async fn load_runs(open: &OpenBoard<'_>) -> Result<Runs> {
@@ -30,6 +31,16 @@ pub async fn load_runs(open: &OpenBoard<'_>) -> Result<Runs> {
     let bases = open.server.records.runs(open.board.base_previews()).await?;
     runs.extend(bases.into_iter().filter(|base| base.outcome() == Some(Outcome::Succeeded)));
     Ok(runs.into_iter().map(|run| (run.id.clone(), run)).collect())
+}
+
+/// The run's report. Unless it has been applied, its policy findings are marked as they stand now.
+pub async fn marked_report(open: &OpenBoard<'_>, run: &Run) -> Result<Option<Report>> {
+    let records = &open.server.records;
+    let mut report = records.report(run).await?;
+    if let Some(report) = report.as_mut().filter(|report| !report.applied && !report.findings.is_empty()) {
+        records.accepted(&run.source.repo, &run.stack).await?.mark(&mut report.findings);
+    }
+    Ok(report)
 }
 
 impl Snapshot {
@@ -41,7 +52,7 @@ impl Snapshot {
     pub async fn of(open: &OpenBoard<'_>, runs: Runs) -> Result<Self> {
         let mut reports = BTreeMap::new();
         for run in runs.values() {
-            if let Some(report) = open.server.records.report(run).await? {
+            if let Some(report) = marked_report(open, run).await? {
                 reports.insert(run.id.clone(), Arc::new(report));
             }
         }
@@ -56,6 +67,7 @@ impl Snapshot {
         self.facts = stackturn_github::facts(open.forge()?, &open.name, pull, &settings).await?;
         self.alerts = open.server.records.drift_alerts(Some(open.repo)).await?;
         self.claims = open.server.records.claims(open.repo).await?;
+        self.freezes = open.server.records.freezes().await?;
         Ok(self)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stackturn_core::{
-    RunId, StackRef,
+    RunId, StackRef, Timestamp, freeze,
     gates::{self, Intent, PullRequest, PullState},
     render::{
         Comment, Row, Status, drift,
@@ -76,18 +76,17 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
         if run.ending().is_some() {
             results.push(run.id.clone());
         }
-        // Until a state change has something of its own to show, the preview stays.
-        if snapshot.report(run).is_some() && run.outcome() != Some(Outcome::Refused) && !is_held_by_gates(run, snapshot)
-        {
-            row.report = snapshot.report(run).cloned();
-        } else if let Some(preview) = preview.filter(|preview| preview.ending().is_some())
-            && row.status != Status::Failed
-        {
-            row.report = snapshot.report(preview).cloned();
-            results.push(preview.id.clone());
+        if let Some((source, report)) = shown_report(entry, snapshot) {
+            row.report = Some(report.clone());
+            if source.id != run.id {
+                results.push(source.id.clone());
+            }
         }
         if run.op == Op::Preview && row.status == Status::Done {
             row.split = split(entry, run, snapshot);
+            if let Some(report) = &row.report.clone().filter(|report| report.breaks_policy()) {
+                (row.status, row.state) = Status::with_report(run.op, Outcome::Succeeded, report);
+            }
         }
         if let Some(note) = note(&row, run).filter(|note| !comment.notes.contains(note)) {
             comment.notes.push(note);
@@ -104,7 +103,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
     comment.notes.extend(upstream::mark_waiting(&mut comment.rows, &ids));
     check::excuse_waiting(&mut standings, &comment.rows);
     if let Some(pull) = &board.pull {
-        comment.next = next_steps(board, pull, snapshot, &reported, &comment);
+        comment.next = next_steps(board, pull, snapshot, &reported, &comment, open.server.clock.now());
         let reviews = &board.reviews;
         let plan = &Plan::new(&reviews.all, pull, open.server.clock.now(), &reviews.full);
         let running = reviews.running.as_ref().map(|(_, step)| step);
@@ -166,9 +165,29 @@ fn current<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<&'a Run> {
     }
 }
 
-/// As against held by the guard, which has changes to show.
-pub fn is_held_by_gates(run: &Run, snapshot: &Snapshot) -> bool {
-    run.outcome() == Some(Outcome::Held) && snapshot.report(run).is_none_or(|report| report.guarded().next().is_none())
+/// The report that the stack's row shows, and the run that it is of.
+pub fn shown_report<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<(&'a Run, &'a Arc<Report>)> {
+    let run = current(entry, snapshot)?;
+    if let Some(report) = snapshot.report(run)
+        && run.outcome() != Some(Outcome::Refused)
+        && !is_held_by_gates(run, snapshot)
+    {
+        return Some((run, report));
+    }
+    // Until a state change has something of its own to show, the preview stays.
+    let has_failed = run.outcome().is_some_and(|outcome| Status::of(run.op, outcome).0 == Status::Failed);
+    let preview = snapshot.run(&entry.preview).filter(|_| !has_failed)?;
+    Some((preview, snapshot.report(preview)?))
+}
+
+pub fn is_held_by_guard(run: &Run, snapshot: &Snapshot) -> bool {
+    run.outcome() == Some(Outcome::Held) && snapshot.report(run).is_some_and(|report| report.guarded().next().is_some())
+}
+
+/// As against held by the guard or by a policy, which have a preview to show.
+fn is_held_by_gates(run: &Run, snapshot: &Snapshot) -> bool {
+    let has_findings = snapshot.report(run).is_some_and(|report| !report.findings.is_empty());
+    run.outcome() == Some(Outcome::Held) && !is_held_by_guard(run, snapshot) && !has_findings
 }
 
 fn describe(row: &mut Row, entry: &Entry, run: &Run) {
@@ -220,13 +239,11 @@ fn next_steps(
     snapshot: &Snapshot,
     reported: &[Reported],
     comment: &Comment,
+    now: Timestamp,
 ) -> Vec<String> {
     let mut steps = Vec::new();
-    let needs_confirm = |run: &Run| {
-        run.outcome() == Some(Outcome::Held)
-            && !is_held_by_gates(run, snapshot)
-            && (run.op == Op::Destroy || pull.state != PullState::Open)
-    };
+    let needs_confirm =
+        |run: &Run| is_held_by_guard(run, snapshot) && (run.op == Op::Destroy || pull.state != PullState::Open);
     for op in [Op::Up, Op::Destroy] {
         if let Some(names) = names(reported, |one| one.run.op == op && needs_confirm(one.run)) {
             steps.push(next::confirm(op, &names));
@@ -261,7 +278,9 @@ fn next_steps(
         if let Some(holder) = snapshot.claims.holder(&run.stack).filter(|holder| *holder != pull.number) {
             closed.push(format!("#{holder} has claimed it."));
         }
+        let freezes = snapshot.freezes.of(&run.source.repo, &run.stack.id, &run.settings);
         previewed.push(Previewed {
+            freeze: freeze::binding(&freezes, now, None).cloned(),
             name: run.stack.id.as_str(),
             settings: &run.settings,
             report,

@@ -5,10 +5,12 @@
 use anyhow::{Result, bail, ensure};
 use stackturn_core::{
     Fault, RunId, StackRef,
+    audit::{Action, Entry, Via},
     command::Command,
     drift::{Checked, Ended},
     gates,
     lane::Lane,
+    notice,
     render::{drift as render, text::prose},
     report::Report,
     rules::{
@@ -26,7 +28,7 @@ use super::{
     records::{DriftBoard, Turn},
 };
 use crate::{
-    Coordinator, Message, Subject,
+    Coordinator, Message, Subject, freezes, outbox,
     runs::{self, Trigger},
     stacks,
 };
@@ -138,6 +140,9 @@ impl OpenDrift<'_> {
         let before = self.board.state.clone();
         if run.op == Op::Drift {
             self.checked(&run, &ended).await?;
+            if let Some(event) = notice::Event::of_check(&before, &self.board.state) {
+                outbox::tell(self.server, &run, event).await?;
+            }
         } else if run.options.repair.is_some() && !checks::is_outdated(&run, &lane) {
             self.board.state.note_repair(&ended, &run.options, run.reached_applying());
         }
@@ -237,6 +242,9 @@ impl OpenDrift<'_> {
             options,
         };
         let draft = runs::draft(server, &trigger, &code.stack, "it has drifted").await?;
+        if let Some(freeze) = freezes::binding(server, &draft.run, &settings).await? {
+            bail!(repair::refused(freeze.refusal()));
+        }
         self.add_run(draft.run).await.map(Some)
     }
 
@@ -261,13 +269,21 @@ impl OpenDrift<'_> {
         let meant = repair::issue_command(&command, &self.stack.id)?;
         let Some(key) = self.repo.github.as_ref().filter(|_| meant != IssueCommand::Help) else { return Ok(None) };
         let (forge, name) = self.server.github(key).await?;
-        if !forge.can_write(&name, &said.author).await? {
-            bail!(command.needs_write_access(&said.author));
-        }
         let cause = format!("issue comment {}", said.comment);
-        match meant {
+        let result = match meant {
+            _ if !forge.can_write(&name, &said.author).await? => Err(command.needs_write_access(&said.author).into()),
             IssueCommand::Repair => self.repair(&cause, Some((said, command.confirm))).await,
             _ => self.check(&cause, Occasion::AskedBy(&said.author)).await.map(Some),
+        };
+        if meant != IssueCommand::Repair {
+            return result;
         }
+        let refusal = Entry {
+            repo: Some(self.repo.key()),
+            stack: Some(self.stack.id.to_string()),
+            op: Some(Op::Up),
+            ..Entry::new(Action::Refusal, &cause, said.at, &said.author, Via::Comment)
+        };
+        self.server.audit_refusal(result, refusal).await
     }
 }

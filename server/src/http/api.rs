@@ -16,10 +16,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, RunId, StackId, Timestamp,
+    audit::{Action, Via},
     changes::Counts,
     pools::Bytes,
     report::Report,
-    run::{Ending, Op, Origin, Outcome, Phase, Run, State as RunState, log_folder},
+    run::{Op, Origin, Outcome, Phase, Run, State as RunState, log_folder},
 };
 
 use super::{App, Failure, Shared, auth::Admin};
@@ -151,7 +152,7 @@ pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure>
     server.records.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
 }
 
-fn malformed(why: String) -> Failure {
+pub(super) fn malformed(why: String) -> Failure {
     Failure::new(StatusCode::BAD_REQUEST, why, "`/api/v1/openapi.json` describes the requests.")
 }
 
@@ -212,7 +213,7 @@ pub(super) async fn read_log(server: &Coordinator, run: &Run, after: String) -> 
 
 async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
     let run = find(&app.server, &id).await?;
-    runs::stop(&app.server, &run.id, Ending::new(Outcome::Cancelled, "It was cancelled through the API.")).await?;
+    runs::cancel(&app.server, &run, "api", Via::Api).await?;
     Ok(Json((&find(&app.server, &id).await?).into()))
 }
 
@@ -223,7 +224,9 @@ async fn release(
     body: Result<Option<Json<Release>>, JsonRejection>,
 ) -> Result<(StatusCode, Json<RunView>), Failure> {
     let Json(wanted) = body.map_err(|rejection| malformed(rejection.body_text()))?.unwrap_or_default();
-    let run = release::release(&app.server, &find(&app.server, &id).await?, &wanted, "api").await?;
+    let held = find(&app.server, &id).await?;
+    let refusal = app.server.new_entry(Action::Refusal, "api", Via::Api).about(&held);
+    let run = app.server.audit_refusal(release::release(&app.server, &held, &wanted, "api").await, refusal).await?;
     Ok((StatusCode::ACCEPTED, Json((&run).into())))
 }
 

@@ -1,4 +1,4 @@
-//! Bearer tokens. The API's and the workers' open different routes.
+//! Bearer tokens. The API's, the workers' and the laptops' open different routes.
 
 use std::sync::Arc;
 
@@ -17,6 +17,9 @@ pub struct Admin;
 
 /// A request with `STACKTURN_WORKER_TOKEN`.
 pub struct Worker;
+
+/// A request with `STACKTURN_LAPTOP_TOKEN` or `STACKTURN_TOKEN`.
+pub struct Laptop;
 
 pub fn is_token(given: &str, token: &Secret) -> bool {
     Sha256::digest(given.trim())[..].ct_eq(&Sha256::digest(token.expose())[..]).into()
@@ -47,5 +50,17 @@ impl FromRequestParts<Arc<App>> for Worker {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
         check(parts, &app.worker_token, "STACKTURN_WORKER_TOKEN").map(|()| Self)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Laptop {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
+        let as_admin = check(parts, &app.token, "STACKTURN_TOKEN");
+        match &app.laptop_token {
+            Some(token) if as_admin.is_err() => check(parts, token, "STACKTURN_LAPTOP_TOKEN").map(|()| Self),
+            _ => as_admin.map(|()| Self),
+        }
     }
 }

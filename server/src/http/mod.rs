@@ -4,6 +4,7 @@ pub mod api;
 mod auth;
 mod dashboard;
 mod openapi;
+mod oversight;
 mod webhook;
 mod worker;
 
@@ -28,6 +29,8 @@ pub struct App {
     pub tables: Arc<Tables>,
     pub token: Secret,
     pub worker_token: Secret,
+    /// It opens only the two routes that the wrapper and watch mode call.
+    pub laptop_token: Option<Secret>,
     /// Without one, no webhook is taken.
     pub webhook_secret: Option<Secret>,
     pub oauth: Option<OAuth>,
@@ -42,6 +45,7 @@ pub fn router(app: App) -> Router {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .merge(api::routes())
+        .merge(oversight::routes())
         .merge(worker::routes())
         .merge(dashboard::routes())
         .with_state(Arc::new(app))

@@ -10,6 +10,10 @@ use super::{
 };
 use crate::{
     Submission,
+    audit::{AuditFilter, AuditPage},
+    freezes::{FreezeView, NewFreeze, Unfreeze},
+    laptops::{LocalChange, LocalStack, Objections},
+    outbox::ReceiverView,
     overview::{PoolView, StackPage},
     release::Release,
     review_index::ReviewStackView,
@@ -51,6 +55,14 @@ pub fn document() -> Value {
     submit["requestBody"] = json!({"required": true, "content": api.content::<Submission>()});
     let mut release = api.operation::<RunView>("Let a held merge deploy go ahead, as a new run", "202", id.clone());
     release["requestBody"] = json!({"content": api.content::<Release>()});
+    let mut freeze = api.operation::<Vec<FreezeView>>("Freeze stacks", "200", Vec::new());
+    freeze["requestBody"] = json!({"required": true, "content": api.content::<NewFreeze>()});
+    let mut unfreeze = api.operation::<Vec<FreezeView>>("Lift freezes", "200", Vec::new());
+    unfreeze["requestBody"] = json!({"required": true, "content": api.content::<Unfreeze>()});
+    let mut local_change = api.operation::<RunView>("Record a change that a laptop has made", "200", Vec::new());
+    local_change["requestBody"] = json!({"required": true, "content": api.content::<LocalChange>()});
+    let audit_filter = api.query::<AuditFilter>();
+    let local_stack = api.query::<LocalStack>();
     let paths = json!({
         "/runs": {"get": api.operation::<RunPage>("Runs, newest first", "200", filter), "post": submit},
         "/runs/{id}": {"get": api.operation::<RunView>("One run", "200", id.clone())},
@@ -60,6 +72,12 @@ pub fn document() -> Value {
         "/runs/{id}/release": {"post": release},
         "/stacks": {"get": api.operation::<StackPage>("Stacks that have had a run", "200", cursor)},
         "/review-stacks": {"get": api.operation::<Vec<ReviewStackView>>("Review stacks, and what teardowns have left", "200", Vec::new())},
+        "/audit": {"get": api.operation::<AuditPage>("The audit trail, newest first", "200", audit_filter)},
+        "/freezes": {"get": api.operation::<Vec<FreezeView>>("The server's freezes", "200", Vec::new()), "post": freeze},
+        "/freezes/lift": {"post": unfreeze},
+        "/receivers": {"get": api.operation::<Vec<ReceiverView>>("How notifications are getting through", "200", Vec::new())},
+        "/laptop/objections": {"get": api.operation::<Objections>("A stack's claim and freeze", "200", local_stack)},
+        "/laptop/changes": {"post": local_change},
         "/pools": {"get": api.operation::<Vec<PoolView>>("Pools and their live workers", "200", Vec::new())},
     });
     json!({

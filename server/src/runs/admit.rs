@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackturn_core::{
-    Fault,
+    Fault, Timestamp,
     claims::{Claims, Waiter},
+    freeze::Freeze,
     lane::{Lane, MAX_QUEUE, Merge},
     rules::{
         merge::{self, Arrival, Clearance},
         recheck::refused,
     },
+    run::Frozen,
     run::{Ending, Origin, Outcome, Run, State},
 };
 use stackturn_github::{MERGE_LAG, using_reserve};
@@ -18,7 +20,7 @@ use stackturn_project::Range;
 
 use super::{gates::arrivals, repeats};
 use crate::{
-    Coordinator,
+    Coordinator, freezes, stacks,
     subjects::{reread_pull, wake_run},
 };
 
@@ -29,6 +31,8 @@ const LATE_PUSH: Duration = Duration::from_secs(300);
 
 enum Block {
     Wait(String),
+    /// A wait with no deadline.
+    Frozen(String),
     End(Ending),
 }
 
@@ -41,6 +45,7 @@ pub(super) async fn admit(server: &Coordinator, run: &Run) -> Result<Run> {
     let records = &server.records;
     if !run.is_started() {
         records.index(run).await?;
+        records.audit_run(run, None).await?;
     }
     let mut block = blocker(server, run).await?;
     if block.is_none()
@@ -51,22 +56,33 @@ pub(super) async fn admit(server: &Coordinator, run: &Run) -> Result<Run> {
         block = Some(Block::End(Ending::new(Outcome::Failed, why)));
     }
     let now = server.clock.now();
-    let admitted = records.edit_run(&run.id, |run| match (&run.state, &block) {
-        (State::Waiting { .. }, None) if run.op.changes_state() => run.state = State::InLane { behind: None },
-        (State::Waiting { .. }, None) => run.make_ready(now),
-        (State::Waiting { .. }, Some(Block::End(ending))) => run.end(ending.clone(), now),
-        (State::Waiting { .. }, Some(Block::Wait(on))) if now.since(run.created) > LONGEST_WAIT => {
-            run.end(Ending::new(Outcome::Failed, format!("It waited a week {on}, and gave up.")), now);
-        }
-        (State::Waiting { .. }, Some(Block::Wait(on))) => run.state = State::Waiting { on: Some(on.clone()) },
-        _ => {}
-    });
-    let admitted = admitted.await?;
+    let admitted = records.edit_run(&run.id, |run| note_block(run, block.as_ref(), now)).await?;
     // Cancelled while we were putting it in the lane, perhaps after its own task had tidied up.
     if admitted.ending().is_some() && run.op.changes_state() {
         wake_run(server, &run.id).await?;
     }
     Ok(admitted)
+}
+
+fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
+    if !matches!(run.state, State::Waiting { .. }) {
+        return;
+    }
+    if matches!(block, Some(Block::Frozen(_))) {
+        run.frozen = Some(Frozen::Now);
+    } else if run.frozen == Some(Frozen::Now) {
+        run.frozen = Some(Frozen::EndedAt(now));
+    }
+    let since = if let Some(Frozen::EndedAt(ended)) = run.frozen { ended } else { run.created };
+    match block {
+        None if run.op.changes_state() => run.state = State::InLane { behind: None },
+        None => run.make_ready(now),
+        Some(Block::End(ending)) => run.end(ending.clone(), now),
+        Some(Block::Wait(on)) if now.since(since) > LONGEST_WAIT => {
+            run.end(Ending::new(Outcome::Failed, format!("It waited a week {on}, and gave up.")), now);
+        }
+        Some(Block::Wait(on) | Block::Frozen(on)) => run.state = State::Waiting { on: Some(on.clone()) },
+    }
 }
 
 async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
@@ -75,9 +91,12 @@ async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
     }
     let Some(merge) = Merge::of(run) else { return order_block(server, run).await };
     let lane = server.records.lane(&run.source.repo, &run.stack).await?;
-    // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
     if lane.queue.contains(&run.id) {
-        return Ok(None);
+        // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
+        if run.frozen != Some(Frozen::Now) {
+            return Ok(None);
+        }
+        leave_lane(server, run).await?;
     }
     let offer = |lane: &mut Lane| {
         if run.options.released_by.is_some() {
@@ -93,6 +112,9 @@ async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
     if let Some(older) = lane.newest_merge.as_ref().filter(|older| older.sequence < merge.sequence) {
         wake_run(server, &older.run).await?;
     }
+    if let Some(freeze) = freeze_of(server, run).await? {
+        return Ok(Some(Block::Frozen(freeze.wait())));
+    }
     if let Some(block) = order_block(server, run).await? {
         return Ok(Some(block));
     }
@@ -105,12 +127,43 @@ async fn blocker(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
     using_reserve(gate_block(server, run)).await
 }
 
+/// For a merge deploy that has met a freeze under the lock. `recover` must not wait behind it.
+async fn leave_lane(server: &Coordinator, run: &Run) -> Result<()> {
+    let leave = |lane: &mut Lane| {
+        lane.queue.retain(|id| *id != run.id);
+        lane.queue.first().cloned()
+    };
+    match server.records.edit_lane(&run.source.repo, &run.stack, leave).await? {
+        Some(next) => wake_run(server, &next).await,
+        None => Ok(()),
+    }
+}
+
+/// A freeze that the run's settings lack is found under the lock.
+async fn freeze_of(server: &Coordinator, run: &Run) -> Result<Option<Freeze>> {
+    let found = freezes::binding(server, run, &run.settings).await?;
+    if !found.as_ref().is_some_and(|freeze| run.settings.freeze.contains(freeze)) {
+        return Ok(found);
+    }
+    // The default branch may have lifted it since.
+    let present =
+        async { stacks::present_settings(server, &server.access_to(&run.source.repo).await?, &run.stack).await };
+    match present.await.map_err(Fault::from) {
+        Ok(present) => freezes::binding(server, run, &present).await,
+        Err(Fault::User(_)) => Ok(found),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
 async fn order_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
     // Runs are started after those that they need. One that still is not belongs to a decision that was undone.
     for first in server.records.runs(run.after.clone()).await?.into_iter().filter(Run::is_started) {
         let name = &first.stack.id;
         match first.outcome() {
             Some(Outcome::Succeeded) => {}
+            None if first.waits_for_freeze() => {
+                return Ok(Some(Block::Frozen(format!("for `{name}`, which is frozen"))));
+            }
             None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
             Some(outcome) => {
                 let why = format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op);

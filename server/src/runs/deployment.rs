@@ -6,6 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     lane::Merge,
     report::Report,
+    run::Origin,
     run::{Outcome, Recording, Run},
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
@@ -14,7 +15,8 @@ use stackturn_tasks::Next;
 use crate::Coordinator;
 
 fn ended(run: &Run) -> Option<Ended> {
-    run.source.repo.github.as_ref()?;
+    // GitHub may not even have a laptop's commit.
+    run.source.repo.github.as_ref().filter(|_| run.origin != Origin::Laptop)?;
     Some(Ended {
         op: run.op,
         outcome: run.outcome()?,

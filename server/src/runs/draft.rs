@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use stackturn_core::{
-    RunId, StackId,
+    RunId, StackId, Timestamp,
     lane::Merge,
     order::{self, Node},
+    run::FailedRun,
     run::{Ending, Op, Options, Origin, Outcome, Recording, Run, Source, State},
 };
 use stackturn_project::survey::Stack;
@@ -69,11 +70,41 @@ pub(crate) async fn draft(server: &Coordinator, trigger: &Trigger, stack: &Stack
         announced: false,
         deployment: Recording::NotDue,
         approved_by: Vec::new(),
+        passed: None,
+        frozen: None,
     };
     if let Err(problem) = pools.get(&run.placement.pool) {
         run.end(Ending::new(Outcome::Failed, problem.sentence()), run.created);
     }
     Ok(Draft { run, references: BTreeSet::new() })
+}
+
+/// The run of `hooks.on_failure` after `failed`, with the same code and settings.
+pub(super) fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> Run {
+    Run {
+        id: RunId::derive(&[failed.id.as_str(), Op::Hook.name()]),
+        op: Op::Hook,
+        origin: Origin::Failure { is_reviewed: failed.is_reviewed() },
+        reason: format!("run `{}` has ended as {}", failed.id, failure.outcome),
+        options: Options { failure: Some(failure), ..Options::default() },
+        after: Vec::new(),
+        then: Vec::new(),
+        pulls: Vec::new(),
+        state: State::Waiting { on: None },
+        attempts: 0,
+        crashes: 0,
+        stop: None,
+        created: now,
+        timeline: Vec::new(),
+        ended: None,
+        memory: None,
+        lock_key: None,
+        announced: false,
+        deployment: Recording::NotDue,
+        passed: None,
+        frozen: None,
+        ..failed.clone()
+    }
 }
 
 /// Ties the runs of one trigger together and stores them. Nothing happens to a stored run until it is started, so the

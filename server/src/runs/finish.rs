@@ -4,16 +4,18 @@ use anyhow::Result;
 use stackturn_core::{
     RepoName,
     lane::{Lane, Merge},
+    notice::{self, Event},
     pools::Learned,
     report::Report,
     rules::upstream,
+    run::FailedRun,
     run::{Op, Origin, Outcome, Recording, Run},
 };
 use stackturn_tasks::Next;
 
 use super::{deployment, repeats};
 use crate::{
-    Coordinator, Message, Subject, drift,
+    Coordinator, Message, Subject, drift, outbox,
     subjects::{tell_pull, wake_run},
 };
 
@@ -33,6 +35,9 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
             lane.offer(merge);
         }
         lane.leave(run);
+        if run.origin == Origin::Laptop {
+            lane.note_outside_change();
+        }
         if let Some(report) = &report {
             lane.settle_reads(&run.id, &run.options, &report.references);
         }
@@ -63,6 +68,11 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
         return deployment::record(server, run).await;
     }
     records.index_ending(run).await?;
+    records.audit_run(run, report.as_ref()).await?;
+    if let Some(event) = run.outcome().and_then(|outcome| Event::of_run(run.op, outcome, &run.options)) {
+        outbox::tell(server, run, event).await?;
+    }
+    start_failure_hook(server, run).await?;
     drift::run_has_ended(server, run).await?;
     deployment::dispatch(server, run, report.as_ref()).await?;
     let announce = |stored: &mut Run| {
@@ -84,6 +94,24 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
     deployment::record(server, &announced).await
 }
 
+/// The hook is a run of its own, so that it also follows a run whose worker was lost.
+async fn start_failure_hook(server: &Coordinator, run: &Run) -> Result<()> {
+    let Some(ending) = run.ending().filter(|ending| notice::is_failure(run.op, ending.outcome)) else { return Ok(()) };
+    // Code that no worker has taken may not have passed the gates.
+    if run.settings.hooks.on_failure.is_none() || run.attempts == 0 {
+        return Ok(());
+    }
+    let failure = FailedRun {
+        op: run.op,
+        outcome: ending.outcome,
+        message: ending.message.clone(),
+        actor: run.actor.clone(),
+        commit: run.source.head.clone(),
+        link: server.settings.run_link(&run.id),
+    };
+    super::launch(server, super::draft::failure_hook(run, failure, server.clock.now())).await.map(drop)
+}
+
 async fn tell_boards(
     server: &Coordinator,
     run: &Run,
@@ -93,6 +121,7 @@ async fn tell_boards(
 ) -> Result<()> {
     let wrote_nothing = run.outcome() == Some(Outcome::Succeeded)
         && run.op != Op::Recover
+        && run.origin != Origin::Laptop
         && run.ending().is_some_and(|ending| ending.counts.is_empty())
         && !report.is_some_and(upstream::outdates_readers);
     // This comes first, so that a board does not show the run's end beside a preview that it has outdated.

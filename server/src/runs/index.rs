@@ -133,6 +133,13 @@ impl Records {
         self.runs(entries.iter().filter_map(|entry| id_of(&entry.key)).collect()).await
     }
 
+    /// A page of runs, oldest first, and the cursor of the next.
+    pub(crate) async fn oldest_runs(&self, after: Option<&str>) -> Result<(Vec<Run>, Option<String>)> {
+        let entries = self.store.table.list(ALL, Range { after, descending: false, limit: MAX_READ }).await?;
+        let runs = self.runs(entries.iter().filter_map(|entry| id_of(&entry.key)).collect()).await?;
+        Ok((runs, entries.last().filter(|_| entries.len() == MAX_READ).map(|entry| entry.key.clone())))
+    }
+
     /// Deletes a batch of runs that began before `cutoff`, with their logs. True if there may be more.
     pub(crate) async fn expire_runs(&self, cutoff: Timestamp) -> Result<bool> {
         const BATCH: usize = 200;
@@ -164,6 +171,10 @@ impl Records {
         if let Some(run) = self.run_if_any(id_of(entry).as_ref()).await? {
             if !run.announced {
                 return Ok(false);
+            }
+            // An older server may have finished it, and kept no audit trail.
+            if run.passed.is_none() {
+                self.audit_run(&run, None).await?;
             }
             self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
             let by_status = [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];

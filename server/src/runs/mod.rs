@@ -16,6 +16,8 @@ use anyhow::Result;
 pub(crate) use draft::{Draft, Trigger, draft, store_together};
 use stackturn_core::{
     RunId,
+    audit::{Action, Via},
+    run::Outcome,
     run::{Ending, Origin, Run, State},
 };
 use stackturn_tasks::Next;
@@ -44,6 +46,16 @@ pub async fn stop(server: &Coordinator, id: &RunId, ending: Ending) -> Result<()
     wake_run(server, id).await?;
     server.records.store.edit(id.as_str(), |run: &mut Run| run.request_stop(ending.clone(), now)).await?;
     wake_run(server, id).await
+}
+
+/// [`stop`], for an operator.
+pub(crate) async fn cancel(server: &Coordinator, run: &Run, who: &str, via: Via) -> Result<()> {
+    if run.op.changes_state() && run.ending().is_none() {
+        server.records.audit(&server.new_entry(Action::Cancel, who, via).about(run)).await?;
+    }
+    let message =
+        if via == Via::Api { "It was cancelled through the API.".into() } else { format!("`{who}` cancelled it.") };
+    stop(server, &run.id, Ending::new(Outcome::Cancelled, message)).await
 }
 
 pub(crate) async fn reconcile(server: &Coordinator, id: &RunId) -> Result<Next> {

@@ -1,6 +1,7 @@
 //! The checkers that look at what is left once the faults have stopped.
 
 use stackturn_core::{
+    audit::Entry,
     claims::Claims,
     gates::PullState,
     record,
@@ -99,11 +100,11 @@ pub fn unpreviewed(state: &State) -> Vec<String> {
 }
 
 /// Each stack's last change on the default branch is deployed, or its pull request has been told why not.
-pub fn undeployed(state: &State, frozen: &str) -> Vec<String> {
+pub fn undeployed(state: &State, disabled: &str) -> Vec<String> {
     let git = &state.git;
     let runs = state.runs();
     let mut found = Vec::new();
-    for stack in git::stacks(git.files(git.main())).into_iter().filter(|stack| *stack != frozen) {
+    for stack in git::stacks(git.files(git.main())).into_iter().filter(|stack| *stack != disabled) {
         let Some(commit) = git.history(git.main()).find(|commit| git.touches(commit, stack)) else { continue };
         let brings_it = |run: &&Run| {
             matches!(run.origin, Origin::Merge { .. })
@@ -163,6 +164,29 @@ pub fn leaked(state: &State) -> Vec<String> {
         }
         if state.retained.contains(stack) && !was_told("`retainOnDelete`: `retained`") {
             found.push(format!("teardown: #{number} is not told what {stack} has retained"));
+        }
+    }
+    found
+}
+
+/// Every state change that has begun is in the audit trail, and the receiver has heard how each deploy ended.
+pub fn untold(state: &State) -> Vec<String> {
+    let audited: Vec<_> = state.items.iter().filter(|((partition, _), _)| partition == "audit").collect();
+    let heard: Vec<_> = state.received.get("all").into_iter().flatten().flatten().collect();
+    let mut found = Vec::new();
+    for run in state.runs().iter().filter(|run| run.reached_applying()) {
+        let Some(outcome) = run.outcome() else { continue };
+        let is_its_entry = |body: &str| {
+            let entry: Entry = record::decode(body.as_bytes()).unwrap();
+            entry.run.as_ref() == Some(&run.id) && entry.outcome == Some(outcome)
+        };
+        if !audited.iter().any(|(_, item)| item.body.contains(run.id.as_str()) && is_its_entry(&item.body)) {
+            found.push(format!("audit: {} has no entry that says {outcome}", run.id));
+        }
+        let is_news = run.op == Op::Up && run.options.review.is_none() && outcome != Outcome::Cancelled;
+        let parts = [run.stack.id.as_str(), run.source.head.as_str(), &run.actor, outcome.name()];
+        if is_news && !heard.iter().any(|message| parts.iter().all(|part| message.body.contains(part))) {
+            found.push(format!("notify: no one has heard that {} is {outcome}", run.id));
         }
     }
     found

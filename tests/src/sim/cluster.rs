@@ -98,7 +98,7 @@ impl Cluster {
             retention: hour * 1000,
         };
         let outside = Arc::new(self.outside.clone());
-        let sources = Sources { forge: Some(outside.clone()), repos: outside };
+        let sources = Sources { forge: Some(outside.clone()), courier: outside.clone(), repos: outside };
         Arc::new(Coordinator::new(settings, self.store.clone(), self.queue.clone(), sources, self.clock()))
     }
 

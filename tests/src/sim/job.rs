@@ -8,7 +8,13 @@ use stackturn_action::{
     StepResult,
     auto::{self, Built, Context, Item, Machine, Trigger, Verbs, Work},
 };
-use stackturn_core::{guard::Guard, render::Comment, rules::select::Filter, run::Repo};
+use stackturn_core::{
+    guard::Guard,
+    notice::{Message, Receiver, Undelivered},
+    render::Comment,
+    rules::select::Filter,
+    run::Repo,
+};
 use stackturn_lock::Lock;
 use stackturn_pipeline::deploy::{self, Conclusion, Observer};
 use stackturn_project::git::Remote;
@@ -41,6 +47,7 @@ pub async fn run(outside: &Outside, job: &Job, trigger: &Trigger) -> StepResult 
         rerun_by: job.rerun_by.map(str::to_owned),
         run,
         link: "https://github.test/run".into(),
+        outbox: Default::default(),
     };
     auto::run(&context, trigger).await.map_or(StepResult::FAILED, |finish| finish.result)
 }
@@ -95,6 +102,10 @@ impl Machine for Outside {
 
     async fn lock(&self, name: &str) -> Result<(Lock, Duration)> {
         Ok((Outside::lock(self, name), Duration::from_secs(3600)))
+    }
+
+    async fn deliver(&self, receiver: &Receiver, message: &Message) -> Result<(), Undelivered> {
+        self.receive(receiver, message).await
     }
 
     fn cancel(&self) -> CancellationToken {

@@ -23,19 +23,21 @@ pub const GATED: &str = "app/gated";
 pub struct UnderLock {
     /// What GitHub could have given as the pull request's head.
     heads: Vec<CommitSha>,
-    is_frozen: bool,
+    is_disabled: bool,
+    /// The number of the operator's freeze that held.
+    freeze: Option<u32>,
 }
 
 impl UnderLock {
     pub fn of(state: &mut State, run: &Run) -> Self {
         let tip = state.git.main().clone();
-        let is_frozen = state.git.config(&tip).unwrap().settings(&run.stack).unwrap().deploy == DeployMode::Never;
+        let is_disabled = state.git.config(&tip).unwrap().settings(&run.stack).unwrap().deploy == DeployMode::Never;
         let mut heads = Vec::new();
         if let Origin::Pull { number } = run.origin {
             heads.push(state.github.pulls[&number].head.clone());
             heads.extend(state.github.stale_pull(number).map(|pull| pull.head.clone()));
         }
-        Self { heads, is_frozen }
+        Self { heads, is_disabled, freeze: state.is_frozen.then_some(state.freezes) }
     }
 }
 
@@ -47,7 +49,9 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
     let in_order = state.applied.iter().all(|earlier| earlier.stack != stack || place(&earlier.run) <= place(id));
     state.check(in_order, || format!("lane order: {id} comes after a later run"));
     // Only `up` is checked once more after its state has been looked at.
-    state.check(!under_lock.is_frozen || run.op != Op::Up, || format!("gates: {id} deploys a frozen stack"));
+    state.check(!under_lock.is_disabled || run.op != Op::Up, || format!("gates: {id} deploys past `never`"));
+    let is_frozen = state.is_frozen && under_lock.freeze == Some(state.freezes) && run.options.review.is_none();
+    state.check(!is_frozen || run.op != Op::Up, || format!("freeze: {id} deploys in it"));
     let loses_data = report.changes.iter().any(|change| change.op == ChangeOp::Delete && change.urn.contains("::db"));
     // A refresh only notes what is gone already.
     state.check(!loses_data || run.op == Op::Refresh || has_confirmed(state, run), || {

@@ -11,6 +11,7 @@ mod judge;
 mod lifecycle;
 mod people;
 mod pulumi;
+mod receivers;
 mod storage;
 mod workload;
 pub mod world;
@@ -106,6 +107,9 @@ async fn start_gates(cluster: &Cluster) {
 async fn wind_down(cluster: &Cluster) -> Vec<String> {
     let outside = &cluster.outside;
     outside.state().faulty = false;
+    if outside.state().is_frozen {
+        workload::toggle_freeze(cluster).await;
+    }
     let mut violations = Vec::new();
     wait_until(outside, |state| aftermath::is_calm(state) && aftermath::unpreviewed(state).is_empty()).await;
     violations.extend(aftermath::unpreviewed(&outside.state()));
@@ -121,13 +125,14 @@ async fn wind_down(cluster: &Cluster) -> Vec<String> {
     })
     .await;
     let state = outside.state();
-    let is_frozen = state.git.files(state.git.main())[git::CONFIG_FILE].contains("never");
+    let is_disabled = state.git.files(state.git.main())[git::CONFIG_FILE].contains("never");
     violations.extend(state.violations.iter().cloned());
     violations.extend(aftermath::unfinished(&state));
     violations.extend(aftermath::misreported(&state));
     violations.extend(misreported_drift(&state));
     violations.extend(aftermath::leaked(&state));
-    violations.extend(aftermath::undeployed(&state, if is_frozen { workload::FREEZABLE } else { "" }));
+    violations.extend(aftermath::untold(&state));
+    violations.extend(aftermath::undeployed(&state, if is_disabled { workload::DISABLED_AT_TIMES } else { "" }));
     violations
 }
 

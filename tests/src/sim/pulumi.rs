@@ -5,6 +5,7 @@
 //! - `$PROJECT/STACK` reads that stack's live output, and `time` differs in every pass;
 //! - in that, `PROJECT/own` is the project's stack with the reader's own name;
 //! - a name that starts with `protected` or `retained` has that option, and `stuck` cannot be deleted;
+//! - a stack with a policy pack may have no value that starts with `public`;
 //! - a resource that was set to `denied` by hand cannot be read.
 
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
@@ -15,8 +16,10 @@ use stackturn_core::{
     CommitSha, StackId,
     changes::{Change, ChangeOp, PropertyChange},
     config::Settings,
+    policy::{Finding, Level},
     report::{PendingOperation, Report, Tracked},
     rules::lifecycle::Life,
+    run::FailedRun,
     run::{Op, Options, Run},
 };
 use stackturn_lock::{Holder, Lock, Permit};
@@ -40,6 +43,7 @@ pub struct Program {
     pub(super) outside: Outside,
     pub(super) stack: StackId,
     source: Files,
+    has_packs: bool,
     op: Op,
     pub(super) options: Options,
     /// The server's run, which is judged. The Action has none.
@@ -123,6 +127,7 @@ impl Program {
             outside: outside.clone(),
             stack: stack.clone(),
             source,
+            has_packs: !settings.policy.packs.is_empty(),
             op,
             options: options.clone(),
             run: None,
@@ -166,7 +171,7 @@ impl Program {
             Op::Destroy => return Ok(Files::new()),
             Op::Recover => return Ok(self.live(self.stack.as_str())),
             Op::Refresh | Op::Drift => return Ok(self.real()),
-            Op::Preview | Op::Up => {}
+            Op::Preview | Op::Up | Op::Hook => {}
         }
         let mut wanted = self.source.clone();
         for (name, value) in &mut wanted {
@@ -185,6 +190,16 @@ impl Program {
         let state = self.live(self.stack.as_str());
         let live = if refreshes { self.state_with(self.real()) } else { state.clone() };
         let mut report = Report { references: self.references(), ..Report::default() };
+        for (name, value) in wanted.iter().filter(|(_, value)| self.has_packs && value.starts_with("public")) {
+            report.findings.push(Finding {
+                urn: self.urn(name),
+                level: Level::Mandatory,
+                pack: "house-rules".into(),
+                rule: "nothing-public".into(),
+                message: format!("Its value is {value}."),
+                accepted_by: None,
+            });
+        }
         report.outputs.extend(wanted.get("output").map(|value| ("output".into(), value.as_str().into())));
         for name in live.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {
             let old = live.get(name);
@@ -306,7 +321,7 @@ impl Engine for Program {
         Ok(Pass::Done(report))
     }
 
-    async fn apply(&self, op: Op, permit: &Permit) -> Result<Pass> {
+    async fn apply(&self, op: Op, relax: &[String], permit: &Permit) -> Result<Pass> {
         ensure!(permit.is_valid() || self.outside.0.sabotage == Some(Sabotage::LeaseCheck), "the lock was lost");
         let mut wanted = match self.wanted(op) {
             Ok(wanted) => wanted,
@@ -314,6 +329,10 @@ impl Engine for Program {
         };
         let rejected: Vec<_> = wanted.extract_if(.., |_, value| value == "rejected").collect();
         let mut report = self.report(&wanted, self.options.flags.refresh);
+        for finding in &mut report.findings {
+            ensure!(op != Op::Up || relax.contains(&finding.rule), "a mandatory policy has stopped the update");
+            finding.level = Level::Advisory;
+        }
         if let Some(run) = &self.run {
             let mut state = self.outside.state();
             judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
@@ -333,6 +352,11 @@ impl Engine for Program {
         self.outside.write(self.stack.as_str(), who, wanted, permit).await?;
         report.errors.extend(rejected.iter().map(|(name, _)| format!("the cloud rejected `{name}`")));
         Ok(if rejected.is_empty() { Pass::Done(report) } else { Pass::Failed(report) })
+    }
+
+    async fn on_failure(&self, failed: &FailedRun) -> Result<()> {
+        self.outside.state().failure_hooks.push(format!("{} {} {}", self.stack, failed.op, failed.outcome));
+        Ok(())
     }
 
     async fn hook(&self, _: Hook, _: &Permit) -> Result<()> {

@@ -42,12 +42,16 @@ impl Table for Outside {
     }
 
     async fn list(&self, partition: &str, range: Range<'_>) -> Result<Vec<Item>> {
-        assert!(!range.descending, "only the pages for people list backwards");
         self.call(|state| {
-            let start = (partition.to_owned(), range.after.unwrap_or_default().to_owned());
-            let rest = state.items.range(start..).take_while(|((found, _), _)| found == partition);
-            let after = rest.map(|(_, item)| item).filter(|item| range.after.is_none_or(|after| *item.key > *after));
-            let page: Vec<_> = after.take(range.limit).cloned().collect();
+            let at = |key: &str| (partition.to_owned(), key.to_owned());
+            let page: Vec<_> = if range.descending {
+                let before = state.items.range(at("")..at(range.after.unwrap_or("\u{10ffff}")));
+                before.rev().take(range.limit).map(|(_, item)| item.clone()).collect()
+            } else {
+                let rest = state.items.range(at(range.after.unwrap_or_default())..at("\u{10ffff}"));
+                let after = rest.map(|(_, item)| item).filter(|item| Some(item.key.as_str()) != range.after);
+                after.take(range.limit).cloned().collect()
+            };
             state.table_requests += 1;
             state.items_listed += page.len();
             page

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use stackturn_core::gates::{PullState, Stance};
 use stackturn_github::webhook::{Event, Origin};
-use stackturn_server::intake;
+use stackturn_server::{
+    freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
+    intake,
+};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -16,12 +19,12 @@ use super::{
 };
 
 /// Someone may push `deploy: never` for it.
-pub const FREEZABLE: &str = "app/first";
-const STACKS: [&str; 3] = [FREEZABLE, "app/second", GATED];
+pub const DISABLED_AT_TIMES: &str = "app/first";
+const STACKS: [&str; 3] = [DISABLED_AT_TIMES, "app/second", GATED];
 pub const WATCHED: [&str; 2] = ["app/second", GATED];
 
 const CONFIG: &str = "stacks:
-  - {match: '*/*', deploy: both}
+  - {match: '*/*', deploy: both, notify: [{to: all, format: json}], hooks: {on_failure: page}}
   - {match: app/first, review: {max: 2, ttl: 20m}}
   - {match: app/second, pool: large, after: [app/first], drift: {every: 3m, repair: true}}
   - {match: app/gated, require: [approved], allow: [acme/leads], drift: {every: 3m}}
@@ -159,7 +162,8 @@ fn review(cluster: &Cluster) {
     let is_open = outside.state().github.pulls[&number].state == PullState::Open;
     let event = match outside.below(4) {
         0 | 1 if !is_open => outside.edit_pull(number, |pull| pull.state = PullState::Open),
-        0 => outside.push(number, &[(&format!("{FREEZABLE}/{}", pick(outside, &["protected", "retained"])), "1")]),
+        0 => outside
+            .push(number, &[(&format!("{DISABLED_AT_TIMES}/{}", pick(outside, &["protected", "retained"])), "1")]),
         1 => outside.edit_pull(number, |pull| pull.state = PullState::Closed),
         _ => command(
             outside,
@@ -168,6 +172,20 @@ fn review(cluster: &Cluster) {
         ),
     };
     deliver(cluster, event);
+}
+
+/// An operator freezes every stack, or lifts that, and repeats the request until it is answered.
+pub async fn toggle_freeze(cluster: &Cluster) {
+    let outside = &cluster.outside;
+    if std::mem::take(&mut outside.state().is_frozen) {
+        while cluster.request(async |server| unfreeze(&server, &Unfreeze::default()).await).await.is_err() {}
+        return;
+    }
+    let wanted = NewFreeze { stacks: vec!["*/*".into()], reason: "an incident".into(), ..NewFreeze::default() };
+    while cluster.request(async |server| freeze(&server, &wanted).await).await.is_err() {}
+    let mut state = outside.state();
+    state.is_frozen = true;
+    state.freezes += 1;
 }
 
 /// One thing that a person does.
@@ -179,6 +197,9 @@ pub async fn act(cluster: &Cluster) {
     if outside.below(6) == 0 {
         review(cluster);
     }
+    if outside.below(12) == 0 {
+        toggle_freeze(cluster).await;
+    }
     let edits = edits(outside);
     let edits: Vec<_> = edits.iter().map(|(path, value)| (path.as_str(), value.as_str())).collect();
     let open = pulls(outside, PullState::Open);
@@ -187,39 +208,43 @@ pub async fn act(cluster: &Cluster) {
         return deliver(cluster, Event::Pull { number: outside.open("main", &edits) });
     }
     let number = pick(outside, &open);
-    let events = match outside.below(40) {
-        0..=3 => vec![outside.push(number, &edits)],
-        4..=5 => {
-            // A burst, in which a push arrives while the one before is being handled.
-            for _ in 0..2 {
-                deliver(cluster, outside.push(number, &[]));
-                outside.wait_up_to(1500).await;
+    let events =
+        match outside.below(40) {
+            0..=3 => vec![outside.push(number, &edits)],
+            4..=5 => {
+                // A burst, in which a push arrives while the one before is being handled.
+                for _ in 0..2 {
+                    deliver(cluster, outside.push(number, &[]));
+                    outside.wait_up_to(1500).await;
+                }
+                vec![outside.push(number, &edits)]
             }
-            vec![outside.push(number, &edits)]
-        }
-        6..=7 => vec![outside.revert(number)],
-        8..=11 => vec![outside.review(number, "lead", Stance::Approved)],
-        12..=16 if !is_broken(outside, number) => outside.merge(number, "author"),
-        17 => vec![outside.push_main(&edits[1..])],
-        18 => {
-            vec![outside.push_main(&[(CONFIG_FILE, &format!("{CONFIG}  - {{match: {FREEZABLE}, deploy: never}}\n"))])]
-        }
-        19 => vec![outside.edit_pull(number, |pull| pull.state = PullState::Closed)],
-        20 => {
-            let until = Instant::now() + Duration::from_secs(outside.below(900));
-            outside.state().github.refuses_until = Some(until);
-            vec![command(outside, number, "up")]
-        }
-        25 => {
-            let until = Instant::now() + Duration::from_secs(outside.below(900));
-            outside.state().github.crowded_until = Some(until);
-            vec![command(outside, number, "up")]
-        }
-        21..=24 if !merged.is_empty() => {
-            vec![command(outside, pick(outside, &merged), pick(outside, &["up", "up --confirm"]))]
-        }
-        _ => vec![command(outside, number, pick(outside, &COMMANDS))],
-    };
+            6..=7 => vec![outside.revert(number)],
+            8..=11 => vec![outside.review(number, "lead", Stance::Approved)],
+            12..=16 if !is_broken(outside, number) => outside.merge(number, "author"),
+            17 => vec![outside.push_main(&edits[1..])],
+            18 => {
+                vec![outside.push_main(&[(
+                    CONFIG_FILE,
+                    &format!("{CONFIG}  - {{match: {DISABLED_AT_TIMES}, deploy: never}}\n"),
+                )])]
+            }
+            19 => vec![outside.edit_pull(number, |pull| pull.state = PullState::Closed)],
+            20 => {
+                let until = Instant::now() + Duration::from_secs(outside.below(900));
+                outside.state().github.refuses_until = Some(until);
+                vec![command(outside, number, "up")]
+            }
+            25 => {
+                let until = Instant::now() + Duration::from_secs(outside.below(900));
+                outside.state().github.crowded_until = Some(until);
+                vec![command(outside, number, "up")]
+            }
+            21..=24 if !merged.is_empty() => {
+                vec![command(outside, pick(outside, &merged), pick(outside, &["up", "up --confirm"]))]
+            }
+            _ => vec![command(outside, number, pick(outside, &COMMANDS))],
+        };
     for event in events {
         deliver(cluster, event);
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use stackturn_core::{CommitSha, RunId, Timestamp, record, run::Run};
+use stackturn_core::{CommitSha, RunId, Timestamp, notice::Message, record, run::Run};
 use stackturn_github::webhook::CommandComment;
 use stackturn_lock::Row;
 use stackturn_store::Item;
@@ -95,6 +95,14 @@ pub struct State {
     pub entered: Vec<RunId>,
     pub applied: Vec<Applied>,
     pub merge_deployed: BTreeMap<String, CommitSha>,
+    /// What each receiver has been sent, by the name of its address. `Err` is a try that it refused.
+    pub received: BTreeMap<String, Vec<Result<Message, Message>>>,
+    /// The receivers that answer 503.
+    pub dead_receivers: BTreeSet<String>,
+    pub failure_hooks: Vec<String>,
+    /// Whether an operator's freeze is known to hold, and how many there have been.
+    pub is_frozen: bool,
+    pub freezes: u32,
     pub trace: Vec<String>,
     pub violations: Vec<String>,
 }

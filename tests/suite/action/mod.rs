@@ -7,6 +7,7 @@ mod downloads;
 pub mod drift;
 mod explicit;
 mod lifecycle;
+mod oversight;
 mod steps;
 mod workflows;
 

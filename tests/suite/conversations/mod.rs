@@ -2,12 +2,16 @@
 //! word that people get.
 
 mod action;
+mod audit;
 mod checks;
 mod commands;
 mod drift;
+mod freezes;
 mod lifecycle;
 mod merges;
+mod notices;
 mod pending;
+mod policy;
 mod review_stacks;
 mod server;
 

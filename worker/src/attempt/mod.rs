@@ -21,6 +21,7 @@ use stackturn_core::{
     Problem, RunId,
     changes::ChangeSet,
     guard::Guard,
+    policy::Accepted,
     pools::BuildMemory,
     report::Report,
     rules::{
@@ -133,6 +134,10 @@ impl<'a> Attempt<'a> {
         let mut built = worker.workshop.build(job, self).await?;
         built.lock.iter().for_each(|lock| _ = self.lock_key.set(lock.id.clone()));
         let guard = Guard::new(&run.settings.guard);
+        if let Some(failed) = &run.options.failure {
+            built.engine.on_failure(failed).await?;
+            return Ok(Conclusion::new(Outcome::Succeeded, "", Report::default()));
+        }
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
             if run.op == Op::Drift {
@@ -267,6 +272,12 @@ impl Observer for Attempt<'_> {
 
     async fn recheck(&self) -> Result<Option<Ending>> {
         self.retry(|| self.worker.link.recheck(&self.run.id, &self.ticket)).await.context("cannot check the gates")
+    }
+
+    /// A worker may read only runs, so the server puts them there with each recheck.
+    async fn accepted(&self) -> Result<Accepted> {
+        let run = self.retry(|| self.worker.store.get::<Run>(self.run.id.as_str())).await?;
+        Ok(run.and_then(|run| run.passed).unwrap_or_default().accepted)
     }
 
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {

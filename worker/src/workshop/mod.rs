@@ -21,10 +21,10 @@ use async_trait::async_trait;
 pub use backend::{backend_folder, check_aws_credentials};
 use checkout::{Credentials, Purpose};
 use known_plugins::KnownPlugins;
-use stackturn_core::run::Run;
+use stackturn_core::{run::Op, run::Run};
 use stackturn_lock::Tables;
 use stackturn_pipeline::{
-    Preparation, Prepared,
+    PackCommits, Preparation, Prepared,
     build::Memory,
     deploy::Observer,
     isolation::{Sandbox, Users},
@@ -110,6 +110,7 @@ impl Machine {
             secrets: Some((&self.settings.secrets, &run.source.repo)),
             session: run.id.as_str(),
             toolbox: Toolbox { cache: &self.settings.cache, sandbox: self.settings.sandbox.as_ref() },
+            pack_commits: PackCommits { git: &opened.git, trusted: &run.source.trusted, own: &opened.layers.commit },
             layers: Some(&opened.layers),
             memory: self.settings.memory.get(&run.placement.pool).cloned(),
             may_move: false,
@@ -148,7 +149,7 @@ impl Machine {
     fn watch(&self, run: &Run, hand_back: HandBack) -> AbortOnDropHandle<()> {
         let settings = self.settings.clone();
         let id = workspace_id(run);
-        let yields = !run.op.changes_state();
+        let yields = !run.op.changes_state() && run.op != Op::Hook;
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 if settings.protection.is_some() && settings.draining.is_cancelled() {
@@ -178,7 +179,7 @@ impl Machine {
         let mut plugins = Plugins::new(&self.settings.cache, self.settings.sandbox.as_ref(), &runner);
         let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, opened) };
         let mut prepared = preparation.set_up(runner).await?;
-        if run.settings.hooks.setup.is_none() {
+        if run.settings.hooks.setup.is_none() && run.op != Op::Hook {
             check_aws_credentials(&prepared.pulumi.runner, run.op, &run.settings)?;
         }
         let shares_state = self.open_backend(&mut prepared.pulumi.runner).await?;

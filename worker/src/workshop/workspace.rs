@@ -92,7 +92,9 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
         Origin::Merge { branch, .. } => format!("branch {branch}"),
         Origin::MergeQueue => "queue".to_owned(),
         // Their code may be any branch's or any pull request's.
-        Origin::Drift { .. } | Origin::Base => format!("commit {}", run.source.head),
+        Origin::Drift { .. } | Origin::Base | Origin::Failure { .. } | Origin::Laptop => {
+            format!("commit {}", run.source.head)
+        }
         Origin::Submit { reference } => format!("ref {reference}"),
     };
     let pull = match (run.origin.pull(), &run.source.repo.github, purpose) {

@@ -1,5 +1,6 @@
 //! `/pulumi …` in a workflow: which job takes it, who may give it, and its reply.
 
+mod approve;
 mod change;
 mod status;
 mod up;
@@ -44,7 +45,8 @@ impl Verbs {
             match Verb::named(&name.to_lowercase()) {
                 Some(verb) if !needs_server(verb) => verbs.push(verb),
                 _ => {
-                    let hint = "Choose from preview, drift, up, refresh, destroy, recover, review, status and help.";
+                    let hint =
+                        "Choose from preview, drift, up, refresh, destroy, recover, approve, review, status and help.";
                     return Err(Problem::usage(format!("the input `commands` has `{name}`"), hint));
                 }
             }
@@ -58,8 +60,12 @@ impl Verbs {
     }
 
     pub(super) fn takes(&self, verb: Verb) -> bool {
-        // A check needs no more than a preview has, and older workflows do not name it.
-        let is_implied = verb == Verb::Run(Op::Drift) && self.0.contains(&Verb::Run(Op::Preview));
+        // Each needs no more than the command that implies it, and older workflows do not name them.
+        let is_implied = match verb {
+            Verb::Run(Op::Drift) => self.0.contains(&Verb::Run(Op::Preview)),
+            Verb::Approve => self.0.contains(&Verb::Run(Op::Up)),
+            _ => false,
+        };
         (self.0.is_empty() && verb != Verb::Review) || self.0.contains(&verb) || is_implied
     }
 }
@@ -155,10 +161,10 @@ async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, comma
             return if config.mentions_review() { Ok(Answer::Skip(Verb::Review)) } else { Err(no_template().into()) };
         }
         // Before git has fetched anything, and before a job with a deploy's credentials is started.
-        Verb::Run(_) if !context.forge.can_write(&context.repo, &said.author).await? => {
+        Verb::Run(_) | Verb::Approve if !context.forge.can_write(&context.repo, &said.author).await? => {
             bail!(command.needs_write_access(&said.author))
         }
-        Verb::Run(_) | Verb::Status => {}
+        Verb::Run(_) | Verb::Approve | Verb::Status => {}
     }
     if !context.verbs.takes(command.verb) {
         return Ok(Answer::Skip(command.verb));
@@ -166,7 +172,11 @@ async fn answer(context: &Context<'_>, number: u64, said: &CommandComment, comma
     let pull = &context.forge.pull(&context.repo, number).await?;
     command.check_sha(&pull.head)?;
     let asked = Asked { context, said, command, pull };
-    let Verb::Run(op) = command.verb else { return asked.status().await };
+    let op = match command.verb {
+        Verb::Run(op) => op,
+        Verb::Approve => return asked.approve().await,
+        _ => return asked.status().await,
+    };
     match pull.state {
         PullState::Open if pull.fork && op == Op::Preview && !command.vouches() => bail!(from_a_fork(&pull.head)),
         PullState::Open => asked.on_open_pull(op).await,
@@ -215,7 +225,17 @@ impl Asked<'_> {
 
     async fn closed_gates(&self, intent: Intent, stacks: &[&Stack]) -> Result<Vec<Option<String>>> {
         let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
-        self.context.closed_gates(&self.said.author, self.pull, intent, &settings).await
+        let Context { forge, repo, clock, .. } = self.context;
+        let author = &self.said.author;
+        let mut closed = self.context.closed_gates(author, self.pull, intent, &settings).await?;
+        if self.command.verb == Verb::Run(Op::Recover) {
+            return Ok(closed);
+        }
+        for (settings, why) in settings.iter().zip(&mut closed).filter(|(_, why)| why.is_none()) {
+            let freeze = stackturn_github::binding_freeze(*forge, repo, &settings.freeze, clock.now(), Some(author));
+            *why = freeze.await?.map(|freeze| freeze.refusal());
+        }
+        Ok(closed)
     }
 
     fn item(&self, merged: &MergedPull, stack: &Stack) -> Item {
@@ -246,7 +266,7 @@ impl Asked<'_> {
                 let items = selected.here.iter().map(|stack| Item::new(stack, ASKED_FOR)).collect();
                 work = Work { items, drift: Some(DriftJob::Check), ..Work::default() };
             }
-            Op::Preview => {
+            Op::Preview | Op::Hook => {
                 for stack in selected.here {
                     if stack.settings.preview == PreviewMode::Never {
                         work.notes.push(format!("`{}` has `preview: never`.", stack.stack.id));

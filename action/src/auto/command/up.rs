@@ -14,6 +14,7 @@ use stackturn_project::{Query, survey::Stack};
 
 use super::{Answer, Asked, Selected};
 use crate::{
+    auto::policy,
     auto::{
         Item, Work,
         history::History,
@@ -21,6 +22,7 @@ use crate::{
         previews::MergedPull,
         work::{Deploy, GateStart},
     },
+    comment::Reviewed,
     comment::{Memory, Stop},
 };
 
@@ -41,6 +43,7 @@ impl Asked<'_> {
                 Some((_, Some(reviewed))) if reviewed.is_uncreated => Preview::OfUncreated,
                 Some((_, None)) => Preview::Unsuccessful(Outcome::Failed),
                 Some((_, Some(reviewed))) if !reviewed.has_flags(&self.command.flags) => Preview::WithOtherFlags,
+                Some((_, Some(reviewed))) if self.breaks_policy(stack, reviewed).await? => Preview::BreaksPolicy,
                 Some((at, Some(reviewed))) => {
                     let shown =
                         Shown { in_time: at <= self.said.at, loses_data: reviewed.loses_data(&self.command.targets) };
@@ -70,6 +73,13 @@ impl Asked<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn breaks_policy(&self, stack: &Stack, reviewed: &Reviewed) -> Result<bool> {
+        if reviewed.findings.is_empty() {
+            return Ok(false);
+        }
+        Ok(policy::accepted(self.context, stack).await?.count_open(&reviewed.findings) > 0)
     }
 
     /// Whether the stack's last deploy ran this very code, in full.
@@ -124,6 +134,7 @@ impl Asked<'_> {
         let mut item = Item::new(stack, ASKED_FOR);
         item.gates.start = history.gate_start(None);
         item.reads = memory.reads(&stack.stack).to_vec();
+        item.options.asked_by = Some(self.said.author.clone());
         if self.pull.state == PullState::Closed && history.changed_by() == Some(self.pull.number) {
             return Ok((MergeDeploy::Failed, Item { reason: ABANDONED.into(), ..item }));
         }
@@ -135,7 +146,7 @@ impl Asked<'_> {
                 item.gates.start = GateStart::After(commit);
                 item.gates.released_by = Some(self.said.author.clone());
                 let loses_data = shown.as_ref().is_some_and(|shown| shown.guarded);
-                item.confirmed = shown;
+                item.confirmed = shown.map(|shown| *shown);
                 MergeDeploy::Held(Shown { in_time: at <= self.said.at, loses_data })
             }
             (Some(Stop::Failed), _) => MergeDeploy::Failed,

@@ -5,6 +5,7 @@ use stackturn_core::{
     Fault,
     drift::{Checked, DriftState, Ended},
     gates,
+    notice::Event,
     render::{Comment, Row, Status},
     rules::{
         recheck::refused,
@@ -17,7 +18,10 @@ use stackturn_pipeline::deploy::Conclusion;
 use stackturn_project::{Query, survey::Stack};
 
 use super::{DriftJob, Issues};
-use crate::auto::{Context, Item, Work, execute::run_items, history::History, report, work::Deploy};
+use crate::{
+    auto::notices,
+    auto::{Context, Item, Work, execute::run_items, history::History, report, work::Deploy},
+};
 
 const CANNOT_WRITE: &str = "The token cannot keep its drift issue, which takes `issues: write`.";
 /// The Action has no claims.
@@ -116,9 +120,9 @@ impl<'a> StackDrift<'a> {
         }
     }
 
-    async fn run(&mut self, mut work: Work) -> Conclusion {
-        let ended = run_items(self.context, &mut work).await;
-        let table = report::table(&work, &ended);
+    async fn run(&mut self, work: &mut Work) -> Conclusion {
+        let ended = run_items(self.context, work).await;
+        let table = report::table(work, &ended);
         self.comment.rows.extend(table.rows);
         self.comment.notes.extend(table.notes);
         ended.into_iter().next().expect("the work has one item")
@@ -133,8 +137,9 @@ impl<'a> StackDrift<'a> {
                 (deploy, None) => Ok((deploy, branch_work(context, item).await?)),
             }
         };
+        let mut checked_work = None;
         let (deploy, conclusion) = match found.await {
-            Ok((deploy, work)) => (deploy, self.run(work).await),
+            Ok((deploy, work)) => (deploy, self.run(checked_work.insert(work)).await),
             Err(error) => {
                 let conclusion = Conclusion::from_error(&error);
                 let row =
@@ -146,7 +151,11 @@ impl<'a> StackDrift<'a> {
         let Conclusion { outcome, message, report } = &conclusion;
         let ended = Ended { outcome: *outcome, message, report, deploy: deploy.as_deref() };
         let now = context.clock.now();
+        let before = self.state.clone();
         let checked = self.state.note_check(&ended, &item.stack.settings, now);
+        if let Some((work, event)) = checked_work.zip(Event::of_check(&before, &self.state)) {
+            notices::tell(context, &work, item, &conclusion, event);
+        }
         match (checked, outcome) {
             // No job knows when the last result was, so one that has none must not pass in silence.
             (Checked::ThrownAway, _) => self.has_errors = true,
@@ -169,7 +178,7 @@ impl<'a> StackDrift<'a> {
         if asked.is_none() && (!self.wants_repair() || self.state.failure.is_some()) {
             return;
         }
-        let work = match self.repair_work(asked).await.map_err(Fault::from) {
+        let mut work = match self.repair_work(asked).await.map_err(Fault::from) {
             Ok(work) => work,
             Err(Fault::User(problem)) if asked.is_none() => {
                 self.state.note_refusal(&problem.hint);
@@ -179,7 +188,7 @@ impl<'a> StackDrift<'a> {
             Err(Fault::Transient(error)) => return self.complain(&format!("Nothing was repaired. {error:#}")),
         };
         let Item { options, repairs, .. } = work.items[0].clone();
-        let Conclusion { outcome, message, report } = self.run(work).await;
+        let Conclusion { outcome, message, report } = self.run(&mut work).await;
         let ended = Ended { outcome, message: &message, report: &report, deploy: repairs.as_deref() };
         self.state.note_repair(&ended, &options, report.applied);
         self.has_errors |= outcome != Outcome::Succeeded && asked.is_some();

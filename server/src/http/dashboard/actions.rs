@@ -12,11 +12,12 @@ use maud::html;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     StackRef, Timestamp,
+    audit::{self, Via},
     config::DeployMode,
     gates,
     lane::Lane,
     record::{self, Record},
-    run::{Ending, Op, Outcome, Repo},
+    run::{Op, Repo},
 };
 use stackturn_store::Range;
 
@@ -144,10 +145,14 @@ pub async fn perform(
     tracing::info!("{}", done.what);
     Ok(Redirect::to(&match action {
         Action::Cancel => {
-            runs::stop(server, &id.parse()?, Ending::new(Outcome::Cancelled, format!("`{who}` cancelled it."))).await?;
+            runs::cancel(server, &visible(&app, &viewer, id).await?, who, Via::Dashboard).await?;
             format!("/runs/{id}")
         }
         Action::Unlock => {
+            let mut entry = server.new_entry(audit::Action::Unlock, who, Via::Dashboard);
+            entry.repo = Some(lane.repo.key());
+            entry.stack = Some(lane.stack.id.to_string());
+            server.records.audit(&entry).await?;
             if let Some(repo) = &lane.repo.github
                 && let Some(number) = server.records.claims(repo).await?.holder(&lane.stack)
             {

@@ -1,0 +1,88 @@
+//! Freezes in a workflow. No job can wait for days, so a frozen merge deploy is noted in its Deployment, and a later
+//! job takes it up.
+
+use anyhow::Result;
+use stackturn_core::{
+    command::Verb,
+    config::Settings,
+    freeze::{self, Freeze},
+    rules::recheck::refused,
+    run::{Ending, Op},
+};
+
+use super::{Context, Item, Work, execute, history::History, merges};
+use crate::Finish;
+
+const WAITS: &str = "The first push or scheduled job after that deploys it.";
+
+/// The freeze that stops the item now, if its stack has these settings.
+async fn binding(context: &Context<'_>, work: &Work, item: &Item, settings: &Settings) -> Result<Option<Freeze>> {
+    let Some(deploy) = work.deploy.as_ref().filter(|deploy| freeze::applies_to(deploy.op, &item.options)) else {
+        return Ok(None);
+    };
+    let is_automatic = item.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
+    let asker = if work.is_merge_deploy() { item.options.asked_by.as_deref() } else { Some(deploy.actor.as_str()) };
+    let mut askers = vec![asker.filter(|_| !is_automatic)];
+    askers.extend(context.rerun_by.as_deref().map(Some));
+    for login in askers {
+        let found = stackturn_github::binding_freeze(
+            context.forge,
+            &context.repo,
+            &settings.freeze,
+            context.clock.now(),
+            login,
+        );
+        if let Some(freeze) = found.await? {
+            return Ok(Some(freeze));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) async fn refusal(
+    context: &Context<'_>,
+    work: &Work,
+    item: &Item,
+    settings: &Settings,
+) -> Result<Option<Ending>> {
+    let Some(freeze) = binding(context, work, item, settings).await? else { return Ok(None) };
+    if work.is_merge_deploy() {
+        return Ok(Some(refused(&format!("{} {WAITS}", freeze.refusal()))));
+    }
+    Ok(Some(refused(&freeze.refusal())))
+}
+
+/// Whether a merge deploy with this message was stopped by a freeze.
+pub(super) fn waits(message: &str) -> bool {
+    message.ends_with(WAITS)
+}
+
+/// On a schedule: deploys each branch that has a stack whose merge deploy has met a freeze, which is over now.
+pub(super) async fn deploy_thawed(context: &Context<'_>, finish: &mut Finish) -> Result<()> {
+    let default_branch = context.trusted().await?.branch;
+    let (_, survey) = context.survey_branch(&default_branch).await?;
+    let mut branches = Vec::new();
+    for stack in survey.stacks.iter().filter(|stack| stack.settings.deploy.on_merge()) {
+        let branch = stack.settings.deploy_branch(&default_branch);
+        let is_frozen = freeze::binding(&stack.settings.freeze, context.clock.now(), None).is_some();
+        if is_frozen || branches.contains(&branch) || !context.filter.covers(&stack.stack.id) {
+            continue;
+        }
+        if History::read(context, stack).await?.newest_merge().is_some_and(|newest| newest.payload.frozen) {
+            branches.push(branch);
+        }
+    }
+    for branch in branches {
+        if !context.verbs.takes(Verb::Run(Op::Up)) {
+            finish.skipped_command = Some(Verb::Run(Op::Up));
+            return Ok(());
+        }
+        // As a push that brings nothing new, it deploys all that is owed.
+        let tip = context.tip(branch).await?;
+        let mut work = merges::for_push(context, branch, Some(&tip), &tip, "the schedule").await?;
+        let now = context.clock.now();
+        work.items.retain(|item| freeze::binding(&item.stack.settings.freeze, now, None).is_none());
+        finish.add(execute(context, work).await?);
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! `stackturn audit`.
+
+use anyhow::Result;
+use reqwest::Method;
+use serde::Serialize;
+use stackturn_core::{audit::Entry, render::text::clip};
+use stackturn_server::audit::{AuditFilter, AuditPage};
+
+use crate::{
+    args::Audit,
+    client::Client,
+    terminal::{note, print_json, print_table},
+};
+
+const TABLE_ROWS: usize = 50;
+const COLUMNS: [&str; 17] = [
+    "time",
+    "action",
+    "actor",
+    "via",
+    "repository",
+    "stack",
+    "op",
+    "outcome",
+    "commit",
+    "pulls",
+    "approved_by",
+    "released_by",
+    "accepted_by",
+    "gates",
+    "changes",
+    "detail",
+    "run",
+];
+
+pub async fn run(arguments: Audit) -> Result<u8> {
+    let client = Client::new(&arguments.server)?;
+    let is_table = !arguments.csv && !arguments.server.json;
+    let limit = arguments.limit.unwrap_or(if is_table { TABLE_ROWS } else { usize::MAX });
+    let mut filter = AuditFilter {
+        since: arguments.since.map(|time| time.to_string()),
+        until: arguments.until.map(|time| time.to_string()),
+        stack: arguments.stack,
+        person: arguments.person,
+        repo: arguments.repo,
+        ..AuditFilter::default()
+    };
+    let mut entries = Vec::new();
+    while entries.len() < limit {
+        filter.limit = Some((limit - entries.len()).min(1000));
+        let page: AuditPage = client.send(client.request(Method::GET, "/audit").query(&filter)).await?;
+        entries.extend(page.entries);
+        filter.after = page.next;
+        if filter.after.is_none() {
+            break;
+        }
+    }
+    if arguments.csv {
+        write_csv(&entries)?;
+    } else if is_table {
+        let heading = ["TIME", "ACTION", "STACK", "BY", "WHAT", "COMMIT", "APPROVED BY", "DETAIL"];
+        print_table(heading, entries.iter().map(table_row).collect())?;
+    } else {
+        print_json(&entries)?;
+    }
+    if filter.after.is_some() {
+        note("There may be older entries. Raise `--limit` to see them.");
+    }
+    Ok(0)
+}
+
+/// The name that a variant has in JSON.
+fn name(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).unwrap_or_default().as_str().unwrap_or_default().to_owned()
+}
+
+fn table_row(entry: &Entry) -> [String; 8] {
+    let approvers: Vec<_> = entry.people().skip(1).map(String::as_str).collect();
+    let detail = if entry.detail.is_empty() { entry.counts.describe(true) } else { clip(&entry.detail, 80) };
+    [
+        entry.at.to_string(),
+        name(entry.action),
+        entry.stack.clone().unwrap_or_default(),
+        entry.actor.clone(),
+        format!("{} {}", name(entry.op), name(entry.outcome)).trim().to_owned(),
+        entry.commit.as_ref().map_or(String::new(), |commit| commit.short().to_owned()),
+        approvers.join(" "),
+        detail,
+    ]
+}
+
+/// A spreadsheet would run a cell that begins like a formula, and round one that reads as a number.
+fn as_text(cell: String) -> String {
+    let is_formula = cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula || cell.trim().parse::<f64>().is_ok() { format!("'{cell}") } else { cell }
+}
+
+fn csv_row(entry: &Entry) -> [String; 17] {
+    let pulls: Vec<_> = entry.pulls.iter().map(|number| format!("#{number}")).collect();
+    let gates = match &entry.gates {
+        Some(gates) if gates.is_empty() => "none".into(),
+        Some(gates) => gates.join(" "),
+        None => String::new(),
+    };
+    let cells = [
+        entry.at.to_string(),
+        name(entry.action),
+        entry.actor.clone(),
+        name(entry.via),
+        entry.repo.clone().unwrap_or_default(),
+        entry.stack.clone().unwrap_or_default(),
+        name(entry.op),
+        name(entry.outcome),
+        name(&entry.commit),
+        pulls.join(" "),
+        entry.approved_by.join(" "),
+        entry.released_by.clone().unwrap_or_default(),
+        entry.accepted_by.join(" "),
+        gates,
+        entry.counts.describe(true),
+        entry.detail.clone(),
+        name(&entry.run),
+    ];
+    cells.map(as_text)
+}
+
+fn write_csv(entries: &[Entry]) -> Result<()> {
+    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    writer.write_record(COLUMNS)?;
+    for entry in entries {
+        writer.write_record(csv_row(entry))?;
+    }
+    crate::terminal::print(String::from_utf8(writer.into_inner()?)?.trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cell_stays_text() {
+        for cell in ["=HYPERLINK(1)", "+1", "-x", "@acme/oncall", " =1", "\t1", "00000000000000000123", "123e45"] {
+            assert_eq!(as_text(cell.into()), format!("'{cell}"));
+        }
+        for cell in ["", "app/prod", "1 created", "#7", "1a2b3c4"] {
+            assert_eq!(as_text(cell.into()), cell);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The audit trail: who did what to which stack, and who let them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommitSha, RunId, Timestamp,
+    changes::Counts,
+    digest,
+    report::Report,
+    run::{Op, Origin, Outcome, Run},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// A state change that was tried, whatever its outcome.
+    Change,
+    Refusal,
+    Hold,
+    Release,
+    Confirmation,
+    PolicyApproval,
+    PolicyRevocation,
+    Freeze,
+    Unfreeze,
+    Unlock,
+    Cancel,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Comment,
+    Merge,
+    Api,
+    Dashboard,
+    Laptop,
+    /// Stackturn itself, as for a review stack or a scheduled repair.
+    Automatic,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "AuditEntry")]
+pub struct Entry {
+    /// It derives from what happened, so that nothing is recorded twice.
+    pub id: String,
+    pub at: Timestamp,
+    pub action: Action,
+    pub actor: String,
+    pub via: Via,
+    /// Null for a freeze of every repository.
+    pub repo: Option<String>,
+    /// `project/stack`, or for a freeze a glob. Null if a command was refused before its stacks were known.
+    pub stack: Option<String>,
+    pub op: Option<Op>,
+    pub outcome: Option<Outcome>,
+    pub commit: Option<CommitSha>,
+    pub pulls: Vec<u64>,
+    /// Who had approved the pull requests, where the stack's gates asked.
+    pub approved_by: Vec<String>,
+    pub released_by: Option<String>,
+    /// Who had accepted its policy findings.
+    pub accepted_by: Vec<String>,
+    /// The gates that it had passed under the lock. Null if that is not known.
+    pub gates: Option<Vec<String>>,
+    pub counts: Counts,
+    pub detail: String,
+    pub run: Option<RunId>,
+}
+
+impl Entry {
+    /// The same `cause` and time give the same entry.
+    pub fn new(action: Action, cause: &str, at: Timestamp, actor: &str, via: Via) -> Self {
+        Self {
+            id: digest([&format!("{action:?}"), cause])[..20].to_owned(),
+            at,
+            action,
+            actor: actor.to_owned(),
+            via,
+            repo: None,
+            stack: None,
+            op: None,
+            outcome: None,
+            commit: None,
+            pulls: Vec::new(),
+            approved_by: Vec::new(),
+            released_by: None,
+            accepted_by: Vec::new(),
+            gates: None,
+            counts: Counts::default(),
+            detail: String::new(),
+            run: None,
+        }
+    }
+
+    /// The same, about what `run` is about.
+    pub fn about(self, run: &Run) -> Self {
+        Self {
+            repo: Some(run.source.repo.key()),
+            stack: Some(run.stack.id.to_string()),
+            op: Some(run.op),
+            commit: Some(run.source.head.clone()),
+            pulls: run.pulls.clone(),
+            run: Some(run.id.clone()),
+            ..self
+        }
+    }
+
+    /// Everyone who had a part in it.
+    pub fn people(&self) -> impl Iterator<Item = &String> {
+        [&self.actor].into_iter().chain(&self.approved_by).chain(&self.released_by).chain(&self.accepted_by)
+    }
+}
+
+fn via(run: &Run) -> Via {
+    match run.origin {
+        Origin::Laptop => Via::Laptop,
+        Origin::Submit { .. } => Via::Api,
+        _ if run.asked_by().is_some() => Via::Comment,
+        Origin::Merge { .. } if run.options.released_by.is_some() => Via::Api,
+        Origin::Merge { .. } => Via::Merge,
+        _ => Via::Automatic,
+    }
+}
+
+/// What someone has overruled by asking for a run.
+pub fn at_start(run: &Run) -> Vec<Entry> {
+    let options = &run.options;
+    let entry = |action| Entry::new(action, run.id.as_str(), run.created, &run.actor, via(run)).about(run);
+    let mut entries = Vec::new();
+    // A repeat of a released deploy still names whoever released that.
+    if options.released_by.as_ref() == Some(&run.actor) {
+        entries.push(entry(Action::Release));
+    }
+    let confirms_repair = options.repair.as_ref().is_some_and(|repair| !repair.confirmed.is_empty());
+    if run.op.changes_state() && (options.confirm || options.confirmed.is_some() || confirms_repair) {
+        let detail = options.confirmed.as_ref().map(|shown| format!("It covers the guarded changes of run `{shown}`."));
+        entries.push(Entry { detail: detail.unwrap_or_default(), ..entry(Action::Confirmation) });
+    }
+    entries
+}
+
+fn gates(run: &Run) -> Option<Vec<String>> {
+    let mut gates = run.passed.as_ref().filter(|_| run.reached_applying())?.gates.clone();
+    if run.options.reviewed.is_some() {
+        gates.push("preview".into());
+    }
+    if run.op == Op::Up && !run.settings.policy.packs.is_empty() {
+        gates.push("policy".into());
+    }
+    Some(gates)
+}
+
+/// `None` for a run that has not ended, is no state change, or has only given way to a newer one.
+pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
+    let ending = run.ending().filter(|_| run.op.changes_state())?;
+    let action = match ending.outcome {
+        Outcome::Superseded => return None,
+        // A teardown has only listed what it will retain.
+        Outcome::Held if run.options.review.is_some() => return None,
+        Outcome::Held => Action::Hold,
+        Outcome::Refused | Outcome::Changed => Action::Refusal,
+        _ => Action::Change,
+    };
+    // A worker that was taken for lost can correct the outcome, which is then a second entry.
+    let cause = format!("{} {}", run.id, ending.outcome);
+    let mut entry = Entry::new(action, &cause, run.ended.unwrap_or(run.created), &run.actor, via(run)).about(run);
+    entry.outcome = Some(ending.outcome);
+    entry.detail.clone_from(&ending.message);
+    entry.gates = gates(run);
+    entry.released_by.clone_from(&run.options.released_by);
+    entry.approved_by.clone_from(&run.approved_by);
+    entry.approved_by.extend(run.passed.iter().flat_map(|passed| passed.approved_by.clone()));
+    if run.reached_applying() || run.op == Op::Recover {
+        entry.counts = ending.counts.clone();
+    }
+    for finding in report.iter().flat_map(|report| &report.findings) {
+        entry.accepted_by.extend(finding.accepted_by.clone());
+    }
+    entry.accepted_by.sort();
+    entry.accepted_by.dedup();
+    Some(entry)
+}

@@ -1,0 +1,136 @@
+//! Times in which a stack's state may not change.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Problem, Timestamp,
+    gates::{self, Actor, quoted},
+    render::text::one_line,
+    run::{Op, Options, Removal},
+};
+
+const MAX_REASON: usize = 300;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Freeze {
+    pub from: Option<Timestamp>,
+    /// With none, it lasts until it is lifted.
+    pub until: Option<Timestamp>,
+    pub reason: String,
+    /// The logins and teams that may change the stack all the same.
+    pub except: Vec<String>,
+}
+
+/// Whether a freeze stops such a run.
+pub fn applies_to(op: Op, options: &Options) -> bool {
+    // A review stack must still be torn down, and removing an empty stack changes no resource.
+    let is_exempt = options.review.is_some() || options.removal == Some(Removal::IfEmpty);
+    matches!(op, Op::Up | Op::Refresh | Op::Destroy) && !is_exempt
+}
+
+/// Of the freezes that hold for `actor` now, the one that ends last. A change that no person has asked for, such as a
+/// merge deploy, has no actor.
+pub fn binding<'a>(freezes: &'a [Freeze], now: Timestamp, actor: Option<&Actor>) -> Option<&'a Freeze> {
+    let excepts =
+        |freeze: &Freeze| actor.is_some_and(|actor| gates::unlisted(&freeze.except, "except", actor).is_none());
+    let binding = freezes.iter().filter(|freeze| freeze.is_in_force(now) && !excepts(freeze));
+    binding.max_by_key(|freeze| freeze.until.unwrap_or(Timestamp(u64::MAX)))
+}
+
+impl Freeze {
+    pub fn new(
+        from: Option<Timestamp>,
+        until: Option<Timestamp>,
+        reason: &str,
+        except: Vec<String>,
+    ) -> Result<Self, Problem> {
+        // Our sentences use backticks to mark names.
+        let reason = one_line(reason).replace('`', "'").trim().trim_end_matches('.').to_owned();
+        if reason.is_empty() || reason.len() > MAX_REASON {
+            let hint = format!("Whoever it stops will read that. Keep it to {MAX_REASON} characters.");
+            return Err(Problem::usage("a freeze needs a short reason", hint));
+        }
+        if let (Some(from), Some(until)) = (from, until)
+            && until <= from
+        {
+            let cause = format!("the freeze would end at {until}, which is not after its start");
+            return Err(Problem::usage(
+                cause,
+                "A date means that day's first moment, so name the day after the last one.",
+            ));
+        }
+        Ok(Self { from, until, reason, except })
+    }
+
+    pub fn is_in_force(&self, now: Timestamp) -> bool {
+        self.from.is_none_or(|from| from <= now) && !self.is_over(now)
+    }
+
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        self.until.is_some_and(|until| until <= now)
+    }
+
+    /// As in `until 2027-01-04T08:00:00Z (holidays)`.
+    pub fn term(&self) -> String {
+        match self.until {
+            Some(until) => format!("until {until} ({})", self.reason),
+            None => format!("until further notice ({})", self.reason),
+        }
+    }
+
+    pub fn refusal(&self) -> String {
+        if self.except.is_empty() {
+            return format!("It is frozen {}.", self.term());
+        }
+        format!("It is frozen {}, except for {}.", self.term(), quoted(&self.except))
+    }
+
+    /// What a merge deploy is waiting for.
+    pub fn wait(&self) -> String {
+        format!("for a freeze that lasts {}", self.term())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{config::Config, rules::examples::settings};
+
+    #[test]
+    fn the_freeze_that_ends_last_binds_all_but_its_exceptions() {
+        let windows = "freeze: [
+            {from: 2026-12-20, until: '2027-01-04T09:00:00+01:00', reason: holidays, except: ['@acme/oncall']},
+            {from: 2026-12-24, until: 2026-12-26, reason: christmas}]";
+        let freezes = settings(windows).freeze;
+        let oncall = Actor { login: "lead".into(), teams: vec!["acme/oncall".into()], ..Actor::default() };
+        let cases = [
+            ("2026-12-19T23:59:59", None, None),
+            ("2026-12-20", None, Some("holidays")),
+            ("2026-12-20", Some(&Actor::default()), Some("holidays")),
+            ("2026-12-20", Some(&oncall), None),
+            ("2026-12-25", None, Some("holidays")),
+            ("2026-12-25", Some(&oncall), Some("christmas")),
+            ("2027-01-04T07:59:59", None, Some("holidays")),
+            ("2027-01-04T08:00", None, None),
+        ];
+        for (now, actor, expected) in cases {
+            let found = binding(&freezes, Timestamp::read(now).unwrap(), actor);
+            assert_eq!(found.map(|freeze| freeze.reason.as_str()), expected, "{now} {actor:?}");
+        }
+    }
+
+    #[test]
+    fn a_freeze_that_could_never_hold_is_an_error() {
+        for (freeze, expected) in [
+            ("[{from: 2026-12-20, until: 2026-12-20, reason: x}]", "the day after"),
+            ("[{until: tomorrow, reason: x}]", "is not a time"),
+            ("[{until: 2026-12-20, reason: ' '}]", "needs a short reason"),
+            ("null", "value"),
+        ] {
+            let problem = Config::parse("stackturn.yaml", &format!("stacks: [{{match: '*', freeze: {freeze}}}]"));
+            let text = problem.unwrap_err().sentence();
+            assert!(text.contains(expected), "{text}");
+        }
+    }
+}

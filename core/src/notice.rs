@@ -1,0 +1,198 @@
+//! What is told to Slack, Teams or any other address, and who wants to hear it.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommitSha, Problem, StackId, Timestamp,
+    changes::Counts,
+    drift::DriftState,
+    render::text::clip,
+    run::{Op, Options, Outcome},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Receiver {
+    /// The name of the secret that holds its address.
+    pub to: String,
+    /// `slack`, `teams` or `json`.
+    pub format: Format,
+    /// Any of `deployed`, `failed`, `held`, `drift` and `teardown_failed`. Default: all.
+    pub on: Option<Vec<Event>>,
+    /// The name of a secret with a key, with which each message is signed as Standard Webhooks say.
+    pub sign: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Slack,
+    Teams,
+    Json,
+}
+
+// In the order in which a grouped message has them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Failed,
+    TeardownFailed,
+    Held,
+    Drift,
+    Deployed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    /// It derives from what happened, so a repeat has the same.
+    pub id: String,
+    pub event: Event,
+    pub at: Timestamp,
+    pub repo: String,
+    pub stack: StackId,
+    pub op: Op,
+    pub outcome: Outcome,
+    pub actor: String,
+    pub commit: CommitSha,
+    pub pull: Option<u64>,
+    pub summary: String,
+    pub link: Option<String>,
+}
+
+/// One request to a receiver.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Message {
+    pub id: String,
+    pub body: String,
+}
+
+/// Why a message did not arrive. It never holds the address.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Undelivered {
+    pub why: String,
+    pub status: Option<u16>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Undelivered {
+    pub fn because(why: impl Into<String>) -> Self {
+        Self { why: why.into(), status: None, retry_after: None }
+    }
+
+    /// The receiver objects to this very message, so repeating it would only hold up the others.
+    pub fn is_final(&self) -> bool {
+        matches!(self.status, Some(400 | 413 | 422))
+    }
+}
+
+impl Receiver {
+    pub fn wants(&self, event: Event) -> bool {
+        self.on.as_ref().is_none_or(|events| events.contains(&event))
+    }
+
+    /// Whether messages to both go to one place in one form.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.to == other.to && self.format == other.format && self.sign == other.sign
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Problem> {
+        let is_name = |name: &String| StackId::new("secret", name).is_ok() && !name.starts_with("whsec_");
+        if is_name(&self.to) && self.sign.iter().all(is_name) {
+            return Ok(());
+        }
+        // The value is not repeated, since it is likely to be the secret itself.
+        Err(Problem::usage(
+            "`to` and `sign` in `notify` take the name of a secret",
+            "Store the address or the key as a secret, and replace one that has been committed.",
+        ))
+    }
+}
+
+/// Whether a run has ended in the way that `on_failure` and the event `failed` are for.
+pub fn is_failure(op: Op, outcome: Outcome) -> bool {
+    op.changes_state() && matches!(outcome, Outcome::Failed | Outcome::Interrupted)
+}
+
+impl Event {
+    pub fn of_run(op: Op, outcome: Outcome, options: &Options) -> Option<Self> {
+        // A review stack's pull request hears of each push's deploy, and that is enough.
+        if let Some(review) = &options.review {
+            let is_news = op == Op::Destroy && is_failure(op, outcome) && !review.is_retry;
+            return is_news.then_some(Self::TeardownFailed);
+        }
+        match (op, outcome) {
+            _ if is_failure(op, outcome) => Some(Self::Failed),
+            (Op::Up | Op::Destroy, Outcome::Succeeded) => Some(Self::Deployed),
+            (Op::Up | Op::Destroy, Outcome::Held) => Some(Self::Held),
+            _ => None,
+        }
+    }
+
+    /// For a check. The same drift is told once.
+    pub fn of_check(before: &DriftState, after: &DriftState) -> Option<Self> {
+        let has_more = after.findings().iter().any(|finding| !before.findings().contains(finding));
+        has_more.then_some(Self::Drift)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::TeardownFailed => "teardown_failed",
+            Self::Held => "held",
+            Self::Drift => "drift",
+            Self::Deployed => "deployed",
+        }
+    }
+}
+
+/// `message` and `counts` are those of the run's ending.
+pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
+    match event {
+        Event::Drift => counts.describe_drift(),
+        Event::Deployed if counts.is_empty() => "no changes".into(),
+        Event::Deployed => counts.describe(true),
+        Event::Failed | Event::TeardownFailed | Event::Held => clip(message, 300),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{config::Config, run::ReviewRun};
+
+    #[test]
+    fn only_what_concerns_those_outside_the_pull_request_is_an_event() {
+        let plain = Options::default();
+        let review =
+            |is_retry| Options { review: Some(ReviewRun { is_retry, ..ReviewRun::default() }), ..Options::default() };
+        let cases = [
+            (Op::Up, Outcome::Succeeded, &plain, Some(Event::Deployed)),
+            (Op::Destroy, Outcome::Succeeded, &plain, Some(Event::Deployed)),
+            (Op::Refresh, Outcome::Succeeded, &plain, None),
+            (Op::Recover, Outcome::Failed, &plain, Some(Event::Failed)),
+            (Op::Up, Outcome::Interrupted, &plain, Some(Event::Failed)),
+            (Op::Up, Outcome::Held, &plain, Some(Event::Held)),
+            (Op::Up, Outcome::Superseded, &plain, None),
+            (Op::Preview, Outcome::Failed, &plain, None),
+            (Op::Hook, Outcome::Failed, &plain, None),
+            (Op::Up, Outcome::Failed, &review(false), None),
+            (Op::Destroy, Outcome::Failed, &review(false), Some(Event::TeardownFailed)),
+            (Op::Destroy, Outcome::Failed, &review(true), None),
+        ];
+        for (op, outcome, options, expected) in cases {
+            assert_eq!(Event::of_run(op, outcome, options), expected, "{op} {outcome}");
+        }
+    }
+
+    #[test]
+    fn an_address_or_a_key_in_the_repository_is_refused_and_not_repeated() {
+        for receiver in ["to: 'https://hooks.example.com/hidden'", "to: url, sign: whsec_hidden"] {
+            let text = format!("stacks: [{{match: '*', notify: [{{format: json, {receiver}}}]}}]");
+            let problem = Config::parse("stackturn.yaml", &text).unwrap_err().sentence();
+            assert!(problem.contains("the name of a secret") && !problem.contains("hidden"), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What policy packs have found, and which of it has been accepted.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{changes::mark, record::Record};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "PolicyFinding")]
+pub struct Finding {
+    /// The stack's own, for a rule that looks at the whole stack.
+    pub urn: String,
+    pub level: Level,
+    pub pack: String,
+    pub rule: String,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_by: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Mandatory,
+    /// The rule needs a value that a preview does not know.
+    NotChecked,
+    /// The pack as the pull request has it finds this, and the default branch's does not.
+    AfterMerge,
+    Advisory,
+    /// The rule has changed the resource's inputs.
+    Remediated,
+}
+
+/// A finding in few enough bytes for the Action to keep in its comment.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FindingKey {
+    #[serde(rename = "f")]
+    pub finding: String,
+    #[serde(rename = "r")]
+    resource: String,
+}
+
+/// One stack's accepted findings, each under its [`FindingKey::finding`], with the login of who accepted it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepted(pub BTreeMap<String, String>);
+
+impl Record for Accepted {
+    const KIND: &'static str = "accepted-findings";
+}
+
+impl Finding {
+    /// It leaves the level out, since an accepted rule is advisory during the deploy.
+    pub fn key(&self) -> FindingKey {
+        FindingKey { finding: mark(&[&self.urn, &self.pack, &self.rule, &self.message]), resource: mark(&[&self.urn]) }
+    }
+
+    /// Whether it keeps the stack from deploying.
+    pub fn is_open(&self) -> bool {
+        self.level == Level::Mandatory && self.accepted_by.is_none()
+    }
+}
+
+impl FindingKey {
+    pub fn is_of(&self, urn: &str) -> bool {
+        self.resource == mark(&[urn])
+    }
+}
+
+impl Accepted {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// How many of these mandatory findings are not accepted.
+    pub fn count_open(&self, keys: &[FindingKey]) -> usize {
+        keys.iter().filter(|key| !self.0.contains_key(&key.finding)).count()
+    }
+
+    pub fn mark(&self, findings: &mut [Finding]) {
+        for finding in findings {
+            finding.accepted_by = self.0.get(&finding.key().finding).cloned();
+        }
+    }
+}

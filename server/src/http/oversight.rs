@@ -1,0 +1,76 @@
+//! The routes of `/api/v1` for freezes, the audit trail, notifications and laptops.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{
+        Query, State,
+        rejection::{JsonRejection, QueryRejection},
+    },
+    routing::{get, post},
+};
+
+use super::{
+    App, Failure, Shared,
+    api::{RunView, malformed},
+    auth::{Admin, Laptop},
+};
+use crate::{
+    audit::{AuditFilter, AuditPage},
+    freezes::{self, FreezeView, NewFreeze, Unfreeze},
+    laptops::{self, LocalChange, LocalStack, Objections},
+    outbox::{self, ReceiverView},
+};
+
+type Body<T> = Result<Json<T>, JsonRejection>;
+type Fields<T> = Result<Query<T>, QueryRejection>;
+type Reply<T> = Result<Json<T>, Failure>;
+
+pub(super) fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/api/v1/audit", get(audit))
+        .route("/api/v1/freezes", get(list_freezes).post(freeze))
+        .route("/api/v1/freezes/lift", post(unfreeze))
+        .route("/api/v1/receivers", get(receivers))
+        .route("/api/v1/laptop/objections", get(objections))
+        .route("/api/v1/laptop/changes", post(local_change))
+}
+
+fn read_body<T>(body: Body<T>) -> Result<T, Failure> {
+    body.map(|Json(value)| value).map_err(|rejection| malformed(rejection.body_text()))
+}
+
+fn read_fields<T>(fields: Fields<T>) -> Result<T, Failure> {
+    fields.map(|Query(value)| value).map_err(|rejection| malformed(rejection.body_text()))
+}
+
+async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilter>) -> Reply<AuditPage> {
+    Ok(Json(app.server.records.search_audit(&read_fields(filter)?).await?))
+}
+
+async fn list_freezes(State(app): Shared, _: Admin) -> Reply<Vec<FreezeView>> {
+    Ok(Json(freezes::list(&app.server).await?))
+}
+
+async fn freeze(State(app): Shared, _: Admin, body: Body<NewFreeze>) -> Reply<Vec<FreezeView>> {
+    freezes::freeze(&app.server, &read_body(body)?).await?;
+    Ok(Json(freezes::list(&app.server).await?))
+}
+
+async fn unfreeze(State(app): Shared, _: Admin, body: Body<Unfreeze>) -> Reply<Vec<FreezeView>> {
+    freezes::unfreeze(&app.server, &read_body(body)?).await?;
+    Ok(Json(freezes::list(&app.server).await?))
+}
+
+async fn receivers(State(app): Shared, _: Admin) -> Reply<Vec<ReceiverView>> {
+    Ok(Json(outbox::views(&app.server.records).await?))
+}
+
+async fn objections(State(app): Shared, _: Laptop, stack: Fields<LocalStack>) -> Reply<Objections> {
+    Ok(Json(laptops::objections(&app.server, &read_fields(stack)?).await?))
+}
+
+async fn local_change(State(app): Shared, _: Laptop, body: Body<LocalChange>) -> Reply<RunView> {
+    Ok(Json(RunView::from(&laptops::record(&app.server, &read_body(body)?).await?)))
+}

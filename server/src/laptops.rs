@@ -1,0 +1,135 @@
+//! What the wrapper and watch mode ask before they change a stack, and report afterwards.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stackturn_core::{
+    CommitSha, Problem, StackId, StackRef,
+    changes::Counts,
+    config::Settings,
+    freeze,
+    render::text::{clip, one_line},
+    rules::lifecycle::Life,
+    run::{Ending, Op, Options, Origin, Outcome, Phase, Repo, Run, Source},
+};
+use stackturn_project::survey::Stack;
+
+use crate::{
+    Coordinator,
+    runs::{self, Trigger},
+    stacks,
+    submit::github_name,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LocalStack {
+    /// The URL of the checkout's remote, or its path if it has none.
+    pub repo: String,
+    pub stack: StackId,
+    /// The project's folder in the checkout.
+    pub dir: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Objections {
+    /// The open pull request that has deployed the stack.
+    pub claim: Option<u64>,
+    /// How long it is frozen, and why.
+    pub freeze: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LocalChange {
+    #[serde(flatten)]
+    pub place: LocalStack,
+    /// Reporting the same key again records nothing more.
+    pub key: String,
+    /// `up`, `destroy`, or `refresh` for all that changes only the state.
+    pub op: Op,
+    /// `succeeded`, `failed` or `interrupted`.
+    pub outcome: Outcome,
+    pub actor: String,
+    pub commit: CommitSha,
+    pub counts: Counts,
+    pub detail: String,
+}
+
+/// The repository and the stack, under the names that the server has for them.
+struct Known {
+    repo: Repo,
+    stack: StackRef,
+    /// Nothing is fetched from a URL that only a laptop has named.
+    may_be_read: bool,
+}
+
+impl Known {
+    async fn find(server: &Coordinator, local: &LocalStack) -> Result<Self> {
+        let mut repo = Repo { url: local.repo.clone(), github: github_name(server, &local.repo) };
+        server.settings.check_listed(&repo.key())?;
+        if let Some(name) = &repo.github {
+            repo.github = Some(server.records.key_for_filter(name.as_str()).await?.parse()?);
+        }
+        let lanes = server.records.lanes(&repo, &format!("{}@", local.stack)).await?;
+        let mut stack = StackRef { id: local.stack.clone(), dir: local.dir.clone() };
+        // The checkout may be from before or after a move of the project's folder.
+        if let [only] = &lanes[..] {
+            stack = only.stack.clone();
+        }
+        let may_be_read = repo.github.is_some() || lanes.iter().any(|lane| lane.last_deploy.is_some());
+        Ok(Self { repo, stack, may_be_read })
+    }
+
+    async fn settings(&self, server: &Coordinator) -> Result<Settings> {
+        if !self.may_be_read {
+            return Ok(Settings::default());
+        }
+        stacks::present_settings(server, &server.access_to(&self.repo).await?, &self.stack).await
+    }
+}
+
+pub(crate) async fn objections(server: &Coordinator, local: &LocalStack) -> Result<Objections> {
+    let known = Known::find(server, local).await?;
+    let freezes = server.records.freezes().await?.of(&known.repo, &known.stack.id, &known.settings(server).await?);
+    let freeze = freeze::binding(&freezes, server.clock.now(), None).map(|freeze| freeze.term());
+    let Some(name) = &known.repo.github else { return Ok(Objections { claim: None, freeze }) };
+    Ok(Objections { claim: server.records.claims(name).await?.holder(&known.stack), freeze })
+}
+
+/// Stores the change as a run that has ended, so that all follows from it that follows from any other.
+pub(crate) async fn record(server: &Coordinator, change: &LocalChange) -> Result<Run> {
+    let has_ended = matches!(change.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Interrupted);
+    if !change.op.changes_state() || !has_ended {
+        return Err(Problem::usage("that is not the end of a state change", "See `/api/v1/openapi.json`.").into());
+    }
+    let known = Known::find(server, &change.place).await?;
+    // The record matters more than the notifications, which are all that the settings are needed for.
+    let settings = known.settings(server).await.unwrap_or_else(|error| {
+        tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", known.stack.id);
+        Settings::default()
+    });
+    let stack = Stack {
+        home: known.stack.dir.clone(),
+        stack: known.stack,
+        runtime: String::new(),
+        known_from: String::new(),
+        settings: Settings { notify: settings.notify, ..Settings::default() },
+        lock: None,
+        guess: None,
+        reasons: Vec::new(),
+        life: Life::Kept,
+    };
+    let trigger = Trigger {
+        cause: format!("laptop {}", change.key),
+        op: change.op,
+        source: Source { repo: known.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() },
+        origin: Origin::Laptop,
+        actor: one_line(&clip(&change.actor, 100)).replace('`', "'"),
+        options: Options::default(),
+    };
+    let mut run = runs::draft(server, &trigger, &stack, "it was run on a laptop").await?.run;
+    run.timeline.push((Phase::Applying, run.created));
+    let ending = Ending::new(change.outcome, one_line(&clip(&change.detail, 1000)));
+    run.end(Ending { counts: change.counts.clone(), ..ending }, run.created);
+    server.records.index(&run).await?;
+    runs::launch(server, run).await
+}

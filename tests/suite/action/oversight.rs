@@ -1,0 +1,55 @@
+//! A real policy pack, notifications over HTTP and a real `on_failure` hook, in the Action.
+
+use serde_json::{Value, json};
+use stackturn_tests::{
+    github::Grant,
+    has, lacks,
+    process::Run,
+    receiver::{PATH, Receiver},
+    sandbox::Sandbox,
+    scene::Scene,
+};
+
+use super::{TOKEN, comments, pull_event, step};
+use crate::{
+    notify::{NOTIFIED, paged},
+    policy::{breaking, commit_pack},
+};
+
+/// On a new runner.
+fn job(scene: &Scene, name: &str, event: Value) -> std::process::Command {
+    step(scene, &format!("workspace-{}", stackturn_lock::random_id()), name, event, json!({}))
+}
+
+#[test]
+fn a_job_shows_findings_and_a_later_one_deploys_what_was_accepted() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    scene.webhooks = false;
+    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
+    commit_pack(&mut scene, "");
+    let pull = scene.open(&breaking(&scene));
+    job(&scene, "pull_request", pull_event(&scene, pull)).run();
+    has!(comments(&scene)[0], "🛑 **mandatory**, `house-rules/nothing-public`", "2 to create");
+    let head = scene.head(pull);
+    assert!(scene.github.state().own_status(&head).starts_with("pending"));
+
+    let say = |who: &str, line: &str| job(&scene, "issue_comment", scene.comment_payload(pull, who, line)).run();
+    say("reviewer", "/pulumi approve").exits(0);
+    assert!(scene.github.state().own_status(&head).starts_with("success"));
+    say("writer", "/pulumi up").exits(0);
+    assert_eq!(scene.deployed("app/dev/door").unwrap(), "open");
+}
+
+#[test]
+fn a_job_tells_of_its_failure_and_no_program_sees_the_address() {
+    let receiver = Receiver::start();
+    let scene = super::scene(&["dev"], &format!("{NOTIFIED}    deploy: merge\n"));
+    scene.commit(&scene.resources("app", json!({"thing": "fail"})));
+    let mut command = job(&scene, "push", scene.push_main());
+    command.env("STACKTURN_NOTIFY_HOOK_URL", &receiver.url).env("STACKTURN_NOTIFY_HOOK_KEY", receiver.key());
+    let output = command.run().exits(1);
+    assert_eq!(receiver.event("stack.failed")["stack"], "app/dev");
+    assert_eq!(paged(&scene), "up failed writer\n");
+    has!(output, "the step's `env` has no `STACKTURN_NOTIFY_DEAD_URL`", "STACKTURN_MESSAGE=");
+    lacks!(output, PATH);
+}
