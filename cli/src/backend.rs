@@ -16,7 +16,7 @@ use stackturn_pipeline::secrets::Secrets;
 use stackturn_queue::{Queue, sqlite::SqliteQueue, sqs::SqsQueue};
 use stackturn_store::{Store, dynamo::DynamoTable, files::FileBlobs, s3::S3Blobs, sqlite::SqliteTable};
 
-use crate::{args::Locking, args::Service};
+use crate::args::{Locking, Service};
 
 pub fn records_table(prefix: &str) -> String {
     format!("{prefix}-records")

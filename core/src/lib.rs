@@ -31,7 +31,8 @@ mod time;
 pub mod tools;
 pub mod yaml;
 
-pub use self::time::{Clock, Timestamp};
 pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest};
 pub use problem::{Fault, Problem, ProblemKind, nearest};
 pub use secret::Secret;
+
+pub use self::time::{Clock, Timestamp};

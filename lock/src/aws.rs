@@ -3,11 +3,12 @@
 //! The timeouts are short, because a call that hangs must leave time for another before a lease ends. Long polls and
 //! large uploads ask for more.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use anyhow::{Context, Result};
 use aws_config::{BehaviorVersion, Region, SdkConfig, timeout::TimeoutConfig};
 use aws_sdk_dynamodb::config::{Credentials, ProvideCredentials};
 use stackturn_core::Problem;
-use std::{collections::BTreeMap, time::Duration};
 
 /// AWS's usual settings, with timeouts (the SDK has none) and a clear error where the region or credentials lack.
 pub async fn aws_config(region: Option<&str>) -> Result<SdkConfig> {

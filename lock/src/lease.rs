@@ -13,7 +13,6 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{Lock, Row, row::LeaseBody};

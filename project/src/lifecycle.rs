@@ -6,8 +6,10 @@ use stackturn_core::{
     config::Config,
     gates::PullRequest,
     review_stacks::{Code, Offer, Rule, Step, Template},
-    rules::lifecycle::{Life, REMOVED_HERE},
-    rules::policy::PACK_CHANGED,
+    rules::{
+        lifecycle::{Life, REMOVED_HERE},
+        policy::PACK_CHANGED,
+    },
 };
 
 use crate::{

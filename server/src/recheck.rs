@@ -5,8 +5,7 @@ use stackturn_core::{
     Fault, Problem,
     config::Settings,
     freeze::Freeze,
-    gates::Stance,
-    gates::{self, Intent},
+    gates::{self, Intent, Stance},
     lane::Lane,
     rules::{
         access, lifecycle,
@@ -15,8 +14,7 @@ use stackturn_core::{
         repair::{self, Situation},
         review_stacks,
     },
-    run::{Ending, Op, Origin, Outcome, Removal, Run, Source},
-    run::{Frozen, Passed, State},
+    run::{Ending, Frozen, Op, Origin, Outcome, Passed, Removal, Run, Source, State},
 };
 
 use crate::{
@@ -24,8 +22,7 @@ use crate::{
     runs::{gates::arrivals, superseded_by},
     sources::Access,
     stacks,
-    subjects::reread_pull,
-    subjects::wake_run,
+    subjects::{reread_pull, wake_run},
 };
 
 pub(crate) async fn under_lock(server: &Coordinator, run: &Run) -> Result<Option<Ending>> {

@@ -14,8 +14,7 @@ use stackturn_core::{
     changes::{Change, ChangeOp},
     config::glob,
     report::Report,
-    run::FailedRun,
-    run::{Op, Options, Run},
+    run::{FailedRun, Op, Options, Run},
 };
 use stackturn_github::{Auth, GitHub, webhook};
 use stackturn_lock::{Holder, Permit};

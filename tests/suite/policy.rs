@@ -50,7 +50,12 @@ fn the_default_branchs_pack_judges_and_an_approval_covers_one_resource() {
     let scene = serve();
     let pull = scene.open(&breaking(&scene));
     let comment = scene.previewed(pull);
-    has!(comment, "🛑 **mandatory**, `house-rules/nothing-public`: Its value is open.", "⚠️ advisory", "2 to create");
+    has!(
+        comment,
+        "🛑 **mandatory**, `house-rules/nothing-public`: Nothing may be public. Its value is open.",
+        "⚠️ advisory",
+        "2 to create"
+    );
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "action_required");
     has!(scene.say(pull, "writer", "/pulumi up"), "breaks a mandatory policy");
     has!(scene.say(pull, "reviewer", "/pulumi approve"), "1 finding accepted");
@@ -62,7 +67,7 @@ fn the_default_branchs_pack_judges_and_an_approval_covers_one_resource() {
     scene.push(pull, &[scene.resources("app", json!({"door": "open", "window": "open"})), unweakened].concat());
     has!(scene.previewed(pull), "accepted by `reviewer`", "🛑 **mandatory**");
     scene.merge(pull);
-    has!(scene.announcement(pull, "breaks a mandatory policy"), "`nothing-public` on `window`.");
+    has!(scene.announcement(pull, "The deploy of"), "`nothing-public` on `window`.");
     assert_eq!(scene.deployed("app/dev/window"), None);
 }
 

@@ -93,7 +93,8 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
     let stack = &scene.api("/stacks")["stacks"][0];
     assert_eq!((&stack["last_deploy"]["run"], &stack["claim"]), (&runs[1]["id"], &json!(1)));
     let entry = stackturn_tests::eventually("the deploy's audit entry", || {
-        scene.api("/audit")["entries"].get(0).cloned().ok_or(String::new())
+        let page = scene.api("/audit");
+        page["entries"].as_array().unwrap().iter().find(|entry| entry["op"] == "up").cloned().ok_or(page.to_string())
     });
     assert_eq!([&entry["run"], &entry["counts"]], [&runs[1]["id"], &runs[1]["counts"]]);
     assert_eq!([&entry["actor"], &entry["gates"]], [&json!("writer"), &Value::Null]);

@@ -1,6 +1,8 @@
 //! Freezes in a workflow. No job can wait for days, so a frozen merge deploy is noted in its Deployment, and a later
 //! job takes it up.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use stackturn_core::{
     command::Verb,
@@ -9,8 +11,9 @@ use stackturn_core::{
     rules::recheck::refused,
     run::{Ending, Op},
 };
+use tokio::time::Instant;
 
-use super::{Context, Item, Work, execute, history::History, merges};
+use super::{Context, Item, Work, execute, history::History, merges, work::Audience};
 use crate::Finish;
 
 const WAITS: &str = "The first push or scheduled job after that deploys it.";
@@ -61,18 +64,23 @@ pub(super) fn waits(message: &str) -> bool {
 pub(super) async fn deploy_thawed(context: &Context<'_>, finish: &mut Finish) -> Result<()> {
     let default_branch = context.trusted().await?.branch;
     let (_, survey) = context.survey_branch(&default_branch).await?;
-    let mut branches = Vec::new();
+    // Each with the commits that have waited.
+    let mut branches = BTreeMap::<_, Vec<_>>::new();
     for stack in survey.stacks.iter().filter(|stack| stack.settings.deploy.on_merge()) {
         let branch = stack.settings.deploy_branch(&default_branch);
         let is_frozen = freeze::binding(&stack.settings.freeze, context.clock.now(), None).is_some();
-        if is_frozen || branches.contains(&branch) || !context.filter.covers(&stack.stack.id) {
+        if is_frozen || !context.filter.covers(&stack.stack.id) {
             continue;
         }
-        if History::read(context, stack).await?.newest_merge().is_some_and(|newest| newest.payload.frozen) {
-            branches.push(branch);
+        let history = History::read(context, stack).await?;
+        if let Some(newest) = history.newest_merge().filter(|newest| newest.payload.frozen) {
+            let commits = branches.entry(branch).or_default();
+            if !commits.contains(&newest.commit) {
+                commits.push(newest.commit.clone());
+            }
         }
     }
-    for branch in branches {
+    for (branch, commits) in branches {
         if !context.verbs.takes(Verb::Run(Op::Up)) {
             finish.skipped_command = Some(Verb::Run(Op::Up));
             return Ok(());
@@ -82,6 +90,7 @@ pub(super) async fn deploy_thawed(context: &Context<'_>, finish: &mut Finish) ->
         let mut work = merges::for_push(context, branch, Some(&tip), &tip, "the schedule").await?;
         let now = context.clock.now();
         work.items.retain(|item| freeze::binding(&item.stack.settings.freeze, now, None).is_none());
+        work.audience = Audience::Merged { commits, named_by: Instant::now() };
         finish.add(execute(context, work).await?);
     }
     Ok(())

@@ -20,8 +20,7 @@ use stackturn_core::{
         review::Review,
         review_stacks,
     },
-    run::FailedRun,
-    run::{Ending, Op, Outcome, Phase},
+    run::{Ending, FailedRun, Op, Outcome, Phase},
 };
 use stackturn_github::{Deployment, DeploymentPayload, Dispatch, Ended, Transient};
 use stackturn_pipeline::{

@@ -1,14 +1,12 @@
 //! `put`: builds and deploys, under the lock.
 
-use super::{
-    history::{History, Update},
-    reply, text,
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+    time::SystemTime,
 };
-use crate::{
-    args::{Concourse, Locking},
-    terminal::note,
-    wrapper::unsettled,
-};
+
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -24,11 +22,15 @@ use stackturn_pipeline::{
     pulumi::{Creation, Pulumi},
 };
 use stackturn_project::{Tree, local::find_project, plan::plan};
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::OnceLock,
-    time::SystemTime,
+
+use super::{
+    history::{History, Update},
+    reply, text,
+};
+use crate::{
+    args::{Concourse, Locking},
+    terminal::note,
+    wrapper::unsettled,
 };
 
 #[derive(Default, Deserialize)]

@@ -4,7 +4,10 @@ mod files;
 mod sources;
 mod stream;
 
-use std::{sync::Arc, time::Duration, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use futures::{FutureExt, future::OptionFuture};

@@ -4,8 +4,7 @@ use crate::{
     CommitSha,
     config::{DeployMode, Settings},
     gates,
-    run::{Ending, Op, Origin, Outcome},
-    run::{Removal, Run},
+    run::{Ending, Op, Origin, Outcome, Removal, Run},
 };
 
 pub fn refused(why: &str) -> Ending {

@@ -21,13 +21,11 @@ use stackturn_core::{
     guard::Guard,
     policy::Accepted,
     report::{PendingOperation, Report, Tracked},
-    rules::policy,
     rules::{
-        repair,
+        policy, repair,
         review::{Review, Verdict},
     },
-    run::FailedRun,
-    run::{Ending, Op, Options, Outcome, Phase, Removal},
+    run::{Ending, FailedRun, Op, Options, Outcome, Phase, Removal},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use tokio::time::Instant;

@@ -6,8 +6,7 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     render::text::{code, prose},
     rules::{check, upstream},
-    run::Origin,
-    run::{Op, Options, Run},
+    run::{Op, Options, Origin, Run},
 };
 
 use super::{

@@ -12,8 +12,7 @@ use stackturn_core::{
         merge::{self, Arrival, Clearance},
         recheck::refused,
     },
-    run::Frozen,
-    run::{Ending, Origin, Outcome, Run, State},
+    run::{Ending, Frozen, Origin, Outcome, Run, State},
 };
 use stackturn_github::{MERGE_LAG, using_reserve};
 use stackturn_project::Range;

@@ -6,8 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     lane::Merge,
     report::Report,
-    run::Origin,
-    run::{Outcome, Recording, Run},
+    run::{Origin, Outcome, Recording, Run},
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 use stackturn_tasks::Next;

@@ -7,8 +7,7 @@ use stackturn_core::{
     RunId, StackId, Timestamp,
     lane::Merge,
     order::{self, Node},
-    run::FailedRun,
-    run::{Ending, Op, Options, Origin, Outcome, Recording, Run, Source, State},
+    run::{Ending, FailedRun, Op, Options, Origin, Outcome, Recording, Run, Source, State},
 };
 use stackturn_project::survey::Stack;
 

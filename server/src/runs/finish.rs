@@ -8,8 +8,7 @@ use stackturn_core::{
     pools::Learned,
     report::Report,
     rules::upstream,
-    run::FailedRun,
-    run::{Op, Origin, Outcome, Recording, Run},
+    run::{FailedRun, Op, Origin, Outcome, Recording, Run},
 };
 use stackturn_tasks::Next;
 

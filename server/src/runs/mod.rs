@@ -17,8 +17,7 @@ pub(crate) use draft::{Draft, Trigger, draft, store_together};
 use stackturn_core::{
     RunId,
     audit::{Action, Via},
-    run::Outcome,
-    run::{Ending, Origin, Run, State},
+    run::{Ending, Origin, Outcome, Run, State},
 };
 use stackturn_tasks::Next;
 

@@ -19,8 +19,7 @@ use stackturn_core::{
     policy::{Finding, Level},
     report::{PendingOperation, Report, Tracked},
     rules::lifecycle::Life,
-    run::FailedRun,
-    run::{Op, Options, Run},
+    run::{FailedRun, Op, Options, Run},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{

@@ -44,8 +44,8 @@ fn a_job_shows_findings_and_a_later_one_deploys_what_was_accepted() {
 fn a_job_tells_of_its_failure_and_no_program_sees_the_address() {
     let receiver = Receiver::start();
     let scene = super::scene(&["dev"], &format!("{NOTIFIED}    deploy: merge\n"));
-    scene.commit(&scene.resources("app", json!({"thing": "fail"})));
-    let mut command = job(&scene, "push", scene.push_main());
+    let pull = scene.open(&scene.resources("app", json!({"thing": "fail"})));
+    let mut command = job(&scene, "push", scene.merge(pull));
     command.env("STACKTURN_NOTIFY_HOOK_URL", &receiver.url).env("STACKTURN_NOTIFY_HOOK_KEY", receiver.key());
     let output = command.run().exits(1);
     assert_eq!(receiver.event("stack.failed")["stack"], "app/dev");

@@ -58,6 +58,7 @@ fn merges_wait_out_a_freeze_and_only_the_newest_deploys() {
         assert_eq!(talk.live("app/prod/web"), "1");
         talk.wait(60).await;
         assert_eq!(talk.live("app/prod/web"), "3");
+        has!(talk.last_comment(2), "✅");
         let trace = talk.outside.state().trace.clone();
         assert_eq!(trace.iter().filter(|line| line.ends_with("writes app/prod")).count(), 1);
     });

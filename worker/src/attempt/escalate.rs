@@ -1,11 +1,12 @@
 //! A build that does not fit goes back to the queue, for a larger pool.
 
-use super::Attempt;
 use stackturn_core::pools::{Bytes, Placement, out_of_memory};
 use stackturn_pipeline::{
     build::OutOfMemory,
     deploy::{Conclusion, Observer},
 };
+
+use super::Attempt;
 
 impl Attempt<'_> {
     pub(super) fn larger_pool(&self) -> Option<&str> {

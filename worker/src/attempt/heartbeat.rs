@@ -1,9 +1,11 @@
 //! What goes on beside the work: signs of life, the timeout, requests to stop, and storing the log.
 
-use super::{Attempt, TICK};
-use stackturn_core::run::{Ending, Outcome, Run};
 use std::{convert::Infallible, sync::PoisonError};
+
+use stackturn_core::run::{Ending, Outcome, Run};
 use tokio::time::{Instant, sleep};
+
+use super::{Attempt, TICK};
 
 impl Attempt<'_> {
     pub(super) async fn heartbeat(&self) -> Infallible {

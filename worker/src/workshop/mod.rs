@@ -21,7 +21,7 @@ use async_trait::async_trait;
 pub use backend::{backend_folder, check_aws_credentials};
 use checkout::{Credentials, Purpose};
 use known_plugins::KnownPlugins;
-use stackturn_core::{run::Op, run::Run};
+use stackturn_core::run::{Op, Run};
 use stackturn_lock::Tables;
 use stackturn_pipeline::{
     PackCommits, Preparation, Prepared,

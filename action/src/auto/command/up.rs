@@ -14,16 +14,15 @@ use stackturn_project::{Query, survey::Stack};
 
 use super::{Answer, Asked, Selected};
 use crate::{
-    auto::policy,
     auto::{
         Item, Work,
         history::History,
         order::Elsewhere,
+        policy,
         previews::MergedPull,
         work::{Deploy, GateStart},
     },
-    comment::Reviewed,
-    comment::{Memory, Stop},
+    comment::{Memory, Reviewed, Stop},
 };
 
 impl Asked<'_> {

@@ -18,10 +18,7 @@ use stackturn_pipeline::deploy::Conclusion;
 use stackturn_project::{Query, survey::Stack};
 
 use super::{DriftJob, Issues};
-use crate::{
-    auto::notices,
-    auto::{Context, Item, Work, execute::run_items, history::History, report, work::Deploy},
-};
+use crate::auto::{Context, Item, Work, execute::run_items, history::History, notices, report, work::Deploy};
 
 const CANNOT_WRITE: &str = "The token cannot keep its drift issue, which takes `issues: write`.";
 /// The Action has no claims.
