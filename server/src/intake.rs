@@ -30,7 +30,9 @@ pub(crate) async fn route(server: &Coordinator, repo: &RepoName, inbox: &[Messag
         let pull = |number: &u64| Subject::Pull(repo.clone(), *number);
         let subjects = match event {
             Event::Pull { number } | Event::Command { number, .. } => vec![pull(number)],
-            Event::IssueCommand { number, .. } => Vec::from_iter(drift::subject_of_issue(server, repo, *number).await?),
+            Event::IssueCommand { number, said } => {
+                Vec::from_iter(drift::subject_of_issue(server, repo, *number, said.at).await?)
+            }
             Event::Rerun { numbers, commit, .. } if numbers.is_empty() => {
                 let mut subjects: Vec<_> = server.records.pulls_at(repo, commit).await?.iter().map(pull).collect();
                 subjects.push(Subject::MergeGroup(repo.clone(), commit.clone()));

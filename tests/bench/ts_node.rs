@@ -40,7 +40,7 @@ pub fn up() {
         settle(&scene);
         for (index, tool) in ["pulumi".into(), binary().display().to_string()].iter().enumerate() {
             write_all(&scene.path("laptop"), &program(&format!("{round} {index}")));
-            times[index].push(shell(&format!("{tool} up -C ../laptop/tsnode --yes")));
+            times[index].push(shell(&format!("STACKTURN_URL= {tool} up -C ../laptop/tsnode --yes")));
         }
         scene.push(pull, &program(&format!("round {round}")));
         scene.previewed(pull);

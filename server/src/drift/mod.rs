@@ -11,11 +11,13 @@ pub(crate) mod scheduler;
 pub(crate) mod stack;
 mod view;
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
 pub(crate) use records::Alert;
 use records::IssueOwner;
 use stackturn_core::{
-    RepoName,
+    RepoName, Timestamp,
     lane::Lane,
     run::{Op, Origin, Run},
 };
@@ -23,6 +25,8 @@ pub(crate) use view::view;
 pub use view::{DriftStatus, DriftView};
 
 use crate::{Coordinator, Message, Subject};
+
+const LONGEST_UNKNOWN: Duration = Duration::from_secs(3600);
 
 /// Passes a run's end on, if it says something of its stack's drift.
 pub(crate) async fn run_has_ended(server: &Coordinator, run: &Run) -> Result<()> {
@@ -46,8 +50,18 @@ pub(crate) async fn run_has_ended(server: &Coordinator, run: &Run) -> Result<()>
     Ok(())
 }
 
-/// `None` for an issue that is not ours.
-pub(crate) async fn subject_of_issue(server: &Coordinator, repo: &RepoName, number: u64) -> Result<Option<Subject>> {
+/// `None` for an issue that is not ours. `asked` is when someone commented on it.
+pub(crate) async fn subject_of_issue(
+    server: &Coordinator,
+    repo: &RepoName,
+    number: u64,
+    asked: Timestamp,
+) -> Result<Option<Subject>> {
+    // If GitHub's reply was lost, an issue exists for a while before we know its number.
+    let may_be_new = server.records.drift_alerts(Some(repo)).await?.iter().any(|alert| alert.issue.is_none());
     let owner = server.records.store.get::<IssueOwner>(&IssueOwner::id(repo, number)).await?;
+    if owner.is_none() && may_be_new && server.clock.now().since(asked) < LONGEST_UNKNOWN {
+        bail!("it is not known yet whose drift issue #{number} is");
+    }
     Ok(owner.map(|owner| Subject::Drift(owner.repo, owner.stack)))
 }

@@ -28,9 +28,15 @@ impl Table for Outside {
                 return false;
             }
             let Some(body) = body else { return state.items.remove(&place).is_some() || expected.is_none() };
-            let queue =
-                if partition == "lane" { record::decode::<Lane>(body.as_bytes()).unwrap().queue } else { Vec::new() };
-            state.entered.extend(queue.into_iter().filter(|run| !state.entered.contains(run)).collect::<Vec<_>>());
+            if partition == "lane" {
+                let queue = |body: &str| record::decode::<Lane>(body.as_bytes()).unwrap().queue;
+                let before = state.items.get(&place).map(|item| queue(&item.body)).unwrap_or_default();
+                // A merge deploy that meets a freeze leaves the lane, and later takes a new place.
+                for run in queue(body).into_iter().filter(|run| !before.contains(run)) {
+                    state.entered.retain(|earlier| *earlier != run);
+                    state.entered.push(run);
+                }
+            }
             let (body, stamp) = (
                 if forgets { body.replace("\"applying\"", "\"preview\"") } else { body.into() },
                 state.id().to_string(),
