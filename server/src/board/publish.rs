@@ -70,9 +70,12 @@ async fn show(open: &mut OpenBoard<'_>, snapshot: Snapshot) -> Result<()> {
         open.board.published.entry(id.clone()).or_insert(at);
     }
     open.save().await?;
-    if pull.state == PullState::Open || open.board.shown.check.is_some() {
+    // After a close, only the check in progress is finished. A head that came with the close has had no preview.
+    let in_progress = open.board.shown.check.clone().map(|(commit, _)| commit);
+    let commit = if pull.state == PullState::Open { Some(pull.head) } else { in_progress };
+    if let Some(commit) = commit {
         let external_id = format!("pull-{}", open.number);
-        write_check(open, &pull.head, external_id, view).await?;
+        write_check(open, &commit, external_id, view).await?;
     }
     Ok(())
 }

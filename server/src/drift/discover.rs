@@ -99,6 +99,8 @@ async fn read_schedules(server: &Coordinator, key: &RepoName) -> Result<()> {
         if known.remove(&lane).is_some_and(|schedule| schedule.every == every && schedule.stage == Stage::Running) {
             continue;
         }
+        // A stack is followed to another folder only if it has a lane.
+        server.records.edit_lane(repo, &stack.identity(), |_| ()).await?;
         let since = server.clock.now();
         let schedule = Schedule { repo: repo.clone(), stack: stack.identity(), every, since, stage: Stage::New };
         store.update(&lane, |record| *record = Some(schedule.clone())).await?;

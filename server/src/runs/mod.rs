@@ -72,13 +72,26 @@ pub(crate) async fn reconcile(server: &Coordinator, id: &RunId) -> Result<Next> 
             State::InLane { .. } => (admit::advance(server, &run).await?, Next::Done),
             State::Ready { .. } => watch::offer(server, &run).await?,
             State::Running(attempt) => (watch::check_pulse(server, &run, attempt).await?, Next::After(lease / 3)),
-            State::Ended(_) => return finish::finish(server, &run).await,
+            State::Ended(_) => {
+                let next = finish::finish(server, &run).await?;
+                return Ok(if next == Next::Done { after_end(server, &run) } else { next });
+            }
         };
         if std::mem::discriminant(&moved.state) == std::mem::discriminant(&run.state) {
             return Ok(next);
         }
         run = moved;
     }
+}
+
+/// A worker that was taken for lost may yet correct the outcome, and then fail to tell us.
+fn after_end(server: &Coordinator, run: &Run) -> Next {
+    if run.outcome() != Some(Outcome::Interrupted) {
+        return Next::Done;
+    }
+    let lease = server.settings.lease;
+    let watched_for = server.tasks.staleness.unchanged_for(format!("interrupted {}", run.id), String::new());
+    if watched_for.unwrap_or_default() < lease * 20 { Next::After(Duration::from_secs(60)) } else { Next::Done }
 }
 
 /// Nothing wakes a merge deploy when GitHub has caught up with its merge, so a young one looks more often.

@@ -33,8 +33,10 @@ impl Table for Outside {
                 let before = state.items.get(&place).map(|item| queue(&item.body)).unwrap_or_default();
                 // A merge deploy that meets a freeze leaves the lane, and later takes a new place.
                 for run in queue(body).into_iter().filter(|run| !before.contains(run)) {
-                    state.entered.retain(|earlier| *earlier != run);
-                    state.entered.push(run);
+                    if state.applied.iter().all(|applied| applied.run != run) {
+                        state.entered.retain(|earlier| *earlier != run);
+                        state.entered.push(run);
+                    }
                 }
             }
             let (body, stamp) = (

@@ -5,7 +5,7 @@ use std::time::Duration;
 use stackturn_core::run::Outcome;
 use stackturn_github::DeploymentState;
 use stackturn_server::release::{Release, release};
-use stackturn_tests::sim::conversation::{Door, play};
+use stackturn_tests::sim::conversation::{Door, Talk, play};
 use tokio::time::{Instant, sleep};
 
 use super::converse;
@@ -130,5 +130,33 @@ fn a_deployment_that_had_to_wait_does_not_pass_for_the_live_one() {
         deployments.sort_by_key(|deployment| deployment.commit.clone());
         let states: Vec<_> = deployments.iter().map(|deployment| deployment.state).collect();
         assert_eq!(states, [DeploymentState::Inactive, DeploymentState::Success]);
+    });
+}
+
+#[test]
+fn a_head_that_was_pushed_just_before_a_close_gets_no_check() {
+    play(&[Door::Server], "", async |talk| {
+        talk.outside.state().preview_time = Duration::from_secs(200);
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        let previewed = talk.outside.head(pull);
+        talk.outside.push(pull, &[("app/dev/web", "3")]);
+        talk.close(pull).await;
+        let checks = talk.outside.state().github.checks.clone();
+        assert_eq!(checks.keys().collect::<Vec<_>>(), [&previewed]);
+        assert!(checks[&previewed].conclusion.is_some());
+    });
+}
+
+#[test]
+fn a_stack_that_moves_before_its_first_run_keeps_its_drift_schedule() {
+    play(&[Door::Server], "{match: net/dev, drift: {every: 1h}}", async |talk| {
+        let schedules = |talk: &Talk| -> Vec<_> {
+            talk.outside.state().items.keys().filter(|(kind, _)| kind == "drift-schedule").cloned().collect()
+        };
+        sleep(Duration::from_secs(1)).await;
+        let before = schedules(talk);
+        assert!(before.len() == 1 && talk.outside.state().runs().is_empty());
+        talk.push_main(&[("net/dev", "network")]).await;
+        assert_eq!(schedules(talk), before);
     });
 }
