@@ -296,7 +296,7 @@ mod tests {
     fn a_pull_request_that_lacks_a_field_is_an_error() {
         let side = json!({"ref": "main", "sha": "1".repeat(40), "repo": {"id": 1}});
         let whole = json!({
-            "number": 1, "state": "open", "merged": false, "merged_by": null,
+            "number": 1, "state": "open", "merged": false, "merged_by": null, "labels": [],
             "user": {"login": "writer"}, "head": side, "base": side,
         });
         assert!(!serde_json::from_value::<Pull>(whole.clone()).unwrap().read().unwrap().fork);
