@@ -164,7 +164,7 @@ fn secrets_roles_hooks_config_and_env_reach_the_run() {
         "stack": "app/dev", "org": "organization", "backend": format!("file://{}", other_backend.display()),
         "secrets": {"PLAIN": "plain", "KUBE": {"name": "kube-{stack}", "file": true, "only": "up"}},
         "role": {"up": "arn:aws:iam::000000000000:role/deploy"},
-        "env": {"WHERE": "{project}-{stack}"}, "config": {"value": "1.10"},
+        "env": {"WHERE": "{project}-{stack}"}, "config": {"value": "1.10"}, "preview_base": false,
         "hooks": {
             "setup": format!("echo EXPORTED=yes >> $STACKTURN_ENV; {}", note("setup", "$STACKTURN_OP $PLAIN $WHERE ${KUBE:+$(cat $KUBE)} ${AWS_CONFIG_FILE:+role}")),
             "before_up": note("before", &format!("$EXPORTED $(ls {} | grep -c thing) $(sed -n 's/.*= //p' $AWS_CONFIG_FILE | sh | grep -c SessionToken)", world.display())),

@@ -139,8 +139,8 @@ fn a_rename_affects_both_sides_and_a_deletion_is_only_reported() {
     lacks!(output.stdout, "c/dev", "a/old");
     has!(
         output.stderr,
-        "The project file `c/Pulumi.yaml` was deleted",
-        "The stack file `a/Pulumi.old.yaml` was deleted",
+        "The files of `c/dev` were deleted",
+        "The files of `a/old` were deleted",
         "Nothing is destroyed"
     );
     has!(sandbox.stackturn(&["stacks", "--since", "nope"]).run().exits(2), "cannot compare with `nope`");

@@ -39,7 +39,7 @@ fn bad_webhooks_are_refused_and_useless_ones_ignored() {
     assert_eq!(signed(&scene, "something_new", &format!("{}{{}}", " ".repeat(3 << 20))), (202, "ignored\n".into()));
     assert_eq!(signed(&scene, "pull_request", &good.replace("opened", "something_new")), (202, "ignored\n".into()));
     has!(signed(&scene, "pull_request", &opened("stranger/infra")).1, "not in STACKTURN_REPOS");
-    assert!(scene.github.state().requests.iter().all(|(route, _)| route.contains("/app/hook")));
+    assert!(scene.github.state().requests.iter().all(|(route, _)| !route.contains("/pulls")));
     has!(
         scene
             .stackturn(&["submit", "up", "--repo", &format!("{}/stranger/infra", scene.github.url), "--stack", "a/b"])

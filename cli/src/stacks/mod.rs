@@ -5,13 +5,16 @@ mod details;
 use anyhow::Result;
 use details::{Describer, Details};
 use serde::Serialize;
-use stackturn_core::{Problem, config};
+use stackturn_core::{
+    Problem,
+    config::{self, Config},
+};
 use stackturn_project::{
     Tree,
     discover::read_config,
     git::Git,
     local, paths,
-    survey::{Difference, survey},
+    survey::{Difference, Survey, survey},
 };
 
 use crate::{
@@ -32,28 +35,51 @@ struct Line<'a> {
     details: Option<Details>,
 }
 
-/// What has changed since this branch left `reference`, as a pull request would see it.
-fn difference(git: &Git, reference: &str) -> Result<Difference> {
+/// The commit at which this branch left `reference`.
+fn fork_point(git: &Git, reference: &str) -> Result<String, Problem> {
     let hint = "Give a branch, tag or commit of this git repository. In a shallow clone, fetch more history first.";
-    let fork = git
-        .run(["merge-base", "--end-of-options", reference, "HEAD"])
-        .map_err(|_| Problem::usage(format!("cannot compare with `{reference}`"), hint))?;
-    let changed = git.changed(&fork, None)?;
-    let old_tree = config::is_among(&changed).then(|| Tree::commit(git, &fork)).transpose()?;
+    git.run(["merge-base", "--end-of-options", reference, "HEAD"])
+        .map_err(|_| Problem::usage(format!("cannot compare with `{reference}`"), hint))
+}
+
+/// What has changed since `fork`, as a pull request would see it.
+fn difference(git: &Git, fork: &str) -> Result<Difference> {
+    let changed = git.changed(fork, None)?;
+    let old_tree = config::is_among(&changed).then(|| Tree::commit(git, fork)).transpose()?;
     Ok(Difference::Files { changed, old_config: old_tree.map(|tree| read_config(&tree).unwrap_or_default()) })
+}
+
+/// Notes each stack that `fork` had, and that is gone now.
+fn note_removed(git: &Git, fork: &str, config: &Config, found: &mut Survey) -> Result<()> {
+    let earlier = survey(&Tree::commit(git, fork)?, config, &[])?;
+    found.compare_with(earlier, None, !found.errors.is_empty())?;
+    for stack in &found.removed {
+        found.notes.push(format!(
+            "The files of `{0}` were deleted. Nothing is destroyed for that: comment `/pulumi destroy {0} --confirm` on \
+             the pull request.",
+            stack.stack.id
+        ));
+    }
+    Ok(())
 }
 
 pub fn run(arguments: &Stacks) -> Result<u8> {
     let root = local::checkout_root(&local::start_dir(arguments.cwd.as_deref())?);
     let git = Git { dir: root.clone() };
+    let fork = arguments.since.as_ref().map(|reference| fork_point(&git, reference)).transpose()?;
     let (tree, difference) = std::thread::scope(|scope| {
-        let difference =
-            scope.spawn(|| arguments.since.as_ref().map(|reference| difference(&git, reference)).transpose());
+        let difference = scope.spawn(|| fork.as_ref().map(|fork| difference(&git, fork)).transpose());
         (Tree::disk(&root), difference.join().expect("comparing does not panic"))
     });
     let tree = tree?;
     let config = read_config(&tree)?;
-    let survey = survey(&tree, &config, difference?.as_slice())?;
+    let difference = difference?;
+    let mut survey = survey(&tree, &config, difference.as_slice())?;
+    if let (Some(fork), Some(Difference::Files { changed, .. })) = (&fork, &difference)
+        && changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi.") && !tree.has(path))
+    {
+        note_removed(&git, fork, &config, &mut survey)?;
+    }
     let describer = arguments.json.then(|| Describer::new(&tree, &config)).transpose()?;
     let reason = |found: Option<&str>, otherwise: String| {
         if arguments.since.is_some() { found.map(str::to_owned) } else { Some(otherwise) }
