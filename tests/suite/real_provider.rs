@@ -162,7 +162,7 @@ fn the_server_repairs_a_real_parameter_and_holds_a_real_table() {
 #[test]
 #[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
 fn the_action_repairs_a_real_parameter_and_holds_a_real_table() {
-    let (mut scene, plugin) = with_provider(false, REPAIRS);
+    let (mut scene, plugin) = with_provider(true, REPAIRS);
     scene.webhooks = false;
     let workflow = Workflow::new(&scene);
     let deploy = || _ = workflow.push().exits(0);
