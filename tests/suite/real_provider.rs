@@ -89,7 +89,7 @@ fn main_job(on_aws: bool) {
     has!(scene.previewed(pull), "**replace** `orders`", "holds data");
     has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
     assert_eq!(table_key(scene.aws()), "id");
-    has!(scene.say(pull, "writer", "/pulumi up --confirm"), "1 replaced");
+    has!(scene.say(pull, "writer", "/pulumi up --confirm"), "deployed: ", "1 replaced");
     assert_eq!(table_key(scene.aws()), "customer");
 
     scene.push(pull, &program(&plugin.url, "customer", "merged"));
