@@ -39,7 +39,10 @@ fn bad_webhooks_are_refused_and_useless_ones_ignored() {
     assert_eq!(signed(&scene, "something_new", &format!("{}{{}}", " ".repeat(3 << 20))), (202, "ignored\n".into()));
     assert_eq!(signed(&scene, "pull_request", &good.replace("opened", "something_new")), (202, "ignored\n".into()));
     has!(signed(&scene, "pull_request", &opened("stranger/infra")).1, "not in STACKTURN_REPOS");
-    assert!(scene.github.state().requests.iter().all(|(route, _)| !route.contains("/pulls")));
+    // The chores look for lost deliveries, and for repositories with drift schedules.
+    let chores = ["/app/hook", "/app/installations", "/installation/repositories", "/git/trees/"];
+    let requests = scene.github.state().requests.clone();
+    assert!(requests.iter().all(|(route, _)| chores.iter().any(|part| route.contains(part))), "{requests:?}");
     has!(
         scene
             .stackturn(&["submit", "up", "--repo", &format!("{}/stranger/infra", scene.github.url), "--stack", "a/b"])
