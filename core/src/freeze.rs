@@ -79,11 +79,16 @@ impl Freeze {
         }
     }
 
-    pub fn refusal(&self) -> String {
+    /// Its term, and who is excepted.
+    pub fn extent(&self) -> String {
         if self.except.is_empty() {
-            return format!("It is frozen {}.", self.term());
+            return self.term();
         }
-        format!("It is frozen {}, except for {}.", self.term(), quoted(&self.except))
+        format!("{}, except for {}", self.term(), quoted(&self.except))
+    }
+
+    pub fn refusal(&self) -> String {
+        format!("It is frozen {}.", self.extent())
     }
 
     /// What a merge deploy is waiting for.

@@ -69,10 +69,6 @@ impl FindingKey {
 }
 
 impl Accepted {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// How many of these mandatory findings are not accepted.
     pub fn count_open(&self, keys: &[FindingKey]) -> usize {
         keys.iter().filter(|key| !self.0.contains_key(&key.finding)).count()

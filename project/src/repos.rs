@@ -228,7 +228,7 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
 /// A change to a policy pack is previewed with the stacks that use it, but its merge deploys none of them.
 fn add_pack_changes(found: &mut Survey, changed: &[String]) {
     for stack in &mut found.stacks {
-        if stack.settings.policy.changed_among(changed).is_some() {
+        if stack.settings.policy.is_among(changed) {
             stack.reasons[0].get_or_insert(PACK_CHANGED.into());
         }
     }

@@ -75,9 +75,12 @@ pub struct FreezeView {
 }
 
 impl ServerFreeze {
+    fn holds_in(&self, repo: &Repo) -> bool {
+        self.repo.as_ref().is_none_or(|key| key.eq_ignore_ascii_case(&repo.key()))
+    }
+
     fn covers(&self, repo: &Repo, stack: &StackId) -> bool {
-        let is_in_repo = self.repo.as_ref().is_none_or(|key| key.eq_ignore_ascii_case(&repo.key()));
-        is_in_repo && stack_glob(&self.stacks).is_ok_and(|glob| glob.is_match(stack.as_str()))
+        self.holds_in(repo) && stack_glob(&self.stacks).is_ok_and(|glob| glob.is_match(stack.as_str()))
     }
 }
 
@@ -123,18 +126,19 @@ pub async fn list(server: &Coordinator) -> Result<Vec<FreezeView>> {
     let mut views = Vec::new();
     for set in all {
         let glob = stack_glob(&set.stacks)?;
-        let named = lanes.iter().filter(|(_, lane)| glob.is_match(lane.stack.id.as_str()));
-        let is_in_repo = |lane: &Lane| set.repo.as_ref().is_none_or(|key| key.eq_ignore_ascii_case(&lane.repo.key()));
-        views.push(FreezeView { covers: named.filter(|(_, lane)| is_in_repo(lane)).count(), freeze: set });
+        let covered =
+            lanes.iter().filter(|(_, lane)| glob.is_match(lane.stack.id.as_str()) && set.holds_in(&lane.repo));
+        views.push(FreezeView { covers: covered.count(), freeze: set });
     }
     Ok(views)
 }
 
 async fn audit(server: &Coordinator, action: Action, by: &str, set: &ServerFreeze) -> Result<()> {
+    let tense = if action == Action::Freeze { "is" } else { "was" };
     let entry = Entry {
         repo: set.repo.clone(),
         stack: Some(set.stacks.clone()),
-        detail: set.freeze.refusal().replacen("It is", if action == Action::Freeze { "It is" } else { "It was" }, 1),
+        detail: format!("It {tense} frozen {}.", set.freeze.extent()),
         ..server.new_entry(action, by, Via::Api)
     };
     server.records.audit(&entry).await

@@ -119,7 +119,7 @@ async fn repair_refusal(server: &Coordinator, run: &Run, lane: &Lane, present: &
     if drift::checks::is_outdated(run, lane) {
         return Ok(Some(repair::deployed_meanwhile()));
     }
-    let is_automatic = run.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
+    let is_automatic = run.options.is_automatic_repair();
     let refusal = repair::refusal(present, Situation { claim: None, has_deployed_code: true }, is_automatic);
     let Some(repo) = run.source.repo.github.as_ref().filter(|_| refusal.is_none() && !is_automatic) else {
         return Ok(refusal);

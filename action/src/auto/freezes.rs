@@ -13,7 +13,7 @@ use stackturn_core::{
 };
 use tokio::time::Instant;
 
-use super::{Context, Item, Work, execute, history::History, merges, work::Audience};
+use super::{Context, Item, Work, execute, history::MergeStacks, merges, work::Audience};
 use crate::Finish;
 
 const WAITS: &str = "The first push or scheduled job after that deploys it.";
@@ -23,7 +23,7 @@ async fn binding(context: &Context<'_>, work: &Work, item: &Item, settings: &Set
     let Some(deploy) = work.deploy.as_ref().filter(|deploy| freeze::applies_to(deploy.op, &item.options)) else {
         return Ok(None);
     };
-    let is_automatic = item.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
+    let is_automatic = item.options.is_automatic_repair();
     let asker = if work.is_merge_deploy() { item.options.asked_by.as_deref() } else { Some(deploy.actor.as_str()) };
     let mut askers = vec![asker.filter(|_| !is_automatic)];
     askers.extend(context.rerun_by.as_deref().map(Some));
@@ -61,18 +61,14 @@ pub(super) fn waits(message: &str) -> bool {
 }
 
 /// On a schedule: deploys each branch that has a stack whose merge deploy has met a freeze, which is over now.
-pub(super) async fn deploy_thawed(context: &Context<'_>, finish: &mut Finish) -> Result<()> {
-    let default_branch = context.trusted().await?.branch;
-    let (_, survey) = context.survey_branch(&default_branch).await?;
+pub(super) async fn deploy_thawed(context: &Context<'_>, all: &MergeStacks, finish: &mut Finish) -> Result<()> {
     // Each with the commits that have waited.
     let mut branches = BTreeMap::<_, Vec<_>>::new();
-    for stack in survey.stacks.iter().filter(|stack| stack.settings.deploy.on_merge()) {
-        let branch = stack.settings.deploy_branch(&default_branch);
-        let is_frozen = freeze::binding(&stack.settings.freeze, context.clock.now(), None).is_some();
-        if is_frozen || !context.filter.covers(&stack.stack.id) {
+    for (stack, history) in &all.stacks {
+        if freeze::binding(&stack.settings.freeze, context.clock.now(), None).is_some() {
             continue;
         }
-        let history = History::read(context, stack).await?;
+        let branch = stack.settings.deploy_branch(&all.default_branch);
         if let Some(newest) = history.newest_merge().filter(|newest| newest.payload.frozen) {
             let commits = branches.entry(branch).or_default();
             if !commits.contains(&newest.commit) {

@@ -88,3 +88,24 @@ impl History {
 fn is_merge_success(deployment: &Deployment) -> bool {
     deployment.payload.from_merge && deployment.payload.succeeded
 }
+
+/// The job's stacks that deploy on merge, as the default branch has them. Each history costs a request.
+pub(super) struct MergeStacks {
+    pub default_branch: String,
+    pub stacks: Vec<(Stack, History)>,
+}
+
+impl MergeStacks {
+    pub async fn read(context: &Context<'_>) -> Result<Self> {
+        let default_branch = context.trusted().await?.branch;
+        let (_, survey) = context.survey_branch(&default_branch).await?;
+        let mut stacks = Vec::new();
+        for stack in survey.stacks {
+            if stack.settings.deploy.on_merge() && context.filter.covers(&stack.stack.id) {
+                let history = History::read(context, &stack).await?;
+                stacks.push((stack, history));
+            }
+        }
+        Ok(Self { default_branch, stacks })
+    }
+}

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use super::{
     Context, Decision, Item, Work, execute,
-    history::History,
+    history::{History, MergeStacks},
     work::{Audience, Deploy},
 };
 use crate::{Finish, StepResult, comment::Memory};
@@ -104,18 +104,12 @@ fn undoing_item(stack: &Stack, history: &History) -> Item {
 }
 
 /// On a schedule: deploys the branch again for each stack that still has the change of a closed pull request.
-pub(super) async fn undo_abandoned(context: &Context<'_>, finish: &mut Finish) -> Result<()> {
-    let default_branch = context.trusted().await?.branch;
-    let (_, all) = context.survey_branch(&default_branch).await?;
-    for stack in all.stacks.iter().filter(|stack| stack.settings.deploy.on_merge()) {
-        if !context.filter.covers(&stack.stack.id) {
-            continue;
-        }
-        let history = History::read(context, stack).await?;
+pub(super) async fn undo_abandoned(context: &Context<'_>, all: &mut MergeStacks, finish: &mut Finish) -> Result<()> {
+    let MergeStacks { default_branch, stacks } = all;
+    for (stack, history) in stacks {
         let Some(number) = history.changed_by() else { continue };
         let pull = context.forge.pull(&context.repo, number).await?;
-        if pull.state != PullState::Closed || !stack.settings.deploys_on_merge_into(&pull.base_branch, &default_branch)
-        {
+        if pull.state != PullState::Closed || !stack.settings.deploys_on_merge_into(&pull.base_branch, default_branch) {
             continue;
         }
         if !context.verbs.takes(Verb::Run(Op::Up)) {
@@ -124,8 +118,9 @@ pub(super) async fn undo_abandoned(context: &Context<'_>, finish: &mut Finish) -
         }
         let (query, survey) = context.survey_branch(&pull.base_branch).await?;
         let Some(found) = survey.stacks.iter().find(|found| found.identity() == stack.identity()) else { continue };
-        let work = Work { items: vec![undoing_item(found, &history)], ..undoing_work(&pull, &survey, query) };
+        let work = Work { items: vec![undoing_item(found, history)], ..undoing_work(&pull, &survey, query) };
         finish.add(execute(context, work).await?);
+        *history = History::read(context, stack).await?;
     }
     Ok(())
 }

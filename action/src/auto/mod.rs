@@ -175,8 +175,9 @@ async fn run_all(context: &Context<'_>, trigger: &Trigger) -> Result<Finish> {
             leaving::remove_emptied(context, branch, (before, after), by, &mut finish).await?;
         }
         Trigger::Schedule => {
-            leaving::undo_abandoned(context, &mut finish).await?;
-            freezes::deploy_thawed(context, &mut finish).await?;
+            let mut stacks = history::MergeStacks::read(context).await?;
+            leaving::undo_abandoned(context, &mut stacks, &mut finish).await?;
+            freezes::deploy_thawed(context, &stacks, &mut finish).await?;
         }
         _ => {}
     }

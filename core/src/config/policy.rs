@@ -32,13 +32,13 @@ impl PolicySettings {
         *self == Self::default()
     }
 
-    /// The first of `changed` that belongs to a pack or is its config.
-    pub fn changed_among<'a>(&self, changed: &'a [String]) -> Option<&'a String> {
+    /// Whether any of `changed` belongs to a pack or is its config.
+    pub fn is_among(&self, changed: &[String]) -> bool {
         let is_part = |pack: &Pack, path: &String| {
             path.strip_prefix(&pack.path).is_some_and(|rest| rest.starts_with('/'))
                 || pack.config.as_ref() == Some(path)
         };
-        changed.iter().find(|path| self.packs.iter().any(|pack| is_part(pack, path)))
+        changed.iter().any(|path| self.packs.iter().any(|pack| is_part(pack, path)))
     }
 
     pub(super) fn apply(&mut self, rule: &Policy, expand: &dyn Fn(&String) -> String) -> Result<(), Problem> {

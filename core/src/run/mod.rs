@@ -271,10 +271,9 @@ impl Run {
 
     /// The GitHub user whose command it is, if it is anyone's.
     pub fn asked_by(&self) -> Option<&str> {
-        let is_automatic = self.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
         match self.origin {
             Origin::Pull { .. } | Origin::Removal { .. } => Some(&self.actor),
-            Origin::Drift { .. } if !is_automatic => Some(&self.actor),
+            Origin::Drift { .. } if !self.options.is_automatic_repair() => Some(&self.actor),
             _ => self.options.asked_by.as_deref(),
         }
     }

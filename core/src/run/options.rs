@@ -85,6 +85,11 @@ impl Options {
         op == Op::Preview && self.life == Life::Removed
     }
 
+    /// Whether it is a repair that no person has asked for.
+    pub fn is_automatic_repair(&self) -> bool {
+        self.repair.as_ref().is_some_and(|repair| repair.is_automatic)
+    }
+
     /// False where the state or a hook is all that the run needs.
     pub fn needs_program(&self, op: Op) -> bool {
         !self.only_counts(op) && self.removal != Some(Removal::IfEmpty) && self.failure.is_none()

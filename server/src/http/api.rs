@@ -152,26 +152,28 @@ pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure>
     server.records.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
 }
 
-pub(super) fn malformed(why: String) -> Failure {
+fn malformed(why: String) -> Failure {
     Failure::new(StatusCode::BAD_REQUEST, why, "`/api/v1/openapi.json` describes the requests.")
 }
 
-async fn list(
-    State(app): Shared,
-    _: Admin,
-    filter: Result<Query<Filter>, QueryRejection>,
-) -> Result<Json<RunPage>, Failure> {
-    let (runs, next) =
-        app.server.records.list_runs(&filter.map_err(|rejection| malformed(rejection.body_text()))?.0).await?;
+pub(super) type Body<T> = Result<Json<T>, JsonRejection>;
+pub(super) type Fields<T> = Result<Query<T>, QueryRejection>;
+
+pub(super) fn read_body<T>(body: Body<T>) -> Result<T, Failure> {
+    body.map(|Json(value)| value).map_err(|rejection| malformed(rejection.body_text()))
+}
+
+pub(super) fn read_fields<T>(fields: Fields<T>) -> Result<T, Failure> {
+    fields.map(|Query(value)| value).map_err(|rejection| malformed(rejection.body_text()))
+}
+
+async fn list(State(app): Shared, _: Admin, filter: Fields<Filter>) -> Result<Json<RunPage>, Failure> {
+    let (runs, next) = app.server.records.list_runs(&read_fields(filter)?).await?;
     Ok(Json(RunPage { runs: runs.iter().map(RunView::from).collect(), next }))
 }
 
-async fn submit(
-    State(app): Shared,
-    _: Admin,
-    body: Result<Json<Submission>, JsonRejection>,
-) -> Result<(StatusCode, Json<RunView>), Failure> {
-    let Json(submission) = body.map_err(|rejection| malformed(rejection.body_text()))?;
+async fn submit(State(app): Shared, _: Admin, body: Body<Submission>) -> Result<(StatusCode, Json<RunView>), Failure> {
+    let submission = read_body(body)?;
     Ok((StatusCode::ACCEPTED, Json((&crate::submit(&app.server, &submission, "api").await?).into())))
 }
 

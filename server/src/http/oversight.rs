@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{
-        Query, State,
-        rejection::{JsonRejection, QueryRejection},
-    },
+    extract::State,
     routing::{get, post},
 };
 
 use super::{
     App, Failure, Shared,
-    api::{RunView, malformed},
+    api::{Body, Fields, RunView, read_body, read_fields},
     auth::{Admin, Laptop},
 };
 use crate::{
@@ -23,8 +20,6 @@ use crate::{
     outbox::{self, ReceiverView},
 };
 
-type Body<T> = Result<Json<T>, JsonRejection>;
-type Fields<T> = Result<Query<T>, QueryRejection>;
 type Reply<T> = Result<Json<T>, Failure>;
 
 pub(super) fn routes() -> Router<Arc<App>> {
@@ -35,14 +30,6 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/receivers", get(receivers))
         .route("/api/v1/laptop/objections", get(objections))
         .route("/api/v1/laptop/changes", post(local_change))
-}
-
-fn read_body<T>(body: Body<T>) -> Result<T, Failure> {
-    body.map(|Json(value)| value).map_err(|rejection| malformed(rejection.body_text()))
-}
-
-fn read_fields<T>(fields: Fields<T>) -> Result<T, Failure> {
-    fields.map(|Query(value)| value).map_err(|rejection| malformed(rejection.body_text()))
 }
 
 async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilter>) -> Reply<AuditPage> {

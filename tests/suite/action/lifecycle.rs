@@ -2,36 +2,25 @@
 
 use serde_json::{Value, json};
 use stackturn_tests::{
-    github::Grant,
     has, lacks,
     process::{Output, Run},
-    sandbox::Sandbox,
     scene::Scene,
 };
 
 use super::{
-    TOKEN,
     act::{act, example},
-    comments, pull_event, step,
+    comments, empty_scene, pull_event, step_on_new_runner,
 };
 use crate::lifecycle::{PASSWORD, adding_and_removing, commit_deployed, commit_templates, stacks, wants};
 
-fn scene() -> Scene {
-    let mut scene = Scene::new(Sandbox::with_packages());
-    scene.webhooks = false;
-    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
-    scene
-}
-
-/// On a new runner.
 fn job(scene: &Scene, name: &str, event: Value, inputs: Value) -> Output {
-    let mut command = step(scene, &format!("workspace-{}", stackturn_lock::random_id()), name, event, inputs);
+    let mut command = step_on_new_runner(scene, name, event, inputs);
     command.env("DEPLOY_TOKEN", "for-deploys").env("REVIEW_TOKEN", "for-reviews").run()
 }
 
 #[test]
 fn a_review_job_deploys_in_order_and_the_schedule_tears_down() {
-    let scene = scene();
+    let scene = empty_scene();
     commit_templates(&scene);
     let review = |name: &str, event: Value| job(&scene, name, event, json!({"commands": "review"}));
     let pull = scene.open(&wants("app", &["network", "protected"]));
@@ -68,7 +57,7 @@ fn the_example_workflow_deploys_a_review_stack_and_tears_it_down_on_close() {
 
 #[test]
 fn jobs_add_a_stack_and_remove_another() {
-    let scene = scene();
+    let scene = empty_scene();
     commit_deployed(&scene);
     let pull = scene.open(&adding_and_removing(&scene));
     job(&scene, "pull_request", pull_event(&scene, pull), json!({})).exits(0);

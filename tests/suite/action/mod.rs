@@ -22,10 +22,16 @@ use stackturn_tests::{
 
 const TOKEN: &str = "ghs_the-workflows-token";
 
-fn scene(stacks: &[&str], more_rules: &str) -> Scene {
+/// Nothing is committed yet.
+fn empty_scene() -> Scene {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.webhooks = false;
     scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
+    scene
+}
+
+fn scene(stacks: &[&str], more_rules: &str) -> Scene {
+    let scene = empty_scene();
     scene.begin(&[scene.project("app", stacks, json!({})), rules(more_rules)].concat());
     scene
 }
@@ -75,6 +81,10 @@ fn step(scene: &Scene, workspace: &str, name: &str, event: Value, mut inputs: Va
         .env("GITHUB_EVENT_PATH", event_file(scene, event));
     command.env("GITHUB_WORKSPACE", scene.path(workspace)).env("STACKTURN_INPUTS", inputs.to_string());
     command
+}
+
+fn step_on_new_runner(scene: &Scene, name: &str, event: Value, inputs: Value) -> Command {
+    step(scene, &format!("workspace-{}", stackturn_lock::random_id()), name, event, inputs)
 }
 
 fn outputs(scene: &Scene) -> HashMap<String, String> {

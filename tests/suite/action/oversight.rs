@@ -2,30 +2,25 @@
 
 use serde_json::{Value, json};
 use stackturn_tests::{
-    github::Grant,
     has, lacks,
     process::Run,
     receiver::{PATH, Receiver},
-    sandbox::Sandbox,
     scene::Scene,
 };
 
-use super::{TOKEN, comments, pull_event, step};
+use super::{comments, empty_scene, pull_event, step_on_new_runner};
 use crate::{
     notify::{NOTIFIED, paged},
     policy::{breaking, commit_pack},
 };
 
-/// On a new runner.
 fn job(scene: &Scene, name: &str, event: Value) -> std::process::Command {
-    step(scene, &format!("workspace-{}", stackturn_lock::random_id()), name, event, json!({}))
+    step_on_new_runner(scene, name, event, json!({}))
 }
 
 #[test]
 fn a_job_shows_findings_and_a_later_one_deploys_what_was_accepted() {
-    let mut scene = Scene::new(Sandbox::with_packages());
-    scene.webhooks = false;
-    scene.github.state().tokens.insert(TOKEN.into(), Grant::Workflow { writes: true });
+    let mut scene = empty_scene();
     commit_pack(&mut scene, "");
     let pull = scene.open(&breaking(&scene));
     job(&scene, "pull_request", pull_event(&scene, pull)).run();

@@ -82,7 +82,7 @@ pub(in crate::auto) async fn recheck(context: &Context<'_>, deploy: &Deploy, ite
         return Ok(Some(refused(&repair::deployed_meanwhile())));
     };
     let present = &work.items[0].stack;
-    let is_automatic = item.options.repair.as_ref().is_some_and(|repair| repair.is_automatic);
+    let is_automatic = item.options.is_automatic_repair();
     let mut why = repair::refusal(&present.settings, DEPLOYED, is_automatic);
     if why.is_none() && !is_automatic {
         why = actor_refusal(context, &deploy.actor, present).await?;
