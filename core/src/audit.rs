@@ -26,6 +26,25 @@ pub enum Action {
     Unfreeze,
     Unlock,
     Cancel,
+    /// Someone has asked for a review stack's teardown, or has given up on it.
+    Teardown,
+}
+
+impl Action {
+    pub const ALL: [Self; 12] = [
+        Self::Change,
+        Self::Refusal,
+        Self::Hold,
+        Self::Release,
+        Self::Confirmation,
+        Self::PolicyApproval,
+        Self::PolicyRevocation,
+        Self::Freeze,
+        Self::Unfreeze,
+        Self::Unlock,
+        Self::Cancel,
+        Self::Teardown,
+    ];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -115,6 +134,7 @@ impl Entry {
 
 fn via(run: &Run) -> Via {
     match run.origin {
+        _ if run.options.is_from_dashboard => Via::Dashboard,
         Origin::Laptop => Via::Laptop,
         Origin::Submit { .. } => Via::Api,
         _ if run.asked_by().is_some() => Via::Comment,

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CommitSha, RunId, StackId, StackRef, Timestamp,
     config::LockBlock,
+    health::Standing,
     pools::Learned,
     record::Record,
+    report::Report,
     run::{Op, Options, Origin, Outcome, Repo, Run},
 };
 
@@ -45,6 +47,9 @@ pub struct Lane {
     pub memory: Option<Learned>,
     /// The project's `lock` block and the row's id, as of the last run.
     pub lock: Option<(Option<LockBlock>, String)>,
+    /// `None` in a lane of version 0.1.0, until its runs have been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Standing>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +120,7 @@ impl Lane {
             reads: BTreeSet::new(),
             memory: None,
             lock: None,
+            standing: Some(Standing::default()),
         }
     }
 
@@ -206,6 +212,17 @@ impl Lane {
     pub fn note_outside_change(&mut self) {
         self.touched = true;
         self.is_at_last_deploy = false;
+    }
+
+    /// Call it before [`Self::leave`]. A run's end may be handled again after a crash, and must then not undo a later one's.
+    pub fn note_standing(&mut self, run: &Run, report: Option<&Report>) {
+        let had_no_place = run.timeline.is_empty() || run.origin == Origin::Laptop;
+        let is_news = self.queue.contains(&run.id)
+            || self.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id))
+            || (had_no_place && !run.announced && self.superseding(run).is_none());
+        if is_news && run.op.changes_state() {
+            self.standing.get_or_insert_default().note(run, report);
+        }
     }
 
     /// Takes an ended run out of the lane and remembers what it did. Repeating it changes nothing.

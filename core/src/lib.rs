@@ -11,6 +11,7 @@ pub mod events;
 pub mod freeze;
 pub mod gates;
 pub mod guard;
+pub mod health;
 mod ids;
 pub mod lane;
 pub mod notice;

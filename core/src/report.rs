@@ -37,6 +37,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub annotations: Vec<Annotation>,
     pub pending: Vec<PendingOperation>,
+    /// Pulumi did not stop in time, so it may have left pending operations and its lock.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_killed: bool,
     /// The names that the program's StackReferences gave.
     pub references: BTreeSet<String>,
     /// For a preview: a digest of the state that it was compared with.
@@ -115,6 +118,11 @@ impl fmt::Display for PendingOperation {
 impl Report {
     pub fn failure(error: impl Into<String>) -> Self {
         Self { errors: vec![error.into()], ..Self::default() }
+    }
+
+    /// For a state change: whether the stack needs `recover` now.
+    pub fn is_unsettled(&self) -> bool {
+        self.was_killed || !self.pending.is_empty()
     }
 
     pub fn counts(&self) -> Counts {

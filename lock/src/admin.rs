@@ -61,6 +61,15 @@ impl Lock {
         Ok(Released::Freed)
     }
 
+    /// Revokes the lease only if `holder` still has it.
+    pub async fn free_from(&self, holder: &Holder) -> Result<()> {
+        let lease = self.table.get(&self.id).await?.and_then(|row| row.read::<LeaseBody>());
+        match lease.filter(|lease| Holder { pulumi_pid: holder.pulumi_pid, ..lease.holder.clone() } == *holder) {
+            Some(lease) => self.revoke(&lease.id).await,
+            None => Ok(()),
+        }
+    }
+
     async fn revoke(&self, lease_id: &str) -> Result<()> {
         let mut revoked_at = None;
         loop {

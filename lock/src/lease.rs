@@ -61,6 +61,10 @@ impl Permit {
     pub fn pulumi_killed(&self) {
         self.killed.store(true, Ordering::Relaxed);
     }
+
+    pub fn was_pulumi_killed(&self) -> bool {
+        self.killed.load(Ordering::Relaxed)
+    }
 }
 
 pub struct Lease {
@@ -103,7 +107,7 @@ impl Lease {
         done.cancel();
         let Ok(mut lease) = heartbeat.await else { return result };
         lease.body.holder.pulumi_pid = *permit.pulumi_pid.borrow();
-        let killed = permit.killed.load(Ordering::Relaxed);
+        let killed = permit.was_pulumi_killed();
         if timeout(lease.lock.lease / 2, lease.release(killed)).await.is_err() {
             tracing::warn!("could not release the lock `{}`; it lapses by itself", lease.lock.id);
         }

@@ -1,6 +1,7 @@
 //! Freezes that an operator has set with no commit, and what they and a stack's own mean for its runs.
 
 use anyhow::{Result, bail};
+use globset::GlobMatcher;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
@@ -32,7 +33,7 @@ pub struct ServerFreeze {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Freezes(Vec<ServerFreeze>);
+pub(crate) struct Freezes(pub Vec<ServerFreeze>);
 
 impl Record for Freezes {
     const KIND: &'static str = "freezes";
@@ -78,17 +79,25 @@ impl ServerFreeze {
     fn holds_in(&self, repo: &Repo) -> bool {
         self.repo.as_ref().is_none_or(|key| key.eq_ignore_ascii_case(&repo.key()))
     }
+}
 
-    fn covers(&self, repo: &Repo, stack: &StackId) -> bool {
-        self.holds_in(repo) && stack_glob(&self.stacks).is_ok_and(|glob| glob.is_match(stack.as_str()))
+/// The server's freezes, ready to be asked about many stacks.
+pub(crate) struct Matchers<'a>(Vec<(&'a ServerFreeze, GlobMatcher)>);
+
+impl<'a> Matchers<'a> {
+    pub fn covering(&self, repo: &Repo, stack: &StackId) -> impl Iterator<Item = &'a ServerFreeze> {
+        self.0.iter().filter(|(set, glob)| glob.is_match(stack.as_str()) && set.holds_in(repo)).map(|(set, _)| *set)
     }
 }
 
 impl Freezes {
+    pub fn matchers(&self) -> Matchers<'_> {
+        Matchers(self.0.iter().filter_map(|set| Some((set, stack_glob(&set.stacks).ok()?))).collect())
+    }
+
     /// The stack's own freezes, and those of the server that cover it.
     pub fn of(&self, repo: &Repo, stack: &StackId, settings: &Settings) -> Vec<Freeze> {
-        let covering = self.0.iter().filter(|set| set.covers(repo, stack));
-        covering.map(|set| &set.freeze).chain(&settings.freeze).cloned().collect()
+        self.matchers().covering(repo, stack).map(|set| &set.freeze).chain(&settings.freeze).cloned().collect()
     }
 }
 
@@ -133,18 +142,18 @@ pub async fn list(server: &Coordinator) -> Result<Vec<FreezeView>> {
     Ok(views)
 }
 
-async fn audit(server: &Coordinator, action: Action, by: &str, set: &ServerFreeze) -> Result<()> {
+async fn audit(server: &Coordinator, action: Action, by: &str, via: Via, set: &ServerFreeze) -> Result<()> {
     let tense = if action == Action::Freeze { "is" } else { "was" };
     let entry = Entry {
         repo: set.repo.clone(),
         stack: Some(set.stacks.clone()),
         detail: format!("It {tense} frozen {}.", set.freeze.extent()),
-        ..server.new_entry(action, by, Via::Api)
+        ..server.new_entry(action, by, via)
     };
     server.records.audit(&entry).await
 }
 
-pub async fn freeze(server: &Coordinator, wanted: &NewFreeze) -> Result<()> {
+pub async fn freeze(server: &Coordinator, wanted: &NewFreeze, via: Via) -> Result<()> {
     if wanted.stacks.is_empty() {
         bail!(Problem::usage("a freeze needs stacks", "Name them, or write `*/*` for all."));
     }
@@ -174,7 +183,7 @@ pub async fn freeze(server: &Coordinator, wanted: &NewFreeze) -> Result<()> {
         bail!(Problem::usage(format!("there would be over {MAX_FREEZES} freezes"), "Use a glob, such as `*/prod`."));
     }
     for set in &new {
-        audit(server, Action::Freeze, &by, set).await?;
+        audit(server, Action::Freeze, &by, via, set).await?;
     }
     Ok(())
 }
@@ -190,9 +199,13 @@ pub async fn unfreeze(server: &Coordinator, wanted: &Unfreeze) -> Result<()> {
         bail!(Problem::usage(format!("no freeze was set for `{unknown}`"), hint));
     }
     all.retain(|set| wanted.stacks.is_empty() || wanted.stacks.contains(&set.stacks));
+    lift(server, &all, wanted.by.as_deref().unwrap_or("api"), Via::Api).await
+}
+
+pub(crate) async fn lift(server: &Coordinator, all: &[ServerFreeze], by: &str, via: Via) -> Result<()> {
     // Recorded first, so that no freeze is ever lifted with no trace.
-    for set in &all {
-        audit(server, Action::Unfreeze, wanted.by.as_deref().unwrap_or("api"), set).await?;
+    for set in all {
+        audit(server, Action::Unfreeze, by, via, set).await?;
     }
     server.records.store.edit(ID, |Freezes(stored): &mut Freezes| stored.retain(|set| !all.contains(set))).await?;
 

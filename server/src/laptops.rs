@@ -8,6 +8,7 @@ use stackturn_core::{
     changes::Counts,
     config::Settings,
     freeze,
+    lane::Lane,
     render::text::{clip, one_line},
     rules::lifecycle::Life,
     run::{Ending, Op, Options, Origin, Outcome, Phase, Repo, Run, Source},
@@ -54,45 +55,28 @@ pub struct LocalChange {
     pub detail: String,
 }
 
-/// The repository and the stack, under the names that the server has for them.
-struct Known {
-    repo: Repo,
-    stack: StackRef,
-    /// Nothing is fetched from a URL that only a laptop has named.
-    may_be_read: bool,
-}
-
-impl Known {
-    async fn find(server: &Coordinator, local: &LocalStack) -> Result<Self> {
-        let mut repo = Repo { url: local.repo.clone(), github: github_name(server, &local.repo) };
-        server.settings.check_listed(&repo.key())?;
-        if let Some(name) = &repo.github {
-            repo.github = Some(server.records.key_for_filter(name.as_str()).await?.parse()?);
-        }
-        let lanes = server.records.lanes(&repo, &format!("{}@", local.stack)).await?;
-        let mut stack = StackRef { id: local.stack.clone(), dir: local.dir.clone() };
+/// The stack's lane, under the names that the server has for it and its repository.
+async fn lane_of(server: &Coordinator, local: &LocalStack) -> Result<Lane> {
+    let mut repo = Repo { url: local.repo.clone(), github: github_name(server, &local.repo) };
+    server.settings.check_listed(&repo.key())?;
+    if let Some(name) = &repo.github {
+        repo.github = Some(server.records.key_for_filter(name.as_str()).await?.parse()?);
+    }
+    let lanes = server.records.lanes(&repo, &format!("{}@", local.stack)).await?;
+    let lane = match &lanes[..] {
         // The checkout may be from before or after a move of the project's folder.
-        if let [only] = &lanes[..] {
-            stack = only.stack.clone();
-        }
-        let may_be_read = repo.github.is_some() || lanes.iter().any(|lane| lane.last_deploy.is_some());
-        Ok(Self { repo, stack, may_be_read })
-    }
-
-    async fn settings(&self, server: &Coordinator) -> Result<Settings> {
-        if !self.may_be_read {
-            return Ok(Settings::default());
-        }
-        stacks::present_settings(server, &server.access_to(&self.repo).await?, &self.stack).await
-    }
+        [only] => only.clone(),
+        _ => server.records.lane(&repo, &StackRef { id: local.stack.clone(), dir: local.dir.clone() }).await?,
+    };
+    Ok(Lane { repo, ..lane })
 }
 
 pub(crate) async fn objections(server: &Coordinator, local: &LocalStack) -> Result<Objections> {
-    let known = Known::find(server, local).await?;
-    let freezes = server.records.freezes().await?.of(&known.repo, &known.stack.id, &known.settings(server).await?);
+    let lane = lane_of(server, local).await?;
+    let settings = stacks::settings_of(server, &lane).await?;
+    let freezes = server.records.freezes().await?.of(&lane.repo, &lane.stack.id, &settings);
     let freeze = freeze::binding(&freezes, server.clock.now(), None).map(|freeze| freeze.term());
-    let Some(name) = &known.repo.github else { return Ok(Objections { claim: None, freeze }) };
-    Ok(Objections { claim: server.records.claims(name).await?.holder(&known.stack), freeze })
+    Ok(Objections { claim: server.records.claim_on(&lane).await?, freeze })
 }
 
 /// Stores the change as a run that has ended, so that all follows from it that follows from any other.
@@ -101,15 +85,15 @@ pub(crate) async fn record(server: &Coordinator, change: &LocalChange) -> Result
     if !change.op.changes_state() || !has_ended {
         return Err(Problem::usage("that is not the end of a state change", "See `/api/v1/openapi.json`.").into());
     }
-    let known = Known::find(server, &change.place).await?;
+    let lane = lane_of(server, &change.place).await?;
     // The record matters more than the notifications, which are all that the settings are needed for.
-    let settings = known.settings(server).await.unwrap_or_else(|error| {
-        tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", known.stack.id);
+    let settings = stacks::settings_of(server, &lane).await.unwrap_or_else(|error| {
+        tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", lane.stack.id);
         Settings::default()
     });
     let stack = Stack {
-        home: known.stack.dir.clone(),
-        stack: known.stack,
+        home: lane.stack.dir.clone(),
+        stack: lane.stack,
         runtime: String::new(),
         known_from: String::new(),
         settings: Settings { notify: settings.notify, ..Settings::default() },
@@ -121,7 +105,7 @@ pub(crate) async fn record(server: &Coordinator, change: &LocalChange) -> Result
     let trigger = Trigger {
         cause: format!("laptop {}", change.key),
         op: change.op,
-        source: Source { repo: known.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() },
+        source: Source { repo: lane.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() },
         origin: Origin::Laptop,
         actor: one_line(&clip(&change.actor, 100)).replace('`', "'"),
         options: Options::default(),

@@ -6,18 +6,22 @@
 
 pub mod audit;
 mod board;
+pub mod catalogue;
 mod chores;
 mod claims;
 pub mod drift;
+mod estate;
 pub mod freezes;
 mod heads;
 pub mod http;
 pub mod intake;
 pub mod laptops;
 mod link;
+mod logs;
 mod merges;
 pub mod metrics;
 mod names;
+pub mod operations;
 pub mod outbox;
 mod overview;
 mod recheck;
@@ -90,6 +94,7 @@ pub struct Coordinator {
     clock: Arc<dyn Clock>,
     metrics: metrics::Metrics,
     keys: names::KnownKeys,
+    readings: estate::Readings,
 }
 
 impl Coordinator {
@@ -102,7 +107,17 @@ impl Coordinator {
     ) -> Self {
         let tasks = Tasks::new(store.clone(), settings.lease);
         let records = Records { store };
-        Self { settings, records, sources, tasks, queue, clock, metrics: Default::default(), keys: Default::default() }
+        Self {
+            settings,
+            records,
+            sources,
+            tasks,
+            queue,
+            clock,
+            metrics: Default::default(),
+            keys: Default::default(),
+            readings: Default::default(),
+        }
     }
 
     /// Works until `stop`, then finishes the rounds in progress.

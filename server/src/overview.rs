@@ -9,7 +9,7 @@ use stackturn_core::{
     pools::{Pool, WorkerInfo},
     record::{self, Record},
 };
-use stackturn_lock::Tables;
+use stackturn_lock::{Occupant, Tables};
 use stackturn_store::Range;
 
 use crate::{
@@ -65,19 +65,20 @@ pub(crate) async fn lanes(server: &Coordinator, after: Option<&str>) -> Result<(
     Ok((items.iter().map(|item| record::decode(item.body.as_bytes())).collect::<Result<_>>()?, next))
 }
 
+/// Who has the stack's lock, as far as its last run has shown where that is.
+pub(crate) async fn occupant(tables: &Tables, lane: &Lane) -> Result<Option<Occupant>> {
+    let Some((block, id)) = &lane.lock else { return Ok(None) };
+    tables.lock(block.as_ref(), id.clone()).await?.occupant().await
+}
+
 pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: &Tables) -> Result<Vec<StackView>> {
     let view = |lane: Lane| async move {
-        let claim = match &lane.repo.github {
-            Some(repo) => server.records.claims(repo).await?.holder(&lane.stack),
-            None => None,
-        };
-        let holder = async {
-            let Some((block, id)) = &lane.lock else { return Ok(None) };
-            tables.lock(block.as_ref(), id.clone()).await?.occupant().await
-        };
-        let lock = holder.await.map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
-            holder.map(|holder| holder.to_string())
-        });
+        let claim = server.records.claim_on(&lane).await?;
+        let lock = occupant(tables, &lane)
+            .await
+            .map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
+                holder.map(|holder| holder.to_string())
+            });
         let (id, repo) = (Lane::id(&lane.repo, &lane.stack), lane.repo.key());
         Ok(StackView {
             id,

@@ -10,6 +10,7 @@ use stackturn_core::{
     rules::{
         access, lifecycle,
         merge::{self, Clearance},
+        operator::{self, Need},
         recheck::{self, refused},
         repair::{self, Situation},
         review_stacks,
@@ -67,6 +68,7 @@ async fn against_settings(server: &Coordinator, run: &Run, lane: &Lane) -> Resul
         Origin::Removal { number, branch } => removal_refusal(server, &access, run, &present, *number, branch).await?,
         Origin::Drift { .. } => repair_refusal(server, run, lane, &present).await?,
         Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
+        Origin::Submit { .. } if run.options.is_from_dashboard => recovery_refusal(server, run, &present).await?,
         _ => recheck::submission_refusal(&present, &run.settings),
     };
     if let Some(why) = refusal {
@@ -121,11 +123,26 @@ async fn repair_refusal(server: &Coordinator, run: &Run, lane: &Lane, present: &
     }
     let is_automatic = run.options.is_automatic_repair();
     let refusal = repair::refusal(present, Situation { claim: None, has_deployed_code: true }, is_automatic);
-    let Some(repo) = run.source.repo.github.as_ref().filter(|_| refusal.is_none() && !is_automatic) else {
+    let (None, Some(repo), Some(login)) = (&refusal, &run.source.repo.github, run.asked_by()) else {
         return Ok(refusal);
     };
     let (forge, name) = server.github(repo).await?;
-    Ok(gates::actor_refusal(present, &stackturn_github::actor(forge, &name, &run.actor, &[present]).await?))
+    Ok(gates::actor_refusal(present, &stackturn_github::actor(forge, &name, login, &[present]).await?))
+}
+
+/// For `recover` from the dashboard. Its first pull request is the one that `require` is about.
+async fn recovery_refusal(server: &Coordinator, run: &Run, present: &Settings) -> Result<Option<String>> {
+    let (Some(repo), Some(login)) = (&run.source.repo.github, run.asked_by()) else {
+        return Ok(recheck::submission_refusal(present, &run.settings));
+    };
+    let (forge, name) = server.github(repo).await?;
+    let Some(number) = run.pulls.first() else {
+        let actor = stackturn_github::actor(forge, &name, login, &[present]).await?;
+        return Ok(operator::refusal(Need::Maintain(None), present, &actor));
+    };
+    let pull = forge.pull(&name, *number).await?;
+    let intent = access::intent(run.op, run.source.base.is_some(), present, &pull);
+    Ok(stackturn_github::closed_gates(forge, &name, login, &pull, intent, &[present]).await?.pop().flatten())
 }
 
 async fn pull_refusal(

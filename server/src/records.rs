@@ -11,13 +11,23 @@ use stackturn_core::{
     report::Report,
     run::{Repo, Run},
 };
-use stackturn_store::Store;
+use stackturn_store::{Item, Range, Store};
 
 pub struct Records {
     pub store: Store,
 }
 
 impl Records {
+    /// The newest `limit` items of all the lists that are older than `after`. Their keys begin with a time.
+    pub(crate) async fn newest_items(&self, lists: &[String], after: Option<&str>, limit: usize) -> Result<Vec<Item>> {
+        let reads = lists.iter().map(|list| self.store.table.list(list, Range { after, descending: true, limit }));
+        let mut items = futures::future::try_join_all(reads).await?.concat();
+        items.sort_by(|a, b| b.key.cmp(&a.key));
+        items.dedup_by(|a, b| a.key == b.key);
+        items.truncate(limit);
+        Ok(items)
+    }
+
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
         self.store.get(id.as_str()).await
     }
@@ -73,6 +83,12 @@ impl Records {
 
     pub(crate) async fn claims(&self, repo: &RepoName) -> Result<Claims> {
         Ok(self.store.get(&repo.as_str().to_lowercase()).await?.unwrap_or_default())
+    }
+
+    /// The pull request that has claimed the lane's stack.
+    pub(crate) async fn claim_on(&self, lane: &Lane) -> Result<Option<u64>> {
+        let Some(repo) = &lane.repo.github else { return Ok(None) };
+        Ok(self.claims(repo).await?.holder(&lane.stack))
     }
 
     pub(crate) async fn edit_claims<T>(

@@ -26,7 +26,7 @@ pub struct Release {
 }
 
 /// A merge deploy that stopped short or waits for a freeze, and is still its stack's newest.
-pub(crate) struct Stopped {
+pub struct Stopped {
     pub run: Run,
     pub report: Report,
     lane: Lane,
@@ -52,7 +52,7 @@ impl Stopped {
     }
 
     /// The run that takes its place. The caller has checked that `actor` may, and has confirmed any loss of data.
-    pub async fn repeat(self, server: &Coordinator, access: &Access, actor: &str) -> Result<Draft> {
+    pub(crate) async fn repeat(self, server: &Coordinator, access: &Access, actor: &str) -> Result<Draft> {
         let run = &self.run;
         let Origin::Merge { branch, .. } = &run.origin else { bail!("run {} is no merge deploy", run.id) };
         let mut trigger = merges::trigger(access, &self.lane, branch, &run.source.head, actor);
@@ -102,7 +102,12 @@ pub async fn release(server: &Coordinator, held: &Run, wanted: &Release, actor: 
         bail!(Problem::new("it would delete or replace a resource which holds data", hint));
     }
     let access = server.access_to(&held.source.repo).await?;
-    let run = runs::launch(server, stopped.repeat(server, &access, actor).await?.run).await?;
+    launch(server, stopped.repeat(server, &access, actor).await?.run).await
+}
+
+/// Starts the run that [`Stopped::repeat`] has made, and tells its pull requests.
+pub(crate) async fn launch(server: &Coordinator, run: Run) -> Result<Run> {
+    let run = runs::launch(server, run).await?;
     if let Some(repo) = &run.source.repo.github {
         merges::show_runs(server, repo, std::slice::from_ref(&run.id)).await?;
     }

@@ -13,11 +13,13 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     record::Record,
     report::Leftover,
+    review_stacks::ReviewStack,
 };
 use stackturn_tasks::Next;
 
 use crate::{Coordinator, Records, Subject, board, subjects::reread_pull};
 
+pub(crate) const LIVE: &str = "live";
 const SWEEP_EVERY: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -147,32 +149,60 @@ pub struct ReviewStackView {
 }
 
 pub(crate) async fn views(records: &Records) -> Result<Vec<ReviewStackView>> {
+    views_where(records, |_, _| true).await
+}
+
+/// Those whose teardown has failed or left something.
+pub(crate) async fn troubled(records: &Records) -> Result<Vec<ReviewStackView>> {
+    let mut views = views_where(records, |_, listed| listed.troubles > 0).await?;
+    views.retain(|view| view.status != LIVE);
+    Ok(views)
+}
+
+pub(crate) async fn of_template(records: &Records, repo: &str, template: &StackId) -> Result<Vec<ReviewStackView>> {
+    let may_have_one =
+        |key: &str, listed: &ListedPull| key == repo && (listed.troubles > 0 || listed.templates.contains(template));
+    let mut views = views_where(records, may_have_one).await?;
+    views.retain(|view| view.template == *template);
+    Ok(views)
+}
+
+async fn views_where(records: &Records, is_wanted: impl Fn(&str, &ListedPull) -> bool) -> Result<Vec<ReviewStackView>> {
     let mut views = Vec::new();
     for (repo, index) in records.store.list::<ReviewIndex>("").await? {
-        for pull in index.0.into_keys() {
+        for (pull, listed) in index.0 {
+            if !is_wanted(&repo, &listed) {
+                continue;
+            }
             let all = board::review_stacks(records, &repo.parse()?, pull).await?;
             for stack in all.stacks.iter().filter(|stack| stack.has_remains()) {
-                let status = match (&stack.failure, &stack.live) {
-                    (Some(_), _) => "teardown_failed",
-                    (None, Some(_)) => "live",
-                    (None, None) => "retained",
-                };
-                let undeleted = stack.failure.iter().flat_map(|failure| &failure.left.first);
-                views.push(ReviewStackView {
-                    repo: repo.clone(),
-                    pull,
-                    stack: stack.name(pull),
-                    template: stack.template.clone(),
-                    status,
-                    commit: stack.live.as_ref().map(|live| live.code.head.clone()),
-                    expires: stack.live.as_ref().map(|live| live.expires),
-                    error: stack.failure.as_ref().map(|failure| failure.message.clone()),
-                    leftovers: undeleted.chain(&stack.retained.first).cloned().collect(),
-                });
+                views.push(ReviewStackView::of(&repo, pull, stack));
             }
         }
     }
     Ok(views)
+}
+
+impl ReviewStackView {
+    fn of(repo: &str, pull: u64, stack: &ReviewStack) -> Self {
+        let status = match (&stack.failure, &stack.live) {
+            (Some(_), _) => "teardown_failed",
+            (None, Some(_)) => LIVE,
+            (None, None) => "retained",
+        };
+        let undeleted = stack.failure.iter().flat_map(|failure| &failure.left.first);
+        Self {
+            repo: repo.to_owned(),
+            pull,
+            stack: stack.name(pull),
+            template: stack.template.clone(),
+            status,
+            commit: stack.live.as_ref().map(|live| live.code.head.clone()),
+            expires: stack.live.as_ref().map(|live| live.expires),
+            error: stack.failure.as_ref().map(|failure| failure.message.clone()),
+            leftovers: undeleted.chain(&stack.retained.first).cloned().collect(),
+        }
+    }
 }
 
 /// One repository's numbers.

@@ -15,7 +15,7 @@ use stackturn_project::{
     survey::{Stack, Survey},
 };
 
-use crate::{Coordinator, sources::Access};
+use crate::{Coordinator, catalogue, sources::Access};
 
 /// `source` without the comparison that a survey makes.
 pub(crate) fn query(source: &Source) -> Query {
@@ -89,4 +89,12 @@ pub(crate) async fn present_settings(server: &Coordinator, access: &Access, iden
         Some(stack) => Ok(stack.settings),
         None => Ok(server.sources.repos.config(&access.remote, &access.trusted).await?.settings(identity)?),
     }
+}
+
+/// [`present_settings`], for a stack whose repository may be one that only a laptop has named.
+pub(crate) async fn settings_of(server: &Coordinator, lane: &Lane) -> Result<Settings> {
+    if !catalogue::may_be_read(&server.records, lane).await? {
+        return Ok(Settings::default());
+    }
+    present_settings(server, &server.access_to(&lane.repo).await?, &lane.stack).await
 }

@@ -7,7 +7,7 @@ use stackturn_core::{CommitSha, RepoName, RunId, StackRef, lane::Lane, run::Repo
 use stackturn_github::{ApiError, webhook::Event};
 use stackturn_tasks::{Failure, Handler, Next, Retry};
 
-use crate::{Coordinator, board, chores, drift, intake, merges, outbox, review_index, runs};
+use crate::{Coordinator, board, catalogue, chores, drift, intake, merges, outbox, review_index, runs};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +17,8 @@ pub enum Subject {
     MergeGroup(RepoName, CommitSha),
     Branch(RepoName, String),
     Run(RunId),
+    /// Which stacks a repository's default branch has.
+    Catalogue(Repo),
     /// One stack's drift.
     Drift(Repo, StackRef),
     /// Which of a repository's stacks are checked, and how often.
@@ -42,6 +44,12 @@ pub enum Message {
     Deploys(Vec<RunId>),
     /// Its merge cannot be deployed, for this reason.
     NotDeployed(String),
+    /// Someone has done this in the dashboard. The key tells it from a repeat of the same.
+    Notice { key: String, sentence: String },
+    /// Someone has started this run in the dashboard, and it gets a reply when it has ended.
+    Started { title: String, run: RunId },
+    /// Someone with write access has asked in the dashboard for what this `/pulumi review` command does.
+    Review { key: String, by: String, line: String },
     /// The drift of one of its stacks has changed.
     Drifted,
     /// A policy finding of one of its stacks has been accepted or revoked.
@@ -67,6 +75,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.as_str().to_lowercase()),
             Self::Run(id) => format!("run {id}"),
             Self::Drift(repo, stack) => return format!("drift {}", Lane::id(repo, stack)),
+            Self::Catalogue(repo) => return format!("catalogue {}", repo.key()),
             Self::DriftSchedules(repo) => format!("schedules {repo}"),
             Self::DriftScheduler => "scheduler".into(),
             Self::Reviews(repo) => format!("reviews {repo}"),
@@ -82,6 +91,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Run(_) => "runs".into(),
             Self::Chores | Self::DriftScheduler => "chores".into(),
             Self::DriftSchedules(_) => "schedules".into(),
+            Self::Catalogue(_) => "catalogues".into(),
             Self::Reviews(_) => "reviews".into(),
             Self::Outbox(id) => format!("outbox {id}"),
             Self::Drift(repo, _) => format!("drift {}", repo.key()),
@@ -105,6 +115,7 @@ impl Handler<Subject> for Coordinator {
             Subject::Run(id) => runs::reconcile(self, id).await,
             Subject::Drift(repo, stack) => drift::stack::reconcile(self, repo, stack, inbox).await,
             Subject::DriftSchedules(repo) => drift::discover::reconcile(self, repo).await,
+            Subject::Catalogue(repo) => catalogue::reconcile(self, repo).await,
             Subject::DriftScheduler => drift::scheduler::reconcile(self).await,
             Subject::Reviews(repo) => review_index::sweep(self, repo).await,
             Subject::Outbox(id) => outbox::send_next(self, id).await,

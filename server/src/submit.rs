@@ -19,7 +19,7 @@ use stackturn_project::{
 };
 
 use crate::{
-    Coordinator,
+    Coordinator, catalogue,
     drift::checks::{self, Occasion},
     names,
     runs::{self, Trigger},
@@ -127,6 +127,7 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> R
         bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
     }
     let access = access_to(server, &wanted.repo).await?;
+    catalogue::keep_current(server, &access).await?;
     let head = resolve(server, &access, &wanted.reference).await?;
     let source = stacks::source_at(&access, &head);
     let survey = stacks::survey_for(server, &access, &source, &wanted.stack).await?;

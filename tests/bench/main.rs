@@ -1,5 +1,6 @@
 //! `scripts/bench [NAME…]`: each figure beside its baseline, in one run. Nothing here passes or fails on a time.
 
+mod dashboard;
 mod drift;
 mod go;
 mod locks;
@@ -15,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 22] = [
+const ALL: [(&str, fn()); 24] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -31,6 +32,8 @@ const ALL: [(&str, fn()); 22] = [
     ("scale", server::scale),
     ("lists", server::lists),
     ("audit", server::audit),
+    ("pages", dashboard::pages),
+    ("log", dashboard::log),
     ("requests", server::requests),
     ("quota-gated", quota::gated),
     ("quota-stacks", quota::stacks),

@@ -111,7 +111,7 @@ pub fn latency() {
 }
 
 /// The real coordinator on the real embedded store and queue, with git and Pulumi taking no time.
-fn cluster(sandbox: &Sandbox) -> Cluster {
+pub fn cluster(sandbox: &Sandbox) -> Cluster {
     std::fs::create_dir_all(sandbox.path("data/state")).unwrap();
     let mut cluster = Cluster::new(&Outside::new(0, &[("app/0", "app")], false, None));
     cluster.store.table = Arc::new(SqliteTable::open(&sandbox.path("data/state/store.db")).unwrap());
@@ -119,7 +119,7 @@ fn cluster(sandbox: &Sandbox) -> Cluster {
     cluster
 }
 
-fn submission(repo: usize) -> Submission {
+pub fn submission(repo: usize) -> Submission {
     serde_json::from_value(json!({"op": Op::Up, "repo": format!("/repo/{repo}"), "ref": "main", "stack": "app/0"}))
         .unwrap()
 }

@@ -13,6 +13,7 @@ pub mod receiver;
 pub mod sandbox;
 pub mod scene;
 pub mod sim;
+pub mod visitor;
 
 use std::{
     path::{Path, PathBuf},

@@ -98,6 +98,7 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
     });
     assert_eq!([&entry["run"], &entry["counts"]], [&runs[1]["id"], &runs[1]["counts"]]);
     assert_eq!([&entry["actor"], &entry["gates"]], [&json!("writer"), &Value::Null]);
+    stackturn_tests::visitor::Visitor::with_token(scene).sees("/", "devdeployed");
     scene.github.state().next_id += 500;
     has!(scene.say(pull, "writer", "/pulumi unlock"), "Released `app/dev`");
 }

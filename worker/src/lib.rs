@@ -92,6 +92,11 @@ pub trait Workshop: Send + Sync {
         Admission::Now(None)
     }
 
+    /// How long Pulumi gets to stop before it is killed, if it ever is.
+    fn grace(&self) -> Option<Duration> {
+        None
+    }
+
     async fn build(&self, job: Job<'_>, observer: &dyn Observer) -> Result<Built>;
 }
 

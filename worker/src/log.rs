@@ -2,10 +2,13 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
-use stackturn_core::run::{Run, log_folder};
+use stackturn_core::run::{Run, log_folder, log_part};
 use stackturn_pipeline::runner::Log;
 use stackturn_store::Store;
 
@@ -24,18 +27,27 @@ struct Buffer {
 
 pub struct RunLog {
     buffer: Arc<Mutex<Buffer>>,
-    prefix: String,
-    /// The next part's number, and its text if storing it has failed so far.
-    next: tokio::sync::Mutex<(usize, String)>,
+    folder: String,
+    attempt: u32,
+    parts: AtomicUsize,
+    /// The next part's text, if storing it has failed so far.
+    unsent: tokio::sync::Mutex<String>,
 }
 
 impl RunLog {
     pub fn new(run: &Run) -> Self {
         Self {
             buffer: Arc::default(),
-            prefix: format!("{}/{:03}", log_folder(&run.id), run.attempts),
-            next: Default::default(),
+            folder: log_folder(&run.id),
+            attempt: run.attempts,
+            parts: AtomicUsize::new(0),
+            unsent: Default::default(),
         }
+    }
+
+    /// How many are stored.
+    pub fn parts(&self) -> usize {
+        self.parts.load(Ordering::Relaxed)
     }
 
     pub fn sink(&self) -> Log {
@@ -57,7 +69,7 @@ impl RunLog {
 
     /// Stores what is new. A failure leaves it for the next call.
     pub async fn flush(&self, store: &Store, last: bool) {
-        let (number, text) = &mut *self.next.lock().await;
+        let text = &mut *self.unsent.lock().await;
         {
             let buffer = &mut *self.buffer.lock().unwrap_or_else(PoisonError::into_inner);
             *text += &std::mem::take(&mut buffer.pending);
@@ -72,8 +84,12 @@ impl RunLog {
         if text.is_empty() {
             return;
         }
-        match store.blobs.put(&format!("{}-{number:06}.txt", self.prefix), text.clone().into_bytes()).await {
-            Ok(()) => (*number, *text) = (*number + 1, String::new()),
+        let path = format!("{}/{}", self.folder, log_part(self.attempt, self.parts()));
+        match store.blobs.put(&path, text.clone().into_bytes()).await {
+            Ok(()) => {
+                text.clear();
+                self.parts.fetch_add(1, Ordering::Relaxed);
+            }
             Err(error) => tracing::warn!("{error:#}"),
         }
     }

@@ -109,7 +109,7 @@ impl Worker {
                 self.put_off.add(run);
                 return None;
             }
-            run.take(pool, &self.name, &ticket, now).then(|| run.clone())
+            run.take(pool, &self.name, &ticket, self.workshop.grace(), now).then(|| run.clone())
         };
         // The first write may have gone through without our hearing of it. The ticket makes a second one safe.
         let taken = match self.store.edit(id.as_str(), &mut take).await {

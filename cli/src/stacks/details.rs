@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use stackturn_core::{
-    config::{Config, Settings, StepSetting},
-    redact::{MASK, credentials_in},
+    config::{Config, effective},
     tools::Wish,
 };
 use stackturn_project::{
@@ -37,38 +36,6 @@ pub struct Describer<'a> {
     projects: Vec<(Project, Inputs)>,
 }
 
-/// Under the keys of `stackturn.yaml`, with the defaults filled in.
-fn effective(settings: &Settings, project: &Project) -> Value {
-    let step = |step: &StepSetting| match step {
-        StepSetting::Detect => json!(true),
-        StepSetting::Skip => json!(false),
-        StepSetting::Shell(script) => json!(script),
-    };
-    let backend = settings.backend.as_ref().or(project.backend.as_ref());
-    let mut shown = json!(settings);
-    if let Some(keys) = shown.as_object_mut() {
-        keys.remove("no_deployments");
-        keys.remove("no_base_preview");
-    }
-    shown["backend"] = json!(
-        backend.map(|url| credentials_in(url).iter().fold(url.clone(), |url, password| url.replace(password, MASK)))
-    );
-    shown["deployments"] = json!(!settings.no_deployments);
-    shown["preview_base"] = json!(!settings.no_base_preview);
-    shown["drift"] = json!(settings.drift);
-    if let Some(drift) = &settings.drift {
-        shown["drift"]["every"] =
-            json!(drift.every.map_or("never".into(), |every| humantime::format_duration(every).to_string()));
-    }
-    shown["secrets_provider"] = json!(settings.secrets_provider);
-    shown["tools"] = json!(settings.tools);
-    shown["pool"] = json!(settings.pool.as_deref().unwrap_or("auto"));
-    shown["install"] = step(&settings.install);
-    shown["build"] = step(&settings.build);
-    shown["timeout"] = json!(humantime::format_duration(settings.timeout()).to_string());
-    shown
-}
-
 impl<'a> Describer<'a> {
     pub fn new(tree: &'a Tree, config: &Config) -> Result<Self> {
         let manifests = Manifests::new(tree);
@@ -91,6 +58,6 @@ impl<'a> Describer<'a> {
         }
         inputs.extend(stack.settings.paths.iter().map(|glob| all(glob, "it is in its `paths`")));
         let tools = wishes(&self.manifests, project, &stack.settings);
-        Some(Details { settings: effective(&stack.settings, project), tools, inputs })
+        Some(Details { settings: effective(&stack.settings, project.backend.as_ref()), tools, inputs })
     }
 }

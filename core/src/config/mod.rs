@@ -1,10 +1,12 @@
 //! `stackturn.yaml`, checked once and then asked for each stack's settings.
 
+mod effective;
 mod policy;
 mod raw;
 mod review;
 mod settings;
 
+pub use effective::effective;
 use globset::{GlobBuilder, GlobMatcher};
 pub use policy::{Pack, PolicySettings};
 pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};

@@ -27,8 +27,15 @@ pub enum Detail {
     Values(usize),
 }
 
-/// Stops soon after `limit` bytes, so that a huge report costs no more than what can be shown.
-pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
+/// A changed resource, or a component that holds one.
+pub struct Node<'a> {
+    pub urn: &'a str,
+    pub change: Option<&'a Change>,
+    pub depth: usize,
+}
+
+/// Each node comes before those that it holds.
+pub fn outline(report: &Report) -> Vec<Node<'_>> {
     let changes: BTreeMap<_, _> = report.changes.iter().map(|change| (change.urn.as_str(), change)).collect();
     let mut children: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for mut urn in changes.keys().copied() {
@@ -40,18 +47,39 @@ pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
             urn = parent;
         }
     }
+    let below = |urn: &str, depth: usize| children.get(urn).into_iter().flatten().rev().map(move |urn| (*urn, depth));
+    let mut stack: Vec<_> = below("", 0).collect();
+    let mut seen = BTreeSet::new();
+    let mut nodes = Vec::new();
+    while let Some((urn, depth)) = stack.pop() {
+        if seen.insert(urn) {
+            nodes.push(Node { urn, change: changes.get(urn).copied(), depth });
+            stack.extend(below(urn, depth + 1));
+        }
+    }
+    nodes
+}
+
+/// Every line of these properties' old and new values.
+pub fn values(properties: &[PropertyChange], forced_by: &[String]) -> String {
+    let mut writer = Writer { out: String::new(), detail: Detail::Names, is_drift: false };
+    for property in properties {
+        writer.property(property, 0, usize::MAX, forced_by.contains(&property.path));
+    }
+    writer.out
+}
+
+/// Stops soon after `limit` bytes, so that a huge report's values cost no more than what can be shown.
+pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
     let mut writer = Writer { out: String::new(), detail, is_drift: report.is_drift };
     if report.is_drift && detail != Detail::Names && report.changes.iter().any(|change| !change.properties.is_empty()) {
         writer.line('#', 0, "- expected, + real");
     }
-    let below = |urn: &str, depth: usize| children.get(urn).into_iter().flatten().rev().map(move |urn| (*urn, depth));
-    let mut stack: Vec<_> = below("", 0).collect();
-    let mut seen = BTreeSet::new();
-    while let Some((urn, depth)) = stack.pop().filter(|_| writer.out.len() <= limit) {
-        if seen.insert(urn) {
-            writer.resource(urn, changes.get(urn).copied(), depth);
-            stack.extend(below(urn, depth + 1));
+    for node in outline(report) {
+        if writer.out.len() > limit {
+            break;
         }
+        writer.resource(node.urn, node.change, node.depth);
     }
     if !report.output_changes.is_empty() {
         writer.line(' ', 0, "Outputs");

@@ -7,6 +7,7 @@ pub mod identity;
 pub mod lifecycle;
 pub mod merge;
 pub mod noise;
+pub mod operator;
 pub mod outbox;
 pub mod pending;
 pub mod policy;

@@ -51,6 +51,7 @@ pub fn passed_gates(run: &Run, present: &Settings) -> Vec<String> {
     match run.origin {
         Origin::Pull { .. } => {}
         Origin::Merge { .. } if run.options.released_by.is_none() => {}
+        Origin::Submit { .. } if run.asked_by().is_some() => {}
         Origin::Removal { .. } if run.options.removal != Some(Removal::IfEmpty) => names = gates::names(&run.settings),
         _ => names.retain(|name| name == "allow" && run.asked_by().is_some()),
     }

@@ -2,6 +2,7 @@
 
 mod names;
 mod options;
+mod source;
 
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ pub use names::{Op, Outcome, Phase};
 pub use options::{FailedRun, Flags, Options, Removal, Repair, ReviewRun};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use source::{Origin, PullId, Repo, Source, SubmoduleGrant};
 
 use crate::{
-    CommitSha, RepoName, RunId, StackRef, Timestamp,
+    RunId, StackRef, Timestamp,
     changes::Counts,
     config::{LockBlock, Settings},
     policy::Accepted,
@@ -21,100 +23,6 @@ use crate::{
 
 /// How many workers may die under a run, before `applying`, until it fails.
 pub const MAX_CRASHES: u32 = 3;
-
-/// Where a run's code comes from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Repo {
-    /// Holds no credentials.
-    pub url: String,
-    /// Set for repositories that the GitHub App reaches.
-    pub github: Option<RepoName>,
-}
-
-impl Repo {
-    /// One spelling for the repository, under which its lanes, claims and caches are kept.
-    pub fn key(&self) -> String {
-        match &self.github {
-            Some(name) => name.as_str().to_lowercase(),
-            None => self.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned(),
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PullId {
-    pub repo: RepoName,
-    pub number: u64,
-}
-
-/// What the server lets a worker use to fetch a submodule.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SubmoduleGrant {
-    /// It reads that one repository.
-    Token(String),
-    /// The repository is on the allow-list but not on GitHub, so the worker may use credentials of its own.
-    Listed,
-    Nothing,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
-    pub repo: Repo,
-    pub head: CommitSha,
-    /// The commit that `head` is merged into, for a pull request.
-    pub base: Option<CommitSha>,
-    /// The default branch's commit, from which the settings came. Only its builds may seed other runs' caches.
-    pub trusted: CommitSha,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    Pull {
-        number: u64,
-    },
-    /// `sequence` counts the stack's merge deploys, so that the newest is known without git.
-    Merge {
-        branch: String,
-        sequence: u64,
-    },
-    MergeQueue,
-    Submit {
-        reference: String,
-    },
-    /// A drift check or a repair. `deploy` is the stack's last deploy at the time, if it had one.
-    Drift {
-        deploy: Option<RunId>,
-        is_scheduled: bool,
-    },
-    /// A preview of a pull request's base, which shows what was pending without the pull request.
-    Base,
-    /// The deploy or the teardown of one of this pull request's review stacks.
-    Review {
-        number: u64,
-    },
-    /// The end of a stack whose files this pull request has taken off `branch`.
-    Removal {
-        number: u64,
-        branch: String,
-    },
-    /// `hooks.on_failure` of a run whose code was reviewed or not.
-    Failure {
-        is_reviewed: bool,
-    },
-    /// A change that the wrapper or watch mode has reported. No worker ever has it.
-    Laptop,
-}
-
-impl Origin {
-    pub fn pull(&self) -> Option<u64> {
-        match self {
-            Self::Pull { number } | Self::Review { number } | Self::Removal { number, .. } => Some(*number),
-            _ => None,
-        }
-    }
-}
 
 /// How far a run's GitHub Deployment has got. It is written after the run's end, when GitHub's limits leave room.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,6 +63,11 @@ pub struct Attempt {
     pub phase: Phase,
     pub note: Option<String>,
     pub beat: u64,
+    /// How long its worker gives Pulumi to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_asked: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -218,6 +131,9 @@ pub struct Run {
     pub passed: Option<Passed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frozen: Option<Frozen>,
+    /// Its last attempt's log has at least this many parts, so that its end is found without listing them all.
+    #[serde(default)]
+    pub log_parts: usize,
 }
 
 /// What a state change was found to have passed.
@@ -272,6 +188,7 @@ impl Run {
     /// The GitHub user whose command it is, if it is anyone's.
     pub fn asked_by(&self) -> Option<&str> {
         match self.origin {
+            _ if self.options.is_from_dashboard => self.options.asked_by.as_deref(),
             Origin::Pull { .. } | Origin::Removal { .. } => Some(&self.actor),
             Origin::Drift { .. } if !self.options.is_automatic_repair() => Some(&self.actor),
             _ => self.options.asked_by.as_deref(),
@@ -286,6 +203,15 @@ impl Run {
             State::Running(attempt) if attempt.phase < Phase::LockWait => "building",
             State::Running(_) => "running",
             State::Ended(ending) => ending.outcome.name(),
+        }
+    }
+
+    /// The same more exactly, for someone who is watching.
+    pub fn activity(&self) -> &'static str {
+        match &self.state {
+            State::Running(_) if self.stop.is_some() => "stopping",
+            State::Running(attempt) => attempt.phase.activity(),
+            _ => self.status(),
         }
     }
 
@@ -328,8 +254,8 @@ impl Run {
     /// Whether its code is a branch's, or was named by the holder of the API token.
     pub fn is_reviewed(&self) -> bool {
         match self.origin {
-            Origin::Merge { .. } | Origin::Submit { .. } => true,
-            Origin::Drift { .. } => self.source.base.is_none(),
+            Origin::Merge { .. } => true,
+            Origin::Drift { .. } | Origin::Submit { .. } => self.source.base.is_none(),
             Origin::Failure { is_reviewed } => is_reviewed,
             Origin::Laptop => false,
             Origin::Pull { .. }
@@ -345,11 +271,19 @@ impl Run {
     }
 
     /// Starts an attempt, if the run is ready for `pool`. Repeating it with the same ticket changes nothing.
-    pub fn take(&mut self, pool: &str, worker: &str, ticket: &str, now: Timestamp) -> bool {
+    pub fn take(&mut self, pool: &str, worker: &str, ticket: &str, grace: Option<Duration>, now: Timestamp) -> bool {
         if self.is_ready_for(pool) {
             let phase = Phase::Checkout;
-            self.state =
-                State::Running(Attempt { worker: worker.into(), ticket: ticket.into(), phase, note: None, beat: 0 });
+            self.state = State::Running(Attempt {
+                worker: worker.into(),
+                ticket: ticket.into(),
+                phase,
+                note: None,
+                beat: 0,
+                grace,
+                stop_asked: None,
+            });
+            self.log_parts = 0;
             self.attempts += 1;
             self.timeline.push((phase, now));
         }
@@ -387,8 +321,11 @@ impl Run {
 
     /// Ends the run at once if no worker has it, and otherwise asks the worker to stop.
     pub fn request_stop(&mut self, ending: Ending, now: Timestamp) {
-        match self.state {
-            State::Running(_) => drop(self.stop.get_or_insert(ending)),
+        match &mut self.state {
+            State::Running(attempt) => {
+                attempt.stop_asked.get_or_insert(now);
+                self.stop.get_or_insert(ending);
+            }
             _ => self.end(ending, now),
         }
     }
@@ -426,4 +363,9 @@ pub fn report_path(run: &RunId, attempt: u32) -> String {
 
 pub fn log_folder(run: &RunId) -> String {
     format!("{}/log", blob_folder(run))
+}
+
+/// The name of a file in that folder. They sort in the order in which they were written.
+pub fn log_part(attempt: u32, number: usize) -> String {
+    format!("{attempt:03}-{number:06}.txt")
 }

@@ -72,6 +72,20 @@ named!(Outcome {
     Held = "held",
 });
 
+impl Phase {
+    pub fn activity(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Checkout => "checking out",
+            Self::Install => "installing",
+            Self::Build => "building",
+            Self::LockWait => "taking the lock",
+            Self::Preview => "previewing",
+            Self::Applying => "applying",
+        }
+    }
+}
+
 impl Op {
     pub fn changes_state(self) -> bool {
         !matches!(self, Self::Preview | Self::Drift | Self::Hook)

@@ -24,9 +24,11 @@ pub struct Options {
     /// For a merge deploy: who let it go ahead after it was held or had failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_by: Option<String>,
-    /// For a merge deploy: who asked for it with `/pulumi up`.
+    /// The GitHub user who asked for it, if it is a merge deploy or comes from the dashboard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_by: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_dashboard: bool,
     /// No one has asked for this preview or drift check, so it gives way to all other runs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,

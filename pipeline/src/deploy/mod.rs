@@ -173,6 +173,7 @@ impl Deploy<'_> {
         let held = lease.hold(|permit| async move {
             let mut applying = false;
             let mut conclusion = self.locked(&permit, deadline, &mut applying).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+            conclusion.report.was_killed = permit.was_pulumi_killed();
             if conclusion.outcome == Outcome::Failed && !permit.is_valid() {
                 (conclusion.outcome, conclusion.message) = match applying {
                     true => (Outcome::Interrupted, "The lock was lost, so Pulumi was stopped part-way. Run `recover` on the stack, then deploy again.".into()),

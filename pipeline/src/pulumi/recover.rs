@@ -47,11 +47,12 @@ impl Pulumi {
         pending.iter().for_each(|pending| self.runner.say(&format!("pending: {pending}")));
         if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
-            return Err(Problem::new(
-                cause,
-                "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates.",
-            )
-            .into());
+            let hint = if options.is_from_dashboard {
+                "Make sure that it is not, then recover again and tick the box that clears it."
+            } else {
+                "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates."
+            };
+            return Err(Problem::new(cause, hint).into());
         }
         let original = serde_json::to_vec_pretty(&state)?;
         for (urn, id) in &options.adopt {
@@ -82,10 +83,12 @@ impl Pulumi {
         done.push("Refreshed.".into());
         if !undecided.is_empty() {
             report.pending = self.inspect().await?.pending;
-            done.push(format!(
-                "Still pending: {}. Look for each in the cloud. Repeat with `--adopt URN=ID` for those that exist, and `--confirm` to forget the rest.",
-                quoted(&undecided)
-            ));
+            let next = if options.is_from_dashboard {
+                "Then recover again, to adopt or forget each."
+            } else {
+                "Repeat with `--adopt URN=ID` for those that exist, and `--confirm` to forget the rest."
+            };
+            done.push(format!("Still pending: {}. Look for each in the cloud. {next}", quoted(&undecided)));
             return Ok((Pass::Failed(report), done.join(" ")));
         }
         let after = self.export().await?;

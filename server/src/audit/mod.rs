@@ -21,7 +21,8 @@ const ALL: &str = "audit";
 /// The entries whose stack is a glob. They can concern any stack, and any repository.
 const GLOBS: &str = "audit#globs";
 
-fn key(entry: &Entry) -> String {
+/// It is also the cursor of the page after the entry.
+pub(crate) fn key(entry: &Entry) -> String {
     format!("{:013}-{}", entry.at.0, entry.id)
 }
 

@@ -5,7 +5,6 @@ use globset::GlobMatcher;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{StackId, Timestamp, audit::Entry, config::stack_glob, record};
-use stackturn_store::{Item, Range};
 
 use super::{ALL, GLOBS, list};
 use crate::Records;
@@ -93,18 +92,6 @@ fn boundary(time: Option<&String>) -> Result<Option<String>> {
 }
 
 impl Records {
-    /// The newest `limit` items of all the lists that are older than `after`.
-    async fn newest_items(&self, lists: &[String], after: Option<&str>, limit: usize) -> Result<Vec<Item>> {
-        let mut items = Vec::new();
-        for list in lists {
-            items.extend(self.store.table.list(list, Range { after, descending: true, limit }).await?);
-        }
-        items.sort_by(|a, b| b.key.cmp(&a.key));
-        items.dedup_by(|a, b| a.key == b.key);
-        items.truncate(limit);
-        Ok(items)
-    }
-
     pub async fn search_audit(&self, filter: &AuditFilter) -> Result<AuditPage> {
         let pattern =
             filter.stack.as_ref().map(|text| if text.contains('/') { text.clone() } else { format!("*/{text}") });

@@ -102,6 +102,17 @@ async fn read(open: &mut OpenBoard<'_>, message: &Message) -> Result<()> {
             news::not_deployed(&mut open.board, why);
             Ok(())
         }
+        Message::Notice { key, sentence } => {
+            if open.board.first_time(key) {
+                open.board.announce(sentence);
+            }
+            Ok(())
+        }
+        Message::Started { title, run } => {
+            news::started(&mut open.board, title, run);
+            Ok(())
+        }
+        Message::Review { key, by, line } => reviews::obey_dashboard(open, key, by, line).await,
         // Any message has the comment made anew.
         _ => Ok(()),
     }

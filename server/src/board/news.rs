@@ -159,3 +159,10 @@ pub fn not_deployed(board: &mut Board, why: &str) {
         board.reply(key, format!("❌ This merge could not be deployed in full. {}", prose(why)));
     }
 }
+
+pub fn started(board: &mut Board, title: &str, run: &RunId) {
+    let key = format!("started-{run}");
+    if board.first_time(&key) {
+        board.requests.push(Request { key, title: title.to_owned(), runs: vec![run.clone()], left_out: Vec::new() });
+    }
+}

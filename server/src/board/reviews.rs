@@ -37,6 +37,18 @@ pub async fn obey(open: &mut OpenBoard<'_>, command: &Command, pull: &PullReques
     Ok(Answer::Now(prose(&reply)))
 }
 
+pub async fn obey_dashboard(open: &mut OpenBoard<'_>, key: &str, by: &str, line: &str) -> Result<()> {
+    if !open.board.first_time(key) {
+        return Ok(());
+    }
+    let pull = previews::sync(open).await?;
+    let command = Command::parse(&[line.to_owned()])?;
+    let reply = rule::obey(&mut open.board.reviews.all, &command, &pull, None, open.server.clock.now());
+    let reply = reply.unwrap_or_else(|problem| problem.sentence());
+    open.board.announce(&format!("`{by}` has asked in the dashboard for `{line}`. {reply}"));
+    Ok(())
+}
+
 pub async fn advance(open: &mut OpenBoard<'_>) -> Result<()> {
     if open.board.reviews.is_empty() {
         return Ok(());

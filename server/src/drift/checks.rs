@@ -1,11 +1,13 @@
 //! The runs behind drift: which code a check or a repair gets.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use stackturn_core::{
     Fault, StackRef,
+    config::Settings,
+    drift::DriftState,
     lane::Lane,
-    rules::repair::{self, SCHEDULE, Situation},
-    run::{Op, Options, Origin, Run, Source},
+    rules::repair::{self, Asker, SCHEDULE, Situation, Verdict},
+    run::{Op, Options, Origin, Repo, Run, Source},
 };
 use stackturn_project::survey::Stack;
 
@@ -24,13 +26,13 @@ pub(crate) enum Occasion<'a> {
     AskedBy(&'a str),
 }
 
-pub(super) struct Code {
+struct Code {
     pub source: Source,
     pub stack: Stack,
 }
 
 /// That of the stack's last deploy, under the present settings. `None` if there was none, or it cannot be read.
-pub(super) async fn deployed_code(server: &Coordinator, access: &Access, lane: &Lane) -> Result<Option<Code>> {
+async fn deployed_code(server: &Coordinator, access: &Access, lane: &Lane) -> Result<Option<Code>> {
     let Some(deploy) = &lane.last_deploy else { return Ok(None) };
     let source = Source { base: deploy.base.clone(), ..stacks::source_at(access, &deploy.commit) };
     match stacks::find(server, access, &source, &lane.stack).await.map_err(Fault::from) {
@@ -48,7 +50,7 @@ async fn branch_code(server: &Coordinator, access: &Access, identity: &StackRef)
     Ok(Code { stack: stacks::find(server, access, &source, identity).await?.ok_or_else(missing)?, source })
 }
 
-pub(super) fn origin(lane: &Lane, is_scheduled: bool) -> Origin {
+fn origin(lane: &Lane, is_scheduled: bool) -> Origin {
     Origin::Drift { deploy: lane.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
 }
 
@@ -58,12 +60,51 @@ pub(crate) fn is_outdated(run: &Run, lane: &Lane) -> bool {
     matches!(&run.origin, Origin::Drift { deploy, .. } if deploy.as_ref() != present)
 }
 
-pub(super) async fn situation(server: &Coordinator, lane: &Lane, has_deployed_code: bool) -> Result<Situation> {
-    let mut claim = None;
-    if let Some(key) = &lane.repo.github {
-        claim = server.records.claims(key).await?.holder(&lane.stack);
+/// What a repair would run.
+pub(crate) struct Repair {
+    lane: Lane,
+    code: Option<Code>,
+    pub settings: Settings,
+}
+
+impl Repair {
+    pub async fn load(server: &Coordinator, repo: &Repo, stack: &StackRef) -> Result<Self> {
+        let access = server.access_to(repo).await?;
+        let lane = server.records.lane(repo, stack).await?;
+        let code = deployed_code(server, &access, &lane).await?;
+        let settings = match &code {
+            Some(code) => code.stack.settings.clone(),
+            None => stacks::present_settings(server, &access, stack).await?,
+        };
+        Ok(Self { lane, code, settings })
     }
-    Ok(Situation { claim, has_deployed_code })
+
+    /// The run, not stored yet, if there is something to repair. A refusal is a problem whose hint says why.
+    pub async fn draft(
+        self,
+        server: &Coordinator,
+        state: &DriftState,
+        asker: Asker,
+        cause: &str,
+        actor: &str,
+    ) -> Result<Option<Run>> {
+        let claim = server.records.claim_on(&self.lane).await?;
+        let situation = Situation { claim, has_deployed_code: self.code.is_some() };
+        let (options, code) = match (repair::decide(state, &self.settings, situation, asker), self.code) {
+            (Verdict::Repair(options), Some(code)) => (*options, code),
+            (Verdict::Refuse(why), _) => bail!(repair::refused(why)),
+            _ => return Ok(None),
+        };
+        let trigger = Trigger {
+            cause: cause.to_owned(),
+            op: Op::Up,
+            source: code.source,
+            origin: origin(&self.lane, false),
+            actor: actor.to_owned(),
+            options,
+        };
+        Ok(Some(runs::draft(server, &trigger, &code.stack, "it has drifted").await?.run))
+    }
 }
 
 /// A check that is not stored yet.

@@ -13,12 +13,13 @@ use stackturn_core::{
     lane::Lane,
     record::Record,
     rules::schedule::extra_turn,
+    run::Repo,
 };
 use stackturn_github::ApiError;
 use stackturn_tasks::Next;
 
 use super::records::{Schedule, Stage, Turn};
-use crate::{Coordinator, Message, Subject, names, sources::Access, stacks};
+use crate::{Coordinator, Message, Subject, catalogue, names, sources::Access, stacks};
 
 const LOOK_FOR_NEW: Duration = Duration::from_secs(3600);
 /// Pushes keep a known repository's schedules current. This makes up for one whose webhook never came.
@@ -59,6 +60,7 @@ pub(crate) async fn find_repositories(server: &Coordinator) -> Result<()> {
         let names = forge.top_level_names(name, &repository.default_branch).await?;
         if names.iter().any(|found| FILE_NAMES.contains(&found.as_str())) {
             let key = names::key_of(server, repository.id, name).await?;
+            catalogue::read_soon(server, &Repo { url: String::new(), github: Some(key.clone()) }).await?;
             server.tasks.post(&Subject::DriftSchedules(key), None).await?;
         }
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use stackturn_core::{
     RepoName, RunId, StackRef, Timestamp,
     drift::DriftState,
+    health::DriftSigns,
     record::{self, Record},
     run::Repo,
 };
@@ -118,6 +119,12 @@ pub(crate) struct Alert {
     pub issue: Option<u64>,
 }
 
+impl Alert {
+    pub fn signs(&self) -> DriftSigns {
+        DriftSigns { has_drifted: self.drift.is_some(), is_failing: self.is_failing }
+    }
+}
+
 impl Record for Alert {
     const KIND: &'static str = "drift-alert";
     const LISTED: bool = true;
@@ -140,6 +147,10 @@ impl IssueOwner {
 }
 
 impl Records {
+    pub(crate) async fn drift_state(&self, lane: &str) -> Result<DriftState> {
+        Ok(self.store.get::<DriftBoard>(lane).await?.unwrap_or_default().state)
+    }
+
     pub(super) async fn schedule(&self, lane: &str) -> Result<Option<Schedule>> {
         Ok(self.store.get::<Schedule>(lane).await?.filter(|schedule| schedule.stage != Stage::Removed))
     }

@@ -14,7 +14,7 @@ use stackturn_core::{
     render::{drift as render, text::prose},
     report::Report,
     rules::{
-        repair::{self, Asker, IssueCommand, Verdict},
+        repair::{self, Asker, IssueCommand},
         schedule,
     },
     run::{Op, Origin, Outcome, Repo, Run},
@@ -23,15 +23,11 @@ use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_tasks::Next;
 
 use super::{
-    checks::{self, Occasion},
+    checks::{self, Occasion, Repair},
     issue,
     records::{DriftBoard, Turn},
 };
-use crate::{
-    Coordinator, Message, Subject, freezes, outbox,
-    runs::{self, Trigger},
-    stacks,
-};
+use crate::{Coordinator, Message, Subject, freezes, outbox, runs};
 
 pub(super) struct OpenDrift<'a> {
     pub server: &'a Coordinator,
@@ -208,18 +204,12 @@ impl OpenDrift<'_> {
     /// `asked` is the comment, and whether it has `--confirm`. A refusal is a problem whose hint says why.
     async fn repair(&mut self, cause: &str, asked: Option<(&CommandComment, bool)>) -> Result<Option<RunId>> {
         let server = self.server;
-        let access = server.access_to(self.repo).await?;
-        let lane = server.records.lane(self.repo, self.stack).await?;
-        let code = checks::deployed_code(server, &access, &lane).await?;
-        let settings = match &code {
-            Some(code) => code.stack.settings.clone(),
-            None => stacks::present_settings(server, &access, self.stack).await?,
-        };
+        let repair = Repair::load(server, self.repo, self.stack).await?;
         let mut asker = Asker::Schedule;
         if let (Some((said, confirms)), Some(key)) = (asked, &self.repo.github) {
             let (forge, name) = server.github(key).await?;
-            let actor = stackturn_github::actor(forge, &name, &said.author, &[&settings]).await?;
-            if let Some(why) = gates::actor_refusal(&settings, &actor) {
+            let actor = stackturn_github::actor(forge, &name, &said.author, &[&repair.settings]).await?;
+            if let Some(why) = gates::actor_refusal(&repair.settings, &actor) {
                 bail!(repair::refused(why));
             }
             let shown = &self.board.issue;
@@ -227,25 +217,12 @@ impl OpenDrift<'_> {
                 shown.awaiting_confirm == self.board.state.awaiting_confirm() && shown.awaiting_since <= said.at;
             asker = Asker::Person { confirms, in_time };
         }
-        let situation = checks::situation(server, &lane, code.is_some()).await?;
-        let (options, code) = match (repair::decide(&self.board.state, &settings, situation, asker), code) {
-            (Verdict::Repair(options), Some(code)) => (*options, code),
-            (Verdict::Refuse(why), _) => bail!(repair::refused(why)),
-            _ => return Ok(None),
-        };
-        let trigger = Trigger {
-            cause: cause.to_owned(),
-            op: Op::Up,
-            source: code.source,
-            origin: checks::origin(&lane, false),
-            actor: asked.map_or(repair::SCHEDULE, |(said, _)| &said.author).to_owned(),
-            options,
-        };
-        let draft = runs::draft(server, &trigger, &code.stack, "it has drifted").await?;
-        if let Some(freeze) = freezes::binding(server, &draft.run, &settings).await? {
+        let actor = asked.map_or(repair::SCHEDULE, |(said, _)| &said.author);
+        let Some(run) = repair.draft(server, &self.board.state, asker, cause, actor).await? else { return Ok(None) };
+        if let Some(freeze) = freezes::binding(server, &run, &run.settings).await? {
             bail!(repair::refused(freeze.refusal()));
         }
-        self.add_run(draft.run).await.map(Some)
+        self.add_run(run).await.map(Some)
     }
 
     async fn answer(&mut self, said: &CommandComment) -> Result<()> {

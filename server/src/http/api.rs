@@ -11,7 +11,6 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-use futures::future::try_join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
@@ -20,10 +19,11 @@ use stackturn_core::{
     changes::Counts,
     pools::Bytes,
     report::Report,
-    run::{Op, Origin, Outcome, Phase, Run, State as RunState, log_folder},
+    run::{Op, Origin, Outcome, Phase, Run, State as RunState},
 };
 
 use super::{App, Failure, Shared, auth::Admin};
+pub use crate::logs::LogPage;
 use crate::{
     Coordinator, Submission,
     overview::{self, PoolView, StackPage},
@@ -31,11 +31,6 @@ use crate::{
     review_index::{self, ReviewStackView},
     runs::{self, index::Filter},
 };
-
-/// A run stores a part each second, and S3 takes tens of milliseconds for each.
-const LOG_PARTS_AT_ONCE: usize = 32;
-/// A page of the log stops at the first part that takes it past this.
-const LOG_PAGE: usize = 1 << 20;
 
 /// Times are milliseconds since 1970.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -78,15 +73,6 @@ pub struct RunPage {
     pub runs: Vec<RunView>,
     /// Pass it as `after` for the next page.
     pub next: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LogPage {
-    pub text: String,
-    /// Pass it as `after` for what follows.
-    pub next: String,
-    /// The run has ended, and this is the last page.
-    pub complete: bool,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -191,26 +177,7 @@ async fn log(
     Path(id): Path<String>,
     Query(query): Query<Cursor>,
 ) -> Result<Json<LogPage>, Failure> {
-    Ok(Json(read_log(&app.server, &find(&app.server, &id).await?, query.after.unwrap_or_default()).await?))
-}
-
-/// `run` must have been read first: a worker stores its last part before it ends the run.
-pub(super) async fn read_log(server: &Coordinator, run: &Run, after: String) -> anyhow::Result<LogPage> {
-    let (folder, blobs) = (log_folder(&run.id), &server.records.store.blobs);
-    let mut page = LogPage { text: String::new(), next: after.clone(), complete: run.ending().is_some() };
-    for names in blobs.list_after(&folder, &after).await?.chunks(LOG_PARTS_AT_ONCE) {
-        let paths: Vec<_> = names.iter().map(|name| format!("{folder}/{name}")).collect();
-        let parts = try_join_all(paths.iter().map(|path| blobs.get(path))).await?;
-        for (name, part) in names.iter().zip(parts) {
-            if page.text.len() > LOG_PAGE {
-                page.complete = false;
-                return Ok(page);
-            }
-            page.text += &String::from_utf8_lossy(&part.unwrap_or_default());
-            page.next.clone_from(name);
-        }
-    }
-    Ok(page)
+    Ok(Json(app.server.records.log_page(&find(&app.server, &id).await?, query.after.unwrap_or_default()).await?))
 }
 
 async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     extract::FromRequestParts,
-    http::{StatusCode, header, request::Parts},
+    http::{HeaderMap, StatusCode, header, request::Parts},
 };
 use sha2::{Digest, Sha256};
 use stackturn_core::Secret;
@@ -25,16 +25,17 @@ pub fn is_token(given: &str, token: &Secret) -> bool {
     Sha256::digest(given.trim())[..].ct_eq(&Sha256::digest(token.expose())[..]).into()
 }
 
+pub fn has_bearer(headers: &HeaderMap, token: &Secret) -> bool {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    given.is_some_and(|(scheme, given)| scheme.eq_ignore_ascii_case("bearer") && is_token(given, token))
+}
+
 fn check(parts: &Parts, token: &Secret, variable: &str) -> Result<(), Failure> {
-    let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    match given {
-        Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && is_token(given, token) => Ok(()),
-        _ => Err(Failure::new(
-            StatusCode::UNAUTHORIZED,
-            "the token is missing or wrong",
-            format!("Send the server's `{variable}` as `Authorization: Bearer`."),
-        )),
+    if has_bearer(&parts.headers, token) {
+        return Ok(());
     }
+    let hint = format!("Send the server's `{variable}` as `Authorization: Bearer`.");
+    Err(Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", hint))
 }
 
 impl FromRequestParts<Arc<App>> for Admin {

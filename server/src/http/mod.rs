@@ -39,6 +39,7 @@ pub struct App {
 type Shared = State<Arc<App>>;
 
 pub fn router(app: App) -> Router {
+    let app = Arc::new(app);
     Router::new()
         .route("/webhook", post(webhook::receive).layer(DefaultBodyLimit::max(stackturn_github::webhook::MAX_BODY)))
         .route("/healthz", get(|| async { "ok\n" }))
@@ -47,8 +48,8 @@ pub fn router(app: App) -> Router {
         .merge(api::routes())
         .merge(oversight::routes())
         .merge(worker::routes())
-        .merge(dashboard::routes())
-        .with_state(Arc::new(app))
+        .merge(dashboard::routes(app.clone()))
+        .with_state(app)
 }
 
 async fn ready(State(app): Shared) -> (StatusCode, &'static str) {

@@ -7,6 +7,7 @@ use axum::{
     extract::State,
     routing::{get, post},
 };
+use stackturn_core::audit::Via;
 
 use super::{
     App, Failure, Shared,
@@ -41,7 +42,7 @@ async fn list_freezes(State(app): Shared, _: Admin) -> Reply<Vec<FreezeView>> {
 }
 
 async fn freeze(State(app): Shared, _: Admin, body: Body<NewFreeze>) -> Reply<Vec<FreezeView>> {
-    freezes::freeze(&app.server, &read_body(body)?).await?;
+    freezes::freeze(&app.server, &read_body(body)?, Via::Api).await?;
     Ok(Json(freezes::list(&app.server).await?))
 }
 

@@ -18,7 +18,7 @@ use stackturn_project::Query;
 use stackturn_tasks::Next;
 
 use crate::{
-    Coordinator, Message, board, drift,
+    Coordinator, Message, board, catalogue, drift,
     runs::{self, Draft, Trigger},
     sources::Access,
     stacks,
@@ -59,6 +59,7 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>, by: &str) -> Result<Pla
     let access = server.access(push.repo).await?;
     let config = sources.repos.config(&access.remote, &access.trusted).await?;
     if push.branch == access.default_branch {
+        catalogue::keep_current(server, &access).await?;
         drift::discover::after_push(server, push.repo, &access, &config).await?;
     }
     if !config.may_deploy_from(push.branch, &access.default_branch) {

@@ -71,6 +71,7 @@ pub(crate) async fn draft(server: &Coordinator, trigger: &Trigger, stack: &Stack
         approved_by: Vec::new(),
         passed: None,
         frozen: None,
+        log_parts: 0,
     };
     if let Err(problem) = pools.get(&run.placement.pool) {
         run.end(Ending::new(Outcome::Failed, problem.sentence()), run.created);
@@ -102,6 +103,7 @@ pub(super) fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> 
         deployment: Recording::NotDue,
         passed: None,
         frozen: None,
+        log_parts: 0,
         ..failed.clone()
     }
 }

@@ -24,7 +24,7 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
         return Ok(Next::After(pause));
     }
     let records = &server.records;
-    let report = if run.op == Op::Up { records.report(run).await? } else { None };
+    let report = if run.op.changes_state() { records.report(run).await? } else { None };
     let settle = |lane: &mut Lane| {
         if let Some(learned) = run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement)) {
             lane.memory = Some(learned);
@@ -33,11 +33,12 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
         if let Some(merge) = Merge::of(run) {
             lane.offer(merge);
         }
+        lane.note_standing(run, report.as_ref());
         lane.leave(run);
         if run.origin == Origin::Laptop {
             lane.note_outside_change();
         }
-        if let Some(report) = &report {
+        if let Some(report) = report.as_ref().filter(|_| run.op == Op::Up) {
             lane.settle_reads(&run.id, &run.options, &report.references);
         }
         lane.clone()
@@ -60,6 +61,7 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
     for later in records.runs(run.then.clone()).await?.into_iter().filter(Run::is_started) {
         wake_run(server, &later.id).await?;
     }
+    let report = report.filter(|_| run.op == Op::Up);
     if let Some(repo) = &run.source.repo.github {
         tell_boards(server, run, report.as_ref(), repo, &lane).await?;
     }

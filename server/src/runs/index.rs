@@ -11,7 +11,7 @@ use stackturn_store::Range;
 
 use crate::Records;
 
-const ALL: &str = "runs";
+pub(crate) const ALL: &str = "runs";
 const ACTIVE: &str = "runs#status=active";
 /// With several filters, a page may come back short, with a cursor, after this many entries.
 const MAX_READ: usize = 400;
@@ -41,21 +41,46 @@ fn id_of(entry: &str) -> Option<RunId> {
     entry.split_once('-')?.1.parse().ok()
 }
 
+pub(crate) fn pull_list(repo: &str, number: u64) -> String {
+    format!("runs#pull={}#{number}", repo.to_lowercase())
+}
+
+pub(crate) fn repo_list(repo: &str) -> String {
+    format!("runs#repo={}", repo.to_lowercase())
+}
+
+pub(crate) fn stack_list(stack: &str) -> String {
+    format!("runs#stack={stack}")
+}
+
+pub(crate) fn status_list(status: &str) -> String {
+    format!("runs#status={status}")
+}
+
 fn partitions(run: &Run) -> Vec<String> {
-    let repo = run.source.repo.key().to_lowercase();
-    let pulls = run.pulls.iter().map(|number| format!("runs#pull={repo}#{number}"));
-    pulls.chain([format!("runs#repo={repo}"), format!("runs#stack={}", run.stack.id), ALL.into()]).collect()
+    let repo = run.source.repo.key();
+    let pulls = run.pulls.iter().map(|number| pull_list(&repo, *number));
+    pulls.chain([repo_list(&repo), stack_list(run.stack.id.as_str()), ALL.into()]).collect()
+}
+
+/// A stretch of some lists, newest first.
+pub(crate) struct Search {
+    pub lists: Vec<String>,
+    /// A cursor, or the start of a key.
+    pub after: Option<String>,
+    pub since: Timestamp,
+    pub limit: usize,
 }
 
 impl Filter {
     /// The narrowest list that holds every match.
     fn partition(&self) -> String {
-        match (self.repo.as_ref().map(|repo| repo.to_lowercase()), self.pull, &self.stack, &self.status) {
-            (Some(repo), Some(number), ..) => format!("runs#pull={repo}#{number}"),
+        match (&self.repo, self.pull, &self.stack, &self.status) {
+            (Some(repo), Some(number), ..) => pull_list(repo, number),
             (.., Some(status)) if status == "active" => ACTIVE.into(),
-            (_, _, Some(stack), _) => format!("runs#stack={stack}"),
-            (.., Some(status)) => format!("runs#status={status}"),
-            (Some(repo), ..) => format!("runs#repo={repo}"),
+            (_, _, Some(stack), _) => stack_list(stack),
+            (.., Some(status)) => status_list(status),
+            (Some(repo), ..) => repo_list(repo),
             _ => ALL.into(),
         }
     }
@@ -94,7 +119,7 @@ impl Records {
     pub async fn index_ending(&self, run: &Run) -> Result<()> {
         // A run that ended before it was admitted is in no list yet, and a merge may have gained pull requests.
         let rest = if run.timeline.is_empty() || run.pulls.len() > 1 { partitions(run) } else { Vec::new() };
-        self.list_in(run, [rest, vec![format!("runs#status={}", run.status())]].concat()).await?;
+        self.list_in(run, [rest, vec![status_list(run.status())]].concat()).await?;
         self.unlist(ACTIVE, &entry(run)).await
     }
 
@@ -104,21 +129,36 @@ impl Records {
         if let Some(name) = &filter.repo {
             filter.repo = Some(self.key_for_filter(name).await?);
         }
-        let (limit, partition) = (filter.limit.unwrap_or(30).clamp(1, 100), filter.partition());
-        let (mut found, mut after, mut read) = (Vec::new(), filter.after.clone().filter(|after| !after.is_empty()), 0);
-        while read < MAX_READ {
-            let entries = self
-                .store
-                .table
-                .list(&partition, Range { after: after.as_deref(), descending: true, limit: limit + 1 })
-                .await?;
-            read += entries.len();
+        let search = Search {
+            lists: vec![filter.partition()],
+            after: filter.after.clone().filter(|after| !after.is_empty()),
+            since: Timestamp::default(),
+            limit: filter.limit.unwrap_or(30).clamp(1, 100),
+        };
+        self.search_runs(search, |run| filter.matches(run)).await
+    }
+
+    pub(crate) async fn search_runs(
+        &self,
+        search: Search,
+        matches: impl Fn(&Run) -> bool,
+    ) -> Result<(Vec<Run>, Option<String>)> {
+        let Search { lists, mut after, since, limit } = search;
+        let mut found = Vec::new();
+        for _ in 0..MAX_READ.div_ceil(limit + 1) {
+            let entries = self.newest_items(&lists, after.as_deref(), limit + 1).await?;
             for run in self.runs(entries.iter().filter_map(|entry| id_of(&entry.key)).collect()).await? {
-                if filter.matches(&run) && found.len() == limit {
+                if run.created < since {
+                    return Ok((found, None));
+                }
+                if !matches(&run) {
+                    continue;
+                }
+                if found.len() == limit {
                     let next = found.last().map(entry);
                     return Ok((found, next));
                 }
-                found.extend(filter.matches(&run).then_some(run));
+                found.push(run);
             }
             if entries.len() <= limit {
                 return Ok((found, None));
@@ -177,7 +217,7 @@ impl Records {
                 self.audit_run(&run, None).await?;
             }
             self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
-            let by_status = [ACTIVE.into(), "runs#status=interrupted".into(), format!("runs#status={}", run.status())];
+            let by_status = [ACTIVE.into(), status_list("interrupted"), status_list(run.status())];
             for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {
                 self.unlist(partition, entry).await?;
             }

@@ -182,7 +182,9 @@ pub async fn toggle_freeze(cluster: &Cluster) {
         return;
     }
     let wanted = NewFreeze { stacks: vec!["*/*".into()], reason: "an incident".into(), ..NewFreeze::default() };
-    while cluster.request(async |server| freeze(&server, &wanted).await).await.is_err() {}
+    while cluster.request(async |server| freeze(&server, &wanted, stackturn_core::audit::Via::Api).await).await.is_err()
+    {
+    }
     let mut state = outside.state();
     state.is_frozen = true;
     state.freezes += 1;

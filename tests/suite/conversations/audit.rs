@@ -42,7 +42,7 @@ fn the_trail_says_who_did_what_and_who_let_them() {
         talk.say(pull, "lead", "/pulumi cancel").await;
         drop(lock);
         talk.say(pull, "writer", "/pulumi up --confirm").await;
-        freeze(&talk.server(), &incident()).await.unwrap();
+        freeze(&talk.server(), &incident(), stackturn_core::audit::Via::Api).await.unwrap();
         talk.pass_quietly().await;
         talk.say(pull, "writer", "/pulumi refresh").await;
         unfreeze(&talk.server(), &Unfreeze::default()).await.unwrap();

@@ -10,6 +10,7 @@ mod freezes;
 mod lifecycle;
 mod merges;
 mod notices;
+mod operations;
 mod pending;
 mod policy;
 mod review_stacks;

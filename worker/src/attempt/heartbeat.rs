@@ -28,7 +28,13 @@ impl Attempt<'_> {
             let renew = |run: &mut Run| {
                 let (stop, applying) = (run.stop.clone(), run.reached_applying() && run.attempts == self.run.attempts);
                 match run.attempt(&self.ticket) {
-                    Some(attempt) => (attempt.beat, attempt.note) = (attempt.beat + u64::from(due), note.clone()),
+                    Some(attempt) => {
+                        attempt.note.clone_from(&note);
+                        if due {
+                            attempt.beat += 1;
+                            run.log_parts = self.log.parts();
+                        }
+                    }
                     // Given up for lost. An update in flight is better finished, and the lock still guards it.
                     None if !applying => return Some(Ending::new(Outcome::Failed, "")),
                     None => {}

@@ -235,7 +235,9 @@ impl<'a> Attempt<'a> {
         if conclusion.outcome == Outcome::Failed && self.cancel.is_cancelled() {
             ending =
                 self.stopped.get().cloned().unwrap_or(Ending::new(Outcome::Cancelled, "Its worker was told to stop."));
-            if conclusion.report.applied {
+            if conclusion.report.was_killed {
+                ending.message += " Pulumi did not stop in time and was killed. Run `recover` on the stack.";
+            } else if conclusion.report.applied {
                 ending.message += " Pulumi was stopped part-way.";
             }
         }
@@ -311,6 +313,7 @@ impl Observer for Attempt<'_> {
             let corrects = run.outcome() == Some(Outcome::Interrupted) && run.attempts == self.run.attempts;
             if run.attempt(&self.ticket).is_some() || corrects {
                 (run.state, run.ended, run.announced) = (State::Ended(ending.clone()), Some(now), false);
+                run.log_parts = self.log.parts();
                 (run.memory, run.lock_key) = (self.memory.get().copied(), self.lock_key.get().cloned());
             }
         });

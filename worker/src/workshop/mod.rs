@@ -215,6 +215,10 @@ impl Machine {
 
 #[async_trait]
 impl Workshop for Machine {
+    fn grace(&self) -> Option<Duration> {
+        Some(self.settings.grace)
+    }
+
     fn admit(&self, run: &Run) -> Admission {
         if run.op.changes_state() {
             let was_refused = |protection: &Protection| protection.was_refused_within(self.settings.lease);

@@ -25,6 +25,11 @@ const provider: pulumi.dynamic.ResourceProvider<Inputs, Inputs> = {
     await write(next);
     return { outs: next };
   },
+  async read(path, old) {
+    const content = await (await import("node:fs/promises")).readFile(path, "utf8").catch(() => undefined);
+    // An empty id tells Pulumi that the file is gone.
+    return content === undefined ? { id: "" } : { id: path, props: { ...old, path, content } };
+  },
   async delete(path) {
     await (await import("node:fs/promises")).rm(path, { force: true });
   },

@@ -1,188 +1,147 @@
-//! Cancel, unlock and recover: each asks first, checks who may, and is recorded.
+//! The buttons that a viewer is offered, and the two requests behind each: one that asks, and one that acts.
 
-use std::collections::HashMap;
-
+use anyhow::Result;
 use axum::{
     Form,
     extract::{Path, Query, State},
     http::StatusCode,
-    response::{Redirect, Response},
+    response::Redirect,
 };
-use maud::html;
-use serde::{Deserialize, Serialize};
-use stackturn_core::{
-    StackRef, Timestamp,
-    audit::{self, Via},
-    config::DeployMode,
-    gates,
-    lane::Lane,
-    record::{self, Record},
-    run::{Op, Repo},
-};
-use stackturn_store::Range;
+use maud::{Markup, html};
+use stackturn_core::{Fault, config::Settings, lane::Lane, run::Run};
 
-use super::{HtmlError, Viewer, page, run::visible, sentence};
+use super::{
+    Fields, confirm,
+    frame::{HtmlError, Page},
+    parts::{stack_path, with_query},
+    run, stack,
+    viewer::Viewer,
+};
 use crate::{
-    Coordinator, Submission, claims,
     http::{App, Failure, Shared},
-    runs, stacks,
+    operations::{Answers, Kind, Operation, Performed, Target},
 };
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    Cancel,
-    Unlock,
-    Recover,
-}
-
-/// Kept for good: there are few.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Done {
-    pub repo: Repo,
-    pub what: String,
-    pub at: Timestamp,
-}
-
-impl Record for Done {
-    const KIND: &'static str = "action";
-    const LISTED: bool = true;
-}
-
-pub async fn recent(server: &Coordinator) -> anyhow::Result<Vec<Done>> {
-    let items = server.records.store.table.list(Done::KIND, Range { after: None, descending: true, limit: 10 }).await?;
-    items.iter().map(|item| record::decode(item.body.as_bytes())).collect()
-}
-
-type Fields = HashMap<String, String>;
-
-/// The lane of the run or stack that `id` names, once the viewer is known to be allowed to act on it.
-async fn target(app: &App, viewer: &Viewer, action: Action, id: &str) -> Result<Lane, Failure> {
-    let server = &app.server;
-    let lane = if action == Action::Cancel {
-        let run = visible(app, viewer, id).await?;
-        server.records.lane(&run.source.repo, &run.stack).await?
-    } else {
-        let found = viewer
-            .readable(app, server.records.store.get::<Lane>(id).await?.into_iter().collect(), |lane| &lane.repo)
-            .await?
-            .pop();
-        found
-            .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "There is no such stack", "Choose one from the list."))?
+/// A link to the operation's page, if there is something to do and the viewer may do it.
+pub async fn offer(app: &App, viewer: &Viewer, kind: Kind, target: Target, settings: &Settings) -> Markup {
+    let mut pairs = vec![("id", Lane::id(&target.lane.repo, &target.lane.stack))];
+    if let Some(run) = &target.run {
+        pairs[0].1 = run.id.to_string();
+    }
+    pairs.extend(target.pull.map(|number| ("pull", number.to_string())));
+    let pairs: Vec<_> = pairs.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    let path = with_query(&format!("/actions/{}", kind.name()), &pairs);
+    let label = async {
+        let operation = Operation::load(&app.server, &app.tables, kind, target).await?;
+        let may = async { Ok(operation.refusal(&app.server, viewer.operator(), settings).await?.is_none()) };
+        // Only a running run's page asks again and again.
+        let may = if kind == Kind::Cancel { viewer.remembered(path.clone(), may).await? } else { may.await? };
+        anyhow::Ok(may.then(|| confirm::verb(&operation)))
     };
-    match refusal(server, viewer, action, &lane.repo, &lane.stack).await? {
-        Some(why) => {
-            Err(Failure::new(StatusCode::FORBIDDEN, format!("You may not do that to `{}`", lane.stack.id), why))
+    match label.await.map_err(Fault::from) {
+        Ok(Some(verb)) => html! { a.button href=(path) { (verb) "…" } },
+        Ok(None) | Err(Fault::User(_)) => html! {},
+        Err(Fault::Transient(error)) => {
+            tracing::warn!("`{}` is not offered: {error:#}", kind.name());
+            html! {}
         }
-        None => Ok(lane),
     }
 }
 
-async fn refusal(
-    server: &Coordinator,
-    viewer: &Viewer,
-    action: Action,
-    repo: &Repo,
-    stack: &StackRef,
-) -> anyhow::Result<Option<String>> {
-    let Some((login, name)) = viewer.login.as_ref().zip(repo.github.as_ref()) else { return Ok(None) };
-    let access = server.access(name).await?;
-    let settings = stacks::present_settings(server, &access, stack).await?;
-    let (forge, name) = server.github(name).await?;
-    let actor = stackturn_github::actor(forge, &name, login, &[&settings]).await?;
-    let frozen = action != Action::Cancel && settings.deploy == DeployMode::Never;
-    Ok(gates::actor_refusal(&settings, &actor).or(frozen.then(|| "It has `deploy: never`.".into())))
+/// They are offered by the run's own settings, so that its page needs no git.
+pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
+    let lane = app.server.records.lane(&run.source.repo, &run.stack).await?;
+    let mut kinds = Vec::new();
+    if run.ending().is_none() {
+        kinds.push(Kind::Cancel);
+    }
+    if run.ending().is_some() && lane.newest_merge.as_ref().is_some_and(|merge| merge.run == run.id) {
+        kinds.push(Kind::Release);
+    }
+    if lane.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id)) {
+        kinds.push(Kind::Recover);
+    }
+    Ok(html! { @for kind in kinds {
+        @let target = Target { lane: lane.clone(), run: (kind == Kind::Cancel).then(|| run.clone()), pull: None };
+        (offer(app, viewer, kind, target, &run.settings).await)
+    } })
+}
+
+async fn target(app: &App, viewer: &Viewer, action: &str, fields: &Fields) -> Result<(Kind, Target), Failure> {
+    let unknown = || Failure::new(StatusCode::NOT_FOUND, "there is no such action", "Choose one on a stack's page.");
+    let kind = Kind::ALL.into_iter().find(|kind| kind.name() == action).ok_or_else(unknown)?;
+    if kind == Kind::Cancel {
+        let run = run::visible(app, viewer, fields.text("id")).await?;
+        let lane = app.server.records.lane(&run.source.repo, &run.stack).await?;
+        return Ok((kind, Target { lane, run: Some(run), pull: None }));
+    }
+    let lane = stack::visible(app, viewer, fields.text("id")).await?;
+    Ok((kind, Target { lane, run: None, pull: fields.text("pull").parse().ok() }))
+}
+
+fn forbidden(lane: &Lane, why: String) -> HtmlError {
+    Failure::new(StatusCode::FORBIDDEN, format!("you may not do that to `{}`", lane.stack.id), why).into()
 }
 
 pub async fn confirm(
     State(app): Shared,
     viewer: Viewer,
-    Path(action): Path<Action>,
+    Path(action): Path<String>,
     Query(fields): Query<Fields>,
-) -> Result<Response, HtmlError> {
-    let id = fields.get("id").map_or("", String::as_str);
-    let lane = target(&app, &viewer, action, id).await?;
-    let (verb, effect) = match action {
-        Action::Cancel => ("Cancel", "If Pulumi is running, it finishes the steps in flight and starts no more."),
-        Action::Unlock => (
-            "Unlock",
-            "This releases a pull request's claim, and revokes the lock's lease. A Pulumi that is running under it is stopped part-way.",
-        ),
-        Action::Recover => {
-            ("Recover", "This saves a copy of the state, clears a dead holder's Pulumi lock and refreshes.")
-        }
+) -> Result<Page, HtmlError> {
+    let server = &app.server;
+    let (kind, target) = target(&app, &viewer, &action, &fields).await?;
+    let operation = Operation::load(server, &app.tables, kind, target).await?;
+    let lane = &operation.lane;
+    if let Some(why) = operation.refusal(server, viewer.operator(), &operation.settings(server).await?).await? {
+        return Err(forbidden(lane, why));
+    }
+    let verb = confirm::verb(&operation);
+    let back = match kind {
+        Kind::Cancel => format!("/runs/{}", fields.text("id")),
+        _ => stack_path(fields.text("id")),
     };
-    let content = html! {
-        p { (sentence(effect)) }
-        form method="post" {
-            input type="hidden" name="id" value=(id);
-            (viewer.csrf_field())
-            @if action == Action::Recover {
-                p { label { input type="checkbox" name="confirm"; " Also forget pending creates, and clear a Pulumi lock of unknown origin" } }
-            }
-            button { "Yes, " (verb.to_lowercase()) } " " a href="/" { "No, go back" }
-        }
-    };
-    Ok(page(Some(&viewer), &format!("{verb} {}?", lane.stack.id), content))
+    let content = html! { form.stacked method="post" {
+        @for name in ["id", "pull"] { input type="hidden" name=(name) value=(fields.text(name)); }
+        input type="hidden" name="seen" value=(operation.fingerprint());
+        (viewer.csrf_field())
+        (confirm::explain(server, &operation).await?)
+        p.buttons { button.primary { "Yes, " (verb.to_lowercase()) } a.button href=(back) { "No, go back" } }
+    } };
+    Ok(Page::new(&format!("{verb}: {}", confirm::subject(&operation)), html! { .card { (content) } }))
+}
+
+fn answers(fields: &Fields) -> Answers {
+    let mut decisions = Vec::new();
+    while let Some(decision) = fields.get(&format!("pending-{}", decisions.len())) {
+        let id = fields.text(&format!("id-{}", decisions.len()));
+        decisions.push((decision != "forget").then(|| id.to_owned()));
+    }
+    Answers {
+        seen: fields.text("seen").to_owned(),
+        confirm: fields.get("confirm").is_some(),
+        decisions,
+        reason: fields.text("reason").to_owned(),
+        until: fields.get("until").map(str::to_owned),
+    }
 }
 
 pub async fn perform(
     State(app): Shared,
     viewer: Viewer,
-    Path(action): Path<Action>,
+    Path(action): Path<String>,
     Form(fields): Form<Fields>,
 ) -> Result<Redirect, HtmlError> {
     viewer.check_csrf(&fields)?;
-    let (server, id, who) = (&app.server, fields.get("id").map_or("", String::as_str), viewer.name());
-    let (lane, at) = (target(&app, &viewer, action, id).await?, server.clock.now());
-    let verb = match action {
-        Action::Cancel => "cancel a run of",
-        Action::Unlock => "unlock",
-        Action::Recover => "recover",
-    };
-    let done = Done { repo: lane.repo.clone(), what: format!("`{who}` asked to {verb} `{}`.", lane.stack.id), at };
-    server.records.store.create(&format!("{:013}-{}", at.0, stackturn_lock::random_id()), &done).await?;
-    tracing::info!("{}", done.what);
-    Ok(Redirect::to(&match action {
-        Action::Cancel => {
-            runs::cancel(server, &visible(&app, &viewer, id).await?, who, Via::Dashboard).await?;
-            format!("/runs/{id}")
-        }
-        Action::Unlock => {
-            let mut entry = server.new_entry(audit::Action::Unlock, who, Via::Dashboard);
-            entry.repo = Some(lane.repo.key());
-            entry.stack = Some(lane.stack.id.to_string());
-            server.records.audit(&entry).await?;
-            if let Some(repo) = &lane.repo.github
-                && let Some(number) = server.records.claims(repo).await?.holder(&lane.stack)
-            {
-                claims::release(server, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
-                crate::subjects::reread_pull(server, repo, number).await?;
-            }
-            if let Some((block, id)) = &lane.lock {
-                app.tables.lock(block.as_ref(), id.clone()).await?.free(false).await?;
-            }
-            "/".into()
-        }
-        Action::Recover => {
-            let StackRef { id: stack, dir } = lane.stack;
-            // The lane has the URL from before any rename.
-            let repo =
-                if lane.repo.github.is_some() { server.access_to(&lane.repo).await?.remote.repo } else { lane.repo };
-            let (repo, reference, confirm) = (repo.url, "HEAD".into(), fields.contains_key("confirm"));
-            let wanted = Submission {
-                op: Op::Recover,
-                repo,
-                reference,
-                stack,
-                dir: Some(dir),
-                config: Default::default(),
-                targets: vec![],
-                confirm,
-                adopt: vec![],
-                key: None,
-            };
-            format!("/runs/{}", crate::submit(server, &wanted, who).await?.id)
-        }
-    }))
+    let (kind, target) = target(&app, &viewer, &action, &fields).await?;
+    let lane = target.lane.clone();
+    let answers = answers(&fields);
+    // A browser that goes away must not leave it half done.
+    let work =
+        tokio::spawn(async move { app.server.perform(&app.tables, viewer.operator(), kind, target, &answers).await });
+    match work.await?? {
+        Performed::Refused(why) => Err(forbidden(&lane, why)),
+        Performed::Done(Some(run)) => Ok(Redirect::to(&format!("/runs/{run}"))),
+        Performed::Done(None) => Ok(Redirect::to(&stack_path(&Lane::id(&lane.repo, &lane.stack)))),
+    }
 }

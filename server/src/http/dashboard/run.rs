@@ -1,88 +1,178 @@
-//! One run's page.
+//! One run's page: the error or the changes first, then how it went.
 
 use axum::{
     Json,
+    body::Body,
     extract::{Path, Query, State},
-    response::Response,
+    http::header,
+    response::{IntoResponse, Response},
 };
 use maud::{Markup, html};
 use stackturn_core::{
-    render::diff::{Detail, tree},
+    Timestamp,
+    lane::Lane,
     report::Report,
-    run::Run,
+    run::{Op, Outcome, Phase, Run, State as RunState},
 };
 
-use super::{HtmlError, Viewer, ago, page, sentence, with_query};
-use crate::http::{
-    App, Failure, Shared,
-    api::{self, Cursor, LogPage},
+use super::{
+    Fields, actions, diff,
+    frame::{HtmlError, Page},
+    links::Links,
+    parts::{ago, date, name, run_badge, section, sentence, span, stack_path},
+    run_list,
+    viewer::Viewer,
+};
+use crate::{
+    http::{App, Failure, Shared, api},
+    logs::{LogPage, Tail},
 };
 
 /// A run that they may not read is one that does not exist.
 pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Run, Failure> {
-    viewer
-        .readable(app, vec![api::find(&app.server, id).await?], |run| &run.source.repo)
-        .await?
-        .pop()
-        .ok_or_else(|| api::no_such_run(id))
+    let run = api::find(&app.server, id).await?;
+    if viewer.can_read(app, &run.source.repo).await? { Ok(run) } else { Err(api::no_such_run(id)) }
 }
 
-fn findings(report: &Report) -> Markup {
+fn stopping(run: &Run, now: Timestamp) -> Markup {
+    let (RunState::Running(attempt), Some(stop)) = (&run.state, &run.stop) else { return html! {} };
+    html! { p.notice.warning {
+        (sentence(&stop.message))
+        @if attempt.phase == Phase::Applying {
+            " Pulumi finishes the steps in flight, and starts no more."
+            @if let Some((asked, grace)) = attempt.stop_asked.zip(attempt.grace) {
+                " If that takes another " (span(asked.plus(grace).since(now))) ", it is killed, and the stack then needs recovery."
+            }
+        }
+    } }
+}
+
+fn findings(run: &Run, report: &Report) -> Markup {
     let pending: Vec<_> = report.pending.iter().map(ToString::to_string).collect();
-    let class = |line: &str| {
-        [('+', "added"), ('-', "removed"), ('!', "changed-line")]
-            .into_iter()
-            .find(|(sign, _)| line.starts_with(*sign))
-            .map(|(_, class)| class)
+    let left: Vec<_> = report.leftovers.iter().map(|leftover| leftover.urn.clone()).collect();
+    let block = |title: &str, list: &[String]| {
+        html! { @if !list.is_empty() { (section(title, html! { pre.wrapped { (list.join("\n").trim_end()) } })) } }
     };
     html! {
-        @for (title, list) in [("Errors", &report.errors), ("Pending operations", &pending), ("Policies", &report.policies)] {
-            @if !list.is_empty() { h2 { (title) } pre tabindex="0" { (list.join("\n")) } }
-        }
+        (block("Error", &report.errors))
+        (block("Pending operations", &pending))
+        (block("Left behind", &left))
+        (block("Policy findings", &report.policies))
         @if report.has_changes() {
-            h2 { "Changes: " (report.describe()) }
-            pre tabindex="0" { @for line in tree(report, Detail::Values(usize::MAX), usize::MAX).lines() { span class=[class(line)] { (line) "\n" } } }
+            (diff::changes(if report.is_drift { "Drift" } else { "Changes" }, report))
+        } @else if run.outcome() == Some(Outcome::Succeeded) && report != &Report::default() && run.op != Op::Recover {
+            p.notice.good { "Result: " (report.describe()) "." }
+        }
+        @if !report.warnings.is_empty() {
+            details.card { summary { strong { "Warnings (" (report.warnings.len()) ")" } } pre.wrapped { (report.warnings.join("\n")) } }
         }
     }
 }
 
-pub async fn show(State(app): Shared, viewer: Viewer, Path(id): Path<String>) -> Result<Response, HtmlError> {
-    let (run, now) = (visible(&app, &viewer, &id).await?, app.server.clock.now());
-    let (report, log) =
-        tokio::try_join!(app.server.records.report(&run), api::read_log(&app.server, &run, String::new()))?;
-    let total = run.ended.unwrap_or(now).since(run.created).as_millis().max(1);
-    let content = html! {
-        p {
-            span class={ "status " (run.status()) } { (run.status()) } " " (sentence(run.detail().unwrap_or_default())) " "
-            @if run.ending().is_none() { a href=(with_query("/actions/cancel", &[("id", &id)])) { "Cancel…" } }
+fn timeline(run: &Run, now: Timestamp) -> Markup {
+    let longest = run.phases(now).map(|(_, _, spent)| spent.as_millis()).max().unwrap_or(0).max(1);
+    html! {
+        @if run.timeline.is_empty() { p.quiet { "It has not been queued." } }
+        ol.timeline { @for (phase, _, spent) in run.phases(now) { li {
+            span { (phase.activity()) }
+            progress max=(longest) value=(spent.as_millis()) aria-hidden="true" {}
+            small { @if spent.as_secs() < 120 { (format!("{:.1} s", spent.as_secs_f64())) } @else { (span(spent)) } }
+        } } }
+    }
+}
+
+fn facts(links: &Links, run: &Run) -> Markup {
+    let repo = &run.source.repo.key();
+    html! { dl {
+        dt { "Why" } dd { (sentence(&run.reason)) }
+        dt { "Started" } dd { (date(run.created)) }
+        @if let Some(base) = &run.source.base { dt { "Merged into" } dd { (links.commit(repo, base)) } }
+        @if !run.approved_by.is_empty() { dt { "Approved by" } dd { (links.people(repo, &run.approved_by)) } }
+        @if let Some(login) = &run.options.released_by { dt { "Released by" } dd { (links.person(repo, login)) } }
+        @if !run.options.targets.is_empty() { dt { "Targets" } dd { @for urn in &run.options.targets { div { code { (name(urn)) } } } } }
+        dt { "Pool" } dd { (run.placement.pool) @if let Some(why) = &run.placement.reason { ": " (sentence(why)) } }
+        @if let Some(memory) = run.memory { dt { "Peak memory" } dd { (memory.peak) ", in the build" } }
+        dt { "Id" } dd { code { (run.id) } }
+    } }
+}
+
+fn log_card(run: &Run, tail: &Tail) -> Markup {
+    let page = &tail.page;
+    html! { section.card {
+        .heading {
+            h2 { "Log" @if tail.is_cut { " " small { "its last part" } } }
+            a href={ "/runs/" (run.id) "/log.txt" } { "Open the whole log" }
         }
-        dl {
-            dt { "By" } dd { (run.actor) ", " (ago(now, run.created)) }
-            dt { "Commit" } dd { code { (run.source.head.short()) } " of " (run.source.repo.key()) @for number in &run.pulls { " #" (number) } }
-            @if !run.approved_by.is_empty() { dt { "Approved by" } dd { (run.approved_by.join(", ")) } }
-            @if let Some(login) = &run.options.released_by { dt { "Released by" } dd { (login) } }
-            dt { "Why" } dd { (sentence(&run.reason)) }
-            dt { "Pool" } dd { (run.placement.pool) @if let Some(why) = &run.placement.reason { ": " (sentence(why)) } }
-            @if let Some(memory) = run.memory { dt { "Peak memory" } dd { (memory.peak) ", in the build" } }
-        }
-        h2 { "Timeline" }
-        dl { @for (phase, _, spent) in run.phases(now) {
-            dt { (phase.name().replace('_', " ")) ", " (format!("{:.1}", spent.as_secs_f64())) " s" }
-            dd { progress max=(total) value=(spent.as_millis()) aria-hidden="true" {} }
-        } }
-        @if let Some(report) = &report { (findings(report)) }
-        h2 { "Log" }
-        pre #log tabindex="0" data-after=[(!log.complete).then_some(&log.next)] data-active=[run.ending().is_none().then_some("yes")] { (log.text) }
-        script src="/live.js" {}
+        pre #log tabindex="0" aria-label="Log" data-after=[(!page.complete).then_some(&page.next)] { (page.text) }
+    } }
+}
+
+pub async fn show(
+    State(app): Shared,
+    viewer: Viewer,
+    Path(id): Path<String>,
+    Query(fields): Query<Fields>,
+) -> Result<Page, HtmlError> {
+    let server = &app.server;
+    let records = &server.records;
+    let now = server.clock.now();
+    let run = visible(&app, &viewer, &id).await?;
+    let repo = run.source.repo.key();
+    // Until a deploy has a report of its own, the preview that it is pinned to says what it is doing.
+    let reviewed = records.run_if_any(run.options.reviewed.as_ref().filter(|_| run.ending().is_none())).await?;
+    // The script follows the log by itself.
+    let tail = async { if fields.get("live").is_some() { Ok(None) } else { records.log_tail(&run).await.map(Some) } };
+    let (report, tail, links, buttons) = tokio::try_join!(
+        records.report(reviewed.as_ref().unwrap_or(&run)),
+        tail,
+        Links::load(server, vec![repo.clone()]),
+        actions::for_run(&app, &viewer, &run),
+    )?;
+    let tone = match run.outcome() {
+        Some(Outcome::Failed | Outcome::Interrupted) => "bad",
+        Some(Outcome::Succeeded) => "good",
+        _ => "warning",
     };
-    Ok(page(Some(&viewer), &format!("{} {}", run.op, run.stack.id), content))
+    let content = html! {
+        #summary data-live {
+            .heading {
+                h1 { (run.op) " " a href=(stack_path(&Lane::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " (run_badge(&run)) }
+                .buttons { (buttons) }
+            }
+            p.byline {
+                (links.commit(&repo, &run.source.head)) " of " (links.repo(&repo)) (links.pulls(&repo, &run.pulls))
+                ", by " (run_list::actor(&links, &run)) ", " (ago(now, run.created))
+            }
+            @if let Some(detail) = run.detail() { p.notice.(tone) { @if run.ending().is_none() { "Waiting: " } (sentence(detail)) } }
+            (stopping(&run, now))
+        }
+        #findings data-live { @if let Some(report) = &report {
+            @if reviewed.is_none() { (findings(&run, report)) }
+            @else if report.has_changes() { (diff::changes("As reviewed", report)) }
+        } }
+        .columns #progress data-live { (section("Timeline", timeline(&run, now))) (section("Details", facts(&links, &run))) }
+        @if let Some(tail) = &tail { (log_card(&run, tail)) }
+    };
+    // What can be done about a run is known only once its end has been seen to.
+    let refresh = (!run.announced).then_some(1);
+    Ok(Page { title: format!("{} {}: {}", run.op, run.stack.id, run.activity()), content, refresh })
 }
 
 pub async fn log(
     State(app): Shared,
     viewer: Viewer,
     Path(id): Path<String>,
-    Query(cursor): Query<Cursor>,
+    Query(fields): Query<Fields>,
 ) -> Result<Json<LogPage>, Failure> {
-    Ok(Json(api::read_log(&app.server, &visible(&app, &viewer, &id).await?, cursor.after.unwrap_or_default()).await?))
+    let run = visible(&app, &viewer, &id).await?;
+    Ok(Json(app.server.records.log_page(&run, fields.text("after").to_owned()).await?))
+}
+
+pub async fn whole_log(State(app): Shared, viewer: Viewer, Path(id): Path<String>) -> Result<Response, HtmlError> {
+    let run = visible(&app, &viewer, &id).await?;
+    let pages = futures::stream::try_unfold((app, run, String::new()), |(app, run, after)| async move {
+        let page = app.server.records.log_page(&run, after).await?;
+        anyhow::Ok((!page.text.is_empty()).then_some((page.text, (app, run, page.next))))
+    });
+    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(pages)).into_response())
 }

@@ -1,24 +1,36 @@
 //! Signing in, by token or with GitHub. A session is a signed cookie, so every server can read it, and a new
-//! `STACKTURN_TOKEN` ends them all.
+//! `STACKTURN_TOKEN` ends them all. One that was signed out is listed in the store until it would have expired.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::time::Duration;
 
+use anyhow::Result;
 use axum::{
     Form,
-    extract::{FromRequestParts, Query, State},
-    http::{HeaderMap, StatusCode, header, request::Parts},
+    extract::{Query, State},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
-use maud::{Markup, html};
+use maud::html;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use stackturn_core::{Secret, run::Repo};
+use stackturn_core::{Secret, Timestamp, digest, record::Record};
 use stackturn_lock::random_id;
 
-use super::{HtmlError, page, with_query};
-use crate::http::{App, Failure, Shared, auth::is_token};
+use super::{
+    Fields,
+    frame::{HtmlError, Page},
+    parts::with_query,
+    viewer::Viewer,
+};
+use crate::{
+    http::{
+        App, Failure, Shared,
+        auth::{has_bearer, is_token},
+    },
+    operations::Operator,
+};
 
 const SESSION: (&str, u64) = ("stackturn_session", 12 * 3600);
 const SIGN_IN: (&str, u64) = ("stackturn_sign_in", 600);
@@ -29,17 +41,30 @@ pub struct OAuth {
     pub api_url: String,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Viewer {
-    /// `None` for the token, which sees and may do everything.
-    pub login: Option<String>,
-    csrf: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub login: Operator,
+    pub csrf: String,
 }
 
-type Fields = HashMap<String, String>;
+impl Session {
+    fn of(login: Operator) -> Self {
+        Self { login, csrf: random_id() }
+    }
 
-fn field<'a>(fields: &'a Fields, name: &str) -> &'a str {
-    fields.get(name).map_or("", String::as_str)
+    fn id(&self) -> String {
+        digest([&self.csrf])
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct SignedOut {
+    at: Timestamp,
+}
+
+impl Record for SignedOut {
+    const KIND: &'static str = "signed-out";
+    const LISTED: bool = true;
 }
 
 fn mac(app: &App, name: &str, payload: &str) -> Hmac<sha2::Sha256> {
@@ -74,55 +99,18 @@ fn cookie<T: DeserializeOwned>(app: &App, headers: &HeaderMap, name: &str) -> Op
     (app.server.clock.now().0 < expires).then_some(value)
 }
 
-impl FromRequestParts<Arc<App>> for Viewer {
-    type Rejection = Redirect;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Redirect> {
-        let bearer = crate::http::auth::Admin::from_request_parts(parts, app)
-            .await
-            .ok()
-            .map(|_| Self { login: None, csrf: random_id() });
-        bearer
-            .or_else(|| cookie(app, &parts.headers, SESSION.0))
-            .ok_or_else(|| Redirect::to(&with_query("/signin", &[("next", &parts.uri.to_string())])))
+pub async fn find(app: &App, headers: &HeaderMap) -> Result<Option<Session>> {
+    if has_bearer(headers, &app.token) {
+        return Ok(Some(Session::of(Operator::Token)));
     }
-}
-
-impl Viewer {
-    pub fn name(&self) -> &str {
-        self.login.as_deref().unwrap_or("the token's holder")
-    }
-
-    pub fn csrf_field(&self) -> Markup {
-        html! { input type="hidden" name="csrf" value=(self.csrf); }
-    }
-
-    pub fn check_csrf(&self, fields: &Fields) -> Result<(), Failure> {
-        let stale =
-            || Failure::new(StatusCode::FORBIDDEN, "The form did not come from this session", "Open the page again.");
-        is_token(field(fields, "csrf"), &Secret::new(&self.csrf)).then_some(()).ok_or_else(stale)
-    }
-
-    /// Those of `items` whose repository they can read, as GitHub says right now.
-    pub async fn readable<T>(&self, app: &App, items: Vec<T>, repo: impl Fn(&T) -> &Repo) -> anyhow::Result<Vec<T>> {
-        let Some(login) = &self.login else { return Ok(items) };
-        let (mut known, mut kept) = (HashMap::new(), Vec::new());
-        for item in items {
-            let Some(name) = repo(&item).github.clone() else { continue };
-            if !known.contains_key(&name) {
-                let (forge, present) = app.server.github(&name).await?;
-                let answer = forge.can_read(&present, login).await?;
-                known.insert(name.clone(), answer);
-            }
-            kept.extend(known[&name].then_some(item));
-        }
-        Ok(kept)
-    }
+    let Some(session) = cookie::<Session>(app, headers, SESSION.0) else { return Ok(None) };
+    let signed_out = app.server.records.store.get::<SignedOut>(&session.id()).await?;
+    Ok(signed_out.is_none().then_some(session))
 }
 
 /// Only a path on this server.
 fn next(fields: &Fields) -> &str {
-    Some(field(fields, "next"))
+    Some(fields.text("next"))
         .filter(|path| {
             path.starts_with('/')
                 && !path.starts_with("//")
@@ -131,33 +119,45 @@ fn next(fields: &Fields) -> &str {
         .unwrap_or("/")
 }
 
-fn form_page(app: &App, fields: &Fields, wrong: bool) -> Response {
-    let content = html! {
-        @if app.oauth.is_some() { p { a href=(with_query("/signin/github", &[("next", next(fields))])) { "Sign in with GitHub" } } }
-        @if wrong { p.failed role="alert" { "That is not the token." } }
-        form.filters method="post" action="/signin" {
-            input type="hidden" name="next" value=(next(fields));
-            label { "Token " input type="password" name="token" required autofocus; }
-            button { "Sign in" }
+fn form_page(app: &App, fields: &Fields, is_wrong: bool) -> Page {
+    let content = html! { .card.narrow {
+        h1 { "Sign in" }
+        @if app.oauth.is_some() {
+            p { a.button.primary href=(with_query("/signin/github", &[("next", next(fields))])) { "Sign in with GitHub" } }
         }
-        small { "It is " code { "STACKTURN_TOKEN" } ", or the file " code { "state/token" } " in the server's data folder." }
-    };
-    page(None, "Sign in", content)
+        @if is_wrong { p.notice.bad role="alert" { "That is not the token." } }
+        form.stacked method="post" action="/signin" {
+            input type="hidden" name="next" value=(next(fields));
+            label { "Token" input type="password" name="token" required autofocus; }
+            small { "It is " code { "STACKTURN_TOKEN" } ", or the file " code { "state/token" } " in the server's data folder." }
+            p { button.primary[app.oauth.is_none()] { "Sign in" } }
+        }
+    } };
+    Page { title: "Sign in".into(), content, refresh: None }
 }
 
-pub async fn form(State(app): Shared, Query(fields): Query<Fields>) -> Response {
+pub async fn form(State(app): Shared, Query(fields): Query<Fields>) -> Page {
     form_page(&app, &fields, false)
 }
 
 pub async fn with_token(State(app): Shared, Form(fields): Form<Fields>) -> Response {
-    match is_token(field(&fields, "token"), &app.token) {
-        true => set_cookie(&app, SESSION, &Viewer { login: None, csrf: random_id() }, next(&fields)),
-        false => (StatusCode::UNAUTHORIZED, form_page(&app, &fields, true)).into_response(),
+    if !is_token(fields.text("token"), &app.token) {
+        return (StatusCode::UNAUTHORIZED, form_page(&app, &fields, true)).into_response();
     }
+    set_cookie(&app, SESSION, &Session::of(Operator::Token), next(&fields))
 }
 
 pub async fn sign_out(State(app): Shared, viewer: Viewer, Form(fields): Form<Fields>) -> Result<Response, HtmlError> {
     viewer.check_csrf(&fields)?;
+    let store = &app.server.records.store;
+    let now = app.server.clock.now();
+    store.create(&viewer.session.id(), &SignedOut { at: now }).await?;
+    for (id, earlier) in store.list::<SignedOut>("").await? {
+        // Twice as long, for servers whose clocks differ.
+        if now.since(earlier.at).as_secs() > SESSION.1 * 2 {
+            store.remove::<SignedOut>(&id).await?;
+        }
+    }
     Ok(set_cookie(&app, (SESSION.0, 0), &(), "/signin"))
 }
 
@@ -185,13 +185,13 @@ pub async fn from_github(
     Query(fields): Query<Fields>,
 ) -> Result<Response, HtmlError> {
     let begun =
-        cookie::<(String, String)>(&app, &headers, SIGN_IN.0).filter(|(state, _)| state == field(&fields, "state"));
+        cookie::<(String, String)>(&app, &headers, SIGN_IN.0).filter(|(state, _)| state == fields.text("state"));
     let (oauth, (_, next)) = app.oauth.as_ref().zip(begun).ok_or_else(failed)?;
     let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).user_agent("stackturn").build()?;
     let form = [
         ("client_id", oauth.client_id.as_str()),
         ("client_secret", oauth.client_secret.expose()),
-        ("code", field(&fields, "code")),
+        ("code", fields.text("code")),
     ];
     let exchange = client
         .post(format!("{}/login/oauth/access_token", app.server.settings.github_url))
@@ -205,5 +205,5 @@ pub async fn from_github(
         .json()
         .await?;
     let login = user["login"].as_str().ok_or_else(failed)?.to_owned();
-    Ok(set_cookie(&app, SESSION, &Viewer { login: Some(login), csrf: random_id() }, &next))
+    Ok(set_cookie(&app, SESSION, &Session::of(Operator::Person(login)), &next))
 }

@@ -1,0 +1,84 @@
+//! Who may do what in the dashboard. Each is judged as its comment command is, and the token's holder as the API is.
+
+use crate::{
+    config::{DeployMode, Settings},
+    freeze::Freeze,
+    gates::{self, Actor, Facts, Intent, PullRequest},
+};
+
+/// What an action asks of a person.
+#[derive(Debug, Clone, Copy)]
+pub enum Need<'a> {
+    /// As for a drift check, a review stack, or cancelling a preview.
+    WriteAccess,
+    /// As for cancelling a state change.
+    Allow,
+    /// As for a release or a repair.
+    Change,
+    /// As for `unlock` and `recover` on this pull request.
+    Maintain(Option<(&'a PullRequest, &'a Facts)>),
+    /// Lifting a freeze that the person named has set.
+    Lift(&'a Freeze, &'a str),
+}
+
+pub fn refusal(need: Need, settings: &Settings, actor: &Actor) -> Option<String> {
+    let never = || (settings.deploy == DeployMode::Never).then(|| "It has `deploy: never`.".to_owned());
+    match need {
+        Need::WriteAccess => gates::actor_refusal(&Settings::default(), actor),
+        Need::Allow => gates::actor_refusal(settings, actor),
+        Need::Change => gates::actor_refusal(settings, actor).or_else(never),
+        Need::Maintain(Some((pull, facts))) => gates::refusal(settings, Intent::Maintain, pull, actor, facts),
+        Need::Maintain(None) if settings.require.is_empty() => refusal(Need::Change, settings, actor),
+        Need::Maintain(None) => refusal(Need::Change, settings, actor).or(Some(
+            "It has `require`, and no pull request is concerned that could meet it. Comment on one that does, or ask \
+             the holder of the API token."
+                .into(),
+        )),
+        Need::Lift(freeze, by) => {
+            let is_theirs =
+                by.eq_ignore_ascii_case(&actor.login) || gates::unlisted(&freeze.except, "", actor).is_none();
+            let why =
+                format!("`{by}` has set it. Only they, those in its `except` and the token's holder can lift it.");
+            gates::actor_refusal(settings, actor).or((!is_theirs).then_some(why))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        gates::Stance,
+        rules::examples::{pull, settings},
+    };
+
+    #[test]
+    fn each_action_obeys_the_gates_of_its_comment() {
+        let pull = pull();
+        let unapproved = Facts::default();
+        let approved = Facts { stances: [("lead".to_owned(), Stance::Approved)].into(), ..Facts::default() };
+        let freeze = Freeze::new(None, None, "incident", Vec::new()).unwrap();
+        let excepting = Freeze { except: vec!["writer".into()], ..freeze.clone() };
+        let cases = [
+            ("allow: [lead]", Need::WriteAccess, ""),
+            ("allow: [lead]", Need::Allow, "is not in its `allow` list"),
+            ("deploy: never", Need::Allow, ""),
+            ("deploy: never", Need::Change, "`deploy: never`"),
+            ("require: [approved]", Need::Change, ""),
+            ("require: [approved]", Need::Maintain(Some((&pull, &unapproved))), "needs an approval"),
+            ("require: [approved], deploy: merge", Need::Maintain(Some((&pull, &approved))), ""),
+            ("require: [checks]", Need::Maintain(None), "no pull request is concerned"),
+            ("deploy: merge", Need::Maintain(None), ""),
+            ("deploy: merge", Need::Lift(&freeze, "lead"), "`lead` has set it"),
+            ("deploy: merge", Need::Lift(&freeze, "Writer"), ""),
+            ("deploy: merge", Need::Lift(&excepting, "lead"), ""),
+        ];
+        let writer = Actor { login: "writer".into(), can_write: true, ..Actor::default() };
+        let reader = Actor { can_write: false, ..writer.clone() };
+        for (rule, need, expected) in cases {
+            let why = refusal(need, &settings(rule), &writer).unwrap_or_default();
+            assert!(why.contains(expected) && why.is_empty() == expected.is_empty(), "{rule}, {need:?}: {why}");
+            assert!(refusal(need, &settings(rule), &reader).unwrap().contains("no write access"));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Where a run's code comes from, and what has caused it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CommitSha, RepoName, RunId};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repo {
+    /// Holds no credentials.
+    pub url: String,
+    /// Set for repositories that the GitHub App reaches.
+    pub github: Option<RepoName>,
+}
+
+impl Repo {
+    /// One spelling for the repository, under which its lanes, claims and caches are kept.
+    pub fn key(&self) -> String {
+        match &self.github {
+            Some(name) => name.as_str().to_lowercase(),
+            None => self.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullId {
+    pub repo: RepoName,
+    pub number: u64,
+}
+
+/// What the server lets a worker use to fetch a submodule.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SubmoduleGrant {
+    /// It reads that one repository.
+    Token(String),
+    /// The repository is on the allow-list but not on GitHub, so the worker may use credentials of its own.
+    Listed,
+    Nothing,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub repo: Repo,
+    pub head: CommitSha,
+    /// The commit that `head` is merged into, for a pull request.
+    pub base: Option<CommitSha>,
+    /// The default branch's commit, from which the settings came. Only its builds may seed other runs' caches.
+    pub trusted: CommitSha,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Pull {
+        number: u64,
+    },
+    /// `sequence` counts the stack's merge deploys, so that the newest is known without git.
+    Merge {
+        branch: String,
+        sequence: u64,
+    },
+    MergeQueue,
+    Submit {
+        reference: String,
+    },
+    /// A drift check or a repair. `deploy` is the stack's last deploy at the time, if it had one.
+    Drift {
+        deploy: Option<RunId>,
+        is_scheduled: bool,
+    },
+    /// A preview of a pull request's base, which shows what was pending without the pull request.
+    Base,
+    /// The deploy or the teardown of one of this pull request's review stacks.
+    Review {
+        number: u64,
+    },
+    /// The end of a stack whose files this pull request has taken off `branch`.
+    Removal {
+        number: u64,
+        branch: String,
+    },
+    /// `hooks.on_failure` of a run whose code was reviewed or not.
+    Failure {
+        is_reviewed: bool,
+    },
+    /// A change that the wrapper or watch mode has reported. No worker ever has it.
+    Laptop,
+}
+
+impl Origin {
+    pub fn pull(&self) -> Option<u64> {
+        match self {
+            Self::Pull { number } | Self::Review { number } | Self::Removal { number, .. } => Some(*number),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Every stack that the server knows of, with its health.
+//!
+//! Reading them all is dear when there are thousands. So one reading serves for twenty times as long as it took, which
+//! for a small estate is no time at all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use stackturn_core::{
+    Timestamp,
+    freeze::Freeze,
+    health::{DriftSigns, Health},
+    lane::Lane,
+    run::Repo,
+};
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::{
+    Coordinator,
+    catalogue::{self, Part},
+    drift::Alert,
+    review_index::{self, ReviewStackView},
+};
+
+const REUSE: u32 = 20;
+/// A reading that takes longer is not waited for, while there is an earlier one of at most [`OLDEST`].
+const PATIENCE: Duration = Duration::from_millis(150);
+const OLDEST: Duration = Duration::from_secs(300);
+
+pub(crate) struct Estate {
+    pub read_at: Timestamp,
+    /// By the id of their lanes, and so by repository and project.
+    pub stacks: BTreeMap<String, Known>,
+    /// By key.
+    pub repos: BTreeMap<String, Repo>,
+    /// Review stacks whose teardown has failed or left something.
+    pub leftovers: Vec<ReviewStackView>,
+}
+
+pub(crate) struct Known {
+    /// An empty one for a stack that has never run.
+    pub lane: Lane,
+    pub repo: String,
+    pub health: Health,
+    pub alert: Option<Alert>,
+    /// Those that `stackturn.yaml` plans. `None` for a stack that the default branch is not known to have.
+    pub planned: Option<Vec<Freeze>>,
+    /// Those in force, wherever they were set.
+    pub freezes: Vec<Freeze>,
+}
+
+impl Known {
+    fn of(lane: Lane) -> Self {
+        Self { repo: lane.repo.key(), lane, health: Health::Unknown, alert: None, planned: None, freezes: Vec::new() }
+    }
+
+    /// False for one that was only ever previewed, in a pull request that may be long gone.
+    pub fn exists(&self) -> bool {
+        self.planned.is_some() || self.health != Health::NeverDeployed || !self.lane.queue.is_empty()
+    }
+}
+
+impl Estate {
+    async fn read(server: &Coordinator) -> Result<Self> {
+        let records = &server.records;
+        let now = server.clock.now();
+        let (lanes, parts, alerts, freezes, leftovers) = tokio::try_join!(
+            records.store.list::<Lane>(""),
+            records.store.list::<Part>(""),
+            records.store.list::<Alert>(""),
+            records.freezes(),
+            review_index::troubled(records),
+        )?;
+        let mut stacks: BTreeMap<_, _> = lanes.into_iter().map(|(id, lane)| (id, Known::of(lane))).collect();
+        let mut repos = BTreeMap::new();
+        for (_, part) in parts {
+            for listed in part.stacks {
+                let entry = stacks.entry(Lane::id(&part.repo, &listed.stack));
+                entry.or_insert_with(|| Known::of(Lane::new(&part.repo, &listed.stack))).planned = Some(listed.freeze);
+            }
+            repos.insert(part.repo.key(), part.repo);
+        }
+        for (id, alert) in alerts {
+            if let Some(known) = stacks.get_mut(&id) {
+                known.alert = Some(alert);
+            }
+        }
+        let matchers = freezes.matchers();
+        let mut unread = BTreeSet::new();
+        for known in stacks.values_mut() {
+            let lane = &known.lane;
+            known.health = Health::of(lane, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
+            if lane.standing.as_ref().is_none_or(|standing| standing.review_of.is_none()) {
+                let set = matchers.covering(&lane.repo, &lane.stack.id).map(|set| &set.freeze);
+                let all = set.chain(known.planned.iter().flatten());
+                known.freezes = all.filter(|freeze| freeze.is_in_force(now)).cloned().collect();
+            }
+            let is_new = !repos.contains_key(&known.repo);
+            if is_new {
+                repos.insert(known.repo.clone(), lane.repo.clone());
+            }
+            // A repository elsewhere is read when a run is submitted, and never because a laptop has named it.
+            if known.health == Health::Unknown || (is_new && lane.repo.github.is_some()) {
+                unread.insert(known.repo.clone());
+            }
+        }
+        for key in unread {
+            catalogue::read_soon(server, &repos[&key]).await?;
+        }
+        Ok(Self { read_at: now, stacks, repos, leftovers })
+    }
+}
+
+#[derive(Clone)]
+struct Reading {
+    estate: Arc<Estate>,
+    ended: Instant,
+    took: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Readings {
+    last: Mutex<Option<Reading>>,
+    /// Held while the store is read, so that many viewers cause one reading.
+    turn: Mutex<()>,
+}
+
+impl Readings {
+    async fn current(&self) -> Option<Arc<Estate>> {
+        let last = self.last.lock().await.clone()?;
+        (last.ended.elapsed() < last.took * REUSE).then_some(last.estate)
+    }
+}
+
+async fn read_again(server: Arc<Coordinator>) -> Result<Arc<Estate>> {
+    let readings = &server.readings;
+    let _turn = readings.turn.lock().await;
+    if let Some(estate) = readings.current().await {
+        return Ok(estate);
+    }
+    let started = Instant::now();
+    let estate = Arc::new(Estate::read(&server).await?);
+    *readings.last.lock().await =
+        Some(Reading { estate: estate.clone(), ended: Instant::now(), took: started.elapsed() });
+    Ok(estate)
+}
+
+pub(crate) async fn latest(server: &Arc<Coordinator>) -> Result<Arc<Estate>> {
+    if let Some(estate) = server.readings.current().await {
+        return Ok(estate);
+    }
+    let last = server.readings.last.lock().await.clone();
+    let reading = tokio::spawn(read_again(server.clone()));
+    match last.filter(|last| last.took > PATIENCE && last.ended.elapsed() < OLDEST) {
+        Some(last) => Ok(last.estate),
+        None => reading.await?,
+    }
+}
+
+/// For a caller that has just changed something, and will look.
+pub(crate) async fn outdate(server: &Coordinator) {
+    server.readings.last.lock().await.take_if(|last| last.took <= PATIENCE);
+}

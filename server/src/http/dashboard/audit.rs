@@ -1,0 +1,139 @@
+//! The audit trail's page.
+
+use anyhow::Result;
+use axum::extract::{Query, State};
+use maud::{Markup, html};
+use serde::Serialize;
+use stackturn_core::{
+    audit::{Action, Entry, Via},
+    render::text::clip,
+};
+
+use super::{
+    Fields,
+    filters::{self, Filters, Wanted},
+    frame::{HtmlError, Page},
+    links::Links,
+    parts::{Tone, badge, date, empty, name, outcome_badge, sentence, table},
+    viewer::{Sight, Viewer},
+};
+use crate::{
+    Coordinator,
+    audit::{self, AuditFilter},
+    estate,
+    http::Shared,
+};
+
+const PAGE: usize = 50;
+/// A search for parts of names gives up after this many rounds of as many entries, and offers to go on.
+const ROUNDS: usize = 10;
+const ROUND: usize = 500;
+
+/// As the API has it.
+fn word(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+fn whole(wanted: &Wanted) -> Option<String> {
+    if let Wanted::Whole(name) = wanted { Some(name.clone()) } else { None }
+}
+
+/// The entries, and the cursor of the next page.
+async fn search(
+    server: &Coordinator,
+    sight: &Sight,
+    wanted: &Filters,
+    action: Option<&str>,
+) -> Result<(Vec<Entry>, Option<String>)> {
+    let mut filter = AuditFilter {
+        since: Some(wanted.since.to_string()),
+        stack: whole(&wanted.stack),
+        repo: whole(&wanted.repo),
+        after: wanted.after.clone(),
+        limit: Some(ROUND),
+        ..AuditFilter::default()
+    };
+    let matches = |entry: &Entry| {
+        // The store has judged a whole name, for which it also finds the freezes that cover it.
+        let has_stack = whole(&wanted.stack).is_some() || wanted.stack.matches(entry.stack.as_deref().unwrap_or(""));
+        has_stack
+            && sight.has_scope(entry.repo.as_ref())
+            && entry.repo.as_ref().is_none_or(|repo| wanted.repo.matches(repo))
+            && entry.people().any(|login| wanted.person.matches(login))
+            && wanted.pull.is_none_or(|number| entry.pulls.contains(&number))
+            && action.is_none_or(|action| action == word(entry.action))
+    };
+    let mut found = Vec::new();
+    for _ in 0..ROUNDS {
+        let page = server.records.search_audit(&filter).await?;
+        found.extend(page.entries.into_iter().filter(matches));
+        filter.after = page.next;
+        if found.len() > PAGE {
+            found.truncate(PAGE);
+            filter.after = found.last().map(audit::key);
+        }
+        if found.len() == PAGE || filter.after.is_none() {
+            break;
+        }
+    }
+    Ok((found, filter.after))
+}
+
+fn row(links: &Links, entry: &Entry) -> Markup {
+    let repo = entry.repo.as_deref().unwrap_or_default();
+    let what = match entry.op.filter(|_| entry.action == Action::Change) {
+        Some(op) => op.name().to_owned(),
+        None => word(entry.action).replace('_', " "),
+    };
+    let released_by = Vec::from_iter(entry.released_by.clone());
+    let helpers =
+        [("approved", &entry.approved_by), ("released", &released_by), ("findings accepted", &entry.accepted_by)];
+    html! { tr {
+        td { (date(entry.at)) }
+        td {
+            @if matches!(entry.via, Via::Laptop | Via::Api) { (name(&entry.actor)) } @else { (links.person(repo, &entry.actor)) }
+            small { (word(entry.via)) }
+        }
+        td {
+            @match &entry.run { Some(id) => a.strong href={ "/runs/" (id) } { (what) }, None => strong { (what) } }
+            " "
+            @if let Some(outcome) = entry.outcome { (outcome_badge(outcome)) }
+            @else if entry.action == Action::Refusal { (badge(Tone::Warning, "not done")) }
+        }
+        td {
+            (name(entry.stack.as_deref().unwrap_or_default()))
+            small {
+                @if repo.is_empty() { "every repository" } @else { (links.repo(repo)) }
+                (links.pulls(repo, &entry.pulls))
+                @if let Some(commit) = &entry.commit { " " (links.commit(repo, commit)) }
+            }
+        }
+        td.wide {
+            (entry.counts.describe(true))
+            @if !entry.detail.is_empty() { small { (sentence(&clip(&entry.detail, 400))) } }
+            @for (verb, people) in helpers { @if !people.is_empty() { small { (verb) " by " (links.people(repo, people)) } } }
+            @if let Some(gates) = entry.gates.as_ref().filter(|gates| !gates.is_empty()) { small { "gates passed: " (gates.join(", ")) } }
+        }
+    } }
+}
+
+pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
+    let server = &app.server;
+    let estate = estate::latest(server).await?;
+    let sight = viewer.sight(&app, &estate).await?;
+    let wanted = Filters::read(server, &estate, &fields).await?;
+    let (entries, next) = search(server, &sight, &wanted, fields.get("action")).await?;
+    let links = Links::load(server, entries.iter().filter_map(|entry| entry.repo.clone()).collect()).await?;
+    let actions = Action::ALL.map(word);
+    let rows = html! { @for entry in &entries { (row(&links, entry)) } };
+    let content = html! {
+        (filters::form(&fields, "/audit", filters::choice(&fields, "Action", "action", &actions.each_ref().map(String::as_str))))
+        section.card {
+            @if !entries.is_empty() { (table(&["When", "Who", "What", "Stack", "Details"], rows)) }
+            @else if next.is_some() { (empty("No match among the last few thousand entries. The older ones have not been searched yet.")) }
+            @else { (empty("No entry matches.")) }
+            @if let Some(after) = &next { p.more { a href=(filters::older(&fields, "/audit", after)) { "Older entries" } } }
+        }
+    };
+    Ok(Page::new("Audit trail", content))
+}

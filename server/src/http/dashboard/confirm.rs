@@ -1,0 +1,186 @@
+//! What each operation's page says before anything is done.
+
+use anyhow::Result;
+use maud::{Markup, html};
+use stackturn_core::{
+    changes::kind_and_name,
+    drift::DriftState,
+    run::{Phase, Run, State},
+};
+use stackturn_lock::Occupant;
+
+use super::{
+    diff,
+    links::Links,
+    parts::{freeze_term, name, run_badge, sentence, span},
+};
+use crate::{
+    Coordinator,
+    operations::{Holds, Kind, Operation, Recovery, What},
+    release::Stopped,
+    review_index::ReviewStackView,
+};
+
+pub fn verb(operation: &Operation) -> &'static str {
+    match &operation.what {
+        What::Cancel(_) => "Cancel",
+        What::Release(stopped) if stopped.is_held() => "Release",
+        What::Release(stopped) if stopped.run.waits_for_freeze() => "Deploy now",
+        What::Release(_) => "Deploy again",
+        What::Recover(_) => "Recover",
+        What::Repair(_) => "Repair",
+        What::Check => "Check for drift",
+        What::Unlock(_) => "Unlock",
+        What::Freeze => "Freeze",
+        What::Unfreeze(_) => "Lift the freeze",
+        What::Review(_) if operation.kind == Kind::Teardown => "Tear down",
+        What::Review(_) => "Forget",
+    }
+}
+
+pub fn subject(operation: &Operation) -> String {
+    match &operation.what {
+        What::Cancel(run) => format!("{} of {}", run.op, run.stack.id),
+        What::Review(view) => view.stack.clone(),
+        _ => operation.lane.stack.id.to_string(),
+    }
+}
+
+pub async fn explain(server: &Coordinator, operation: &Operation) -> Result<Markup> {
+    let repo = operation.lane.repo.key();
+    let links = Links::load(server, vec![repo.clone()]).await?;
+    Ok(match &operation.what {
+        What::Cancel(run) => html! { p { "This stops the " (run_link(run)) } (stop_warning(run)) },
+        What::Release(stopped) => release(&links, &repo, stopped),
+        What::Recover(recovery) => recover(recovery),
+        What::Repair(state) => repair(state),
+        What::Check => html! { p { "This compares the real resources with the state, and changes nothing." } },
+        What::Unlock(holds) => unlock(&links, &repo, holds),
+        What::Freeze => html! {
+            p { "Nothing can deploy, refresh or destroy the stack while it is frozen, and merges wait. A deploy that has begun goes on." }
+            (freeze_fields())
+        },
+        What::Unfreeze(set) => html! {
+            p { strong { (set.by) } " has frozen it: " (freeze_term(&set.freeze)) "." }
+            p { "A merge that has been waiting deploys at once, unless another freeze covers the stack." }
+        },
+        What::Review(view) => review(&links, operation.kind, view),
+    })
+}
+
+pub fn freeze_fields() -> Markup {
+    html! {
+        label { "Reason" input name="reason" required maxlength="300"; }
+        label { "Until (UTC; leave it empty to lift it by hand)" input type="datetime-local" name="until"; }
+    }
+}
+
+fn tick(text: &str, is_required: bool) -> Markup {
+    html! { label.tick { input type="checkbox" name="confirm" required[is_required]; span { (text) } } }
+}
+
+fn run_link(run: &Run) -> Markup {
+    html! { a href={ "/runs/" (run.id) } { (sentence(&run.label())) } ". " (run_badge(run)) }
+}
+
+fn stop_warning(run: &Run) -> Markup {
+    let State::Running(attempt) = &run.state else {
+        return html! { p { "No worker has it yet, so it ends at once." } };
+    };
+    html! {
+        @if !run.op.changes_state() {
+            p { "It changes nothing, so it is safe to stop." }
+        } @else { p.notice.warning {
+            @if attempt.phase == Phase::Applying { "Pulumi is changing the stack. It finishes " }
+            @else { "Nothing has been changed yet. If Pulumi has begun by then, it finishes " }
+            "the steps in flight and starts no more, so the stack may be left partly deployed. If those steps take longer than "
+            strong { (attempt.grace.map_or("its worker allows".into(), span)) }
+            ", Pulumi is killed, and the stack then needs recovery."
+        } }
+    }
+}
+
+fn unlock(links: &Links, repo: &str, holds: &Holds) -> Markup {
+    html! {
+        @if let Some(number) = holds.claim { p {
+            "Pull request" (links.pulls(repo, &[number])) " has claimed the stack. Its claim ends, and it is told that you did this. "
+            "If the stack deploys on merge, its branch is then deployed over the pull request's change."
+        } }
+        @if let Some(run) = holds.locking_run() {
+            p { "A deploy has the lock, and will be stopped: the " (run_link(run)) }
+            (stop_warning(run))
+        } @else {
+            @if let Some(holder) = &holds.lease { p.notice.warning {
+                "The lock is held by " (sentence(&Occupant::Lease(holder.clone()).to_string())) ". "
+                "Its lease is revoked. If Pulumi is running there, it is stopped within seconds, and the stack may then need recovery."
+            } }
+            @if let Some(run) = &holds.run { p { "Next in line is the " (run_link(run)) } }
+        }
+    }
+}
+
+fn release(links: &Links, repo: &str, stopped: &Stopped) -> Markup {
+    let run = &stopped.run;
+    html! {
+        p { "This deploys " (links.commit(repo, &run.source.head)) (links.pulls(repo, &run.pulls)) " in your name." }
+        p.notice.warning { a href={ "/runs/" (run.id) } { "Its last run" } " " (run_badge(run)) " " (sentence(run.detail().unwrap_or_default())) }
+        @if stopped.report.has_changes() && !stopped.report.applied { (diff::changes("Changes", &stopped.report)) }
+        @if stopped.loses_data() { (tick("Delete or replace the resources that hold data, as shown above.", true)) }
+    }
+}
+
+fn recover(recovery: &Recovery) -> Markup {
+    let creates = recovery.pending_creates();
+    html! {
+        p { "This saves a copy of the state, clears the Pulumi lock that a lost worker has left, and refreshes. It deploys nothing." }
+        @if creates.is_empty() {
+            p { "If it finds a create that was begun and never finished, it stops and lists that. You then choose here whether to adopt or forget it." }
+        } @else {
+            p { "These creates were begun and never finished. Look for each in the cloud." }
+        }
+        @for (index, urn) in creates.iter().enumerate() {
+            @let (kind, title) = kind_and_name(urn);
+            fieldset {
+                legend title=(urn) { strong { (name(title)) } " " small { (name(kind)) } }
+                label.tick { input type="radio" name={ "pending-" (index) } value="adopt" required; span { "It exists. Adopt it." } }
+                label.inset { "Its id in the cloud" input name={ "id-" (index) }; }
+                label.tick { input type="radio" name={ "pending-" (index) } value="forget"; span { "It does not exist. Forget it, so that the next deploy creates it." } }
+            }
+        }
+        @if creates.is_empty() {
+            (tick("No Pulumi is running on this stack anywhere. Also clear a Pulumi lock of unknown origin, and forget every pending create.", false))
+        } @else {
+            p.quiet { "Forgetting one also clears a Pulumi lock of unknown origin, so be sure that no Pulumi is running on this stack." }
+        }
+    }
+}
+
+fn repair(state: &DriftState) -> Markup {
+    let held = state.awaiting_confirm();
+    html! {
+        p { "This puts the resources below back as the last deploy left them. It deploys no new code." }
+        @if let Some(drift) = &state.drift { (diff::lines(&drift.diff)) }
+        @if !held.is_empty() {
+            p { "These hold or held data, and a new one would be empty:" }
+            ul { @for urn in &held { li { code { (name(urn)) } } } }
+            (tick("Create them again all the same.", false))
+        }
+    }
+}
+
+fn review(links: &Links, kind: Kind, view: &ReviewStackView) -> Markup {
+    html! {
+        @if kind == Kind::Teardown { p {
+            "This deletes the review stack of" (links.pulls(&view.repo, &[view.pull])) " and its resources. "
+            (sentence("It stays down until someone comments `/pulumi review up`."))
+        } } @else {
+            p { "Stackturn stops listing what is left of this review stack, and will not delete it." }
+        }
+        @if let Some(error) = &view.error { p.notice.bad { (sentence(error)) } }
+        ul { @for leftover in &view.leftovers { li { code { (name(&leftover.urn)) } } } }
+        @if view.error.is_some() {
+            @if kind == Kind::Teardown { (tick("Also delete protected resources, and forget those that an interrupted deploy may have created.", false)) }
+            @else { (tick("I will delete the stack and its resources myself.", true)) }
+        }
+    }
+}

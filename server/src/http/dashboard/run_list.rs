@@ -1,0 +1,139 @@
+//! Lists of runs: the page with its filters, and the table that other pages show too.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use axum::extract::{Query, State};
+use maud::{Markup, html};
+use stackturn_core::{
+    StackId, Timestamp,
+    render::text::clip,
+    run::{Op, Origin, Outcome, Run},
+};
+
+use super::{
+    Fields,
+    filters::{self, Filters, Wanted},
+    frame::{HtmlError, Page},
+    links::Links,
+    parts::{self, ago, empty, name, run_badge, sentence, span},
+    viewer::{Sight, Viewer},
+};
+use crate::{
+    Coordinator,
+    estate::{self, Estate},
+    http::Shared,
+    runs::index::{self, Search},
+};
+
+const PAGE: usize = 30;
+/// Merging more lists than this costs more than reading the list of all runs.
+const MAX_LISTS: usize = 40;
+
+pub fn actor(links: &Links, run: &Run) -> Markup {
+    match run.origin {
+        Origin::Laptop => html! { (name(&run.actor)) " on a laptop" },
+        _ => links.person(&run.source.repo.key(), &run.actor),
+    }
+}
+
+fn result(run: &Run) -> String {
+    let Some(ending) = run.ending() else { return String::new() };
+    match (run.op, ending.outcome) {
+        (Op::Drift, Outcome::Succeeded) => ending.counts.describe_drift(),
+        (Op::Up | Op::Preview, Outcome::Succeeded) if ending.counts.is_empty() => "no resource changes".into(),
+        _ => ending.counts.describe(run.reached_applying()),
+    }
+}
+
+pub async fn table(server: &Coordinator, runs: &[Run]) -> Result<Markup> {
+    let links = Links::load(server, runs.iter().map(|run| run.source.repo.key()).collect()).await?;
+    let now = server.clock.now();
+    let rows = html! { @for run in runs {
+        @let repo = run.source.repo.key();
+        tr {
+            td {
+                a.strong href={ "/runs/" (run.id) } { (run.op) " " (name(run.stack.id.as_str())) }
+                small { (links.repo(&repo)) (links.pulls(&repo, &run.pulls)) }
+            }
+            td { (run_badge(run)) }
+            td.wide { (result(run)) @if let Some(detail) = run.detail() { small { (sentence(&clip(detail, 160))) } } }
+            td { (links.commit(&repo, &run.source.head)) small { (actor(&links, run)) } }
+            td { (ago(now, run.created)) @if let Some(ended) = run.ended { small { "took " (span(ended.since(run.created))) } } }
+        }
+    } };
+    Ok(parts::table(&["Run", "Status", "Result", "Commit", "Started"], rows))
+}
+
+/// The newest of those that have not ended, and whether there may be more.
+pub async fn active(server: &Coordinator, sight: &Sight, limit: usize) -> Result<(Vec<Run>, bool)> {
+    let search = Search { lists: vec![index::status_list("active")], after: None, since: Timestamp::default(), limit };
+    let is_wanted = |run: &Run| run.ending().is_none() && sight.has(&run.source.repo.key());
+    let (runs, next) = server.records.search_runs(search, is_wanted).await?;
+    Ok((runs, next.is_some()))
+}
+
+/// The narrowest lists that hold every match.
+fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> Vec<String> {
+    let repos: Vec<_> = estate.repos.keys().filter(|key| sight.has(key) && wanted.repo.matches(key)).collect();
+    let has_few_repos = repos.len() <= MAX_LISTS;
+    if let Some(number) = wanted.pull.filter(|_| has_few_repos) {
+        return repos.iter().map(|repo| index::pull_list(repo, number)).collect();
+    }
+    if fields.text("status") == "active" {
+        return vec![index::status_list("active")];
+    }
+    if let Some(typed) = fields.get("stack") {
+        let known = estate.stacks.values().filter(|known| sight.has(&known.repo));
+        let mut stacks: BTreeSet<_> = known.map(|known| known.lane.stack.id.as_str()).collect();
+        stacks.retain(|stack| wanted.stack.matches(stack));
+        // A stack that has been removed still has its runs.
+        stacks.extend(typed.parse::<StackId>().is_ok().then_some(typed));
+        if (1..=MAX_LISTS).contains(&stacks.len()) {
+            return stacks.into_iter().map(index::stack_list).collect();
+        }
+    }
+    let sees_all = matches!((sight, &wanted.repo), (Sight::Everything, Wanted::Any));
+    match fields.get("status") {
+        _ if has_few_repos && !sees_all => repos.iter().map(|repo| index::repo_list(repo)).collect(),
+        Some(status) => vec![index::status_list(status)],
+        None => vec![index::ALL.into()],
+    }
+}
+
+pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
+    let server = &app.server;
+    let estate = estate::latest(server).await?;
+    let sight = viewer.sight(&app, &estate).await?;
+    let wanted = Filters::read(server, &estate, &fields).await?;
+    let matches = |run: &Run| {
+        let repo = run.source.repo.key();
+        sight.has(&repo)
+            && wanted.repo.matches(&repo)
+            && wanted.stack.matches(run.stack.id.as_str())
+            && wanted.person.matches(&run.actor)
+            && wanted.pull.is_none_or(|number| run.pulls.contains(&number))
+            && fields.get("op").is_none_or(|op| op == run.op.name())
+            && fields.get("status").is_none_or(|status| status == run.outcome().map_or("active", Outcome::name))
+    };
+    let lists = lists(&estate, &sight, &wanted, &fields);
+    let search = Search { lists, after: wanted.after.clone(), since: wanted.since, limit: PAGE };
+    let (runs, next) = server.records.search_runs(search, matches).await?;
+
+    let statuses: Vec<_> = ["active"].into_iter().chain(Outcome::ALL.iter().map(|outcome| outcome.name())).collect();
+    let ops: Vec<_> = Op::ALL.iter().map(|op| op.name()).collect();
+    let choices = html! {
+        (filters::choice(&fields, "Status", "status", &statuses))
+        (filters::choice(&fields, "Operation", "op", &ops))
+    };
+    let content = html! {
+        (filters::form(&fields, "/runs", choices))
+        section.card #runs data-live {
+            @if !runs.is_empty() { (table(server, &runs).await?) }
+            @else if next.is_some() { (empty("No match among the last few hundred runs. The older ones have not been searched yet.")) }
+            @else { (empty("No run matches.")) }
+            @if let Some(after) = &next { p.more { a href=(filters::older(&fields, "/runs", after)) { "Older runs" } } }
+        }
+    };
+    Ok(Page::new("Runs", content).live())
+}

@@ -1,0 +1,103 @@
+//! What git says of a stack: its settings, and whether its deploy branch is ahead of it.
+
+use anyhow::Result;
+use maud::{Markup, html};
+use stackturn_core::{CommitSha, Problem, config::Settings, lane::Lane};
+use stackturn_project::{Query, survey::Stack};
+
+use crate::{
+    Coordinator, catalogue,
+    http::dashboard::{
+        links::Links,
+        parts::{Tone, badge, sentence, stack_path},
+    },
+    sources::Access,
+    stacks,
+};
+
+pub enum Branch {
+    Unread,
+    /// With why.
+    Unreadable(String),
+    Read(Box<Tip>),
+}
+
+pub struct Tip {
+    name: String,
+    commit: CommitSha,
+    settings: Settings,
+    /// As the tip has it, compared with the last deploy.
+    stack: Option<Stack>,
+}
+
+async fn find(server: &Coordinator, access: &Access, lane: &Lane, tip: &CommitSha) -> Result<Option<Stack>> {
+    let since = Vec::from_iter(lane.last_deploy.as_ref().map(|deploy| deploy.commit.clone()));
+    let mut survey =
+        server.sources.repos.survey(&access.remote, &Query { since, ..Query::at(tip, &access.trusted) }).await?;
+    stacks::follow_moves(&mut survey.stacks, &server.records.lanes(&lane.repo, &format!("{}@", lane.stack.id)).await?);
+    Ok(survey.stacks.into_iter().find(|stack| stack.identity() == lane.stack))
+}
+
+async fn tip(server: &Coordinator, lane: &Lane) -> Result<Tip> {
+    if !catalogue::may_be_read(&server.records, lane).await? {
+        anyhow::bail!(Problem::new("Only a laptop has named it", "Submit a run to have it read."));
+    }
+    let access = server.access_to(&lane.repo).await?;
+    catalogue::keep_current(server, &access).await?;
+    let mut stack = find(server, &access, lane, &access.trusted).await?;
+    let settings = match &stack {
+        Some(stack) => stack.settings.clone(),
+        None => server.sources.repos.config(&access.remote, &access.trusted).await?.settings(&lane.stack)?,
+    };
+    let name = settings.deploy_branch(&access.default_branch).to_owned();
+    let commit = server.sources.branch_tip(&access, &name).await?;
+    if commit != access.trusted {
+        stack = find(server, &access, lane, &commit).await?;
+    }
+    Ok(Tip { name, commit, settings, stack })
+}
+
+impl Branch {
+    pub async fn read(server: &Coordinator, lane: &Lane) -> Self {
+        match tip(server, lane).await {
+            Ok(tip) => Self::Read(Box::new(tip)),
+            Err(error) => Self::Unreadable(error.downcast_ref().map_or(error.to_string(), Problem::sentence)),
+        }
+    }
+
+    pub fn settings(&self) -> Option<&Settings> {
+        if let Self::Read(tip) = self { Some(&tip.settings) } else { None }
+    }
+
+    pub fn describe(&self, links: &Links, lane: &Lane) -> Markup {
+        let tip = match self {
+            Self::Read(tip) => tip,
+            Self::Unreadable(why) => {
+                return html! { p.notice.warning { "The repository cannot be read. " (sentence(why)) } };
+            }
+            Self::Unread => {
+                let path = stack_path(&Lane::id(&lane.repo, &lane.stack)) + "&full=1";
+                return html! { p.quiet { a href=(path) { "Read the branch, the settings and the actions" } } };
+            }
+        };
+        let repo = &lane.repo.key();
+        let branch = html! {
+            @if tip.name == "HEAD" { "The default branch" } @else { code { (tip.name) } } ", at " (links.commit(repo, &tip.commit)) ","
+        };
+        let is_destroyed = lane.standing.as_ref().is_some_and(|standing| standing.destroyed.is_some());
+        html! { p { @match (&tip.stack, lane.last_deploy.as_ref().filter(|_| !is_destroyed)) {
+            (None, _) => { (branch) " does not have this stack." }
+            (Some(_), None) => { (branch) " has this stack." }
+            (Some(stack), Some(deploy)) => @match stack.reason() {
+                None => { (badge(Tone::Good, "up to date")) " " (branch) " has nothing else for this stack." }
+                Some(reason) => {
+                    @let is_of_pull = deploy.base.is_some();
+                    (badge(Tone::Warning, if is_of_pull { "branch differs" } else { "branch is ahead" })) " " (branch)
+                    @if is_of_pull { " differs from the pull request's code: " } @else { " has changes that are not deployed: " }
+                    (sentence(reason)) ". "
+                    @if lane.repo.github.is_some() { (links.to(repo, &format!("/compare/{}..{}", deploy.commit, tip.commit), html! { "Compare" })) }
+                }
+            }
+        } } }
+    }
+}

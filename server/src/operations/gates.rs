@@ -1,0 +1,82 @@
+//! Loads what [`stackturn_core::rules::operator`] needs to judge an operation.
+
+use anyhow::Result;
+use stackturn_core::{
+    config::{DeployMode, Settings},
+    freeze,
+    rules::operator::{self, Need},
+};
+
+use super::{Operation, Operator, What};
+use crate::{Coordinator, stacks};
+
+impl Operation {
+    /// The settings that judge it. As with a comment, a cancel must work while git does not.
+    pub async fn settings(&self, server: &Coordinator) -> Result<Settings> {
+        match &self.what {
+            What::Cancel(run) => Ok(run.settings.clone()),
+            What::Review(_) => Ok(Settings::default()),
+            _ => stacks::settings_of(server, &self.lane).await,
+        }
+    }
+
+    /// Why `operator` may not do it now, if the stack has these settings.
+    pub async fn refusal(
+        &self,
+        server: &Coordinator,
+        operator: &Operator,
+        settings: &Settings,
+    ) -> Result<Option<String>> {
+        let repo = &self.lane.repo;
+        let mut freezes = Vec::new();
+        if matches!(self.what, What::Release(_) | What::Repair(_)) {
+            freezes = server.records.freezes().await?.of(repo, &self.lane.stack.id, settings);
+        }
+        let now = server.clock.now();
+        let Some(login) = operator.login() else {
+            if settings.deploy == DeployMode::Never && self.changes_state() {
+                return Ok(Some("It has `deploy: never`.".into()));
+            }
+            return Ok(freeze::binding(&freezes, now, None).map(|freeze| freeze.refusal()));
+        };
+        let Some(key) = &repo.github else { return Ok(Some("Its repository is not on GitHub.".into())) };
+        let (forge, name) = server.github(key).await?;
+        let mut about = None;
+        if let Some(number) = self.gated_pull() {
+            let pull = forge.pull(&name, number).await?;
+            let facts = stackturn_github::facts(forge, &name, &pull, &[settings]).await?;
+            about = Some((pull, facts));
+        }
+        let mut lists: Vec<_> = settings.allow.iter().flatten().collect();
+        let need = match &self.what {
+            What::Cancel(run) if !run.op.changes_state() => Need::WriteAccess,
+            What::Check | What::Review(_) => Need::WriteAccess,
+            What::Cancel(_) | What::Freeze => Need::Allow,
+            What::Release(_) | What::Repair(_) => Need::Change,
+            What::Recover(_) | What::Unlock(_) => Need::Maintain(about.as_ref().map(|(pull, facts)| (pull, facts))),
+            What::Unfreeze(set) => {
+                lists.extend(&set.freeze.except);
+                Need::Lift(&set.freeze, &set.by)
+            }
+        };
+        let actor = stackturn_github::actor_among(forge, &name, login, lists).await?;
+        if let Some(why) = operator::refusal(need, settings, &actor) {
+            return Ok(Some(why));
+        }
+        let freeze = stackturn_github::binding_freeze(forge, &name, &freezes, now, Some(login)).await?;
+        Ok(freeze.map(|freeze| freeze.refusal()))
+    }
+
+    fn changes_state(&self) -> bool {
+        matches!(self.what, What::Release(_) | What::Repair(_) | What::Recover(_))
+    }
+
+    /// The pull request that must meet `require`.
+    fn gated_pull(&self) -> Option<u64> {
+        match &self.what {
+            What::Recover(recovery) => recovery.pull,
+            What::Unlock(holds) => holds.pulls().first().copied(),
+            _ => None,
+        }
+    }
+}

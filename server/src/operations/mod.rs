@@ -1,0 +1,225 @@
+//! What people do in the dashboard. An operation is loaded once to be shown, and again to be done. It is done only if
+//! both are the same, so nobody acts on a stack that has changed since they looked.
+
+mod gates;
+mod perform;
+mod recover;
+mod unlock;
+
+use anyhow::{Result, bail};
+pub use perform::Performed;
+pub use recover::Recovery;
+use serde::{Deserialize, Serialize};
+use stackturn_core::{
+    Problem, digest,
+    drift::DriftState,
+    lane::Lane,
+    rules::repair::{self, Situation},
+    run::Run,
+};
+use stackturn_lock::Tables;
+pub use unlock::Holds;
+
+use crate::{
+    Coordinator,
+    freezes::ServerFreeze,
+    release::Stopped,
+    review_index::{self, LIVE, ReviewStackView},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Option<String>", into = "Option<String>")]
+pub enum Operator {
+    /// The holder of `STACKTURN_TOKEN`, who sees everything and passes `allow` and `require`.
+    Token,
+    /// A GitHub login.
+    Person(String),
+}
+
+impl From<Option<String>> for Operator {
+    fn from(login: Option<String>) -> Self {
+        login.map_or(Self::Token, Self::Person)
+    }
+}
+
+impl From<Operator> for Option<String> {
+    fn from(operator: Operator) -> Self {
+        operator.login().map(str::to_owned)
+    }
+}
+
+impl Operator {
+    pub fn login(&self) -> Option<&str> {
+        match self {
+            Self::Token => None,
+            Self::Person(login) => Some(login),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.login().unwrap_or("the token's holder")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Cancel,
+    Release,
+    Recover,
+    Repair,
+    Check,
+    Unlock,
+    Freeze,
+    Unfreeze,
+    Teardown,
+    Forget,
+}
+
+impl Kind {
+    pub const ALL: [Self; 10] = [
+        Self::Cancel,
+        Self::Release,
+        Self::Recover,
+        Self::Repair,
+        Self::Check,
+        Self::Unlock,
+        Self::Freeze,
+        Self::Unfreeze,
+        Self::Teardown,
+        Self::Forget,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cancel => "cancel",
+            Self::Release => "release",
+            Self::Recover => "recover",
+            Self::Repair => "repair",
+            Self::Check => "check",
+            Self::Unlock => "unlock",
+            Self::Freeze => "freeze",
+            Self::Unfreeze => "unfreeze",
+            Self::Teardown => "teardown",
+            Self::Forget => "forget",
+        }
+    }
+}
+
+/// What an operation is about.
+#[derive(Clone)]
+pub struct Target {
+    pub lane: Lane,
+    /// For `Cancel`.
+    pub run: Option<Run>,
+    /// For a review stack, whose template the lane is.
+    pub pull: Option<u64>,
+}
+
+/// What the form has said.
+#[derive(Debug, Default)]
+pub struct Answers {
+    /// The [`Operation::fingerprint`] that its page had.
+    pub seen: String,
+    pub confirm: bool,
+    /// For each of [`Recovery::pending_creates`]: its id, or `None` to forget it.
+    pub decisions: Vec<Option<String>>,
+    pub reason: String,
+    pub until: Option<String>,
+}
+
+pub struct Operation {
+    pub kind: Kind,
+    pub lane: Lane,
+    pub what: What,
+}
+
+pub enum What {
+    Cancel(Box<Run>),
+    Release(Box<Stopped>),
+    Recover(Box<Recovery>),
+    Repair(Box<DriftState>),
+    Check,
+    Unlock(Box<Holds>),
+    Freeze,
+    Unfreeze(ServerFreeze),
+    Review(ReviewStackView),
+}
+
+fn nothing_to_do(cause: impl Into<String>) -> Problem {
+    Problem::new(cause, "The stack's page shows how things stand now.")
+}
+
+impl Operation {
+    /// It fails with a [`Problem`] where there is nothing to do.
+    pub async fn load(server: &Coordinator, tables: &Tables, kind: Kind, target: Target) -> Result<Self> {
+        let Target { lane, run, pull } = target;
+        let what = match kind {
+            Kind::Cancel => {
+                let run = run.filter(|run| run.ending().is_none() && run.stop.is_none());
+                What::Cancel(Box::new(run.ok_or_else(|| nothing_to_do("The run has ended, or is stopping already"))?))
+            }
+            Kind::Release => {
+                let stopped = Stopped::of(server, lane.clone()).await?;
+                What::Release(Box::new(stopped.ok_or_else(|| nothing_to_do("No merge deploy has stopped short"))?))
+            }
+            Kind::Recover => What::Recover(Box::new(Recovery::load(server, &lane).await?)),
+            Kind::Repair => What::Repair(Box::new(repairable(server, &lane).await?)),
+            Kind::Check => What::Check,
+            Kind::Unlock => What::Unlock(Box::new(Holds::load(server, tables, &lane).await?)),
+            Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(server, &lane).await?) {
+                (Kind::Freeze, None) => What::Freeze,
+                (Kind::Unfreeze, Some(set)) => What::Unfreeze(set),
+                (_, None) => bail!(nothing_to_do("No freeze was set for this stack alone")),
+                (_, Some(_)) => bail!(nothing_to_do("The stack has a freeze of its own already")),
+            },
+            Kind::Teardown | Kind::Forget => {
+                let all = review_index::of_template(&server.records, &lane.repo.key(), &lane.stack.id).await?;
+                let found = all.into_iter().find(|view| Some(view.pull) == pull && fits(kind, view));
+                What::Review(found.ok_or_else(|| nothing_to_do("Nothing of that review stack is left for this"))?)
+            }
+        };
+        Ok(Self { kind, lane, what })
+    }
+
+    /// It changes with whatever the operation's page warns of.
+    pub fn fingerprint(&self) -> String {
+        let facts = match &self.what {
+            What::Cancel(run) => format!("{} {}", run.id, run.reached_applying()),
+            What::Release(stopped) => stopped.run.id.to_string(),
+            What::Recover(recovery) => {
+                format!("{:?} {:?}", recovery.cause.as_ref().map(|run| &run.id), recovery.pending)
+            }
+            What::Repair(state) => format!("{:?} {:?}", state.findings(), state.awaiting_confirm()),
+            What::Unlock(holds) => holds.fingerprint(),
+            What::Unfreeze(set) => format!("{set:?}"),
+            What::Review(view) => format!("{} {:?}", view.status, view.leftovers),
+            What::Check | What::Freeze => String::new(),
+        };
+        digest([self.kind.name(), &facts])[..16].to_owned()
+    }
+}
+
+/// Whether `Teardown` or `Forget` can be done to this review stack.
+pub(crate) fn fits(kind: Kind, view: &ReviewStackView) -> bool {
+    if kind == Kind::Teardown { view.commit.is_some() } else { view.status != LIVE }
+}
+
+async fn repairable(server: &Coordinator, lane: &Lane) -> Result<DriftState> {
+    let state = server.records.drift_state(&Lane::id(&lane.repo, &lane.stack)).await?;
+    if state.drift.is_none() {
+        bail!(nothing_to_do("No drift is known"));
+    }
+    let situation =
+        Situation { claim: server.records.claim_on(lane).await?, has_deployed_code: lane.last_deploy.is_some() };
+    match repair::refusal(&Default::default(), situation, false) {
+        Some(why) => bail!(repair::refused(why)),
+        None => Ok(state),
+    }
+}
+
+/// The server's freeze of this one stack in this one repository.
+async fn own_freeze(server: &Coordinator, lane: &Lane) -> Result<Option<ServerFreeze>> {
+    let is_own = |set: &ServerFreeze| set.stacks == lane.stack.id.as_str() && set.repo == Some(lane.repo.key());
+    let all = server.records.freezes().await?.0;
+    Ok(all.into_iter().find(|set| is_own(set) && !set.freeze.is_over(server.clock.now())))
+}

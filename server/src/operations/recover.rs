@@ -1,0 +1,117 @@
+//! `recover` from the dashboard: what is known to be pending, and whose code settles it.
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    Problem,
+    lane::Lane,
+    report::PendingOperation,
+    rules::access::{self, Code},
+    run::{Op, Options, Origin, Run, Source},
+};
+use stackturn_lock::random_id;
+
+use super::{Answers, Operator, perform::asked_for};
+use crate::{
+    Coordinator, Message,
+    runs::{self, Trigger},
+    sources::Access,
+    stacks,
+    subjects::tell_pull,
+};
+
+pub struct Recovery {
+    /// The run that has left the stack unsettled, or else its last deploy.
+    pub cause: Option<Run>,
+    /// As that run has found them. One that was interrupted has found none.
+    pub pending: Vec<PendingOperation>,
+    /// The pull request on which someone would comment `/pulumi recover`.
+    pub pull: Option<u64>,
+}
+
+impl Recovery {
+    pub(super) async fn load(server: &Coordinator, lane: &Lane) -> Result<Self> {
+        let records = &server.records;
+        let unsettled = lane.standing.as_ref().and_then(|standing| standing.unsettled.as_ref()).map(|mark| &mark.run);
+        let cause = records.run_if_any(unsettled.or(lane.last_deploy.as_ref().map(|deploy| &deploy.run))).await?;
+        let mut pending = Vec::new();
+        if let Some(run) = cause.as_ref().filter(|_| unsettled.is_some()) {
+            pending = records.report(run).await?.unwrap_or_default().pending;
+        }
+        let pull = cause.as_ref().and_then(|run| run.pulls.first().copied()).or(records.claim_on(lane).await?);
+        Ok(Self { cause, pending, pull })
+    }
+
+    /// Their URNs. A refresh settles every other kind of operation by itself.
+    pub fn pending_creates(&self) -> Vec<&String> {
+        self.pending.iter().filter(|pending| pending.action == "creating").map(|pending| &pending.urn).collect()
+    }
+
+    fn options(&self, answers: &Answers) -> Result<Options, Problem> {
+        let creates = self.pending_creates();
+        if answers.decisions.len() != creates.len() || answers.decisions.iter().flatten().any(String::is_empty) {
+            let hint = "Go back. Give each its id to adopt it, or choose to forget it.";
+            return Err(Problem::usage("A pending create has no decision", hint));
+        }
+        let mut options = Options { confirm: answers.confirm, ..Options::default() };
+        for (urn, decision) in creates.into_iter().zip(&answers.decisions) {
+            match decision {
+                Some(id) => options.adopt.push((urn.clone(), id.clone())),
+                None => options.confirm = true,
+            }
+        }
+        Ok(options)
+    }
+
+    /// The code that may be used, the best first.
+    async fn sources(&self, server: &Coordinator, access: &Access, lane: &Lane) -> Result<Vec<Source>> {
+        let settings = stacks::present_settings(server, access, &lane.stack).await?;
+        let tip = server.sources.branch_tip(access, settings.deploy_branch(&access.default_branch)).await?;
+        let mut sources = vec![stacks::source_at(access, &tip)];
+        let Some(cause) = self.cause.as_ref().filter(|run| run.origin != Origin::Laptop) else { return Ok(sources) };
+        let its_code = Source { base: cause.source.base.clone(), ..stacks::source_at(access, &cause.source.head) };
+        if cause.is_reviewed() {
+            sources.push(its_code);
+        } else if let (Some(number), Some(key)) = (cause.pulls.first(), &lane.repo.github) {
+            let (forge, name) = server.github(key).await?;
+            let pull = forge.pull(&name, *number).await?;
+            if access::code_for_recover(&settings, &pull) == Code::PullRequest {
+                sources.insert(0, its_code);
+            }
+        }
+        Ok(sources)
+    }
+
+    pub(super) async fn start(
+        &self,
+        server: &Coordinator,
+        lane: &Lane,
+        by: &Operator,
+        answers: &Answers,
+    ) -> Result<Run> {
+        let options = self.options(answers)?;
+        let access = server.access_to(&lane.repo).await?;
+        for source in self.sources(server, &access, lane).await? {
+            let Some(stack) = stacks::find(server, &access, &source, &lane.stack).await? else { continue };
+            let trigger = Trigger {
+                cause: random_id(),
+                op: Op::Recover,
+                origin: Origin::Submit { reference: source.head.to_string() },
+                source,
+                actor: by.name().to_owned(),
+                options,
+            };
+            let mut run = asked_for(runs::draft(server, &trigger, &stack, "it was asked for").await?.run, by);
+            run.pulls.extend(self.pull);
+            let run = runs::launch(server, run).await?;
+            if let (Some(repo), Some(number)) = (&lane.repo.github, self.pull) {
+                let title = format!("The recovery that `{}` started in the dashboard", by.name());
+                tell_pull(server, repo, number, Message::Started { title, run: run.id.clone() }).await?;
+            }
+            return Ok(run);
+        }
+        bail!(Problem::new(
+            format!("Neither its deploy branch nor an open pull request that may deploy it has `{}`", lane.stack.id),
+            "Reopen the pull request that added it, or run `stackturn recover` in a checkout that has it.",
+        ))
+    }
+}

@@ -1,0 +1,107 @@
+//! Taking a stack away from the pull request that has claimed it, and from whoever has its lock.
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    audit::{Action, Via},
+    lane::Lane,
+    run::{Ending, Outcome, Run},
+};
+use stackturn_lock::{Holder, Occupant, Tables, random_id};
+
+use super::{Operator, nothing_to_do};
+use crate::{
+    Coordinator, Message, claims, overview, runs,
+    subjects::{reread_pull, tell_pull},
+};
+
+pub struct Holds {
+    pub claim: Option<u64>,
+    pub lease: Option<Holder>,
+    /// The first run of its lane.
+    pub run: Option<Run>,
+}
+
+impl Holds {
+    pub(super) async fn load(server: &Coordinator, tables: &Tables, lane: &Lane) -> Result<Self> {
+        let claim = server.records.claim_on(lane).await?;
+        let run = server.records.run_if_any(lane.queue.first()).await?.filter(|run| run.ending().is_none());
+        // The lane learns its lock's name a little later than a first run does.
+        let mut lane = lane.clone();
+        if let Some(run) = &run {
+            lane.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(lane.lock);
+        }
+        let lease = match overview::occupant(tables, &lane).await? {
+            Some(Occupant::Lease(holder)) => Some(holder),
+            // Nothing can tell its owner to stop, so that takes `stackturn locks release --force`.
+            Some(Occupant::Foreign { .. }) | None => None,
+        };
+        if claim.is_none() && lease.is_none() {
+            bail!(nothing_to_do("The stack is neither claimed nor locked"));
+        }
+        Ok(Self { claim, lease, run })
+    }
+
+    /// The run that has the lock, as against one that waits for it.
+    pub fn locking_run(&self) -> Option<&Run> {
+        let lease = self.lease.as_ref()?;
+        self.run.as_ref().filter(|run| lease.what.ends_with(run.id.as_str()))
+    }
+
+    /// Those that it affects, the claim's first.
+    pub(super) fn pulls(&self) -> Vec<u64> {
+        let mut pulls = Vec::from_iter(self.claim);
+        pulls
+            .extend(self.locking_run().iter().flat_map(|run| &run.pulls).filter(|number| Some(**number) != self.claim));
+        pulls
+    }
+
+    pub(super) fn fingerprint(&self) -> String {
+        let lease = self.lease.as_ref().map(|holder| (&holder.who, &holder.host, &holder.what, holder.since));
+        format!("{:?} {lease:?} {:?}", self.claim, self.run.as_ref().map(|run| &run.id))
+    }
+
+    fn effects(&self) -> String {
+        let mut sentences = Vec::from_iter(self.claim.map(|number| format!("That ends the claim of #{number}.")));
+        if let Some(run) = self.locking_run() {
+            sentences.push(format!("It stops the {}.", run.label()));
+        } else if let Some(holder) = &self.lease {
+            sentences.push(format!("It revokes the lease of {}.", Occupant::Lease(holder.clone())));
+        }
+        sentences.join(" ")
+    }
+
+    pub(super) async fn release(
+        &self,
+        server: &Coordinator,
+        tables: &Tables,
+        lane: &Lane,
+        by: &Operator,
+    ) -> Result<()> {
+        let who = by.name();
+        let sentence = format!("`{who}` has unlocked `{}` in the dashboard. {}", lane.stack.id, self.effects());
+        let mut entry = server.new_entry(Action::Unlock, who, Via::Dashboard);
+        entry.repo = Some(lane.repo.key());
+        entry.stack = Some(lane.stack.id.to_string());
+        entry.pulls = self.pulls();
+        entry.detail = self.effects();
+        server.records.audit(&entry).await?;
+        if let Some(repo) = &lane.repo.github {
+            for number in self.pulls() {
+                let notice = Message::Notice { key: random_id(), sentence: format!("🔓 {sentence}") };
+                tell_pull(server, repo, number, notice).await?;
+            }
+            if let Some(number) = self.claim {
+                claims::release(server, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
+                reread_pull(server, repo, number).await?;
+            }
+        }
+        if let Some(run) = self.locking_run() {
+            // Its worker stops Pulumi in good order and then releases the lock, which a revoked lease leaves no time for.
+            let ending = Ending::new(Outcome::Cancelled, format!("`{who}` stopped it, to unlock the stack."));
+            runs::stop(server, &run.id, ending).await?;
+        } else if let (Some(holder), Some((block, id))) = (&self.lease, &lane.lock) {
+            tables.lock(block.as_ref(), id.clone()).await?.free_from(holder).await?;
+        }
+        Ok(())
+    }
+}
