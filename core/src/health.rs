@@ -56,10 +56,9 @@ impl Standing {
     pub fn note(&mut self, run: &Run, report: Option<&Report>) {
         let Some(ending) = run.ending().filter(|_| run.op.changes_state()) else { return };
         if let Origin::Review { number } = run.origin {
-            // Its pull request sees to it, and its teardown needs no recovery first.
             self.review_of = Some(number);
-            return;
         }
+        let is_unsettled = ending.outcome == Outcome::Interrupted || report.is_some_and(Report::is_unsettled);
         let is_merge = matches!(run.origin, Origin::Merge { .. });
         self.apply(Ended {
             mark: Mark {
@@ -73,7 +72,8 @@ impl Standing {
             has_applied: run.reached_applying(),
             is_whole: run.options.targets.is_empty(),
             is_shown_elsewhere: !is_merge && !matches!(run.origin, Origin::Submit { .. }),
-            leaves_unsettled: ending.outcome == Outcome::Interrupted || report.is_some_and(Report::is_unsettled),
+            // A review stack is torn down, and never recovered.
+            leaves_unsettled: is_unsettled && self.review_of.is_none(),
         });
     }
 

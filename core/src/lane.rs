@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CommitSha, RunId, StackId, StackRef, Timestamp,
     config::LockBlock,
-    health::Standing,
+    health::{Mark, Standing},
     pools::Learned,
     record::Record,
     report::Report,
@@ -187,6 +187,22 @@ impl Lane {
             self.reads.clear();
         }
         self.add_reads(names);
+    }
+
+    /// For a review stack: its pull request.
+    pub fn review_of(&self) -> Option<u64> {
+        self.standing.as_ref()?.review_of
+    }
+
+    /// Set while the stack stands as a `destroy` has left it.
+    pub fn destroyed(&self) -> Option<&Mark> {
+        self.standing.as_ref()?.destroyed.as_ref()
+    }
+
+    /// The run that has left the stack in trouble.
+    pub fn trouble(&self) -> Option<&Mark> {
+        let standing = self.standing.as_ref()?;
+        standing.unsettled.as_ref().or(standing.stopped.as_ref())
     }
 
     /// A review stack's lane is needed only while the stack exists.

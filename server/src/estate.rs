@@ -58,9 +58,16 @@ impl Known {
         Self { repo: lane.repo.key(), lane, health: Health::Unknown, alert: None, planned: None, freezes: Vec::new() }
     }
 
-    /// False for one that was only ever previewed, in a pull request that may be long gone.
+    /// False for one that the default branch lacks and that nothing has changed, as after a pull request's preview.
     pub fn exists(&self) -> bool {
-        self.planned.is_some() || self.health != Health::NeverDeployed || !self.lane.queue.is_empty()
+        let lane = &self.lane;
+        let was_changed = lane.touched || lane.last_deploy.is_some() || self.health == Health::NeedsRecovery;
+        self.planned.is_some() || was_changed || !lane.queue.is_empty()
+    }
+
+    /// A review stack's trouble is its pull request's.
+    pub fn needs_person(&self) -> bool {
+        self.health.needs_person() && self.lane.review_of().is_none()
     }
 }
 
@@ -94,7 +101,7 @@ impl Estate {
         for known in stacks.values_mut() {
             let lane = &known.lane;
             known.health = Health::of(lane, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
-            if lane.standing.as_ref().is_none_or(|standing| standing.review_of.is_none()) {
+            if lane.review_of().is_none() {
                 let set = matchers.covering(&lane.repo, &lane.stack.id).map(|set| &set.freeze);
                 let all = set.chain(known.planned.iter().flatten());
                 known.freezes = all.filter(|freeze| freeze.is_in_force(now)).cloned().collect();

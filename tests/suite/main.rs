@@ -35,6 +35,7 @@ mod policy;
 mod pools;
 mod properties;
 mod real_provider;
+mod recipes;
 mod reference;
 mod registries;
 mod rendering;

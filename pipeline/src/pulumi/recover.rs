@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
+use stackturn_core::report::Report;
 use stackturn_core::{
     Problem,
     gates::quoted,
@@ -47,11 +48,13 @@ impl Pulumi {
         pending.iter().for_each(|pending| self.runner.say(&format!("pending: {pending}")));
         if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
-            let hint = if options.is_from_dashboard {
-                "Make sure that it is not, then recover again and tick the box that clears it."
-            } else {
-                "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates."
-            };
+            if options.is_from_dashboard {
+                // Its form then lists the pending creates, so that clearing the lock forgets none unseen.
+                let message =
+                    format!("{cause}. Make sure that it is not, then recover again and tick the box that clears it.");
+                return Ok((Pass::Failed(Report { pending, ..Report::default() }), message));
+            }
+            let hint = "Make sure that it is not, then repeat with `--confirm`, which also forgets pending creates.";
             return Err(Problem::new(cause, hint).into());
         }
         let original = serde_json::to_vec_pretty(&state)?;

@@ -65,6 +65,16 @@ fn the_workflow_that_init_writes_keeps_previews_and_deploys_apart() {
 }
 
 #[test]
+fn the_readmes_workflow_posts_a_preview() {
+    let scene = scene(&["dev"], "");
+    let workflow = include_str!("../../../README.md").split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
+    act(&scene, workflow, "pull_request", pull_event(&scene, pull)).exits(0);
+    has!(comments(&scene)[0], "1 to create");
+    assert_eq!(status(&scene, pull), "success: 1 stack passed");
+}
+
+#[test]
 fn the_preview_example_takes_forks_new_bases_and_merge_groups() {
     let scene = scene(&["dev"], "");
     let workflow = example("preview");

@@ -8,6 +8,7 @@ use axum::{
     response::Redirect,
 };
 use maud::{Markup, html};
+use stackturn_core::run::{Op, Outcome};
 use stackturn_core::{Fault, config::Settings, lane::Lane, run::Run};
 
 use super::{
@@ -58,7 +59,8 @@ pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
     if run.ending().is_some() && lane.newest_merge.as_ref().is_some_and(|merge| merge.run == run.id) {
         kinds.push(Kind::Release);
     }
-    if lane.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id)) {
+    let has_not_recovered = run.op == Op::Recover && run.outcome() == Some(Outcome::Failed);
+    if has_not_recovered || lane.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id)) {
         kinds.push(Kind::Recover);
     }
     Ok(html! { @for kind in kinds {

@@ -81,7 +81,7 @@ async fn search(
 
 fn row(links: &Links, entry: &Entry) -> Markup {
     let repo = entry.repo.as_deref().unwrap_or_default();
-    let what = match entry.op.filter(|_| entry.action == Action::Change) {
+    let what = match entry.op.filter(|_| entry.outcome.is_some()) {
         Some(op) => op.name().to_owned(),
         None => word(entry.action).replace('_', " "),
     };

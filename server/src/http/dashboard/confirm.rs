@@ -94,7 +94,7 @@ fn stop_warning(run: &Run) -> Markup {
             @if attempt.phase == Phase::Applying { "Pulumi is changing the stack. It finishes " }
             @else { "Nothing has been changed yet. If Pulumi has begun by then, it finishes " }
             "the steps in flight and starts no more, so the stack may be left partly deployed. If those steps take longer than "
-            strong { (attempt.grace.map_or("its worker allows".into(), span)) }
+            strong.whole { (attempt.grace.map_or("its worker allows".into(), span)) }
             ", Pulumi is killed, and the stack then needs recovery."
         } }
     }
@@ -150,7 +150,8 @@ fn recover(recovery: &Recovery) -> Markup {
         @if creates.is_empty() {
             (tick("No Pulumi is running on this stack anywhere. Also clear a Pulumi lock of unknown origin, and forget every pending create.", false))
         } @else {
-            p.quiet { "Forgetting one also clears a Pulumi lock of unknown origin, so be sure that no Pulumi is running on this stack." }
+            (tick("No Pulumi is running on this stack anywhere. Also clear a Pulumi lock of unknown origin.", false))
+            p.quiet { "Forgetting a create clears such a lock too." }
         }
     }
 }

@@ -62,7 +62,8 @@ pub fn changes(title: &str, report: &Report) -> Markup {
         .heading {
             h2 { (title) ": " (report.describe()) }
             .search.scripted {
-                input type="search" data-find aria-label="Search the changes" placeholder="Name, type or value";
+                // It belongs to no form, so that Enter does not confirm an action.
+                input type="search" form="none" data-find aria-label="Search the changes" placeholder="Name, type or value";
                 button type="button" data-fold="open" { "Unfold all" }
                 button type="button" data-fold="close" { "Fold all" }
             }

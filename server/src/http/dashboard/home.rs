@@ -5,12 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use stackturn_core::{
-    Timestamp,
-    health::{Health, Mark},
-    lane::Lane,
-    render::text::plural,
-};
+use stackturn_core::{Timestamp, health::Health, render::text::plural};
 
 use super::{
     Fields, filters,
@@ -44,7 +39,7 @@ const GROUPS: [(&str, &str); 5] = [
 
 fn is_in(group: &str, known: &Known) -> bool {
     match group {
-        "attention" => known.health.needs_person(),
+        "attention" => known.needs_person(),
         "deployed" => known.health == Health::Deployed,
         "frozen" => !known.freezes.is_empty(),
         "undeployed" => matches!(known.health, Health::NeverDeployed | Health::Destroyed),
@@ -61,19 +56,13 @@ fn tiles(stacks: &Stacks, shown: &str) -> Markup {
     } } }
 }
 
-/// The run that the stack's health comes from.
-pub fn cause(lane: &Lane) -> Option<&Mark> {
-    let standing = lane.standing.as_ref()?;
-    standing.unsettled.as_ref().or(standing.stopped.as_ref())
-}
-
 fn trouble(id: &str, known: &Known, now: Timestamp) -> Markup {
     let drift = known.alert.as_ref().and_then(|alert| alert.drift.as_ref());
     html! { li {
         span { (health_badge(known.health)) }
         span { a.strong href=(stack_path(id)) { (name(known.lane.stack.id.as_str())) } }
-        @if let Some(mark) = cause(&known.lane) {
-            span { (sentence(&mark.message)) " " a href={ "/runs/" (mark.run) } { "See the run" } }
+        @if let Some(mark) = known.lane.trouble() {
+            span { (sentence(mark.message.trim_end_matches('.'))) ". " a.whole href={ "/runs/" (mark.run) } { "See the run" } }
             small { (ago(now, mark.at)) }
         } @else if let Some((since, summary)) = drift {
             span { "Outside Pulumi: " (summary) "." }
@@ -88,7 +77,7 @@ fn trouble(id: &str, known: &Known, now: Timestamp) -> Markup {
 
 fn attention(estate: &Estate, sight: &Sight, stacks: &Stacks, now: Timestamp) -> Markup {
     let mut troubled = stacks.clone();
-    troubled.retain(|(_, known)| known.health.needs_person());
+    troubled.retain(|(_, known)| known.needs_person());
     troubled.sort_by_key(|(_, known)| known.health);
     let leftovers: Vec<_> = estate.leftovers.iter().filter(|view| sight.has(&view.repo)).collect();
     let mut freezes: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -131,23 +120,30 @@ fn attention(estate: &Estate, sight: &Sight, stacks: &Stacks, now: Timestamp) ->
 
 fn stack_row(links: &Links, id: &str, known: &Known, now: Timestamp) -> Markup {
     let lane = &known.lane;
-    let standing = lane.standing.as_ref();
     html! { li {
-        span { a.strong href=(stack_path(id)) aria-label=(lane.stack.id) { (name(lane.stack.id.stack())) } }
+        span { a.strong href=(stack_path(id)) aria-label=(lane.stack.id) { (name(lane.stack.id.stack())) }
+            @if let Some(number) = lane.review_of() { " " small { "for" (links.pulls(&known.repo, &[number])) } }
+        }
         span {
             (health_badge(known.health))
             @if !lane.queue.is_empty() { " " (badge(Tone::Busy, "in progress")) }
             @if !known.freezes.is_empty() { " " (badge(Tone::Cold, "frozen")) }
         }
         small {
-            @if let Some(mark) = standing.and_then(|standing| standing.destroyed.as_ref()) {
+            @if let Some(mark) = lane.destroyed() {
                 (ago(now, mark.at))
             } @else if let Some(deploy) = &lane.last_deploy {
                 (links.commit(&known.repo, &deploy.commit)) " by " (links.person(&known.repo, &deploy.actor)) ", " (ago(now, deploy.at))
             }
-            @if let Some(number) = standing.and_then(|standing| standing.review_of) { ", for the review of" (links.pulls(&known.repo, &[number])) }
         }
     } }
+}
+
+/// The order of their ids would put `dev-pr-1` before `dev`.
+fn by_name<'a>(stacks: &[(&'a String, &'a Known)]) -> Stacks<'a> {
+    let mut sorted = stacks.to_vec();
+    sorted.sort_by_key(|(_, known)| &known.lane.stack.id);
+    sorted
 }
 
 async fn projects(server: &Coordinator, page: &[(&String, &Known)]) -> Result<Markup> {
@@ -155,10 +151,11 @@ async fn projects(server: &Coordinator, page: &[(&String, &Known)]) -> Result<Ma
     let now = server.clock.now();
     let is_same = |a: &Known, b: &Known| a.repo == b.repo && a.lane.stack.id.project() == b.lane.stack.id.project();
     Ok(html! { @for project in page.chunk_by(|a, b| is_same(a.1, b.1)) {
+        @let project = by_name(project);
         @let first = project[0].1;
         section.card.project {
             h3 { (name(first.lane.stack.id.project())) small { (links.repo(&first.repo)) } }
-            ul { @for (id, known) in project { (stack_row(&links, id, known, now)) } }
+            ul { @for (id, known) in &project { (stack_row(&links, id, known, now)) } }
         }
     } })
 }

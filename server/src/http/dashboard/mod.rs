@@ -32,7 +32,11 @@ pub use session::OAuth;
 use super::App;
 
 const SCRIPT: &str = include_str!("../../../assets/live.js");
-const STYLE: &str = concat!(include_str!("../../../assets/frame.css"), include_str!("../../../assets/parts.css"), include_str!("../../../assets/figures.css"));
+const STYLE: &str = concat!(
+    include_str!("../../../assets/frame.css"),
+    include_str!("../../../assets/parts.css"),
+    include_str!("../../../assets/figures.css")
+);
 
 /// A query or a form. Any text is taken, so that a mistake gets one of our pages.
 #[derive(Deserialize)]

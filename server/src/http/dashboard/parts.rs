@@ -1,5 +1,6 @@
 //! Small pieces of markup that several pages have.
 
+use stackturn_core::run::Op;
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -24,7 +25,7 @@ pub fn sentence(text: &str) -> Markup {
 pub fn name(text: &str) -> Markup {
     html! {
         @if text.len() <= 24 { span.whole { (text) } }
-        @else { @for piece in text.split_inclusive(['/', ':']) { (piece) wbr; } }
+        @else { @for (index, piece) in text.split_inclusive(['/', ':']).enumerate() { @if index > 0 { wbr; } (piece) } }
     }
 }
 
@@ -105,7 +106,13 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
 }
 
 pub fn run_badge(run: &Run) -> Markup {
-    run.outcome().map_or_else(|| badge(Tone::Busy, run.activity()), outcome_badge)
+    match run.ending() {
+        None => badge(Tone::Busy, run.activity()),
+        Some(ending) if run.op == Op::Drift && ending.outcome == Outcome::Succeeded && !ending.counts.is_empty() => {
+            badge(Tone::Warning, "found drift")
+        }
+        Some(ending) => outcome_badge(ending.outcome),
+    }
 }
 
 pub fn freeze_term(freeze: &Freeze) -> Markup {

@@ -84,7 +84,7 @@ impl Branch {
         let branch = html! {
             @if tip.name == "HEAD" { "The default branch" } @else { code { (tip.name) } } ", at " (links.commit(repo, &tip.commit)) ","
         };
-        let is_destroyed = lane.standing.as_ref().is_some_and(|standing| standing.destroyed.is_some());
+        let is_destroyed = lane.destroyed().is_some();
         html! { p { @match (&tip.stack, lane.last_deploy.as_ref().filter(|_| !is_destroyed)) {
             (None, _) => { (branch) " does not have this stack." }
             (Some(_), None) => { (branch) " has this stack." }

@@ -5,6 +5,7 @@ mod drift;
 mod graph;
 mod reviews;
 mod settings;
+mod status;
 
 use anyhow::Result;
 use axum::{
@@ -13,37 +14,37 @@ use axum::{
 };
 use branch::Branch;
 use maud::{Markup, html};
-use stackturn_core::{
-    Timestamp, digest,
-    freeze::Freeze,
-    health::{DriftSigns, Health},
-    lane::Lane,
-    run::Run,
-};
-use stackturn_lock::Occupant;
+use stackturn_core::{Timestamp, digest, health::Health, lane::Lane, run::Run};
+use status::Status;
 
 use super::{
     Fields, actions,
     frame::{HtmlError, Page},
-    home,
     links::Links,
-    parts::{Tone, ago, badge, empty, freeze_term, health_badge, name, section, sentence, with_query},
+    parts::{Tone, ago, badge, empty, health_badge, name, section, with_query},
     run_list,
     viewer::Viewer,
 };
 use crate::{
-    Coordinator,
-    drift::Alert,
-    estate::{self, Estate},
+    Coordinator, estate,
     http::{App, Failure, Shared},
     operations::{Kind, Target},
-    overview, review_index,
+    review_index,
     runs::index::{self, Search},
 };
 
 const HISTORY: usize = 15;
-const KINDS: [Kind; 7] =
-    [Kind::Release, Kind::Repair, Kind::Recover, Kind::Unlock, Kind::Check, Kind::Freeze, Kind::Unfreeze];
+
+/// The actions that are worth asking about.
+fn kinds(lane: &Lane, health: Health) -> Vec<Kind> {
+    if lane.review_of().is_some() {
+        return Vec::new();
+    }
+    let mut kinds =
+        vec![Kind::Release, Kind::Repair, Kind::Recover, Kind::Unlock, Kind::Check, Kind::Freeze, Kind::Unfreeze];
+    kinds.retain(|kind| *kind != Kind::Recover || health != Health::NeverDeployed);
+    kinds
+}
 
 /// The stack's lane, which is empty if it has never run. A stack that they may not read does not exist.
 pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Lane, Failure> {
@@ -60,57 +61,9 @@ pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Lane, Failu
     }
 }
 
-/// How the stack stands at this moment.
-struct Now {
-    health: Health,
-    claim: Option<u64>,
-    /// Who holds the lock, as a sentence's end.
-    lock: Option<String>,
-    freezes: Vec<Freeze>,
-}
-
-impl Now {
-    async fn load(app: &App, estate: &Estate, id: &str, lane: &Lane) -> Result<Self> {
-        let records = &app.server.records;
-        let (alert, claim, set) =
-            tokio::try_join!(records.store.get::<Alert>(id), records.claim_on(lane), records.freezes())?;
-        let lock = match overview::occupant(&app.tables, lane).await {
-            Ok(occupant) => occupant.as_ref().map(Occupant::to_string),
-            Err(_) => Some("someone or no one: the server cannot read the lock table".into()),
-        };
-        let mut freezes = estate.stacks.get(id).and_then(|known| known.planned.clone()).unwrap_or_default();
-        if lane.standing.as_ref().is_none_or(|standing| standing.review_of.is_none()) {
-            freezes.extend(set.matchers().covering(&lane.repo, &lane.stack.id).map(|one| one.freeze.clone()));
-        }
-        freezes.retain(|freeze| freeze.is_in_force(app.server.clock.now()));
-        let health = Health::of(lane, alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
-        Ok(Self { health, claim, lock, freezes })
-    }
-
-    fn notices(&self, links: &Links, lane: &Lane, now: Timestamp) -> Markup {
-        let repo = &lane.repo.key();
-        html! {
-            @if let Some(mark) = home::cause(lane) { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
-                a.strong href={ "/runs/" (mark.run) } { (mark.op) " " (mark.outcome) } " " (ago(now, mark.at)) ". "
-                @if self.health == Health::Failed && mark.outcome == stackturn_core::run::Outcome::Interrupted {
-                    "The stack has been recovered since, but may be partly deployed. Deploy it again."
-                } @else { (sentence(&mark.message)) }
-            } }
-            @if let Some(change) = lane.changed_by.as_ref().filter(|change| change.is_abandoned) {
-                p.notice.warning { "It still has the change of" (links.pulls(repo, &[change.number])) ", which was closed or unlocked." }
-            }
-            @for freeze in &self.freezes { p.notice.cold { "Frozen: " (freeze_term(freeze)) "." } }
-            @if let Some(number) = self.claim {
-                p.notice { "It is claimed by" (links.pulls(repo, &[number])) ". Nothing else deploys until that is merged, closed or unlocked." }
-            }
-            @if let Some(holder) = &self.lock { p.notice { "It is locked by " (sentence(holder)) "." } }
-        }
-    }
-}
-
 fn deployed(links: &Links, lane: &Lane, last: Option<&Run>, now: Timestamp) -> Markup {
     let repo = &lane.repo.key();
-    if let Some(mark) = lane.standing.as_ref().and_then(|standing| standing.destroyed.as_ref()) {
+    if let Some(mark) = lane.destroyed() {
         return html! { p { "Nothing. It was " a href={ "/runs/" (mark.run) } { "destroyed" } " " (ago(now, mark.at)) "." } };
     }
     let Some(deploy) = &lane.last_deploy else { return html! { p { "This server has not deployed it yet." } } };
@@ -125,7 +78,7 @@ fn deployed(links: &Links, lane: &Lane, last: Option<&Run>, now: Timestamp) -> M
 }
 
 async fn outputs(server: &Coordinator, lane: &Lane, last: Option<&Run>) -> Result<Markup> {
-    if lane.last_deploy.is_none() || lane.standing.as_ref().is_some_and(|standing| standing.destroyed.is_some()) {
+    if lane.last_deploy.is_none() || lane.destroyed().is_some() {
         return Ok(empty("It has none until it is deployed."));
     }
     let Some(run) = last else { return Ok(empty("Its last deploy's run is no longer stored.")) };
@@ -166,7 +119,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     let estate = estate::latest(server).await?;
     let (sight, state, last, links, history, drift, reviews) = tokio::try_join!(
         viewer.sight(&app, &estate),
-        Now::load(&app, &estate, id, &lane),
+        Status::load(&app, &estate, id, &lane),
         records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)),
         Links::load(server, vec![repo.clone()]),
         history(server, &lane),
@@ -175,10 +128,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     )?;
     let statuses: Vec<_> = reviews.iter().map(|view| (view.pull, view.status)).collect();
     // The script asks for the slow parts again whenever this changes.
-    let version = digest([format!(
-        "{lane:?} {:?} {:?} {:?} {:?} {statuses:?}",
-        state.health, state.claim, state.lock, state.freezes
-    )]);
+    let version = digest([format!("{lane:?} {state:?} {statuses:?}")]);
     let mut branch = Branch::Unread;
     if fields.get("full").is_some() {
         branch = Branch::read(server, &lane).await;
@@ -192,7 +142,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             }
             .buttons #actions data-slow {
                 @if let Some(settings) = branch.settings() {
-                    @for kind in KINDS { (actions::offer(&app, &viewer, kind, target.clone(), settings).await) }
+                    @for kind in kinds(&lane, state.health) { (actions::offer(&app, &viewer, kind, target.clone(), settings).await) }
                 }
             }
         }

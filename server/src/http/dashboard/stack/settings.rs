@@ -5,7 +5,7 @@ use serde_json::Value;
 use stackturn_core::config::effective;
 
 use super::branch::Branch;
-use crate::http::dashboard::parts::{empty, name};
+use crate::http::dashboard::parts::{empty, name, span};
 
 fn is_unset(value: &Value) -> bool {
     match value {
@@ -42,7 +42,7 @@ pub fn describe(branch: &Branch) -> Markup {
     // These are stored in milliseconds and seconds.
     shown["freeze"] = settings.freeze.iter().map(|freeze| freeze.extent().replace('`', "")).collect();
     if let Some(review) = &settings.review {
-        shown["review"]["ttl"] = crate::http::dashboard::parts::span(review.ttl).into();
+        shown["review"]["ttl"] = span(review.ttl).into();
     }
     pairs(shown.as_object().into_iter().flatten().filter(|(_, value)| !is_unset(value)))
 }

@@ -1,0 +1,129 @@
+//! The steps of `docs/recipes.md` on the TypeScript example, with the rules and options that the page itself gives.
+
+use stackturn_tests::{
+    has, lacks,
+    process::Run,
+    sandbox::{Files, Sandbox, files, files_of},
+    scene::Scene,
+    visitor::Visitor,
+};
+
+/// The first code block under a heading, without the indentation of its list.
+fn snippet(heading: &str) -> String {
+    let section = include_str!("../../docs/recipes.md").split(&format!("## {heading}\n")).nth(1).unwrap();
+    let block = section.split("```").nth(1).unwrap().split_once('\n').unwrap().1;
+    block.lines().map(|line| format!("{}\n", line.strip_prefix("   ").unwrap_or(line))).collect()
+}
+
+fn with_more(scene: &Scene, path: &str, more: &str) -> Files {
+    files([(path, &(std::fs::read_to_string(scene.repo().join(path)).unwrap() + more))])
+}
+
+fn merge_rules(scene: &Scene, heading: &str) {
+    scene.commit(&with_more(scene, "stackturn.yaml", &snippet(heading)));
+    scene.push_main();
+}
+
+/// The program with one more file.
+fn with_file(scene: &Scene, name: &str, path: &str, options: &str) -> Files {
+    let line = format!("new File('{name}', {{path: join(folder, '{path}'), content: 'notes'}}, {options});\n");
+    with_more(scene, "infra/src/index.ts", &line)
+}
+
+fn example() -> Scene {
+    let mut scene = Scene::new(Sandbox::default());
+    scene.begin(&files_of("examples/typescript"));
+    scene.serve();
+    scene
+}
+
+fn add_a_stack(scene: &Scene) {
+    let stack_file = files([("infra/Pulumi.prod.yaml", "config:\n  site:title: Prod\n")]);
+    let pull = scene.open(&[stack_file, with_more(scene, "stackturn.yaml", &snippet("Add a stack"))].concat());
+    has!(scene.previewed(pull), "`site/prod`", "4 to create", "backend");
+    scene.merge(pull);
+    scene.announcement(pull, "`site/prod` deployed: 4 created");
+}
+
+#[test]
+#[ignore = "deploys the TypeScript example many times"]
+fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
+    let scene = example();
+    let page = |stack: &str| std::fs::read_to_string(scene.path(&format!("world/{stack}/index.html"))).unwrap();
+    add_a_stack(&scene);
+
+    merge_rules(&scene, "Promote to prod");
+    let pull = scene.open(&files([("packages/settings/src/index.ts", "export const greeting: string = 'New';\n")]));
+    has!(scene.previewed(pull), "`site/dev`", "`site/prod`");
+    has!(scene.say(pull, "writer", "/pulumi up dev"), "`site/dev` deployed");
+    lacks!(page("prod"), "New");
+    scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.merge(pull);
+    scene.announcement(pull, "`site/prod` deployed: 1 updated");
+
+    let earlier = scene.git(&["show", "main^:packages/settings/src/index.ts"]);
+    let revert = scene.open(&files([("packages/settings/src/index.ts", &earlier)]));
+    scene.previewed(revert);
+    scene.merge(revert);
+    scene.announcement(revert, "held");
+    has!(scene.say(revert, "writer", "/pulumi up"), "`site/prod` deployed");
+    lacks!(page("prod"), "New");
+
+    std::fs::write(scene.path("world/prod/robots.txt"), "by hand").unwrap();
+    merge_rules(&scene, "Handle drift");
+    let visitor = Visitor::with_token(&scene);
+    visitor.sees(&stackturn_tests::visitor::path("/stacks", "acme/infra site/prod@infra"), "checked every 6 h");
+    visitor.act("check", "acme/infra site/prod@infra", &[]);
+    scene.issue("open", "by hand");
+    scene.stackturn(&["freeze", "*/prod", "--reason", "incident 42"]).ok();
+    let repair = || scene.notify("issue_comment", scene.issue_comment_payload("writer", "/pulumi up"));
+    repair();
+    let issue = scene.github.state().issues[0]["number"].as_u64().unwrap();
+    scene.announcement(issue, "incident 42");
+    scene.stackturn(&["unfreeze", "*/prod"]).ok();
+    repair();
+    scene.issue("closed", "");
+
+    let trail = scene.stackturn(&["audit", "--since", "2020-10-01", "--stack", "*/prod", "--csv"]).ok().stdout;
+    has!(trail, ",change,", ",release,", "reviewer");
+
+    let rules = include_str!("../../examples/typescript/stackturn.yaml");
+    let removal = scene.open(&files([("infra/Pulumi.prod.yaml", ""), ("stackturn.yaml", rules)]));
+    has!(scene.previewed(removal), "removed, leaving");
+    scene.edit_pull(removal, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.merge(removal);
+    has!(scene.say(removal, "writer", "/pulumi destroy site/prod --confirm"), "deleted");
+    lacks!(scene.pulumi(&["-C", "infra", "stack", "ls"]), "prod");
+}
+
+#[test]
+#[ignore = "deploys the TypeScript example many times"]
+fn the_recipes_for_a_resource_and_for_review_stacks() {
+    let scene = example();
+    let pull = scene.open(&with_file(&scene, "old-name", "notes.txt", "{}"));
+    scene.previewed(pull);
+    scene.say(pull, "writer", "/pulumi up");
+    scene.push(pull, &with_file(&scene, "new-name", "notes.txt", "{}"));
+    has!(scene.previewed(pull), "1 to create, 1 to delete");
+    scene.push(pull, &with_file(&scene, "new-name", "notes.txt", &snippet("Rename a resource")));
+    has!(scene.previewed(pull), "Pulumi: 1 to update\n");
+    has!(scene.say(pull, "writer", "/pulumi up"), "deployed");
+    scene.merge(pull);
+    scene.announcement(pull, "The deploy of");
+
+    let path = scene.path("world/dev/by-hand.txt");
+    std::fs::write(&path, "notes").unwrap();
+    let options = snippet("Import a resource").replace("its-id-in-the-cloud", path.to_str().unwrap());
+    let pull = scene.open(&with_file(&scene, "imported", "by-hand.txt", &options));
+    has!(scene.previewed(pull), "Pulumi: 1 to import\n");
+    has!(scene.say(pull, "writer", "/pulumi up"), "1 imported");
+    scene.push(pull, &with_file(&scene, "imported", "by-hand.txt", "{}"));
+    scene.merge(pull);
+    scene.announcement(pull, "The deploy of");
+
+    merge_rules(&scene, "Give each pull request a stack");
+    let pull = scene.open(&with_file(&scene, "more", "more.txt", "{}"));
+    has!(scene.board(pull, "dev-pr-3/index.html"), "site/dev-pr-3");
+    scene.merge(pull);
+    scene.board(pull, "torn down");
+}
