@@ -72,11 +72,40 @@ pub async fn binding_freeze(
     now: Timestamp,
     login: Option<&str>,
 ) -> Result<Option<Freeze>> {
+    let actor = actor_for(forge, repo, freezes, now, login).await?;
+    Ok(freeze::binding(freezes, now, actor.as_ref()).cloned())
+}
+
+/// `closed` and `freezes` have an entry for each stack. Those that are open, but frozen for `login`, are closed.
+pub async fn close_frozen(
+    forge: &dyn Forge,
+    repo: &RepoName,
+    login: &str,
+    freezes: &[Vec<Freeze>],
+    now: Timestamp,
+    closed: &mut [Option<String>],
+) -> Result<()> {
+    let actor = actor_for(forge, repo, &freezes.concat(), now, Some(login)).await?;
+    for (freezes, why) in freezes.iter().zip(closed) {
+        if why.is_none() {
+            *why = freeze::binding(freezes, now, actor.as_ref()).map(Freeze::refusal);
+        }
+    }
+    Ok(())
+}
+
+/// GitHub is asked only if a freeze that is in force has exceptions.
+async fn actor_for(
+    forge: &dyn Forge,
+    repo: &RepoName,
+    freezes: &[Freeze],
+    now: Timestamp,
+    login: Option<&str>,
+) -> Result<Option<Actor>> {
     let in_force = freezes.iter().filter(|freeze| freeze.is_in_force(now));
     let excepted: Vec<_> = in_force.flat_map(|freeze| &freeze.except).collect();
-    let mut actor = None;
-    if let Some(login) = login.filter(|_| !excepted.is_empty()) {
-        actor = Some(actor_among(forge, repo, login, excepted).await?);
+    match login.filter(|_| !excepted.is_empty()) {
+        Some(login) => Ok(Some(actor_among(forge, repo, login, excepted).await?)),
+        None => Ok(None),
     }
-    Ok(freeze::binding(freezes, now, actor.as_ref()).cloned())
 }

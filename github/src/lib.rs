@@ -26,7 +26,7 @@ pub use client::GitHub;
 pub use deliveries::Missing;
 pub use deployment::{Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 pub use error::ApiError;
-pub use facts::{actor, actor_among, binding_freeze, closed_gates, facts};
+pub use facts::{actor, actor_among, binding_freeze, close_frozen, closed_gates, facts};
 pub use issues::put_drift_issue;
 pub use merges::{MERGE_LAG, Merged, ORDER_LAG, arrivals};
 pub use replies::{Grants, Installation};

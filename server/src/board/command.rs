@@ -15,7 +15,7 @@ use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_project::survey::Stack;
 
 use super::{
-    OpenBoard, approve, audit, deploy,
+    OpenBoard, approve, audit, deploy, merged,
     previews::{self, MergedPull},
     record::{Board, Request},
     reviews,
@@ -124,8 +124,8 @@ async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answe
     match op {
         Op::Preview => preview(open, &asked).await,
         Op::Drift => check_drift(open, &asked).await,
-        Op::Up if pull.state != PullState::Open => deploy::after_merge(open, &asked).await,
-        Op::Destroy if pull.state == PullState::Merged => deploy::destroy_after_merge(open, &asked).await,
+        Op::Up if pull.state != PullState::Open => merged::up(open, &asked).await,
+        Op::Destroy if pull.state == PullState::Merged => merged::destroy(open, &asked).await,
         _ => deploy::change(open, &asked, op).await,
     }
 }

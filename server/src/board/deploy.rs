@@ -2,50 +2,46 @@
 
 use anyhow::{Result, bail};
 use stackturn_core::{
-    Fault, Problem, StackId,
+    Problem, StackId,
     audit::Action,
     command::Verb,
     gates::Intent,
     rules::{
         access::{self, Code},
-        command::{self as rule, MergeDeploy, Preview, Shown, Verdict},
-        lifecycle::REMOVED_HERE,
+        command::{self as rule, Preview, Shown, Verdict},
         preview::ASKED_FOR,
     },
-    run::{Op, Options, Origin, Outcome, Removal, Run, Source},
+    run::{Op, Options, Origin, Outcome, Run},
 };
-use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
+use stackturn_project::survey::Stack;
 
 use super::{
     OpenBoard, audit,
     command::{Answer, RunCommand},
-    previews::MergedPull,
     snapshot,
 };
 use crate::{
-    merges,
-    release::Stopped,
     runs::{self, Draft},
     stacks,
     subjects::reread_pull,
 };
 
 /// What a command does about one stack.
-enum Step {
+pub(super) enum Step {
     Run(Box<Draft>),
     LeaveOut(String),
     Nothing,
 }
 
 #[derive(Default)]
-struct Steps {
+pub(super) struct Steps {
     drafts: Vec<Draft>,
     /// Each with why.
     left_out: Vec<(StackId, String)>,
 }
 
 impl Steps {
-    fn add(&mut self, stack: &Stack, step: Step) {
+    pub(super) fn add(&mut self, stack: &Stack, step: Step) {
         match step {
             Step::Run(draft) => self.drafts.push(*draft),
             Step::LeaveOut(why) => self.left_out.push((stack.stack.id.clone(), why)),
@@ -53,11 +49,11 @@ impl Steps {
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.drafts.is_empty() && self.left_out.is_empty()
     }
 
-    async fn launch(self, open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    pub(super) async fn launch(self, open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
         for draft in &self.drafts {
             let run = &draft.run;
             open.board.set_change(run);
@@ -78,7 +74,7 @@ impl Steps {
 }
 
 /// For each stack, why the command's author may not act on it now.
-async fn closed_gates(
+pub(super) async fn closed_gates(
     open: &OpenBoard<'_>,
     asked: &RunCommand<'_>,
     intent: Intent,
@@ -93,12 +89,9 @@ async fn closed_gates(
         return Ok(closed);
     }
     let all = open.server.records.freezes().await?;
-    let now = open.server.clock.now();
-    for (stack, why) in stacks.iter().zip(&mut closed).filter(|(_, why)| why.is_none()) {
-        let freezes = all.of(&asked.merged.source.repo, &stack.stack.id, &stack.settings);
-        let freeze = stackturn_github::binding_freeze(forge, &open.name, &freezes, now, Some(author)).await?;
-        *why = freeze.map(|freeze| freeze.refusal());
-    }
+    let repo = &asked.merged.source.repo;
+    let freezes: Vec<_> = stacks.iter().map(|stack| all.of(repo, &stack.stack.id, &stack.settings)).collect();
+    stackturn_github::close_frozen(forge, &open.name, author, &freezes, open.server.clock.now(), &mut closed).await?;
     Ok(closed)
 }
 
@@ -198,7 +191,12 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
 }
 
 /// With the confirmation of a held run that the comment has shown.
-async fn confirmed_options(open: &OpenBoard<'_>, asked: &RunCommand<'_>, op: Op, stack: &Stack) -> Result<Options> {
+pub(super) async fn confirmed_options(
+    open: &OpenBoard<'_>,
+    asked: &RunCommand<'_>,
+    op: Op,
+    stack: &Stack,
+) -> Result<Options> {
     let command = asked.command;
     let mut options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
     if let Some(held) = last_change(open, stack).await?
@@ -260,80 +258,4 @@ async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()>
         format!("Nothing was run, because {}", holders.join(" and ")),
         "A claim ends when its pull request merges, closes or gets `/pulumi unlock`.",
     ))
-}
-
-/// Destroys and removes stacks whose files the merge has deleted, with the code from before it.
-pub async fn destroy_after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
-    let server = open.server;
-    let MergedPull { access, pull, .. } = asked.merged;
-    let found = removed_by_merge(&*server.sources.repos, &access.remote, pull, &access.default_branch, &access.trusted);
-    let Some((mut removed, query)) = found.await? else { return change(open, asked, Op::Destroy).await };
-    stacks::follow_moves(&mut removed, &server.records.lanes(&access.remote.repo, "").await?);
-    let picked = asked.command.select(&removed, |stack| &stack.stack.id)?;
-    let closed = closed_gates(open, asked, Intent::Maintain, &picked).await?;
-    let mut steps = Steps::default();
-    for (stack, closed) in picked.iter().zip(closed) {
-        if let Some(why) = closed {
-            steps.add(stack, Step::LeaveOut(why));
-            continue;
-        }
-        let mut options = confirmed_options(open, asked, Op::Destroy, stack).await?;
-        options.removal = options.targets.is_empty().then_some(Removal::AfterDestroy);
-        let mut trigger = asked.merged.trigger(Op::Destroy, &asked.key(), &asked.said.author, options);
-        trigger.origin = Origin::Removal { number: pull.number, branch: pull.base_branch.clone() };
-        trigger.source = Source { head: query.head.clone(), trusted: query.trusted.clone(), ..trigger.source };
-        steps.add(stack, Step::Run(Box::new(runs::draft(server, &trigger, stack, REMOVED_HERE).await?)));
-    }
-    steps.launch(open, asked).await
-}
-
-/// `/pulumi up` on a pull request that is not open: releases a held merge deploy, or repeats one that did not succeed.
-pub async fn after_merge(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
-    let stacks = asked.stacks(&open.board)?;
-    let closed = closed_gates(open, asked, Intent::Release, &stacks).await?;
-    let mut steps = Steps::default();
-    for (stack, closed) in stacks.iter().zip(closed) {
-        let lane = open.server.records.lane(&asked.merged.source.repo, &stack.identity()).await?;
-        let Some(stopped) = Stopped::of(open.server, lane).await? else { continue };
-        let step = match closed {
-            Some(why) => Step::LeaveOut(why),
-            None => release(open, asked, stack, stopped).await?,
-        };
-        steps.add(stack, step);
-    }
-    if steps.is_empty() {
-        bail!(rule::nothing_to_release(&asked.merged.pull));
-    }
-    steps.launch(open, asked).await
-}
-
-async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mut stopped: Stopped) -> Result<Step> {
-    let RunCommand { said, command, merged } = asked;
-    // GitHub named the pull request too late for it to be told of its own merge's deploy.
-    if !stopped.run.pulls.contains(&open.number) && merged.pull.merge_commit.as_ref() == Some(&stopped.run.source.head)
-    {
-        merges::add_pulls(open.server, &stopped.run.id, &[open.number]).await?;
-        merges::show_runs(open.server, open.repo, std::slice::from_ref(&stopped.run.id)).await?;
-        stopped.run.pulls.push(open.number);
-    }
-    let last = if !stopped.run.pulls.contains(&open.number) {
-        MergeDeploy::OfAnother(stopped.run.source.head.clone())
-    } else if stopped.is_held() {
-        let in_time = open.board.had_shown(&stopped.run.id, said.at);
-        MergeDeploy::Held(Shown { in_time, loses_data: stopped.loses_data() })
-    } else {
-        MergeDeploy::Failed
-    };
-    match rule::up_after_merge(command, &stack.settings, &merged.pull, &merged.access.default_branch, &last) {
-        Verdict::LeaveOut(why) => Ok(Step::LeaveOut(why)),
-        Verdict::NothingToDo => Ok(Step::Nothing),
-        Verdict::Deploy => match stopped.repeat(open.server, &merged.access, &said.author).await.map_err(Fault::from) {
-            Ok(mut draft) => {
-                draft.run.options.asked_by = Some(said.author.clone());
-                Ok(Step::Run(Box::new(draft)))
-            }
-            Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
-            Err(Fault::Transient(error)) => Err(error),
-        },
-    }
 }

@@ -9,6 +9,7 @@ mod command;
 mod deploy;
 mod leaving;
 mod merge_group;
+mod merged;
 mod news;
 mod open;
 mod pending;

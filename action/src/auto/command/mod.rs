@@ -231,10 +231,8 @@ impl Asked<'_> {
         if self.command.verb == Verb::Run(Op::Recover) {
             return Ok(closed);
         }
-        for (settings, why) in settings.iter().zip(&mut closed).filter(|(_, why)| why.is_none()) {
-            let freeze = stackturn_github::binding_freeze(*forge, repo, &settings.freeze, clock.now(), Some(author));
-            *why = freeze.await?.map(|freeze| freeze.refusal());
-        }
+        let freezes: Vec<_> = settings.iter().map(|settings| settings.freeze.clone()).collect();
+        stackturn_github::close_frozen(*forge, repo, author, &freezes, clock.now(), &mut closed).await?;
         Ok(closed)
     }
 

@@ -8,8 +8,12 @@ use axum::{
     response::Redirect,
 };
 use maud::{Markup, html};
-use stackturn_core::run::{Op, Outcome};
-use stackturn_core::{Fault, config::Settings, lane::Lane, run::Run};
+use stackturn_core::{
+    Fault,
+    config::Settings,
+    lane::Lane,
+    run::{Op, Outcome, Run},
+};
 
 use super::{
     Fields, confirm,

@@ -1,6 +1,5 @@
 //! Small pieces of markup that several pages have.
 
-use stackturn_core::run::Op;
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -9,7 +8,7 @@ use stackturn_core::{
     freeze::Freeze,
     gates::quoted,
     health::Health,
-    run::{Outcome, Run},
+    run::{Op, Outcome, Run},
 };
 
 /// One of our sentences, in which backticks mark names.
