@@ -74,6 +74,17 @@ pub enum LeftBecause {
     Retained,
 }
 
+impl LeftBecause {
+    /// What follows the resource's name in a list.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Protected => ", protected",
+            Self::Pending => ", perhaps created",
+            Self::Undeleted | Self::Retained => "",
+        }
+    }
+}
+
 /// What the state says of one resource.
 #[derive(Debug, Clone, Default)]
 pub struct Tracked {

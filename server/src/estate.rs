@@ -51,11 +51,21 @@ pub(crate) struct Known {
     pub planned: Option<Vec<Freeze>>,
     /// Those in force, wherever they were set.
     pub freezes: Vec<Freeze>,
+    /// One of the estate's leftovers was a copy of it.
+    pub has_leftovers: bool,
 }
 
 impl Known {
     fn of(lane: Lane) -> Self {
-        Self { repo: lane.repo.key(), lane, health: Health::Unknown, alert: None, planned: None, freezes: Vec::new() }
+        Self {
+            repo: lane.repo.key(),
+            lane,
+            health: Health::Unknown,
+            alert: None,
+            planned: None,
+            freezes: Vec::new(),
+            has_leftovers: false,
+        }
     }
 
     /// False for one that the default branch lacks and that nothing has changed, as after a pull request's preview.
@@ -101,6 +111,8 @@ impl Estate {
         for known in stacks.values_mut() {
             let lane = &known.lane;
             known.health = Health::of(lane, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
+            known.has_leftovers =
+                leftovers.iter().any(|view| view.repo == known.repo && view.template == lane.stack.id);
             if lane.review_of().is_none() {
                 let set = matchers.covering(&lane.repo, &lane.stack.id).map(|set| &set.freeze);
                 let all = set.chain(known.planned.iter().flatten());

@@ -1,5 +1,7 @@
 //! The main job on a real AWS provider, against the emulator. Only `scripts/test --full` runs it.
 
+use std::time::Duration;
+
 use serde_json::json;
 use stackturn_tests::{
     RUNTIME,
@@ -7,6 +9,7 @@ use stackturn_tests::{
     has,
     plugins::PluginServer,
     process::Run,
+    proxy::{Fate, Proxy},
     sandbox::{Files, Sandbox, files, node_modules, tools_dir},
     scene::{Scene, rules},
     until,
@@ -16,6 +19,7 @@ use crate::{
     action::drift::Workflow,
     drift::state,
     plugins::{INSTALLS_THE_SDK, sdk},
+    recipes::snippet,
 };
 
 const TERRAFORM_PROVIDER: &str =
@@ -59,9 +63,13 @@ fn parameter(scene: &Scene, name: &str) -> String {
     ssm(scene, &format!("getParameter({{Name: '/shop/{name}'}})"), print)
 }
 
-fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer) {
+fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer, Proxy) {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.aws = Some(if on_aws { Aws::with_tables(&mut scene) } else { Aws::start(&mut scene) });
+    // When an answer comes within microseconds, the provider's SDK sometimes sends its request again.
+    let proxy = Proxy::start(&scene.aws().url);
+    proxy.set(|call| if call.body.contains("acme-") { Fate::Pass } else { Fate::Delay(Duration::from_millis(50)) });
+    scene.set("AWS_ENDPOINT_URL", &proxy.url);
     let bridge = tools_dir().join("terraform-bridge-v3.120.0");
     let provider = tools_dir().join(TERRAFORM_PROVIDER);
     let parts = [("bridge", bridge.as_path()), ("terraform-provider-aws", provider.as_path())];
@@ -69,11 +77,11 @@ fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer) {
     scene.set("STACKTURN_PASS_ENV", "AWS_ACCESS_KEY_ID,AWS_SECRET_ACCESS_KEY").set("STACKTURN_LEASE", "30s");
     let rules = rules(&format!("{INSTALLS_THE_SDK}{GUARD}{more_rules}"));
     scene.begin(&[scene.project("app", &["dev"], json!({})), rules].concat());
-    (scene, plugin)
+    (scene, plugin, proxy)
 }
 
 fn main_job(on_aws: bool) {
-    let (mut scene, plugin) = with_provider(on_aws, "");
+    let (mut scene, plugin, _proxy) = with_provider(on_aws, "");
     scene.serve();
     if on_aws {
         scene.add_worker(&[]);
@@ -144,7 +152,7 @@ fn drift_scenario(scene: &Scene, plugin: &PluginServer, deploy: impl Fn(), check
 #[test]
 #[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
 fn the_server_repairs_a_real_parameter_and_holds_a_real_table() {
-    let (mut scene, plugin) = with_provider(true, REPAIRS);
+    let (mut scene, plugin, _proxy) = with_provider(true, REPAIRS);
     scene.serve();
     scene.add_worker(&[]);
     let deploy = || {
@@ -162,10 +170,39 @@ fn the_server_repairs_a_real_parameter_and_holds_a_real_table() {
 #[test]
 #[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
 fn the_action_repairs_a_real_parameter_and_holds_a_real_table() {
-    let (mut scene, plugin) = with_provider(true, REPAIRS);
+    let (mut scene, plugin, _proxy) = with_provider(true, REPAIRS);
     scene.webhooks = false;
     let workflow = Workflow::new(&scene);
     let deploy = || _ = workflow.push().exits(0);
     let check = || _ = workflow.schedule().exits(0);
     drift_scenario(&scene, &plugin, deploy, check, |text| _ = workflow.say_on_issue(text));
+}
+
+/// A program with one parameter, which has these options too.
+fn one_parameter(url: &str, options: &str) -> Files {
+    let text = format!(
+        "module.exports = ({{pulumi}}) => {{
+           const inputs = {{name: '/shop/old', type: 'String', value: 'by hand'}};
+           const options = {{version: '0.0.0', pluginDownloadURL: '{url}', ...{options}}};
+           new pulumi.CustomResource('aws:index/ssmParameter:SsmParameter', 'old', inputs, options);
+           return {{}};
+         }};"
+    );
+    files([("app/more.js", &text)])
+}
+
+#[test]
+#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
+fn the_recipe_for_an_import_adopts_a_real_parameter() {
+    let (mut scene, plugin, _proxy) = with_provider(false, "");
+    scene.serve();
+    ssm(&scene, "putParameter({Name: '/shop/old', Type: 'String', Value: 'by hand'})", "() => {}");
+    let options = snippet("Import a resource").replace("its-id-in-the-cloud", "/shop/old");
+    let pull = scene.open(&[one_parameter(&plugin.url, &options), sdk("aws", "0.0.0", &plugin.url)].concat());
+    has!(scene.previewed(pull), "1 to import");
+    has!(scene.say(pull, "writer", "/pulumi up"), "1 imported");
+
+    scene.push(pull, &one_parameter(&plugin.url, "{}"));
+    has!(scene.previewed(pull), "no changes");
+    assert_eq!(parameter(&scene, "old"), "by hand v1");
 }

@@ -1,15 +1,16 @@
 //! The steps of `docs/recipes.md` on the TypeScript example, with the rules and options that the page itself gives.
+//! A dynamic provider cannot import, so that recipe is in `real_provider.rs`.
 
 use stackturn_tests::{
     has, lacks,
     process::Run,
     sandbox::{Files, Sandbox, files, files_of},
     scene::Scene,
-    visitor::Visitor,
+    visitor::{Visitor, path},
 };
 
 /// The first code block under a heading, without the indentation of its list.
-fn snippet(heading: &str) -> String {
+pub fn snippet(heading: &str) -> String {
     let section = include_str!("../../docs/recipes.md").split(&format!("## {heading}\n")).nth(1).unwrap();
     let block = section.split("```").nth(1).unwrap().split_once('\n').unwrap().1;
     block.lines().map(|line| format!("{}\n", line.strip_prefix("   ").unwrap_or(line))).collect()
@@ -72,7 +73,7 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     std::fs::write(scene.path("world/prod/robots.txt"), "by hand").unwrap();
     merge_rules(&scene, "Handle drift");
     let visitor = Visitor::with_token(&scene);
-    visitor.sees(&stackturn_tests::visitor::path("/stacks", "acme/infra site/prod@infra"), "checked every 6 h");
+    visitor.sees(&path("/stacks", "acme/infra site/prod@infra"), "checked every 6 h");
     visitor.act("check", "acme/infra site/prod@infra", &[]);
     scene.issue("open", "by hand");
     scene.stackturn(&["freeze", "*/prod", "--reason", "incident 42"]).ok();
@@ -85,7 +86,7 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     scene.issue("closed", "");
 
     let trail = scene.stackturn(&["audit", "--since", "2020-10-01", "--stack", "*/prod", "--csv"]).ok().stdout;
-    has!(trail, ",change,", ",release,", "reviewer");
+    has!(trail, r#""change","writer","merge""#, r#""release","writer""#, r#""reviewer""#);
 
     let rules = include_str!("../../examples/typescript/stackturn.yaml");
     let removal = scene.open(&files([("infra/Pulumi.prod.yaml", ""), ("stackturn.yaml", rules)]));
@@ -98,7 +99,7 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
 
 #[test]
 #[ignore = "deploys the TypeScript example many times"]
-fn the_recipes_for_a_resource_and_for_review_stacks() {
+fn the_recipes_for_a_rename_and_for_review_stacks() {
     let scene = example();
     let pull = scene.open(&with_file(&scene, "old-name", "notes.txt", "{}"));
     scene.previewed(pull);
@@ -111,19 +112,10 @@ fn the_recipes_for_a_resource_and_for_review_stacks() {
     scene.merge(pull);
     scene.announcement(pull, "The deploy of");
 
-    let path = scene.path("world/dev/by-hand.txt");
-    std::fs::write(&path, "notes").unwrap();
-    let options = snippet("Import a resource").replace("its-id-in-the-cloud", path.to_str().unwrap());
-    let pull = scene.open(&with_file(&scene, "imported", "by-hand.txt", &options));
-    has!(scene.previewed(pull), "Pulumi: 1 to import\n");
-    has!(scene.say(pull, "writer", "/pulumi up"), "1 imported");
-    scene.push(pull, &with_file(&scene, "imported", "by-hand.txt", "{}"));
-    scene.merge(pull);
-    scene.announcement(pull, "The deploy of");
-
     merge_rules(&scene, "Give each pull request a stack");
-    let pull = scene.open(&with_file(&scene, "more", "more.txt", "{}"));
-    has!(scene.board(pull, "dev-pr-3/index.html"), "site/dev-pr-3");
+    let output = "export const host: string = `${pulumi.getStack()}.example.com`;\n";
+    let pull = scene.open(&with_more(&scene, "infra/src/index.ts", output));
+    has!(scene.board(pull, "dev-pr-2.example.com"), "site/dev-pr-2");
     scene.merge(pull);
     scene.board(pull, "torn down");
 }

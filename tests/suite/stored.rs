@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use stackturn_core::record;
 use stackturn_queue::{Queue, Ready, sqlite::SqliteQueue};
 use stackturn_tests::{
-    RUNTIME, has,
+    RUNTIME, eventually, has,
     process::Run,
     project_root,
     sandbox::{Sandbox, files},
     scene::{Scene, rules},
+    visitor::Visitor,
 };
 
 const TABLES: [&str; 2] = ["acme-records", "acme-locks"];
@@ -92,13 +93,13 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
     );
     let stack = &scene.api("/stacks")["stacks"][0];
     assert_eq!((&stack["last_deploy"]["run"], &stack["claim"]), (&runs[1]["id"], &json!(1)));
-    let entry = stackturn_tests::eventually("the deploy's audit entry", || {
+    let entry = eventually("the deploy's audit entry", || {
         let page = scene.api("/audit");
         page["entries"].as_array().unwrap().iter().find(|entry| entry["op"] == "up").cloned().ok_or(page.to_string())
     });
     assert_eq!([&entry["run"], &entry["counts"]], [&runs[1]["id"], &runs[1]["counts"]]);
     assert_eq!([&entry["actor"], &entry["gates"]], [&json!("writer"), &Value::Null]);
-    stackturn_tests::visitor::Visitor::with_token(scene).sees("/", "devdeployed");
+    Visitor::with_token(scene).sees("/", "devdeployed");
     scene.github.state().next_id += 500;
     has!(scene.say(pull, "writer", "/pulumi unlock"), "Released `app/dev`");
 }
@@ -125,6 +126,30 @@ fn an_embedded_data_folder_opens_and_a_newer_one_is_refused() {
         .unwrap();
     has!(scene.serve_command(&scene.url).run().exits(1), "A newer Stackturn wrote it");
     has!(record::decode::<Ready>(br#"{"v": 99, "data": null}"#).unwrap_err(), "format 99");
+}
+
+/// The sample has none, so this adds one to a copy, in the form that format 1 gave it.
+#[test]
+fn a_dashboard_action_reaches_the_audit_trail() {
+    let mut scene = scene(false);
+    scene.command("cp", &["-r", sample(false).to_str().unwrap(), "../data/state"]).ok();
+    let store = rusqlite::Connection::open(scene.path("data/state/store.db")).unwrap();
+    let repo = json!({"url": "http://127.0.0.1/acme/infra.git", "github": "acme/infra"});
+    let action = json!({"repo": repo, "what": "`admin` asked to unlock `app/dev`.", "at": 1_798_194_230_000_u64});
+    let body = json!({"v": 1, "data": action}).to_string();
+    store.execute("INSERT INTO items VALUES ('action', '1798194230000-a', 'stamp', ?1)", [body]).unwrap();
+    drop(store);
+
+    scene.set("STACKTURN_SLOTS", "0");
+    scene.webhooks = false;
+    scene.open(&files([("README.md", "1")]));
+    scene.serve();
+    let entry = eventually("the unlock's audit entry", || {
+        let page = scene.api("/audit");
+        let entries = page["entries"].as_array().unwrap();
+        entries.iter().find(|entry| entry["action"] == "unlock").cloned().ok_or(page.to_string())
+    });
+    assert_eq!([&entry["actor"], &entry["repo"], &entry["stack"]], ["admin", "acme/infra", "app/dev"]);
 }
 
 #[test]

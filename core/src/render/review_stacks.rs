@@ -108,12 +108,7 @@ fn names(listed: &Listed) -> String {
     let mut names = Vec::new();
     for left in &listed.first {
         let (kind, name) = kind_and_name(&left.urn);
-        let why = match left.why {
-            LeftBecause::Protected => ", protected",
-            LeftBecause::Pending => ", perhaps created",
-            LeftBecause::Undeleted | LeftBecause::Retained => "",
-        };
-        names.push(format!("`{name}` (`{kind}`{why})"));
+        names.push(format!("`{name}` (`{kind}`{})", left.why.suffix()));
     }
     names.join(", ") + if listed.has_more { " and more, which the log lists" } else { "" }
 }

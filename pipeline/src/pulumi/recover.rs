@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use stackturn_core::report::Report;
 use stackturn_core::{
     Problem,
     gates::quoted,
     render::text::plural,
+    report::Report,
     run::{Op, Options, Phase},
 };
 use stackturn_lock::{Holder, Permit};

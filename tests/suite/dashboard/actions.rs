@@ -4,12 +4,14 @@ use serde_json::json;
 use stackturn_tests::{
     has, lacks,
     process::is_alive,
-    scene::Scene,
+    sandbox::{Sandbox, files},
+    scene::{Scene, rules},
     until,
     visitor::{Visitor, path},
 };
 
 use super::{APP_DEV, in_chromium, scene};
+use crate::lifecycle::wants;
 
 fn on_aws(grace: &str) -> Scene {
     let mut scene = scene("");
@@ -97,4 +99,31 @@ fn a_stack_that_only_a_pull_request_has_is_recovered_create_by_create() {
     writer.sees(&stack, "new/dev deployed");
     scene.say(pull, "writer", "/pulumi destroy new/dev --confirm");
     writer.sees(&stack, "new/dev destroyed");
+}
+
+#[test]
+fn a_failed_teardown_is_shown_and_finished_and_what_it_retained_is_forgotten() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    let program = files([("app/more.js", include_str!("../../fixtures/reviewed.js"))]);
+    let template = rules("  - {match: app/dev, preview: never, review: {}}\n");
+    scene.begin(&[scene.project("app", &["dev"], json!({})), program, wants("app", &[]), template].concat());
+    scene.serve();
+    let pull = scene.open(&wants("app", &["protected", "retained"]));
+    scene.board(pull, "deployed");
+    scene.say(pull, "writer", "/pulumi review down");
+
+    let visitor = Visitor::with_token(&scene);
+    has!(visitor.sees("/", "teardown failedapp/dev-pr-1"), "1need a person");
+    let review = format!("{APP_DEV}&pull={pull}");
+    let teardown = path("/actions/teardown", &review);
+    has!(visitor.get(&teardown).text(), "vault, protected", "Also delete protected resources");
+    let pages = json!({"home-leftovers": "/", "stack-leftovers": path("/stacks", APP_DEV), "teardown": teardown});
+    in_chromium(&scene, "look.js", pages);
+
+    visitor.act("teardown", &review, &[("confirm", "on")]);
+    visitor.sees("/", "left resourcesapp/dev-pr-1");
+    assert_eq!(scene.deployed("app/dev-pr-1/vault"), None);
+    visitor.act("forget", &review, &[]);
+    visitor.sees("/", "Nothing needs a person");
+    assert_eq!(scene.deployed("app/dev-pr-1/archive").as_deref(), Some("1"));
 }

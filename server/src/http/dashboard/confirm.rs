@@ -178,7 +178,7 @@ fn review(links: &Links, kind: Kind, view: &ReviewStackView) -> Markup {
             p { "Stackturn stops listing what is left of this review stack, and will not delete it." }
         }
         @if let Some(error) = &view.error { p.notice.bad { (sentence(error)) } }
-        ul { @for leftover in &view.leftovers { li { code { (name(&leftover.urn)) } } } }
+        ul { @for leftover in &view.leftovers { li { code { (name(&leftover.urn)) } (leftover.why.suffix()) } } }
         @if view.error.is_some() {
             @if kind == Kind::Teardown { (tick("Also delete protected resources, and forget those that an interrupted deploy may have created.", false)) }
             @else { (tick("I will delete the stack and its resources myself.", true)) }

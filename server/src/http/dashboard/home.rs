@@ -39,7 +39,7 @@ const GROUPS: [(&str, &str); 5] = [
 
 fn is_in(group: &str, known: &Known) -> bool {
     match group {
-        "attention" => known.needs_person(),
+        "attention" => known.needs_person() || known.has_leftovers,
         "deployed" => known.health == Health::Deployed,
         "frozen" => !known.freezes.is_empty(),
         "undeployed" => matches!(known.health, Health::NeverDeployed | Health::Destroyed),
@@ -128,6 +128,7 @@ fn stack_row(links: &Links, id: &str, known: &Known, now: Timestamp) -> Markup {
             (health_badge(known.health))
             @if !lane.queue.is_empty() { " " (badge(Tone::Busy, "in progress")) }
             @if !known.freezes.is_empty() { " " (badge(Tone::Cold, "frozen")) }
+            @if known.has_leftovers { " " (badge(Tone::Warning, "review stack left over")) }
         }
         small {
             @if let Some(mark) = lane.destroyed() {
