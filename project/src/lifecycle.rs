@@ -15,7 +15,7 @@ use stackturn_core::{
 use crate::{
     Query, Repos,
     git::Remote,
-    survey::{Stack, Survey},
+    survey::{DECLARED, Stack, Survey},
 };
 
 impl Stack {
@@ -36,6 +36,15 @@ impl Stack {
 }
 
 impl Survey {
+    /// Leaves out the stacks that have no file, and whose declaration a change takes away. The settings that are in force
+    /// still declare them.
+    pub(crate) fn drop_undeclared(&mut self, before: &Config, after: &Config) {
+        self.stacks.retain(|stack| {
+            let id = &stack.stack.id;
+            stack.known_from != DECLARED || !before.may_declare(id) || after.may_declare(id)
+        });
+    }
+
     /// Finds the stacks that were added and removed since `earlier`. `next_config` has the settings of
     /// code that is not on the default branch yet.
     /// While a project file cannot be read, no stack counts as removed.

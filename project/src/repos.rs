@@ -211,18 +211,26 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         }
     }
     if let (Some(since), Some(Difference::Files { changed, .. })) = (query.since.first(), differences.first())
-        && changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi."))
+        && may_change_stacks(changed)
     {
         let earlier_tree = Tree::commit(git, since.as_str())?;
         let trusted = other.as_ref().unwrap_or(&tree);
         let earlier = survey_against(&earlier_tree, Some(trusted), &config, &[])?;
         let next_config = other.as_ref().map(|_| read_config(&tree).unwrap_or(config.clone()));
+        let judges_own_change = query.base.is_some() || *since == query.trusted;
+        if judges_own_change && let (Ok(old_config), Some(next_config)) = (read_config(&earlier_tree), &next_config) {
+            survey.drop_undeclared(&old_config, next_config);
+        }
         let is_broken = !survey.errors.is_empty();
         survey.compare_with(earlier, next_config.as_ref(), is_broken)?;
     }
     survey.notes.extend(notes);
     survey.errors.extend(errors);
     Ok(Survey { commit: Some(commit), ..survey })
+}
+
+fn may_change_stacks(changed: &[String]) -> bool {
+    config::is_among(changed) || changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi."))
 }
 
 /// A change to a policy pack is previewed with the stacks that use it, but its merge deploys none of them.
@@ -236,7 +244,7 @@ fn add_pack_changes(found: &mut Survey, changed: &[String]) {
 
 /// Tells a pull request of the rules that would stop matching once it is merged. Others' idle rules are not its concern.
 fn check_rules(found: &mut Survey, tree: &Tree, trusted: &Tree, config: &Config, changed: &[String]) -> Result<()> {
-    if !config::is_among(changed) && !changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi.")) {
+    if !may_change_stacks(changed) {
         return Ok(());
     }
     // One that cannot be read has been reported already.

@@ -21,6 +21,9 @@ use crate::{
     paths,
 };
 
+/// What a stack that has no file is known from.
+pub(crate) const DECLARED: &str = "`stackturn.yaml` declares it";
+
 #[derive(Debug, Clone, Default)]
 pub struct Survey {
     /// The commit that was read: for a pull request, the merge.
@@ -136,8 +139,7 @@ pub(crate) fn survey_against(
                 .zip(&affected)
                 .map(|(difference, affected)| difference.reason(tree, affected, number, &stack, &settings));
             let file = project.stack_file(&name);
-            let known_from =
-                if tree.has(&file) { format!("`{file}` exists") } else { "`stackturn.yaml` declares it".into() };
+            let known_from = if tree.has(&file) { format!("`{file}` exists") } else { DECLARED.into() };
             survey.stacks.push(Stack {
                 reasons: reasons.collect(),
                 stack,

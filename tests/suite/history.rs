@@ -55,6 +55,34 @@ fn a_moved_project_keeps_its_rule_and_is_told_to_take_it_along() {
 }
 
 #[test]
+fn a_declared_stack_is_removed_once_it_has_neither_its_file_nor_its_rule() {
+    let cases = [
+        ("app/prod", "app/Pulumi.prod.yaml", "stacks: [{stack: app/qa}]", true),
+        ("app/qa", "", "stacks: [{stack: app/prod}]", true),
+        ("app/prod", "app/Pulumi.prod.yaml", "stacks: [{stack: app/prod}]", false),
+        ("app/prod", "", "stacks: [{stack: app/qa}]", false),
+        ("app/qa", "", "stacks: [{stack: qa}]", false),
+    ];
+    for (stack, deleted, rules, is_removed) in cases {
+        let sandbox = Sandbox::default();
+        let declared = "stacks: [{stack: app/prod}, {stack: app/qa}]";
+        let more = files([("app/Pulumi.prod.yaml", "config: {}\n"), ("stackturn.yaml", declared)]);
+        let base = commit(&sandbox, &[project("app", ""), more].concat());
+        if !deleted.is_empty() {
+            sandbox.git(&["rm", deleted]);
+        }
+        let head = commit(&sandbox, &files([("stackturn.yaml", rules)]));
+        let (repos, remote) = open(&sandbox);
+        let merged = Query { head, base: None, trusted: base.clone(), since: vec![base.clone()] };
+        for query in [Query { base: Some(base), ..merged.clone() }, merged] {
+            let survey = RUNTIME.block_on(repos.survey(&remote, &query)).unwrap().with_removed();
+            let found = survey.stacks.iter().find(|found| found.stack.id.as_str() == stack).unwrap();
+            assert_eq!(found.is_removed(), is_removed, "{stack} under {rules}");
+        }
+    }
+}
+
+#[test]
 fn a_copy_is_the_same_stack_unless_it_has_another_backend() {
     assert_eq!(places(&survey(|_| project("copy", ""))), [("app", "app", true), ("copy", "app", true)]);
     let elsewhere = survey(|_| project("copy", "backend: {url: 's3://other'}"));

@@ -102,6 +102,12 @@ impl Config {
         })
     }
 
+    /// Whether a rule declares a stack of that name, in whichever folder.
+    pub fn may_declare(&self, id: &StackId) -> bool {
+        self.declared()
+            .any(|declared| declared.stack == id.stack() && declared.project.is_none_or(|name| name == id.project()))
+    }
+
     pub fn settings(&self, stack: &StackRef) -> Result<Settings, Problem> {
         let mut settings = Settings::default();
         for rule in self.rules.iter().filter(|rule| rule.applies_to(stack)) {
