@@ -66,7 +66,7 @@ fn parameter(scene: &Scene, name: &str) -> String {
 fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer, Proxy) {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.aws = Some(if on_aws { Aws::with_tables(&mut scene) } else { Aws::start(&mut scene) });
-    // When an answer comes within microseconds, the provider's SDK sometimes sends its request again.
+    // Straight at the emulator, the provider's SDK sometimes repeats a write. So it gets the delay of a real network.
     let proxy = Proxy::start(&scene.aws().url);
     proxy.set(|call| if call.body.contains("acme-") { Fate::Pass } else { Fate::Delay(Duration::from_millis(50)) });
     scene.set("AWS_ENDPOINT_URL", &proxy.url);

@@ -71,9 +71,11 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
                 7 | 8 => drop(laptops.pop()),
                 9 => {
                     // The hardest case for the lock: its holder stalls, and someone else wants the stack.
+                    let time = Duration::from_millis(outside.below(70_000));
                     for worker in &mut processes[2..] {
-                        worker.freeze(Duration::from_millis(outside.below(70_000)));
+                        worker.freeze(time);
                     }
+                    outside.stall_leases(time);
                     laptops.push(workload::laptop(&cluster));
                 }
                 _ => {}

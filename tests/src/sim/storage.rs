@@ -139,6 +139,23 @@ impl Queue for Outside {
     }
 }
 
+fn lease_id(row: &Row) -> Option<String> {
+    let lease: serde_json::Value = record::decode(row.body.as_ref()?.as_bytes()).ok()?;
+    Some(lease["id"].as_str()?.to_owned())
+}
+
+impl Outside {
+    /// Stops the renewals of every lease that is held now. A heartbeat is a task of its own, which a frozen
+    /// [`Process`](super::cluster::Process) does not hold up.
+    pub fn stall_leases(&self, time: Duration) {
+        let mut state = self.state();
+        let held: Vec<_> = state.locks.values().filter_map(lease_id).collect();
+        for id in held {
+            state.stalled_leases.insert(id, Instant::now() + time);
+        }
+    }
+}
+
 #[async_trait]
 impl LockTable for Outside {
     async fn get(&self, id: &str) -> Result<Option<Row>> {
@@ -146,6 +163,10 @@ impl LockTable for Outside {
     }
 
     async fn swap(&self, id: &str, expected: Option<&[u8]>, row: Option<&Row>) -> Result<bool> {
+        let stalled_until = row.and_then(lease_id).and_then(|lease| self.state().stalled_leases.get(&lease).copied());
+        if let Some(until) = stalled_until {
+            tokio::time::sleep_until(until).await;
+        }
         self.call(|state| {
             let matches = state.locks.get(id).map(|row| &row.guid[..]) == expected;
             match row {

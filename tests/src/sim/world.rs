@@ -51,6 +51,8 @@ pub struct State {
     pub items: BTreeMap<(String, String), Item>,
     pub blobs: BTreeMap<String, Vec<u8>>,
     pub locks: BTreeMap<String, Row>,
+    /// By a lease's id: until when its holder's writes to the lock table hang.
+    pub stalled_leases: BTreeMap<String, Instant>,
     /// By receipt: the pool, the body, and when it can next be received.
     pub messages: BTreeMap<u64, (String, String, Instant)>,
     pub counter: u64,
