@@ -88,7 +88,9 @@ pub async fn run(host: Host) -> Result<u8> {
     let mut counts = Counts::default();
     let reports =
         || finish.comment.rows.iter().filter(|row| row.status != Status::Failed).filter_map(|row| row.report.as_ref());
-    reports().for_each(|report| counts.add(&report.counts()));
+    for report in reports() {
+        counts.add(&report.counts());
+    }
     workflow.output("result", &finish.result.to_string())?;
     workflow.output("changes", &serde_json::to_string(&counts)?)?;
     workflow.output("has-changes", &reports().any(|report| report.has_changes()).to_string())?;
@@ -220,12 +222,12 @@ impl Job {
     /// Errors as annotations, and the comment as the step's summary.
     fn show(&self, comment: &Comment, in_summary: bool) -> Result<()> {
         for (row, report) in comment.rows.iter().filter_map(|row| Some((row, row.report.as_ref()?))) {
-            report.annotations.iter().for_each(|annotation| self.workflow.annotate(annotation));
-            report
-                .errors
-                .iter()
-                .take(1)
-                .for_each(|error| self.workflow.command("error", &format!("{}: {error}", row.name)));
+            for annotation in &report.annotations {
+                self.workflow.annotate(annotation);
+            }
+            if let Some(error) = report.errors.first() {
+                self.workflow.command("error", &format!("{}: {error}", row.name));
+            }
         }
         if in_summary { self.workflow.summary(comment) } else { Ok(()) }
     }

@@ -9,6 +9,7 @@ use stackturn_core::{
     CommitSha, StackId,
     changes::Counts,
     run::{Op, Outcome},
+    short_stack_name,
 };
 use stackturn_pipeline::{pulumi::Identity, runner::Log};
 use stackturn_project::git::Git;
@@ -76,7 +77,7 @@ impl Reporter {
             Server { url, token: reporting.server_token.clone(), data_dir: locking.data_dir.clone(), json: false };
         let git = Git { dir: local.pulumi.runner.root.clone() };
         let connect = || {
-            let name = identity.qualified.rsplit('/').next().unwrap_or_default();
+            let name = short_stack_name(&identity.qualified);
             let id = StackId::new(&local.project.name, name)?;
             let stack = LocalStack { repo: remote_url(&git), stack: id, dir: local.project.dir.clone() };
             anyhow::Ok((Client::new(&server)?, stack))

@@ -7,11 +7,14 @@ mod client;
 mod concourse;
 mod drift;
 mod freezes;
+mod github_app;
 mod isolation;
 mod laptop;
 mod local;
 mod locks;
+mod recover;
 mod render;
+mod runs;
 mod serve;
 mod setup;
 mod stacks;
@@ -83,14 +86,14 @@ async fn run(command: Command) -> Result<u8> {
         Command::Pulumi(wrapped) => wrapper::run(None, wrapped).await,
         Command::Watch(arguments) => watch::run(arguments).await,
         Command::Concourse(arguments) => concourse::run(arguments).await,
-        Command::Recover(arguments) => locks::recover(arguments).await,
+        Command::Recover(arguments) => recover::run(arguments).await,
         Command::Locks(arguments) => locks::run(arguments).await,
         Command::Stacks(arguments) => stacks::run(&arguments),
         Command::Render(arguments) => render::run(&arguments),
         Command::Serve(arguments) => serve::run(*arguments).await,
         Command::Worker(arguments) => worker::run(*arguments).await,
-        Command::Submit(arguments) => client::submit(arguments).await,
-        Command::Runs(arguments) => client::runs(arguments).await,
+        Command::Submit(arguments) => runs::submit(arguments).await,
+        Command::Runs(arguments) => runs::run(arguments).await,
         Command::Freeze(arguments) => freezes::freeze(arguments).await,
         Command::Unfreeze(arguments) => freezes::unfreeze(arguments).await,
         Command::Audit(arguments) => audit::run(arguments).await,
@@ -99,8 +102,8 @@ async fn run(command: Command) -> Result<u8> {
         Command::Init(arguments) => setup::init::run(&arguments),
         Command::Doctor(arguments) => setup::doctor::run(*arguments).await,
         Command::Action(settings) => {
-            let (private_dir, (cancel, _)) =
-                (backend::private_dir(settings.data_dir.as_deref())?, terminal::on_signals()?);
+            let private_dir = backend::private_dir(settings.data_dir.as_deref())?;
+            let (cancel, _) = terminal::on_signals()?;
             stackturn_action::run(stackturn_action::Host {
                 lock_table: settings.table(),
                 lease: settings.lease,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     StackId, StackRef,
     config::{self, Settings},
+    short_stack_name,
 };
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
@@ -47,14 +48,16 @@ impl Local {
 
     pub async fn lock(&self, identity: &Identity, locking: &Locking) -> Result<Lock> {
         let (lock, warning) = identity.lock(&*locking.tables()?, self.project.lock.as_ref()).await?;
-        warning.into_iter().for_each(|warning| self.pulumi.runner.say(&format!("warning: {warning}")));
+        if let Some(warning) = warning {
+            self.pulumi.runner.say(&format!("warning: {warning}"));
+        }
         Ok(lock)
     }
 
     /// The stack's rules in `stackturn.yaml`, and how to build it. Installing is left to the user.
     pub fn plan(&self, stack: &str) -> Result<(Settings, Plan)> {
         let tree = Tree::disk(&self.pulumi.runner.root)?;
-        let name = StackId::new(&self.project.name, stack.rsplit('/').next().unwrap_or_default());
+        let name = StackId::new(&self.project.name, short_stack_name(stack));
         let settings = name.map_or(Ok(Settings::default()), |id| {
             read_config(&tree)?.settings(&StackRef { id, dir: self.project.dir.clone() })
         })?;

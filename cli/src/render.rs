@@ -33,8 +33,10 @@ fn read(arguments: &Render) -> std::io::Result<EventReader> {
         input.read_to_end(&mut start)?;
         start = decode_text(&start).into_bytes();
     }
-    let (mut input, mut buffer) = (start.as_slice().chain(input), vec![0; 1 << 16]);
-    let (mut events, mut lines) = (EventReader::default(), Lines::new(MAX_EVENT));
+    let mut input = start.as_slice().chain(input);
+    let mut buffer = vec![0; 1 << 16];
+    let mut events = EventReader::default();
+    let mut lines = Lines::new(MAX_EVENT);
     while let length @ 1.. = input.read(&mut buffer)? {
         lines.push(&buffer[..length], |line| events.push(line));
     }
@@ -43,22 +45,25 @@ fn read(arguments: &Render) -> std::io::Result<EventReader> {
 }
 
 pub fn run(arguments: &Render) -> Result<u8> {
-    let (path, hint) =
-        (arguments.events.display(), "Write one with `PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log FILE`.");
+    let path = arguments.events.display();
+    let hint = "Write one with `PULUMI_DEBUG_COMMANDS=true pulumi preview --event-log FILE`.";
     let events = read(arguments).map_err(|error| Problem::usage(format!("cannot read {path}: {error}"), hint))?;
     if !events.started() {
         return Err(Problem::usage(format!("{path} holds no engine events"), hint).into());
     }
-    let (complete, failed, name) = (events.complete(), events.failed(), events.stack().unwrap_or("stack").to_owned());
+    let complete = events.complete();
+    let failed = events.failed();
+    let name = events.stack().unwrap_or("stack").to_owned();
     let mut report = events.finish(failed || !complete);
-    report
-        .errors
-        .extend((!complete).then(|| "The event log is cut short or damaged, so changes may be missing.".into()));
+    if !complete {
+        report.errors.push("The event log is cut short or damaged, so changes may be missing.".into());
+    }
     Guard::new(&[]).mark(&mut report.changes);
     let outcome = if failed || !complete { Outcome::Failed } else { Outcome::Succeeded };
     if arguments.json {
         let changes = report.changes.iter().map(|change| {
-            let ((kind, name), paths) = (kind_and_name(&change.urn), change.properties.iter().map(|property| &property.path).collect::<Vec<_>>());
+            let (kind, name) = kind_and_name(&change.urn);
+            let paths = change.properties.iter().map(|property| &property.path).collect::<Vec<_>>();
             json!({"urn": change.urn, "type": kind, "name": name, "op": change.op, "paths": paths, "properties": change.properties, "forced_by": change.forced_by, "guarded": change.guarded})
         });
         let changes: Vec<_> = changes.collect();

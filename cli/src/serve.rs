@@ -13,22 +13,22 @@ use stackturn_core::{
     notice::{Message, Receiver, Undelivered},
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
-use stackturn_github::{Auth, Forge, GitHub};
+use stackturn_github::Forge;
 use stackturn_pipeline::{notify, secrets::Secrets};
 use stackturn_project::GitRepos;
 use stackturn_server::{
     Coordinator, Settings, Sources, WorkerCalls,
-    http::{self, App, OAuth},
-    outbox::Courier,
+    http::{self, App},
+    outbox::Notifier,
 };
 use stackturn_worker::Link;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    args::{GitHubApp, Serve, web_url},
+    args::{Serve, web_url},
     backend::{self, Backend},
     terminal,
-    worker::Crew,
+    worker::WorkerSlots,
 };
 
 /// The link of a worker in the same process.
@@ -59,9 +59,9 @@ impl Link for LocalLink {
     }
 }
 
-struct HttpCourier(Secrets);
+struct HttpNotifier(Secrets);
 
-impl HttpCourier {
+impl HttpNotifier {
     async fn secret(&self, repo: &Repo, name: &str) -> Result<Secret, Undelivered> {
         self.0
             .get(repo, name)
@@ -71,7 +71,7 @@ impl HttpCourier {
 }
 
 #[async_trait]
-impl Courier for HttpCourier {
+impl Notifier for HttpNotifier {
     async fn deliver(&self, repo: &Repo, receiver: &Receiver, message: &Message) -> Result<(), Undelivered> {
         let address = self.secret(repo, &receiver.to).await?;
         let mut key = None;
@@ -82,55 +82,16 @@ impl Courier for HttpCourier {
     }
 }
 
-impl GitHubApp {
-    fn oauth(&self) -> Option<OAuth> {
-        let (client_id, client_secret) = self.github_client_id.clone().zip(self.github_client_secret.clone())?;
-        Some(OAuth { client_id, client_secret, api_url: self.github_api_url.trim_end_matches('/').to_owned() })
-    }
-
-    /// `None` when no part of an App is set. Some parts without the rest are an error.
-    pub fn connect(&self) -> Result<Option<GitHub>> {
-        let read = |file: &std::path::PathBuf| {
-            let unreadable = |error| {
-                Problem::usage(
-                    format!("cannot read the App's key {}: {error}", file.display()),
-                    "Check `STACKTURN_GITHUB_APP_KEY_FILE`.",
-                )
-            };
-            std::fs::read_to_string(file).map(Secret::new).map_err(unreadable)
-        };
-        let key = self.github_app_key_file.as_ref().map(read).transpose()?.or(self.github_app_key.clone());
-        let has_secret = self.webhook_secret.as_ref().is_some_and(|secret| !secret.expose().trim().is_empty());
-        let missing = |what: &str, why: &str| Err(Problem::usage(format!("`STACKTURN_{what}` is not set"), why).into());
-        match (self.github_app_id, key) {
-            (None, None) if !has_secret => Ok(None),
-            (None, _) => missing("GITHUB_APP_ID", "`stackturn setup github` creates the App."),
-            (_, None) => missing(
-                "GITHUB_APP_KEY_FILE",
-                "Give it the App's `.pem` file, or put the key in `STACKTURN_GITHUB_APP_KEY`.",
-            ),
-            _ if !has_secret => missing(
-                "WEBHOOK_SECRET",
-                "Without one, anyone could forge a command. Give it the App's webhook secret.",
-            ),
-            _ if self.repos.iter().all(|glob| glob.trim().is_empty()) => {
-                missing("REPOS", "List the repositories that may run code here, such as `acme/*`.")
-            }
-            (Some(id), Some(key)) => GitHub::new(&self.github_api_url, Auth::App { id, key }).map(Some),
-        }
-    }
-}
-
 pub async fn run(arguments: Serve) -> Result<u8> {
-    let (service, github) = (&arguments.service, &arguments.github);
+    let service = &arguments.service;
+    let github = &arguments.github;
     terminal::start_logging(service.log_json);
     let (draining, abort) = terminal::on_signals()?;
     let forge = github.connect()?.map(|client| Arc::new(client) as Arc<dyn Forge>);
-    let (dir, pools) = (service.locking.data_dir.as_deref(), &service.pools.pools);
-    let (token, worker_token) = (
-        backend::token(arguments.token.as_ref(), dir, "token")?,
-        backend::token(service.worker_token.as_ref(), dir, "worker-token")?,
-    );
+    let dir = service.locking.data_dir.as_deref();
+    let pools = &service.pools.pools;
+    let token = backend::token(arguments.token.as_ref(), dir, "token")?;
+    let worker_token = backend::token(service.worker_token.as_ref(), dir, "worker-token")?;
     if token == worker_token {
         return Err(Problem::usage(
             "`STACKTURN_TOKEN` and `STACKTURN_WORKER_TOKEN` are the same",
@@ -157,15 +118,16 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         retention: arguments.retention,
     };
     let webhook_secret = if forge.is_some() { github.webhook_secret.clone() } else { None };
-    let courier = Arc::new(HttpCourier(backend.secrets(service)));
+    let notifier = Arc::new(HttpNotifier(backend.secrets(service)));
     let sources =
-        Sources { forge, courier, repos: Arc::new(GitRepos::Mirrors(backend::private_dir(dir)?.join("git"))) };
+        Sources { forge, notifier, repos: Arc::new(GitRepos::Mirrors(backend::private_dir(dir)?.join("git"))) };
     let clock = Arc::new(SystemTime::now);
     let server = Arc::new(Coordinator::new(settings, backend.store.clone(), backend.queue.clone(), sources, clock));
     let embedded = backend.aws.is_none() && service.slots > 0;
     let link = Arc::new(LocalLink(server.clone()));
     let key_file = github.github_app_key_file.as_ref();
-    let crew = embedded.then(|| Crew::new(service, key_file, &backend, pool_names, link, &draining)).transpose()?;
+    let worker_slots =
+        embedded.then(|| WorkerSlots::new(service, key_file, &backend, pool_names, link, &draining)).transpose()?;
 
     let taken = |error| {
         Problem::usage(
@@ -198,8 +160,8 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         async move { server.work(&closing).await }
     });
     let work = async {
-        match crew {
-            Some(crew) => crew.work(false, &abort).await,
+        match worker_slots {
+            Some(worker_slots) => worker_slots.work(false, &abort).await,
             None => draining.cancelled().await,
         }
     };

@@ -26,9 +26,11 @@ pub fn print_table<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -
     let rows: Vec<_> = std::iter::once(heading.map(str::to_owned)).chain(rows).map(cells).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
-    })
+    for row in &rows {
+        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        print(line.trim_end())?;
+    }
+    Ok(())
 }
 
 pub fn start_logging(json: bool) {
@@ -53,7 +55,8 @@ pub fn colours(stream: &impl std::io::IsTerminal) -> bool {
 
 /// Tokens that the first, and the second, SIGINT or SIGTERM cancel.
 pub fn on_signals() -> Result<(CancellationToken, CancellationToken)> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let tokens = (CancellationToken::new(), CancellationToken::new());
     let pulled = [tokens.0.clone(), tokens.1.clone()];
     tokio::spawn(async move {

@@ -40,12 +40,12 @@ pub async fn run(arguments: args::Worker) -> Result<u8> {
         );
     }
     let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token)?;
-    Crew::new(service, None, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
+    WorkerSlots::new(service, None, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
     Ok(0)
 }
 
 /// A worker with its slots.
-pub struct Crew {
+pub struct WorkerSlots {
     worker: Arc<Worker>,
     machine: Machine,
     slots: usize,
@@ -53,7 +53,7 @@ pub struct Crew {
     upkeep: TaskTracker,
 }
 
-impl Crew {
+impl WorkerSlots {
     pub fn new(
         service: &Service,
         key_file: Option<&PathBuf>,
@@ -62,7 +62,9 @@ impl Crew {
         link: Arc<dyn Link>,
         draining: &CancellationToken,
     ) -> Result<Self> {
-        let (pools, draining, upkeep) = (service.pools.pools.clone(), draining.child_token(), TaskTracker::new());
+        let pools = service.pools.pools.clone();
+        let draining = draining.child_token();
+        let upkeep = TaskTracker::new();
         let secrets = backend.secrets(service);
         let users = service.users()?;
         let cache =
@@ -95,7 +97,7 @@ impl Crew {
             store: backend.store.clone(),
             queue: backend.queue.clone(),
             link,
-            workshop: Arc::new(machine.clone()),
+            preparer: Arc::new(machine.clone()),
             clock: Arc::new(SystemTime::now),
             put_off: Default::default(),
         };
@@ -104,11 +106,14 @@ impl Crew {
 
     /// Until it is told to drain, and the runs that it has are over.
     pub async fn work(self, once: bool, abort: &CancellationToken) {
-        let (slots, running) = (if once { 1 } else { self.slots }, TaskTracker::new());
+        let slots = if once { 1 } else { self.slots };
+        let running = TaskTracker::new();
         self.worker.announce(slots).await;
         tracing::info!("taking runs from {} in {slots} slots", self.worker.serves.join(", "));
         for _ in 0..slots {
-            let (worker, draining, abort) = (self.worker.clone(), self.draining.clone(), abort.clone());
+            let worker = self.worker.clone();
+            let draining = self.draining.clone();
+            let abort = abort.clone();
             running.spawn(async move { worker.slot(once, &draining, &abort).await });
         }
         running.close();

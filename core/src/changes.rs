@@ -167,9 +167,12 @@ impl Counts {
 
     /// `2 to create, 1 to delete`, or once `done`, `2 created, 1 deleted`.
     pub fn describe(&self, done: bool) -> String {
-        let parts = self.0.iter().map(|(op, count)| match done {
-            true => format!("{count} {}ed", op.name().trim_end_matches('e')),
-            false => format!("{count} to {}", op.name()),
+        let parts = self.0.iter().map(|(op, count)| {
+            if done {
+                format!("{count} {}ed", op.name().trim_end_matches('e'))
+            } else {
+                format!("{count} to {}", op.name())
+            }
         });
         parts.collect::<Vec<_>>().join(", ")
     }

@@ -308,7 +308,8 @@ impl Command {
     pub fn select<'a, 'b, T>(&self, known: &'a [T], id: impl Fn(&'a T) -> &'b StackId) -> Result<Vec<&'a T>, Problem> {
         let mut picked = vec![self.stacks.is_empty(); known.len()];
         for pattern in &self.stacks {
-            let (exact, folded) = (stack_glob(pattern)?, stack_glob(&pattern.to_lowercase())?);
+            let exact = stack_glob(pattern)?;
+            let folded = stack_glob(&pattern.to_lowercase())?;
             let matching = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
                 (0..known.len()).filter(|index| test(id(&known[*index]).as_str())).collect()
             };
@@ -322,7 +323,9 @@ impl Command {
                 let hint = hint.unwrap_or("`/pulumi status` lists this pull request's stacks.".into());
                 return Err(Problem::usage(format!("No stack here matches `{pattern}`"), hint));
             }
-            found.into_iter().for_each(|index| picked[index] = true);
+            for index in found {
+                picked[index] = true;
+            }
         }
         Ok(known.iter().zip(picked).filter_map(|(item, picked)| picked.then_some(item)).collect())
     }

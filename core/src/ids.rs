@@ -133,9 +133,19 @@ impl StackId {
 }
 
 impl RepoName {
+    /// GitHub ignores the case of a name, so this is the spelling for keys.
+    pub fn lower_case(&self) -> String {
+        self.0.to_lowercase()
+    }
+
     pub fn name(&self) -> &str {
         halves(&self.0).1
     }
+}
+
+/// The stack's own name, out of `stack`, `org/stack` or `org/project/stack`.
+pub fn short_stack_name(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
 }
 
 fn halves(pair: &str) -> (&str, &str) {

@@ -254,7 +254,9 @@ impl Lane {
             self.touched = true;
             self.is_at_last_deploy = false;
         }
-        if let Some(merge) = Merge::of(run).filter(|_| run.reached_applying()) {
+        if let Some(merge) = Merge::of(run)
+            && run.reached_applying()
+        {
             self.clear(merge);
         }
         if run.reached_applying() && matches!(run.op, Op::Up | Op::Destroy) {
@@ -272,7 +274,8 @@ impl Lane {
                 self.is_at_last_deploy = run.options.targets.is_empty() && run.options.config.is_empty();
                 self.held = None;
                 if let Some(merge) = Merge::of(run) {
-                    (self.last_merge, self.touched) = (Some(merge), false);
+                    self.last_merge = Some(merge);
+                    self.touched = false;
                 }
             }
             (_, Some(Outcome::Held)) => self.held = Some(run.id.clone()),

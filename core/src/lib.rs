@@ -32,7 +32,7 @@ mod time;
 pub mod tools;
 pub mod yaml;
 
-pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest};
+pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest, short_stack_name};
 pub use problem::{Fault, Problem, ProblemKind, nearest};
 pub use secret::Secret;
 

@@ -46,14 +46,17 @@ pub fn arrange(nodes: &[Node], reverse: bool) -> Result<Order, Problem> {
             }
         }
     }
-    let (mut sequence, mut placed) = (Vec::new(), vec![false; nodes.len()]);
+    let mut sequence = Vec::new();
+    let mut placed = vec![false; nodes.len()];
     while sequence.len() < nodes.len() {
         let is_free = |index: &usize| !placed[*index] && after[*index].iter().all(|first| placed[*first]);
         let free: Vec<_> = (0..nodes.len()).filter(is_free).collect();
         if free.is_empty() {
             return Err(cycle(nodes, &after, &placed));
         }
-        free.iter().for_each(|index| placed[*index] = true);
+        for index in &free {
+            placed[*index] = true;
+        }
         sequence.extend(free);
     }
     Ok(Order { after, sequence })

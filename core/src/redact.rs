@@ -48,7 +48,8 @@ impl Redactor {
         let mut spans: Vec<_> =
             found.map(|found| (found.start(), found.end())).filter(|span| span.0 < length).collect();
         spans.sort_unstable();
-        let (mut masked, mut done) = (String::with_capacity(length), 0);
+        let mut masked = String::with_capacity(length);
+        let mut done = 0;
         for (start, end) in spans {
             if start >= done {
                 masked.push_str(&text[done..start]);
@@ -71,9 +72,15 @@ impl Redactor {
         match value {
             Value::String(text) if matcher.is_match(text.as_str()) => *text = self.text(text),
             Value::Number(number) if matcher.is_match(&number.to_string()) => *value = MASK.into(),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.value(item);
+                }
+            }
             Value::Object(map) => {
-                map.values_mut().for_each(|item| self.value(item));
+                for item in map.values_mut() {
+                    self.value(item);
+                }
                 if map.keys().any(|key| matcher.is_match(key)) {
                     *map = std::mem::take(map).into_iter().map(|(key, item)| (self.text(&key), item)).collect();
                 }

@@ -22,6 +22,11 @@ impl Timestamp {
         Self(self.0.saturating_add(span.as_millis() as u64))
     }
 
+    /// As the start of a key, in a list that is sorted by time.
+    pub fn sort_key(self) -> String {
+        format!("{:013}", self.0)
+    }
+
     pub fn minus(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(span.as_millis() as u64))
     }

@@ -247,7 +247,9 @@ impl GitHub {
         let headers = response.headers().clone();
         let body = response.bytes().await.map_err(unreachable)?;
         // GraphQL has a quota of its own.
-        if let Some(quota) = quota(&headers).filter(|_| request.path != GRAPHQL) {
+        if let Some(quota) = quota(&headers)
+            && request.path != GRAPHQL
+        {
             self.memory().budgets.entry(bearer.installation).or_default().quota = Some(quota);
         }
         if let (StatusCode::NOT_MODIFIED, Some((_, reply))) = (status, known) {

@@ -216,7 +216,8 @@ impl Payload {
                     sha.filter(|sha| sha.bytes().any(|digit| digit != b'0')).map(CommitSha::try_from).transpose()
                 };
                 let reference = self.reference.context("the payload has no ref")?;
-                let (before, after) = (commit(self.before)?, commit(self.after)?);
+                let before = commit(self.before)?;
+                let after = commit(self.after)?;
                 let pushed = reference.strip_prefix("refs/heads/").zip(after);
                 pushed.map(|(branch, after)| Event::Push { branch: branch.to_owned(), before, after, by })
             }

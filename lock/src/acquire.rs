@@ -63,11 +63,13 @@ impl Lock {
         cancel: &CancellationToken,
         on_wait: &(dyn Fn(&Waiting) + Sync),
     ) -> Result<Lease> {
-        let (id, started) = (random_id(), Instant::now());
+        let id = random_id();
+        let started = Instant::now();
         let body = LeaseBody { id: id.clone(), holder, lease: self.lease, revoked: false };
         let mut contender =
             Contender { lock: self, body, line: Line::new(self, &id), in_line: false, first: false, seen: None };
-        let (mut last, mut reached) = (None::<Waiting>, false);
+        let mut last = None::<Waiting>;
+        let mut reached = false;
         let result = loop {
             contender.body.holder.since = clock.now();
             let turn = timeout(self.lease / 2, contender.turn()).await;
@@ -81,7 +83,8 @@ impl Lock {
                     if last.as_ref() != Some(&waiting) {
                         on_wait(&waiting);
                     }
-                    (last, reached) = (Some(waiting), true);
+                    last = Some(waiting);
+                    reached = true;
                 }
                 Err(error)
                     if error.is::<Problem>() || out_of_time || (!reached && started.elapsed() > FIRST_CONTACT) =>
@@ -139,10 +142,13 @@ impl Contender<'_> {
                 return Ok(Turn::Wait(Waiting { occupant: row.as_ref().map(Row::occupant), place: ahead + 1 }));
             }
         }
-        if let Some(dead) = lease.filter(|_| !ours) {
+        if let Some(dead) = lease
+            && !ours
+        {
             self.lock.record_dead_holder(&dead.holder).await?;
         }
-        let (mine, sent) = (Row::of(&self.body), Instant::now());
+        let mine = Row::of(&self.body);
+        let sent = Instant::now();
         let won = self.lock.table.swap(&self.lock.id, row.as_ref().map(|row| &row.guid[..]), Some(&mine)).await?;
         Ok(if won {
             Turn::Won(Box::new(Lease::new(self.lock.clone(), self.body.clone(), mine.guid, sent)))

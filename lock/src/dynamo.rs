@@ -62,7 +62,8 @@ impl DynamoLocks {
         &self,
         error: SdkError<E>,
     ) -> anyhow::Error {
-        let (name, region) = (&self.name, self.client.config().region().map_or("", AsRef::as_ref));
+        let name = &self.name;
+        let region = self.client.config().region().map_or("", AsRef::as_ref);
         let hint = match error.code() {
             Some("ResourceNotFoundException") => {
                 let hint =

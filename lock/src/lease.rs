@@ -134,7 +134,8 @@ impl Lease {
     }
 
     async fn renew(&mut self) -> Result<Renewal> {
-        let (row, sent) = (Row::of(&self.body), Instant::now());
+        let row = Row::of(&self.body);
+        let sent = Instant::now();
         if self.lock.table.swap(&self.lock.id, Some(&self.guid), Some(&row)).await? {
             self.guid = row.guid;
             self.term.send_replace(Self::term_from(&self.lock, sent));

@@ -50,7 +50,9 @@ impl LockTable for SqliteLocks {
     }
 
     async fn swap(&self, id: &str, expected: Option<&[u8]>, row: Option<&Row>) -> Result<bool> {
-        let (id, expected, row) = (id.to_owned(), expected.map(<[u8]>::to_vec), row.cloned());
+        let id = id.to_owned();
+        let expected = expected.map(<[u8]>::to_vec);
+        let row = row.cloned();
         self.run(move |db| match (expected, row) {
             (None, None) => db.query_row("SELECT count(*) = 0 FROM locks WHERE id = ?1", [id], |found| found.get(0)),
             (Some(old), None) => {

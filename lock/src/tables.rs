@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use stackturn_core::config::LockBlock;
+use stackturn_core::{config::LockBlock, short_stack_name};
 use tokio::sync::Mutex;
 
 use crate::{Lock, LockTable, aws::aws_config_with, dynamo::DynamoLocks, sqlite::SqliteLocks};
@@ -48,7 +48,7 @@ impl Tables {
     /// The row's id. `qualified` is the stack's name as `pulumi stack --show-name -Q` prints it.
     pub fn id(block: Option<&LockBlock>, backend: &str, qualified: &str) -> String {
         match block {
-            Some(block) if !block.qualified => qualified.rsplit('/').next().unwrap_or(qualified).to_owned(),
+            Some(block) if !block.qualified => short_stack_name(qualified).to_owned(),
             _ => format!("{}/{qualified}", normalise_backend(backend)),
         }
     }

@@ -18,7 +18,9 @@ const RENEW: Duration = Duration::from_secs(600);
 /// Renewal goes on until the handle is dropped.
 pub async fn assume(runner: &mut Runner, role: &str, session: &str) -> Result<AbortOnDropHandle<()>> {
     let config = stackturn_lock::aws::aws_config(None).await?;
-    let (client, role, session) = (Client::new(&config), role.to_owned(), format!("stackturn-{session}"));
+    let client = Client::new(&config);
+    let role = role.to_owned();
+    let session = format!("stackturn-{session}");
     let path = renew(runner, &client, &role, &session).await?;
     let profile = format!("[default]\ncredential_process = cat \"{path}\"\n");
     let (profile, _) = runner.scratch_file("aws-config", profile.as_bytes())?;

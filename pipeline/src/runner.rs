@@ -166,7 +166,9 @@ impl Runner {
     }
 
     pub fn say(&self, message: &str) {
-        self.redact(message).lines().for_each(|line| (self.log)(line));
+        for line in self.redact(message).lines() {
+            (self.log)(line);
+        }
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -189,7 +191,8 @@ impl Runner {
 
     /// Puts a file that only children can read into the scratch folder, whole, in place of any earlier one.
     pub fn scratch_file(&self, name: &str, content: &[u8]) -> Result<(String, File)> {
-        let (draft, path) = (self.scratch(&format!("{name}.part")), self.scratch(name));
+        let draft = self.scratch(&format!("{name}.part"));
+        let path = self.scratch(name);
         let mut file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&draft)?;
         file.write_all(content)?;
         self.hand_over(&draft)?;
@@ -229,8 +232,9 @@ impl Runner {
         if let Some(started) = call.started {
             started(running.pid);
         }
-        let (stdin, stdout, stderr) =
-            (running.process.stdin.take(), running.process.stdout.take(), running.process.stderr.take());
+        let stdin = running.process.stdin.take();
+        let stdout = running.process.stdout.take();
+        let stderr = running.process.stderr.take();
         let (mut stdout, stderr) = stdout.zip(stderr).context("the child has no output")?;
         let finished = Mutex::new(Finished::default());
         let emit = |line: &str, raw: &[u8], is_stderr: bool| {
@@ -254,9 +258,10 @@ impl Runner {
         };
         let mut captured = Vec::new();
         let read_stdout = async {
-            match call.capture {
-                true => drop(stdout.read_to_end(&mut captured).await),
-                false => self.read_lines(stdout, |line, raw| emit(line, raw, false)).await,
+            if call.capture {
+                drop(stdout.read_to_end(&mut captured).await)
+            } else {
+                self.read_lines(stdout, |line, raw| emit(line, raw, false)).await
             }
         };
         let feed = async {
@@ -274,7 +279,8 @@ impl Runner {
     }
 
     async fn read_lines(&self, mut stream: impl AsyncRead + Unpin, mut emit: impl FnMut(&str, &[u8])) {
-        let (mut lines, mut buffer) = (self.redactor.borrow().splitter(), vec![0; 32 * 1024]);
+        let mut lines = self.redactor.borrow().splitter();
+        let mut buffer = vec![0; 32 * 1024];
         let mut redacted = |raw: &[u8]| {
             let line = self.redactor.borrow().line(raw);
             emit(&line, raw);

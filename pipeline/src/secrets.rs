@@ -18,7 +18,8 @@ pub struct Secrets {
 fn scope(repo: &Repo) -> Result<RepoName, Problem> {
     let key = repo.key().to_lowercase();
     let mut parts = key.rsplit(['/', ':']);
-    let (name, owner) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let name = parts.next().unwrap_or_default();
+    let owner = parts.next().unwrap_or_default();
     format!("{owner}/{name}").parse()
 }
 
@@ -54,11 +55,10 @@ impl Secrets {
                 }
             }
         }
-        let hint = match places.is_empty() {
-            true => {
-                format!("Set `STACKTURN_SECRETS_DIR` for the server and its workers, and create the file `{id}` in it.")
-            }
-            false => format!("Create {}.", places.join(" or ")),
+        let hint = if places.is_empty() {
+            format!("Set `STACKTURN_SECRETS_DIR` for the server and its workers, and create the file `{id}` in it.")
+        } else {
+            format!("Create {}.", places.join(" or "))
         };
         Err(Problem::usage(format!("the secret `{name}` does not exist"), hint).into())
     }

@@ -120,7 +120,8 @@ impl Repos for GitRepos {
     }
 
     async fn includes(&self, remote: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool> {
-        let (commit, ancestor) = (commit.clone(), ancestor.clone());
+        let commit = commit.clone();
+        let ancestor = ancestor.clone();
         self.with(remote, move |git, remote| {
             git.fetch(remote, &[&commit]).map(|()| git.is_ancestor(&ancestor, &commit))
         })
@@ -172,7 +173,8 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
             return Err(Problem { cause: format!("On the default branch, {}", problem.cause), ..problem }.into());
         }
     };
-    let (mut differences, mut errors) = (Vec::new(), Vec::new());
+    let mut differences = Vec::new();
+    let mut errors = Vec::new();
     for since in &query.since {
         if !git.has(since)
             && let Err(error) = git.fetch(remote, &[since])

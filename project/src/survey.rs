@@ -123,7 +123,9 @@ pub(crate) fn survey_against(
         let names = stack_names(tree, config, project, former_dir, found.projects.len());
         if names.is_empty() {
             let reason = affected.first().and_then(|affected| affected.projects.get(&number).cloned());
-            survey.notes.extend((reason.is_some() || differences.is_empty()).then(|| no_stack(project)));
+            if reason.is_some() || differences.is_empty() {
+                survey.notes.push(no_stack(project));
+            }
             survey.stackless.push(Stackless { project: project.clone(), reason });
         }
         let guess = memory::guess(&manifests, project);
@@ -185,7 +187,9 @@ fn stack_names(tree: &Tree, config: &Config, project: &Project, home: &str, proj
 }
 
 fn no_stack(project: &Project) -> String {
-    let (name, dir, file) = (&project.name, paths::shown(&project.dir), project.stack_file("STACK"));
+    let name = &project.name;
+    let dir = paths::shown(&project.dir);
+    let file = project.stack_file("STACK");
     format!(
         "The project `{name}` in `{dir}` has no known stack. Commit its `{file}`, or declare `stack: {name}/STACK` in `stackturn.yaml`."
     )

@@ -169,7 +169,8 @@ impl Tree {
         match &self.source {
             Source::Commit { reader, .. } => reader.borrow_mut().read(&entry.blob, yaml::MAX_BYTES),
             Source::Disk { root, .. } => {
-                let (file, mut bytes) = (root.join(path).canonicalize()?, Vec::new());
+                let file = root.join(path).canonicalize()?;
+                let mut bytes = Vec::new();
                 anyhow::ensure!(file.starts_with(root) && file.is_file(), "it is not a file in the repository");
                 std::fs::File::open(file)?.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
                 Ok(bytes)

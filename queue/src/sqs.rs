@@ -103,7 +103,8 @@ impl Queue for SqsQueue {
             if let Some(message) =
                 request.send().await.context("cannot receive from SQS")?.messages.unwrap_or_default().pop()
             {
-                let (body, receipt) = (message.body.unwrap_or_default(), message.receipt_handle.unwrap_or_default());
+                let body = message.body.unwrap_or_default();
+                let receipt = message.receipt_handle.unwrap_or_default();
                 return Ok(Some(Delivery { pool: pool.clone(), body, receipt }));
             }
         }

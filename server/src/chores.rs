@@ -44,7 +44,7 @@ async fn delete_old(server: &Coordinator) -> Result<bool> {
             store.remove::<WorkerInfo>(&name).await?;
         }
     }
-    server.records.expire_runs(Timestamp(now.0.saturating_sub(server.settings.retention.as_millis() as u64))).await
+    server.records.expire_runs(now.minus(server.settings.retention)).await
 }
 
 async fn redeliver(server: &Coordinator) -> Result<()> {

@@ -17,7 +17,7 @@ impl Record for Head {
 }
 
 fn id(repo: &RepoName, commit: &CommitSha) -> String {
-    format!("{}@{commit}", repo.as_str().to_lowercase())
+    format!("{}@{commit}", repo.lower_case())
 }
 
 impl Records {

@@ -80,7 +80,9 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
         ("queue_age_seconds", "How long the oldest ready run has waited for a worker"),
         ("workers", "Live workers"),
     ];
-    described.into_iter().zip(gauges).for_each(|((name, help), gauge)| registry.register(name, help, gauge));
+    for ((name, help), gauge) in described.into_iter().zip(gauges) {
+        registry.register(name, help, gauge);
+    }
     register_drift(server, &mut registry).await?;
     register_reviews(server, &mut registry).await?;
     register_receivers(server, &mut registry).await?;

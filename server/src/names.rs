@@ -39,14 +39,10 @@ impl Record for Key {
 #[derive(Default)]
 pub(crate) struct KnownKeys(Mutex<HashMap<(u64, RepoName), RepoName>>);
 
-fn folded(name: &RepoName) -> String {
-    name.as_str().to_lowercase()
-}
-
 impl Records {
     /// `None` until a webhook or a submission has told us the repository's id.
     pub(crate) async fn named(&self, key: &RepoName) -> Result<Option<Named>> {
-        self.store.get(&folded(key)).await
+        self.store.get(&key.lower_case()).await
     }
 
     pub(crate) async fn present_name(&self, key: &RepoName) -> Result<RepoName> {
@@ -55,19 +51,19 @@ impl Records {
 
     /// For what a person has typed, which may also be a URL.
     pub(crate) async fn key_for_filter(&self, name: &str) -> Result<String> {
-        let Ok(repo) = name.parse() else { return Ok(name.to_owned()) };
-        Ok(self.store.get(&folded(&repo)).await?.map_or_else(|| name.to_owned(), |Key(key)| key.to_string()))
+        let Ok(repo) = name.parse::<RepoName>() else { return Ok(name.to_owned()) };
+        Ok(self.store.get(&repo.lower_case()).await?.map_or_else(|| name.to_owned(), |Key(key)| key.to_string()))
     }
 
     pub(crate) async fn set_name(&self, key: &RepoName, named: Named) -> Result<()> {
-        self.store.update(&folded(&named.name), |record| *record = Some(Key(key.clone()))).await?;
-        self.store.update(&folded(key), |record| *record = Some(named.clone())).await
+        self.store.update(&named.name.lower_case(), |record| *record = Some(Key(key.clone()))).await?;
+        self.store.update(&key.lower_case(), |record| *record = Some(named.clone())).await
     }
 
     /// Its name, unless an earlier repository of that name has it for a key.
     async fn new_key(&self, id: u64, name: &RepoName) -> Result<RepoName> {
         let named = Named { id, name: name.clone() };
-        let owner = self.store.update(&folded(name), |record| record.get_or_insert(named.clone()).id).await?;
+        let owner = self.store.update(&name.lower_case(), |record| record.get_or_insert(named.clone()).id).await?;
         let mut key = name.clone();
         if owner != id {
             let (owner, short) = name.as_str().split_once('/').unwrap_or_default();

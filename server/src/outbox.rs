@@ -21,7 +21,7 @@ use stackturn_tasks::Next;
 use crate::{Coordinator, Records, Subject};
 
 #[async_trait]
-pub trait Courier: Send + Sync {
+pub trait Notifier: Send + Sync {
     /// The receiver's secrets are those of `repo`.
     async fn deliver(&self, repo: &Repo, receiver: &Receiver, message: &Message) -> Result<(), Undelivered>;
 }
@@ -102,7 +102,7 @@ async fn queue(server: &Coordinator, repo: &Repo, receiver: &Receiver, notice: &
         dropped: 0,
     };
     store.create(&id, &outbox).await?;
-    let key = format!("{:013}-{}", notice.at.0, notice.id);
+    let key = format!("{}-{}", notice.at.sort_key(), notice.id);
     store.table.swap(&partition(&id), &key, None, Some(&stackturn_core::record::encode(notice))).await?;
     server.tasks.post(&Subject::Outbox(id), None).await
 }
@@ -121,7 +121,7 @@ pub(crate) async fn send_next(server: &Coordinator, id: &str) -> Result<Next> {
     }
     records.store.edit(id, |outbox: &mut Outbox| outbox.in_flight.clone_from(&keys)).await?;
     let result =
-        server.sources.courier.deliver(&outbox.repo, &outbox.receiver, &notices::message(format, &notices)).await;
+        server.sources.notifier.deliver(&outbox.repo, &outbox.receiver, &notices::message(format, &notices)).await;
 
     let now = server.clock.now();
     let mut after = outbox;

@@ -79,7 +79,8 @@ pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: 
             .map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
                 holder.map(|holder| holder.to_string())
             });
-        let (id, repo) = (Lane::id(&lane.repo, &lane.stack), lane.repo.key());
+        let id = Lane::id(&lane.repo, &lane.stack);
+        let repo = lane.repo.key();
         Ok(StackView {
             id,
             repo,

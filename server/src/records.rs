@@ -82,7 +82,7 @@ impl Records {
     }
 
     pub(crate) async fn claims(&self, repo: &RepoName) -> Result<Claims> {
-        Ok(self.store.get(&repo.as_str().to_lowercase()).await?.unwrap_or_default())
+        Ok(self.store.get(&repo.lower_case()).await?.unwrap_or_default())
     }
 
     /// The pull request that has claimed the lane's stack.
@@ -102,7 +102,7 @@ impl Records {
             *record = (claims != Claims::default()).then_some(claims);
             result
         };
-        self.store.update(&repo.as_str().to_lowercase(), change).await
+        self.store.update(&repo.lower_case(), change).await
     }
 
     pub(crate) async fn accepted(&self, repo: &Repo, stack: &StackRef) -> Result<Accepted> {

@@ -51,10 +51,6 @@ pub(crate) fn fingerprint(pull: &PullRequest) -> Option<String> {
     (pull.state == PullState::Open).then(|| digest([facts])[..12].to_owned())
 }
 
-fn id(repo: &RepoName) -> String {
-    repo.as_str().to_lowercase()
-}
-
 impl ReviewIndex {
     pub fn has_room(&self, number: u64, template: &StackId, max: usize) -> bool {
         let others = self.0.iter().filter(|(other, listed)| **other != number && listed.templates.contains(template));
@@ -64,7 +60,7 @@ impl ReviewIndex {
 
 impl Records {
     pub(crate) async fn review_index(&self, repo: &RepoName) -> Result<ReviewIndex> {
-        Ok(self.store.get(&id(repo)).await?.unwrap_or_default())
+        Ok(self.store.get(&repo.lower_case()).await?.unwrap_or_default())
     }
 
     /// With no entry, it takes the pull request off the list.
@@ -77,7 +73,7 @@ impl Records {
             };
             *record = (!index.0.is_empty()).then_some(index);
         };
-        self.store.update(&id(repo), write).await
+        self.store.update(&repo.lower_case(), write).await
     }
 }
 
@@ -99,7 +95,7 @@ pub(crate) async fn take_place(
         }
         has_room
     };
-    let has_room = server.records.store.update(&id(repo), take).await?;
+    let has_room = server.records.store.update(&repo.lower_case(), take).await?;
     server.tasks.post(&Subject::Reviews(repo.clone()), None).await?;
     Ok(has_room)
 }

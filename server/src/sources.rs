@@ -7,12 +7,12 @@ use stackturn_core::{CommitSha, Problem, RepoName, run::Repo};
 use stackturn_github::Forge;
 use stackturn_project::{Repos, git::Remote};
 
-use crate::{Coordinator, names::Named, outbox::Courier};
+use crate::{Coordinator, names::Named, outbox::Notifier};
 
 pub struct Sources {
     pub forge: Option<Arc<dyn Forge>>,
     pub repos: Arc<dyn Repos>,
-    pub courier: Arc<dyn Courier>,
+    pub notifier: Arc<dyn Notifier>,
 }
 
 /// A repository as it is right now.

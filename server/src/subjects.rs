@@ -72,7 +72,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Delivery(id, _) => format!("delivery {id}"),
             Self::Pull(repo, number) => format!("pull {repo}#{number}"),
             Self::MergeGroup(repo, head) => format!("group {repo}@{head}"),
-            Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.as_str().to_lowercase()),
+            Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.lower_case()),
             Self::Run(id) => format!("run {id}"),
             Self::Drift(repo, stack) => return format!("drift {}", Lane::id(repo, stack)),
             Self::Catalogue(repo) => return format!("catalogue {}", repo.key()),
@@ -95,7 +95,7 @@ impl stackturn_tasks::Subject for Subject {
             Self::Reviews(_) => "reviews".into(),
             Self::Outbox(id) => format!("outbox {id}"),
             Self::Drift(repo, _) => format!("drift {}", repo.key()),
-            Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.as_str().to_lowercase(),
+            Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.lower_case(),
         }
     }
 

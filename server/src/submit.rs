@@ -188,7 +188,9 @@ async fn check(
         bail!(Problem::usage(format!("`{name}` has `deploy: never`"), hint));
     }
     let freezes = server.records.freezes().await?.of(&access.remote.repo, name, &stack.settings);
-    if let Some(freeze) = freeze::binding(&freezes, server.clock.now(), None).filter(|_| !is_recover) {
+    if let Some(freeze) = freeze::binding(&freezes, server.clock.now(), None)
+        && !is_recover
+    {
         bail!(Problem::new(format!("`{name}` is frozen {}", freeze.term()), "Wait for its end, or lift it."));
     }
     if let Some(branch) = &stack.settings.branch

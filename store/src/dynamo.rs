@@ -109,7 +109,8 @@ impl Table for DynamoTable {
                 .expression_attribute_values(":after", text(after)),
         };
         // A page ends at 1 MB, wherever the limit is.
-        let (mut items, mut start) = (Vec::new(), None);
+        let mut items = Vec::new();
+        let mut start = None;
         loop {
             let page = request.clone().limit((range.limit - items.len()) as i32).set_exclusive_start_key(start);
             let page = page.send().await.with_context(|| self.failed("read"))?;

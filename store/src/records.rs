@@ -44,7 +44,8 @@ impl Store {
             let before = item.as_ref().map(|item| read::<R>(id, &item.body)).transpose()?;
             let mut after = before.clone();
             let result = change(&mut after);
-            let (expected, body) = (item.map(|item| item.stamp), after.as_ref().map(encode));
+            let expected = item.map(|item| item.stamp);
+            let body = after.as_ref().map(encode);
             if after == before || self.table.swap(&partition, key, expected.as_deref(), body.as_deref()).await? {
                 return Ok(result);
             }
@@ -71,7 +72,8 @@ impl Store {
     /// Every record of a listed kind whose id starts with `prefix` and is longer than it. One that cannot be read is
     /// logged and left out, so that it does not stop the rest.
     pub async fn list<R: Record>(&self, prefix: &str) -> Result<Vec<(String, R)>> {
-        let (mut records, mut after) = (Vec::new(), Some(prefix.to_owned()).filter(|prefix| !prefix.is_empty()));
+        let mut records = Vec::new();
+        let mut after = Some(prefix.to_owned()).filter(|prefix| !prefix.is_empty());
         loop {
             let page =
                 self.table.list(R::KIND, Range { after: after.as_deref(), descending: false, limit: PAGE }).await?;

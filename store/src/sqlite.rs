@@ -74,7 +74,9 @@ fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
             }
         }
         let committed = transaction.commit().map_err(Arc::new);
-        replies.into_iter().for_each(|reply| reply(committed.clone()));
+        for reply in replies {
+            reply(committed.clone());
+        }
     }
 }
 
@@ -105,15 +107,14 @@ impl Table for SqliteTable {
     }
 
     async fn list(&self, partition: &str, range: Range<'_>) -> Result<Vec<Item>> {
-        let (sql, open_end) = match range.descending {
-            false => ("SELECT key, body, stamp FROM items WHERE part = ?1 AND key > ?2 ORDER BY key LIMIT ?3", ""),
-            true => (
-                "SELECT key, body, stamp FROM items WHERE part = ?1 AND key < ?2 ORDER BY key DESC LIMIT ?3",
-                "\u{10ffff}",
-            ),
+        let (sql, open_end) = if range.descending {
+            ("SELECT key, body, stamp FROM items WHERE part = ?1 AND key < ?2 ORDER BY key DESC LIMIT ?3", "\u{10ffff}")
+        } else {
+            ("SELECT key, body, stamp FROM items WHERE part = ?1 AND key > ?2 ORDER BY key LIMIT ?3", "")
         };
-        let (partition, after, limit) =
-            (partition.to_owned(), range.after.unwrap_or(open_end).to_owned(), range.limit as i64);
+        let partition = partition.to_owned();
+        let after = range.after.unwrap_or(open_end).to_owned();
+        let limit = range.limit as i64;
         self.run(move |db| db.prepare_cached(sql)?.query_map(params![partition, after, limit], item)?.collect()).await
     }
 }

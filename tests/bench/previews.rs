@@ -133,7 +133,9 @@ pub fn warm() {
         "webhook to comment, another push",
         "webhook to comment, a new pull request",
     ];
-    names.into_iter().zip(times).for_each(|(name, times)| report(name, times));
+    for (name, times) in names.into_iter().zip(times) {
+        report(name, times);
+    }
 }
 
 pub fn writes() {
@@ -144,7 +146,9 @@ pub fn writes() {
     );
     scene.serve();
     let pull = scene.open(&files([("app/index.js", "exports.value = 1;")]));
-    (1..=50).for_each(|count| until("the next preview", || scene.runs("status=succeeded").len() >= count));
+    for count in 1..=50 {
+        until("the next preview", || scene.runs("status=succeeded").len() >= count);
+    }
     scene.previewed(pull);
     let is_write = |route: &String| !route.starts_with("GET") && !route.ends_with("access_tokens");
     println!(

@@ -36,7 +36,7 @@ use stackturn_tests::{
         world::Outside,
     },
 };
-use stackturn_worker::{Built, Job, Worker, Workshop};
+use stackturn_worker::{Built, Job, RunPreparer, Worker};
 use tokio_util::sync::CancellationToken;
 
 use crate::go::patiently;
@@ -67,7 +67,7 @@ async fn one_create(time: Duration) -> Result<Pass> {
 }
 
 #[async_trait]
-impl Workshop for Timed {
+impl RunPreparer for Timed {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.taken.lock().unwrap().push(job.run.clone());
         let lock = job.run.op.changes_state().then(|| self.locks.lock(job.run.stack.id.as_str()));
@@ -161,7 +161,7 @@ impl Rig {
             store: cluster.store.clone(),
             queue: cluster.queue.clone(),
             link: Arc::new(cluster.clone()),
-            workshop: Arc::new(pulumi.clone()),
+            preparer: Arc::new(pulumi.clone()),
             clock: Arc::new(SystemTime::now),
             put_off: Default::default(),
         };
@@ -169,7 +169,7 @@ impl Rig {
         let forge = GitHub::new(&format!("{}/api/v3", scene.github.url), auth).unwrap();
         let sources = Sources {
             forge: Some(Arc::new(forge)),
-            courier: Arc::new(cluster.outside.clone()),
+            notifier: Arc::new(cluster.outside.clone()),
             repos: Arc::new(GitRepos::Mirrors(scene.path("mirrors"))),
         };
         let clock = Arc::new(SystemTime::now);

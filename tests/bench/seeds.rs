@@ -13,9 +13,14 @@ pub fn run(count: u64, first: u64) -> ExitCode {
     let [taken, failed, deploys, holds] = <[AtomicU64; 4]>::default();
     let work = || {
         while let Some(number) = Some(taken.fetch_add(1, Relaxed)).filter(|number| *number < count) {
-            let (seed, verdict) = (first + number, simulate(first + number, None));
-            verdict.trace.iter().filter(|_| count == 1).for_each(|line| println!("{line}"));
-            verdict.violations.iter().for_each(|violation| println!("seed {seed}: {violation}"));
+            let seed = first + number;
+            let verdict = simulate(first + number, None);
+            if count == 1 {
+                println!("{}", verdict.trace.join("\n"));
+            }
+            for violation in &verdict.violations {
+                println!("seed {seed}: {violation}");
+            }
             failed.fetch_add(u64::from(!verdict.violations.is_empty()), Relaxed);
             deploys.fetch_add(verdict.deploys as u64, Relaxed);
             holds.fetch_add(verdict.holds as u64, Relaxed);
@@ -25,7 +30,11 @@ pub fn run(count: u64, first: u64) -> ExitCode {
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(work);
+        }
+    });
     println!(
         "{count} seeds in {:.0?}, {deploys:?} deploys, {holds:?} holds, {failed:?} seeds failed",
         started.elapsed()

@@ -50,11 +50,9 @@ pub fn webhooks() {
     );
 
     let body = json!({"action": "submitted", "pull_request": {"number": 1, "body": padding}, "repository": {"full_name": "acme/infra"}}).to_string();
-    let (client, signature, url) = (
-        reqwest::Client::builder().no_proxy().build().unwrap(),
-        sign(body.as_bytes()),
-        format!("{}/webhook", scene.url),
-    );
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let signature = sign(body.as_bytes());
+    let url = format!("{}/webhook", scene.url);
     let started = tokio::time::Instant::now();
     // Each is timed from when it was due, so a server that falls behind cannot hide it.
     let send = |number: u64| {
@@ -99,7 +97,9 @@ pub fn latency() {
     );
 
     let pull = scene.open(&files([("README.md", "1")]));
-    ["app/b", "app/c"].iter().for_each(|stack| drop(scene.run_shows(&scene.submit("preview", stack, &[]), "building")));
+    for stack in ["app/b", "app/c"] {
+        scene.run_shows(&scene.submit("preview", stack, &[]), "building");
+    }
     repeat("command to reaction, all slots busy", 9, |_| {
         timed(|| {
             let id = scene.tell(pull, "writer", "/pulumi status");
@@ -137,7 +137,8 @@ pub fn scale() {
                 })
                 .await;
             tokio::time::sleep(Duration::from_secs(5)).await;
-            let (started, _worker) = (Instant::now(), cluster.start_worker("worker".into(), &["standard"]));
+            let started = Instant::now();
+            let _worker = cluster.start_worker("worker".into(), &["standard"]);
             while cluster.outside.state().applied.len() < 500 {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
@@ -158,7 +159,8 @@ pub fn lists() {
                 announced: true,
                 ..model.clone()
             };
-            (run.created.0, run.stack.id) = (run.created.0 - number, format!("app/{}", number % 1000).parse().unwrap());
+            run.created.0 -= number;
+            run.stack.id = format!("app/{}", number % 1000).parse().unwrap();
             run.end(
                 Ending::new(if number.is_multiple_of(100) { Outcome::Failed } else { Outcome::Succeeded }, ""),
                 run.created,
@@ -226,12 +228,9 @@ pub fn requests() {
             .into_iter()
             .map(|(route, _)| if route.starts_with("GET") { "github:read" } else { "github:write" }.to_owned());
         let mut counts = BTreeMap::<String, usize>::new();
-        proxy
-            .take_calls()
-            .into_iter()
-            .map(|call| kind(call.action))
-            .chain(github)
-            .for_each(|name| *counts.entry(name).or_default() += 1);
+        for name in proxy.take_calls().into_iter().map(|call| kind(call.action)).chain(github) {
+            *counts.entry(name).or_default() += 1;
+        }
         println!("{what}: {counts:?}; {counted} counted against GitHub's quota");
     };
     count("starting", 1);

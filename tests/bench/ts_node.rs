@@ -48,5 +48,7 @@ pub fn up() {
         times[2].push(timed(|| has!(scene.say(pull, "writer", "/pulumi up tsnode/dev"), "deployed")));
     }
     let names = ["laptop: pulumi up --yes", "laptop: stackturn up --yes", "server: /pulumi up to its reply"];
-    names.into_iter().zip(times).for_each(|(name, times)| report(name, times));
+    for (name, times) in names.into_iter().zip(times) {
+        report(name, times);
+    }
 }

@@ -89,7 +89,8 @@ impl Process {
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> String {
         eventually(text, || {
-            let (ended, output) = (!self.is_running(), self.output());
+            let ended = !self.is_running();
+            let output = self.output();
             assert!(!ended || output.contains(text), "it ended without printing {text:?}:\n{output}");
             if output.contains(text) { Ok(output) } else { Err(output) }
         })

@@ -120,7 +120,8 @@ async fn forward(
     else {
         return broken();
     };
-    let (status, mut headers) = (reply.status(), reply.headers().clone());
+    let status = reply.status();
+    let mut headers = reply.headers().clone();
     headers.remove("transfer-encoding");
     match reply.bytes().await {
         Ok(bytes) if fate != Fate::LoseReply => (status, headers, bytes).into_response(),

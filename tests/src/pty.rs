@@ -30,9 +30,11 @@ impl Terminal {
         let pty = openpty(&Winsize { ws_row: 50, ws_col: 160, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
         let side = || pty.slave.try_clone().unwrap();
         let child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
-        let (keyboard, screen) = (File::from(pty.master), Arc::<Mutex<Vec<u8>>>::default());
-        let (mut output, mut replies, seen) =
-            (keyboard.try_clone().unwrap(), keyboard.try_clone().unwrap(), screen.clone());
+        let keyboard = File::from(pty.master);
+        let screen = Arc::<Mutex<Vec<u8>>>::default();
+        let mut output = keyboard.try_clone().unwrap();
+        let mut replies = keyboard.try_clone().unwrap();
+        let seen = screen.clone();
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = output.read(&mut buffer) {

@@ -51,7 +51,8 @@ pub fn rules(rules: &str) -> Files {
 impl Scene {
     /// Nothing is running yet.
     pub fn new(mut sandbox: Sandbox) -> Self {
-        let (origin, url) = (sandbox.path(&format!("github/{REPO}.git")), format!("http://127.0.0.1:{}", free_port()));
+        let origin = sandbox.path(&format!("github/{REPO}.git"));
+        let url = format!("http://127.0.0.1:{}", free_port());
         sandbox.git(&["init", "--quiet", "--bare", "--initial-branch=main", origin.to_str().unwrap()]);
         sandbox.git(&["remote", "add", "origin", origin.to_str().unwrap()]);
         let github = StandIn::start(&sandbox.path("github"));

@@ -157,7 +157,9 @@ fn secrets_roles_hooks_config_and_env_reach_the_run() {
         .block_on(manager.create_secret().name("acme/acme/infra/kube-dev").secret_string("from-the-manager").send())
         .unwrap();
     stackturn_tests::sandbox::write_all(&scene.path("secrets"), &files([("acme/infra/plain", "from-a-file\n")]));
-    let (secrets, other_backend, world) = (scene.path("secrets"), scene.path("tmp"), scene.path("world"));
+    let secrets = scene.path("secrets");
+    let other_backend = scene.path("tmp");
+    let world = scene.path("world");
     scene.set("STACKTURN_SECRETS_DIR", secrets.display());
     let note = |name: &str, text: &str| format!("echo \"{name} {text}\" >> {}/notes", world.display());
     let rule = json!({

@@ -40,7 +40,8 @@ fn submit(scene: &Scene, number: usize, stacks: usize) -> String {
 
 fn judge(scene: &Scene, ids: &[String]) {
     let outcomes: Vec<_> = ids.iter().map(|id| scene.run_shows(id, "\"outcome\":\"")["outcome"].clone()).collect();
-    let (journal, mut last) = (scene.journal(), HashMap::new());
+    let journal = scene.journal();
+    let mut last = HashMap::new();
     for line in &journal {
         let number: usize = line.value[1..].parse().unwrap();
         match last.insert(&line.place, (number, line)) {
@@ -71,11 +72,16 @@ fn on_aws(deploys: usize) {
         .queue_url(scene.aws().queue_url("acme-standard"))
         .message_body("not one of ours");
     RUNTIME.block_on(poison.send()).unwrap();
-    let (proxy, mut random) = (Proxy::start(&scene.aws().url), fastrand::Rng::with_seed(1));
+    let proxy = Proxy::start(&scene.aws().url);
+    let mut random = fastrand::Rng::with_seed(1);
     let urls = [scene.url.clone(), format!("http://127.0.0.1:{}", free_port())];
     scene.set("AWS_ENDPOINT_URL", &proxy.url).set("STACKTURN_SLOTS", "1");
-    urls.iter().for_each(|url| scene.serve_with(scene.serve_command(url)));
-    (0..3).for_each(|_| scene.add_worker(&[]));
+    for url in &urls {
+        scene.serve_with(scene.serve_command(url));
+    }
+    for _ in 0..3 {
+        scene.add_worker(&[]);
+    }
     let mut faults = random.fork();
     proxy.set(move |_| {
         [Fate::Drop, Fate::LoseReply, Fate::Throttle, Fate::Delay(Duration::from_millis(400))]
@@ -88,7 +94,8 @@ fn on_aws(deploys: usize) {
         ids.push(submit(&scene, number, 10));
         if number % 4 == 3 {
             scene.run_shows(&ids[number - 3], "\"outcome\":\"");
-            let (server, worker) = (random.usize(..2), random.usize(..3));
+            let server = random.usize(..2);
+            let worker = random.usize(..3);
             scene.servers[server].child.kill().unwrap();
             scene.servers[server].wait();
             scene.servers[server] = scene.serve_command(&urls[server]).start(scene.dir.path());

@@ -22,7 +22,9 @@ fn talk_that_runs_nothing_still_gets_an_answer() {
         ("writer", "try `/pulumi up`"),
         ("other[bot]", "/pulumi up"),
     ];
-    ignored.iter().for_each(|(author, body)| _ = scene.tell(pull, author, body));
+    for (author, body) in &ignored {
+        _ = scene.tell(pull, author, body);
+    }
     let mut edit = scene.comment_payload(pull, "writer", "/pulumi up");
     edit["action"] = "edited".into();
     scene.notify("issue_comment", edit);
@@ -78,7 +80,8 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     let mut laptop = scene.start(&["up", "-C", "app", "-s", "dev", "-yf"]);
     scene.provider_starts("laptop");
     scene.git(&["checkout", "--quiet", "."]);
-    let (withdrawn, moved) = (scene.tell(pull, "writer", "/pulumi up"), scene.tell(pull, "writer", "/pulumi up"));
+    let withdrawn = scene.tell(pull, "writer", "/pulumi up");
+    let moved = scene.tell(pull, "writer", "/pulumi up");
     scene.board(pull, "up queued: behind up by `writer` for pull request #1");
     scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "DISMISSED".into())));
     scene.release();
@@ -138,11 +141,13 @@ fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     let review =
         |login: &str, state: &str| scene.edit_pull(pull, |pull| pull.reviews.push((login.into(), state.into())));
     scene.edit_pull(pull, |pull| pull.draft = false);
-    (0..120).for_each(|_| review("reader", "APPROVED"));
+    for _ in 0..120 {
+        review("reader", "APPROVED");
+    }
     has!(scene.say(pull, "admin", "/pulumi up"), "needs an approval");
-    [("admin", "APPROVED"), ("reviewer", "CHANGES_REQUESTED"), ("reviewer", "COMMENTED")]
-        .iter()
-        .for_each(|(login, state)| review(login, state));
+    for (login, state) in [("admin", "APPROVED"), ("reviewer", "CHANGES_REQUESTED"), ("reviewer", "COMMENTED")] {
+        review(login, state);
+    }
     let head = scene.head(pull);
     scene
         .github
@@ -156,13 +161,9 @@ fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     );
 
     review("reviewer", "APPROVED");
-    scene
-        .github
-        .state()
-        .checks
-        .iter_mut()
-        .filter(|check| check["name"] == "lint")
-        .for_each(|check| check["conclusion"] = "success".into());
+    for check in scene.github.state().checks.iter_mut().filter(|check| check["name"] == "lint") {
+        check["conclusion"] = "success".into();
+    }
     scene.github.state().teams.push(("acme/platform".into(), "writer".into()));
     scene.notify("pull_request_review", json!({"action": "submitted", "pull_request": {"number": pull}}));
     scene.board(pull, "Comment `/pulumi up` to deploy");
@@ -247,7 +248,9 @@ fn the_guard_needs_confirm_and_target_narrows_a_run() {
 fn two_pull_requests_want_one_stack() {
     let scene = Scene::quick("");
     let [first, second] = ["first", "second"].map(|value| scene.open(&scene.resources("app", json!({"thing": value}))));
-    [first, second].iter().for_each(|pull| drop(scene.previewed(*pull)));
+    for pull in [first, second] {
+        scene.previewed(pull);
+    }
     has!(scene.say(first, "writer", "/pulumi up"), "deployed");
     has!(scene.board(second, "1 to update"), "#1 has claimed it");
     has!(scene.say(second, "writer", "/pulumi up"), "Nothing was run, because #1 has claimed `app/dev`");

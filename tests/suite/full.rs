@@ -60,8 +60,8 @@ spec:
 
 /// A real API server with no nodes. Returns its processes and a kubeconfig.
 fn kubernetes(sandbox: &Sandbox) -> ([Process; 2], String) {
-    let (program, [client, peer, port]) =
-        (|name: &str| tools_dir().join("kubernetes/bin").join(name), [(); 3].map(|()| free_port()));
+    let program = |name: &str| tools_dir().join("kubernetes/bin").join(name);
+    let [client, peer, port] = [(); 3].map(|()| free_port());
     let user = json!({"name": "a", "user": {"token": "kubernetes-token"}});
     let cluster = json!({"name": "a", "cluster": {"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true}});
     let config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [cluster], "users": [user], "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}], "current-context": "a"});

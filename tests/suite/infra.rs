@@ -23,8 +23,8 @@ fn like(patterns: &Value, text: &str) -> bool {
 }
 
 fn is_allowed(policy: &Value, call: &Call) -> bool {
-    let (body, service) =
-        (serde_json::from_str::<Value>(&call.body).unwrap_or_default(), call.action.split(':').next().unwrap());
+    let body = serde_json::from_str::<Value>(&call.body).unwrap_or_default();
+    let service = call.action.split(':').next().unwrap();
     let field = |name: &str| body[name].as_str().unwrap_or_default().to_owned();
     let arn = |name: String| format!("arn:aws:{service}:{REGION}:0:{name}");
     let resource = match service {
@@ -76,7 +76,8 @@ fn each_role_allows_every_call_that_its_process_makes() {
         std::future::ready(Json(json!({"protection": state})))
     };
     let (agent, _agent) = stackturn_tests::serve(axum::Router::new().route("/task-protection/v1/state", put(protect)));
-    let (for_server, for_worker) = (Proxy::start(&scene.aws().url), Proxy::start(&scene.aws().url));
+    let for_server = Proxy::start(&scene.aws().url);
+    let for_worker = Proxy::start(&scene.aws().url);
     scene.set("AWS_ENDPOINT_URL", &for_worker.url).set("ECS_AGENT_URI", agent);
     scene.add_worker(&[]);
     scene.set("AWS_ENDPOINT_URL", &for_server.url);
@@ -104,8 +105,8 @@ fn each_role_allows_every_call_that_its_process_makes() {
          console.log(JSON.stringify([p.serverPolicy(a, ['standard']), p.workerPolicy(a, 'standard', ['{ROLE}'])]))",
         project_root().display()
     );
-    let (policies, calls) =
-        (scene.command("node", &["-e", &script]).ok().json(), [for_server.take_calls(), for_worker.take_calls()]);
+    let policies = scene.command("node", &["-e", &script]).ok().json();
+    let calls = [for_server.take_calls(), for_worker.take_calls()];
     for (own, other) in [(0, 1), (1, 0)] {
         let refused: Vec<_> = calls[own].iter().filter(|call| !is_allowed(&policies[own], call)).collect();
         assert!(refused.is_empty(), "{refused:#?}");

@@ -106,7 +106,8 @@ fn every_example_payload_of_github_parses() {
     for event in serde_json::from_slice::<Vec<Value>>(&examples).unwrap() {
         for mut example in event["examples"].as_array().unwrap().clone() {
             if event["name"] == "issue_comment" {
-                (example["comment"]["body"], example["issue"]["pull_request"]) = ("/pulumi up".into(), json!({}));
+                example["comment"]["body"] = "/pulumi up".into();
+                example["issue"]["pull_request"] = json!({});
             }
             let parsed = webhook::parse(event["name"].as_str().unwrap(), example.to_string().as_bytes());
             kinds.extend(

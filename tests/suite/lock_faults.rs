@@ -66,7 +66,8 @@ impl Setup {
 #[test]
 fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
     let setup = Setup::new();
-    let ((holder, provider), sandbox) = (setup.holder(), &setup.sandbox);
+    let (holder, provider) = setup.holder();
+    let sandbox = &setup.sandbox;
     let mut waiter = setup.waiter();
     holder.signal(Signal::SIGKILL);
     setup.dead_before_handover(provider);
@@ -94,7 +95,8 @@ fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
 #[test]
 fn a_frozen_holder_is_stopped_before_its_lease_ends_and_its_create_can_be_adopted() {
     let setup = Setup::new();
-    let ((mut holder, provider), sandbox) = (setup.holder(), &setup.sandbox);
+    let (mut holder, provider) = setup.holder();
+    let sandbox = &setup.sandbox;
     let mut waiter = setup.waiter();
     holder.signal(Signal::SIGSTOP);
     setup.dead_before_handover(provider);
@@ -149,7 +151,8 @@ fn a_short_outage_and_lost_replies_disturb_nothing() {
 #[test]
 fn a_clock_that_is_ten_minutes_off_takes_nothing_over() {
     let setup = Setup::new();
-    let ((mut holder, _), sandbox) = (setup.holder(), &setup.sandbox);
+    let (mut holder, _) = setup.holder();
+    let sandbox = &setup.sandbox;
     let waiters = ["+10m", "-10m"].map(|offset| {
         let mut skewed = sandbox.command(
             "faketime",
@@ -157,7 +160,9 @@ fn a_clock_that_is_ten_minutes_off_takes_nothing_over() {
         );
         skewed.args(UP).args(["--lock-timeout", "10s"]).start(sandbox.dir.path())
     });
-    waiters.into_iter().for_each(|mut waiter| has!(waiter.wait().exits(75), "the lock is held by"));
+    for mut waiter in waiters {
+        has!(waiter.wait().exits(75), "the lock is held by");
+    }
     sandbox.release();
     holder.wait().exits(0);
 }

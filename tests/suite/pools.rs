@@ -49,7 +49,8 @@ fn built(scene: &Scene, id: &str) -> Value {
 }
 
 fn escalates_and_learns(mut scene: Scene) {
-    let (first, second) = (scene.submit("up", "app/dev", &[]), scene.submit("up", "app/dev", &[]));
+    let first = scene.submit("up", "app/dev", &[]);
+    let second = scene.submit("up", "app/dev", &[]);
     scene.run_shows(&first, "no worker of the pool `high-memory` is running");
     has!(scene.api(&format!("/runs/{second}"))["detail"], "behind", first);
     assert!(scene.aws().row_ids("acme-locks").is_empty());

@@ -82,7 +82,9 @@ proptest! {
         let markdown = Comment { rows, notes: vec![note.clone(), note.clone()], next: vec![note], ..Comment::default() }.render(limit) + "\nEND";
         prop_assert!(markdown.len() <= limit + 4);
         prop_assert!(!markdown.contains("<!--"));
-        let (mut in_code, mut open_details, mut last) = (false, 0, String::new());
+        let mut in_code = false;
+        let mut open_details = 0;
+        let mut last = String::new();
         for event in Parser::new_ext(&markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH) {
             match event {
                 Event::Start(Tag::CodeBlock(_)) => in_code = true,
@@ -103,7 +105,8 @@ proptest! {
 
     #[test]
     fn a_change_set_covers_its_parts_and_nothing_else(changes in prop::collection::vec(change(), 1..8)) {
-        let (set, mut widened) = (ChangeSet::of(&changes), changes.clone());
+        let set = ChangeSet::of(&changes);
+        let mut widened = changes.clone();
         widened[0].properties.push(PropertyChange { path: "unreviewed".into(), old: None, new: None });
         prop_assert!(set.uncovered(&changes[1..]).is_empty() && set.clone().within(0).uncovered(&changes).is_empty());
         prop_assert!(set.uncovered(&widened).len() == 1 && !set.within(0).uncovered(&widened).is_empty());
@@ -115,7 +118,8 @@ proptest! {
         for quoted in [format!("> {line}"), format!("> a\n{line}"), format!("```\n{line}"), format!("    {line}"), format!("<!--\n{line}\n-->"), format!("say {line}")] {
             prop_assert_eq!(command::find(&quoted), Vec::<String>::new());
         }
-        let (plain, dressed) = (command::find(&line), command::find(&format!("Hello\r\n\r\n  /PULUMI\t{tail}  \r\n")));
+        let plain = command::find(&line);
+        let dressed = command::find(&format!("Hello\r\n\r\n  /PULUMI\t{tail}  \r\n"));
         prop_assert_eq!(plain.len(), 1);
         prop_assert_eq!(Command::parse(&plain).ok().map(|command| command.verb), Command::parse(&dressed).ok().map(|command| command.verb));
     }
@@ -136,7 +140,9 @@ proptest! {
         let step = json!({"resourcePreEvent": {"planning": true, "metadata": {"op": "delete", "urn": "urn:pulumi:s::p::a:b:C::some-long-name"}}}).to_string();
         let read = |lines: &[&[u8]]| {
             let mut reader = EventReader::default();
-            lines.iter().chain(&[&br#"{"futureEvent": 1}"#[..], br#"{"summaryEvent": {}}"#]).for_each(|line| reader.push(line));
+            for line in lines.iter().chain(&[&br#"{"futureEvent": 1}"#[..], br#"{"summaryEvent": {}}"#]) {
+                reader.push(line);
+            }
             (reader.complete(), reader.finish(false).changes.len())
         };
         prop_assert_eq!(read(&[&step.as_bytes()[..cut]]), (false, 0));
@@ -146,10 +152,15 @@ proptest! {
 
     #[test]
     fn a_secret_is_masked_however_it_is_split(lines in prop::collection::vec("[A-Z]{8,20}", 1..3), padding in prop_oneof![0..50usize, 65_520..65_540usize], chunk in 1..9000usize) {
-        let (secret, mut redactor, mut shown) = (lines.join("\n"), Redactor::default(), String::new());
+        let secret = lines.join("\n");
+        let mut redactor = Redactor::default();
+        let mut shown = String::new();
         redactor.add(&secret);
-        let (output, mut splitter) = (format!("{}{secret} and {}", "x".repeat(padding), json!(secret)), redactor.splitter());
-        output.as_bytes().chunks(chunk).for_each(|chunk| splitter.push(chunk, |line| shown += &redactor.line(line)));
+        let output = format!("{}{secret} and {}", "x".repeat(padding), json!(secret));
+        let mut splitter = redactor.splitter();
+        for chunk in output.as_bytes().chunks(chunk) {
+            splitter.push(chunk, |line| shown += &redactor.line(line));
+        }
         splitter.finish(|line| shown += &redactor.line(line));
         prop_assert!(!shown.contains(|character: char| character.is_ascii_uppercase()), "{}", shown.trim_start_matches('x'));
     }

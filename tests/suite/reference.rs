@@ -5,7 +5,8 @@ use serde_json::Value;
 use stackturn_tests::project_root;
 
 fn command_page(command: &clap::Command, path: &str, page: &mut String, seen: &mut Vec<String>) {
-    let (mut rows, mut repeated) = (String::new(), Vec::new());
+    let mut rows = String::new();
+    let mut repeated = Vec::new();
     for argument in
         command.get_arguments().filter(|argument| !["help", "version"].contains(&argument.get_id().as_str()))
     {
@@ -39,9 +40,9 @@ fn command_page(command: &clap::Command, path: &str, page: &mut String, seen: &m
     *page += &format!("\n## {path}\n\n{}.\n", command.get_about().unwrap().to_string().trim_end_matches('.'));
     page.extend((!rows.is_empty()).then(|| format!("\n| Argument | Variable | Meaning |\n|---|---|---|\n{rows}")));
     page.extend((!repeated.is_empty()).then(|| format!("\nAs above: {}.\n", repeated.join(", "))));
-    command
-        .get_subcommands()
-        .for_each(|inner| command_page(inner, &format!("{path} {}", inner.get_name()), page, seen));
+    for inner in command.get_subcommands() {
+        command_page(inner, &format!("{path} {}", inner.get_name()), page, seen);
+    }
 }
 
 fn key_table(title: &str, schema: &Value) -> String {
@@ -55,8 +56,8 @@ fn key_table(title: &str, schema: &Value) -> String {
 /// With `UPDATE_DOCS=1` it writes them instead.
 #[test]
 fn the_generated_pages_match_the_code() {
-    let (schema, notice) =
-        (stackturn_core::config::schema(), "Generated from the code by `UPDATE_DOCS=1 scripts/test generated`.");
+    let schema = stackturn_core::config::schema();
+    let notice = "Generated from the code by `UPDATE_DOCS=1 scripts/test generated`.";
     let mut commands = format!(
         "# Command line reference\n\n{notice}\n\nExit codes: Pulumi's own when it ran, 2 for usage or config, 75 when the wait for the lock timed out, 1 otherwise.\n"
     );

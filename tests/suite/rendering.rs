@@ -15,7 +15,8 @@ fn render(sandbox: &Sandbox, events: &[Value], more: &[&str]) -> Output {
 }
 
 fn step(op: &str, kind: &str, name: &str, mut metadata: Value) -> Value {
-    (metadata["op"], metadata["urn"]) = (op.into(), format!("urn:pulumi:prod::api::{kind}::{name}").into());
+    metadata["op"] = op.into();
+    metadata["urn"] = format!("urn:pulumi:prod::api::{kind}::{name}").into();
     json!({"resourcePreEvent": {"planning": true, "metadata": metadata}})
 }
 

@@ -18,7 +18,9 @@ fn one_comment_survives_failures_rate_limits_and_a_forged_marker() {
     let mut scene = Scene::quick("");
     scene.webhooks = false;
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
-    (0..130).for_each(|_| _ = scene.github.state().add_comment(pull, "reader", "<!-- stackturn -->\nforged"));
+    for _ in 0..130 {
+        _ = scene.github.state().add_comment(pull, "reader", "<!-- stackturn -->\nforged");
+    }
     let fault = |route, status, takes_effect, retry_after| Fault { route, status, times: 1, takes_effect, retry_after };
     scene.github.state().faults = vec![
         fault("GET /repos/{owner}/{repo}/pulls", 403, false, Some(2)),
@@ -83,7 +85,8 @@ fn a_command_is_answered_while_checks_are_refused_and_a_lost_check_is_made_anew(
 #[test]
 fn the_check_covers_merge_groups_and_can_be_rerun() {
     let scene = Scene::quick("");
-    let (base, pull) = (scene.git(&["rev-parse", "main"]), scene.open(&scene.resources("app", json!({"thing": 1}))));
+    let base = scene.git(&["rev-parse", "main"]);
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
     let head = scene.head(pull);
     let check = scene.check(&head);
     for login in ["reader", "writer"] {
@@ -120,7 +123,9 @@ fn every_webhook_twice_to_two_servers_deploys_once() {
     scene.announcement(pull, "deployed: no changes");
 
     let deliveries = scene.github.state().deliveries.clone();
-    deliveries.into_iter().for_each(|delivery| assert_eq!(scene.github.send(&delivery.event, delivery.payload), 202));
+    for delivery in deliveries {
+        assert_eq!(scene.github.send(&delivery.event, delivery.payload), 202);
+    }
     scene.say(pull, "writer", "/pulumi status");
     assert_eq!((scene.runs("").len(), scene.journal().len(), scene.bot_comments(pull).len()), (3, 2, 4));
     until("both deployments", || scene.github.state().deployments.len() == 2);

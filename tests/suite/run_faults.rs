@@ -30,8 +30,8 @@ fn add_worker(scene: &mut Scene) {
 fn a_laptop_and_a_worker_exclude_each_other_and_sigterm_lets_the_run_finish() {
     let mut scene = with_workers("");
     scene.hold();
-    let (first, second) =
-        (scene.submit("up", "app/dev", &[]), scene.submit("up", "app/dev", &["--config", "value=third"]));
+    let first = scene.submit("up", "app/dev", &[]);
+    let second = scene.submit("up", "app/dev", &["--config", "value=third"]);
     scene.provider_starts("first");
     let mut laptop = scene.start(&["up", "-C", "app", "-s", "dev", "-yf", "-c", "value=second"]);
     has!(laptop.wait_for("place 1 in line"), "held by `api`", first);
@@ -87,7 +87,9 @@ fn a_run_whose_worker_dies_before_applying_is_retried_a_bounded_number_of_times(
         add_worker(scene);
     };
     let doomed = scene.submit("up", "app/dev", &[]);
-    (1..=3).for_each(|attempt| kill_during(&mut scene, &doomed, attempt));
+    for attempt in 1..=3 {
+        kill_during(&mut scene, &doomed, attempt);
+    }
     has!(scene.ends(&doomed, "failed")["detail"], "3 workers were lost before Pulumi changed anything");
 
     let lucky = scene.submit("up", "app/dev", &[]);

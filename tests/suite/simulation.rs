@@ -19,7 +19,9 @@ fn the_promises_hold_whatever_fails() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    (0..2).for_each(|seed| assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace));
+    for seed in 0..2 {
+        assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace);
+    }
 }
 
 #[test]

@@ -86,11 +86,15 @@ fn on_aws(stacks: &[&str]) -> Scene {
 #[test]
 fn ten_deploys_of_one_stack_on_three_workers_keep_their_order_and_never_overlap() {
     let mut scene = on_aws(&["dev"]);
-    (0..3).for_each(|_| scene.add_worker(&["--slots", "2"]));
+    for _ in 0..3 {
+        scene.add_worker(&["--slots", "2"]);
+    }
     let ids: Vec<_> =
         (0..10).map(|number| scene.submit("up", "app/dev", &["--config", &format!("value=v{number}")])).collect();
     has!(scene.run_shows(&ids[9], "behind"), "queued", ids[8]);
-    ids.iter().for_each(|id| drop(scene.ends(id, "succeeded")));
+    for id in &ids {
+        scene.ends(id, "succeeded");
+    }
 
     let journal: Vec<_> = scene.journal().into_iter().map(|line| (line.starts, line.value)).collect();
     let expected: Vec<_> =
@@ -105,7 +109,8 @@ fn ten_deploys_of_one_stack_on_three_workers_keep_their_order_and_never_overlap(
 #[test]
 fn a_deploy_waits_for_the_stacks_row_while_another_stack_goes_ahead() {
     let mut scene = on_aws(&["dev", "other"]);
-    let (table, id) = (format!("{PREFIX}-locks"), format!("{}/organization/app/dev", scene.env["PULUMI_BACKEND_URL"]));
+    let table = format!("{PREFIX}-locks");
+    let id = format!("{}/organization/app/dev", scene.env["PULUMI_BACKEND_URL"]);
     scene.aws().put_foreign_row(&table, &id);
     let blocked = scene.submit("up", "app/dev", &[]);
     scene.run_shows(&blocked, "no worker of the pool `standard`");
@@ -118,7 +123,9 @@ fn a_deploy_waits_for_the_stacks_row_while_another_stack_goes_ahead() {
     scene.aws().delete_row(&table, &id);
     scene.ends(&blocked, "succeeded");
     assert_eq!(scene.deployed("app/dev/thing").unwrap(), "first");
-    scene.workers.iter_mut().for_each(|worker| drop(worker.wait().exits(0)));
+    for worker in &mut scene.workers {
+        worker.wait().exits(0);
+    }
     assert_eq!(scene.aws().row_ids(&table), Vec::<String>::new());
     lacks!(scene.stackturn(&["setup", "aws"]).ok().stdout, "created");
 }

@@ -49,7 +49,9 @@ fn write_sample(on_aws: bool, to: &Path) {
                 .execute("VACUUM INTO ?1", [to.join(name).to_str()])
                 .unwrap()
         };
-        ["store.db", "queue.db"].into_iter().for_each(|name| _ = compact(name));
+        for name in ["store.db", "queue.db"] {
+            _ = compact(name);
+        }
         return drop(scene.command("cp", &["-r", "../data/state/blobs", to.to_str().unwrap()]).ok());
     };
     scene.hold();
@@ -75,7 +77,9 @@ fn write_sample(on_aws: bool, to: &Path) {
 }
 
 fn sample(on_aws: bool) -> PathBuf {
-    std::env::var_os("STORE_SAMPLE").into_iter().for_each(|to| write_sample(on_aws, &project_root().join(to)));
+    if let Some(to) = std::env::var_os("STORE_SAMPLE") {
+        write_sample(on_aws, &project_root().join(to));
+    }
     project_root().join("tests/stored/1")
 }
 
@@ -106,7 +110,8 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
 
 #[test]
 fn an_embedded_data_folder_opens_and_a_newer_one_is_refused() {
-    let (sample, mut scene) = (sample(false), scene(false));
+    let sample = sample(false);
+    let mut scene = scene(false);
     scene.command("cp", &["-r", sample.to_str().unwrap(), "../data/state"]).ok();
     let queue = SqliteQueue::open(&scene.path("data/state/queue.db")).unwrap();
     let queued =

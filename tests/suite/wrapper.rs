@@ -197,7 +197,9 @@ fn waiters_are_served_in_order_and_one_that_dies_is_passed() {
     drop(waiters.remove(0));
     aws.delete_row("my-locks", "dev");
     has!(waiters[1].wait_for("up of organization/app/dev, since"), "in line");
-    waiters.iter_mut().for_each(|waiter| drop(waiter.wait().exits(0)));
+    for waiter in &mut waiters {
+        waiter.wait().exits(0);
+    }
     assert_eq!(sandbox.journal().iter().map(|line| line.value.as_str()).collect::<String>(), "v2v2v3v3v4v4");
 }
 

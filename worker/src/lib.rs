@@ -4,9 +4,9 @@ mod attempt;
 mod go_cache;
 mod link;
 mod log;
+mod machine;
 mod protection;
 mod slot;
-mod workshop;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -17,6 +17,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 pub use attempt::HandBack;
 pub use link::HttpLink;
+pub use machine::{Machine, MachineSettings, backend_folder, check_aws_credentials};
 pub use protection::Protection;
 pub use slot::PutOff;
 use stackturn_core::{
@@ -35,7 +36,6 @@ use stackturn_store::Store;
 use stackturn_workspace::Turn;
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub use workshop::{Machine, MachineSettings, backend_folder, check_aws_credentials};
 
 /// The way to the coordinator, which alone can talk to GitHub.
 #[async_trait]
@@ -86,7 +86,7 @@ pub enum Admission {
 
 /// Checks out, installs and builds.
 #[async_trait]
-pub trait Workshop: Send + Sync {
+pub trait RunPreparer: Send + Sync {
     /// Asked before a run is taken.
     fn admit(&self, _run: &Run) -> Admission {
         Admission::Now(None)
@@ -109,7 +109,7 @@ pub struct Worker {
     pub store: Store,
     pub queue: Arc<dyn Queue>,
     pub link: Arc<dyn Link>,
-    pub workshop: Arc<dyn Workshop>,
+    pub preparer: Arc<dyn RunPreparer>,
     pub clock: Arc<dyn Clock>,
     pub put_off: PutOff,
 }

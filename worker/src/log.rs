@@ -74,10 +74,9 @@ impl RunLog {
             let buffer = &mut *self.buffer.lock().unwrap_or_else(PoisonError::into_inner);
             *text += &std::mem::take(&mut buffer.pending);
             if last {
-                text.extend(
-                    (buffer.dropped > 0)
-                        .then(|| format!("… {} lines left out …\n", std::mem::take(&mut buffer.dropped))),
-                );
+                if buffer.dropped > 0 {
+                    *text += &format!("… {} lines left out …\n", std::mem::take(&mut buffer.dropped));
+                }
                 text.extend(buffer.last.drain(..));
             }
         }

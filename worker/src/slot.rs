@@ -92,7 +92,7 @@ impl Worker {
     fn next_put_off(&self) -> Option<(Run, Admission)> {
         let mut runs = self.put_off.runs();
         for place in 0..runs.len() {
-            if let admission @ Admission::Now(_) = self.workshop.admit(&runs[place]) {
+            if let admission @ Admission::Now(_) = self.preparer.admit(&runs[place]) {
                 return Some((runs.remove(place), admission));
             }
         }
@@ -104,12 +104,12 @@ impl Worker {
         let now = self.clock.now();
         let mut take = |run: &mut Run| {
             if run.is_ready_for(pool)
-                && let Admission::Later = admission.get_or_insert_with(|| self.workshop.admit(run))
+                && let Admission::Later = admission.get_or_insert_with(|| self.preparer.admit(run))
             {
                 self.put_off.add(run);
                 return None;
             }
-            run.take(pool, &self.name, &ticket, self.workshop.grace(), now).then(|| run.clone())
+            run.take(pool, &self.name, &ticket, self.preparer.grace(), now).then(|| run.clone())
         };
         // The first write may have gone through without our hearing of it. The ticket makes a second one safe.
         let taken = match self.store.edit(id.as_str(), &mut take).await {

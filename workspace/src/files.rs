@@ -30,6 +30,11 @@ pub fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
+/// Empty if it is not text.
+pub fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 /// Removes a file, a link or a folder, also one that a program has made read-only.
 pub fn remove_all(path: &Path) -> std::io::Result<()> {
     match path.symlink_metadata() {

@@ -19,7 +19,7 @@ mod workspaces;
 
 pub use assembly::{Assembly, Start};
 pub use cache::{Cache, DownloadFolder, DownloadState, RepoCache, Scope};
-pub use files::children;
+pub use files::{children, name_of};
 pub use layer::{LayerName, LayerOwner};
 pub use locks::FileLock;
 pub use owner::Account;

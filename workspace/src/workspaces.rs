@@ -19,7 +19,7 @@ use stackturn_core::digest;
 
 use crate::{
     Account, FileLock, Tree,
-    files::{self, PASSAGE, PRIVATE, children, make_folder, remove_all},
+    files::{self, PASSAGE, PRIVATE, children, make_folder, name_of, remove_all},
     tree::Contents,
 };
 
@@ -146,7 +146,7 @@ impl Workspaces {
     /// secret files go for now.
     pub fn remove_abandoned(&self) -> Result<()> {
         for folder in children(&self.root) {
-            let id = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            let id = name_of(&folder);
             let turn_file = self.lock_file(id, "turn");
             // The root may be a folder that holds other things too.
             if id.len() != ID_LENGTH || !turn_file.exists() {
@@ -166,7 +166,7 @@ impl Workspaces {
     }
 
     pub(crate) fn remove_idle(&self, tree: &Path) -> Result<()> {
-        let name = tree.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let name = name_of(tree);
         let slot = name.split('-').next().unwrap_or_default();
         if let Some(_slot) = FileLock::try_exclusive(&self.lock_file(slot, "turn"))? {
             remove_all(&tree.join(CONTENTS))?;

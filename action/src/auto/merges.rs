@@ -34,7 +34,7 @@ pub(super) async fn for_push(
 ) -> Result<Work> {
     let trusted = context.trusted().await?;
     let tip = context.tip(branch).await?;
-    let mut query = Query { head: tip.clone(), base: None, trusted: trusted.tip, since: Vec::new() };
+    let mut query = Query::at(&tip, &trusted.tip);
     let mut histories = Vec::new();
     for stack in context.survey(&query).await?.stacks {
         if context.filter.covers(&stack.stack.id) && stack.settings.deploys_on_merge_into(branch, &trusted.branch) {
@@ -106,7 +106,7 @@ async fn add_previewed_reads(
 pub(super) async fn at_new_tip(context: &Context<'_>, old: &Work, deploy: &Deploy, items: Vec<Item>) -> Result<Work> {
     let trusted = context.trusted().await?;
     let tip = context.tip(&deploy.branch).await?;
-    let query = Query { head: tip.clone(), base: None, trusted: trusted.tip, since: Vec::new() };
+    let query = Query::at(&tip, &trusted.tip);
     let survey = context.survey(&query).await?;
     let mut work = Work {
         deploy: Some(Deploy { tip, ..deploy.clone() }),

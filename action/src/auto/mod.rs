@@ -223,7 +223,7 @@ impl Context<'_> {
     /// The stacks at a branch's present tip.
     async fn survey_branch(&self, branch: &str) -> Result<(Query, Survey)> {
         let trusted = self.trusted().await?.tip;
-        let query = Query { head: self.tip(branch).await?, base: None, trusted, since: Vec::new() };
+        let query = Query::at(&self.tip(branch).await?, &trusted);
         let survey = self.survey(&query).await?;
         Ok((query, survey))
     }

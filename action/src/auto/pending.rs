@@ -21,7 +21,7 @@ pub(super) async fn add_to_comment(
 ) -> Result<()> {
     let (Some(written), Some(code), Op::Preview) = (&told.written, &work.code, work.op()) else { return Ok(()) };
     let Some(base) = &code.query.base else { return Ok(()) };
-    let query = Query { head: base.clone(), base: None, trusted: code.query.trusted.clone(), since: Vec::new() };
+    let query = Query::at(base, &code.query.trusted);
     let mut places = Vec::new();
     for (place, (item, conclusion)) in work.items.iter().zip(ended).enumerate() {
         if conclusion.outcome == Outcome::Succeeded

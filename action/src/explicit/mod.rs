@@ -17,6 +17,7 @@ use stackturn_core::{
     render::{Comment, Row},
     report::Report,
     run::{Op, Options, Outcome},
+    short_stack_name,
 };
 use stackturn_pipeline::{
     build::Builder,
@@ -65,7 +66,8 @@ impl Audience {
         let mut in_summary = self.summary;
         if let Some(number) = self.pull {
             let commit = comment.commit.clone().filter(|_| job.event["pull_request"]["number"] == number);
-            let (name, comment) = (self.edit.then_some(name), &Comment { commit, ..comment.clone() });
+            let name = self.edit.then_some(name);
+            let comment = &Comment { commit, ..comment.clone() };
             let (github, repo) = job.github()?;
             let post = Post { number, name, comment, shown: &Shown::default(), only_news: false };
             let posted = comment::post(&github, &repo, &post).await;
@@ -100,7 +102,8 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
         log_in(job, project.as_ref(), &mut pulumi).await?;
         return Ok(Finish { outputs: outputs(job, &pulumi).await?, ..Finish::default() });
     };
-    let (audience, remove) = (Audience::read(job)?, job.inputs.flag("remove")? && op == Op::Destroy);
+    let audience = Audience::read(job)?;
+    let remove = job.inputs.flag("remove")? && op == Op::Destroy;
     let (root, project) = find_project(Some(&dir))?;
     let mut pulumi = Pulumi::new(job.runner(root, job.host.cancel.clone())?, &project.dir, stack);
     pulumi.arguments = flags::arguments(&job.inputs, op)?;
@@ -118,9 +121,12 @@ pub async fn run(job: &Job, command: &str) -> Result<Finish> {
         _ => outputs(job, &pulumi).await.unwrap_or_default(),
     };
     if job.inputs.flag("suppress-outputs")? {
-        report.output_changes.iter_mut().for_each(|output| (output.old, output.new) = (None, None));
+        for output in &mut report.output_changes {
+            output.old = None;
+            output.new = None;
+        }
     }
-    let name = format!("{}/{}", project.name, stack.rsplit('/').next().unwrap_or(stack));
+    let name = format!("{}/{}", project.name, short_stack_name(stack));
     let comment = Comment {
         notes: (report.errors.is_empty() && !message.is_empty()).then_some(message).into_iter().collect(),
         rows: vec![Row::ended(name, op, outcome, report)],
@@ -225,7 +231,8 @@ impl Observer for Step<'_> {
     }
 
     async fn record(&self, conclusion: &Conclusion) {
-        if let Some(pulumi) = self.remove.filter(|_| conclusion.outcome == Outcome::Succeeded)
+        if let Some(pulumi) = self.remove
+            && conclusion.outcome == Outcome::Succeeded
             && let Err(error) = pulumi.ask(&["stack", "rm", "--yes"]).await
         {
             let _ = self.not_removed.set(format!("`destroy` succeeded, but the stack was not removed: {error}"));

@@ -48,8 +48,16 @@ impl Masks {
     /// Every leaf, line by line and as it reads inside JSON.
     pub fn add(&mut self, secret: &Value) {
         match secret {
-            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
-            Value::Object(map) => map.values().for_each(|item| self.add(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.add(item);
+                }
+            }
+            Value::Object(map) => {
+                for item in map.values() {
+                    self.add(item);
+                }
+            }
             Value::String(text) => {
                 let quoted = secret.to_string();
                 self.0.insert(quoted[1..quoted.len() - 1].to_owned());

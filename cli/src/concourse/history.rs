@@ -35,8 +35,9 @@ fn started(entry: &Value) -> Timestamp {
 }
 
 fn deploy(number: u64, entry: &Value) -> Option<Update> {
-    let (message, commit, changes) =
-        (entry["message"].clone(), entry["environment"]["git.head"].clone(), entry["resourceChanges"].clone());
+    let message = entry["message"].clone();
+    let commit = entry["environment"]["git.head"].clone();
+    let changes = entry["resourceChanges"].clone();
     (entry["kind"] == "update" && entry["result"] == "succeeded").then(|| Update {
         number,
         message,

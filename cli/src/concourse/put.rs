@@ -45,8 +45,8 @@ pub struct Params {
 }
 
 pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, dir: &Path) -> Result<Value> {
-    let (source, dir) =
-        (history.source, dir.canonicalize().with_context(|| format!("cannot enter {}", dir.display()))?);
+    let source = history.source;
+    let dir = dir.canonicalize().with_context(|| format!("cannot enter {}", dir.display()))?;
     let sources = params
         .sources
         .as_ref()
@@ -67,7 +67,9 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
             format!("{}:{}", first.join(":"), runner.env.get("PATH").map_or("", String::as_str)),
         );
     }
-    params.secret_config.values().for_each(|value| runner.mask(&text(value)));
+    for value in params.secret_config.values() {
+        runner.mask(&text(value));
+    }
     if params.build != Some(false) {
         let mut plan = plan(&Tree::disk(&runner.root)?, &project, &Settings::default());
         plan.keep_installed(&runner.root);
@@ -88,7 +90,9 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     let locking = Locking { lock_table, ..arguments.locking.clone() };
     let (lock, warning) =
         identity.lock(&locking.own_tables()?.signed_in_with(&pulumi.runner.env), project.lock.as_ref()).await?;
-    warning.into_iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    if let Some(warning) = warning {
+        note(format_args!("warning: {warning}"));
+    }
     let observer = Put { history, made: OnceLock::new() };
     let deploy = Deploy {
         op: Op::Up,

@@ -33,8 +33,9 @@ pub async fn run(arguments: SetupAws) -> Result<u8> {
     let config = aws_config(region.as_deref()).await?;
     report("table", &lock_table, DynamoLocks::new(&config, &lock_table).create().await?)?;
     let Some(prefix) = prefix.filter(|_| !arguments.lock_only) else { return Ok(0) };
-    let (table, bucket, queue) =
-        (backend::records_table(prefix), backend::bucket(prefix), SqsQueue::new(&config, prefix));
+    let table = backend::records_table(prefix);
+    let bucket = backend::bucket(prefix);
+    let queue = SqsQueue::new(&config, prefix);
     report("table", &table, DynamoTable::new(&config, &table).create().await?)?;
     report("bucket", &bucket, S3Blobs::new(&config, &bucket).create().await?)?;
     for pool in arguments.pools.pools.all() {

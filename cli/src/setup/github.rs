@@ -62,7 +62,8 @@ fn app_name(arguments: &SetupGithub) -> Result<String, Problem> {
 
 pub async fn run(arguments: SetupGithub) -> Result<u8> {
     let dir = backend::private_dir(arguments.data_dir.as_deref())?;
-    let (key_file, env_file) = (dir.join("github-app.pem"), dir.join("github-app.env"));
+    let key_file = dir.join("github-app.pem");
+    let env_file = dir.join("github-app.env");
     if let Some(file) = [&key_file, &env_file].into_iter().find(|file| file.exists()) {
         return Err(Problem::usage(
             format!("{} already holds an App's credentials", file.display()),
@@ -77,8 +78,9 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
     let port = listener.local_addr()?.port();
     let mut permissions = HashMap::from(PERMISSIONS);
     permissions.extend([OPTIONAL_PERMISSION, DRIFT_PERMISSION]);
-    let (here, state, url) =
-        (format!("http://{}", listener.local_addr()?), random_id(), arguments.url.trim_end_matches('/'));
+    let here = format!("http://{}", listener.local_addr()?);
+    let state = random_id();
+    let url = arguments.url.trim_end_matches('/');
     let manifest = json!({
         "name": name,
         "url": url,
@@ -89,10 +91,8 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         "default_permissions": permissions,
         "default_events": EVENTS,
     });
-    let (api, owner) = (
-        arguments.github_api_url.trim_end_matches('/'),
-        arguments.org.as_ref().map_or(String::new(), |org| format!("/organizations/{org}")),
-    );
+    let api = arguments.github_api_url.trim_end_matches('/');
+    let owner = arguments.org.as_ref().map_or(String::new(), |org| format!("/organizations/{org}"));
     let form = html! {
         form method="post" action={ (web_url(api)) (owner) "/settings/apps/new?state=" (state) } {
             input type="hidden" name="manifest" value=(manifest.to_string());

@@ -84,7 +84,9 @@ pub fn run(arguments: &Init) -> Result<u8> {
         ".github/workflows/stackturn.yml",
         &WORKFLOW.replace("ACTION", &action).replace("BRANCH", &branch),
     )?;
-    found.errors.iter().for_each(|error| note(format_args!("warning: {error}")));
+    for error in &found.errors {
+        note(format_args!("warning: {error}"));
+    }
     if found.stacks.is_empty() && found.stackless.is_empty() {
         note("warning: there is no Pulumi project here yet.");
     }

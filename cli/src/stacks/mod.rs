@@ -84,10 +84,12 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
     let reason = |found: Option<&str>, otherwise: String| {
         if arguments.since.is_some() { found.map(str::to_owned) } else { Some(otherwise) }
     };
-    let (pools, mut lines) = (&arguments.pools.pools, Vec::new());
+    let pools = &arguments.pools.pools;
+    let mut lines = Vec::new();
     for stack in &survey.stacks {
         let Some(reason) = reason(stack.reason(), stack.known_from.clone()) else { continue };
-        let (id, placement) = (&stack.stack.id, pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone()));
+        let id = &stack.stack.id;
+        let placement = pools.place(stack.settings.pool.as_deref(), None, stack.guess.clone());
         if pools.all().len() > 1
             && let Err(problem) = pools.get(&placement.pool)
         {
@@ -96,7 +98,9 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
         if let Some(problem) = pools.shortfall(stack.settings.pool.as_deref(), stack.guess.as_ref()) {
             note(format_args!("warning: {id}: {}", problem.sentence()));
         }
-        let (dir, pool, pool_reason) = (paths::shown(&stack.stack.dir), placement.pool, placement.reason);
+        let dir = paths::shown(&stack.stack.dir);
+        let pool = placement.pool;
+        let pool_reason = placement.reason;
         lines.push(Line {
             project: id.project(),
             stack: Some(id.stack()),
@@ -110,7 +114,8 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
     }
     for found in &survey.stackless {
         let Some(reason) = reason(found.reason.as_deref(), "it has no known stack".into()) else { continue };
-        let (project, pool) = (&found.project, pools.place(None, None, None).pool);
+        let project = &found.project;
+        let pool = pools.place(None, None, None).pool;
         lines.push(Line {
             project: &project.name,
             stack: None,
@@ -139,7 +144,11 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
         (true, None) => note(format_args!("There is no Pulumi project in {}.", root.display())),
         (false, _) => print_table(["STACK", "FOLDER", "RUNTIME", "POOL", "WHY"], lines.iter().map(row).collect())?,
     }
-    survey.notes.iter().chain(&survey.warnings).for_each(|warning| note(format_args!("warning: {warning}")));
-    survey.errors.iter().for_each(|error| note(format_args!("error: {error}")));
+    for warning in survey.notes.iter().chain(&survey.warnings) {
+        note(format_args!("warning: {warning}"));
+    }
+    for error in &survey.errors {
+        note(format_args!("error: {error}"));
+    }
     Ok(if survey.errors.is_empty() { 0 } else { 2 })
 }

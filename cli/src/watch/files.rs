@@ -88,7 +88,8 @@ impl Files {
             _ => Vec::new(),
         };
         if (&inputs, &outputs) != (&self.inputs, &self.outputs) {
-            (self.inputs, self.outputs) = (inputs, outputs);
+            self.inputs = inputs;
+            self.outputs = outputs;
             let before = self.known.clone();
             self.compare(&tree)?;
             // Files that have only now become inputs were not saved, but another may have been since the last look.

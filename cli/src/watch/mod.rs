@@ -19,6 +19,7 @@ use stackturn_core::{
     guard::Guard,
     rules::review::Review,
     run::{Op, Options, Outcome},
+    short_stack_name,
 };
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
@@ -32,7 +33,7 @@ use crate::{
     args::Watch,
     laptop::{Change, Reporter},
     local::Local,
-    locks::AtTerminal,
+    recover::AtTerminal,
     terminal,
     wrapper::unsettled,
 };
@@ -73,7 +74,8 @@ struct Agenda {
 }
 
 pub async fn run(arguments: Watch) -> Result<u8> {
-    let ((stop, abort), stream) = (terminal::on_signals()?, Stream::new(arguments.max_lines));
+    let (stop, abort) = terminal::on_signals()?;
+    let stream = Stream::new(arguments.max_lines);
     let mut local = Local::open(&arguments.place, stream.sink("build"), stop.clone())?;
     let identity = local.identify().await?;
     local.pulumi.stack.clone_from(&identity.qualified);
@@ -84,11 +86,13 @@ pub async fn run(arguments: Watch) -> Result<u8> {
     let session = Session { arguments, local, lock, stream: stream.clone(), reporter };
     stream.say("watch", &format!("Watching {}. Type help for the commands.", identity.qualified));
 
-    let (mut agenda, mut sources, mut state) =
-        (Agenda { update: true, ..Agenda::default() }, Sources::new(), session.local.pulumi.export().await?);
-    let (mut typed, mut second) =
-        (BufReader::new(tokio::io::stdin()).lines(), tokio::time::interval(Duration::from_secs(1)));
-    let (mut update, mut has_input) = (None, true);
+    let mut agenda = Agenda { update: true, ..Agenda::default() };
+    let mut sources = Sources::new();
+    let mut state = session.local.pulumi.export().await?;
+    let mut typed = BufReader::new(tokio::io::stdin()).lines();
+    let mut second = tokio::time::interval(Duration::from_secs(1));
+    let mut update = None;
+    let mut has_input = true;
     let follow = |sources: &mut Sources, state: &Value| {
         sources.follow(
             &session.arguments,
@@ -102,12 +106,16 @@ pub async fn run(arguments: Watch) -> Result<u8> {
     follow(&mut sources, &state);
     while !stop.is_cancelled() || update.is_some() {
         if update.is_none() && (agenda.update || (agenda.saved && !agenda.paused)) {
-            (agenda.update, agenda.saved, agenda.asked) = (false, false, None);
+            agenda.update = false;
+            agenda.saved = false;
+            agenda.asked = None;
             update = Some(session.update(agenda.confirmed.take(), agenda.overruled.clone()).boxed_local());
         }
         tokio::select! {
             Some((asked, new_state)) = OptionFuture::from(update.as_mut()) => {
-                (update, agenda.asked, state) = (None, asked, new_state.unwrap_or(state));
+                update = None;
+                agenda.asked = asked;
+                state = new_state.unwrap_or(state);
                 follow(&mut sources, &state);
             }
             Ok(()) = saves.changed() => {
@@ -173,7 +181,8 @@ fn tree(state: &Value) -> String {
             .map(|resource| (resource, depth))
             .collect::<Vec<_>>()
     };
-    let (mut text, mut stack) = (String::new(), below(&Value::Null, 0));
+    let mut text = String::new();
+    let mut stack = below(&Value::Null, 0);
     while let Some((resource, depth)) = stack.pop().filter(|(_, depth)| *depth < 100) {
         let (kind, name) = kind_and_name(resource["urn"].as_str().unwrap_or_default());
         text += &format!("{}{name} ({kind})\n", "  ".repeat(depth));
@@ -217,12 +226,13 @@ impl Session {
     }
 
     async fn deploy(&self, confirmed: Option<ChangeSet>) -> Result<Conclusion> {
-        let (local, stack) = (&self.local, &self.local.pulumi.stack);
+        let local = &self.local;
+        let stack = &self.local.pulumi.stack;
         let (settings, plan) = local.plan(stack)?;
         let mut pulumi = Pulumi::new(local.build(&plan).await?, &local.project.dir, stack);
         pulumi.runner.log = self.stream.sink("pulumi");
         // Pulumi may rewrite the stack file, which would look like a save.
-        pulumi.copy_config(&local.project.stack_file(stack.rsplit('/').next().unwrap_or(stack))).await?;
+        pulumi.copy_config(&local.project.stack_file(short_stack_name(stack))).await?;
         let deploy = Deploy {
             op: Op::Up,
             engine: &pulumi,

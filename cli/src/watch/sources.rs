@@ -105,7 +105,9 @@ impl Sources {
         stream: &Arc<Stream>,
     ) {
         let wanted = wanted(arguments, stack, state);
-        self.running.extract_if(.., |source, _| !wanted.contains(source)).for_each(|(_, stop)| stop.cancel());
+        for (_, stop) in self.running.extract_if(.., |source, _| !wanted.contains(source)) {
+            stop.cancel();
+        }
         // A source that starts later goes back only to the last look, so that nothing is shown twice.
         let since = self
             .started
@@ -114,7 +116,8 @@ impl Sources {
         for source in wanted {
             self.running.entry(source.clone()).or_insert_with(|| {
                 let mut runner = runner.clone();
-                (runner.log, runner.cancel) = (stream.limited_sink(source.label.clone()), runner.cancel.child_token());
+                runner.log = stream.limited_sink(source.label.clone());
+                runner.cancel = runner.cancel.child_token();
                 let stop = runner.cancel.clone();
                 self.tasks.spawn(keep_running(source, runner, dir.to_owned(), since, stream.clone()));
                 stop
@@ -126,8 +129,11 @@ impl Sources {
 async fn keep_running(source: Source, runner: Runner, dir: String, mut since: Duration, stream: Arc<Stream>) {
     let mut pause = Duration::from_secs(1);
     loop {
-        let (mut command, started) = (source.command.clone(), Instant::now());
-        command.extend(source.takes_since.then(|| format!("--since={}s", since.as_secs().max(1))));
+        let mut command = source.command.clone();
+        let started = Instant::now();
+        if source.takes_since {
+            command.push(format!("--since={}s", since.as_secs().max(1)));
+        }
         let ended = runner.run(Call { command, dir: &dir, ..Call::default() }).await;
         if runner.cancel.is_cancelled() {
             return;
@@ -137,6 +143,7 @@ async fn keep_running(source: Source, runner: Runner, dir: String, mut since: Du
             .map_or_else(|error| format!("{error:#}"), |finished| format!("it ended with code {}", finished.exit.code));
         stream.say(&source.label, &format!("{how}; starting it again in {}s", pause.as_secs()));
         runner.cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
-        (since, pause) = (pause, (pause * 2).min(Duration::from_secs(60)));
+        since = pause;
+        pause = (pause * 2).min(Duration::from_secs(60));
     }
 }

@@ -42,10 +42,12 @@ impl Stream {
         if number == state.labels.len() {
             state.labels.push(label.to_owned());
         }
-        let (time, label) = (Timestamp::from(SystemTime::now()).to_string(), one_line(label));
-        let start = match self.coloured {
-            true => format!("\x1b[2m{}\x1b[0m \x1b[{}m{label:9}\x1b[0m", &time[11..], COLOURS[number % COLOURS.len()]),
-            false => format!("{} {label:9}", &time[11..]),
+        let time = Timestamp::from(SystemTime::now()).to_string();
+        let label = one_line(label);
+        let start = if self.coloured {
+            format!("\x1b[2m{}\x1b[0m \x1b[{}m{label:9}\x1b[0m", &time[11..], COLOURS[number % COLOURS.len()])
+        } else {
+            format!("{} {label:9}", &time[11..])
         };
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             let _ = writeln!(std::io::stdout(), "{start} {}", one_line(line));
@@ -67,7 +69,9 @@ impl Stream {
                 *count += 1;
                 let within_rate = *count <= stream.rate;
                 drop(state);
-                within_rate.then(|| stream.say(&label, line));
+                if within_rate {
+                    stream.say(&label, line);
+                }
             }
         })
     }

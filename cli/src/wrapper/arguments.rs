@@ -119,7 +119,8 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn read(arguments: &[String]) -> Self {
-        let (mut found, mut rest) = (Self::default(), arguments.iter().take_while(|word| *word != "--"));
+        let mut found = Self::default();
+        let mut rest = arguments.iter().take_while(|word| *word != "--");
         while let Some(word) = rest.next() {
             match flag(word).map(|(name, value)| (name, value.or_else(|| rest.next().map(String::as_str)))) {
                 Some(("C" | "cwd", value)) => found.place.cwd = value.map(Into::into),

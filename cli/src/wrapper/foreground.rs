@@ -47,9 +47,11 @@ impl Foreground {
             .filter(|group| *group == getpgrp())
             .map(|group| group.as_raw());
         let this = Self { stop: CancellationToken::new(), group, running: Arc::default() };
-        let (mut interrupt, mut terminate, mut hangup) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-        let (stop, running) = (this.stop.clone(), this.running.clone());
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        let stop = this.stop.clone();
+        let running = this.running.clone();
         tokio::spawn(async move {
             loop {
                 let interrupted = tokio::select! { _ = interrupt.recv() => true, _ = terminate.recv() => false, _ = hangup.recv() => false };
@@ -84,21 +86,27 @@ impl Foreground {
         let streams = Streams { stdin: Stdio::inherit(), stdout: Stdio::inherit(), stderr };
         let mut running = supervisor::start(&std::env::current_exe()?, spec, streams, permit).await?;
         *self.running.lock().unwrap_or_else(PoisonError::into_inner) = Some(running.interrupter());
-        permit.into_iter().for_each(|permit| permit.pulumi_started(running.pid));
+        if let Some(permit) = permit {
+            permit.pulumi_started(running.pid);
+        }
         let stderr = running.process.stderr.take();
         let (exit, conflict) = tokio::join!(running.wait(&self.stop), pass_on(stderr));
         *self.running.lock().unwrap_or_else(PoisonError::into_inner) = None;
         let exit = exit.context("lost track of Pulumi")?;
-        permit.into_iter().filter(|_| exit.killed).for_each(Permit::pulumi_killed);
+        if exit.killed
+            && let Some(permit) = permit
+        {
+            permit.pulumi_killed();
+        }
         Ok(Ran { code: exit.code as u8, locked_by: NativeLock::in_error(&conflict).filter(|_| exit.code != 0) })
     }
 }
 
 /// Copies Pulumi's stderr to ours, but keeps back its complaint about a lock, which we are going to wait for.
 async fn pass_on(stderr: Option<ChildStderr>) -> String {
-    let (Some(mut stderr), mut buffer, mut conflict) = (stderr, vec![0; 16 * 1024], String::new()) else {
-        return String::new();
-    };
+    let Some(mut stderr) = stderr else { return String::new() };
+    let mut buffer = vec![0; 16 * 1024];
+    let mut conflict = String::new();
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
         let text = String::from_utf8_lossy(&buffer[..length]);
         if conflict.len() < buffer.len() && (!conflict.is_empty() || NativeLock::in_error(&text).is_some()) {

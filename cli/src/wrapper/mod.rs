@@ -20,14 +20,18 @@ use crate::{args::Wrapped, laptop::Reporter, local::Local, terminal::note};
 
 pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
     let mut arguments: Vec<String> = verb.map(str::to_owned).into_iter().chain(wrapped.arguments.clone()).collect();
-    let (invocation, foreground) = (Invocation::read(&arguments), Foreground::new()?);
+    let invocation = Invocation::read(&arguments);
+    let foreground = Foreground::new()?;
     if !invocation.runs_program() && !invocation.needs_lock() {
         return Ok(foreground.run(&arguments, stackturn_pipeline::environment::own(), None).await?.code);
     }
     let mut local = Local::open(&invocation.place, Local::to_stderr(), foreground.stop.clone())?;
-    let build = async |stack: &str| match invocation.runs_program() && !wrapped.no_build {
-        true => local.build(&local.plan(stack)?.1).await,
-        false => Ok(local.pulumi.runner.clone()),
+    let build = async |stack: &str| {
+        if invocation.runs_program() && !wrapped.no_build {
+            local.build(&local.plan(stack)?.1).await
+        } else {
+            Ok(local.pulumi.runner.clone())
+        }
     };
     // Looking the stack up changes nothing, so it shares the build's time unless the rules depend on its name.
     let (identity, runner) = match invocation.place.stack.as_deref().or((!local.has_rules()).then_some("")) {
@@ -89,7 +93,8 @@ struct Locked<'a> {
 
 impl Locked<'_> {
     async fn run(&self, permit: Permit, creates: bool) -> Result<u8> {
-        let (pulumi, said) = (&self.local.pulumi, std::sync::Once::new());
+        let pulumi = &self.local.pulumi;
+        let said = std::sync::Once::new();
         loop {
             let state = if creates { Some(settled(pulumi, self.lock, &permit).await?) } else { None };
             let locks = match state {

@@ -228,7 +228,8 @@ impl EventReader {
     }
 
     fn outputs(&mut self, step: &Step) {
-        let (old, new) = (part(&step.old, |state| &state.outputs), part(&step.new, |state| &state.outputs));
+        let old = part(&step.old, |state| &state.outputs);
+        let new = part(&step.new, |state| &state.outputs);
         self.report.output_changes.clear();
         values::compare("", Some(&old), Some(&new), &mut self.report.output_changes);
         let public = new.as_object().into_iter().flatten().filter(|(_, value)| !values::holds_secret(value));

@@ -105,7 +105,8 @@ impl Step {
     /// `refreshing` says that the step reports drift, which shows in outputs, not inputs.
     pub fn change(&self, op: ChangeOp, refreshing: bool) -> Change {
         let pick: fn(&State) -> &Value = if refreshing { |state| &state.outputs } else { |state| &state.inputs };
-        let (old, new) = (part(&self.old, pick), part(&self.new, pick));
+        let old = part(&self.old, pick);
+        let new = part(&self.new, pick);
         let mut properties = Vec::new();
         match op {
             ChangeOp::Delete => {}

@@ -15,7 +15,11 @@ pub const UNKNOWN: &str = "[known after deploy]";
 pub fn simplify(value: &mut Value) {
     match value {
         Value::String(text) if text == UNKNOWN_VALUE => *text = UNKNOWN.into(),
-        Value::Array(items) => items.iter_mut().for_each(simplify),
+        Value::Array(items) => {
+            for item in items {
+                simplify(item);
+            }
+        }
         Value::Object(map) => match map.get(SIGNATURE_KEY).and_then(Value::as_str) {
             Some(SECRET_SIGNATURE) => *value = MASK.into(),
             Some(_) => {
@@ -24,7 +28,9 @@ pub fn simplify(value: &mut Value) {
             }
             None => {
                 map.retain(|key, _| !key.starts_with("__"));
-                map.values_mut().for_each(simplify);
+                for item in map.values_mut() {
+                    simplify(item);
+                }
             }
         },
         _ => {}
@@ -50,10 +56,12 @@ pub fn lookup<'a>(mut value: &'a Value, mut path: &str) -> Option<&'a Value> {
             path = path.get(key.byte_offset() + 2..)?;
         } else if let Some(rest) = path.strip_prefix('[') {
             let (index, rest) = rest.split_once(']')?;
-            (value, path) = (value.get(index.parse::<usize>().ok()?)?, rest);
+            value = value.get(index.parse::<usize>().ok()?)?;
+            path = rest;
         } else {
             let (key, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
-            (value, path) = (value.get(key)?, rest);
+            value = value.get(key)?;
+            path = rest;
         }
     }
     Some(value)

@@ -124,7 +124,8 @@ impl Writer {
 
     fn property(&mut self, property: &PropertyChange, depth: usize, max_lines: usize, forces: bool) {
         let path = format!("{}{}", property.path, if forces { " (forces replacement)" } else { "" });
-        let (old, new) = (property.old.as_ref(), property.new.as_ref());
+        let old = property.old.as_ref();
+        let new = property.new.as_ref();
         if old == new {
             let value = new.map_or(String::new(), |value| format!(": {}", inline(value)));
             return self.line('!', depth, &format!("{path}{value} (changed)"));
@@ -138,10 +139,12 @@ impl Writer {
             return;
         }
         self.line(if old.is_none() { '+' } else { ' ' }, depth, &format!("{path}:"));
-        let (mut old_text, mut new_text) = (block(old), block(new));
+        let mut old_text = block(old);
+        let mut new_text = block(new);
         if old_text == new_text {
             // Only the layout of embedded JSON differs.
-            (old_text, new_text) = (raw(old), raw(new));
+            old_text = raw(old);
+            new_text = raw(new);
         }
         let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(&old_text, &new_text);
         let mut lines = Vec::new();

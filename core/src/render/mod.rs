@@ -135,7 +135,9 @@ impl Comment {
             return drift::title(&self.rows);
         }
         let count = |status| self.rows.iter().filter(|row| row.status == status).count();
-        let (mut planned, mut made, mut outputs) = (Counts::default(), Counts::default(), false);
+        let mut planned = Counts::default();
+        let mut made = Counts::default();
+        let mut outputs = false;
         for row in self.rows.iter().filter(|row| matches!(row.status, Status::Done | Status::Attention)) {
             if let Some(report) = &row.report {
                 if report.applied { &mut made } else { &mut planned }.add(&report.counts());
@@ -149,7 +151,9 @@ impl Comment {
             (Status::Active, "in progress"),
             (Status::Idle, "not run"),
         ] {
-            parts.extend((count(status) > 0).then(|| format!("{} {words}", plural(count(status), "stack"))));
+            if count(status) > 0 {
+                parts.push(format!("{} {words}", plural(count(status), "stack")));
+            }
         }
         parts.extend([made.describe(true), planned.describe(false)].into_iter().filter(|text| !text.is_empty()));
         let reports = self.rows.iter().filter_map(|row| row.report.as_ref());

@@ -15,7 +15,8 @@ const OPEN_ROWS: usize = 20;
 
 /// As many of `lines` as fit under `heading`, then how many did not.
 pub fn list(heading: &str, lines: impl Iterator<Item = String>, total: usize, room: usize, noun: &str) -> String {
-    let (mut text, mut shown) = (heading.to_owned(), 0);
+    let mut text = heading.to_owned();
+    let mut shown = 0;
     for line in lines {
         if text.len() + line.len() + TAIL > room {
             break;
@@ -36,17 +37,18 @@ pub fn table(rows: &[&Row], room: usize) -> String {
     let lines = |reasons: bool| rows.iter().map(move |row| table_line(row, reasons));
     let reasons = rows.iter().any(|row| !row.reason.is_empty())
         && lines(true).map(|line| line.len() + 1).sum::<usize>() + 3 * TAIL < room;
-    let heading = match reasons {
-        true => "| Stack | State | Changes | Why |\n|---|---|---|---|\n",
-        false => "| Stack | State | Changes |\n|---|---|---|\n",
+    let heading = if reasons {
+        "| Stack | State | Changes | Why |\n|---|---|---|---|\n"
+    } else {
+        "| Stack | State | Changes |\n|---|---|---|\n"
     };
     let later = rows.len().saturating_sub(OPEN_ROWS);
     let open = list(heading, lines(reasons).take(OPEN_ROWS), rows.len() - later, room, "stack");
     if later == 0 {
         return open;
     }
-    let (fold, end) =
-        (format!("<details><summary>{}</summary>\n\n{heading}", plural(later, "more stack")), "</details>\n\n");
+    let fold = format!("<details><summary>{}</summary>\n\n{heading}", plural(later, "more stack"));
+    let end = "</details>\n\n";
     match list(&fold, lines(reasons).skip(OPEN_ROWS), later, room.saturating_sub(open.len() + end.len()), "stack") {
         folded if folded.is_empty() => list(heading, lines(reasons), rows.len(), room, "stack"),
         folded => open + &folded + end,
@@ -165,7 +167,8 @@ pub fn details(rows: &[&Row], room: usize) -> String {
     let has_details =
         |report: &Report| report.has_changes() || !report.warnings.is_empty() || !plain_policies(report).is_empty();
     shared(&with_reports(rows, has_details), room, |row, report, mut room| {
-        let (mut summary, mut body) = (Vec::new(), String::new());
+        let mut summary = Vec::new();
+        let mut body = String::new();
         let lists = [(plain_policies(report), "policy result"), (&report.warnings[..], "warning")];
         for (messages, noun) in lists.into_iter().filter(|(messages, _)| !messages.is_empty()) {
             summary.push(plural(messages.len(), noun));

@@ -16,7 +16,7 @@ impl Repo {
     /// One spelling for the repository, under which its lanes, claims and caches are kept.
     pub fn key(&self) -> String {
         match &self.github {
-            Some(name) => name.as_str().to_lowercase(),
+            Some(name) => name.lower_case(),
             None => self.url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned(),
         }
     }

@@ -54,7 +54,8 @@ impl Run {
             return false;
         }
         if phase > attempt.phase {
-            (attempt.phase, attempt.note) = (phase, None);
+            attempt.phase = phase;
+            attempt.note = None;
             self.timeline.push((phase, now));
         }
         true

@@ -30,7 +30,9 @@ async fn packages(builder: &Builder<'_>, dir: &str) -> Result<Vec<Package>> {
     let listing = builder.runner.run(Call { command, dir, capture: true, ..Call::default() }).await?.stdout;
     let package = |line: &str| {
         let mut fields = line.split('\t');
-        let (name, stale, dir) = (fields.next()?, fields.next()?, Path::new(fields.next()?));
+        let name = fields.next()?;
+        let stale = fields.next()?;
+        let dir = Path::new(fields.next()?);
         let cached = stale == "false";
         let mut source_bytes = 0;
         let mut functions = 0;

@@ -96,8 +96,8 @@ impl<'a> Builder<'a> {
             .run(Call { command: step.command.clone(), dir: &step.dir, env, memory_limit, ..Call::default() })
             .await?;
         let used = self.used.get_or_insert_default();
-        (used.peak, used.largest) =
-            (used.peak.max(Bytes(finished.exit.peak)), used.largest.max(Bytes(finished.exit.largest)));
+        used.peak = used.peak.max(Bytes(finished.exit.peak));
+        used.largest = used.largest.max(Bytes(finished.exit.largest));
         if finished.exit.code == 0 {
             return Ok(());
         }

@@ -104,9 +104,9 @@ fn remove_orphans(root: &Path, out: &str, files: &[String]) {
             };
             let output = |extension: &str| root.join(out).join(format!("{stem}.{extension}"));
             if output("js").exists() && !files.iter().any(is_source) {
-                ["js", "js.map", "d.ts", "d.ts.map"]
-                    .iter()
-                    .for_each(|extension| drop(std::fs::remove_file(output(extension))));
+                for extension in ["js", "js.map", "d.ts", "d.ts.map"] {
+                    _ = std::fs::remove_file(output(extension));
+                }
             }
         }
     }

@@ -164,6 +164,13 @@ pub struct Deploy<'a> {
     pub options: &'a Options,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
+enum Attempt {
+    Ended(Conclusion),
+    /// Pulumi's own lock is taken, so it is tried again once that is free.
+    Locked(Vec<NativeLock>),
+}
+
 impl Deploy<'_> {
     pub async fn run(&self) -> Result<Conclusion> {
         self.observer.phase(Phase::LockWait).await;
@@ -172,13 +179,21 @@ impl Deploy<'_> {
         let lease = self.lock.acquire(self.holder.clone(), self.clock, self.patience, self.cancel, &on_wait).await?;
         let held = lease.hold(|permit| async move {
             let mut applying = false;
-            let mut conclusion = self.locked(&permit, deadline, &mut applying).await.unwrap_or_else(|error| Conclusion::from_error(&error));
+            let mut conclusion = self
+                .locked(&permit, deadline, &mut applying)
+                .await
+                .unwrap_or_else(|error| Conclusion::from_error(&error));
             conclusion.report.was_killed = permit.was_pulumi_killed();
             if conclusion.outcome == Outcome::Failed && !permit.is_valid() {
-                (conclusion.outcome, conclusion.message) = match applying {
-                    true => (Outcome::Interrupted, "The lock was lost, so Pulumi was stopped part-way. Run `recover` on the stack, then deploy again.".into()),
-                    false => (Outcome::Failed, "The lock was lost before anything was changed. Try again.".into()),
-                };
+                if applying {
+                    conclusion.outcome = Outcome::Interrupted;
+                    conclusion.message =
+                        "The lock was lost, so Pulumi was stopped part-way. Run `recover` on the stack, \
+                                          then deploy again."
+                            .into();
+                } else {
+                    conclusion.message = "The lock was lost before anything was changed. Try again.".into();
+                }
             }
             self.observer.record(&conclusion).await;
             conclusion
@@ -202,11 +217,13 @@ impl Deploy<'_> {
             }
             // Whoever held Pulumi's lock may have changed the state, so every check starts over after a wait.
             match self.attempt(permit, applying).await? {
-                Ok(conclusion) if conclusion.outcome == Outcome::Succeeded && self.options.removal.is_some() => {
+                Attempt::Ended(conclusion)
+                    if conclusion.outcome == Outcome::Succeeded && self.options.removal.is_some() =>
+                {
                     return self.remove_if_empty(conclusion.report, permit, applying).await;
                 }
-                Ok(conclusion) => return Ok(conclusion),
-                Err(locks) => {
+                Attempt::Ended(conclusion) => return Ok(conclusion),
+                Attempt::Locked(locks) => {
                     let wait =
                         NativeWait { engine: self.engine, lock: self.lock, permit, deadline, cancel: self.cancel };
                     wait.until_free(locks, &|note| self.observer.waiting(note)).await?;
@@ -215,18 +232,25 @@ impl Deploy<'_> {
         }
     }
 
-    async fn attempt(&self, permit: &Permit, applying: &mut bool) -> Result<Result<Conclusion, Vec<NativeLock>>> {
+    async fn attempt(&self, permit: &Permit, applying: &mut bool) -> Result<Attempt> {
         let state = match settled(self.engine, self.lock, permit).await? {
             Settled::Yes(state) => state,
-            Settled::Busy(locks) => return Ok(Err(locks)),
+            Settled::Busy(locks) => return Ok(Attempt::Locked(locks)),
             Settled::No(pending) => {
-                let message = "An earlier update was interrupted, and its pending operations must be settled with `recover` first.";
-                return Ok(Ok(Conclusion::new(Outcome::Failed, message, Report { pending, ..Report::default() })));
+                let message = "An earlier update was interrupted, and its pending operations must be settled with \
+                               `recover` first.";
+                return Ok(Attempt::Ended(Conclusion::new(
+                    Outcome::Failed,
+                    message,
+                    Report { pending, ..Report::default() },
+                )));
             }
         };
         let guard = self.review.as_ref().map(|review| &review.guard);
         let marked = |mut report: Report| {
-            guard.into_iter().for_each(|guard| guard.mark(&mut report.changes));
+            if let Some(guard) = guard {
+                guard.mark(&mut report.changes);
+            }
             report.references.extend(state.references.iter().cloned());
             report
         };
@@ -234,22 +258,24 @@ impl Deploy<'_> {
             self.observer.phase(Phase::Preview).await;
             let report = match self.engine.preview_code(permit).await? {
                 Pass::Done(report) => report,
-                Pass::Failed(report) => return Ok(Ok(Conclusion::failed(report))),
-                Pass::Locked(locks) => return Ok(Err(locks)),
+                Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
+                Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
             };
             if let Some(ending) = repair::undeployed(&report.changes) {
-                return Ok(Ok(Conclusion::new(ending.outcome, ending.message, report)));
+                return Ok(Attempt::Ended(Conclusion::new(ending.outcome, ending.message, report)));
             }
         }
         let mut remark = String::new();
         let mut accepted = Accepted::default();
         let mut relax = Vec::new();
-        if let Some(review) = self.review.as_ref().filter(|_| self.op != Op::Refresh) {
+        if let Some(review) = self.review.as_ref()
+            && self.op != Op::Refresh
+        {
             self.observer.phase(Phase::Preview).await;
             let mut fresh = match self.engine.preview(self.op, Some(permit)).await? {
                 Pass::Done(report) => marked(report),
-                Pass::Failed(report) => return Ok(Ok(Conclusion::failed(report))),
-                Pass::Locked(locks) => return Ok(Err(locks)),
+                Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
+                Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
             };
             // The preview may have taken minutes.
             let verdict = match self.observer.recheck().await? {
@@ -266,7 +292,7 @@ impl Deploy<'_> {
                     relax = rules;
                 }
                 (Verdict::Stop(ending), _) | (_, Err(ending)) => {
-                    return Ok(Ok(Conclusion::new(ending.outcome, ending.message, fresh)));
+                    return Ok(Attempt::Ended(Conclusion::new(ending.outcome, ending.message, fresh)));
                 }
             }
         }
@@ -282,9 +308,12 @@ impl Deploy<'_> {
         let report = match pass {
             Pass::Done(report) => Report { applied: true, ..marked(report) },
             Pass::Failed(report) => {
-                return Ok(Ok(Conclusion::failed_part_way(self.op, Report { applied: true, ..marked(report) })));
+                return Ok(Attempt::Ended(Conclusion::failed_part_way(
+                    self.op,
+                    Report { applied: true, ..marked(report) },
+                )));
             }
-            Pass::Locked(locks) => return Ok(Err(locks)),
+            Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
         };
         if self.op == Op::Up
             && let Err(error) = self.engine.hook(Hook::AfterUp, permit).await
@@ -292,7 +321,7 @@ impl Deploy<'_> {
             let failure = Conclusion::from_error(&error);
             let message =
                 format!("The stack was deployed, but its `after_up` hook was not completed: {}", failure.message);
-            return Ok(Ok(Conclusion::new(
+            return Ok(Attempt::Ended(Conclusion::new(
                 Outcome::Failed,
                 message,
                 Report { errors: failure.report.errors, ..report },
@@ -301,7 +330,7 @@ impl Deploy<'_> {
         if let Some(sentence) = policy::let_through(&report.findings, &relax) {
             remark = format!("{remark} {sentence}").trim_start().to_owned();
         }
-        Ok(Ok(Conclusion::new(Outcome::Succeeded, remark, report)))
+        Ok(Attempt::Ended(Conclusion::new(Outcome::Succeeded, remark, report)))
     }
 
     async fn begin_applying(&self, permit: &Permit, applying: &mut bool) -> Result<()> {

@@ -27,7 +27,8 @@ pub async fn settled(engine: &dyn Engine, lock: &Lock, permit: &Permit) -> Resul
     if state.pending.is_empty() {
         return Ok(Settled::Yes(state));
     }
-    let (locks, dead) = (engine.native_locks(permit).await?, lock.dead_holders().await?);
+    let locks = engine.native_locks(permit).await?;
+    let dead = lock.dead_holders().await?;
     if locks.iter().any(|lock| !lock.left_by(&dead)) {
         return Ok(Settled::Busy(locks));
     }

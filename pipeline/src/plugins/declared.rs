@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use stackturn_core::plugin::Plugin;
 use stackturn_project::{discover::Project, paths};
-use stackturn_workspace::children;
+use stackturn_workspace::{children, name_of};
 use walkdir::WalkDir;
 
 use crate::runner::{Call, Runner, words};
@@ -56,7 +56,7 @@ fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
 
 fn of_node(modules: &Path, depth: usize, plugins: &mut Vec<Plugin>) {
     for folder in children(modules) {
-        let name = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let name = name_of(&folder);
         if name.starts_with('@') && depth > 0 {
             of_node(&folder, depth - 1, plugins);
         } else if let Some(Package { name, version, pulumi }) = read(&folder.join("package.json")) {
@@ -73,7 +73,7 @@ fn of_python(dir: &Path, project: &Project, plugins: &mut Vec<Plugin>) {
     let venv = dir.join(project.options.virtualenv.as_deref().unwrap_or(".venv"));
     for python in children(&venv.join("lib")) {
         for package in children(&python.join("site-packages")) {
-            let name = package.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            let name = name_of(&package);
             if let Some(descriptor) = read::<Descriptor>(&package.join(DESCRIPTOR)) {
                 plugins.extend(descriptor.plugin(&name.trim_start_matches("pulumi_").replace('_', "-"), ""));
             }

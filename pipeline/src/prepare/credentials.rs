@@ -27,7 +27,8 @@ impl Credentials<'_> {
         runner.env.extend(settings.backend.iter().map(|url| ("PULUMI_BACKEND_URL".into(), url.clone())));
         runner.env.extend(settings.env.clone());
         self.add_secrets(runner).await?;
-        match if self.op.has_deploy_credentials() { &settings.role.up } else { &settings.role.preview } {
+        let role = if self.op.has_deploy_credentials() { &settings.role.up } else { &settings.role.preview };
+        match role {
             Some(arn) => Ok(Some(role::assume(runner, arn, self.session).await?)),
             None => Ok(None),
         }
@@ -50,10 +51,11 @@ impl Credentials<'_> {
             for credential in credentials_in(&value) {
                 runner.mask(credential);
             }
-            let value = match wanted.file {
-                true => runner.scratch_file(&format!("{SECRET_PREFIX}{variable}"), value.as_bytes())?.0,
+            let value = if wanted.file {
+                runner.scratch_file(&format!("{SECRET_PREFIX}{variable}"), value.as_bytes())?.0
+            } else {
                 // Editors end a file with a newline that is no part of the secret.
-                false => value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned(),
+                value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
             };
             runner.env.insert(variable.clone(), value);
         }

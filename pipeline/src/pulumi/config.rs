@@ -9,6 +9,10 @@ use super::{Pulumi, succeeded};
 use crate::runner::{Call, words};
 
 impl Pulumi {
+    pub(super) fn config_file_flag(&self) -> Option<String> {
+        self.config_file.as_ref().map(|file| format!("--config-file={file}"))
+    }
+
     /// Whether Pulumi finds config for a stack that has no file, as it does when Pulumi Cloud holds that config.
     pub(crate) async fn has_remote_config(&self) -> Result<bool> {
         let keys = async |more: &[&str]| {
@@ -41,7 +45,7 @@ impl Pulumi {
         let input = format!("{value}\n");
         let run = || {
             let mut call = self.call(&["config", "set", if secret { "--secret" } else { "--plaintext" }]);
-            call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
+            call.command.extend(self.config_file_flag());
             call.command.extend(words(["--", key]));
             self.runner.run(Call { stdin: Some(&input), ..call })
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Deserialize;
-use stackturn_core::{Problem, StackId, config::Settings, yaml};
+use stackturn_core::{Problem, StackId, config::Settings, short_stack_name, yaml};
 use stackturn_lock::Permit;
 use stackturn_project::discover::Project;
 
@@ -54,7 +54,7 @@ impl Creation {
 
     /// `stack` may have its organisation before it.
     pub fn upsert(project: &Project, stack: &str, secrets_provider: Option<&str>) -> Self {
-        let stack_file = project.stack_file(stack.rsplit('/').next().unwrap_or(stack));
+        let stack_file = project.stack_file(short_stack_name(stack));
         Self {
             config_file: stack_file.clone(),
             stack_file,

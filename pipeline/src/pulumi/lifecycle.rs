@@ -76,7 +76,7 @@ impl Lifecycle for Pulumi {
     /// Every backend keeps a history, where only some have tags. A refresh of an empty stack does nothing else.
     async fn mark(&self, message: &str, permit: &Permit) -> Result<()> {
         let mut call = self.call(&["refresh", "--yes", "--skip-preview", &format!("--message={message}")]);
-        call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
+        call.command.extend(self.config_file_flag());
         self.change(call, permit).await
     }
 

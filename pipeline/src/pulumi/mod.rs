@@ -80,7 +80,8 @@ pub struct Pulumi {
 
 impl Pulumi {
     pub fn new(runner: Runner, dir: &str, stack: &str) -> Self {
-        let (dir, stack) = (dir.to_owned(), stack.to_owned());
+        let dir = dir.to_owned();
+        let stack = stack.to_owned();
         Self {
             runner,
             dir,
@@ -259,7 +260,11 @@ impl Engine for Pulumi {
     }
 
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()> {
-        match if hook == Hook::BeforeUp { &self.hooks.before_up } else { &self.hooks.after_up } {
+        let script = match hook {
+            Hook::BeforeUp => &self.hooks.before_up,
+            Hook::AfterUp => &self.hooks.after_up,
+        };
+        match script {
             Some(script) => self.run_hook(script, Vec::new(), Some(permit)).await,
             None => Ok(()),
         }

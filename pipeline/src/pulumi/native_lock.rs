@@ -6,7 +6,7 @@ use std::{fmt, sync::LazyLock};
 use anyhow::Result;
 use regex_lite::Regex;
 use serde::Deserialize;
-use stackturn_core::Timestamp;
+use stackturn_core::{Timestamp, short_stack_name};
 use stackturn_lock::{Holder, Permit};
 
 use super::{Pulumi, succeeded};
@@ -74,7 +74,7 @@ impl Pulumi {
         let organisation = format!("--organization={}", qualified.split('/').next().unwrap_or_default());
         let printed = succeeded(self.runner.run(self.call(&["stack", "ls", "--json", &organisation])).await?)?;
         let stacks: Vec<ListedStack> = serde_json::from_slice(&printed)?;
-        let is_ours = |stack: &ListedStack| stack.name.rsplit('/').next() == qualified.rsplit('/').next();
+        let is_ours = |stack: &ListedStack| short_stack_name(&stack.name) == short_stack_name(&qualified);
         let is_busy = stacks.iter().any(|stack| is_ours(stack) && stack.update_in_progress);
         Ok(if is_busy { vec![NativeLock::default()] } else { Vec::new() })
     }
@@ -87,7 +87,7 @@ impl Pulumi {
         }
         let mut call =
             self.call(&["refresh", "--yes", "--target=urn:pulumi:none::none::stackturn:index:LockProbe::none"]);
-        call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
+        call.command.extend(self.config_file_flag());
         let finished = self.run_locking(call, Some(permit)).await?;
         Ok(NativeLock::in_error(&finished.stderr.text()).unwrap_or_default())
     }

@@ -23,7 +23,8 @@ pub(super) const INCOMPLETE: &str = "Pulumi succeeded, but its event log was inc
 
 /// Provider errors arrive as events, but a wrong passphrase or a locked stack only on stderr.
 fn into_pass(finished: &Finished, events: EventReader) -> Pass {
-    let (code, stderr) = (finished.exit.code, error_text(finished));
+    let code = finished.exit.code;
+    let stderr = error_text(finished);
     if code != 0
         && !events.started()
         && let Some(locks) = NativeLock::in_error(&stderr)
@@ -68,9 +69,15 @@ impl Pulumi {
 
     /// A call that may take Pulumi's own lock, and so may leave it behind if it is killed.
     pub(super) async fn run_locking(&self, call: Call<'_>, permit: Option<&Permit>) -> Result<Finished> {
-        let started = |pid| permit.into_iter().for_each(|permit| permit.pulumi_started(pid));
+        let started = |pid| {
+            if let Some(permit) = permit {
+                permit.pulumi_started(pid);
+            }
+        };
         let finished = self.runner.run(Call { permit, started: Some(&started), ..call }).await?;
-        if let Some(permit) = permit.filter(|_| finished.exit.killed) {
+        if let Some(permit) = permit
+            && finished.exit.killed
+        {
             permit.pulumi_killed();
         }
         Ok(finished)
@@ -107,7 +114,7 @@ impl Pulumi {
             call.env.push((TRANSPILE_ONLY, "true".into()));
         }
         call.command.push(format!("--event-log={}", fifo.display()));
-        call.command.extend(self.config_file.iter().map(|file| format!("--config-file={file}")));
+        call.command.extend(self.config_file_flag());
         call.command.extend(self.targets.iter().map(|urn| format!("--target={urn}")).chain(extra.iter().cloned()));
         if self.targets_dependents {
             call.command.push("--target-dependents".into());
@@ -120,7 +127,8 @@ impl Pulumi {
         let read = async {
             let mut redactor = self.runner.redactor.subscribe();
             let mut events = EventReader::new(redactor.borrow_and_update().clone());
-            let (mut lines, mut buffer) = (Lines::new(MAX_EVENT), vec![0; 64 * 1024]);
+            let mut lines = Lines::new(MAX_EVENT);
+            let mut buffer = vec![0; 64 * 1024];
             while let Ok(length @ 1..) = receiver.read(&mut buffer).await {
                 *opening = None;
                 if redactor.has_changed().unwrap_or(false) {

@@ -45,7 +45,9 @@ impl Pulumi {
                 "Nothing is unsettled: no pending operation, and no Pulumi lock.".into(),
             ));
         }
-        pending.iter().for_each(|pending| self.runner.say(&format!("pending: {pending}")));
+        for operation in &pending {
+            self.runner.say(&format!("pending: {operation}"));
+        }
         if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
             if options.is_from_dashboard {
@@ -103,7 +105,9 @@ impl Pulumi {
             });
         }
         let forgotten = pending.iter().filter(|pending| pending.action == "creating").count() - options.adopt.len();
-        done.extend((forgotten > 0).then(|| format!("Forgot {}.", plural(forgotten, "pending create"))));
+        if forgotten > 0 {
+            done.push(format!("Forgot {}.", plural(forgotten, "pending create")));
+        }
         Ok((Pass::Done(report), done.join(" ")))
     }
 }

@@ -41,7 +41,8 @@ pub type Interrupter = mpsc::UnboundedSender<()>;
 
 fn deadlines(term: Term) -> Deadlines {
     // Read in this order, a freeze between the two clocks shortens the time granted.
-    let (shared, own) = (uptime(), Instant::now());
+    let shared = uptime();
+    let own = Instant::now();
     Deadlines {
         stop_at: shared + term.stop_at.saturating_duration_since(own),
         kill_at: shared + term.kill_at.saturating_duration_since(own),

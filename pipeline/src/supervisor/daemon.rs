@@ -125,7 +125,9 @@ impl Watch {
                 Ok(Order::Start(..)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     self.stop();
-                    pipes.iter().for_each(|pipe| drop(std::io::copy(&mut pipe.take(1 << 20), &mut std::io::sink())));
+                    for pipe in pipes {
+                        _ = std::io::copy(&mut pipe.take(1 << 20), &mut std::io::sink());
+                    }
                     std::thread::sleep(TICK);
                 }
             }
@@ -166,7 +168,9 @@ impl Watch {
                 _ => return ended,
             };
             if pid == self.child {
-                (self.exit.code, self.exit.killed, ended) = (code, killed, true);
+                self.exit.code = code;
+                self.exit.killed = killed;
+                ended = true;
             }
         }
     }

@@ -111,9 +111,10 @@ fn absolute(url: &str, parent: &str) -> Option<String> {
 fn on_same_github(url: &str, top: &Repo) -> Option<Repo> {
     top.github.as_ref()?;
     let home = Url::parse(&top.url).ok()?;
-    let parsed = match url.contains("://") {
-        true => Url::parse(url).ok()?,
-        false => Url::parse(&format!("ssh://{}", url.replacen(':', "/", 1))).ok()?,
+    let parsed = if url.contains("://") {
+        Url::parse(url).ok()?
+    } else {
+        Url::parse(&format!("ssh://{}", url.replacen(':', "/", 1))).ok()?
     };
     let same_host = parsed.host_str()?.eq_ignore_ascii_case(home.host_str()?);
     let same_port = !parsed.scheme().starts_with("http") || parsed.port() == home.port();

@@ -22,7 +22,8 @@ pub fn collect(tree: &Tree, dir: &str, inputs: &mut Inputs) {
         if !seen.insert(file.clone()) || !tree.has(&file) {
             continue;
         }
-        let (at, text) = (paths::parent(&file), tree.read(&file).unwrap_or_default());
+        let at = paths::parent(&file);
+        let text = tree.read(&file).unwrap_or_default();
         inputs.upwards(at, &SHARED_FILES, "its .NET build reads it");
         let Ok(document) = roxmltree::Document::parse(&text) else { return inputs.doubt() };
         for node in document.descendants() {

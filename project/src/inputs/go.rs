@@ -24,7 +24,8 @@ pub struct External {
 
 /// The lines of `go.mod` or `go.work` as words, with the directive of a block put before each of its lines.
 fn directives(text: &str) -> Vec<Vec<String>> {
-    let (mut lines, mut block) = (Vec::new(), None::<String>);
+    let mut lines = Vec::new();
+    let mut block = None::<String>;
     for line in text.lines() {
         let line = line.split("//").next().unwrap_or_default().replace('(', " ( ").replace('`', "\"");
         let quoted_or_not = line.split('"').enumerate();
@@ -119,7 +120,8 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
             }
         }
     }
-    let (mut packages, mut seen) = (vec![dir.to_owned()], BTreeSet::new());
+    let mut packages = vec![dir.to_owned()];
+    let mut seen = BTreeSet::new();
     while let Some(dir) = packages.pop() {
         if !seen.insert(dir.clone()) {
             continue;

@@ -131,9 +131,10 @@ impl<'a> Manifests<'a> {
     pub fn get(&self, path: &str) -> Option<Rc<Value>> {
         let parse = || {
             let text = self.tree.read(path).ok()?;
-            let value = match path.ends_with(".toml") {
-                true => toml::from_str(&text).ok()?,
-                false => jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok()?,
+            let value = if path.ends_with(".toml") {
+                toml::from_str(&text).ok()?
+            } else {
+                jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok()?
             };
             Some(Rc::new(value))
         };

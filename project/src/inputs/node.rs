@@ -102,7 +102,8 @@ impl Manifests<'_> {
 }
 
 pub fn collect(manifests: &Manifests, project: &Project, inputs: &mut Inputs) {
-    let (tree, entry) = (manifests.tree, manifests.entry(project));
+    let tree = manifests.tree;
+    let entry = manifests.entry(project);
     let mut packages: Vec<String> = [project.program_dir(tree), paths::parent(&entry)]
         .iter()
         .filter_map(|dir| Some(paths::parent(&tree.nearest(dir, &["package.json"])?).to_owned()))

@@ -23,7 +23,7 @@ const GLOBS: &str = "audit#globs";
 
 /// It is also the cursor of the page after the entry.
 pub(crate) fn key(entry: &Entry) -> String {
-    format!("{:013}-{}", entry.at.0, entry.id)
+    format!("{}-{}", entry.at.sort_key(), entry.id)
 }
 
 fn list(kind: &str, name: &str) -> String {

@@ -88,7 +88,7 @@ impl Search {
 /// Keys begin with their time, so this sorts before every key of that moment.
 fn boundary(time: Option<&String>) -> Result<Option<String>> {
     let Some(text) = time else { return Ok(None) };
-    Ok(Some(format!("{:013}", Timestamp::read(text)?.0)))
+    Ok(Some(Timestamp::read(text)?.sort_key()))
 }
 
 impl Records {

@@ -22,7 +22,7 @@ pub fn entry(
 ) -> Entry {
     let cause = format!("{} comment {} {stack:?}", open.repo, said.comment);
     let mut entry = Entry::new(action, &cause, said.at, &said.author, Via::Comment);
-    entry.repo = Some(open.repo.as_str().to_lowercase());
+    entry.repo = Some(open.repo.lower_case());
     entry.stack = stack.map(StackId::to_string);
     entry.commit = open.board.pull.as_ref().map(|pull| pull.head.clone());
     entry.pulls = vec![open.number];

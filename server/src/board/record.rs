@@ -167,7 +167,7 @@ pub struct Shown {
 
 impl Board {
     pub fn id(repo: &RepoName, name: impl std::fmt::Display) -> String {
-        format!("{}#{name}", repo.as_str().to_lowercase())
+        format!("{}#{name}", repo.lower_case())
     }
 
     pub fn find(&self, stack: &StackRef) -> Option<&Entry> {

@@ -111,7 +111,9 @@ async fn note_written(
 
 async fn send_replies(open: &mut OpenDrift<'_>, key: &RepoName) -> Result<()> {
     let replies = std::mem::take(&mut open.board.replies);
-    if let Some(number) = open.board.issue.number.filter(|_| !replies.is_empty()) {
+    if let Some(number) = open.board.issue.number
+        && !replies.is_empty()
+    {
         let (forge, name) = open.server.github(key).await?;
         let replies = replies.into_iter().map(|(comment, markdown)| (format!("comment-{comment}"), markdown));
         match crate::replies::send_once(forge, &name, number, replies.collect()).await {

@@ -52,7 +52,7 @@ pub(super) struct Turn {
 
 impl Turn {
     fn key(&self) -> String {
-        format!("{:013} {}", self.due.0, self.lane)
+        format!("{} {}", self.due.sort_key(), self.lane)
     }
 
     fn read(key: &str) -> Option<Self> {
@@ -142,7 +142,7 @@ impl Record for IssueOwner {
 
 impl IssueOwner {
     pub fn id(repo: &RepoName, number: u64) -> String {
-        format!("{}#{number}", repo.as_str().to_lowercase())
+        format!("{}#{number}", repo.lower_case())
     }
 }
 
@@ -179,7 +179,7 @@ impl Records {
 
     /// A repository's, by its key, or all.
     pub(crate) async fn drift_alerts(&self, repo: Option<&RepoName>) -> Result<Vec<Alert>> {
-        let prefix = repo.map_or(String::new(), |repo| format!("{} ", repo.as_str().to_lowercase()));
+        let prefix = repo.map_or(String::new(), |repo| format!("{} ", repo.lower_case()));
         Ok(self.store.list(&prefix).await?.into_iter().map(|(_, alert)| alert).collect())
     }
 }

@@ -50,7 +50,8 @@ pub fn document() -> Value {
             .into_generator(),
     );
     let id = vec![json!({"name": "id", "in": "path", "required": true, "schema": {"type": "string"}})];
-    let (filter, cursor) = (api.query::<Filter>(), api.query::<Cursor>());
+    let filter = api.query::<Filter>();
+    let cursor = api.query::<Cursor>();
     let mut submit = api.operation::<RunView>("Ask for a run", "202", Vec::new());
     submit["requestBody"] = json!({"required": true, "content": api.content::<Submission>()});
     let mut release = api.operation::<RunView>("Let a held merge deploy go ahead, as a new run", "202", id.clone());

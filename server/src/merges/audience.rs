@@ -65,7 +65,7 @@ impl Record for Remembered {
 }
 
 fn id(repo: &RepoName, branch: &str) -> String {
-    format!("{} {branch}", repo.as_str().to_lowercase())
+    format!("{} {branch}", repo.lower_case())
 }
 
 impl Unexplained {

@@ -34,7 +34,9 @@ impl Recovery {
         let unsettled = lane.standing.as_ref().and_then(|standing| standing.unsettled.as_ref()).map(|mark| &mark.run);
         let cause = records.run_if_any(unsettled.or(lane.last_deploy.as_ref().map(|deploy| &deploy.run))).await?;
         let mut pending = Vec::new();
-        if let Some(run) = cause.as_ref().filter(|_| unsettled.is_some()) {
+        if let Some(run) = cause.as_ref()
+            && unsettled.is_some()
+        {
             pending = records.report(run).await?.unwrap_or_default().pending;
         }
         let pull = cause.as_ref().and_then(|run| run.pulls.first().copied()).or(records.claim_on(lane).await?);

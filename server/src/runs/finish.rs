@@ -38,7 +38,9 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
         if run.origin == Origin::Laptop {
             lane.note_outside_change();
         }
-        if let Some(report) = report.as_ref().filter(|_| run.op == Op::Up) {
+        if let Some(report) = report.as_ref()
+            && run.op == Op::Up
+        {
             lane.settle_reads(&run.id, &run.options, &report.references);
         }
         lane.clone()

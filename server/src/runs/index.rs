@@ -34,7 +34,7 @@ pub struct Filter {
 }
 
 fn entry(run: &Run) -> String {
-    format!("{:013}-{}", run.created.0, run.id)
+    format!("{}-{}", run.created.sort_key(), run.id)
 }
 
 fn id_of(entry: &str) -> Option<RunId> {
@@ -96,7 +96,8 @@ impl Filter {
 
 impl Records {
     async fn list_in(&self, run: &Run, partitions: Vec<String>) -> Result<()> {
-        let (key, body) = (entry(run), record::encode(&()));
+        let key = entry(run);
+        let body = record::encode(&());
         let writes = partitions.iter().map(|partition| self.store.table.swap(partition, &key, None, Some(&body)));
         futures::future::try_join_all(writes).await.map(drop)
     }
@@ -183,7 +184,7 @@ impl Records {
     /// Deletes a batch of runs that began before `cutoff`, with their logs. True if there may be more.
     pub(crate) async fn expire_runs(&self, cutoff: Timestamp) -> Result<bool> {
         const BATCH: usize = 200;
-        let cutoff = format!("{:013}", cutoff.0);
+        let cutoff = cutoff.sort_key();
         let mut after = None;
         let mut deleted = 0;
         // Runs that must stay may fill whole pages.

@@ -116,12 +116,15 @@ impl Drop for StandIn {
     fn drop(&mut self) {
         let violations = std::mem::take(&mut self.state().violations);
         assert!(violations.is_empty() || std::thread::panicking(), "{violations:#?}");
-        violations.iter().for_each(|violation| eprintln!("{violation}"));
+        for violation in &violations {
+            eprintln!("{violation}");
+        }
     }
 }
 
 async fn deliver(state: Handle, mut delivery: Delivery) -> u16 {
-    let (body, urls) = (delivery.payload.to_string(), state.lock().unwrap().hook_urls.clone());
+    let body = delivery.payload.to_string();
+    let urls = state.lock().unwrap().hook_urls.clone();
     for url in urls {
         let request =
             client().post(url).header("x-github-event", &delivery.event).header("x-github-delivery", &delivery.guid);

@@ -73,10 +73,8 @@ pub fn find<'a>(method: &str, path: &'a str) -> Option<(&'static str, Vec<&'a st
 /// The status and the fields that matter. `None` is 404. Lists are paged by the caller.
 pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
     let Request { route, parts, body, query, grant } = request;
-    let (last, number) = (
-        parts.last().copied().unwrap_or_default(),
-        parts.last().and_then(|part| part.parse::<u64>().ok()).unwrap_or(0),
-    );
+    let last = parts.last().copied().unwrap_or_default();
+    let number = parts.last().and_then(|part| part.parse::<u64>().ok()).unwrap_or(0);
     let short = route.replace("/repos/{owner}/{repo}", "");
     if short != **route
         && !short.contains("dispatches")
@@ -275,7 +273,8 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         }
         "PATCH /issues/comments/{comment_id}" => {
             let comment = state.comments.iter_mut().find(|comment| comment.id == number)?;
-            (comment.body, comment.updated) = (body["body"].as_str()?.into(), now());
+            comment.body = body["body"].as_str()?.into();
+            comment.updated = now();
             comment.history.push(comment.body.clone());
             (200, comment.json())
         }
@@ -285,7 +284,8 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         }
         "POST /check-runs" => {
             let mut check = (*body).clone();
-            (check["id"], check["app"]) = (state.id().into(), json!({"id": APP_ID}));
+            check["id"] = state.id().into();
+            check["app"] = json!({"id": APP_ID});
             check["check_suite"] = json!({"id": APP_ID});
             state.checks.push(check.clone());
             (201, check_json(&check))
@@ -307,7 +307,8 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             (409, json!({"message": "Conflict"}))
         }
         "POST /deployments" => {
-            let (mut made, id) = ((*body).clone(), state.id());
+            let mut made = (*body).clone();
+            let id = state.id();
             made["id"] = id.into();
             state.deployments.push(made);
             (201, json!({"id": id}))

@@ -144,7 +144,9 @@ impl State {
     }
 
     pub fn add_comment(&mut self, pull: u64, author: &str, body: &str) -> Comment {
-        let (id, author, body) = (self.id(), author.to_owned(), body.to_owned());
+        let id = self.id();
+        let author = author.to_owned();
+        let body = body.to_owned();
         self.comments.push(Comment {
             id,
             pull,

@@ -40,7 +40,8 @@ impl Process {
         let frozen_until = Arc::new(Mutex::new(Instant::now()));
         let until = frozen_until.clone();
         let task = tokio::spawn(async move {
-            let (mut work, mut thaw) = (pin!(work), pin!(sleep_until(Instant::now())));
+            let mut work = pin!(work);
+            let mut thaw = pin!(sleep_until(Instant::now()));
             poll_fn(|context| {
                 let until = *until.lock().unwrap();
                 if until > Instant::now() {
@@ -81,8 +82,8 @@ impl Cluster {
 
     /// Up to ten minutes off, either way.
     pub fn clock(&self) -> Arc<dyn Clock> {
-        let (outside, skew) =
-            (self.outside.clone(), if self.outside.fault(2) { self.outside.below(1_200_000) } else { 600_000 });
+        let outside = self.outside.clone();
+        let skew = if self.outside.fault(2) { self.outside.below(1_200_000) } else { 600_000 };
         Arc::new(move || UNIX_EPOCH + Duration::from_millis(outside.now().0 + skew - 600_000))
     }
 
@@ -98,13 +99,14 @@ impl Cluster {
             retention: hour * 1000,
         };
         let outside = Arc::new(self.outside.clone());
-        let sources = Sources { forge: Some(outside.clone()), courier: outside.clone(), repos: outside };
+        let sources = Sources { forge: Some(outside.clone()), notifier: outside.clone(), repos: outside };
         Arc::new(Coordinator::new(settings, self.store.clone(), self.queue.clone(), sources, self.clock()))
     }
 
     /// Takes the place `number` behind the load balancer.
     pub fn start_server(&self, number: usize) -> Process {
-        let (server, mut all) = (self.coordinator(), self.servers.lock().unwrap());
+        let server = self.coordinator();
+        let mut all = self.servers.lock().unwrap();
         let end = (number + 1).min(all.len());
         all.splice(number..end, [server.clone()]);
         Process::start(async move { server.work(&CancellationToken::new()).await })
@@ -119,7 +121,7 @@ impl Cluster {
             store: self.store.clone(),
             queue: self.queue.clone(),
             link: Arc::new(self.clone()),
-            workshop: Arc::new(self.outside.clone()),
+            preparer: Arc::new(self.outside.clone()),
             clock: self.clock(),
             put_off: Default::default(),
         };

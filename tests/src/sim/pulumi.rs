@@ -26,7 +26,7 @@ use stackturn_pipeline::{
     deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
     pulumi::NativeLock,
 };
-use stackturn_worker::{Built, Job, Workshop};
+use stackturn_worker::{Built, Job, RunPreparer};
 
 use super::{
     git::{self, Files},
@@ -87,7 +87,7 @@ impl Outside {
 }
 
 #[async_trait]
-impl Workshop for Outside {
+impl RunPreparer for Outside {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.wait_up_to(10_000).await;
         let run = job.run;

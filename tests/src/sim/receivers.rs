@@ -5,7 +5,7 @@ use stackturn_core::{
     notice::{Message, Receiver, Undelivered},
     run::Repo,
 };
-use stackturn_server::outbox::Courier;
+use stackturn_server::outbox::Notifier;
 
 use super::world::Outside;
 
@@ -32,7 +32,7 @@ impl Outside {
 }
 
 #[async_trait]
-impl Courier for Outside {
+impl Notifier for Outside {
     async fn deliver(&self, _: &Repo, receiver: &Receiver, message: &Message) -> Result<(), Undelivered> {
         self.receive(receiver, message).await
     }

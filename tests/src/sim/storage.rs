@@ -39,10 +39,8 @@ impl Table for Outside {
                     }
                 }
             }
-            let (body, stamp) = (
-                if forgets { body.replace("\"applying\"", "\"preview\"") } else { body.into() },
-                state.id().to_string(),
-            );
+            let body = if forgets { body.replace("\"applying\"", "\"preview\"") } else { body.into() };
+            let stamp = state.id().to_string();
             state.items.insert(place, Item { key: key.into(), body, stamp });
             true
         })

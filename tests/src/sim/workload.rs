@@ -81,7 +81,8 @@ pub fn deliver(cluster: &Cluster, event: Event) {
 async fn send(cluster: Cluster, id: String, event: Event) {
     let outside = &cluster.outside;
     outside.wait_up_to(if outside.fault(6) { 90_000 } else { 500 }).await;
-    let (id, event) = (&id, &event);
+    let id = &id;
+    let event = &event;
     let accept = |server: std::sync::Arc<_>| async move {
         intake::accept(&server, id, Origin { id: Some(1), full_name: "acme/infra".parse()? }, event.clone()).await
     };

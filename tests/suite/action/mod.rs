@@ -88,7 +88,8 @@ fn step_on_new_runner(scene: &Scene, name: &str, event: Value, inputs: Value) ->
 }
 
 fn outputs(scene: &Scene) -> HashMap<String, String> {
-    let (text, mut found) = (std::fs::read_to_string(scene.path("output")).unwrap(), HashMap::new());
+    let text = std::fs::read_to_string(scene.path("output")).unwrap();
+    let mut found = HashMap::new();
     let mut lines = text.lines();
     while let Some((name, end)) = lines.next().and_then(|line| line.split_once("<<")) {
         found.insert(name.to_owned(), lines.by_ref().take_while(|line| *line != end).collect::<Vec<_>>().join("\n"));
@@ -98,7 +99,8 @@ fn outputs(scene: &Scene) -> HashMap<String, String> {
 
 /// The workflow commands that the runner would obey.
 fn obeyed(log: &str) -> Vec<&str> {
-    let (mut resume, mut commands) = (None::<String>, Vec::new());
+    let mut resume = None::<String>;
+    let mut commands = Vec::new();
     for line in log.lines() {
         match line.strip_prefix("::stop-commands::") {
             _ if resume.is_some() => resume = resume.filter(|token| token != line),

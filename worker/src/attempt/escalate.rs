@@ -15,7 +15,8 @@ impl Attempt<'_> {
     }
 
     pub(super) async fn move_up(&self, lack: &OutOfMemory) {
-        let (from, pools) = (&self.run.placement.pool, &self.worker.pools);
+        let from = &self.run.placement.pool;
+        let pools = &self.worker.pools;
         let Some(next) = self.larger_pool() else {
             return self
                 .record(&Conclusion::from_error(&out_of_memory(lack.package.as_deref(), lack.reached, from).into()))

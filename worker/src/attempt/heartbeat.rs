@@ -9,7 +9,8 @@ use super::{Attempt, TICK};
 
 impl Attempt<'_> {
     pub(super) async fn heartbeat(&self) -> Infallible {
-        let (started, mut beat) = (Instant::now(), Instant::now());
+        let started = Instant::now();
+        let mut beat = Instant::now();
         let timeout = self.run.settings.timeout();
         loop {
             sleep(TICK.min(self.worker.lease / 4)).await;
@@ -26,7 +27,8 @@ impl Attempt<'_> {
             let due = beat.elapsed() >= self.worker.lease / 4;
             let note = self.note.lock().unwrap_or_else(PoisonError::into_inner).clone();
             let renew = |run: &mut Run| {
-                let (stop, applying) = (run.stop.clone(), run.reached_applying() && run.attempts == self.run.attempts);
+                let stop = run.stop.clone();
+                let applying = run.reached_applying() && run.attempts == self.run.attempts;
                 match run.attempt(&self.ticket) {
                     Some(attempt) => {
                         attempt.note.clone_from(&note);
@@ -45,7 +47,9 @@ impl Attempt<'_> {
             {
                 Ok(Ok(stop)) => {
                     beat = if due { Instant::now() } else { beat };
-                    stop.flatten().into_iter().for_each(|ending| self.stop(ending));
+                    if let Some(ending) = stop.flatten() {
+                        self.stop(ending);
+                    }
                 }
                 Ok(Err(error)) => tracing::warn!("{error:#}"),
                 Err(_) => tracing::warn!("the store does not answer"),

@@ -66,7 +66,8 @@ impl<'a> Attempt<'a> {
     pub fn new(worker: &'a Worker, run: Run, ticket: String, abort: &CancellationToken) -> Self {
         // A worker needs the folder that the commit has, and never the name of the lane.
         let run = Run { stack: run.located(), ..run };
-        let (log, cancel) = (RunLog::new(&run), abort.child_token());
+        let log = RunLog::new(&run);
+        let cancel = abort.child_token();
         Self {
             worker,
             run,
@@ -112,7 +113,8 @@ impl<'a> Attempt<'a> {
     }
 
     async fn work(&self, turn: Option<Turn>) -> Result<Conclusion> {
-        let (worker, run) = (self.worker, &self.run);
+        let worker = self.worker;
+        let run = &self.run;
         let token = match run.source.repo.github {
             Some(_) => Some(self.retry(|| worker.link.token(&run.id, &self.ticket)).await?),
             None => None,
@@ -131,8 +133,10 @@ impl<'a> Attempt<'a> {
             may_move,
             memory: &self.memory,
         };
-        let mut built = worker.workshop.build(job, self).await?;
-        built.lock.iter().for_each(|lock| _ = self.lock_key.set(lock.id.clone()));
+        let mut built = worker.preparer.build(job, self).await?;
+        if let Some(lock) = &built.lock {
+            _ = self.lock_key.set(lock.id.clone());
+        }
         let guard = Guard::new(&run.settings.guard);
         if let Some(failed) = &run.options.failure {
             built.engine.on_failure(failed).await?;
@@ -199,7 +203,8 @@ impl<'a> Attempt<'a> {
 
     /// Tries for a few leases, which outlasts a restart of the server or a short outage.
     async fn retry<T, F: Future<Output = Result<T>>>(&self, mut call: impl FnMut() -> F) -> Result<T> {
-        let (started, mut pause) = (Instant::now(), Duration::from_millis(100));
+        let started = Instant::now();
+        let mut pause = Duration::from_millis(100);
         loop {
             match call().await {
                 Err(error) if !error.is::<Problem>() && started.elapsed() < self.worker.lease * 4 => {
@@ -294,7 +299,8 @@ impl Observer for Attempt<'_> {
         if conclusion.outcome == Outcome::Failed && self.handed_back().await {
             return;
         }
-        let (store, mut ending) = (&self.worker.store, self.ending(conclusion));
+        let store = &self.worker.store;
+        let mut ending = self.ending(conclusion);
         tracing::info!(outcome = %ending.outcome, "ended");
         self.log.sink()(format!("{} {}. {}", self.run.op, ending.outcome, ending.message).trim_end());
         let path = report_path(&self.run.id, self.run.attempts);
@@ -312,9 +318,12 @@ impl Observer for Attempt<'_> {
             // The coordinator took us for dead, but we know how it really ended.
             let corrects = run.outcome() == Some(Outcome::Interrupted) && run.attempts == self.run.attempts;
             if run.attempt(&self.ticket).is_some() || corrects {
-                (run.state, run.ended, run.announced) = (State::Ended(ending.clone()), Some(now), false);
+                run.state = State::Ended(ending.clone());
+                run.ended = Some(now);
+                run.announced = false;
                 run.log_parts = self.log.parts();
-                (run.memory, run.lock_key) = (self.memory.get().copied(), self.lock_key.get().cloned());
+                run.memory = self.memory.get().copied();
+                run.lock_key = self.lock_key.get().cloned();
             }
         });
         if let Err(error) = ended.await {

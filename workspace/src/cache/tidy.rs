@@ -1,11 +1,6 @@
 //! Frees what nobody needs any more, and keeps the rest under the cache's limit.
 
-use std::{
-    cmp::Reverse,
-    collections::HashSet,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::HashSet, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use stackturn_core::run::PullId;
@@ -13,15 +8,11 @@ use stackturn_core::run::PullId;
 use super::{Cache, RepoCache, SCOPE, SHARED, Scope};
 use crate::{
     FileLock, Workspaces,
-    files::{self, age, children, remove_all, size_of},
+    files::{self, age, children, name_of, remove_all, size_of},
     layer::{Entry, Layer},
 };
 
 const LONGEST_UNUSED: Duration = Duration::from_secs(14 * 24 * 3600);
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
 
 /// Something that can be evicted by itself.
 enum Item {

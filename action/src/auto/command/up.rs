@@ -97,7 +97,7 @@ impl Asked<'_> {
         let trusted = context.trusted().await?;
         let branch = self.pull.base_branch.clone();
         let tip = context.tip(&branch).await?;
-        let query = Query { head: tip.clone(), base: None, trusted: trusted.tip, since: Vec::new() };
+        let query = Query::at(&tip, &trusted.tip);
         let survey = context.survey(&query).await?;
         let stacks = self.select(&survey.stacks, |_| true)?.here;
         if stacks.is_empty() {

@@ -60,7 +60,7 @@ async fn last_deploy(context: &Context<'_>, item: &Item) -> Result<(Option<Strin
 async fn branch_work(context: &Context<'_>, item: &Item) -> Result<Work> {
     let trusted = context.trusted().await?;
     let branch = item.stack.settings.deploy_branch(&trusted.branch);
-    let query = Query { head: context.tip(branch).await?, base: None, trusted: trusted.tip.clone(), since: Vec::new() };
+    let query = Query::at(&context.tip(branch).await?, &trusted.tip);
     Ok(work_at(context, query, item).await?.ok_or_else(|| repair::no_code(&item.stack.stack.id, branch))?)
 }
 
@@ -127,7 +127,8 @@ impl<'a> StackDrift<'a> {
 
     /// True if it had a result.
     pub async fn check(&mut self) -> bool {
-        let (context, item) = (self.context, self.item);
+        let context = self.context;
+        let item = self.item;
         let found = async {
             match last_deploy(context, item).await? {
                 (deploy, Some(work)) => anyhow::Ok((deploy, work)),

@@ -52,7 +52,8 @@ fn git_lfs() -> Finding {
 }
 
 async fn storage(arguments: &Doctor) -> Result<Finding> {
-    let (service, backend) = (&arguments.service, Backend::open(&arguments.service.locking).await?);
+    let service = &arguments.service;
+    let backend = Backend::open(&arguments.service.locking).await?;
     backend.check(&service.pools.pools.all().iter().map(|pool| pool.name.clone()).collect::<Vec<_>>()).await?;
     Ok(Finding::Good(if backend.aws.is_some() { "the table, bucket and queues answer" } else { "embedded" }.into()))
 }

@@ -129,7 +129,9 @@ fn end_teardown(stack: &mut ReviewStack, ended: &Ended, pull: u64, now: Timestam
     left.add(ended.report.leftovers.iter().filter(|left| left.why != LeftBecause::Retained).cloned());
     let earlier = stack.failure.take();
     let tries = earlier.as_ref().map_or(0, |earlier| earlier.tries);
-    if let Some(earlier) = earlier.as_ref().filter(|_| left.is_empty()) {
+    if let Some(earlier) = earlier.as_ref()
+        && left.is_empty()
+    {
         // This try never got to read the state.
         left = earlier.left.clone();
     }

@@ -54,7 +54,7 @@ pub fn take_offer(all: &mut ReviewStacks, offer: Option<&Offer>, repo: &RepoName
     }
     all.code = Some(offer.code.clone());
     if all.mark.is_empty() {
-        all.mark = format!("Stackturn created this review stack for {}#{number}", repo.as_str().to_lowercase());
+        all.mark = format!("Stackturn created this review stack for {}#{number}", repo.lower_case());
     }
 }
 

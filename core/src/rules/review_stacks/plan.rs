@@ -50,7 +50,9 @@ fn aim(all: &ReviewStacks, stack: &ReviewStack, pull: &PullRequest, is_read: boo
         absent("it no longer has a template")
     } else if stack.live.as_ref().is_some_and(|live| live.backend != stack.rule.backend) {
         absent("its template has moved to another backend")
-    } else if let Some(label) = missing_label.filter(|_| !is_asked) {
+    } else if let Some(label) = missing_label
+        && !is_asked
+    {
         absent(&format!("the pull request lacks the label `{label}`"))
     } else if stack.relation == Relation::Unaffected && !is_asked {
         absent("the pull request does not affect its template")

@@ -23,8 +23,16 @@ fn required_names(value: &Value, names: &mut BTreeSet<String>) {
         Value::String(text) => {
             names.extend(text.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)).next().map(normalise));
         }
-        Value::Array(items) => items.iter().for_each(|item| required_names(item, names)),
-        Value::Object(map) => map.values().for_each(|item| required_names(item, names)),
+        Value::Array(items) => {
+            for item in items {
+                required_names(item, names);
+            }
+        }
+        Value::Object(map) => {
+            for item in map.values() {
+                required_names(item, names);
+            }
+        }
         _ => {}
     }
 }
@@ -33,10 +41,16 @@ fn required_names(value: &Value, names: &mut BTreeSet<String>) {
 fn path_values<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
     match value {
         Value::String(text) => found.extend(local_path(text).filter(|_| text.contains('@'))),
-        Value::Array(items) => items.iter().for_each(|item| path_values(item, found)),
+        Value::Array(items) => {
+            for item in items {
+                path_values(item, found);
+            }
+        }
         Value::Object(map) => {
             found.extend(map.get("path").and_then(Value::as_str));
-            map.values().for_each(|item| path_values(item, found));
+            for item in map.values() {
+                path_values(item, found);
+            }
         }
         _ => {}
     }

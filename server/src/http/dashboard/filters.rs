@@ -59,7 +59,7 @@ impl Filters {
             person: Wanted::part(fields.get("person").map(|login| login.trim_start_matches('@'))),
             pull: fields.get("pull").map(read_pull).transpose()?,
             since: fields.get("since").map(Timestamp::read).transpose()?.unwrap_or_default(),
-            after: fields.get("after").map(str::to_owned).or(until.map(|until| format!("{:013}", until.0))),
+            after: fields.get("after").map(str::to_owned).or(until.map(Timestamp::sort_key)),
         })
     }
 }

@@ -77,7 +77,9 @@ pub async fn active(server: &Coordinator, sight: &Sight, limit: usize) -> Result
 fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> Vec<String> {
     let repos: Vec<_> = estate.repos.keys().filter(|key| sight.has(key) && wanted.repo.matches(key)).collect();
     let has_few_repos = repos.len() <= MAX_LISTS;
-    if let Some(number) = wanted.pull.filter(|_| has_few_repos) {
+    if let Some(number) = wanted.pull
+        && has_few_repos
+    {
         return repos.iter().map(|repo| index::pull_list(repo, number)).collect();
     }
     if fields.text("status") == "active" {

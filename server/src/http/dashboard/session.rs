@@ -170,8 +170,9 @@ fn failed() -> Failure {
 }
 
 pub async fn to_github(State(app): Shared, Query(fields): Query<Fields>) -> Result<Response, HtmlError> {
-    let ((oauth, callback), state) =
-        (app.oauth.as_ref().zip(app.server.settings.link("/signin/callback")).ok_or_else(failed)?, random_id());
+    let oauth = app.oauth.as_ref().ok_or_else(failed)?;
+    let callback = app.server.settings.link("/signin/callback").ok_or_else(failed)?;
+    let state = random_id();
     let authorize = format!("{}/login/oauth/authorize", app.server.settings.github_url);
     let url =
         with_query(&authorize, &[("client_id", &oauth.client_id), ("redirect_uri", &callback), ("state", &state)]);

@@ -1,4 +1,4 @@
-//! The real workshop: git, workspaces, and the pipeline's build.
+//! Prepares a run on this machine: git, workspaces, and the pipeline's build.
 
 mod backend;
 mod checkout;
@@ -44,7 +44,7 @@ use tokio_util::{
 use upkeep::AfterRun;
 use workspace::Opened;
 
-use crate::{Admission, Built, HandBack, Job, Protection, Workshop, go_cache};
+use crate::{Admission, Built, HandBack, Job, Protection, RunPreparer, go_cache};
 
 /// How soon a preview notices that a deploy wants its workspace.
 const YIELD_POLL: Duration = Duration::from_millis(100);
@@ -214,7 +214,7 @@ impl Machine {
 }
 
 #[async_trait]
-impl Workshop for Machine {
+impl RunPreparer for Machine {
     fn grace(&self) -> Option<Duration> {
         Some(self.settings.grace)
     }

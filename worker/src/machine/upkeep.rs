@@ -132,7 +132,9 @@ impl Machine {
         opened.layers.share_caches().await?;
         built?;
         let compiled = has_new_go_cache || prepared.memory.is_some_and(|memory| memory.cold);
-        if let Some(store) = self.settings.shared.as_ref().filter(|_| compiled) {
+        if let Some(store) = self.settings.shared.as_ref()
+            && compiled
+        {
             let user = prepared.pulumi.runner.confinement.user;
             go_cache::publish(store, &run.source.repo, &opened.tree.join(CACHES), user).await?;
         }
