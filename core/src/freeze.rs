@@ -47,7 +47,7 @@ impl Freeze {
     ) -> Result<Self, Problem> {
         // Our sentences use backticks to mark names.
         let reason = one_line(reason).replace('`', "'").trim().trim_end_matches('.').to_owned();
-        if reason.is_empty() || reason.len() > MAX_REASON {
+        if reason.is_empty() || reason.chars().count() > MAX_REASON {
             let hint = format!("Whoever it stops will read that. Keep it to {MAX_REASON} characters.");
             return Err(Problem::usage("a freeze needs a short reason", hint));
         }
@@ -123,6 +123,12 @@ mod tests {
             let found = binding(&freezes, Timestamp::read(now).unwrap(), actor);
             assert_eq!(found.map(|freeze| freeze.reason.as_str()), expected, "{now} {actor:?}");
         }
+    }
+
+    #[test]
+    fn a_reason_is_measured_in_characters() {
+        assert!(Freeze::new(None, None, &"凍".repeat(MAX_REASON), Vec::new()).is_ok());
+        assert!(Freeze::new(None, None, &"x".repeat(MAX_REASON + 1), Vec::new()).is_err());
     }
 
     #[test]

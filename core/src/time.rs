@@ -9,6 +9,9 @@ use time::{OffsetDateTime, format_description::well_known::Iso8601};
 
 use crate::Problem;
 
+/// The end of the year 9999, after which RFC 3339 cannot write a time.
+const LAST_MILLISECOND: u64 = 253_402_300_799_999;
+
 /// Milliseconds since 1970, UTC.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Timestamp(pub u64);
@@ -56,7 +59,7 @@ impl From<SystemTime> for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(self.0)).fmt(f)
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(self.0.min(LAST_MILLISECOND))).fmt(f)
     }
 }
 
@@ -83,6 +86,7 @@ mod tests {
             ("2027-01-04T09:00:00+01:00", "2027-01-04T08:00:00Z"),
             ("2027-01-04T09:00-05:00", "2027-01-04T14:00:00Z"),
             ("2027-01-04 09:00", "2027-01-04T09:00:00Z"),
+            ("9999-12-31T23:59-05:00", "9999-12-31T23:59:59Z"),
         ];
         for (text, expected) in cases {
             assert_eq!(Timestamp::read(text).unwrap().to_string(), expected);
