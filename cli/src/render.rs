@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use anyhow::Result;
+use encoding_rs_io::DecodeReaderBytes;
 use serde_json::json;
 use stackturn_core::{
     Problem,
@@ -12,7 +13,6 @@ use stackturn_core::{
     redact::Lines,
     render::{COMMENT_LIMIT, Comment, Row},
     run::{Op, Outcome},
-    yaml::decode_text,
 };
 
 use crate::{
@@ -21,19 +21,13 @@ use crate::{
 };
 
 fn read(arguments: &Render) -> std::io::Result<EventReader> {
-    let mut input: Box<dyn Read> = if arguments.events.as_os_str() == "-" {
+    let input: Box<dyn Read> = if arguments.events.as_os_str() == "-" {
         Box::new(std::io::stdin())
     } else {
         Box::new(std::fs::File::open(&arguments.events)?)
     };
-    let mut start = Vec::new();
-    input.by_ref().take(2).read_to_end(&mut start)?;
     // PowerShell's redirection writes UTF-16.
-    if matches!(start[..], [0xFF, 0xFE] | [0xFE, 0xFF]) {
-        input.read_to_end(&mut start)?;
-        start = decode_text(&start).into_bytes();
-    }
-    let mut input = start.as_slice().chain(input);
+    let mut input = DecodeReaderBytes::new(input);
     let mut buffer = vec![0; 1 << 16];
     let mut events = EventReader::default();
     let mut lines = Lines::new(MAX_EVENT);

@@ -19,18 +19,11 @@ const EXPECTATIONS: [(&str, &str); 7] = [
     ("scalar", "a single value"),
 ];
 
-/// Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ending. Bytes from a
+/// Text as editors save it: UTF-8, or UTF-16 with its byte order mark, with any line ending. Bytes from a
 /// legacy code page, which in practice sit in comments, become U+FFFD.
 pub fn decode_text(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Parses `text`. An error names `path` and the line.
@@ -81,4 +74,23 @@ fn explain(message: &str) -> (String, String) {
         }
     }
     (message.to_owned(), "Correct that line.".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let saved: [&[u8]; 5] = [
+            b"\xC3\xA9\n",
+            b"\xC3\xA9\r",
+            b"\xEF\xBB\xBF\xC3\xA9\r\n",
+            b"\xFF\xFE\xE9\0\r\0\n\0",
+            b"\xFE\xFF\0\xE9\0\n",
+        ];
+        for bytes in saved {
+            assert_eq!(decode_text(bytes), "é\n", "{bytes:?}");
+        }
+    }
 }

@@ -90,6 +90,20 @@ fn a_failed_or_cut_log_never_reads_as_no_changes() {
 }
 
 #[test]
+fn a_log_that_powershell_has_saved_reads_like_a_clean_one() {
+    let sandbox = Sandbox::default();
+    let events = [step("create", "aws:sqs/queue:Queue", "café", json!({})), json!({"summaryEvent": {}})];
+    let clean = render(&sandbox, &events, &[]).stdout;
+    has!(clean, "1 to create", "café");
+    let text = format!("\u{feff}{}\r\n{}\r\n", events[0], events[1]);
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.into_bytes(), utf16] {
+        std::fs::write(sandbox.repo().join("events.jsonl"), bytes).unwrap();
+        assert_eq!(sandbox.stackturn(&["render", "events.jsonl"]).ok().stdout, clean);
+    }
+}
+
+#[test]
 fn a_secret_that_is_part_of_a_type_does_not_blind_the_guard() {
     let mut redactor = stackturn_core::redact::Redactor::default();
     redactor.add("postgres");
