@@ -150,7 +150,9 @@ pub async fn run(arguments: Runs) -> Result<u8> {
     let client = Client::new(&arguments.server)?;
     let json = arguments.server.json;
     match arguments.action.unwrap_or(RunAction::List { stack: None, repo: None, status: None, limit: 30 }) {
-        RunAction::Show { id } => drop(client.show(&id, json).await?),
+        RunAction::Show { id } => {
+            client.show(&id, json).await?;
+        }
         RunAction::Logs { id, follow } => client.copy_log(&id, follow, &mut std::io::stdout()).await?,
         RunAction::Cancel { id } => {
             let run: RunView = client.send(client.request(Method::POST, &format!("/runs/{id}/cancel"))).await?;

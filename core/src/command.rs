@@ -233,7 +233,9 @@ impl Command {
         match name.as_str() {
             "confirm" | "refresh" | "revoke" => return Err(needs("no value")),
             "target" if is_urn(&value) => self.targets.push(value),
-            "replace" if is_urn(&value) => _ = self.flags.replace.insert(value),
+            "replace" if is_urn(&value) => {
+                self.flags.replace.insert(value);
+            }
             "target" | "replace" => return Err(needs("a URN, in quotes if it has spaces")),
             "sha" if (7..=64).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 self.sha = Some(value.to_lowercase());

@@ -183,11 +183,13 @@ impl DriftState {
             self.is_just_repaired = true;
             self.hidden_since = repair.deploy.filter(|_| repair.outcome != Outcome::Succeeded).map(str::to_owned);
         }
+        if repair.outcome == Outcome::Succeeded {
+            self.stopped = None;
+            return;
+        }
         let mut held = Vec::new();
-        match repair.outcome {
-            Outcome::Succeeded => return self.stopped = None,
-            Outcome::Held => held.extend(fitting(repair.report.guarded()).map(|change| change.urn.clone())),
-            _ => {}
+        if repair.outcome == Outcome::Held {
+            held.extend(fitting(repair.report.guarded()).map(|change| change.urn.clone()));
         }
         self.stopped = Some(Stopped { message: clip(repair.message, MAX_MESSAGE), held });
     }

@@ -10,6 +10,8 @@ use crate::{
     config::{DeployMode, Requirement, Settings},
 };
 
+pub const DEPLOY_NEVER: &str = "It has `deploy: never`.";
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PullRequest {
     pub number: u64,
@@ -161,7 +163,7 @@ pub fn names(settings: &Settings) -> Vec<String> {
 pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &Facts) -> Vec<String> {
     let mut closed = Vec::new();
     match (settings.deploy, intent) {
-        (DeployMode::Never, _) => return vec!["It has `deploy: never`.".into()],
+        (DeployMode::Never, _) => return vec![DEPLOY_NEVER.into()],
         (DeployMode::Merge, Intent::Deploy) => return vec!["It deploys on merge (`deploy: merge`).".into()],
         (_, Intent::Release) => return Vec::new(),
         _ => {}

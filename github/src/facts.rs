@@ -1,6 +1,6 @@
 //! Gathers what the gates need, and no more than the stacks' rules ask for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use stackturn_core::{
@@ -17,7 +17,7 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
     let mut facts = Facts::default();
     if required(Requirement::Approved) {
         // Later reviews replace earlier ones. Anyone can review a public repository, so only writers count.
-        let latest: std::collections::BTreeMap<_, _> = forge.reviews(repo, pull.number).await?.into_iter().collect();
+        let latest: BTreeMap<_, _> = forge.reviews(repo, pull.number).await?.into_iter().collect();
         for (login, stance) in latest {
             if login != pull.author && forge.can_write(repo, &login).await? {
                 facts.stances.insert(login, stance);

@@ -83,7 +83,9 @@ pub fn normalise_backend(backend: &str) -> String {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." if scheme == "file" => drop(parts.pop()),
+            ".." if scheme == "file" => {
+                parts.pop();
+            }
             _ => parts.push(part),
         }
     }

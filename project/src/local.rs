@@ -43,10 +43,9 @@ pub fn find_project(start: Option<&Path>) -> Result<(PathBuf, Project)> {
     let root = checkout_root(file.parent().unwrap_or(&start));
     let text = yaml::decode_text(&std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?);
     let project = Project::parse(&file.strip_prefix(&root)?.to_string_lossy(), &text)?;
-    Ok((
-        root,
-        project.ok_or_else(|| {
-            Problem::usage(format!("{} is a template", file.display()), "Make a project from it with `pulumi new`.")
-        })?,
-    ))
+    let Some(project) = project else {
+        let cause = format!("{} is a template", file.display());
+        return Err(Problem::usage(cause, "Make a project from it with `pulumi new`.").into());
+    };
+    Ok((root, project))
 }

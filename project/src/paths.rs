@@ -9,7 +9,9 @@ pub fn resolve(dir: &str, relative: &str) -> Option<String> {
     for part in relative.split(['/', '\\']) {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()?),
+            ".." => {
+                parts.pop()?;
+            }
             _ => parts.push(part),
         }
     }

@@ -54,6 +54,7 @@ pub trait Repos: Send + Sync {
 
     /// Its first parent.
     async fn parent(&self, remote: &Remote, commit: &CommitSha) -> Result<CommitSha>;
+
     /// Whether `commit` has `tip` behind it. False also when a forced push has taken `commit` away for good.
     async fn is_ahead(&self, remote: &Remote, commit: &CommitSha, tip: &CommitSha) -> Result<bool> {
         Ok(!self.includes(remote, tip, commit).await? && self.includes(remote, commit, tip).await.unwrap_or(false))

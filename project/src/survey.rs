@@ -160,8 +160,11 @@ pub(crate) fn survey_against(
         // Even an untouched one is worth a note: it might depend on what has changed.
         let touched =
             |difference: &Difference| difference.files().iter().any(|path| paths::within(dir, path).is_some());
-        if differences.first().is_none_or(touched) { &mut survey.errors } else { &mut survey.notes }
-            .push(problem.sentence());
+        if differences.first().is_none_or(touched) {
+            survey.errors.push(problem.sentence());
+        } else {
+            survey.notes.push(problem.sentence());
+        }
     }
     if let Some(affected) = affected.first() {
         let unused = unused_source(affected, &survey.stacks);
@@ -217,6 +220,17 @@ fn may_be_missed(unused: &[&String], gap: &str) -> String {
     )
 }
 
+/// Whether the program would do the same under both.
+fn deploys_alike(old: &Settings, new: &Settings) -> bool {
+    old.config == new.config
+        && old.env == new.env
+        && old.backend == new.backend
+        && old.org == new.org
+        && old.secrets == new.secrets
+        && old.create == new.create
+        && old.tools == new.tools
+}
+
 impl Difference {
     fn files(&self) -> &[String] {
         if let Self::Files { changed, .. } = self { changed } else { &[] }
@@ -247,17 +261,7 @@ impl Difference {
         };
         let reconfigured = || {
             let old = old_config.as_ref()?.settings(stack).ok()?;
-            let deploys_alike = (&old.config, &old.env, &old.backend, &old.org, &old.secrets, old.create)
-                == (
-                    &settings.config,
-                    &settings.env,
-                    &settings.backend,
-                    &settings.org,
-                    &settings.secrets,
-                    settings.create,
-                );
-            (!deploys_alike || old.tools != settings.tools)
-                .then(|| "its settings in `stackturn.yaml` changed".to_owned())
+            (!deploys_alike(&old, settings)).then(|| "its settings in `stackturn.yaml` changed".to_owned())
         };
         found.cloned().or_else(in_paths).or_else(in_submodule).or_else(reconfigured)
     }

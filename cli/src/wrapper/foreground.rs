@@ -57,7 +57,9 @@ impl Foreground {
                 let interrupted = tokio::select! { _ = interrupt.recv() => true, _ = terminate.recv() => false, _ = hangup.recv() => false };
                 match &*running.lock().unwrap_or_else(PoisonError::into_inner) {
                     Some(_) if interrupted && group.is_some() => {}
-                    Some(pulumi) if interrupted => drop(pulumi.send(())),
+                    Some(pulumi) if interrupted => {
+                        let _ = pulumi.send(());
+                    }
                     _ => stop.cancel(),
                 }
             }

@@ -147,8 +147,8 @@ impl Rule {
     fn check(raw: raw::Rule) -> Result<Self, Problem> {
         let written = match (&raw.stack, &raw.pattern) {
             (Some(stack), None) => {
-                if stack.contains('/') { stack.parse() } else { StackId::new("project", stack) }
-                    .map_err(|problem| Problem { hint: format!("{} Globs go in `match`.", problem.hint), ..problem })?;
+                let id = if stack.contains('/') { stack.parse() } else { StackId::new("project", stack) };
+                id.map_err(|problem| Problem { hint: format!("{} Globs go in `match`.", problem.hint), ..problem })?;
                 stack.clone()
             }
             (None, Some(pattern)) => pattern.clone(),

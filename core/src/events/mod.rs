@@ -160,10 +160,9 @@ impl EventReader {
         };
         if kind_and_name(&step.urn).0 == "pulumi:pulumi:StackReference" {
             // A stack's name is no secret, and the order of deploys depends on it.
-            return self
-                .report
-                .references
-                .extend(part(&step.new, |state| &state.inputs)["name"].as_str().map(str::to_owned));
+            let inputs = part(&step.new, |state| &state.inputs);
+            self.report.references.extend(inputs["name"].as_str().map(str::to_owned));
+            return;
         }
         step.redact(&self.redactor);
         self.report.applied = !planning;

@@ -140,7 +140,8 @@ impl Comment {
         let mut outputs = false;
         for row in self.rows.iter().filter(|row| matches!(row.status, Status::Done | Status::Attention)) {
             if let Some(report) = &row.report {
-                if report.applied { &mut made } else { &mut planned }.add(&report.counts());
+                let total = if report.applied { &mut made } else { &mut planned };
+                total.add(&report.counts());
                 outputs |= !report.output_changes.is_empty();
             }
         }

@@ -22,7 +22,7 @@ pub enum Need<'a> {
 }
 
 pub fn refusal(need: Need, settings: &Settings, actor: &Actor) -> Option<String> {
-    let never = || (settings.deploy == DeployMode::Never).then(|| "It has `deploy: never`.".to_owned());
+    let never = || (settings.deploy == DeployMode::Never).then(|| gates::DEPLOY_NEVER.to_owned());
     match need {
         Need::WriteAccess => gates::actor_refusal(&Settings::default(), actor),
         Need::Allow => gates::actor_refusal(settings, actor),

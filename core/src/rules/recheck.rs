@@ -37,7 +37,7 @@ pub fn would_undo(merged: &CommitSha) -> String {
 
 pub fn merge_refusal(present: &Settings, branch: &str, default_branch: &str) -> Option<String> {
     if present.deploy == DeployMode::Never {
-        return Some("It has `deploy: never`.".into());
+        return Some(gates::DEPLOY_NEVER.into());
     }
     if !present.deploys_on_merge_into(branch, default_branch) {
         return Some(format!("It no longer deploys on a merge into `{branch}`."));
@@ -61,7 +61,7 @@ pub fn passed_gates(run: &Run, present: &Settings) -> Vec<String> {
 /// `accepted` are the settings under which the run was submitted.
 pub fn submission_refusal(present: &Settings, accepted: &Settings) -> Option<String> {
     if present.deploy == DeployMode::Never {
-        return Some("It has `deploy: never`.".into());
+        return Some(gates::DEPLOY_NEVER.into());
     }
     match &present.branch {
         Some(branch) if present.branch != accepted.branch => Some(format!("It now deploys only from `{branch}`.")),

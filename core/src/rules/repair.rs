@@ -8,6 +8,7 @@ use crate::{
     command::{Command, Verb},
     config::{DeployMode, Settings},
     drift::DriftState,
+    gates::DEPLOY_NEVER,
     run::{Ending, Flags, Op, Options, Outcome, Repair},
 };
 
@@ -96,7 +97,7 @@ pub fn is_automatic_for(settings: &Settings) -> bool {
 /// Asked before the run, and again under the lock.
 pub fn refusal(settings: &Settings, situation: Situation, is_automatic: bool) -> Option<String> {
     if settings.deploy == DeployMode::Never {
-        return Some("It has `deploy: never`.".into());
+        return Some(DEPLOY_NEVER.into());
     }
     if is_automatic && !is_automatic_for(settings) {
         return Some("It no longer has `repair: true`.".into());

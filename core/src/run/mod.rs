@@ -250,8 +250,8 @@ impl Run {
             Origin::Merge { .. } => true,
             Origin::Drift { .. } | Origin::Submit { .. } => self.source.base.is_none(),
             Origin::Failure { is_reviewed } => is_reviewed,
-            Origin::Laptop => false,
-            Origin::Pull { .. }
+            Origin::Laptop
+            | Origin::Pull { .. }
             | Origin::Review { .. }
             | Origin::Removal { .. }
             | Origin::MergeQueue

@@ -19,7 +19,9 @@ fn relaxed(config: &Map<String, Value>, rules: &[String]) -> Map<String, Value> 
     let mut config = config.clone();
     for rule in rules {
         match config.entry(rule).or_insert(Value::Null) {
-            Value::Object(options) => _ = options.insert("enforcementLevel".into(), "advisory".into()),
+            Value::Object(options) => {
+                options.insert("enforcementLevel".into(), "advisory".into());
+            }
             level => *level = "advisory".into(),
         }
     }

@@ -82,7 +82,9 @@ fn launch(spec: &Spec, deadlines: Option<Deadlines>) -> Result<u32> {
     // Out of the parent's group, so that what freezes or kills that group spares us.
     match spec.group {
         Some(_) => setpgid(Pid::from_raw(0), Pid::from_raw(0))?,
-        None => drop(setsid()?),
+        None => {
+            setsid()?;
+        }
     }
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
@@ -120,7 +122,9 @@ impl Watch {
         while !self.reap() {
             match orders.recv_timeout(TICK) {
                 Ok(Order::Renew(deadlines)) => self.deadlines = Some(deadlines),
-                Ok(Order::Interrupt) => drop(kill(self.child, Signal::SIGINT)),
+                Ok(Order::Interrupt) => {
+                    let _ = kill(self.child, Signal::SIGINT);
+                }
                 Ok(Order::Stop) => self.stop(),
                 Ok(Order::Start(..)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {

@@ -106,7 +106,9 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
         }
         for words in directives(&tree.read(&file).unwrap_or_default()) {
             match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-                ["module", name] => _ = modules.entry((*name).to_owned()).or_insert(at.to_owned()),
+                ["module", name] => {
+                    modules.entry((*name).to_owned()).or_insert(at.to_owned());
+                }
                 ["require", name, version, ..] => {
                     external.versions.entry((*name).to_owned()).or_insert((*version).to_owned());
                 }
@@ -138,7 +140,9 @@ pub fn collect(manifests: &Manifests, dir: &str, inputs: &mut Inputs) -> Externa
                 .find_map(|name| paths::resolve(modules.get(name)?, paths::within(name, import)?));
             match local {
                 Some(dir) => packages.push(dir),
-                None => drop(external.imports.insert(import.clone())),
+                None => {
+                    external.imports.insert(import.clone());
+                }
             }
         }
     }

@@ -180,7 +180,9 @@ impl<'a> Manifests<'a> {
         let dir = project.program_dir(self.tree);
         match project.runtime.as_str() {
             "nodejs" | "bun" => node::collect(self, project, inputs),
-            "go" => drop(go::collect(self, dir, inputs)),
+            "go" => {
+                go::collect(self, dir, inputs);
+            }
             "python" => python::collect(self, project, inputs),
             "dotnet" => dotnet::collect(self.tree, dir, inputs),
             "java" => java::collect(self, dir, inputs),

@@ -22,6 +22,17 @@ pub fn main_of(package: &Value) -> Option<&str> {
     entry.as_str().or(package["main"].as_str())
 }
 
+/// The folder that a dependency's version names. `workspace:*` and `workspace:^1` name none.
+fn local_path(version: &str) -> Option<&str> {
+    for scheme in ["file:", "link:", "portal:"] {
+        if let Some(path) = version.strip_prefix(scheme) {
+            return Some(path);
+        }
+    }
+    let path = version.strip_prefix("workspace:").unwrap_or(version);
+    path.starts_with('.').then_some(path)
+}
+
 impl Manifests<'_> {
     /// The folders of the repository's packages that have `name`.
     fn packages_named(&self, name: &str) -> &[String] {
@@ -48,12 +59,7 @@ impl Manifests<'_> {
         let mut found = Vec::new();
         for (name, version) in DEPENDENCY_KEYS.iter().filter_map(|key| manifest[key].as_object()).flatten() {
             let version = version.as_str().unwrap_or_default();
-            let path =
-                ["file:", "link:", "portal:", "workspace:"].iter().find_map(|scheme| version.strip_prefix(scheme));
-            match path
-                .filter(|path| !version.starts_with("workspace:") || path.starts_with('.'))
-                .or(version.starts_with('.').then_some(version))
-            {
+            match local_path(version) {
                 Some(path) => found.extend(paths::resolve(dir, path)),
                 None => found.extend(
                     self.packages_named(name).iter().filter(|other| workspace(other) == workspace(dir)).cloned(),

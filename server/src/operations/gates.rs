@@ -3,7 +3,7 @@
 use anyhow::Result;
 use stackturn_core::{
     config::{DeployMode, Settings},
-    freeze,
+    freeze, gates,
     rules::operator::{self, Need},
 };
 
@@ -35,7 +35,7 @@ impl Operation {
         let now = server.clock.now();
         let Some(login) = operator.login() else {
             if settings.deploy == DeployMode::Never && self.changes_state() {
-                return Ok(Some("It has `deploy: never`.".into()));
+                return Ok(Some(gates::DEPLOY_NEVER.into()));
             }
             return Ok(freeze::binding(&freezes, now, None).map(|freeze| freeze.refusal()));
         };

@@ -68,7 +68,9 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
                 0..=3 => processes[victim] = start(victim),
                 4 | 5 => processes[victim].freeze(Duration::from_millis(outside.below(70_000))),
                 6 => laptops.push(workload::laptop(&cluster)),
-                7 | 8 => drop(laptops.pop()),
+                7 | 8 => {
+                    laptops.pop();
+                }
                 9 => {
                     // The hardest case for the lock: its holder stalls, and someone else wants the stack.
                     let time = Duration::from_millis(outside.below(70_000));

@@ -168,8 +168,12 @@ impl LockTable for Outside {
         self.call(|state| {
             let matches = state.locks.get(id).map(|row| &row.guid[..]) == expected;
             match row {
-                Some(row) if matches => _ = state.locks.insert(id.into(), row.clone()),
-                None if matches => _ = state.locks.remove(id),
+                Some(row) if matches => {
+                    state.locks.insert(id.into(), row.clone());
+                }
+                None if matches => {
+                    state.locks.remove(id);
+                }
                 _ => {}
             }
             matches

@@ -33,8 +33,12 @@ impl Tree {
         let mut seen = HashSet::new();
         self.walk(|path, found| {
             match self.contents.placed.get_key_value(path) {
-                Some((known, placed)) if placed.is_untouched(found) => drop(seen.insert(known)),
-                _ => drop(changes.insert(path.to_owned(), Some(found.clone()))),
+                Some((known, placed)) if placed.is_untouched(found) => {
+                    seen.insert(known);
+                }
+                _ => {
+                    changes.insert(path.to_owned(), Some(found.clone()));
+                }
             }
             Ok(true)
         })?;

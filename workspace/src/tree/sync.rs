@@ -110,7 +110,9 @@ impl Tree {
         let Ok(full) = self.reach(path, checked) else { return Ok(()) };
         match placed {
             // It stays if a hook has put something of its own there.
-            Some(Placed { entry: Entry::Folder { .. }, .. }) => drop(fs::remove_dir(full)),
+            Some(Placed { entry: Entry::Folder { .. }, .. }) => {
+                let _ = fs::remove_dir(full);
+            }
             _ => remove_all(&full)?,
         }
         Ok(())
@@ -152,7 +154,9 @@ impl Tree {
                 let mut file = File::options().write(true).create_new(true).mode(0o600).open(&full)?;
                 match body {
                     Body::Bytes(bytes) => file.write_all(&bytes)?,
-                    Body::Open(mut source) => drop(std::io::copy(&mut source, &mut file)?),
+                    Body::Open(mut source) => {
+                        std::io::copy(&mut source, &mut file)?;
+                    }
                 }
                 file.set_permissions(Permissions::from_mode(self.allowed_mode(mode)))?;
                 if let Entry::File(stored) = entry {

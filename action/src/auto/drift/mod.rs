@@ -94,7 +94,9 @@ pub(super) async fn run(context: &Context<'_>, work: Work) -> Result<Finish> {
     for item in &work.items {
         let mut stack = StackDrift::new(context, item, &mut issues, &mut finish.comment);
         match work.drift.as_ref().unwrap_or(&DriftJob::Check) {
-            DriftJob::Check => _ = stack.check().await,
+            DriftJob::Check => {
+                stack.check().await;
+            }
             DriftJob::Repair { said, confirms } => stack.repair(Some((said, *confirms))).await,
             DriftJob::Schedule => {
                 // A job that only deploys goes by what the job before it has put in the issue.
