@@ -27,6 +27,7 @@ mod laptops;
 mod lifecycle;
 mod lock_faults;
 mod merges;
+mod mirrors;
 mod monitoring;
 mod notify;
 mod options;

@@ -1,5 +1,6 @@
 //! The real `git`, for fetching, merging and comparing. Every call blocks.
 
+mod mending;
 mod partial;
 mod remote;
 

@@ -1,4 +1,4 @@
-//! Talking to a remote: credentials, retries, and mending what a killed fetch left behind.
+//! Talking to a remote: credentials, retries, and the lock files that a killed fetch left behind.
 
 use std::{
     fs::File,
@@ -206,28 +206,6 @@ impl Git {
             command.arg("--prune");
         }
         with_retries(command.args(["--", &remote.repo.url]).args(refspecs)).map(drop)
-    }
-
-    /// Runs `work` on a mirror. If that fails and git finds the mirror damaged, it is emptied and `work` runs again.
-    pub fn mending<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
-        let error = match work() {
-            Ok(value) => return Ok(value),
-            Err(error) if error.is::<Problem>() || error.is::<Outage>() => return Err(error),
-            Err(error) => error,
-        };
-        let lock = self.lock()?;
-        if self.run(["fsck", "--connectivity-only", "--no-dangling", "--no-progress"]).is_ok() {
-            return Err(error);
-        }
-        for name in ["refs", "objects"] {
-            let _ = std::fs::remove_dir_all(self.dir.join(name));
-        }
-        for name in ["packed-refs", "HEAD", "config"] {
-            let _ = std::fs::remove_file(self.dir.join(name));
-        }
-        self.init_bare()?;
-        drop(lock);
-        work()
     }
 }
 
