@@ -9,6 +9,7 @@ mod history;
 pub mod inputs;
 pub mod lifecycle;
 pub mod local;
+mod locks;
 pub mod memory;
 mod moves;
 pub mod packs;
@@ -20,5 +21,6 @@ pub mod tools;
 mod tree;
 
 pub use history::Range;
+pub use locks::FileLock;
 pub use repos::{GitRepos, Query, Repos};
 pub use tree::Tree;

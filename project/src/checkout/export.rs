@@ -4,7 +4,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File, Permissions},
+    fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -16,6 +16,7 @@ use super::{
     Checkout, Part,
     index::{SUBMODULE_MODE, TrackedFile},
 };
+use crate::FileLock;
 
 enum Content<'a> {
     Tracked(&'a TrackedFile),
@@ -36,7 +37,7 @@ struct Item<'a> {
 pub struct Snapshot<'a> {
     parts: &'a [Part],
     items: BTreeMap<PathBuf, Item<'a>>,
-    _locks: Vec<File>,
+    _locks: Vec<FileLock>,
 }
 
 impl Checkout {

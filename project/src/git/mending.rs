@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    fs::File,
     path::PathBuf,
     sync::{Mutex, PoisonError},
 };
@@ -11,6 +10,7 @@ use anyhow::Result;
 use stackturn_core::Problem;
 
 use super::{Git, Outage, output};
+use crate::FileLock;
 
 /// The mirrors that this process has checked.
 static CHECKED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -25,8 +25,7 @@ impl Git {
         self.check_once()?;
 
         // Nobody mends the mirror between `work` and the check, so a whole mirror means that the error has another cause.
-        let in_use = self.use_lock()?;
-        in_use.lock_shared()?;
+        let in_use = FileLock::shared(&self.use_lock())?;
         let error = match work() {
             Ok(value) => return Ok(value),
             Err(error) => error,
@@ -34,10 +33,10 @@ impl Git {
         if error.is::<Problem>() || error.is::<Outage>() || !self.is_damaged()? {
             return Err(error);
         }
-        in_use.unlock()?;
+        drop(in_use);
 
         self.empty_if_damaged()?;
-        in_use.lock_shared()?;
+        let _in_use = FileLock::shared(&self.use_lock())?;
         work()
     }
 
@@ -54,8 +53,8 @@ impl Git {
     }
 
     /// Shared by all who use the mirror, and held alone by whoever empties it.
-    fn use_lock(&self) -> Result<File> {
-        Ok(File::create(self.dir.join("stackturn-use.lock"))?)
+    fn use_lock(&self) -> PathBuf {
+        self.dir.join("stackturn-use.lock")
     }
 
     /// This is quick, since it leaves out the packs. Git makes sure that those have reached the disk.
@@ -75,8 +74,7 @@ impl Git {
     }
 
     fn empty_if_damaged(&self) -> Result<()> {
-        let alone = self.use_lock()?;
-        alone.lock()?;
+        let _alone = FileLock::exclusive(&self.use_lock())?;
         let _no_fetch = self.lock()?;
         // Someone else may have mended it during the wait.
         if !self.is_damaged()? {

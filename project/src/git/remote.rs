@@ -1,7 +1,6 @@
 //! Talking to a remote: credentials, retries, and the lock files that a killed fetch left behind.
 
 use std::{
-    fs::File,
     path::Path,
     process::{Command, Output},
     time::Duration,
@@ -12,6 +11,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use stackturn_core::{CommitSha, Problem, Secret, run::Repo};
 
 use super::{Git, output};
+use crate::FileLock;
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(300), Duration::from_millis(1200)];
 
@@ -163,10 +163,8 @@ impl Git {
     }
 
     /// Held by whoever changes the repository's objects or refs, or needs them to stay as they are.
-    pub(crate) fn lock(&self) -> Result<File> {
-        let file = File::create(self.git_dir()?.join("stackturn-fetch.lock"))?;
-        file.lock()?;
-        Ok(file)
+    pub(crate) fn lock(&self) -> Result<FileLock> {
+        FileLock::exclusive(&self.git_dir()?.join("stackturn-fetch.lock"))
     }
 
     /// Fetches those of `commits` that are missing, with their history.
