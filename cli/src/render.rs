@@ -58,7 +58,7 @@ pub fn run(arguments: &Render) -> Result<u8> {
         let changes = report.changes.iter().map(|change| {
             let (kind, name) = kind_and_name(&change.urn);
             let paths = change.properties.iter().map(|property| &property.path).collect::<Vec<_>>();
-            json!({"urn": change.urn, "type": kind, "name": name, "op": change.op, "paths": paths, "properties": change.properties, "forced_by": change.forced_by, "guarded": change.guarded})
+            json!({"urn": change.urn, "type": kind, "name": name, "op": change.op, "paths": paths, "properties": change.properties, "forced_by": change.forced_by, "guarded": change.guarded, "imported": change.adopts()})
         });
         let changes: Vec<_> = changes.collect();
         return print_json(&json!({"result": outcome, "counts": report.counts(), "changes": changes, "outputs": report.output_changes, "errors": report.errors})).map(|()| 0);

@@ -9,8 +9,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     Problem, RunId, Secret,
-    config::glob,
     notice::{Message, Receiver, Undelivered},
+    pattern::Pattern,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_github::Forge;
@@ -105,7 +105,7 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let repos = github.repos.iter().map(|pattern| pattern.trim().to_lowercase()).filter(|pattern| !pattern.is_empty());
     let settings = Settings {
         url: service.url.clone(),
-        repos: repos.map(|pattern| glob(&pattern)).collect::<Result<_, _>>()?,
+        repos: repos.map(|pattern| Pattern::path(&pattern)).collect::<Result<_, _>>()?,
         github_url: github
             .github_url
             .clone()

@@ -57,6 +57,9 @@ pub struct Change {
     /// It creates a resource that the state has, and that a refresh has found gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recreated: bool,
+    /// Before this update or replacement, it imports a resource that exists already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,18 +78,43 @@ pub fn kind_and_name(urn: &str) -> (&str, &str) {
 }
 
 impl Change {
+    /// With no details.
+    pub fn new(urn: String, op: ChangeOp) -> Self {
+        Self {
+            urn,
+            op,
+            forced_by: Vec::new(),
+            properties: Vec::new(),
+            guarded: false,
+            retained: false,
+            recreated: false,
+            imported: false,
+        }
+    }
+
+    /// Whether it brings a resource into the stack that the stack did not create.
+    pub fn adopts(&self) -> bool {
+        self.imported || self.op == ChangeOp::Import
+    }
+
     pub fn kind(&self) -> &str {
         kind_and_name(&self.urn).0
     }
 
     pub fn verb(&self) -> &'static str {
-        if self.recreated { "re-create" } else { self.op.name() }
+        match self.op {
+            _ if self.recreated => "re-create",
+            ChangeOp::Update if self.imported => "import and update",
+            ChangeOp::Replace if self.imported => "replace by import",
+            op => op.name(),
+        }
     }
 
     /// One mark for the operation, and one for each changed path.
     fn marks(&self) -> impl Iterator<Item = String> {
         let paths = self.properties.iter().map(|property| property.path.as_str());
-        std::iter::once("").chain(paths).map(|path| mark(&[&self.urn, self.op.name(), path]))
+        let import = self.imported.then_some("(imported)");
+        std::iter::once("").chain(import).chain(paths).map(|path| mark(&[&self.urn, self.op.name(), path]))
     }
 }
 
@@ -145,6 +173,9 @@ impl Counts {
         let mut counts = BTreeMap::new();
         for change in changes {
             *counts.entry(change.op).or_default() += 1;
+            if change.imported && change.op == ChangeOp::Update {
+                *counts.entry(ChangeOp::Import).or_default() += 1;
+            }
         }
         Self(counts)
     }

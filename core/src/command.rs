@@ -6,9 +6,8 @@ use pulldown_cmark::{Event, Parser, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CommitSha, Problem, StackId,
-    config::stack_glob,
-    nearest,
+    CommitSha, Problem, StackId, nearest,
+    pattern::Pattern,
     run::{Flags, Op},
 };
 
@@ -310,14 +309,14 @@ impl Command {
     pub fn select<'a, 'b, T>(&self, known: &'a [T], id: impl Fn(&'a T) -> &'b StackId) -> Result<Vec<&'a T>, Problem> {
         let mut picked = vec![self.stacks.is_empty(); known.len()];
         for pattern in &self.stacks {
-            let exact = stack_glob(pattern)?;
-            let folded = stack_glob(&pattern.to_lowercase())?;
+            let exact = Pattern::stack(pattern)?;
+            let folded = Pattern::stack(&pattern.to_lowercase())?;
             let matching = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
                 (0..known.len()).filter(|index| test(id(&known[*index]).as_str())).collect()
             };
             let mut found = matching(&|name| exact.is_match(name));
             if found.is_empty() {
-                found = matching(&|name| folded.is_match(name.to_lowercase()));
+                found = matching(&|name| folded.is_match(&name.to_lowercase()));
             }
             if found.is_empty() {
                 let names = known.iter().flat_map(|item| [id(item).as_str(), id(item).stack()]);

@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
-use globset::{Glob, GlobSet, GlobSetBuilder};
-
 use crate::changes::{Change, ChangeOp};
+use crate::pattern::ResourcePatterns;
 
 pub const DEFAULT_TYPES: &[&str] = &[
     "aws:rds/{instance:Instance,cluster:Cluster,globalCluster:GlobalCluster}",
@@ -52,23 +51,14 @@ pub const DEFAULT_TYPES: &[&str] = &[
     "kubernetes:postgres-operator.crunchydata.com/*:PostgresCluster",
 ];
 
-pub struct Guard(GlobSet);
+pub struct Guard(ResourcePatterns);
 
-static BUILT_IN: LazyLock<GlobSet> = LazyLock::new(|| compile(DEFAULT_TYPES));
-
-/// An entry that is no valid glob is taken literally.
-pub(crate) fn compile(patterns: &[impl AsRef<str>]) -> GlobSet {
-    let mut set = GlobSetBuilder::new();
-    for pattern in patterns.iter().map(AsRef::as_ref) {
-        set.add(Glob::new(pattern).or_else(|_| Glob::new(&globset::escape(pattern))).expect("escaped text is a glob"));
-    }
-    set.build().expect("every glob was parsed")
-}
+static BUILT_IN: LazyLock<ResourcePatterns> = LazyLock::new(|| ResourcePatterns::new(DEFAULT_TYPES));
 
 impl Guard {
     /// The built-in list and `extra`.
     pub fn new(extra: &[String]) -> Self {
-        Self(compile(extra))
+        Self(ResourcePatterns::new(extra))
     }
 
     pub fn holds_data(&self, change: &Change) -> bool {

@@ -16,6 +16,7 @@ mod ids;
 pub mod lane;
 pub mod notice;
 pub mod order;
+pub mod pattern;
 pub mod plugin;
 pub mod policy;
 pub mod pools;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Problem, StackId, config::stack_glob};
+use crate::{Problem, StackId, pattern::Pattern};
 
 pub struct Node<'a> {
     pub id: &'a StackId,
@@ -38,7 +38,7 @@ impl Order {
 pub fn arrange(nodes: &[Node], reverse: bool) -> Result<Order, Problem> {
     let mut after = vec![Vec::new(); nodes.len()];
     for (index, node) in nodes.iter().enumerate() {
-        let globs = node.after.iter().map(|pattern| stack_glob(pattern)).collect::<Result<Vec<_>, _>>()?;
+        let globs = node.after.iter().map(|pattern| Pattern::stack(pattern)).collect::<Result<Vec<_>, _>>()?;
         for (other, Node { id, .. }) in nodes.iter().enumerate() {
             if node.id != *id && (node.reads.contains(id) || globs.iter().any(|glob| glob.is_match(id.as_str()))) {
                 let (later, first) = if reverse { (other, index) } else { (index, other) };

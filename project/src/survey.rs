@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use stackturn_core::{
     CommitSha, StackId, StackRef,
-    config::{self, Config, LockBlock, Settings},
+    config::{Config, LockBlock, Settings},
+    pattern::Pattern,
     pools::Estimate,
     render::text::plural,
     rules::lifecycle::Life,
@@ -202,8 +203,8 @@ fn unused_source<'a>(affected: &'a Affected, stacks: &[Stack]) -> Vec<&'a String
     let mut unused: Vec<_> = affected.unused.iter().filter(|path| gaps::is_source(path)).collect();
     if !unused.is_empty() {
         let patterns: BTreeSet<_> = stacks.iter().flat_map(|stack| &stack.settings.paths).collect();
-        for glob in patterns.into_iter().filter_map(|pattern| config::glob(pattern).ok()) {
-            unused.retain(|path| !config::covers(&glob, path));
+        for glob in patterns.into_iter().filter_map(|pattern| Pattern::path(pattern).ok()) {
+            unused.retain(|path| !glob.covers(path));
         }
     }
     unused
@@ -250,8 +251,8 @@ impl Difference {
         };
         let found = affected.stacks.get(&(project, stack.id.stack().to_owned())).or(affected.projects.get(&project));
         let in_paths = || {
-            let globs: Vec<_> = settings.paths.iter().filter_map(|pattern| config::glob(pattern).ok()).collect();
-            let path = globs.iter().find_map(|glob| changed.iter().find(|path| config::covers(glob, path)))?;
+            let globs: Vec<_> = settings.paths.iter().filter_map(|pattern| Pattern::path(pattern).ok()).collect();
+            let path = globs.iter().find_map(|glob| changed.iter().find(|path| glob.covers(path)))?;
             Some(format!("`{path}` changed (it is in its `paths`)"))
         };
         let in_submodule = || {

@@ -1,16 +1,17 @@
 //! Freezes that an operator has set with no commit, and what they and a stack's own mean for its runs.
 
 use anyhow::{Result, bail};
-use globset::GlobMatcher;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     Problem, StackId, Timestamp,
     audit::{Action, Entry, Via},
-    config::{Settings, stack_glob},
+    config::Settings,
     freeze::{self, Freeze},
     gates::quoted,
     lane::Lane,
+    pattern::Pattern,
     record::Record,
     run::{Repo, Run},
 };
@@ -82,7 +83,7 @@ impl ServerFreeze {
 }
 
 /// The server's freezes, ready to be asked about many stacks.
-pub(crate) struct Matchers<'a>(Vec<(&'a ServerFreeze, GlobMatcher)>);
+pub(crate) struct Matchers<'a>(Vec<(&'a ServerFreeze, Pattern)>);
 
 impl<'a> Matchers<'a> {
     pub fn covering(&self, repo: &Repo, stack: &StackId) -> impl Iterator<Item = &'a ServerFreeze> {
@@ -92,7 +93,7 @@ impl<'a> Matchers<'a> {
 
 impl Freezes {
     pub fn matchers(&self) -> Matchers<'_> {
-        Matchers(self.0.iter().filter_map(|set| Some((set, stack_glob(&set.stacks).ok()?))).collect())
+        Matchers(self.0.iter().filter_map(|set| Some((set, Pattern::stack(&set.stacks).ok()?))).collect())
     }
 
     /// The stack's own freezes, and those of the server that cover it.
@@ -134,7 +135,7 @@ pub async fn list(server: &Coordinator) -> Result<Vec<FreezeView>> {
     let lanes = if all.is_empty() { Vec::new() } else { server.records.store.list::<Lane>("").await? };
     let mut views = Vec::new();
     for set in all {
-        let glob = stack_glob(&set.stacks)?;
+        let glob = Pattern::stack(&set.stacks)?;
         let covered =
             lanes.iter().filter(|(_, lane)| glob.is_match(lane.stack.id.as_str()) && set.holds_in(&lane.repo));
         views.push(FreezeView { covers: covered.count(), freeze: set });
@@ -165,7 +166,7 @@ pub async fn freeze(server: &Coordinator, wanted: &NewFreeze, via: Via) -> Resul
     let by = wanted.by.clone().unwrap_or("api".into());
     let mut new = Vec::new();
     for stacks in &wanted.stacks {
-        stack_glob(stacks)?;
+        Pattern::stack(stacks)?;
         new.push(ServerFreeze { stacks: stacks.clone(), repo: repo.clone(), by: by.clone(), freeze: freeze.clone() });
     }
     let add = |record: &mut Option<Freezes>| {

@@ -37,10 +37,10 @@ mod submit;
 
 use std::{sync::Arc, time::Duration};
 
-use globset::GlobMatcher;
 pub use link::WorkerCalls;
 pub use records::Records;
 pub use sources::Sources;
+use stackturn_core::pattern::Pattern;
 use stackturn_core::{Clock, Problem, RunId, pools::Pools};
 use stackturn_queue::Queue;
 use stackturn_store::Store;
@@ -53,7 +53,7 @@ pub struct Settings {
     /// Where people reach the dashboard. With none, comments carry no links.
     pub url: Option<String>,
     /// Lower-case globs over `owner/name`, or over a whole URL. With none, any URL may be submitted.
-    pub repos: Vec<GlobMatcher>,
+    pub repos: Vec<Pattern>,
     /// `https://github.com`, by which a submitted URL is known to be one of the App's.
     pub github_url: String,
     pub pools: Pools,
@@ -65,7 +65,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn allows(&self, name: &str) -> bool {
-        self.repos.iter().any(|glob| glob.is_match(name.to_lowercase()))
+        self.repos.iter().any(|glob| glob.is_match(&name.to_lowercase()))
     }
 
     fn check_listed(&self, name: &str) -> Result<(), Problem> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use stackturn_core::{
     Secret,
     changes::{Change, ChangeOp},
-    config::glob,
+    pattern::Pattern,
     report::Report,
     run::{FailedRun, Op, Options, Run},
 };
@@ -54,15 +54,7 @@ struct Timed {
 
 async fn one_create(time: Duration) -> Result<Pass> {
     tokio::time::sleep(time).await;
-    let change = Change {
-        urn: "urn:pulumi:s::app::test:Thing::thing".into(),
-        op: ChangeOp::Create,
-        forced_by: Vec::new(),
-        properties: Vec::new(),
-        guarded: false,
-        retained: false,
-        recreated: false,
-    };
+    let change = Change::new("urn:pulumi:s::app::test:Thing::thing".into(), ChangeOp::Create);
     Ok(Pass::Done(Report { changes: vec![change], ..Report::default() }))
 }
 
@@ -145,7 +137,7 @@ impl Rig {
         }
         let settings = Settings {
             url: None,
-            repos: vec![glob("acme/*").unwrap()],
+            repos: vec![Pattern::path("acme/*").unwrap()],
             github_url: scene.github.url.clone(),
             pools: "standard=7G".parse().unwrap(),
             lease: Duration::from_secs(30),

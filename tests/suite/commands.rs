@@ -253,7 +253,7 @@ fn two_pull_requests_want_one_stack() {
     }
     has!(scene.say(first, "writer", "/pulumi up"), "deployed");
     has!(scene.board(second, "1 to update"), "#1 has claimed it");
-    has!(scene.say(second, "writer", "/pulumi up"), "Nothing was run, because #1 has claimed `app/dev`");
+    has!(scene.say(second, "writer", "/pulumi up"), "Nothing was run, because pull request #1 has claimed `app/dev`");
     let submitted = scene
         .stackturn(&["submit", "up", "--repo", &format!("{}/Acme/infra.git", scene.github.url), "--stack", "app/dev"])
         .run();

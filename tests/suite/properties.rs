@@ -40,6 +40,8 @@ fn hostile() -> impl Strategy<Value = String> + Clone {
             "# ",
             "~~~",
             "&lt;",
+            "www.a.b",
+            "#1",
         ],
         12,
     )
@@ -54,13 +56,10 @@ fn change() -> impl Strategy<Value = Change> {
             new: Some(value.repeat(size).into()),
         }];
         Change {
-            retained: false,
-            recreated: false,
-            urn: format!("urn:pulumi:s::p::{path}::{name}"),
-            op,
-            forced_by: vec![path],
+            forced_by: vec![path.clone()],
             properties,
             guarded: size % 2 == 0,
+            ..Change::new(format!("urn:pulumi:s::p::{path}::{name}"), op)
         }
     })
 }
@@ -91,6 +90,7 @@ proptest! {
                 Event::End(TagEnd::CodeBlock) => in_code = false,
                 Event::Text(text) if !in_code => {
                     prop_assert!(!text.contains("@team"), "a mention in {markdown}");
+                    prop_assert!(!text.contains("www.") && !text.contains("#1"), "a link in {markdown}");
                     last = text.to_string();
                 }
                 Event::Html(html) if html.starts_with("<details><summary><code>") && html.matches('<').count() == 5 => open_details += 1,

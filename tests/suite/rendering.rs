@@ -172,3 +172,44 @@ fn an_update_after_a_refresh_shows_its_inputs_and_not_its_outputs() {
     has!(comment, "size", "large");
     lacks!(comment, "etag");
 }
+
+#[test]
+fn an_import_whose_values_differ_is_shown_as_both() {
+    let state = |value: &str| json!({"inputs": {"value": value}});
+    let events = [
+        step("import", "aws:ssm/parameter:Parameter", "old", json!({"new": state("from code")})),
+        step(
+            "update",
+            "aws:ssm/parameter:Parameter",
+            "old",
+            json!({"old": state("by hand"), "new": state("from code")}),
+        ),
+        json!({"summaryEvent": {}}),
+    ];
+    has!(
+        render(&Sandbox::default(), &events, &[]).stdout,
+        "1 to import, 1 to update",
+        "**import and update** `old` (`aws:ssm/parameter:Parameter`); the code overwrites `value`",
+        r#"-     value: "by hand""#
+    );
+}
+
+#[test]
+fn a_property_that_is_secret_on_either_side_is_hidden_on_both() {
+    let secret = json!({"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270"});
+    let clear = json!({"inputs": {"password": "hunter2", "size": 1}, "outputs": {"password": "hunter2"}});
+    let hidden = json!({"inputs": {"password": secret, "size": 2}});
+    let only_as_output = json!({"inputs": {"password": "hunter3", "size": 2}, "outputs": {"password": secret}});
+    let named = json!({"password": {"diffKind": "update"}, "size": {"diffKind": "update", "inputDiff": true}});
+    for (old, new) in [(&clear, &hidden), (&hidden, &clear), (&clear, &only_as_output)] {
+        for detailed in [&json!(null), &named] {
+            let start = json!({"old": old, "new": {"inputs": new["inputs"]}, "detailedDiff": detailed});
+            let end = step("update", "a:b:C", "db", json!({"old": old, "new": new}))["resourcePreEvent"].take();
+            let events =
+                [step("update", "a:b:C", "db", start), json!({"resOutputsEvent": end}), json!({"summaryEvent": {}})];
+            let comment = render(&Sandbox::default(), &events, &[]).stdout;
+            has!(comment, "password: [secret] (changed)", "size: 1", "size: 2");
+            lacks!(comment, "hunter");
+        }
+    }
+}

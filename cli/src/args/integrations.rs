@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand};
-use globset::{Glob, GlobMatcher};
+use stackturn_core::pattern::Pattern;
 
 use super::{Locking, Place, Reporting, duration, pair};
 
@@ -15,8 +15,8 @@ pub struct Watch {
     #[arg(long, value_name = "NAME=COMMAND", value_parser = pair)]
     pub tail: Vec<(String, String)>,
     /// Only the logs of resources whose name or URN matches
-    #[arg(long, value_name = "GLOB", value_parser = |text: &str| Glob::new(text).map(|glob| glob.compile_matcher()))]
-    pub resource: Option<GlobMatcher>,
+    #[arg(long, value_name = "GLOB", value_parser = Pattern::resource)]
+    pub resource: Option<Pattern>,
     /// How far back the logs start
     #[arg(long, default_value = "1m", value_parser = duration)]
     pub since: Duration,

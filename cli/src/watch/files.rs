@@ -9,10 +9,7 @@ use std::{
 
 use anyhow::Result;
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
-use stackturn_core::{
-    config::{Settings, covers, glob},
-    digest,
-};
+use stackturn_core::{config::Settings, digest, pattern::Pattern};
 use stackturn_project::{
     Tree,
     discover::{Project, read_config},
@@ -121,8 +118,8 @@ impl Files {
     /// Takes a new look, and returns a file that differs from the last one.
     fn compare(&mut self, tree: &Tree) -> Result<Option<String>> {
         let config = read_config(tree).unwrap_or_default();
-        let globs: Vec<_> = self.settings.paths.iter().filter_map(|pattern| glob(pattern).ok()).collect();
-        let by_glob = tree.under("").filter(|path| globs.iter().any(|glob| covers(glob, path)));
+        let globs: Vec<_> = self.settings.paths.iter().filter_map(|pattern| Pattern::path(pattern).ok()).collect();
+        let by_glob = tree.under("").filter(|path| globs.iter().any(|glob| glob.covers(path)));
         let named = self.inputs.iter().flat_map(|(input, reach)| {
             let below = tree.under(input).filter(|path| reach.covers(paths::within(input, path).unwrap_or_default()));
             below.chain(tree.has(input).then_some(input.as_str()))

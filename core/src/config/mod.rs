@@ -1,25 +1,29 @@
 //! `stackturn.yaml`, checked once and then asked for each stack's settings.
 
 mod effective;
+mod limits;
 mod policy;
 mod raw;
 mod review;
 mod settings;
 
 pub use effective::effective;
-use globset::{GlobBuilder, GlobMatcher};
+
 pub use policy::{Pack, PolicySettings};
 pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};
 pub use review::ReviewSettings;
 pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
 
+use std::collections::BTreeSet;
+
+use crate::pattern::Pattern;
 use crate::{Problem, StackId, StackRef, yaml};
 
 pub const FILE_NAMES: [&str; 2] = ["stackturn.yaml", "stackturn.yml"];
 
 #[derive(Debug, Clone)]
 pub struct Config {
-    ignore: Vec<GlobMatcher>,
+    ignore: Vec<Pattern>,
     pub max_previews: usize,
     rules: Vec<Rule>,
 }
@@ -27,7 +31,7 @@ pub struct Config {
 #[derive(Debug, Clone)]
 struct Rule {
     written: String,
-    matcher: GlobMatcher,
+    matcher: Pattern,
     dir: Option<String>,
     raw: raw::Rule,
 }
@@ -37,25 +41,6 @@ pub struct Declared<'a> {
     pub project: Option<&'a str>,
     pub stack: &'a str,
     pub dir: Option<&'a str>,
-}
-
-/// A glob in which `*` stops at `/`.
-pub fn glob(pattern: &str) -> Result<GlobMatcher, Problem> {
-    let built = GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
-    built.map(|glob| glob.compile_matcher()).map_err(|error| {
-        Problem::usage(format!("`{pattern}` is not a glob: {}", error.kind()), "Use `*`, `**`, `?` and `{a,b}`.")
-    })
-}
-
-/// A glob over `project/stack`. Without a `/` it names stacks of any project.
-pub fn stack_glob(pattern: &str) -> Result<GlobMatcher, Problem> {
-    if pattern.contains('/') { glob(pattern) } else { glob(&format!("*/{pattern}")) }
-}
-
-/// Whether `glob` matches `path` or a folder above it, so that `docs` means what `docs/**` does.
-pub fn covers(glob: &GlobMatcher, path: &str) -> bool {
-    glob.is_match(path)
-        || path.match_indices('/').any(|(at, _)| glob.is_match(&path[..at]) || glob.is_match(&path[..=at]))
 }
 
 /// Whether the settings file is one of `paths`.
@@ -76,22 +61,24 @@ impl Default for Config {
 impl Config {
     pub fn parse(path: &str, text: &str) -> Result<Self, Problem> {
         let file = yaml::parse::<Option<raw::File>>(path, text)?.unwrap_or_default();
+        limits::check(path, &file)?;
+        let mut valid_globs = BTreeSet::new();
         let within = |place: String| {
             move |problem: Problem| Problem { cause: format!("`{path}`, {place}: {}", problem.cause), ..problem }
         };
-        let ignore = file.ignore.iter().flatten().map(|pattern| glob(pattern));
+        let ignore = file.ignore.iter().flatten().map(|pattern| Pattern::path(pattern));
         let rules = file.stacks.into_iter().flatten().enumerate();
         Ok(Self {
             ignore: ignore.collect::<Result<_, _>>().map_err(within("`ignore`".into()))?,
             max_previews: file.max_previews.unwrap_or(Self::default().max_previews),
             rules: rules
-                .map(|(index, rule)| Rule::check(rule).map_err(within(format!("rule {}", index + 1))))
+                .map(|(index, rule)| Rule::check(rule, &mut valid_globs).map_err(within(format!("rule {}", index + 1))))
                 .collect::<Result<_, _>>()?,
         })
     }
 
     pub fn ignores(&self, path: &str) -> bool {
-        self.ignore.iter().any(|glob| covers(glob, path))
+        self.ignore.iter().any(|glob| glob.covers(path))
     }
 
     pub fn declared(&self) -> impl Iterator<Item = Declared<'_>> {
@@ -144,7 +131,8 @@ impl Config {
 }
 
 impl Rule {
-    fn check(raw: raw::Rule) -> Result<Self, Problem> {
+    /// `valid_globs` spares it those that an earlier rule had too.
+    fn check(raw: raw::Rule, valid_globs: &mut BTreeSet<String>) -> Result<Self, Problem> {
         let written = match (&raw.stack, &raw.pattern) {
             (Some(stack), None) => {
                 let id = if stack.contains('/') { stack.parse() } else { StackId::new("project", stack) };
@@ -160,11 +148,16 @@ impl Rule {
         let mut trial = Settings::default();
         trial.apply(&raw, &StackId::new("project", "stack")?)?;
         trial.check()?;
+        for glob in trial.after.iter().chain(&trial.paths).chain(trial.ignored_drift()) {
+            if valid_globs.insert(glob.clone()) {
+                Pattern::path(glob)?;
+            }
+        }
         let dir = raw
             .dir
             .as_ref()
             .map(|dir| dir.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"));
-        Ok(Self { matcher: stack_glob(&written)?, written, dir, raw })
+        Ok(Self { matcher: Pattern::stack(&written)?, written, dir, raw })
     }
 
     fn applies_to(&self, stack: &StackRef) -> bool {

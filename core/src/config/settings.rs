@@ -8,6 +8,7 @@ use super::{
     PolicySettings, ReviewSettings,
     raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry},
 };
+use crate::pattern;
 use crate::{
     Problem, RepoName, StackId, Timestamp,
     freeze::Freeze,
@@ -180,7 +181,8 @@ impl Settings {
         !self.require.is_empty() || self.allow.is_some()
     }
 
-    /// Lays `rule` over these settings. It fails only for a rule that `Config::parse` would refuse.
+    /// Lays `rule` over these settings. It fails for a rule that `Config::parse` would refuse, or a glob that the
+    /// stack's name makes too long.
     pub(super) fn apply(&mut self, rule: &Rule, id: &StackId) -> Result<(), Problem> {
         // Stack names hold no shell syntax, so they are safe to expand inside commands.
         let expand = |text: &String| text.replace("{project}", id.project()).replace("{stack}", id.stack());
@@ -255,13 +257,14 @@ impl Settings {
         if let Some(text) = &rule.timeout {
             self.timeout = Some(parse_timeout(text)?);
         }
+        // `{project}` and `{stack}` may have made one longer.
+        for glob in self.after.iter().chain(&self.paths).chain(&self.guard).chain(self.ignored_drift()) {
+            pattern::check_limits(glob)?;
+        }
         Ok(())
     }
 
     pub(super) fn check(&self) -> Result<(), Problem> {
-        for pattern in self.after.iter().chain(&self.paths).chain(self.ignored_drift()) {
-            super::glob(pattern)?;
-        }
         for (tool, version) in &self.tools {
             if Range::parse(version).is_none() {
                 let hint = "Give a version such as `22` or `3.12.1`, or a range such as `>=20`.";

@@ -4,15 +4,18 @@
 //! event is redacted before it is looked at.
 
 mod policy;
+mod secrets;
 mod step;
 pub mod values;
 
+use std::collections::BTreeSet;
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::Value;
 use step::{Step, part};
 
+use crate::changes::Change;
 use crate::{
     changes::{ChangeOp, kind_and_name},
     redact::Redactor,
@@ -32,6 +35,8 @@ pub struct EventReader {
     /// Where each resource's change is in the report. A replacement is three steps but one change.
     places: HashMap<String, usize>,
     parents: HashMap<String, String>,
+    /// By URN. A preview tells of these only at the end of a step, after its change has been recorded.
+    secret_outputs: HashMap<String, BTreeSet<String>>,
     refreshing: HashSet<String>,
     /// The resources whose refresh has begun, and which the state therefore had.
     in_state: HashSet<String>,
@@ -110,6 +115,9 @@ impl EventReader {
         }
         for change in &mut self.report.changes {
             change.recreated = change.op == ChangeOp::Create && self.in_state.contains(&change.urn);
+            if let Some(paths) = self.secret_outputs.get(&change.urn) {
+                secrets::hide_paths(&mut change.properties, paths);
+            }
             let mut urn = &change.urn;
             while let Some(parent) = self.parents.get(urn)
                 && self.report.parents.insert(urn.clone(), parent.clone()).is_none()
@@ -166,6 +174,11 @@ impl EventReader {
         }
         step.redact(&self.redactor);
         self.report.applied = !planning;
+        for state in step.old.iter().chain(&step.new) {
+            for path in secrets::secret_outputs(&state.outputs) {
+                self.secret_outputs.entry(step.urn.clone()).or_default().insert(path);
+            }
+        }
         if self.stack.is_none()
             && let [stack, project, ..] = step.urn.trim_start_matches("urn:pulumi:").split("::").collect::<Vec<_>>()[..]
         {
@@ -211,26 +224,30 @@ impl EventReader {
             _ => return,
         };
         let changes = &mut self.report.changes;
-        match self.places.get(&step.urn) {
-            None => {
-                self.places.insert(step.urn.clone(), changes.len());
-                changes.push(step.change(op, refreshed));
-            }
-            Some(place) if changes[*place].op == ChangeOp::Replace && step.op != "replace" => {}
-            Some(place) if op == ChangeOp::Replace || !changes[*place].op.is_destructive() => {
-                changes[*place] = step.change(op, refreshed);
-            }
-            // Deleted by a refresh, then created again.
-            Some(place) if op == ChangeOp::Create => changes[*place] = step.change(op, refreshed),
-            Some(_) => {}
+        let place = *self.places.entry(step.urn.clone()).or_insert(changes.len());
+        let Some(earlier) = changes.get(place) else {
+            let is_import = step.op == "import-replacement";
+            return changes.push(Change { imported: is_import, ..step.change(op, refreshed) });
+        };
+        // Pulumi imports a resource whose values differ from the code's, and then updates it.
+        let imported = earlier.adopts() || step.op == "import-replacement";
+        let takes_its_place = match earlier.op {
+            ChangeOp::Replace => step.op == "replace",
+            // A create follows where a refresh has found the resource gone.
+            ChangeOp::Delete => matches!(op, ChangeOp::Replace | ChangeOp::Create | ChangeOp::Import),
+            ChangeOp::Import => step.op != "same",
+            ChangeOp::Create | ChangeOp::Update => true,
+        };
+        if takes_its_place {
+            changes[place] = step.change(op, refreshed);
         }
+        changes[place].imported = imported && changes[place].op != ChangeOp::Import;
     }
 
     fn outputs(&mut self, step: &Step) {
         let old = part(&step.old, |state| &state.outputs);
         let new = part(&step.new, |state| &state.outputs);
-        self.report.output_changes.clear();
-        values::compare("", Some(&old), Some(&new), &mut self.report.output_changes);
+        self.report.output_changes = secrets::Sides::new(&old, &new).differences();
         let public = new.as_object().into_iter().flatten().filter(|(_, value)| !values::holds_secret(value));
         self.report.outputs = public.map(|(name, value)| (name.clone(), value.clone())).collect();
     }

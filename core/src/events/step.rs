@@ -6,6 +6,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::values::{child_path, compare, holds_secret, lookup, simplify};
+use super::values::{is_within, weight};
+use super::{secrets::Sides, values::UNKNOWN};
 use crate::{
     changes::{Change, ChangeOp, PropertyChange},
     redact::{MASK, Redactor},
@@ -127,35 +129,38 @@ impl Step {
             forced_by = forcing.map(|(path, _)| path.clone()).collect();
         }
         let retained = op.is_destructive() && self.old.as_ref().is_some_and(|old| old.retain_on_delete);
-        Change { urn: self.urn.clone(), op, forced_by, properties, guarded: false, retained, recreated: false }
+        Change { forced_by, properties, retained, ..Change::new(self.urn.clone(), op) }
     }
 
     fn changed_properties(&self, old: &Value, new: &Value) -> Vec<PropertyChange> {
         let old_outputs = part(&self.old, |state| &state.outputs);
-        let at = |path: &str, old: &Value| PropertyChange {
-            path: path.to_owned(),
-            old: lookup(old, path).cloned(),
-            new: lookup(new, path).cloned(),
-        };
-        let detailed = self.detailed_diff.iter().flatten().filter(|(path, _)| !path.starts_with("__"));
-        let mut found: Vec<_> = detailed
-            .map(|(path, diff)| {
-                let from_outputs = !diff.input_diff && lookup(&old_outputs, path).is_some();
-                at(path, if from_outputs { &old_outputs } else { old })
-            })
-            .collect();
-        if found.is_empty() {
-            compare("", Some(old), Some(new), &mut found);
-            // A changed secret looks the same on both sides, so only these lists can name it.
-            for key in self.diffs.iter().chain(&self.keys).flatten().filter(|key| !key.starts_with("__")) {
-                let path = child_path("", key);
-                let below = |known: &str| {
-                    known.strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-                };
-                if !found.iter().any(|known| below(&known.path)) {
-                    found.push(at(&path, old));
-                }
+        let sides = Sides::new(old, new);
+        let mut found = self.named_by_provider(&sides, &Sides::new(&old_outputs, new));
+        if !found.is_empty() {
+            return found;
+        }
+        found = sides.differences();
+        // A changed secret looks the same on both sides, so only these lists can name it.
+        for key in self.diffs.iter().chain(&self.keys).flatten().filter(|key| !key.starts_with("__")) {
+            let path = child_path("", key);
+            if !found.iter().any(|known| is_within(&known.path, &path)) {
+                found.push(sides.at(&path));
             }
+        }
+        found
+    }
+
+    /// Empty if the provider names no path, or names the same values over and over.
+    fn named_by_provider(&self, inputs: &Sides, outputs: &Sides) -> Vec<PropertyChange> {
+        let mut room = 4 * (weight(&inputs.old) + weight(&outputs.old) + weight(&inputs.new));
+        let mut found = Vec::new();
+        for (path, diff) in self.detailed_diff.iter().flatten().filter(|(path, _)| !path.starts_with("__")) {
+            let is_from_outputs = !diff.input_diff && lookup(&outputs.old, path).is_some();
+            let property = if is_from_outputs { outputs.at(path) } else { inputs.at(path) };
+            let values = property.old.iter().chain(&property.new).filter(|value| *value != MASK && *value != UNKNOWN);
+            let Some(left) = room.checked_sub(values.map(weight).sum()) else { return Vec::new() };
+            room = left;
+            found.push(property);
         }
         found
     }

@@ -10,6 +10,7 @@ const SIGNATURE_KEY: &str = "4dabf18193072939515e22adb298388d";
 const SECRET_SIGNATURE: &str = "1b47061264138c4ac30d75fd1eb44270";
 const UNKNOWN_VALUE: &str = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
 pub const UNKNOWN: &str = "[known after deploy]";
+const LONGEST_PATH: usize = 300;
 
 /// Replaces secrets, unknowns and assets by short texts, and drops the `__` keys that Pulumi hides too.
 pub fn simplify(value: &mut Value) {
@@ -77,10 +78,29 @@ pub fn child_path(parent: &str, key: &str) -> String {
     }
 }
 
+/// Whether `path` is `outer`, or a place inside it.
+pub fn is_within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+/// Roughly the bytes of its JSON.
+pub fn weight(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(map) => map.iter().map(|(key, item)| key.len() + weight(item)).sum(),
+        _ => 0,
+    }
+}
+
 /// Appends the places under `path` where `old` and `new` differ.
 pub fn compare(path: &str, old: Option<&Value>, new: Option<&Value>, found: &mut Vec<PropertyChange>) {
     match (old, new) {
         _ if old == new => {}
+        // Each place inside would repeat the long path.
+        _ if path.len() > LONGEST_PATH => {
+            found.push(PropertyChange { path: path.to_owned(), old: old.cloned(), new: new.cloned() });
+        }
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                 compare(&child_path(path, key), old.get(key), new.get(key), found);

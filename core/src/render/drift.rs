@@ -103,7 +103,7 @@ fn warnings(state: &DriftState) -> Vec<String> {
 
 /// The note for a pull request that affects the stack.
 pub fn warning(stack: &StackId, since: Timestamp, summary: &str, issue: Option<u64>) -> String {
-    let see = issue.map_or(String::new(), |number| format!("; see #{number}"));
+    let see = issue.map_or(String::new(), |number| format!("; see drift issue #{number}"));
     format!("`{stack}` has drifted since {since} ({summary}{see}). A preview shows that only with `--refresh`.")
 }
 

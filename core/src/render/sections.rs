@@ -5,6 +5,7 @@ use super::{
     diff::{Detail, tree},
     text::{cell, clip, code, fenced, html_code, plural, prose},
 };
+use crate::changes::ChangeOp;
 use crate::{changes::kind_and_name, report::Report};
 
 /// Kept free in each section for its closing "and N more".
@@ -106,6 +107,27 @@ pub fn destructive(rows: &[&Row], room: usize) -> String {
         line + if change.guarded { " 🛑 **holds data**" } else { "" }
     });
     list("#### ⚠️ Deletes and replacements\n\n", lines, found.len(), room, "destructive change")
+}
+
+/// Imports whose code differs from the real resource, and so overwrites what someone has made.
+pub fn overwriting_imports(rows: &[&Row], room: usize) -> String {
+    let mut lines = Vec::new();
+    for row in rows {
+        for change in row.report.iter().flat_map(|report| &report.changes) {
+            if !change.imported || change.op != ChangeOp::Update {
+                continue;
+            }
+            let (kind, name) = kind_and_name(&change.urn);
+            let mut line = format!("- {}: **{}** {} ({})", code(&row.name), change.verb(), code(name), code(kind));
+            let paths: Vec<_> = change.properties.iter().take(5).map(|property| code(&property.path)).collect();
+            if !paths.is_empty() {
+                line += &format!("; the code overwrites {}", paths.join(", "));
+            }
+            lines.push(line);
+        }
+    }
+    let count = lines.len();
+    list("#### ⚠️ Imports that change the real resource\n\n", lines.into_iter(), count, room, "import")
 }
 
 /// A block for each row, sharing `room` evenly. What one leaves over goes to those after it.

@@ -26,6 +26,29 @@ pub fn code(text: &str) -> String {
     }
 }
 
+/// The words after which `#1` is one of our own references.
+const REFERENCES: [&str; 3] = ["Pull request ", "pull request ", "drift issue "];
+
+/// Breaks what GitHub would turn into a link: `https://…`, `www.…`, `#1`, `owner/repo#1` and `GH-1`.
+fn without_links(text: &str) -> String {
+    let mut plain = String::new();
+    for (at, character) in text.char_indices() {
+        let (before, rest) = text.split_at(at);
+        let follows = |start: &str| {
+            let from = before.len().saturating_sub(start.len());
+            before.get(from..).is_some_and(|end| end.eq_ignore_ascii_case(start))
+        };
+        let is_ours = REFERENCES.iter().any(|words| before.strip_suffix('#').is_some_and(|it| it.ends_with(words)));
+        let is_number = character.is_ascii_digit() && (follows("#") || follows("gh-")) && !is_ours;
+        let is_address = (rest.starts_with("//") && follows(":")) || (character == '.' && follows("www"));
+        if is_number || is_address {
+            plain.push('\u{200b}');
+        }
+        plain.push(character);
+    }
+    plain
+}
+
 /// One of our sentences, in which backticks mark names. It stays inert whatever the names hold.
 pub fn prose(sentence: &str) -> String {
     let mut markdown = String::new();
@@ -38,7 +61,7 @@ pub fn prose(sentence: &str) -> String {
             markdown += &code(piece);
             continue;
         }
-        for character in one_line(piece).replace("://", ":\u{200b}//").chars() {
+        for character in without_links(&one_line(piece)).chars() {
             match character {
                 '@' => markdown += "@\u{200b}",
                 '<' => markdown += "&lt;",
@@ -79,4 +102,24 @@ pub fn html_code(text: &str) -> String {
 
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_references_become_links() {
+        let cases = [
+            ("See www.example.com or WWW.example.com", "See www^.example.com or WWW^.example.com"),
+            ("At https://example.com", "At https:^//example.com"),
+            ("Rule #1, issue #2, acme/infra#3 and GH-4", "Rule #^1, issue #^2, acme/infra#^3 and GH-^4"),
+            ("The name `a`#1`b`", "The name `a`#^1`b`"),
+            ("In C# or é#é", "In C# or é#é"),
+            ("Pull request #1 waits for pull request #2", "Pull request #1 waits for pull request #2"),
+        ];
+        for (sentence, expected) in cases {
+            assert_eq!(prose(sentence).replace('\u{200b}', "^"), expected);
+        }
+    }
 }

@@ -87,7 +87,10 @@ pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
                     }
                 }
                 if !closed.is_empty() {
-                    reasons.push(format!("#{number} was merged past the stack's gates. {}", closed.join(" ")));
+                    reasons.push(format!(
+                        "Pull request #{number} was merged past the stack's gates. {}",
+                        closed.join(" ")
+                    ));
                 }
             }
         }
@@ -161,9 +164,14 @@ mod tests {
             (vec![merged(1, "lead", &[("peer", Stance::Approved)])], passed("peer")),
             (
                 vec![merged(1, "writer", &[("peer", Stance::Approved)])],
-                held("#1 was merged past the stack's gates. Neither its merger nor an approver is in `allow`."),
+                held(
+                    "Pull request #1 was merged past the stack's gates. Neither its merger nor an approver is in `allow`.",
+                ),
             ),
-            (vec![objected, approved], held("#1 was merged past the stack's gates. Changes were requested by `peer`.")),
+            (
+                vec![objected, approved],
+                held("Pull request #1 was merged past the stack's gates. Changes were requested by `peer`."),
+            ),
             (vec![Arrival::Pushed(commit('3'))], held("`3333333` was pushed with no pull request.")),
             (vec![Arrival::Untraceable], held("The branch was rewritten, or has gained too many commits to check.")),
         ];

@@ -63,13 +63,9 @@ pub(crate) mod examples {
     /// A change that sets the property `size` of the resource `name`.
     pub fn change(name: &str, op: ChangeOp, size: Value) -> Change {
         Change {
-            urn: format!("urn:pulumi:dev::app::test:Disk::{name}"),
-            op,
-            forced_by: Vec::new(),
             properties: vec![PropertyChange { path: "size".into(), old: None, new: Some(size) }],
             guarded: op.is_destructive(),
-            retained: false,
-            recreated: false,
+            ..Change::new(format!("urn:pulumi:dev::app::test:Disk::{name}"), op)
         }
     }
 }

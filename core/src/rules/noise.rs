@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::{
     changes::{Change, kind_and_name},
-    guard,
+    pattern::ResourcePatterns,
     report::{Report, Tracked},
 };
 
 /// Turns a refresh's report into one of drift. `resources` is by URN.
 pub fn remove(report: &mut Report, resources: &BTreeMap<String, Tracked>, ignore: &[String]) {
-    let ignored = guard::compile(ignore);
+    let ignored = ResourcePatterns::new(ignore);
     let unknown = Tracked::default();
     report.is_drift = true;
     report.applied = false;
@@ -18,7 +18,7 @@ pub fn remove(report: &mut Report, resources: &BTreeMap<String, Tracked>, ignore
     report.changes.retain_mut(|change| {
         let (kind, name) = kind_and_name(&change.urn);
         let tracked = resources.get(&change.urn).unwrap_or(&unknown);
-        let is_ignored = ignored.is_match(kind) || ignored.is_match(format!("{kind}::{name}"));
+        let is_ignored = ignored.is_match(kind) || ignored.is_match(&format!("{kind}::{name}"));
         !is_ignored && !tracked.is_external && keep_properties(change, tracked)
     });
 }

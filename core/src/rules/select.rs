@@ -1,17 +1,15 @@
 //! Which stacks a command and a filter cover.
 
-use globset::GlobMatcher;
-
-use crate::{Problem, StackId, command::Command, config::stack_glob};
+use crate::{Problem, StackId, command::Command, pattern::Pattern};
 
 /// The stacks that one workflow sees to. It only ever narrows what an event or a command covers.
 #[derive(Debug, Clone, Default)]
-pub struct Filter(Vec<GlobMatcher>);
+pub struct Filter(Vec<Pattern>);
 
 impl Filter {
     /// With no pattern it covers every stack.
     pub fn new(patterns: &[String]) -> Result<Self, Problem> {
-        patterns.iter().map(|pattern| stack_glob(pattern)).collect::<Result<_, _>>().map(Self)
+        patterns.iter().map(|pattern| Pattern::stack(pattern)).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {

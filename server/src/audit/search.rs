@@ -1,10 +1,10 @@
 //! Reading the audit trail. No page reads more than a bounded number of entries, however many there are.
 
 use anyhow::Result;
-use globset::GlobMatcher;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::{StackId, Timestamp, audit::Entry, config::stack_glob, record};
+use stackturn_core::{StackId, Timestamp, audit::Entry, pattern::Pattern, record};
 
 use super::{ALL, GLOBS, list};
 use crate::Records;
@@ -42,7 +42,7 @@ pub struct AuditPage {
 struct Search {
     /// As it was written, with `*/` before a bare name.
     pattern: Option<String>,
-    glob: Option<GlobMatcher>,
+    glob: Option<Pattern>,
     person: Option<String>,
     repo: Option<String>,
 }
@@ -73,7 +73,7 @@ impl Search {
             return glob.is_match(stack);
         }
         // A freeze is shown if it may cover one of the stacks that are asked for.
-        is_glob(pattern) || stack_glob(stack).is_ok_and(|frozen| frozen.is_match(pattern))
+        is_glob(pattern) || Pattern::stack(stack).is_ok_and(|frozen| frozen.is_match(pattern))
     }
 
     fn matches(&self, entry: &Entry) -> bool {
@@ -96,7 +96,7 @@ impl Records {
         let pattern =
             filter.stack.as_ref().map(|text| if text.contains('/') { text.clone() } else { format!("*/{text}") });
         let mut search = Search {
-            glob: pattern.as_deref().map(stack_glob).transpose()?,
+            glob: pattern.as_deref().map(Pattern::stack).transpose()?,
             pattern,
             person: filter.person.as_ref().map(|login| login.trim_start_matches('@').to_owned()),
             repo: None,

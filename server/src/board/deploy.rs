@@ -250,7 +250,7 @@ async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()>
     for (stack, holder) in &taken {
         open.board.start_waiting(stack);
         if holders.len() < 8 {
-            holders.push(format!("#{holder} has claimed `{}`", stack.id));
+            holders.push(format!("pull request #{holder} has claimed `{}`", stack.id));
             reread_pull(open.server, open.repo, *holder).await?;
         }
     }

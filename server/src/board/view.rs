@@ -276,7 +276,7 @@ fn next_steps(
         }
         let mut closed = gates::closed(&run.settings, Intent::Deploy, pull, &snapshot.facts);
         if let Some(holder) = snapshot.claims.holder(&run.stack).filter(|holder| *holder != pull.number) {
-            closed.push(format!("#{holder} has claimed it."));
+            closed.push(format!("Pull request #{holder} has claimed it."));
         }
         let freezes = snapshot.freezes.of(&run.source.repo, &run.stack.id, &run.settings);
         previewed.push(Previewed {

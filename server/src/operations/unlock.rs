@@ -61,7 +61,8 @@ impl Holds {
     }
 
     fn effects(&self) -> String {
-        let mut sentences = Vec::from_iter(self.claim.map(|number| format!("That ends the claim of #{number}.")));
+        let mut sentences =
+            Vec::from_iter(self.claim.map(|number| format!("That ends the claim of pull request #{number}.")));
         if let Some(run) = self.locking_run() {
             sentences.push(format!("It stops the {}.", run.label()));
         } else if let Some(holder) = &self.lease {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
     Clock, RunId, Secret,
-    config::glob,
+    pattern::Pattern,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_queue::Queue;
@@ -91,7 +91,7 @@ impl Cluster {
         let hour = Duration::from_secs(3600);
         let settings = Settings {
             url: None,
-            repos: vec![glob("**").unwrap()],
+            repos: vec![Pattern::path("**").unwrap()],
             github_url: String::new(),
             pools: POOLS.parse().unwrap(),
             lease: LEASE,

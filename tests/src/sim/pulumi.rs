@@ -219,13 +219,9 @@ impl Program {
                 _ => ChangeOp::Update,
             };
             report.changes.push(Change {
-                urn: self.urn(name),
-                op,
-                forced_by: Vec::new(),
                 properties: if op == ChangeOp::Delete { Vec::new() } else { vec![property("value")] },
-                guarded: false,
-                retained: false,
                 recreated: op == ChangeOp::Create && state.contains_key(name),
+                ..Change::new(self.urn(name), op)
             });
         }
         report

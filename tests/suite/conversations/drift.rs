@@ -209,10 +209,10 @@ fn without_the_permission_drift_is_recorded_and_gets_its_issue_later() {
         talk.next_checks().await;
         let pull = talk.open(&[("app/prod/cache", "1")]).await;
         has!(talk.last_comment(pull), "has drifted since");
-        lacks!(talk.last_comment(pull), "see #");
+        lacks!(talk.last_comment(pull), "see drift issue #");
         talk.outside.state().github.lacks_issues_permission = false;
         talk.next_checks().await;
-        has!(talk.last_comment(pull), "see #100");
+        has!(talk.last_comment(pull), "see drift issue #100");
     });
 }
 

@@ -40,7 +40,9 @@ impl<'a> PullReviews<'a> {
         let recorded = record::read(context, number).await?;
         if recorded.is_none() && pull.has_label(LABEL) {
             bail!(Problem::new(
-                format!("#{number} has the label `{LABEL}`, but the comment that recorded its review stacks is gone"),
+                format!(
+                    "Pull request #{number} has the label `{LABEL}`, but the comment that recorded its review stacks is gone"
+                ),
                 format!("Destroy and remove any stack named `*-pr-{number}` with Pulumi, then take the label off."),
             ));
         }
