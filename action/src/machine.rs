@@ -18,7 +18,7 @@ use stackturn_lock::Lock;
 use stackturn_pipeline::{
     Layers, PackCommits, Preparation, Prepared, Sharing,
     build::Memory,
-    deploy::{self, Conclusion, Engine, Observer},
+    deploy::{self, Conclusion, Observer},
     pulumi::succeeded,
     runner::{Call, words},
     tools::Toolbox,
@@ -186,6 +186,7 @@ impl<'a> JobMachine<'a> {
             project: &project,
             plan: &plan,
             secrets: None,
+            secret_config: &[],
             session: job.variable("GITHUB_RUN_ID"),
             toolbox: Toolbox { cache: &downloads, sandbox: None },
             layers,
@@ -254,7 +255,7 @@ impl Machine for JobMachine<'_> {
 
     async fn references(&self, work: &Work, item: &Item) -> Result<BTreeSet<String>> {
         let ready = self.prepare(work, item, None).await?;
-        Ok(ready.prepared.pulumi.inspect().await?.references)
+        Ok(deploy::find_reads(&ready.prepared.pulumi).await?.report.references)
     }
 
     async fn build(&self, work: &Work, item: &Item, observer: &dyn Observer) -> Result<Built> {

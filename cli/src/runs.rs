@@ -1,5 +1,6 @@
 //! `stackturn submit` and `stackturn runs`.
 
+use std::{collections::BTreeMap, io::IsTerminal};
 use std::{io::Write, time::Duration};
 
 use anyhow::Result;
@@ -116,11 +117,29 @@ impl Client {
     }
 }
 
+fn read_secret(key: &str) -> Result<String> {
+    if std::io::stdin().is_terminal() {
+        let hint = "Pipe it in or redirect a file, so that it does not show on the screen.";
+        return Err(Problem::usage(format!("the value of `{key}` is read from standard input"), hint).into());
+    }
+    let text = std::io::read_to_string(std::io::stdin()).map_err(|error| {
+        Problem::usage(format!("cannot read the value of `{key}`: {error}"), "Give it as UTF-8 text.")
+    })?;
+    // `echo` and editors add a line ending that is no part of the secret.
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
 pub async fn submit(arguments: Submit) -> Result<u8> {
     let client = Client::new(&arguments.server)?;
     // The server does not share our working folder.
     let folder = std::fs::canonicalize(&arguments.repo).ok().map(|path| path.display().to_string());
+    let mut secret_config = BTreeMap::new();
+    if let Some(key) = arguments.secret_config {
+        let value = read_secret(&key)?;
+        secret_config.insert(key, value);
+    }
     let submission = Submission {
+        secret_config,
         op: arguments.op,
         repo: folder.unwrap_or(arguments.repo),
         reference: arguments.reference,

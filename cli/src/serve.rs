@@ -126,8 +126,9 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let embedded = backend.aws.is_none() && service.slots > 0;
     let link = Arc::new(LocalLink(server.clone()));
     let key_file = github.github_app_key_file.as_ref();
-    let worker_slots =
-        embedded.then(|| WorkerSlots::new(service, key_file, &backend, pool_names, link, &draining)).transpose()?;
+    let worker_slots = embedded
+        .then(|| WorkerSlots::new(service, key_file, Some(&worker_token), &backend, pool_names, link, &draining))
+        .transpose()?;
 
     let taken = |error| {
         Problem::usage(

@@ -8,11 +8,14 @@ use std::{
 
 use anyhow::Result;
 use stackturn_core::Problem;
+use stackturn_core::Secret;
 use stackturn_pipeline::build::Memory;
+use stackturn_store::Sealer;
 use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Protection, Worker};
 use stackturn_workspace::{Cache, Workspaces};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use crate::isolation::Plan;
 use crate::{
     args::{self, Service},
     backend::{self, Backend},
@@ -39,8 +42,10 @@ pub async fn run(arguments: args::Worker) -> Result<u8> {
             "without STACKTURN_WORKER_TOKEN this worker cannot run GitHub repositories, and lanes move slowly"
         );
     }
-    let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token)?;
-    WorkerSlots::new(service, None, &backend, serves, Arc::new(link), &draining)?.work(arguments.once, &abort).await;
+    let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token.clone())?;
+    WorkerSlots::new(service, None, token.as_ref(), &backend, serves, Arc::new(link), &draining)?
+        .work(arguments.once, &abort)
+        .await;
     Ok(0)
 }
 
@@ -57,6 +62,7 @@ impl WorkerSlots {
     pub fn new(
         service: &Service,
         key_file: Option<&PathBuf>,
+        token: Option<&Secret>,
         backend: &Backend,
         serves: Vec<String>,
         link: Arc<dyn Link>,
@@ -66,7 +72,7 @@ impl WorkerSlots {
         let draining = draining.child_token();
         let upkeep = TaskTracker::new();
         let secrets = backend.secrets(service);
-        let users = service.users()?;
+
         let cache =
             Cache::open(&backend::data_dir(service.locking.data_dir.as_deref())?.join("cache"), service.cache_size)?;
         let workspaces = Workspaces::open(&service.workspace_root()?)?;
@@ -76,8 +82,8 @@ impl WorkerSlots {
             binary: std::env::current_exe()?,
             cache,
             workspaces,
-            users,
-            sandbox: service.sandbox(key_file)?,
+            isolation: Plan::new(service, key_file)?.carry_out()?,
+            sealer: token.map(Sealer::new),
             memory: serves.iter().filter_map(size).collect(),
             tables: backend.tables.clone(),
             secrets,

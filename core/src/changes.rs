@@ -49,7 +49,7 @@ pub struct Change {
     /// The properties that force a replacement.
     pub forced_by: Vec<String>,
     pub properties: Vec<PropertyChange>,
-    /// It deletes, replaces or re-creates a resource that holds data.
+    /// It needs `--confirm`: it deletes, replaces or re-creates a resource that holds data, or it has a `doubt`.
     pub guarded: bool,
     /// The real resource outlives this delete or replacement, because it has `retainOnDelete`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -60,7 +60,38 @@ pub struct Change {
     /// Before this update or replacement, it imports a resource that exists already.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub imported: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Doubt>,
 }
+
+/// Why the stack's history asks for a person's word on a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    /// It was imported or renamed, so it existed before the change that is now taken back.
+    Adopted,
+    /// Something was imported without Stackturn since the branch was last deployed.
+    MayBeAdopted,
+    /// A repair or an undo would delete it, and the pull request is not known to have created it.
+    NotItsOwn,
+    /// It holds data, and a refresh without Stackturn has found something gone.
+    MayBeLost,
+}
+
+impl Doubt {
+    /// What follows the resource's name.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Adopted => "it existed before it was imported or renamed (to keep it, merge code that has it)",
+            Self::MayBeAdopted => "it may have been imported by hand",
+            Self::NotItsOwn => "no one has asked for that",
+            Self::MayBeLost => "a refresh has found a resource gone, which may be this one",
+        }
+    }
+}
+
+/// The path under which a change of the URN is shown.
+pub(crate) const RENAMED: &str = "(renamed)";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PropertyChange {
@@ -89,12 +120,22 @@ impl Change {
             retained: false,
             recreated: false,
             imported: false,
+            doubt: None,
         }
     }
 
     /// Whether it brings a resource into the stack that the stack did not create.
     pub fn adopts(&self) -> bool {
         self.imported || self.op == ChangeOp::Import
+    }
+
+    pub fn is_renamed(&self) -> bool {
+        self.properties.iter().any(|property| property.path == RENAMED)
+    }
+
+    /// Why it is guarded, in a word or two.
+    pub fn guard_label(&self) -> &'static str {
+        if self.doubt.is_some() { "guarded" } else { "holds data" }
     }
 
     pub fn kind(&self) -> &str {

@@ -2,6 +2,7 @@
 //! and the Action in the stack's issue.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,10 +14,12 @@ use crate::{
     report::Report,
     run::{Options, Outcome},
 };
+use crate::{changes::kind_and_name, digest, gates::quoted};
 
 /// The diff and the URNs may each take this many bytes, so that all of it fits into an issue.
 const ROOM: usize = 10_000;
 const MAX_MESSAGE: usize = 1000;
+const MOST_UNLISTED_MARKS: usize = 300;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,8 +44,31 @@ pub struct Drift {
     /// As in `2 changed, 1 gone`.
     pub summary: String,
     pub diff: String,
-    /// As many as fit. The others take their place once these are repaired.
+    /// As many as fit, the worst first. The others take their place once these are repaired.
     pub findings: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted: Option<Unlisted>,
+}
+
+/// The findings that do not fit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unlisted {
+    /// How many of them held data and are gone.
+    pub lost: usize,
+    /// The mark of each. Past a limit, one digest stands for all the rest.
+    marks: Vec<String>,
+}
+
+impl Unlisted {
+    fn of(changes: &[&Change]) -> Option<Self> {
+        let mut marks: Vec<_> = changes.iter().map(|change| finding_mark(change)).collect();
+        if marks.len() > MOST_UNLISTED_MARKS {
+            let rest = marks.split_off(MOST_UNLISTED_MARKS);
+            marks.push(digest(rest)[..16].to_owned());
+        }
+        let lost = changes.iter().filter(|change| change.guarded).count();
+        (!changes.is_empty()).then_some(Self { lost, marks })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +77,9 @@ pub struct Finding {
     pub is_gone: bool,
     /// It holds data, and repairing it would leave an empty one in its place.
     pub needs_confirm: bool,
+    /// A refresh has written it into the state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_refreshed: bool,
     /// The same for as long as the same properties have drifted.
     mark: String,
 }
@@ -85,13 +114,28 @@ pub enum Checked {
     ThrownAway,
 }
 
+fn finding_mark(change: &Change) -> String {
+    let mut parts = vec![change.urn.as_str(), change.op.name()];
+    parts.extend(change.properties.iter().map(|property| property.path.as_str()));
+    mark(&parts)
+}
+
 impl Finding {
-    fn of(change: &Change) -> Self {
-        let mut parts = vec![change.urn.as_str(), change.op.name()];
-        parts.extend(change.properties.iter().map(|property| property.path.as_str()));
-        let is_gone = change.op == ChangeOp::Delete;
-        Self { urn: change.urn.clone(), is_gone, needs_confirm: change.guarded, mark: mark(&parts) }
+    fn of(change: &Change, report: &Report) -> Self {
+        Self {
+            urn: change.urn.clone(),
+            is_gone: change.op == ChangeOp::Delete,
+            needs_confirm: change.guarded,
+            is_refreshed: report.refreshed.contains(&change.urn),
+            mark: finding_mark(change),
+        }
     }
+}
+
+/// A sentence on the data that a check has found gone, or nothing.
+pub fn lost_data(report: &Report) -> String {
+    let names: Vec<_> = report.guarded().map(|change| kind_and_name(&change.urn).1).collect();
+    if names.is_empty() { String::new() } else { format!("Data may be lost with {}.", quoted(&names)) }
 }
 
 /// The first of the items whose URNs fit.
@@ -113,6 +157,17 @@ impl DriftState {
         self.drift.as_ref().map_or(&[], |drift| &drift.findings)
     }
 
+    /// One for each drifted resource, listed or not.
+    pub(crate) fn marks(&self) -> BTreeSet<&String> {
+        let unlisted = self.drift.iter().flat_map(|drift| &drift.unlisted).flat_map(|unlisted| &unlisted.marks);
+        self.findings().iter().map(|finding| &finding.mark).chain(unlisted).collect()
+    }
+
+    /// The resources at which the last repair was held.
+    pub fn held(&self) -> &[String] {
+        self.stopped.as_ref().map_or(&[], |stopped| &stopped.held)
+    }
+
     pub fn repairs_of(&self, finding: &Finding) -> u32 {
         self.repairs.get(&finding.mark).copied().unwrap_or(0)
     }
@@ -123,7 +178,7 @@ impl DriftState {
 
     /// The resources that `--confirm` speaks for.
     pub fn awaiting_confirm(&self) -> Vec<String> {
-        let mut urns = self.stopped.as_ref().map_or(Vec::new(), |stopped| stopped.held.clone());
+        let mut urns = self.held().to_vec();
         urns.extend(self.findings().iter().filter(|finding| finding.needs_confirm).map(|finding| finding.urn.clone()));
         urns.sort();
         urns.dedup();
@@ -161,7 +216,10 @@ impl DriftState {
     }
 
     fn note_findings(&mut self, report: &Report, now: Timestamp) {
-        let findings: Vec<_> = fitting(report.changes.iter()).map(Finding::of).collect();
+        let mut worst_first: Vec<_> = report.changes.iter().collect();
+        worst_first.sort_by_key(|change| (!change.guarded, change.op != ChangeOp::Delete));
+        let findings: Vec<_> = fitting(worst_first.iter().copied()).map(|change| Finding::of(change, report)).collect();
+        let unlisted = Unlisted::of(&worst_first[findings.len()..]);
         if findings != self.findings() {
             self.stopped = None;
         }
@@ -170,7 +228,8 @@ impl DriftState {
         }
         let since = self.drift.take().map_or(now, |drift| drift.since);
         if !report.changes.is_empty() {
-            self.drift = Some(Drift { since, summary: report.describe(), diff: diff_within(report, ROOM), findings });
+            self.drift =
+                Some(Drift { since, summary: report.describe(), diff: diff_within(report, ROOM), findings, unlisted });
         }
     }
 

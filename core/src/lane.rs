@@ -271,7 +271,7 @@ impl Lane {
                     actor: run.actor.clone(),
                     at: run.ended.unwrap_or_default(),
                 });
-                self.is_at_last_deploy = run.options.targets.is_empty() && run.options.config.is_empty();
+                self.is_at_last_deploy = run.options.targets.is_empty() && !run.options.has_config();
                 self.held = None;
                 if let Some(merge) = Merge::of(run) {
                     self.last_merge = Some(merge);

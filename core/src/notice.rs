@@ -133,7 +133,7 @@ impl Event {
 
     /// For a check. The same drift is told once.
     pub fn of_check(before: &DriftState, after: &DriftState) -> Option<Self> {
-        let has_more = after.findings().iter().any(|finding| !before.findings().contains(finding));
+        let has_more = !after.marks().is_subset(&before.marks());
         has_more.then_some(Self::Drift)
     }
 
@@ -151,7 +151,8 @@ impl Event {
 /// `message` and `counts` are those of the run's ending.
 pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
     match event {
-        Event::Drift => counts.describe_drift(),
+        Event::Drift if message.is_empty() => counts.describe_drift(),
+        Event::Drift => format!("{}. {}", counts.describe_drift(), clip(message, 300)),
         Event::Deployed if counts.is_empty() => "no changes".into(),
         Event::Deployed => counts.describe(true),
         Event::Failed | Event::TeardownFailed | Event::Held => clip(message, 300),

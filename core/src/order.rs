@@ -62,6 +62,14 @@ pub fn arrange(nodes: &[Node], reverse: bool) -> Result<Order, Problem> {
     Ok(Order { after, sequence })
 }
 
+/// Why none of several stacks is destroyed.
+pub fn not_known(stack: &StackId) -> String {
+    format!(
+        "Nothing was changed, because the state of `{stack}` could not be read, so it is not known which stacks it \
+         needs. Destroy them one at a time, each before those that it reads."
+    )
+}
+
 /// Every unplaced node waits for another, so following those waits must come round.
 fn cycle(nodes: &[Node], after: &[Vec<usize>], placed: &[bool]) -> Problem {
     let mut path = Vec::new();

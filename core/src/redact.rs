@@ -7,7 +7,7 @@ use serde_json::Value;
 pub const MASK: &str = "[secret]";
 
 /// Masking anything shorter would garble the text, and give the value away by doing so.
-const MIN_LENGTH: usize = 4;
+pub const MIN_LENGTH: usize = 4;
 /// A longer line is cut, so that memory stays bounded whatever a program prints.
 const MAX_LINE: usize = 64 * 1024;
 
@@ -42,12 +42,18 @@ impl Redactor {
         self.prefix(text, text.len())
     }
 
+    /// Where each secret starts and ends, in order.
+    pub(crate) fn spans(&self, text: &str) -> Vec<(usize, usize)> {
+        let found = self.matcher.iter().flat_map(|matcher| matcher.find_overlapping_iter(text));
+        let mut spans: Vec<_> = found.map(|found| (found.start(), found.end())).collect();
+        spans.sort_unstable();
+        spans
+    }
+
     /// The first `length` bytes of `text`, masking also a secret that only begins there.
     fn prefix(&self, text: &str, length: usize) -> String {
-        let found = self.matcher.iter().flat_map(|matcher| matcher.find_overlapping_iter(text));
-        let mut spans: Vec<_> =
-            found.map(|found| (found.start(), found.end())).filter(|span| span.0 < length).collect();
-        spans.sort_unstable();
+        let mut spans = self.spans(text);
+        spans.retain(|(start, _)| *start < length);
         let mut masked = String::with_capacity(length);
         let mut done = 0;
         for (start, end) in spans {

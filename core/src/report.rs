@@ -54,6 +54,12 @@ pub struct Report {
     /// What the teardown of a review stack has not deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leftovers: Vec<Leftover>,
+    /// For the deploy of a review stack: a digest of its backend's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
+    /// For drift: the resources whose change a refresh has written into the state.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub refreshed: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +71,8 @@ pub struct Leftover {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LeftBecause {
+    /// It existed before the stack imported it.
+    Imported,
     Protected,
     /// An interrupted update may have created it.
     Pending,
@@ -78,6 +86,7 @@ impl LeftBecause {
     /// What follows the resource's name in a list.
     pub fn suffix(self) -> &'static str {
         match self {
+            Self::Imported => ", imported",
             Self::Protected => ", protected",
             Self::Pending => ", perhaps created",
             Self::Undeleted | Self::Retained => "",
@@ -94,6 +103,8 @@ pub struct Tracked {
     pub is_abstract: bool,
     pub is_protected: bool,
     pub is_retained: bool,
+    /// It was imported, and its code still has the `import` option.
+    pub is_imported: bool,
     pub ignore_changes: Vec<String>,
 }
 

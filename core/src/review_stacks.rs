@@ -107,6 +107,12 @@ pub struct Live {
     pub code: Code,
     /// [`Rule::backend`] at that time.
     pub backend: String,
+    /// [`crate::report::Report::backend`] of its last deploy. The code and the machine have a say in that too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_backend: Option<String>,
+    /// A deploy of newer code has not found the stack, so that code may use another backend.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_moved: bool,
     pub expires: Timestamp,
     pub is_warned: bool,
 }
@@ -251,6 +257,7 @@ impl ReviewStacks {
         if let Some(stack) = self.find(&step.template) {
             options.confirm = stack.is_confirmed;
             review.may_exist = stack.live.is_some();
+            review.backend = stack.live.as_ref().and_then(|live| live.found_backend.clone());
             review.knows_retained = stack.knows_retained;
             review.is_retry = stack.failure.is_some();
         }

@@ -7,6 +7,9 @@ on:
   # Stackturn checks the commenter's access before it runs any code.
   issue_comment: # zizmor: ignore[dangerous-triggers]
     types: [created]
+  # A push to the default branch may remove a template.
+  push:
+    branches: [main]
   # The sweep: it ends the `ttl`, repeats failed teardowns, and finds closes that no job has seen.
   schedule:
     - cron: "*/5 * * * *"
@@ -18,7 +21,7 @@ jobs:
     name: Stackturn review
     # A fork's run gets no OIDC token.
     if: >-
-      github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+      github.event_name == 'schedule' || github.event_name == 'workflow_dispatch' || github.event_name == 'push'
       || github.event.pull_request.head.repo.full_name == github.repository
       || github.event.issue.pull_request && contains(github.event.comment.body, '/pulumi review')
     runs-on: ubuntu-latest

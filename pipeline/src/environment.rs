@@ -60,7 +60,7 @@ const ADDRESSES: &[&str] = &[
     crate::plugins::MIRROR_VARIABLE,
 ];
 pub const PULUMI_CREDENTIALS: &[&str] = &["PULUMI_ACCESS_TOKEN", "PULUMI_CONFIG_PASSPHRASE"];
-/// A passed value shorter than this is more likely a switch, such as `true`, than a credential.
+/// A passed value shorter than this is taken for a credential only if its name says so.
 const MASKED_FROM: usize = 8;
 
 /// Whether a variable's name says that it holds a credential.
@@ -69,6 +69,11 @@ pub fn sounds_secret(name: &str) -> bool {
     let telling = ["SECRET", "TOKEN", "PASSWORD", "PASSPHRASE", "CREDENTIAL", "ACCESS_KEY", "API_KEY", "PRIVATE_KEY"];
     telling.iter().any(|word| name.contains(word))
         && !["_FILE", "_URL", "_URI", "_DIR"].iter().any(|end| name.ends_with(end))
+}
+
+/// As in `USE_TOKEN=true`.
+fn is_switch(value: &str) -> bool {
+    ["true", "false", "none", "auto", "null"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 /// This process's variables, less those that are not text.
@@ -124,7 +129,7 @@ impl Runner {
     /// Masks those of the children's variables that look like credentials.
     pub fn mask_environment(&self) {
         for (name, value) in &self.env {
-            if sounds_secret(name) && (value.len() >= MASKED_FROM || PULUMI_CREDENTIALS.contains(&name.as_str())) {
+            if sounds_secret(name) && !is_switch(value) {
                 self.mask(value);
             }
             self.mask_address(value);

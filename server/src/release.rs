@@ -67,6 +67,7 @@ impl Stopped {
         // Repeating a deploy that failed overrules no gate.
         trigger.options.released_by =
             if self.is_held() { Some(actor.to_owned()) } else { run.options.released_by.clone() };
+        trigger.options.is_undo = run.options.is_undo;
         if self.loses_data() {
             trigger.options.confirmed = Some(run.id.clone());
         }
@@ -99,7 +100,7 @@ pub async fn release(server: &Coordinator, held: &Run, wanted: &Release, actor: 
     };
     if stopped.loses_data() && !wanted.confirm {
         let hint = format!("Read `stackturn runs show {}`. If that is meant, add `--confirm`.", held.id);
-        bail!(Problem::new("it would delete or replace a resource which holds data", hint));
+        bail!(Problem::new("it would delete, replace or re-create a guarded resource", hint));
     }
     let access = server.access_to(&held.source.repo).await?;
     launch(server, stopped.repeat(server, &access, actor).await?.run).await

@@ -17,6 +17,7 @@ use stackturn_core::{
 };
 use stackturn_tasks::Next;
 
+use crate::subjects::{Message, tell_pull};
 use crate::{Coordinator, Records, Subject, board, subjects::reread_pull};
 
 pub(crate) const LIVE: &str = "live";
@@ -98,6 +99,14 @@ pub(crate) async fn take_place(
     let has_room = server.records.store.update(&repo.lower_case(), take).await?;
     server.tasks.post(&Subject::Reviews(repo.clone()), None).await?;
     Ok(has_room)
+}
+
+/// After a push to the default branch, which may have removed a template or its `review`.
+pub(crate) async fn reread_templates(server: &Coordinator, repo: &RepoName) -> Result<()> {
+    for number in server.records.review_index(repo).await?.0.keys() {
+        tell_pull(server, repo, *number, Message::TemplatesChanged).await?;
+    }
+    Ok(())
 }
 
 /// It never fails, since the task engine would try less and less often.

@@ -50,6 +50,8 @@ pub enum Message {
     Started { title: String, run: RunId },
     /// Someone with write access has asked in the dashboard for what this `/pulumi review` command does.
     Review { key: String, by: String, line: String },
+    /// The default branch has moved, and the pull request has review stacks.
+    TemplatesChanged,
     /// The drift of one of its stacks has changed.
     Drifted,
     /// A policy finding of one of its stacks has been accepted or revoked.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stackturn_core::redact::MIN_LENGTH;
 use stackturn_core::{
     CommitSha, Problem, RepoName, StackId,
     audit::{Action, Entry, Via},
@@ -17,6 +18,7 @@ use stackturn_project::{
     git::check_url,
     survey::{Stack, Survey},
 };
+use stackturn_store::Sealer;
 
 use crate::{
     Coordinator, catalogue,
@@ -27,7 +29,7 @@ use crate::{
     stacks,
 };
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     pub op: Op,
@@ -39,9 +41,12 @@ pub struct Submission {
     pub stack: StackId,
     /// The project's folder, where two projects have one name.
     pub dir: Option<String>,
-    /// Stored with the run in the clear, so not for secrets.
+    /// Config values for this run only. They are stored in the clear until it ends.
     #[serde(default)]
     pub config: BTreeMap<String, String>,
+    /// The same, as Pulumi secrets. They are stored encrypted until it ends, and masked in its output.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_config: BTreeMap<String, String>,
     #[serde(default)]
     pub targets: Vec<String>,
     /// Allows the guarded changes at which the stack's last run was held. For `recover`, forgets pending creates.
@@ -55,6 +60,25 @@ pub struct Submission {
 }
 
 impl Submission {
+    fn options(&self, sealer: &Sealer) -> Result<Options> {
+        let mut secret_config = BTreeMap::new();
+        for (key, value) in &self.secret_config {
+            if value.trim().len() < MIN_LENGTH {
+                let cause =
+                    format!("the secret value of `{key}` has under {MIN_LENGTH} characters, so it cannot be masked");
+                bail!(Problem::usage(cause, "Make it longer, or use `--config` if it is no secret."));
+            }
+            secret_config.insert(key.clone(), sealer.seal(key, value)?);
+        }
+        Ok(Options {
+            targets: self.targets.clone(),
+            config: self.config.clone(),
+            secret_config,
+            confirm: self.confirm,
+            adopt: self.adopt.clone(),
+            ..Options::default()
+        })
+    }
     fn find<'a>(&self, survey: &'a Survey) -> Result<&'a Stack, Problem> {
         let is_wanted =
             |dir: &str| self.dir.as_ref().is_none_or(|wanted| wanted.trim_matches(['.', '/']) == dir.trim_matches('.'));
@@ -122,7 +146,7 @@ async fn resolve(server: &Coordinator, access: &Access, reference: &str) -> Resu
     Ok(found.ok_or_else(|| Problem::usage(format!("the repository has no `{reference}`"), hint))?)
 }
 
-pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> Result<Run> {
+pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str, sealer: &Sealer) -> Result<Run> {
     if wanted.op == Op::Hook {
         bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
     }
@@ -133,18 +157,13 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str) -> R
     let survey = stacks::survey_for(server, &access, &source, &wanted.stack).await?;
     let stack = wanted.find(&survey)?;
     let cause = format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id));
+    let mut options = wanted.options(sealer)?;
     // Any other check says too little of the stack to be recorded.
-    if wanted.op == Op::Drift && wanted.reference == "HEAD" && wanted.targets.is_empty() && wanted.config.is_empty() {
+    if wanted.op == Op::Drift && wanted.reference == "HEAD" && wanted.targets.is_empty() && !options.has_config() {
         let check = checks::draft(server, &access, &stack.identity(), &cause, Occasion::AskedBy(actor)).await?;
         return runs::launch(server, check).await;
     }
-    let mut options = Options {
-        targets: wanted.targets.clone(),
-        config: wanted.config.clone(),
-        confirm: wanted.confirm,
-        adopt: wanted.adopt.clone(),
-        ..Options::default()
-    };
+
     if wanted.op.changes_state() {
         let refusal = Entry {
             repo: Some(source.repo.key()),

@@ -5,11 +5,13 @@ pub mod dynamo;
 pub mod files;
 mod records;
 pub mod s3;
+mod seal;
 pub mod sqlite;
 
 use anyhow::Result;
 use async_trait::async_trait;
 pub use records::Store;
+pub use seal::Sealer;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Item {

@@ -16,6 +16,8 @@ use tokio::sync::oneshot;
 use crate::{Item, Range, Table};
 
 const MAX_BATCH: usize = 512;
+/// Shorter than the pause between a running attempt's reads.
+const IDLE: Duration = Duration::from_millis(700);
 
 /// Runs inside the transaction, and returns what to do once the commit's result is known.
 type Job = Box<dyn FnOnce(&Connection) -> Reply + Send>;
@@ -54,6 +56,7 @@ fn connect(path: &Path) -> Result<Connection> {
     connection.execute_batch(&format!(
         "PRAGMA journal_mode = WAL;
          PRAGMA synchronous = FULL;
+         PRAGMA secure_delete = ON;
          CREATE TABLE IF NOT EXISTS items (
              part TEXT NOT NULL, key TEXT NOT NULL, stamp TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (part, key)
          );
@@ -62,8 +65,25 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// The write-ahead log holds a record's earlier versions, with values that have been erased since. So it is emptied at
+/// the first pause after a write.
+fn next_job(connection: &Connection, inbox: &mpsc::Receiver<Job>, erased_at: &mut u64) -> Option<Job> {
+    if connection.total_changes() == *erased_at {
+        return inbox.recv().ok();
+    }
+    if let Ok(job) = inbox.recv_timeout(IDLE) {
+        return Some(job);
+    }
+    match connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)") {
+        Ok(()) => *erased_at = connection.total_changes(),
+        Err(error) => tracing::warn!("cannot empty the store's log: {error}"),
+    }
+    inbox.recv().ok()
+}
+
 fn serve(mut connection: Connection, inbox: &mpsc::Receiver<Job>) {
-    while let Ok(first) = inbox.recv() {
+    let mut erased_at = 0;
+    while let Some(first) = next_job(&connection, inbox, &mut erased_at) {
         let Ok(transaction) = connection.transaction_with_behavior(TransactionBehavior::Immediate) else { continue };
         let mut replies = Vec::new();
         for job in std::iter::once(first).chain(inbox.try_iter().take(MAX_BATCH)) {

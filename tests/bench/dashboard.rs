@@ -31,7 +31,7 @@ const STACKS: u64 = 10_000;
 /// Each stack has had one deploy, of which one in a hundred has failed.
 async fn store_estate(scene: &Scene) {
     let server = cluster(scene).coordinator();
-    let model = stackturn_server::submit(&server, &submission(0), "bench").await.unwrap();
+    let model = stackturn_server::submit(&server, &submission(0), "bench", &crate::server::sealer()).await.unwrap();
     let records = &server.records;
     let stack = |number: u64| StackRef {
         id: format!("p{}/s{}", number / 4, number % 4).parse().unwrap(),

@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use stackturn_core::history::{Note, Refreshed};
 use stackturn_core::{
     Secret,
     changes::{Change, ChangeOp},
@@ -86,13 +87,15 @@ impl Engine for Timed {
         one_create(time).await
     }
 
-    async fn preview_code(&self, permit: &Permit) -> Result<Pass> {
-        self.preview(Op::Up, Some(permit)).await
+    async fn preview_code(&self, permit: Option<&Permit>) -> Result<Pass> {
+        self.preview(Op::Up, permit).await
     }
 
-    async fn apply(&self, _: Op, _: &[String], _: &Permit) -> Result<Pass> {
+    async fn apply(&self, _: Op, _: &[String], _: Option<&Note>, _: &Permit) -> Result<Pass> {
         one_create(self.deploy_time).await
     }
+
+    async fn add_afterword(&self, _: Option<Refreshed>, _: &Permit) {}
 
     async fn on_failure(&self, _: &FailedRun) -> Result<()> {
         Ok(())

@@ -14,6 +14,7 @@ use stackturn_core::{
     run::{Ending, Op, Outcome, Run as StoredRun},
 };
 use stackturn_server::Submission;
+use stackturn_store::Sealer;
 use stackturn_store::sqlite::SqliteTable;
 use stackturn_tests::{
     RUNTIME,
@@ -119,6 +120,10 @@ pub fn cluster(sandbox: &Sandbox) -> Cluster {
     cluster
 }
 
+pub fn sealer() -> Sealer {
+    Sealer::new(&stackturn_core::Secret::new("no value is sealed"))
+}
+
 pub fn submission(repo: usize) -> Submission {
     serde_json::from_value(json!({"op": Op::Up, "repo": format!("/repo/{repo}"), "ref": "main", "stack": "app/0"}))
         .unwrap()
@@ -133,7 +138,11 @@ pub fn scale() {
             let server = cluster.servers.lock().unwrap()[0].clone();
             futures::stream::iter(0..queued)
                 .for_each_concurrent(32, async |number| {
-                    drop(stackturn_server::submit(&server, &submission(number % 1000), "bench").await.unwrap())
+                    drop(
+                        stackturn_server::submit(&server, &submission(number % 1000), "bench", &sealer())
+                            .await
+                            .unwrap(),
+                    )
                 })
                 .await;
             tokio::time::sleep(Duration::from_secs(5)).await;
@@ -151,7 +160,7 @@ pub fn lists() {
     let mut scene = Scene::new(Sandbox::default());
     RUNTIME.block_on(async {
         let server = cluster(&scene).coordinator();
-        let model = stackturn_server::submit(&server, &submission(0), "bench").await.unwrap();
+        let model = stackturn_server::submit(&server, &submission(0), "bench", &sealer()).await.unwrap();
         let store = async |number: u64| {
             let mut run = StoredRun {
                 id: RunId::derive(&[&number.to_string()]),

@@ -134,6 +134,7 @@ impl Service {
                 Ok(json!({"orgName": org, "projectName": project, "stackName": name, "activeUpdate": active}))
             }
             ("GET", ["export"]) => Ok(json!({"version": 3, "deployment": stack.deployment})),
+            ("GET", ["updates"]) => Ok(json!({"updates": []})),
             ("POST", ["encrypt"]) => Ok(json!({"ciphertext": body["plaintext"]})),
             ("POST", ["decrypt"]) => Ok(json!({"plaintext": body["ciphertext"]})),
             ("POST", ["batch-decrypt"]) => {

@@ -62,6 +62,21 @@ pub fn tools_dir() -> PathBuf {
     std::env::var_os("STACKTURN_TOOLS").expect("the tools are not set up; run scripts/test").into()
 }
 
+/// Lets every user change all that is ever made in `folder`. Under root, each slot's programs have another user.
+pub fn open_to_all(folder: &Path) {
+    fs::create_dir_all(folder).unwrap();
+    if !nix::unistd::geteuid().is_root() {
+        return;
+    }
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
+    // A default ACL as Linux stores it: the version, then `rwx` for the owner, the group and all others.
+    let mut acl = 2_u32.to_le_bytes().to_vec();
+    for tag in [0x01, 0x04, 0x20] {
+        acl.extend([tag, 0, 7, 0, 0xff, 0xff, 0xff, 0xff]);
+    }
+    rustix::fs::setxattr(folder, "system.posix_acl_default", &acl, rustix::fs::XattrFlags::empty()).unwrap();
+}
+
 pub struct Sandbox {
     pub dir: TempDir,
     pub env: BTreeMap<String, String>,
@@ -86,6 +101,9 @@ impl Default for Sandbox {
             dir.path().join(name).display().to_string()
         };
         let search = format!("{}:{}/.bin", std::env::var("PATH").unwrap(), node_modules().display());
+        let npm_cache = tools_dir().join("shared-npm-cache");
+        open_to_all(&npm_cache);
+        open_to_all(&dir.path().join("world"));
         let own = [
             ("PATH", search),
             ("HOME", path("home")),
@@ -95,7 +113,8 @@ impl Default for Sandbox {
             ("STACKTURN_DATA_DIR", path("data")),
             ("SITE_FOLDER", path("world")),
             ("PULUMI_BACKEND_URL", format!("file://{}", path("state"))),
-            ("npm_config_cache", tools_dir().join("npm-cache").display().to_string()),
+            ("npm_config_cache", npm_cache.display().to_string()),
+            ("STACKTURN_SANDBOX_WRITE", npm_cache.display().to_string()),
         ];
         let fixed = [
             ("PULUMI_CONFIG_PASSPHRASE", PASSPHRASE),

@@ -89,7 +89,9 @@ fn probe(mut scene: Scene) -> Vec<String> {
 
 #[test]
 fn without_isolation_a_program_reaches_everything() {
-    assert_eq!(probe(Scene::new(Sandbox::with_packages())).len(), 18);
+    let mut scene = Scene::new(Sandbox::with_packages());
+    scene.set("STACKTURN_SANDBOX", "false");
+    assert_eq!(probe(scene).len(), 18);
 }
 
 #[test]
@@ -168,5 +170,5 @@ fn in_the_sandbox_a_file_that_is_still_open_is_not_given_to_the_next_attempt() {
 #[test]
 fn doctor_says_what_the_sandbox_leaves_open() {
     let said = sandboxed().stackturn(&["doctor"]).ok().stdout;
-    has!(said, "ok      isolation: Landlock confines programs\n        left open: the network");
+    has!(said, "ok      isolation: Landlock confines programs", "\n        left open: the network");
 }

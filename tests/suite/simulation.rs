@@ -15,6 +15,7 @@ fn the_promises_hold_whatever_fails() {
     assert!(verdicts.iter().any(|verdict| verdict.holds > 0), "no gate and no guard was met");
     assert!(verdicts.iter().any(|verdict| verdict.review_stacks > 1), "no review stacks were created");
     assert!(verdicts.iter().any(|verdict| verdict.repairs > 0), "no drift was repaired");
+    assert!(verdicts.iter().any(|verdict| verdict.held_deletes > 0), "no delete was held");
 }
 
 #[test]
@@ -28,7 +29,7 @@ fn a_seed_replays_exactly() {
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
     // `scripts/bench simulate sabotage` finds the seeds anew.
-    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([26, 248, 24]) {
+    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([26, 248, 24, 0]) {
         let caught = (first..first + 5000).find(|seed| {
             simulate(*seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
         });

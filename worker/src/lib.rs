@@ -17,7 +17,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 pub use attempt::HandBack;
 pub use link::HttpLink;
-pub use machine::{Machine, MachineSettings, backend_folder, check_aws_credentials};
+pub use machine::{Isolation, Machine, MachineSettings, backend_folder, check_aws_credentials};
 pub use protection::Protection;
 pub use slot::PutOff;
 use stackturn_core::{

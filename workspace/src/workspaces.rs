@@ -189,7 +189,8 @@ impl Turn {
     /// Makes the workspace anew, with nothing in it.
     pub fn begin(&self) -> Result<()> {
         remove_all(&self.folder())?;
-        make_folder(&self.folder(), PASSAGE)
+        // Pulumi lists the folders above a project, so programs must be able to list this one.
+        make_folder(&self.folder(), 0o755)
     }
 
     fn idle_folder(&self, slot: &Slot, kind: &str) -> PathBuf {
@@ -219,7 +220,7 @@ impl Turn {
             }
         };
         remove_all(&idle_folder)?;
-        Ok(Tree::of_worker(root, &self.id, owner, isolated, contents))
+        Tree::of_worker(root, &self.id, owner, isolated, contents)
     }
 
     /// Waits until every program of the attempt has ended.

@@ -1,6 +1,9 @@
 //! Runs the work, one stack after another, and then whatever follows from it.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use stackturn_core::order;
 use stackturn_core::{
     command::Verb,
     notice::Event,
@@ -98,22 +101,7 @@ pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Con
         }
     }
     count_removed(context, work, &mut ended).await;
-    let mut references = Vec::new();
-    // Deploys need every stack's references before the first can start.
-    if work.has_order() {
-        for (item, ended) in work.items.iter().zip(&ended) {
-            let mut found = Default::default();
-            if ended.is_none() {
-                match context.machine.references(work, item).await {
-                    Ok(names) => found = names,
-                    Err(error) => context
-                        .machine
-                        .print(&format!("The state of {} cannot be read yet: {error}", item.stack.stack.id)),
-                }
-            }
-            references.push(found);
-        }
-    }
+    let references = read_references(context, work, &mut ended).await;
     let runners: Vec<_> = work.items.iter().map(|item| Running::new(context, work, item)).collect();
     match work.order(&references) {
         Err(cycle) => ended.fill(Some(without_report(Outcome::Failed, cycle.sentence()))),
@@ -138,6 +126,39 @@ pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Con
         }
     }
     ended
+}
+
+/// What the state of each stack reads: first the items', and for a destroy also those that other jobs have.
+async fn read_references(
+    context: &Context<'_>,
+    work: &Work,
+    ended: &mut [Option<Conclusion>],
+) -> Vec<BTreeSet<String>> {
+    let mut references = Vec::new();
+    if !work.has_order() {
+        return references;
+    }
+    let is_destroy = work.op() == Op::Destroy;
+    let elsewhere = work.elsewhere.iter().map(|other| &other.item).filter(|_| is_destroy);
+    for (place, item) in work.items.iter().chain(elsewhere).enumerate() {
+        let id = &item.stack.stack.id;
+        let mut found = BTreeSet::new();
+        if ended.get(place).is_none_or(Option::is_none) {
+            match context.machine.references(work, item).await {
+                Ok(names) => found = names,
+                Err(error) if is_destroy => {
+                    context.machine.print(&format!("The state of {id} cannot be read: {error}"));
+                    for conclusion in ended.iter_mut() {
+                        conclusion.get_or_insert_with(|| without_report(Outcome::Refused, order::not_known(id)));
+                    }
+                    break;
+                }
+                Err(error) => context.machine.print(&format!("The state of {id} cannot be read yet: {error}")),
+            }
+        }
+        references.push(found);
+    }
+    references
 }
 
 /// Concludes the previews of the stacks that the pull request removes, which the job's checkout lacks.

@@ -100,6 +100,7 @@ fn undoing_work(pull: &PullRequest, survey: &Survey, query: Query) -> Work {
 fn undoing_item(stack: &Stack, history: &History) -> Item {
     let mut item = Item::new(stack, ABANDONED);
     item.gates.start = history.gate_start(None);
+    item.options.is_undo = true;
     item
 }
 

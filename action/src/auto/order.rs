@@ -63,7 +63,12 @@ impl Work {
     pub(crate) fn hand_to_matrix(&mut self) -> Result<Vec<Vec<Item>>, Problem> {
         self.elsewhere.clear();
         let mut jobs = Vec::new();
-        for group in self.order(&[])?.groups() {
+        let mut groups = self.order(&[])?.groups();
+        // Only the states have the order of a destroy, and a plan reads none.
+        if self.op() == Op::Destroy && !groups.is_empty() {
+            groups = vec![groups.concat()];
+        }
+        for group in groups {
             jobs.push(group.iter().map(|place| self.items[*place].clone()).collect());
         }
         self.items.clear();

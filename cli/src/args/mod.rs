@@ -221,6 +221,14 @@ pub struct Decisions {
     pub adopt: Vec<(String, String)>,
 }
 
+fn secret_key(text: &str) -> Result<String, String> {
+    if text.contains('=') {
+        Err("give only the key, and the value on standard input".into())
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
 #[derive(Args)]
 pub struct Submit {
     /// preview, up, refresh, destroy, recover or drift
@@ -238,9 +246,12 @@ pub struct Submit {
     /// The project's folder, where two projects have one name
     #[arg(long)]
     pub dir: Option<String>,
-    /// A config value for this run only. It is stored in the clear
+    /// A config value for this run only. It is stored in the clear until the run ends
     #[arg(long, value_name = "K=V", value_parser = pair)]
     pub config: Vec<(String, String)>,
+    /// A secret config value for this run only, read from standard input. It is never stored in the clear
+    #[arg(long, value_name = "KEY", value_parser = secret_key)]
+    pub secret_config: Option<String>,
     /// Only this resource
     #[arg(long, value_name = "URN")]
     pub target: Vec<String>,

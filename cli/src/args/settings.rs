@@ -97,12 +97,20 @@ pub struct Service {
     /// A folder of secrets, as files `OWNER/REPO/NAME` (owner and repository in lower case)
     #[arg(long, env = "STACKTURN_SECRETS_DIR", value_name = "DIR")]
     pub secrets_dir: Option<PathBuf>,
-    /// Run the repositories' code as this user, and in further slots as `USER-2`, `USER-3` and so on
+    /// Run the repositories' code as this user, and in further slots as `USER-2` and so on. Default for root: users that it creates
     #[arg(long, env = "STACKTURN_RUN_AS", value_name = "USER")]
     pub run_as: Option<String>,
-    /// Confine the repositories' code with Landlock, and refuse to start where that cannot be enforced
-    #[arg(long, env = "STACKTURN_SANDBOX", value_parser = clap::builder::BoolishValueParser::new())]
-    pub sandbox: bool,
+    /// `false` lets the repositories' code run unconfined, and `true` insists on Landlock. Default: the strongest means here
+    #[arg(
+    long,
+    env = "STACKTURN_SANDBOX",
+    value_name = "BOOL",
+    num_args = 0..=1,
+    require_equals = true,
+    default_missing_value = "true",
+    value_parser = clap::builder::BoolishValueParser::new()
+)]
+    pub sandbox: Option<bool>,
     /// More files and folders that sandboxed programs may read
     #[arg(long, env = "STACKTURN_SANDBOX_READ", value_name = "PATHS", value_delimiter = ',')]
     pub sandbox_read: Vec<PathBuf>,

@@ -10,7 +10,6 @@ use serde_json::json;
 use stackturn_core::Problem;
 use stackturn_github::webhook::EVENTS;
 use stackturn_lock::random_id;
-use stackturn_pipeline::isolation::Sandbox;
 
 use crate::{
     args::{SetupGithub, web_url},
@@ -137,7 +136,7 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         .context("GitHub gave no credentials; delete the App and start again")?
         .json()
         .await?;
-    let mut variables = vec![
+    let variables = [
         ("URL", url.to_owned()),
         ("GITHUB_API_URL", api.to_owned()),
         ("GITHUB_APP_ID", app.id.to_string()),
@@ -146,10 +145,7 @@ pub async fn run(arguments: SetupGithub) -> Result<u8> {
         ("GITHUB_CLIENT_ID", app.client_id),
         ("GITHUB_CLIENT_SECRET", app.client_secret),
     ];
-    match Sandbox::check_support(false) {
-        Ok(_) => variables.push(("SANDBOX", "true".into())),
-        Err(problem) => note(format_args!("warning: programs will be able to read the App's key. {problem}")),
-    }
+
     let lines =
         variables.iter().map(|(name, value)| Ok(format!("export STACKTURN_{name}={}\n", shlex::try_quote(value)?)));
     backend::save_private(&key_file, app.pem.as_bytes())?;

@@ -116,6 +116,11 @@ impl Config {
         self.rules.iter().any(|rule| rule.raw.review.is_some())
     }
 
+    /// Whether a rule gives `review` to a stack of that name, in whichever folder.
+    pub fn may_have_review(&self, id: &StackId) -> bool {
+        self.rules.iter().any(|rule| rule.raw.review.is_some() && rule.matcher.is_match(id.as_str()))
+    }
+
     /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.
     pub fn may_deploy_from(&self, branch: &str, default_branch: &str) -> bool {
         let rules = || self.rules.iter().map(|rule| &rule.raw);

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::values::{child_path, compare, holds_secret, lookup, simplify};
 use super::values::{is_within, weight};
 use super::{secrets::Sides, values::UNKNOWN};
+use crate::changes::RENAMED;
 use crate::{
     changes::{Change, ChangeOp, PropertyChange},
     redact::{MASK, Redactor},
@@ -91,7 +92,7 @@ impl Step {
     pub fn changed_options(&self) -> Vec<PropertyChange> {
         let (Some(old), Some(new)) = (&self.old, &self.new) else { return Vec::new() };
         let options: [(&str, Value, Value); 3] = [
-            ("(renamed)", old.urn.as_str().into(), new.urn.as_str().into()),
+            (RENAMED, old.urn.as_str().into(), new.urn.as_str().into()),
             ("(option) protect", old.protect.into(), new.protect.into()),
             ("(option) retainOnDelete", old.retain_on_delete.into(), new.retain_on_delete.into()),
         ];

@@ -4,6 +4,7 @@ use super::{
     Row, Status, diff_within,
     text::{code, fenced, plural, prose},
 };
+use crate::drift::Finding;
 use crate::{
     StackId, Timestamp,
     changes::kind_and_name,
@@ -41,7 +42,9 @@ pub fn issue(stack: &StackId, state: &DriftState, link: Option<&str>) -> Issue {
         parts.push("Mend the cause, then comment `/pulumi drift` or wait for the next check.".into());
     }
     if let Some(drift) = &state.drift {
-        parts.push(format!("{name} has differed from its state since {}: {}.", drift.since, drift.summary));
+        let is_refreshed = drift.findings.iter().any(|finding| finding.is_refreshed);
+        let expected = if is_refreshed { "deployed code" } else { "state" };
+        parts.push(format!("{name} has differed from its {expected} since {}: {}.", drift.since, drift.summary));
         parts.push(fenced("diff", &drift.diff).trim_end().to_owned());
         parts.extend(warnings(state).iter().map(|warning| format!("✋ {}", prose(warning))));
         parts.push(WAYS_OUT.into());
@@ -76,7 +79,8 @@ fn names<'a>(urns: impl IntoIterator<Item = &'a String>) -> Option<String> {
 fn warnings(state: &DriftState) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(stopped) = &state.stopped {
-        warnings.push(format!("It was not repaired. {}", stopped.message));
+        let next = if stopped.held.is_empty() { "" } else { " If that is meant, comment `/pulumi up --confirm`." };
+        warnings.push(format!("It was not repaired. {}{next}", stopped.message));
     }
     if state.is_hidden() {
         warnings.push(
@@ -85,7 +89,20 @@ fn warnings(state: &DriftState) -> Vec<String> {
                 .into(),
         );
     }
-    if let Some(names) = names(&state.awaiting_confirm()) {
+    let having =
+        |wanted: fn(&Finding) -> bool| names(state.findings().iter().filter(|one| wanted(one)).map(|one| &one.urn));
+    if let Some(names) = having(|finding| finding.is_refreshed) {
+        warnings.push(format!(
+        "A refresh has written the drift of {names} into the state, which puts nothing back. Only `/pulumi up` repairs that."
+    ));
+    }
+    if let Some(unlisted) = state.drift.iter().flat_map(|drift| &drift.unlisted).find(|unlisted| unlisted.lost > 0) {
+        warnings.push(format!(
+            "{} that held data are gone too, and are listed once these are repaired.",
+            plural(unlisted.lost, "more resource")
+        ));
+    }
+    if let Some(names) = having(|finding| finding.needs_confirm) {
         warnings.push(format!(
             "Repairing {names} is held, because a new resource starts without the data. Restore it from a backup, or \
              comment `/pulumi up --confirm`."
@@ -104,7 +121,9 @@ fn warnings(state: &DriftState) -> Vec<String> {
 /// The note for a pull request that affects the stack.
 pub fn warning(stack: &StackId, since: Timestamp, summary: &str, issue: Option<u64>) -> String {
     let see = issue.map_or(String::new(), |number| format!("; see drift issue #{number}"));
-    format!("`{stack}` has drifted since {since} ({summary}{see}). A preview shows that only with `--refresh`.")
+    format!(
+        "`{stack}` has drifted since {since} ({summary}{see}). A preview is sure to show that only with `--refresh`."
+    )
 }
 
 /// The reply on the issue once a repair has ended.

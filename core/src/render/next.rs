@@ -25,7 +25,7 @@ pub struct Previewed<'a> {
 
 /// For a state change that the guard has held. `names` are stacks as a command takes them.
 pub fn confirm(op: Op, names: &str) -> String {
-    format!("If that loss of data is meant, comment `/pulumi {op} {names} --confirm`.")
+    format!("If that is meant, comment `/pulumi {op} {names} --confirm`.")
 }
 
 pub fn recover(names: &str) -> String {

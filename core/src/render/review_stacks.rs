@@ -87,6 +87,9 @@ impl Shown<'_> {
 
     fn after_failure(&self, stack: &ReviewStack) -> String {
         let name = stack.name(self.pull.number);
+        if stack.deploy.as_ref().is_some_and(|deploy| deploy.outcome == Outcome::Refused) {
+            return format!("To do without `{name}`, comment `/pulumi review down`.");
+        }
         match stack.reads.iter().find(|read| self.all.find(read).is_none()) {
             Some(read) => {
                 format!("`{name}` reads a review stack of `{read}`, which has no `review` in `stackturn.yaml`.")
@@ -130,6 +133,10 @@ pub fn failed_teardown(stack: &ReviewStack, pull: u64) -> Option<String> {
     let mut text = format!("The review stack `{}` could not be torn down, and may still cost money.", stack.name(pull));
     if !failure.left.is_empty() {
         text += &format!(" It still has {}.", names(&failure.left));
+    }
+    if failure.left.first.iter().any(|left| left.why == LeftBecause::Imported) {
+        text += " A teardown deletes nothing that was imported. `/pulumi review down --confirm` leaves that as it is, and deletes the rest.";
+        return Some(text);
     }
     text += " Stackturn keeps trying, and `/pulumi review down` tries at once.";
     if failure.left.first.iter().any(|left| matches!(left.why, LeftBecause::Protected | LeftBecause::Pending)) {

@@ -104,7 +104,13 @@ pub fn destructive(rows: &[&Row], room: usize) -> String {
         if change.retained {
             line += "; the real resource is kept (`retainOnDelete`)";
         }
-        line + if change.guarded { " 🛑 **holds data**" } else { "" }
+        if let Some(doubt) = change.doubt {
+            line += &format!("; {}", doubt.words());
+        }
+        if change.guarded {
+            line += &format!(" 🛑 **{}**", change.guard_label());
+        }
+        line
     });
     list("#### ⚠️ Deletes and replacements\n\n", lines, found.len(), room, "destructive change")
 }

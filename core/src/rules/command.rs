@@ -9,7 +9,7 @@ use crate::{
 };
 
 const NEEDS_CONFIRM: &str =
-    "It would delete or replace a resource which holds data. If that is meant, add `--confirm`.";
+    "It would delete, replace or re-create a guarded resource. If that is meant, add `--confirm`.";
 
 /// The stack's newest preview of the pull request's head.
 #[derive(Debug, Clone, Copy)]

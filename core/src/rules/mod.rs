@@ -3,6 +3,7 @@
 pub mod access;
 pub mod check;
 pub mod command;
+pub mod deletes;
 pub mod identity;
 pub mod lifecycle;
 pub mod merge;
@@ -13,6 +14,7 @@ pub mod pending;
 pub mod policy;
 pub mod preview;
 pub mod recheck;
+pub mod refreshes;
 pub mod repair;
 pub mod repeats;
 pub mod review;
@@ -30,9 +32,10 @@ pub(crate) mod examples {
 
     use crate::{
         CommitSha, StackRef,
-        changes::{Change, ChangeOp, PropertyChange},
+        changes::{Change, ChangeOp, Counts, PropertyChange},
         config::{Config, Settings},
         gates::{PullRequest, PullState},
+        history::{Note, Update, UpdateKind},
     };
 
     /// The settings that one rule gives, such as `deploy: merge, allow: [lead]`.
@@ -58,6 +61,12 @@ pub(crate) mod examples {
             merge_commit: None,
             labels: Vec::new(),
         }
+    }
+
+    /// An entry of the history that has succeeded in making `changes`.
+    pub fn update(kind: UpdateKind, changes: &[Change], note: Option<Note>) -> Update {
+        let is_partial = note.as_ref().is_some_and(Note::is_partial);
+        Update { kind, succeeded: true, is_partial, message: String::new(), counts: Counts::of(changes), note }
     }
 
     /// A change that sets the property `size` of the resource `name`.

@@ -59,7 +59,11 @@ pub fn decide(state: &DriftState, settings: &Settings, situation: Situation, ask
     let mut wanted = Vec::new();
     for finding in state.findings() {
         let has_given_up = is_automatic && state.repairs_of(finding) >= MAX_IN_A_ROW;
-        if !has_given_up && (!finding.needs_confirm || confirmed.contains(&finding.urn)) {
+        // Someone has refreshed, and may be about to put the change into the code.
+        let needs_person = has_given_up || (is_automatic && finding.is_refreshed);
+        // The schedule would only be held there again, and so never repair the rest.
+        let was_held = is_automatic && state.held().contains(&finding.urn);
+        if !needs_person && !was_held && (!finding.needs_confirm || confirmed.contains(&finding.urn)) {
             wanted.push(finding);
         }
     }
@@ -80,7 +84,7 @@ pub fn decide(state: &DriftState, settings: &Settings, situation: Situation, ask
         is_automatic,
         confirmed,
         with_dependents: wanted.iter().any(|finding| finding.is_gone),
-        follows_failure: state.is_hidden(),
+        follows_failure: state.is_hidden() || wanted.iter().any(|finding| finding.is_refreshed),
     };
     Verdict::Repair(Box::new(Options {
         targets: wanted.iter().map(|finding| finding.urn.clone()).collect(),

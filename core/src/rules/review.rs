@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::values::Values;
+use crate::changes::Doubt;
 use crate::{
     changes::{Change, ChangeSet},
     guard::Guard,
@@ -70,7 +71,14 @@ impl Review {
         if unconfirmed.is_empty() {
             return Verdict::Go(remark);
         }
-        stop(Outcome::Held, format!("this {op} would lose data: {}", list(&unconfirmed)))
+        if unconfirmed.iter().all(|change| change.doubt.is_none()) {
+            return stop(Outcome::Held, format!("this {op} would lose data: {}", list(&unconfirmed)));
+        }
+        let mut explained = Vec::new();
+        for change in unconfirmed {
+            explained.push(format!("{change}, though {}", change.doubt.map_or("it holds data", Doubt::words)));
+        }
+        stop(Outcome::Held, format!("this {op} would {}", list(&explained)))
     }
 }
 

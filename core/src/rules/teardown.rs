@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::changes::{Change, ChangeOp};
+use crate::history::{Update, UpdateKind};
 use crate::{
     report::{LeftBecause, Leftover, PendingOperation, Tracked},
     run::ReviewRun,
@@ -15,9 +17,8 @@ pub enum Owner {
     Other,
 }
 
-/// `history` has the messages of the stack's updates.
-pub fn owner(run: &ReviewRun, history: &[String], is_empty: bool) -> Owner {
-    if history.contains(&run.mark) {
+pub fn owner(run: &ReviewRun, history: &[Update], is_empty: bool) -> Owner {
+    if history.iter().any(|update| update.message == run.mark) {
         Owner::Pull
     } else if run.may_exist && is_empty {
         Owner::PullUnmarked
@@ -26,9 +27,52 @@ pub fn owner(run: &ReviewRun, history: &[String], is_empty: bool) -> Owner {
     }
 }
 
+/// Why a review stack is not deployed, if its preview imports something.
+pub fn import_refusal(previewed: &[Change]) -> Option<String> {
+    let imports: Vec<_> = previewed.iter().filter(|change| change.adopts()).collect();
+    if imports.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "It was not deployed, because it would {}. A review stack imports nothing, since its teardown would delete \
+         the real resource. Give the `import` option only to the stack that is to own it.",
+        super::review::list(&imports)
+    ))
+}
+
+/// What a review stack has imported all the same, where no preview could see that.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Imports {
+    None,
+    Known(Vec<Leftover>),
+    /// The state forgets an import when its option is removed.
+    Forgotten,
+}
+
+/// `history` is newest first.
+pub fn imports(resources: &BTreeMap<String, Tracked>, history: &[Update]) -> Imports {
+    let mut known = Vec::new();
+    for (urn, resource) in resources {
+        if resource.is_imported && resource.is_managed() {
+            known.push(Leftover { why: LeftBecause::Imported, urn: urn.clone() });
+        }
+    }
+    // A teardown starts only once every import has been let go.
+    let since_teardown = history.iter().take_while(|update| update.kind != UpdateKind::Destroy);
+    let counted: usize = since_teardown.map(|update| update.count(ChangeOp::Import)).sum();
+    if counted > resources.values().filter(|resource| resource.is_imported).count() {
+        Imports::Forgotten
+    } else if known.is_empty() {
+        Imports::None
+    } else {
+        Imports::Known(known)
+    }
+}
+
 /// The resources that a destroy takes out of the state without deleting them.
 pub fn retained(resources: &BTreeMap<String, Tracked>) -> Vec<Leftover> {
-    let kept = resources.iter().filter(|(_, resource)| resource.is_managed() && resource.is_retained);
+    let kept =
+        resources.iter().filter(|(_, resource)| resource.is_managed() && resource.is_retained && !resource.is_imported);
     kept.map(|(urn, _)| Leftover { why: LeftBecause::Retained, urn: urn.clone() }).collect()
 }
 
@@ -52,6 +96,7 @@ pub fn leftovers(resources: &BTreeMap<String, Tracked>, pending: &[PendingOperat
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rules::examples::{change, update};
 
     #[test]
     fn a_stack_is_the_pull_requests_only_by_its_mark_or_by_being_new() {
@@ -62,8 +107,21 @@ mod tests {
             ("", false, true, Owner::Other),
         ] {
             let run = ReviewRun { mark: "mark".into(), may_exist, ..ReviewRun::default() };
-            assert_eq!(owner(&run, &[history.into()], is_empty), wanted, "{history:?} {may_exist} {is_empty}");
+            let marked = Update { message: history.into(), ..update(UpdateKind::Refresh, &[], None) };
+            assert_eq!(owner(&run, &[marked], is_empty), wanted, "{history:?} {may_exist} {is_empty}");
         }
+    }
+
+    #[test]
+    fn an_import_is_known_by_the_state_and_missed_by_the_history() {
+        let import = update(UpdateKind::Up, &[change("zone", ChangeOp::Import, 1.into())], None);
+        let teardown = update(UpdateKind::Destroy, &[], None);
+        let with = |is_imported| BTreeMap::from([("zone".into(), Tracked { is_imported, ..Tracked::default() })]);
+        let known = Imports::Known(vec![Leftover { why: LeftBecause::Imported, urn: "zone".into() }]);
+        assert_eq!(imports(&with(false), &[]), Imports::None);
+        assert_eq!(imports(&with(true), std::slice::from_ref(&import)), known);
+        assert_eq!(imports(&with(false), std::slice::from_ref(&import)), Imports::Forgotten);
+        assert_eq!(imports(&with(false), &[teardown, import]), Imports::None);
     }
 
     #[test]

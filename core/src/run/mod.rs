@@ -5,6 +5,7 @@ mod options;
 mod source;
 mod transitions;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use names::{Op, Outcome, Phase};
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use source::{Origin, PullId, Repo, Source, SubmoduleGrant};
 
+use crate::StackId;
 use crate::{
     RunId, StackRef, Timestamp,
     changes::Counts,
@@ -103,6 +105,9 @@ pub struct Run {
     /// Runs of the same trigger that must succeed first, and those that wait for this one.
     pub after: Vec<RunId>,
     pub then: Vec<RunId>,
+    /// Set for one of several destroys, whose order is found only once all their states have been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub together: Option<Together>,
     /// The pull requests that show this run.
     pub pulls: Vec<u64>,
     pub placement: Placement,
@@ -132,6 +137,16 @@ pub struct Run {
     /// Its last attempt's log has at least this many parts, so that its end is found without listing them all.
     #[serde(default)]
     pub log_parts: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Together {
+    /// All the destroys, this one too.
+    pub runs: Vec<RunId>,
+    /// The run that reads this stack's state.
+    pub reading: RunId,
+    /// The stacks that its deploys and previews have shown it to read.
+    pub reads: BTreeSet<StackId>,
 }
 
 /// What a state change was found to have passed.

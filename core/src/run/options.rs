@@ -13,7 +13,11 @@ pub struct Options {
     pub targets: Vec<String>,
     #[serde(skip_serializing_if = "Flags::is_empty")]
     pub flags: Flags,
+    /// Of these and the next, only the keys outlast the run.
     pub config: BTreeMap<String, String>,
+    /// Each value is sealed with the workers' token.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_config: BTreeMap<String, String>,
     /// For `recover`: forget pending creates, and clear a Pulumi lock of unknown origin.
     pub confirm: bool,
     pub adopt: Vec<(String, String)>,
@@ -32,6 +36,12 @@ pub struct Options {
     /// No one has asked for this preview or drift check, so it gives way to all other runs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,
+    /// For a merge deploy that only takes back what a pull request has deployed and given up.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undo: bool,
+    /// For a preview that runs no program, and only reads from the state which stacks this one reads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_finds_reads: bool,
     /// For an `up` that puts drifted resources back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair: Option<Repair>,
@@ -69,6 +79,9 @@ pub struct ReviewRun {
     pub may_exist: bool,
     /// The resources that outlive a teardown are on record.
     pub knows_retained: bool,
+    /// [`crate::report::Report::backend`] of its last deploy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
     /// A teardown has failed before.
     pub is_retry: bool,
 }
@@ -87,6 +100,16 @@ impl Options {
         op == Op::Preview && self.life == Life::Removed
     }
 
+    pub fn has_config(&self) -> bool {
+        !self.config.is_empty() || !self.secret_config.is_empty()
+    }
+
+    pub fn erase_config_values(&mut self) {
+        for value in self.config.values_mut().chain(self.secret_config.values_mut()) {
+            value.clear();
+        }
+    }
+
     /// Whether it is a repair that no person has asked for.
     pub fn is_automatic_repair(&self) -> bool {
         self.repair.as_ref().is_some_and(|repair| repair.is_automatic)
@@ -94,7 +117,10 @@ impl Options {
 
     /// False where the state or a hook is all that the run needs.
     pub fn needs_program(&self, op: Op) -> bool {
-        !self.only_counts(op) && self.removal != Some(Removal::IfEmpty) && self.failure.is_none()
+        !self.only_counts(op)
+            && !self.only_finds_reads
+            && self.removal != Some(Removal::IfEmpty)
+            && self.failure.is_none()
     }
 }
 
@@ -115,7 +141,7 @@ pub struct Repair {
     pub confirmed: Vec<String>,
     /// A resource is created again, so those that hold its id must follow.
     pub with_dependents: bool,
-    /// An earlier repair has written the drift into the state, which therefore differs from the code.
+    /// A refresh, or a repair that failed, has written the drift into the state, which therefore differs from the code.
     pub follows_failure: bool,
 }
 

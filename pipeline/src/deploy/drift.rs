@@ -1,6 +1,7 @@
 //! A drift check. It takes no lock, so it looks at the state before and after to know that no deploy came between.
 
 use anyhow::Result;
+use stackturn_core::drift;
 use stackturn_core::{
     changes::ChangeOp,
     config::Settings,
@@ -10,6 +11,7 @@ use stackturn_core::{
     run::{Op, Outcome},
 };
 
+use super::history;
 use super::{Conclusion, Engine, Pass};
 
 fn thrown_away(why: &str) -> Conclusion {
@@ -23,7 +25,10 @@ pub async fn check_drift(engine: &dyn Engine, settings: &Settings) -> Result<Con
             "The stack has pending operations. Unless an update is running now, one was interrupted and needs `recover`.",
         ));
     }
-    let pass = engine.preview(Op::Drift, None).await?;
+    let pass = match engine.preview(Op::Drift, None).await? {
+        Pass::Done(report) => with_refreshed(engine, report).await?,
+        other => other,
+    };
     let is_overlapped = engine.inspect().await?.digest != before.digest;
     let mut report = match pass {
         Pass::Done(report) if !is_overlapped => report,
@@ -37,5 +42,25 @@ pub async fn check_drift(engine: &dyn Engine, settings: &Settings) -> Result<Con
     for change in &mut report.changes {
         change.guarded = change.op == ChangeOp::Delete && guard.holds_data(change);
     }
-    Ok(Conclusion::new(Outcome::Succeeded, "", report))
+    Ok(Conclusion::new(Outcome::Succeeded, drift::lost_data(&report), report))
+}
+
+/// Adds the drift that a refresh has written into the state, where only the code can show it.
+async fn with_refreshed(engine: &dyn Engine, mut report: Report) -> Result<Pass> {
+    let refreshes = history::refreshes(engine).await?;
+    if refreshes.is_empty() {
+        return Ok(Pass::Done(report));
+    }
+    let undoing = match engine.preview_code(None).await? {
+        Pass::Done(undoing) => undoing,
+        other => return Ok(other),
+    };
+    for change in refreshes.drift(undoing.changes) {
+        report.refreshed.insert(change.urn.clone());
+        if report.changes.iter().all(|known| known.urn != change.urn) {
+            report.changes.push(change);
+        }
+    }
+    report.changes.sort_by(|a, b| a.urn.cmp(&b.urn));
+    Ok(Pass::Done(report))
 }

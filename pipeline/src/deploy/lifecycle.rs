@@ -3,6 +3,11 @@
 use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
+    history::{Note, Update},
+    report::Leftover,
+    rules::teardown::Imports,
+};
+use stackturn_core::{
     render::text::plural,
     report::Report,
     rules::teardown::{self, Owner},
@@ -15,8 +20,13 @@ use super::{Conclusion, Deploy, Engine, Pass, StateSummary};
 /// Pulumi's commands on the stack itself.
 #[async_trait]
 pub trait Lifecycle: Send + Sync {
-    /// The messages of its updates, or `None` if the backend lacks it.
-    async fn history(&self) -> Result<Option<Vec<String>>>;
+    /// Its updates, newest first, or `None` if the backend lacks it.
+    async fn history(&self, most: Option<usize>) -> Result<Option<Vec<Update>>>;
+
+    /// A digest of its backend's address.
+    async fn backend(&self) -> Result<String>;
+    /// Makes the state say that the stack only reads these resources, so that a destroy leaves them alone.
+    async fn let_go(&self, resources: &[Leftover], permit: &Permit) -> Result<()>;
     /// It fails if the stack exists.
     async fn create(&self, permit: &Permit) -> Result<()>;
     /// Sets the config values that had to wait for the stack.
@@ -28,12 +38,23 @@ pub trait Lifecycle: Send + Sync {
     async fn remove(&self, permit: &Permit) -> Result<()>;
 }
 
+async fn state_if_any(engine: &dyn Engine) -> Result<StateSummary> {
+    match engine.lifecycle().history(Some(1)).await? {
+        Some(_) => engine.inspect().await,
+        None => Ok(StateSummary::default()),
+    }
+}
+
+/// Before several stacks are destroyed together: the stacks that this one reads, as its state has them.
+pub async fn find_reads(engine: &dyn Engine) -> Result<Conclusion> {
+    let references = state_if_any(engine).await?.references;
+    let message = "It has only read the state, to find the order of a destroy.";
+    Ok(Conclusion::new(Outcome::Succeeded, message, Report { references, ..Report::default() }))
+}
+
 /// In place of the preview of a stack whose files a pull request deletes.
 pub async fn count_unmanaged(engine: &dyn Engine) -> Result<Conclusion> {
-    let mut state = StateSummary::default();
-    if engine.lifecycle().history().await?.is_some() {
-        state = engine.inspect().await?;
-    }
+    let state = state_if_any(engine).await?;
     let count = state.resources.values().filter(|resource| resource.is_managed()).count();
     let report = Report { unmanaged: Some(count), pending: state.pending, ..Report::default() };
     Ok(Conclusion::new(Outcome::Succeeded, "", report))
@@ -50,6 +71,23 @@ fn conclude(pass: Pass) -> Conclusion {
     }
 }
 
+const FORGOTTEN_IMPORT: &str = "It has imported a resource, and its state no longer says which, so Stackturn deletes \
+    nothing of it. Take that resource out with `pulumi state delete`, destroy the stack by hand, and comment \
+    `/pulumi review forget --confirm`.";
+
+/// A review stack as its backend has it.
+#[derive(Default)]
+struct Found {
+    /// `None` if the backend lacks it.
+    owner: Option<Owner>,
+    state: StateSummary,
+    history: Vec<Update>,
+}
+
+fn without_report(outcome: Outcome, message: &str) -> Conclusion {
+    Conclusion::new(outcome, message, Report::default())
+}
+
 impl Deploy<'_> {
     pub(super) async fn review_stack(
         &self,
@@ -58,47 +96,113 @@ impl Deploy<'_> {
         applying: &mut bool,
     ) -> Result<Conclusion> {
         let stack = self.engine.lifecycle();
-        let mut state = StateSummary::default();
-        let mut owner = None;
-        if let Some(history) = stack.history().await? {
-            state = self.engine.inspect().await?;
-            owner = Some(teardown::owner(run, &history, state.is_empty()));
+        let mut found = Found::default();
+        if let Some(history) = stack.history(None).await? {
+            let state = self.engine.inspect().await?;
+            found = Found { owner: Some(teardown::owner(run, &history, state.is_empty())), state, history };
         }
-        if owner == Some(Owner::Other) {
+        if found.owner == Some(Owner::Other) {
             let message = "The backend has a stack of this name that Stackturn did not create for this pull request, \
                            so it was left alone. Rename or remove that stack.";
-            return Ok(Conclusion::new(Outcome::Refused, message, Report::default()));
+            return Ok(without_report(Outcome::Refused, message));
         }
-        if self.op == Op::Destroy && owner.is_none() {
-            return Ok(Conclusion::new(Outcome::Succeeded, "The backend no longer had it.", Report::default()));
+        if self.op == Op::Destroy {
+            return self.end_review_stack(run, found, permit, applying).await;
         }
-        let retained = teardown::retained(&state.resources);
-        if self.op == Op::Destroy && !retained.is_empty() && !run.knows_retained {
-            let message = "It has listed the resources that will be retained. The next run tears the stack down.";
-            return Ok(Conclusion::new(Outcome::Held, message, Report { leftovers: retained, ..Report::default() }));
+        // The code that deployed it is on record only until this deploy begins, and only that code can find it.
+        if run.may_exist && found.owner != Some(Owner::Pull) {
+            let message = "This commit's backend lacks the stack, so it is torn down where it was and deployed anew.";
+            return Ok(without_report(Outcome::Changed, message));
+        }
+        let backend = stack.backend().await?;
+        let deployed = self.deploy_review_stack(run, found, permit, applying).await;
+        let mut conclusion = deployed.unwrap_or_else(|error| Conclusion::from_error(&error));
+        conclusion.report.backend = applying.then_some(backend);
+        Ok(conclusion)
+    }
+
+    async fn deploy_review_stack(
+        &self,
+        run: &ReviewRun,
+        found: Found,
+        permit: &Permit,
+        applying: &mut bool,
+    ) -> Result<Conclusion> {
+        let stack = self.engine.lifecycle();
+        if teardown::imports(&found.state.resources, &found.history) != Imports::None {
+            let message =
+                "It was not deployed, because it has imported a resource, which a deploy could change or delete.";
+            return Ok(without_report(Outcome::Refused, message));
         }
         self.begin_applying(permit, applying).await?;
-        if owner.is_none() {
+        if found.owner.is_none() {
             stack.create(permit).await?;
         }
         stack.configure().await?;
-        let unsettled = self.settle(&state, permit).await?;
-        if self.op == Op::Destroy {
-            let mut conclusion = self.tear_down(permit).await?;
-            conclusion.report.leftovers.extend(retained);
-            return Ok(conclusion);
-        }
-        if let Some(mut conclusion) = unsettled {
+        if let Some(mut conclusion) = self.settle(&found.state, permit).await? {
             conclusion.message = format!(
                 "An interrupted update may have created {}. Look in the cloud, then comment `/pulumi review up --confirm`.",
                 plural(conclusion.report.pending.len(), "resource")
             );
             return Ok(conclusion);
         }
-        if owner != Some(Owner::Pull) {
+        if found.owner.is_none() {
             stack.mark(&run.mark, permit).await?;
         }
-        Ok(conclude(self.engine.apply(Op::Up, &[], permit).await?))
+        let previewed = match self.engine.preview(Op::Up, Some(permit)).await? {
+            Pass::Done(report) => report,
+            Pass::Failed(Report { errors, references, .. }) => {
+                return Ok(conclude(Pass::Failed(Report { errors, references, ..Report::default() })));
+            }
+            locked @ Pass::Locked(_) => return Ok(conclude(locked)),
+        };
+        if let Some(why) = teardown::import_refusal(&previewed.changes) {
+            return Ok(without_report(Outcome::Refused, &why));
+        }
+        let note = Note::Deploy { is_partial: false };
+        Ok(conclude(self.engine.apply(Op::Up, &[], Some(&note), permit).await?))
+    }
+
+    async fn end_review_stack(
+        &self,
+        run: &ReviewRun,
+        found: Found,
+        permit: &Permit,
+        applying: &mut bool,
+    ) -> Result<Conclusion> {
+        let stack = self.engine.lifecycle();
+        if found.owner.is_none() {
+            let backend = stack.backend().await?;
+            if run.backend.as_ref().is_some_and(|deployed_to| *deployed_to != backend) {
+                let error = "This run has another backend than the one that the stack was deployed to. Give it that \
+                             one again, or destroy the stack by hand and comment `/pulumi review forget --confirm`.";
+                return Ok(Conclusion::failed(Report::failure(error)));
+            }
+            return Ok(without_report(Outcome::Succeeded, "The backend no longer had it."));
+        }
+        let imported = match teardown::imports(&found.state.resources, &found.history) {
+            Imports::None => Vec::new(),
+            Imports::Known(imported) if self.options.confirm => imported,
+            Imports::Known(leftovers) => {
+                let error = "Nothing was deleted, because the stack has imported a resource that existed before it.";
+                return Ok(Conclusion::failed(Report { leftovers, ..Report::failure(error) }));
+            }
+            Imports::Forgotten => return Ok(Conclusion::failed(Report::failure(FORGOTTEN_IMPORT))),
+        };
+        let retained = teardown::retained(&found.state.resources);
+        if !retained.is_empty() && !run.knows_retained {
+            let message = "It has listed the resources that will be retained. The next run tears the stack down.";
+            return Ok(Conclusion::new(Outcome::Held, message, Report { leftovers: retained, ..Report::default() }));
+        }
+        self.begin_applying(permit, applying).await?;
+        stack.configure().await?;
+        self.settle(&found.state, permit).await?;
+        if !imported.is_empty() {
+            stack.let_go(&imported, permit).await?;
+        }
+        let mut conclusion = self.tear_down(permit).await?;
+        conclusion.report.leftovers.extend(retained);
+        Ok(conclusion)
     }
 
     /// No one runs `recover` on a review stack, so each run does that first. Returns how it failed, if it did.

@@ -3,6 +3,7 @@
 
 mod conclusion;
 mod drift;
+mod history;
 mod lifecycle;
 mod unsettled;
 
@@ -15,7 +16,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 pub use conclusion::Conclusion;
 pub use drift::check_drift;
-pub use lifecycle::{Lifecycle, count_unmanaged};
+pub use lifecycle::{Lifecycle, count_unmanaged, find_reads};
 use stackturn_core::{
     Clock,
     guard::Guard,
@@ -26,6 +27,11 @@ use stackturn_core::{
         review::{Review, Verdict},
     },
     run::{Ending, FailedRun, Op, Options, Outcome, Phase, Removal},
+};
+use stackturn_core::{
+    changes::Change,
+    history::{Note, Refreshed},
+    rules::deletes::Mandate,
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use tokio::time::Instant;
@@ -71,9 +77,11 @@ pub trait Engine: Send + Sync {
     async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>>;
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
     /// A preview of `up` without its refresh, which shows only how the code differs from the state.
-    async fn preview_code(&self, permit: &Permit) -> Result<Pass>;
+    async fn preview_code(&self, permit: Option<&Permit>) -> Result<Pass>;
     /// `relax` are the policy rules that are only advisory this time.
-    async fn apply(&self, op: Op, relax: &[String], permit: &Permit) -> Result<Pass>;
+    async fn apply(&self, op: Op, relax: &[String], note: Option<&Note>, permit: &Permit) -> Result<Pass>;
+    /// Adds to the history what later runs must know of the update that has just ended. Without it they assume the worst.
+    async fn add_afterword(&self, refreshed: Option<Refreshed>, permit: &Permit);
     async fn on_failure(&self, failed: &FailedRun) -> Result<()>;
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()>;
     /// Also says what it did.
@@ -128,6 +136,11 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
         }
         Err(error) => Conclusion::from_error(&error),
     };
+    if conclusion.outcome == Outcome::Succeeded
+        && let Err(error) = history::mark_lost(engine, &mut conclusion.report.changes, guard).await
+    {
+        conclusion = Conclusion::from_error(&error);
+    }
     guard.mark(&mut conclusion.report.changes);
     let state = state.unwrap_or_default();
     conclusion.report.pending = state.pending;
@@ -256,7 +269,7 @@ impl Deploy<'_> {
         };
         if self.options.repair.as_ref().is_some_and(|repair| !repair.follows_failure) {
             self.observer.phase(Phase::Preview).await;
-            let report = match self.engine.preview_code(permit).await? {
+            let report = match self.engine.preview_code(Some(permit)).await? {
                 Pass::Done(report) => report,
                 Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
                 Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
@@ -268,15 +281,20 @@ impl Deploy<'_> {
         let mut remark = String::new();
         let mut accepted = Accepted::default();
         let mut relax = Vec::new();
+        let mut previewed = Vec::new();
         if let Some(review) = self.review.as_ref()
             && self.op != Op::Refresh
         {
             self.observer.phase(Phase::Preview).await;
             let mut fresh = match self.engine.preview(self.op, Some(permit)).await? {
-                Pass::Done(report) => marked(report),
+                Pass::Done(report) => report,
                 Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
                 Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
             };
+            let mandate = Mandate::of(self.op, self.options, review.reviewed.is_some());
+            history::mark_lost(self.engine, &mut fresh.changes, &review.guard).await?;
+            history::mark_deletes(self.engine, &mut fresh.changes, mandate, &state).await?;
+            let mut fresh = marked(fresh);
             // The preview may have taken minutes.
             let verdict = match self.observer.recheck().await? {
                 Some(ending) => Verdict::Stop(ending),
@@ -290,6 +308,7 @@ impl Deploy<'_> {
                 (Verdict::Go(text), Ok(rules)) => {
                     remark = text;
                     relax = rules;
+                    previewed = fresh.changes;
                 }
                 (Verdict::Stop(ending), _) | (_, Err(ending)) => {
                     return Ok(Attempt::Ended(Conclusion::new(ending.outcome, ending.message, fresh)));
@@ -301,9 +320,10 @@ impl Deploy<'_> {
         if self.op == Op::Up && !repeated {
             self.engine.hook(Hook::BeforeUp, permit).await?;
         }
-        let mut pass = self.engine.apply(self.op, &relax, permit).await?;
+        let mut pass = self.engine.apply(self.op, &relax, self.note(&previewed).as_ref(), permit).await?;
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             accepted.mark(&mut report.findings);
+            self.add_afterword(report, permit).await;
         }
         let report = match pass {
             Pass::Done(report) => Report { applied: true, ..marked(report) },
@@ -333,6 +353,25 @@ impl Deploy<'_> {
         Ok(Attempt::Ended(Conclusion::new(Outcome::Succeeded, remark, report)))
     }
 
+    /// What the history is to say of this run.
+    fn note(&self, previewed: &[Change]) -> Option<Note> {
+        let review = self.review.as_ref().filter(|_| self.op == Op::Up)?;
+        let is_partial = !self.options.targets.is_empty();
+        match review.reviewed {
+            Some(_) => Some(Note::pull_deploy(previewed, is_partial)),
+            None => Some(Note::Deploy { is_partial }),
+        }
+    }
+
+    async fn add_afterword(&self, report: &Report, permit: &Permit) {
+        let is_refresh = matches!(self.op, Op::Refresh | Op::Recover);
+        // A pipeline's own step may be watched for new entries, and has no guard that would need these.
+        if self.review.is_some() {
+            let refreshed = Refreshed::of(&report.changes).filter(|_| is_refresh);
+            self.engine.add_afterword(refreshed, permit).await;
+        }
+    }
+
     async fn begin_applying(&self, permit: &Permit, applying: &mut bool) -> Result<()> {
         anyhow::ensure!(
             permit.is_valid() && !self.cancel.is_cancelled() && self.observer.phase(Phase::Applying).await,
@@ -347,6 +386,7 @@ impl Deploy<'_> {
         Ok(match self.engine.recover(self.options, &dead, permit, self.observer).await? {
             (Pass::Done(report), message) => {
                 let _ = self.lock.forget_dead_holders().await;
+                self.add_afterword(&report, permit).await;
                 Conclusion::new(Outcome::Succeeded, message, report)
             }
             (Pass::Failed(report), message) => Conclusion::new(Outcome::Failed, message, report),

@@ -1,17 +1,19 @@
 //! What a sandboxed program may reach.
 //!
 //! It may read the machine, less the worker's home and all that is Stackturn's, and write only its workspace, the
-//! temporary folders and its own `file://` backend. For any path, the rule on the nearest folder above it holds.
+//! temporary folders and, in a state change, its project's part of a `file://` backend.
+//! For any path, the rule on the nearest folder above it holds.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
+use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 use stackturn_core::Problem;
 
-use super::{Support, support};
+use super::{Places, Support, places::real};
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -28,6 +30,9 @@ const BESIDE_TOOLS: [&str; 6] = [
     ".local/share/keyrings",
     ".local/state",
 ];
+const SERVICE_SOCKETS: [&str; 4] =
+    ["/run/docker.sock", "/run/containerd/containerd.sock", "/run/podman/podman.sock", "/run/systemd/private"];
+const SOCKET_VARIABLES: [&str; 3] = ["SSH_AUTH_SOCK", "DOCKER_HOST", "XDG_RUNTIME_DIR"];
 /// Variables that name a file with the worker's own credentials.
 const CREDENTIAL_FILES: [&str; 6] = [
     "AWS_SHARED_CREDENTIALS_FILE",
@@ -46,59 +51,75 @@ pub enum Access {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rules(pub BTreeMap<PathBuf, Access>);
-
-/// What the worker's settings say about this machine.
-#[derive(Debug, Default)]
-pub struct Places {
-    /// The data folder, the workspaces, the secrets and the App's key.
-    pub protected: Vec<PathBuf>,
-    pub read: Vec<PathBuf>,
-    pub write: Vec<PathBuf>,
-    /// The worker's own variables, and those of them that programs get.
-    pub own_env: BTreeMap<String, String>,
-    pub passed_env: BTreeMap<String, String>,
+pub struct Rules {
+    paths: BTreeMap<PathBuf, Access>,
+    pub(super) support: Support,
+    /// The program runs as the worker's own user, so file modes and signals do not hold it back.
+    pub(super) has_workers_user: bool,
+    /// It may make no named socket at all.
+    pub(super) closes_sockets: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     rules: Rules,
     protected: Vec<PathBuf>,
+    /// Sockets through which this user can start any program, and which this Landlock cannot close one by one.
+    ways_out: Vec<PathBuf>,
 }
 
-fn real(path: impl AsRef<Path>) -> PathBuf {
-    path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().to_owned())
+/// Less those that the settings open on purpose.
+fn ways_out(places: &Places) -> Vec<PathBuf> {
+    let user = nix::unistd::geteuid();
+    let mut sockets: Vec<_> = SERVICE_SOCKETS.iter().map(PathBuf::from).collect();
+    sockets.push(format!("/run/user/{user}").into());
+    sockets.push(format!("/tmp/tmux-{user}").into());
+    sockets.push(format!("/run/screen/S-{}", crate::account()).into());
+    for value in SOCKET_VARIABLES.iter().filter_map(|name| places.own_env.get(*name)) {
+        sockets.push(value.trim_start_matches("unix://").into());
+    }
+    sockets.retain(|socket| places.write.iter().all(|opened| !real(socket).starts_with(real(opened))));
+    sockets
 }
 
 impl Rules {
     pub fn access(&self, path: &Path) -> Access {
-        path.ancestors().find_map(|folder| self.0.get(folder)).copied().unwrap_or(Access::Hidden)
+        path.ancestors().find_map(|folder| self.paths.get(folder)).copied().unwrap_or(Access::Hidden)
     }
 
     /// A rule that changes nothing is left out.
     pub fn set(&mut self, path: impl AsRef<Path>, access: Access) {
         let path = real(path);
         if path.is_absolute() && self.access(&path) != access {
-            self.0.insert(path, access);
+            self.paths.insert(path, access);
+        }
+    }
+
+    /// Keeps the program from writing the state in the folder `backend`, wherever that is.
+    pub fn protect_backend(&mut self, backend: &Path) {
+        let state = real(backend.join(".pulumi"));
+        self.paths.retain(|path, access| *access != Access::Write || !path.starts_with(&state));
+        if self.access(&state) == Access::Write {
+            self.paths.insert(state, Access::Read);
         }
     }
 
     /// The kernel only grants, and a grant covers all below it. So a folder with something stricter inside is replaced
     /// by its children, which `list` gives.
     pub fn grants(&self, list: &dyn Fn(&Path) -> Vec<PathBuf>) -> Vec<(PathBuf, Access)> {
-        let mut pending: Vec<_> = self.0.iter().map(|(path, access)| (path.clone(), *access)).collect();
+        let mut pending: Vec<_> = self.paths.iter().map(|(path, access)| (path.clone(), *access)).collect();
         let mut grants = Vec::new();
         while let Some((path, access)) = pending.pop() {
             if access == Access::Hidden {
                 continue;
             }
-            let inside = self.0.iter().filter(|(other, _)| other.starts_with(&path));
+            let inside = self.paths.iter().filter(|(other, _)| other.starts_with(&path));
             let strictest = inside.map(|(_, access)| *access).min().unwrap_or(access).min(access);
             if strictest != Access::Hidden {
                 grants.push((path.clone(), strictest));
             }
             if strictest < access {
-                let children = list(&path).into_iter().filter(|child| !self.0.contains_key(child));
+                let children = list(&path).into_iter().filter(|child| !self.paths.contains_key(child));
                 pending.extend(children.map(|child| (child, access)));
             }
         }
@@ -107,58 +128,40 @@ impl Rules {
 }
 
 impl Sandbox {
-    /// Without a user for each slot, only the sandbox keeps programs from signalling each other.
-    pub fn check_support(has_users: bool) -> Result<Support, Problem> {
-        let found = support();
-        let cause = match found {
-            Support::Nothing => "this kernel has no Landlock, or one older than that of Linux 6.2",
-            Support::Files if !has_users => "this kernel's Landlock cannot keep programs from signalling each other",
-            _ => return Ok(found),
-        };
-        Err(Problem::usage(
-            format!("`STACKTURN_SANDBOX` cannot be enforced: {cause}"),
-            "Use Linux 6.12 or later with Landlock on. Or run the worker as root with `STACKTURN_RUN_AS`, which needs \
-             no sandbox.",
-        ))
-    }
-
-    pub fn new(places: &Places) -> Self {
-        let mut rules = Rules::default();
+    pub fn new(places: &Places, support: Support, has_workers_user: bool) -> Self {
+        let mut rules = Rules { support, has_workers_user, ..Rules::default() };
         rules.set("/", Access::Read);
         rules.set("/dev", Access::Hidden);
         for path in TEMPORARY.iter().chain(&DEVICES) {
             rules.set(path, Access::Write);
         }
-        let home = places.own_env.get("HOME").map(real).filter(|home| home.parent().is_some());
+        let home = places.home();
         for path in home.iter().cloned().chain(SYSTEM_SECRETS.map(PathBuf::from)) {
             rules.set(path, Access::Hidden);
         }
         for path in SYSTEM_SETTINGS {
             rules.set(path, Access::Read);
         }
-        for folder in std::env::split_paths(places.own_env.get("PATH").map_or("", String::as_str)).map(real) {
-            // A toolchain keeps its libraries beside its `bin`.
-            if let Some(toolchain) = folder.parent()
-                && home.as_ref().is_some_and(|home| toolchain.starts_with(home) && toolchain != home)
-            {
-                rules.set(toolchain, Access::Read);
+        for tool in places.tools().iter().map(real) {
+            if home.as_ref().is_some_and(|home| tool.starts_with(home)) {
+                rules.set(tool, Access::Read);
             }
-            // Whatever is opened later, the worker runs these itself.
-            if folder.is_absolute() && Some(&folder) != home.as_ref() {
-                rules.0.insert(folder, Access::Read);
-            }
+        }
+        // Whatever is opened later, the worker runs these itself.
+        for folder in places.search_path().iter().map(real).filter(|folder| Some(folder) != home.as_ref()) {
+            rules.paths.insert(folder, Access::Read);
         }
         for path in CREDENTIAL_FILES.iter().filter_map(|name| places.own_env.get(*name)) {
             rules.set(path, Access::Hidden);
         }
-        for (name, value) in &places.passed_env {
-            if name != "PATH" && rules.access(&real(value)) == Access::Hidden {
-                rules.set(value, Access::Read);
+        for path in places.passed_paths() {
+            if rules.access(&real(path)) == Access::Hidden {
+                rules.set(path, Access::Read);
             }
         }
         if let Some(home) = &home {
             for name in BESIDE_TOOLS {
-                rules.0.insert(home.join(name), Access::Hidden);
+                rules.paths.insert(home.join(name), Access::Hidden);
             }
         }
         for path in &places.read {
@@ -167,12 +170,13 @@ impl Sandbox {
         for path in &places.write {
             rules.set(path, Access::Write);
         }
-        let protected: Vec<_> = places.protected.iter().map(real).collect();
+        let protected: Vec<_> = places.own.iter().chain(&places.secrets).map(real).collect();
         for path in &protected {
-            rules.0.retain(|other, _| !other.starts_with(path));
+            rules.paths.retain(|other, _| !other.starts_with(path));
             rules.set(path, Access::Hidden);
         }
-        Self { rules, protected }
+        let has_open_sockets = has_workers_user && support < Support::Sockets;
+        Self { rules, protected, ways_out: if has_open_sockets { ways_out(places) } else { Vec::new() } }
     }
 
     /// The rules for one attempt, which may write `folder` and read `shared`.
@@ -180,10 +184,12 @@ impl Sandbox {
         let mut rules = self.rules.clone();
         rules.set(shared, Access::Read);
         rules.set(folder, Access::Write);
+        // Looked at each time, since a user's service manager comes with their first login.
+        rules.closes_sockets = self.ways_out.iter().any(|socket| access(socket, AccessFlags::W_OK).is_ok());
         rules
     }
 
-    /// Lets Pulumi keep its state in the folder `backend`. A pull request can name any folder, so only Pulumi's own
+    /// Lets Pulumi read its state in the folder `backend`. A pull request can name any folder, so only Pulumi's own
     /// part of it is opened, and never one inside what is protected.
     pub fn allow_backend(&self, rules: &mut Rules, backend: &Path) -> Result<(), Problem> {
         let state = real(backend.join(".pulumi"));
@@ -193,8 +199,14 @@ impl Sandbox {
                 "Move the state out of the data folder, the workspaces and the secrets.",
             ));
         }
-        rules.set(state, Access::Write);
+        rules.protect_backend(backend);
+        rules.set(state, Access::Read);
         Ok(())
+    }
+
+    /// For folders in a backend that [`Self::allow_backend`] has let through. A link among them leads nowhere.
+    pub fn allow_writing(rules: &mut Rules, folders: Vec<PathBuf>) {
+        rules.paths.extend(folders.into_iter().map(|folder| (folder, Access::Write)));
     }
 }
 
@@ -205,13 +217,15 @@ mod tests {
     fn sandbox() -> Sandbox {
         let path = "/srv/me/.nvm/v20/bin:/srv/me/bin:/srv/me/.pulumi/bin:/tmp/st-tools/bin:/srv/me/.local/bin";
         let own = [("HOME", "/srv/me"), ("PATH", path), ("AWS_WEB_IDENTITY_TOKEN_FILE", "/srv/token")];
-        Sandbox::new(&Places {
-            protected: vec!["/srv/me/.local/share/stackturn".into(), "/srv/app.pem".into()],
+        let places = Places {
+            own: vec!["/srv/me/.local/share/stackturn".into()],
+            secrets: vec!["/srv/app.pem".into()],
             write: vec!["/srv/out".into(), "/srv/me/.local/share/stackturn/state".into()],
             own_env: own.map(|(name, value)| (name.into(), value.into())).into(),
             passed_env: [("KUBECONFIG".into(), "/srv/me/.kube/config".into())].into(),
             ..Places::default()
-        })
+        };
+        Sandbox::new(&places, Support::Sockets, true)
     }
 
     #[test]
@@ -248,19 +262,23 @@ mod tests {
         let sandbox = sandbox();
         let mut rules = sandbox.rules.clone();
         sandbox.allow_backend(&mut rules, Path::new("/srv/me")).unwrap();
+        Sandbox::allow_writing(&mut rules, vec!["/srv/me/.pulumi/stacks/app".into()]);
         let access = |path: &str| rules.access(&Path::new("/srv/me").join(path));
-        let found = [".pulumi/stacks", ".pulumi/bin/pulumi", ".pulumi/credentials.json", ".bashrc"].map(access);
+        let found =
+            [".pulumi/stacks/app/dev.json", ".pulumi/stacks/other", ".pulumi/credentials.json", ".bashrc"].map(access);
         assert_eq!(found, [Write, Read, Hidden, Hidden]);
+        rules.protect_backend(Path::new("/tmp/state"));
+        assert_eq!(
+            ["/tmp/state/.pulumi/stacks", "/tmp/other"].map(|path| rules.access(Path::new(path))),
+            [Read, Write]
+        );
         assert!(sandbox.allow_backend(&mut rules, Path::new("/srv/me/.local/share/stackturn/state")).is_err());
     }
 
     #[test]
     fn a_folder_with_something_stricter_inside_is_granted_child_by_child() {
-        let rules = Rules(
-            [("/", Read), ("/a/secret", Hidden), ("/t", Write), ("/t/bin", Read)]
-                .map(|(path, access)| (path.into(), access))
-                .into(),
-        );
+        let paths = [("/", Read), ("/a/secret", Hidden), ("/t", Write), ("/t/bin", Read)];
+        let rules = Rules { paths: paths.map(|(path, access)| (path.into(), access)).into(), ..Rules::default() };
         let all = ["/a", "/b", "/t", "/a/open", "/a/secret", "/t/bin", "/t/x"].map(PathBuf::from);
         let list = |folder: &Path| all.iter().filter(|path| path.parent() == Some(folder)).cloned().collect();
         let mut grants = rules.grants(&list);

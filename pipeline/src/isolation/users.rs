@@ -1,19 +1,65 @@
-//! `STACKTURN_RUN_AS=program`: the first slot runs as `program`, the second as `program-2`, and so on.
+//! The users that programs run as. With `STACKTURN_RUN_AS=program`, the first slot runs as `program`, the second as
+//! `program-2`, and so on. Without it, the first worker on a machine has `stackturn-run1` in its place.
 //!
 //! They must be real accounts, because Pulumi and SSH fail for a user id that has no name. All have the first one's
-//! group, through which they can share a `file://` backend.
+//! group.
 
 use std::process::Command;
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::Group;
 use nix::unistd::{User, geteuid};
 use stackturn_core::Problem;
 use stackturn_workspace::Account;
+use stackturn_workspace::FileLock;
+
+/// The group of the users that workers make by themselves.
+const GROUP: &str = "stackturn-run";
+/// Only a state change is in it.
+const STATE_GROUP: &str = "stackturn-state";
+const CLAIMS: &str = "/run/stackturn";
 
 #[derive(Debug, Clone)]
 pub struct Users {
     name: String,
     pub first: Account,
+    /// It keeps other workers on this machine from the same users.
+    _claim: Option<Arc<FileLock>>,
+}
+
+/// Returns what the tool said. Another worker may have been quicker, so only a look tells whether it has worked.
+fn administer(tool: &str, arguments: &[&str]) -> String {
+    // The worker's own `PATH` often lacks the administrator's tools.
+    match Command::new(tool).env("PATH", "/usr/sbin:/sbin:/usr/bin:/bin").args(arguments).output() {
+        Ok(ended) => String::from_utf8_lossy(&ended.stderr).trim().to_owned(),
+        Err(error) => error.to_string(),
+    }
+}
+
+/// Creates it if there is none.
+fn group(name: &str) -> Result<u32> {
+    let mut said = String::new();
+    if Group::from_name(name)?.is_none() {
+        said = administer("groupadd", &["--system", "--", name]);
+    }
+    let group =
+        Group::from_name(name)?.with_context(|| format!("`groupadd` cannot create the group `{name}`: {said}"))?;
+    Ok(group.gid.as_raw())
+}
+
+/// Creates it if there is none.
+fn user(name: &str, gid: u32) -> Result<Account> {
+    let mut said = String::new();
+    if User::from_name(name)?.is_none() {
+        said = administer(
+            "useradd",
+            &["--system", "--no-create-home", "--shell", "/bin/sh", "--gid", &gid.to_string(), "--", name],
+        );
+    }
+    let user = User::from_name(name)?.with_context(|| format!("`useradd` cannot create the user `{name}`: {said}"))?;
+    ensure!(!user.uid.is_root(), "the user `{name}` needs a user id of its own");
+    Ok(Account { uid: user.uid.as_raw(), gid })
 }
 
 impl Users {
@@ -32,36 +78,46 @@ impl Users {
             )
             .into());
         }
-        Ok(Self { name: name.to_owned(), first: Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() } })
+        Ok(Self {
+            name: name.to_owned(),
+            first: Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() },
+            _claim: None,
+        })
     }
 
-    pub fn name_of(&self, slot: usize) -> String {
-        if slot == 0 { self.name.clone() } else { format!("{}-{}", self.name, slot + 1) }
+    /// The first that no other worker on this machine has. It takes root.
+    pub fn unclaimed() -> Result<Self> {
+        std::fs::create_dir_all(CLAIMS).with_context(|| format!("cannot create {CLAIMS}"))?;
+        let mut number = 1;
+        loop {
+            let name = format!("{GROUP}{number}");
+            if let Some(claim) = FileLock::try_exclusive(&Path::new(CLAIMS).join(&name))? {
+                return Ok(Self { first: user(&name, group(GROUP)?)?, name, _claim: Some(Arc::new(claim)) });
+            }
+            number += 1;
+        }
     }
 
-    pub fn existing(&self, slot: usize) -> Result<Option<Account>> {
-        let name = self.name_of(slot);
-        let Some(user) = User::from_name(&name)? else { return Ok(None) };
-        let is_distinct = slot == 0 || user.uid.as_raw() != self.first.uid;
-        ensure!(is_distinct && !user.uid.is_root(), "the user `{name}` needs a user id of its own");
-        Ok(Some(Account { uid: user.uid.as_raw(), gid: self.first.gid }))
+    pub fn state_group() -> Result<u32> {
+        group(STATE_GROUP)
+    }
+
+    /// Whether programs run as this user, here or on a worker with the same group.
+    pub fn includes(&self, uid: u32) -> bool {
+        let Ok(Some(user)) = User::from_uid(uid.into()) else { return false };
+        let is_ours =
+            user.name == self.name || user.name.starts_with(&format!("{}-", self.name)) || user.name.starts_with(GROUP);
+        is_ours && user.gid.as_raw() == self.first.gid
     }
 
     /// Creates the slot's user if there is none.
     pub fn of_slot(&self, slot: usize) -> Result<Account> {
-        if let Some(account) = self.existing(slot)? {
-            return Ok(account);
+        if slot == 0 {
+            return Ok(self.first);
         }
-        let name = self.name_of(slot);
-        let mut useradd = Command::new("useradd");
-        // The worker's own `PATH` often lacks the administrator's tools.
-        useradd.env("PATH", "/usr/sbin:/sbin:/usr/bin:/bin");
-        useradd.args(["--system", "--no-create-home", "--gid", &self.first.gid.to_string(), "--", &name]);
-        let said = match useradd.output() {
-            Ok(ended) => String::from_utf8_lossy(&ended.stderr).trim().to_owned(),
-            Err(error) => error.to_string(),
-        };
-        // Another worker may have been quicker.
-        self.existing(slot)?.with_context(|| format!("cannot create the user `{name}` with `useradd`: {said}"))
+        let name = format!("{}-{}", self.name, slot + 1);
+        let account = user(&name, self.first.gid)?;
+        ensure!(account.uid != self.first.uid, "the user `{name}` needs a user id of its own");
+        Ok(account)
     }
 }

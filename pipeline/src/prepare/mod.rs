@@ -15,6 +15,8 @@ use anyhow::Result;
 pub use credentials::Credentials;
 pub use layers::{Layers, Sharing};
 pub use packs::PackCommits;
+use stackturn_core::Secret;
+use stackturn_core::config::Only;
 use stackturn_core::{
     Problem, StackRef,
     config::Settings,
@@ -33,6 +35,7 @@ use stackturn_workspace::FileLock;
 pub use steps::TypeCheck;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::pulumi::{Knowledge, SecretsInState};
 use crate::{
     build::Memory,
     environment::sounds_secret,
@@ -51,6 +54,8 @@ pub struct Preparation<'a> {
     pub plan: &'a Plan,
     /// With none, a secret must already be in its variable, as in a workflow.
     pub secrets: Option<(&'a Secrets, &'a Repo)>,
+    /// The values of [`Options::secret_config`], decrypted.
+    pub secret_config: &'a [(String, Secret)],
     /// Names the role session, for CloudTrail.
     pub session: &'a str,
     pub toolbox: Toolbox<'a>,
@@ -113,10 +118,17 @@ impl Preparation<'_> {
         let op = self.options.failure.as_ref().map_or(self.op, |failed| failed.op);
         runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), op.to_string())]);
         let credentials = Credentials { op: self.op, settings, secrets: self.secrets, session: self.session };
+        let knows_withheld = credentials.mask_withheld(&runner).await;
         let role = credentials.give_to(&mut runner).await?;
         let tools = self.toolbox.provide(&mut runner, machine_env, self.project, self.plan).await?;
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
+        pulumi.stored_secrets = SecretsInState {
+            are_possible: !settings.secrets.is_empty() && self.options.review.is_none(),
+            must_be_noted: self.secrets.is_none()
+                && settings.secrets.values().any(|secret| secret.only == Some(Only::Up)),
+            knowledge: if knows_withheld { Knowledge::All } else { Knowledge::Some },
+        };
         pulumi.targets = self.options.targets.clone();
         pulumi.flags = self.options.flags.clone();
         pulumi.targets_dependents = self.options.repair.as_ref().is_some_and(|repair| repair.with_dependents);
@@ -155,12 +167,15 @@ impl Preparation<'_> {
         if pulumi.review.is_some() {
             return pulumi.copy_config(&file).await;
         }
-        if self.op == Op::Preview && matches!(self.options.life, Life::New(_)) {
-            pulumi.use_empty_state_if_missing(&self.stack.id, &self.creation()).await?;
-        }
-        let has_overrides = !self.settings.config.is_empty() || !self.options.config.is_empty();
         // If Pulumi cannot tell, its next command says why.
-        let is_on_cloud = pulumi.is_on_cloud().await.unwrap_or(false);
+        let mut is_on_cloud = pulumi.is_on_cloud().await.unwrap_or(false);
+        // A preview writes no self-managed backend, not even to create the stack.
+        let is_new = matches!(self.options.life, Life::New(_)) || (self.settings.create && !is_on_cloud);
+        if self.op == Op::Preview && is_new {
+            is_on_cloud &= !pulumi.use_empty_state_if_missing(&self.stack.id, &self.creation()).await?;
+        }
+        pulumi.mask_stored_secrets().await?;
+        let has_overrides = !self.settings.config.is_empty() || self.options.has_config();
         // Pulumi Cloud may hold the config itself, and a copy would hide that. It never adds a salt to the file.
         if is_on_cloud && !has_overrides {
             return Ok(());
@@ -172,6 +187,9 @@ impl Preparation<'_> {
         }
         for (key, value) in self.settings.config.iter().chain(&self.options.config) {
             pulumi.set_config(key, value, false).await?;
+        }
+        for (key, value) in self.secret_config {
+            pulumi.set_config(key, value.expose(), true).await?;
         }
         Ok(())
     }

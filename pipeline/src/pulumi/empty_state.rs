@@ -22,9 +22,10 @@ pub struct EmptyState {
 }
 
 impl Pulumi {
-    pub(crate) async fn use_empty_state_if_missing(&mut self, id: &StackId, creation: &Creation) -> Result<()> {
+    /// True if it was missing.
+    pub(crate) async fn use_empty_state_if_missing(&mut self, id: &StackId, creation: &Creation) -> Result<bool> {
         if !lacks_stack(&self.runner.run(self.call(&["stack", "--show-name"])).await?) {
-            return Ok(());
+            return Ok(false);
         }
         self.runner.say("The backend lacks the stack, so this preview runs on an empty one.");
         let folder = self.runner.scratch_dir("empty-state")?;
@@ -35,7 +36,8 @@ impl Pulumi {
         }
         self.stack = id.stack().to_owned();
         self.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend });
-        self.create_stack(creation, None).await
+        self.create_stack(creation, None).await?;
+        Ok(true)
     }
 
     /// Only running the program shows which stacks it reads, so it starts over whenever it has met new ones.
@@ -50,7 +52,8 @@ impl Pulumi {
                 }
             }
             if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
-                report.is_uncreated = true;
+                // With `create`, the deploy makes the stack.
+                report.is_uncreated = self.create.is_none();
             }
             if !has_copied {
                 return Ok(pass);

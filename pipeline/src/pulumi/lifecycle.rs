@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use serde::Deserialize;
-use stackturn_core::{
-    StackId,
-    changes::{ChangeOp, Counts},
-};
+
+use stackturn_core::{StackId, digest, history::Update, report::Leftover};
 use stackturn_lock::Permit;
 
-use super::{Creation, Pulumi, lacks_stack, list, succeeded};
+use super::{Creation, Pulumi, list, succeeded};
 use crate::{
     deploy::{Lifecycle, Pass},
     runner::{Call, words},
@@ -24,27 +21,7 @@ pub struct Unmade {
     pub config: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Update {
-    #[serde(default)]
-    message: String,
-    resource_changes: Option<BTreeMap<String, usize>>,
-}
-
 impl Pulumi {
-    /// What the stack's last update did, as Pulumi has counted it.
-    pub async fn last_counts(&self) -> Result<Counts> {
-        let printed = succeeded(self.runner.run(self.call(&["stack", "history", "--json", "--page-size=1"])).await?)?;
-        let updates: Vec<Update> = serde_json::from_slice(&printed)?;
-        let counted = updates.into_iter().next().and_then(|update| update.resource_changes).unwrap_or_default();
-        let mut counts = Counts::default();
-        for op in [ChangeOp::Create, ChangeOp::Import, ChangeOp::Update, ChangeOp::Replace, ChangeOp::Delete] {
-            counts.0.extend(counted.get(op.name()).map(|count| (op, *count)));
-        }
-        Ok(counts)
-    }
-
     async fn change(&self, call: Call<'_>, permit: &Permit) -> Result<()> {
         succeeded(self.run_locking(call, Some(permit)).await?).map(drop)
     }
@@ -52,13 +29,26 @@ impl Pulumi {
 
 #[async_trait]
 impl Lifecycle for Pulumi {
-    async fn history(&self) -> Result<Option<Vec<String>>> {
-        let finished = self.runner.run(self.call(&["stack", "history", "--json", "--page-size=0"])).await?;
-        if lacks_stack(&finished) {
-            return Ok(None);
+    async fn history(&self, most: Option<usize>) -> Result<Option<Vec<Update>>> {
+        self.updates(most).await
+    }
+
+    async fn backend(&self) -> Result<String> {
+        Ok(digest([self.backend_url(None).await?])[..12].to_owned())
+    }
+
+    async fn let_go(&self, resources: &[Leftover], permit: &Permit) -> Result<()> {
+        let mut state = self.export().await?;
+        for resource in state["deployment"]["resources"].as_array_mut().into_iter().flatten() {
+            let urn = self.runner.redactor.borrow().urn(resource["urn"].as_str().unwrap_or_default());
+            if resources.iter().any(|kept| kept.urn == urn) {
+                resource["external"] = true.into();
+                resource["protect"] = false.into();
+                self.runner.say(&format!("left as it is: {urn}"));
+            }
         }
-        let updates: Vec<Update> = serde_json::from_slice(&succeeded(finished)?)?;
-        Ok(Some(updates.into_iter().map(|update| update.message).collect()))
+        let text = state.to_string();
+        self.change(Call { stdin: Some(&text), ..self.call(&["stack", "import"]) }, permit).await
     }
 
     async fn create(&self, permit: &Permit) -> Result<()> {

@@ -5,12 +5,14 @@ mod config;
 mod create;
 mod drift;
 mod empty_state;
+mod history;
 mod lifecycle;
 mod native_lock;
 mod operation;
 mod policy;
 mod recover;
 mod stack;
+mod stored_secrets;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,6 +28,7 @@ pub use native_lock::NativeLock;
 pub(crate) use policy::InstalledPack;
 use serde_json::Value;
 pub use stack::Identity;
+use stackturn_core::history::{Note, Refreshed};
 use stackturn_core::{
     config::Hooks,
     digest,
@@ -35,6 +38,7 @@ use stackturn_core::{
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
+pub(crate) use stored_secrets::{Knowledge, SecretsInState};
 use tokio::sync::{Mutex, watch};
 
 use crate::{
@@ -69,6 +73,7 @@ pub struct Pulumi {
     pub(crate) review: Option<Unmade>,
     /// Set while a stack that the backend lacks is previewed on an empty one.
     empty_state: Option<EmptyState>,
+    pub(crate) stored_secrets: SecretsInState,
     /// Set while our own type check stands in for Pulumi's.
     pub skips_type_check: Arc<AtomicBool>,
     /// Held by an operation until its first event. Until then it may be creating the stack or the backend's own files,
@@ -97,6 +102,7 @@ impl Pulumi {
             create: None,
             review: None,
             empty_state: None,
+            stored_secrets: SecretsInState::default(),
             skips_type_check: Arc::default(),
             opening: Mutex::new(()),
             plugins: watch::Sender::default(),
@@ -210,6 +216,7 @@ impl Engine for Pulumi {
                 is_abstract: resource["custom"] != true || text(&resource["type"]).starts_with("pulumi:providers:"),
                 is_protected: resource["protect"] == true,
                 is_retained: resource["retainOnDelete"] == true,
+                is_imported: resource.get("importID").is_some(),
                 ignore_changes,
             };
             resources.insert(urn, tracked);
@@ -237,14 +244,21 @@ impl Engine for Pulumi {
         }
     }
 
-    async fn preview_code(&self, permit: &Permit) -> Result<Pass> {
+    async fn preview_code(&self, permit: Option<&Permit>) -> Result<Pass> {
         // The project file can turn the refresh on.
-        self.preview_with_packs(&words(["--refresh=false"]), Some(permit)).await
+        self.preview_with_packs(&words(["--refresh=false"]), permit).await
     }
 
-    async fn apply(&self, op: Op, relax: &[String], permit: &Permit) -> Result<Pass> {
-        let flags = self.with_packs(&self.packs, relax, &self.flags_and(&self.arguments))?;
+    async fn apply(&self, op: Op, relax: &[String], note: Option<&Note>, permit: &Permit) -> Result<Pass> {
+        let mut flags = self.with_packs(&self.packs, relax, &self.flags_and(&self.arguments))?;
+        flags.extend(note.map(history::note_flag));
         self.operate(&[op.name(), "--yes", "--skip-preview"], &flags, Some(permit)).await
+    }
+
+    async fn add_afterword(&self, refreshed: Option<Refreshed>, permit: &Permit) {
+        if let Err(error) = self.write_afterword(refreshed, permit).await {
+            self.runner.say(&format!("warning: no note was added to the stack's history: {error:#}"));
+        }
     }
 
     async fn on_failure(&self, failed: &FailedRun) -> Result<()> {

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::Mode;
+use stackturn_core::stored_secrets::hide_stored_values;
 use stackturn_core::{
     events::{EventReader, MAX_EVENT},
     plugin::Plugin,
@@ -12,6 +13,7 @@ use stackturn_core::{
 use stackturn_lock::{Permit, random_id};
 use tokio::{io::AsyncReadExt, net::unix::pipe, sync::MutexGuard};
 
+use super::stored_secrets::Knowledge;
 use super::{NativeLock, Pulumi, error_text};
 use crate::{
     build::TRANSPILE_ONLY,
@@ -63,6 +65,10 @@ impl Pulumi {
         let mut pass = into_pass(&finished, events);
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             report.warnings.splice(..0, self.runner.warnings.iter().cloned());
+            drop(opening);
+            if !self.has_masked_stored_secrets().await {
+                hide_stored_values(report, verb[0] == "refresh");
+            }
         }
         Ok(pass)
     }
@@ -116,6 +122,9 @@ impl Pulumi {
         call.command.push(format!("--event-log={}", fifo.display()));
         call.command.extend(self.config_file_flag());
         call.command.extend(self.targets.iter().map(|urn| format!("--target={urn}")).chain(extra.iter().cloned()));
+        if self.stored_secrets.knowledge == Knowledge::Some {
+            call.command.push("--suppress-outputs".into());
+        }
         if self.targets_dependents {
             call.command.push("--target-dependents".into());
         }

@@ -81,7 +81,7 @@ impl Pulumi {
                 self.run_locking(Call { stdin: Some(&text), ..self.call(&["stack", "import"]) }, Some(permit)).await?,
             )?;
         }
-        let mut report = match self.apply(Op::Refresh, &[], permit).await? {
+        let mut report = match self.apply(Op::Refresh, &[], None, permit).await? {
             Pass::Done(report) => report,
             other => return Ok((other, done.join(" "))),
         };

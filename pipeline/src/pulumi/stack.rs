@@ -40,7 +40,7 @@ fn absolute_backend(backend: &str, dir: &Path, home: Option<&String>) -> String 
 
 impl Pulumi {
     /// `project_backend` is the project file's `backend.url`.
-    async fn backend(&self, project_backend: Option<&str>) -> Result<String> {
+    pub(super) async fn backend_url(&self, project_backend: Option<&str>) -> Result<String> {
         let variable = self.runner.env.get("PULUMI_BACKEND_URL").filter(|url| !url.is_empty());
         if let Some(known) = variable.map(String::as_str).or(project_backend) {
             return Ok(known.to_owned());
@@ -52,7 +52,7 @@ impl Pulumi {
 
     /// Pulumi Cloud, hosted or not.
     pub(crate) async fn is_on_cloud(&self) -> Result<bool> {
-        let backend = self.backend(None).await?;
+        let backend = self.backend_url(None).await?;
         Ok(backend.starts_with("https://") || backend.starts_with("http://"))
     }
 
@@ -70,7 +70,7 @@ impl Pulumi {
     }
 
     pub async fn identify(&self, project_backend: Option<&str>) -> Result<Identity> {
-        let (qualified, backend) = tokio::join!(self.qualified_name(), self.backend(project_backend));
+        let (qualified, backend) = tokio::join!(self.qualified_name(), self.backend_url(project_backend));
         let qualified = qualified?;
         Ok(Identity {
             backend: absolute_backend(&backend?, &self.runner.root.join(&self.dir), self.runner.env.get("HOME")),

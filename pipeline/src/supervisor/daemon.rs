@@ -1,5 +1,9 @@
 //! The supervisor's own process.
 
+use std::os::{
+    fd::AsFd,
+    unix::fs::{FileTypeExt, fchown},
+};
 use std::{
     collections::HashSet,
     fs::{File, OpenOptions},
@@ -13,6 +17,10 @@ use std::{
 
 use anyhow::{Result, bail};
 use nix::{
+    errno::Errno,
+    unistd::{setgid, setuid},
+};
+use nix::{
     fcntl::OFlag,
     sys::{
         resource::{UsageWho, getrusage},
@@ -22,10 +30,12 @@ use nix::{
     },
     unistd::{Pid, setpgid, setsid},
 };
+use stackturn_workspace::Account;
 use stackturn_workspace::FileLock;
 
 use super::{Deadlines, Exit, News, Order, Spec, processes, uptime};
 use crate::isolation::confine;
+use crate::isolation::open_passages;
 
 const TICK: Duration = Duration::from_millis(10);
 const SAMPLE: Duration = Duration::from_millis(100);
@@ -90,12 +100,10 @@ fn launch(spec: &Spec, deadlines: Option<Deadlines>) -> Result<u32> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let Some((program, arguments)) = spec.command.split_first() else { bail!("the command is empty") };
     let mut command = Command::new(program);
-    command.args(arguments).current_dir(&spec.dir).env_clear().envs(&spec.env).process_group(spec.group.unwrap_or(0));
-    if let Some(user) = spec.confinement.user {
-        command.uid(user.uid).gid(user.gid);
-    }
-    if spec.confinement.shares_with_group {
-        umask(Mode::S_IWOTH);
+    command.args(arguments).env_clear().envs(&spec.env).process_group(spec.group.unwrap_or(0));
+    match spec.confinement.user {
+        Some(user) => run_as(&mut command, spec, user)?,
+        None => _ = command.current_dir(&spec.dir),
     }
     if let Some(rules) = &spec.confinement.sandbox {
         confine(&mut command, rules)?;
@@ -104,6 +112,32 @@ fn launch(spec: &Spec, deadlines: Option<Deadlines>) -> Result<u32> {
         bail!("the lock was lost");
     }
     Ok(command.spawn()?.id())
+}
+
+#[allow(unsafe_code, reason = "the standard library cannot give a child a second group")]
+fn run_as(command: &mut Command, spec: &Spec, user: Account) -> Result<()> {
+    open_passages(&spec.confinement.passages, user)?;
+    // Scripts write to `/dev/stderr`, which opens the pipe anew.
+    for stream in [std::io::stdin().as_fd(), std::io::stdout().as_fd(), std::io::stderr().as_fd()] {
+        if File::from(stream.try_clone_to_owned()?).metadata()?.file_type().is_fifo() {
+            fchown(stream, Some(user.uid), Some(user.gid))?;
+        }
+    }
+    let groups = Vec::from_iter(spec.confinement.state_group);
+    if !groups.is_empty() {
+        umask(Mode::S_IWOTH);
+    }
+    let dir = spec.dir.clone();
+    let switch = move || {
+        // SAFETY: the pointer is to that many group ids. `nix` has this call only on some systems.
+        Errno::result(unsafe { nix::libc::setgroups(groups.len() as _, groups.as_ptr()) })?;
+        setgid(user.gid.into())?;
+        setuid(user.uid.into())?;
+        std::env::set_current_dir(&dir)
+    };
+    // SAFETY: the process has one thread, so the child finds no lock held.
+    unsafe { command.pre_exec(switch) };
+    Ok(())
 }
 
 struct Watch {

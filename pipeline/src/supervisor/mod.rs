@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use stackturn_workspace::Account;
 
 use crate::isolation::Rules;
+use crate::isolation::passages::Passage;
 
 /// The first argument with which the binary calls itself to become a supervisor.
 pub const ARGUMENT: &str = "__supervise";
@@ -46,8 +47,9 @@ pub struct Spec {
 pub struct Confinement {
     pub user: Option<Account>,
     pub sandbox: Option<Rules>,
-    /// Let the user's group write what the child creates.
-    pub shares_with_group: bool,
+    pub passages: Vec<Passage>,
+    /// A further group of the child's, which may write a `file://` backend and whatever the child creates.
+    pub state_group: Option<u32>,
     /// Files that the supervisor keeps locked, so that a worker that starts after a crash can tell that it is still there.
     pub holds: Vec<PathBuf>,
 }

@@ -62,8 +62,11 @@ impl Steps {
                 open.board.changed.push(run.stack.clone());
             }
         }
-        let ids = runs::store_together(&open.server.records, self.drafts).await?;
+        let own: Vec<_> = self.drafts.iter().map(|draft| draft.run.id.clone()).collect();
+        let mut ids = runs::store_together(&open.server.records, self.drafts).await?;
         open.board.to_start.extend(ids.iter().cloned());
+        // The reply leaves out the runs that only find the order.
+        ids.retain(|id| own.contains(id));
         let mut left_out = Vec::new();
         for (stack, why) in &self.left_out {
             audit::record(open, asked.said, Action::Refusal, stack, why).await?;
@@ -232,7 +235,13 @@ async fn other_change(
             None => return Ok(Step::LeaveOut(access::not_on_deploy_branch(branch))),
         }
     }
-    Ok(Step::Run(Box::new(runs::draft(open.server, &trigger, &stack, &reason).await?)))
+    let mut draft = runs::draft(open.server, &trigger, &stack, &reason).await?;
+    if op == Op::Destroy
+        && let Some(preview) = last_preview(open, asked, &stack).await?
+    {
+        draft.references = open.server.records.report(&preview).await?.unwrap_or_default().references;
+    }
+    Ok(Step::Run(Box::new(draft)))
 }
 
 async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()> {

@@ -115,6 +115,7 @@ async fn deploy_again<'a>(
     }
     let mut run = runs::draft(server, &trigger, &stack, ABANDONED).await?.run;
     run.pulls.push(pull.number);
+    run.options.is_undo = true;
     // An open pull request's rows are about its own code.
     if pull.state != PullState::Open {
         open.board.set_change(&run);

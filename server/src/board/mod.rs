@@ -114,6 +114,7 @@ async fn read(open: &mut OpenBoard<'_>, message: &Message) -> Result<()> {
             Ok(())
         }
         Message::Review { key, by, line } => reviews::obey_dashboard(open, key, by, line).await,
+        Message::TemplatesChanged => reviews::reread_templates(open).await,
         // Any message has the comment made anew.
         _ => Ok(()),
     }

@@ -101,6 +101,12 @@ fn note_end(open: &mut OpenBoard<'_>, step: &Step, ended: &Ended) {
     }
 }
 
+/// The default branch has changed, and may have lost a template.
+pub async fn reread_templates(open: &mut OpenBoard<'_>) -> Result<()> {
+    let pull = previews::sync(open).await?;
+    read_templates(open, &pull).await
+}
+
 async fn read_templates(open: &mut OpenBoard<'_>, pull: &PullRequest) -> Result<()> {
     if pull.state != PullState::Open {
         return Ok(());
@@ -111,6 +117,15 @@ async fn read_templates(open: &mut OpenBoard<'_>, pull: &PullRequest) -> Result<
         Err(Fault::Transient(error)) => return Err(error),
     };
     take_offer(open, offer.as_ref());
+    if offer.is_none() {
+        let access = open.server.access(open.repo).await?;
+        match open.server.sources.repos.config(&access.remote, &access.trusted).await.map_err(Fault::from) {
+            Ok(config) => rule::drop_removed_templates(&mut open.board.reviews.all, &config),
+            // Settings that cannot be read remove nothing.
+            Err(Fault::User(_)) => {}
+            Err(Fault::Transient(error)) => return Err(error),
+        }
+    }
     Ok(())
 }
 

@@ -216,7 +216,7 @@ fn note(row: &Row, run: &Run) -> Option<String> {
             (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
         }
         // These can last, so they are worth a comment even before there is a result.
-        State::Waiting { on: Some(on) } if run.after.is_empty() && run.op.changes_state() => {
+        State::Waiting { on: Some(on) } if run.after.is_empty() && run.together.is_none() && run.op.changes_state() => {
             Some(format!("The deploy of `{}` waits {on}.", row.name))
         }
         State::Ready { note: Some(_) } => {

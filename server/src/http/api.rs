@@ -21,6 +21,7 @@ use stackturn_core::{
     report::Report,
     run::{Op, Origin, Outcome, Phase, Run, State as RunState},
 };
+use stackturn_store::Sealer;
 
 use super::{App, Failure, Shared, auth::Admin};
 pub use crate::logs::LogPage;
@@ -160,7 +161,8 @@ async fn list(State(app): Shared, _: Admin, filter: Fields<Filter>) -> Result<Js
 
 async fn submit(State(app): Shared, _: Admin, body: Body<Submission>) -> Result<(StatusCode, Json<RunView>), Failure> {
     let submission = read_body(body)?;
-    Ok((StatusCode::ACCEPTED, Json((&crate::submit(&app.server, &submission, "api").await?).into())))
+    let run = crate::submit(&app.server, &submission, "api", &Sealer::new(&app.worker_token)).await?;
+    Ok((StatusCode::ACCEPTED, Json((&run).into())))
 }
 
 async fn show(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {

@@ -17,6 +17,7 @@ use stackturn_github::{ORDER_LAG, webhook::Event};
 use stackturn_project::Query;
 use stackturn_tasks::Next;
 
+use crate::review_index;
 use crate::{
     Coordinator, Message, board, catalogue, drift,
     runs::{self, Draft, Trigger},
@@ -60,6 +61,7 @@ async fn plan(server: &Coordinator, push: &mut Push<'_>, by: &str) -> Result<Pla
     let config = sources.repos.config(&access.remote, &access.trusted).await?;
     if push.branch == access.default_branch {
         catalogue::keep_current(server, &access).await?;
+        review_index::reread_templates(server, push.repo).await?;
         drift::discover::after_push(server, push.repo, &access, &config).await?;
     }
     if !config.may_deploy_from(push.branch, &access.default_branch) {

@@ -17,6 +17,7 @@ use stackturn_core::{
 use stackturn_github::{MERGE_LAG, using_reserve};
 use stackturn_project::Range;
 
+use super::destroy_order;
 use super::{gates::arrivals, repeats};
 use crate::{
     Coordinator, freezes, stacks,
@@ -28,7 +29,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long a push's webhook is waited for.
 const LATE_PUSH: Duration = Duration::from_secs(300);
 
-enum Block {
+pub(super) enum Block {
     Wait(String),
     /// A wait with no deadline.
     Frozen(String),
@@ -156,7 +157,15 @@ async fn freeze_of(server: &Coordinator, run: &Run) -> Result<Option<Freeze>> {
 
 async fn order_block(server: &Coordinator, run: &Run) -> Result<Option<Block>> {
     // Runs are started after those that they need. One that still is not belongs to a decision that was undone.
-    for first in server.records.runs(run.after.clone()).await?.into_iter().filter(Run::is_started) {
+    let mut firsts = server.records.runs(run.after.clone()).await?;
+    firsts.retain(Run::is_started);
+    if let Some(together) = &run.together {
+        match destroy_order::firsts(&server.records, run, together).await? {
+            Ok(readers) => firsts.extend(readers),
+            Err(block) => return Ok(Some(block)),
+        }
+    }
+    for first in firsts {
         let name = &first.stack.id;
         match first.outcome() {
             Some(Outcome::Succeeded) => {}

@@ -11,6 +11,7 @@ use stackturn_core::{
 };
 use stackturn_project::survey::Stack;
 
+use super::destroy_order;
 use crate::{Coordinator, Records};
 
 /// What the runs of one trigger have in common.
@@ -55,6 +56,7 @@ pub(crate) async fn draft(server: &Coordinator, trigger: &Trigger, stack: &Stack
         options: Options { life: stack.life, ..trigger.options.clone() },
         after: Vec::new(),
         then: Vec::new(),
+        together: None,
         pulls: Vec::from_iter(trigger.origin.pull()),
         placement: pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
         state: State::Waiting { on: None },
@@ -89,6 +91,7 @@ pub(super) fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> 
         options: Options { failure: Some(failure), ..Options::default() },
         after: Vec::new(),
         then: Vec::new(),
+        together: None,
         pulls: Vec::new(),
         state: State::Waiting { on: None },
         attempts: 0,
@@ -127,7 +130,8 @@ pub(crate) async fn store_together(records: &Records, drafts: Vec<Draft>) -> Res
         reads.push(known);
         runs.push(run);
     }
-    let ids = tie(&mut runs, &reads);
+    let is_destroy = runs.first().is_some_and(|run| run.op == Op::Destroy);
+    let ids = if is_destroy && !is_alone { destroy_order::tie(&mut runs, reads) } else { tie(&mut runs, &reads) };
     for run in &runs {
         // A decision that a crash undid may have stored it already, beside fewer runs than this one has.
         if !records.store.create(run.id.as_str(), run).await? {
@@ -136,6 +140,7 @@ pub(crate) async fn store_together(records: &Records, drafts: Vec<Draft>) -> Res
                     known.retain(|id| !wanted.contains(id));
                     known.extend_from_slice(wanted);
                 }
+                stored.together.clone_from(&run.together);
             };
             records.edit_run(&run.id, tie_again).await?;
         }
@@ -146,12 +151,14 @@ pub(crate) async fn store_together(records: &Records, drafts: Vec<Draft>) -> Res
 /// Fills in `after` and `then`, given the stacks that each run reads, and returns the order in which to start.
 fn tie(runs: &mut [Run], reads: &[BTreeSet<StackId>]) -> Vec<RunId> {
     let ids: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
-    let Some(op @ (Op::Up | Op::Destroy)) = runs.first().map(|run| run.op) else { return ids };
+    if runs.first().is_none_or(|run| run.op != Op::Up) {
+        return ids;
+    }
     let mut nodes = Vec::new();
     for (run, reads) in runs.iter().zip(reads) {
         nodes.push(Node { id: &run.stack.id, after: &run.settings.after, reads });
     }
-    let order = match order::arrange(&nodes, op == Op::Destroy) {
+    let order = match order::arrange(&nodes, false) {
         Ok(order) => order,
         Err(cycle) => {
             for run in runs {

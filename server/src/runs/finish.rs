@@ -59,9 +59,12 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
     if run.options.is_repeat {
         repeats::leave(server, run).await?;
     }
-    // A task would start a run that only an undone decision has stored.
-    for later in records.runs(run.then.clone()).await?.into_iter().filter(Run::is_started) {
-        wake_run(server, &later.id).await?;
+    for later in records.runs(run.then.clone()).await? {
+        // A task would start a run that only an undone decision has stored. Destroys that have ended would wake each
+        // other for ever.
+        if later.is_started() && later.ending().is_none() {
+            wake_run(server, &later.id).await?;
+        }
     }
     let report = report.filter(|_| run.op == Op::Up);
     if let Some(repo) = &run.source.repo.github {
@@ -83,6 +86,7 @@ pub(super) async fn finish(server: &Coordinator, run: &Run) -> Result<Next> {
             return;
         }
         stored.announced = true;
+        stored.options.erase_config_values();
         if deployment::state(run).is_some() {
             // A worker that was taken for lost can correct the ending that its Deployment has.
             let is_new = matches!(stored.deployment, Recording::NotDue | Recording::Due);

@@ -2,6 +2,7 @@
 
 mod admit;
 mod deployment;
+mod destroy_order;
 mod draft;
 mod finish;
 pub(crate) mod gates;

@@ -1,5 +1,6 @@
 //! The checkers that look at what is left once the faults have stopped.
 
+use stackturn_core::history::UpdateKind;
 use stackturn_core::{
     audit::Entry,
     claims::Claims,
@@ -140,6 +141,9 @@ pub fn misreported_drift(state: &State, stacks: &[&str]) -> Vec<String> {
         let has_drifted = state.real(stack) != state.deployed[*stack];
         let is_true = match open {
             Some((_, text)) if text.body.contains("where checks do not see it") => true,
+            Some((_, text)) if text.body.contains("has differed from its deployed code") => state.histories[*stack]
+                .iter()
+                .any(|update| update.kind == UpdateKind::Refresh && !update.counts.is_empty()),
             Some((_, text)) => has_drifted && text.body.contains("has differed from its state"),
             None => !has_drifted,
         };
@@ -158,7 +162,10 @@ pub fn leaked(state: &State) -> Vec<String> {
         let was_told = |words: &str| state.github.comments_on(number).any(|comment| comment.body.contains(words));
         if let Some(left) = state.deployed.get(stack) {
             let is_only_protected = !left.is_empty() && left.keys().all(|name| name.starts_with("protected"));
-            if !is_only_protected || !was_told("`protected` (`test:index:Thing`, protected)") {
+            let has_import = left.values().any(|value| value.starts_with("import"));
+            let is_explained = (is_only_protected && was_told("`protected` (`test:index:Thing`, protected)"))
+                || (has_import && was_told(", imported)"));
+            if !is_explained {
                 found.push(format!("teardown: {stack} outlives #{number} with {left:?}"));
             }
         }

@@ -17,6 +17,7 @@ use stackturn_github::{
 };
 use tokio::time::Instant;
 
+use super::deletes;
 use super::{
     judge,
     pulumi::HALF_WRITTEN,
@@ -84,6 +85,7 @@ impl Outside {
             }
             state.trace.push(format!("{} issue {:?}, open: {}", self.elapsed(), text.title, text.is_open));
             state.check(!text.body.contains(HALF_WRITTEN), || "drift: a deploy is reported as drift".into());
+            deletes::note_shown(state, &text.body, text.title.rsplit(' ').next(), self.whole_second());
             let github = &mut state.github;
             let number = number.unwrap_or(FIRST_ISSUE + github.issues.len() as u64);
             let issue = Issue { number, body: text.body.clone(), updated: self.whole_second() };
@@ -99,6 +101,7 @@ impl Outside {
         let updated = self.whole_second();
         let lines: Vec<_> = body.lines().filter(|line| line.starts_with(['|', '-', 'C', '🚫'])).collect();
         state.trace.push(format!("{} comment {id}: {lines:?}", self.elapsed()));
+        deletes::note_shown(state, body, None, updated);
         // While an older `up` is still going the row tells of that, and the new preview is only in the diff below.
         let has_preview = body.contains("previewed") || body.contains("```diff");
         if has_preview && let Some(head) = body.split("Commit ").nth(1).and_then(|rest| rest.get(..40)?.parse().ok()) {

@@ -3,9 +3,18 @@
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use stackturn_core::report::Report;
+use stackturn_core::{
+    changes::kind_and_name,
+    history::{Update, UpdateKind},
+    report::Leftover,
+};
 use stackturn_lock::Permit;
 use stackturn_pipeline::deploy::{Lifecycle, Pass};
 
+use super::{
+    deletes,
+    pulumi::{LET_GO, update},
+};
 use super::{judge, pulumi::Program, world::State};
 
 impl Program {
@@ -22,10 +31,31 @@ impl Program {
 
 #[async_trait]
 impl Lifecycle for Program {
-    async fn history(&self) -> Result<Option<Vec<String>>> {
+    async fn history(&self, most: Option<usize>) -> Result<Option<Vec<Update>>> {
         let stack = self.stack.as_str();
-        let messages = |state: &State| state.histories.get(stack).cloned().unwrap_or_default();
-        self.outside.call(|state| state.deployed.contains_key(stack).then(|| messages(state))).await
+        let read = |state: &mut State| {
+            let updates = state.histories.get(stack).into_iter().flatten().rev().take(most.unwrap_or(usize::MAX));
+            (state.backend.is_empty() && state.deployed.contains_key(stack)).then(|| updates.cloned().collect())
+        };
+        // Like Pulumi's other reads, it outlasts a fault of the network.
+        self.outside.wait_up_to(500).await;
+        Ok(read(&mut self.outside.state()))
+    }
+
+    async fn backend(&self) -> Result<String> {
+        Ok(self.outside.state().backend.clone())
+    }
+
+    async fn let_go(&self, resources: &[Leftover], permit: &Permit) -> Result<()> {
+        self.change(permit, |state, stack| {
+            for resource in resources {
+                let name = kind_and_name(&resource.urn).1;
+                state.trace.push(format!("{stack} lets {name} go"));
+                state.deployed.get_mut(&stack).unwrap().insert(name.to_owned(), LET_GO.into());
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn create(&self, permit: &Permit) -> Result<()> {
@@ -45,7 +75,11 @@ impl Lifecycle for Program {
 
     async fn mark(&self, message: &str, permit: &Permit) -> Result<()> {
         self.change(permit, |state, stack| {
-            state.histories.entry(stack).or_default().push(message.into());
+            state
+                .histories
+                .entry(stack)
+                .or_default()
+                .push(Update { message: message.into(), ..update(UpdateKind::Refresh) });
             Ok(())
         })
         .await
@@ -57,9 +91,11 @@ impl Lifecycle for Program {
         if left.contains_key("retained") {
             self.outside.state().retained.insert(self.stack.to_string());
         }
+        let managed: Vec<_> = left.iter().filter(|(_, value)| *value != LET_GO).map(|(name, _)| name).collect();
+        deletes::tear_down(&mut self.outside.state(), self.stack.as_str(), &managed);
         left.retain(|name, _| name == "stuck" || (name.starts_with("protected") && !with_protected));
         let is_stuck = left.contains_key("stuck");
-        self.outside.write(self.stack.as_str(), "a teardown".into(), left, permit).await?;
+        self.outside.write(self.stack.as_str(), "a teardown".into(), left, update(UpdateKind::Destroy), permit).await?;
         Ok(if is_stuck { Pass::Failed(Report::failure("`stuck` is in use")) } else { Pass::Done(Report::default()) })
     }
 
@@ -72,6 +108,7 @@ impl Lifecycle for Program {
             state.check(left.is_empty(), || format!("teardown: {stack} is removed with {left:?}"));
             state.trace.push(format!("{stack} is removed"));
             state.histories.remove(&stack);
+            state.sources.retain(|place, _| !place.starts_with(&format!("{stack}/")));
             Ok(())
         })
         .await

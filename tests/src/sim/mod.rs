@@ -4,6 +4,7 @@
 mod aftermath;
 pub mod cluster;
 pub mod conversation;
+mod deletes;
 mod git;
 mod github;
 pub mod job;
@@ -38,6 +39,8 @@ pub struct Verdict {
     pub holds: usize,
     pub repairs: usize,
     pub review_stacks: usize,
+    /// The runs that were held at a delete which no one had asked for.
+    pub held_deletes: usize,
 }
 
 pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
@@ -94,6 +97,11 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
             holds,
             repairs,
             review_stacks: state.review_stacks.len(),
+            held_deletes: state
+                .runs()
+                .iter()
+                .filter(|run| run.detail().is_some_and(|why| why.contains(", though ")))
+                .count(),
         }
     })
 }

@@ -5,6 +5,8 @@
 //! - `$PROJECT/STACK` reads that stack's live output, and `time` differs in every pass;
 //! - in that, `PROJECT/own` is the project's stack with the reader's own name;
 //! - a name that starts with `protected` or `retained` has that option, and `stuck` cannot be deleted;
+//! - the value `import` has that option, and no preview sees that of `import late`;
+//! - a change from or to a value that starts with `key` is a replacement;
 //! - a stack with a policy pack may have no value that starts with `public`;
 //! - a resource that was set to `denied` by hand cannot be read.
 
@@ -21,6 +23,10 @@ use stackturn_core::{
     rules::lifecycle::Life,
     run::{FailedRun, Op, Options, Run},
 };
+use stackturn_core::{
+    changes::{Counts, kind_and_name},
+    history::{Note, Refreshed, Update, UpdateKind},
+};
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
     deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
@@ -28,6 +34,7 @@ use stackturn_pipeline::{
 };
 use stackturn_worker::{Built, Job, RunPreparer};
 
+use super::deletes;
 use super::{
     git::{self, Files},
     judge::{self, UnderLock},
@@ -37,6 +44,13 @@ use super::{
 /// No one may ever be told that this resource has drifted.
 pub const HALF_WRITTEN: &str = "half-written";
 pub const LEASE: Duration = Duration::from_secs(30);
+/// The value of an imported resource that the state only reads now.
+pub(super) const LET_GO: &str = "import, let go";
+
+/// An entry of the history with no details.
+pub(super) fn update(kind: UpdateKind) -> Update {
+    Update { kind, succeeded: true, is_partial: false, message: String::new(), counts: Counts::default(), note: None }
+}
 
 pub struct Program {
     pub(super) outside: Outside,
@@ -57,7 +71,14 @@ impl Outside {
     }
 
     /// Changes a stack. Like the supervisor it goes on when its caller crashes or freezes, until the permit lapses.
-    pub async fn write(&self, stack: &str, who: String, resources: Files, permit: &Permit) -> Result<()> {
+    pub async fn write(
+        &self,
+        stack: &str,
+        who: String,
+        resources: Files,
+        entry: Update,
+        permit: &Permit,
+    ) -> Result<()> {
         let obeys = self.0.sabotage != Some(Sabotage::LeaseCheck);
         ensure!(permit.is_valid() || !obeys, "the lock was lost");
         self.note(format!("{who} writes {stack}"));
@@ -79,6 +100,10 @@ impl Outside {
             }
             outside.state().writers.remove(&stack);
             *outside.state().writes.entry(stack.clone()).or_default() += 1;
+            // Pulumi adds the entry last.
+            if finished {
+                outside.state().histories.entry(stack.clone()).or_default().push(entry);
+            }
             outside.state().deployed.insert(stack, resources);
             finished
         });
@@ -185,7 +210,13 @@ impl Program {
         Ok(self.state_with(wanted))
     }
 
-    fn report(&self, wanted: &Files, refreshes: bool) -> Report {
+    fn sees_imports(&self) -> bool {
+        self.outside.0.sabotage != Some(Sabotage::Imports)
+    }
+
+    /// From the state or, if it `refreshes`, from the real resources.
+    fn report(&self, op: Op, wanted: &Files, refreshes: bool) -> Report {
+        let is_refresh = matches!(op, Op::Refresh | Op::Drift);
         let state = self.live(self.stack.as_str());
         let live = if refreshes { self.state_with(self.real()) } else { state.clone() };
         let mut report = Report { references: self.references(), ..Report::default() };
@@ -214,8 +245,12 @@ impl Program {
                     report.output_changes.push(property(name));
                     continue;
                 }
+                (None, Some(new)) if new == "import" && self.sees_imports() => ChangeOp::Import,
                 (None, _) => ChangeOp::Create,
                 (_, None) => ChangeOp::Delete,
+                (Some(old), Some(new)) if !is_refresh && (old.starts_with("key") || new.starts_with("key")) => {
+                    ChangeOp::Replace
+                }
                 _ => ChangeOp::Update,
             };
             report.changes.push(Change {
@@ -241,7 +276,7 @@ impl Program {
         if !expected.is_empty() || self.outside.state().writers.contains_key(self.stack.as_str()) {
             real.insert(HALF_WRITTEN.into(), "1".into());
         }
-        Pass::Done(self.report(&real, false))
+        Pass::Done(self.report(Op::Drift, &real, false))
     }
 
     fn failure(&self, error: String) -> Pass {
@@ -263,11 +298,16 @@ impl Engine for Program {
         let stack = self.stack.as_str();
         let writes = state.writes.get(stack).copied().unwrap_or(0);
         let mut summary = StateSummary { digest: Some(writes.to_string()), ..StateSummary::default() };
-        for name in state.deployed.get(stack).into_iter().flat_map(Files::keys) {
+        if self.options.only_finds_reads {
+            summary.references = self.references();
+        }
+        for (name, value) in state.deployed.get(stack).into_iter().flatten() {
             let tracked = Tracked {
                 is_abstract: name == "output",
                 is_protected: name.starts_with("protected"),
                 is_retained: name.starts_with("retained"),
+                is_imported: value.starts_with("import") && self.sees_imports(),
+                is_external: value == LET_GO,
                 ..Tracked::default()
             };
             summary.resources.insert(self.urn(name), tracked);
@@ -278,10 +318,10 @@ impl Engine for Program {
         Ok(summary)
     }
 
-    async fn preview_code(&self, _: &Permit) -> Result<Pass> {
+    async fn preview_code(&self, _: Option<&Permit>) -> Result<Pass> {
         Ok(self
             .wanted(Op::Up)
-            .map_or_else(|error| self.failure(error), |wanted| Pass::Done(self.report(&wanted, false))))
+            .map_or_else(|error| self.failure(error), |wanted| Pass::Done(self.report(Op::Up, &wanted, false))))
     }
 
     async fn native_locks(&self, _: &Permit) -> Result<Vec<NativeLock>> {
@@ -293,7 +333,7 @@ impl Engine for Program {
             return Ok(self.refresh().await);
         }
         let mut report = match self.wanted(op) {
-            Ok(wanted) => self.report(&wanted, self.options.flags.refresh),
+            Ok(wanted) => self.report(op, &wanted, self.options.flags.refresh),
             Err(error) => return Ok(self.failure(error)),
         };
         let exists = self.outside.state().deployed.contains_key(self.stack.as_str());
@@ -316,20 +356,31 @@ impl Engine for Program {
         Ok(Pass::Done(report))
     }
 
-    async fn apply(&self, op: Op, relax: &[String], permit: &Permit) -> Result<Pass> {
+    async fn apply(&self, op: Op, relax: &[String], note: Option<&Note>, permit: &Permit) -> Result<Pass> {
         ensure!(permit.is_valid() || self.outside.0.sabotage == Some(Sabotage::LeaseCheck), "the lock was lost");
         let mut wanted = match self.wanted(op) {
             Ok(wanted) => wanted,
             Err(error) => return Ok(self.failure(error)),
         };
         let rejected: Vec<_> = wanted.extract_if(.., |_, value| value == "rejected").collect();
-        let mut report = self.report(&wanted, self.options.flags.refresh);
+        let mut report = self.report(op, &wanted, self.options.flags.refresh);
         for finding in &mut report.findings {
             ensure!(op != Op::Up || relax.contains(&finding.rule), "a mandatory policy has stopped the update");
             finding.level = Level::Advisory;
         }
+        let mut imports = Vec::new();
+        for change in
+            report.changes.iter_mut().filter(|change| matches!(change.op, ChangeOp::Create | ChangeOp::Import))
+        {
+            let name = kind_and_name(&change.urn).1;
+            if wanted[name].starts_with("import") {
+                imports.push(name.to_owned());
+                change.op = if self.sees_imports() { ChangeOp::Import } else { ChangeOp::Create };
+            }
+        }
         if let Some(run) = &self.run {
             let mut state = self.outside.state();
+            deletes::apply(&mut state, run, &report.changes, &imports);
             judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
             judge::repair(&mut state, run, &report, &wanted);
         }
@@ -344,9 +395,29 @@ impl Engine for Program {
             }
         }
         let who = self.run.as_ref().map_or("a job".into(), |run| run.id.to_string());
-        self.outside.write(self.stack.as_str(), who, wanted, permit).await?;
+        let kind = match op {
+            Op::Up => UpdateKind::Up,
+            Op::Destroy => UpdateKind::Destroy,
+            _ => UpdateKind::Refresh,
+        };
+        let entry = Update {
+            succeeded: rejected.is_empty(),
+            is_partial: !self.options.targets.is_empty(),
+            counts: report.counts(),
+            note: note.cloned(),
+            ..update(kind)
+        };
+        self.outside.write(self.stack.as_str(), who, wanted, entry, permit).await?;
         report.errors.extend(rejected.iter().map(|(name, _)| format!("the cloud rejected `{name}`")));
         Ok(if rejected.is_empty() { Pass::Done(report) } else { Pass::Failed(report) })
+    }
+
+    async fn add_afterword(&self, refreshed: Option<Refreshed>, permit: &Permit) {
+        if refreshed.is_some() && permit.is_valid() {
+            let note = Some(Note::Afterword { refreshed, secrets: None });
+            let entry = Update { is_partial: true, note, ..update(UpdateKind::Refresh) };
+            self.outside.state().histories.entry(self.stack.to_string()).or_default().push(entry);
+        }
     }
 
     async fn on_failure(&self, failed: &FailedRun) -> Result<()> {

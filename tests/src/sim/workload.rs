@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use stackturn_core::gates::{PullState, Stance};
+use stackturn_core::history::{Update, UpdateKind};
 use stackturn_github::webhook::{Event, Origin};
 use stackturn_server::{
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
@@ -11,6 +12,7 @@ use stackturn_server::{
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::pulumi::update;
 use super::{
     cluster::{Cluster, Process},
     git::{self, CONFIG_FILE},
@@ -105,7 +107,10 @@ pub fn laptop(cluster: &Cluster) -> Process {
         let Ok(lease) = lock.acquire(holder, &*clock, Duration::from_secs(600), &never, &|_| ()).await else { return };
         let mut resources = outside.state().deployed[stack].clone();
         resources.insert("by-hand".into(), "1".into());
-        let _ = lease.hold(async |permit| outside.write(stack, "a laptop".into(), resources, &permit).await).await;
+        // It changes nothing else, as with `--target`.
+        let entry = Update { is_partial: true, ..update(UpdateKind::Up) };
+        let _ =
+            lease.hold(async |permit| outside.write(stack, "a laptop".into(), resources, entry, &permit).await).await;
     })
 }
 
@@ -117,7 +122,8 @@ pub fn pulls(outside: &Outside, state: PullState) -> Vec<u64> {
     outside.state().github.pulls.values().filter(|pull| pull.state == state).map(|pull| pull.number).collect()
 }
 
-/// Mostly a new resource in a stack or two. Sometimes it breaks a program, drops a database or moves a folder.
+/// Mostly a new resource in a stack or two. Sometimes it breaks a program, drops a database, moves a folder, or imports or replaces
+/// a resource.
 fn edits(outside: &Outside) -> Vec<(String, String)> {
     let id = outside.state().id();
     let stack = pick(outside, &STACKS);
@@ -125,6 +131,8 @@ fn edits(outside: &Outside) -> Vec<(String, String)> {
         0 => (format!("{stack}/r{id}"), "broken".into()),
         1 => (format!("{stack}/db"), String::new()),
         2 | 3 => (stack.to_owned(), format!("moved{id}")),
+        4 | 5 => (format!("{stack}/r{id}"), pick(outside, &["import", "import", "import late"]).into()),
+        6 => (format!("{stack}/zone"), format!("key {id}")),
         _ => (format!("{stack}/r{id}"), "1".into()),
     };
     vec![first, (format!("{}/s{id}", pick(outside, &STACKS)), "1".into())]

@@ -7,12 +7,14 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use stackturn_core::history::Update;
 use stackturn_core::{CommitSha, RunId, Timestamp, notice::Message, record, run::Run};
 use stackturn_github::webhook::CommandComment;
 use stackturn_lock::Row;
 use stackturn_store::Item;
 use tokio::time::{Instant, sleep};
 
+use super::deletes::Source;
 use super::{
     git::{self, Files, Git},
     github::GitHub,
@@ -24,12 +26,18 @@ pub enum Sabotage {
     ApplyingSwap,
     HeadCheck,
     LeaseCheck,
+    /// Pulumi calls an import a create.
+    Imports,
 }
 
 impl Sabotage {
     /// Each with the promise that it breaks.
-    pub const ALL: [(Self, &str); 3] =
-        [(Self::ApplyingSwap, "promise 4"), (Self::HeadCheck, "promise 3"), (Self::LeaseCheck, "promise 1")];
+    pub const ALL: [(Self, &str); 4] = [
+        (Self::ApplyingSwap, "promise 4"),
+        (Self::HeadCheck, "promise 3"),
+        (Self::LeaseCheck, "promise 1"),
+        (Self::Imports, "deletes"),
+    ];
 }
 
 pub struct Command {
@@ -73,8 +81,14 @@ pub struct State {
     /// Each stack's resources as its state has them, and who is changing them.
     pub deployed: BTreeMap<String, Files>,
     pub writers: BTreeMap<String, String>,
-    /// The messages of each stack's updates.
-    pub histories: BTreeMap<String, Vec<String>>,
+    /// Each stack's updates, oldest first.
+    pub histories: BTreeMap<String, Vec<Update>>,
+    /// The backend that runs are given. The stacks are all on the one with no name.
+    pub backend: String,
+    /// By `PROJECT/STACK/NAME`.
+    pub sources: BTreeMap<String, Source>,
+    /// When a comment or an issue first showed that each would be deleted or replaced.
+    pub shown_deletes: BTreeMap<String, Timestamp>,
     /// The stacks that a review run has ever created.
     pub review_stacks: BTreeSet<String>,
     /// Those of them whose teardown has dropped a retained resource from the state.

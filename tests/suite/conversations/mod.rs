@@ -5,6 +5,7 @@ mod action;
 mod audit;
 mod checks;
 mod commands;
+mod deletes;
 mod drift;
 mod freezes;
 mod lifecycle;

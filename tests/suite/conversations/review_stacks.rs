@@ -10,16 +10,16 @@ use stackturn_tests::{
 
 use super::converse;
 
-const TEMPLATE: &str = "{match: app/dev, review: {}}";
+pub const TEMPLATE: &str = "{match: app/dev, review: {}}";
 const REVIEW_JOB: Job = Job { stacks: "", commands: "review", rerun_by: None };
 
 /// A pull request that changes `app/dev/web`, where the Action has the workflow for review stacks too.
-async fn open(talk: &mut Talk, more: &[(&str, &str)]) -> u64 {
+pub async fn open(talk: &mut Talk, more: &[(&str, &str)]) -> u64 {
     talk.workflow = vec![Job::default(), REVIEW_JOB];
     talk.open(&[&[("app/dev/web", "2")], more].concat()).await
 }
 
-fn said(talk: &Talk, number: u64) -> String {
+pub fn said(talk: &Talk, number: u64) -> String {
     talk.outside.state().github.comments_on(number).map(|comment| comment.body.as_str()).collect()
 }
 

@@ -147,6 +147,9 @@ impl<'a> Attempt<'a> {
             if run.op == Op::Drift {
                 return deploy::check_drift(&*built.engine, &run.settings).await;
             }
+            if run.options.only_finds_reads {
+                return deploy::find_reads(&*built.engine).await;
+            }
             if run.options.only_counts(run.op) {
                 return deploy::count_unmanaged(&*built.engine).await;
             }

@@ -2,7 +2,9 @@
 
 mod backend;
 mod checkout;
+mod isolation;
 mod known_plugins;
+mod state_folder;
 mod upkeep;
 mod workspace;
 
@@ -20,22 +22,24 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 pub use backend::{backend_folder, check_aws_credentials};
 use checkout::{Credentials, Purpose};
+pub use isolation::Isolation;
 use known_plugins::KnownPlugins;
 use stackturn_core::run::{Op, Run};
+use stackturn_core::{Problem, Secret};
 use stackturn_lock::Tables;
 use stackturn_pipeline::{
     PackCommits, Preparation, Prepared,
     build::Memory,
     deploy::Observer,
-    isolation::{Sandbox, Users},
     plugins::{self, Plugins},
     runner::Runner,
     secrets::Secrets,
     tools::Toolbox,
 };
 use stackturn_project::plan::Build;
+use stackturn_store::Sealer;
 use stackturn_store::Store;
-use stackturn_workspace::{CACHES, Cache, Turn, Workspaces};
+use stackturn_workspace::{Cache, Turn, Workspaces};
 use tokio::sync::Mutex;
 use tokio_util::{
     sync::CancellationToken,
@@ -44,6 +48,7 @@ use tokio_util::{
 use upkeep::AfterRun;
 use workspace::Opened;
 
+use self::backend::Writing;
 use crate::{Admission, Built, HandBack, Job, Protection, RunPreparer, go_cache};
 
 /// How soon a preview notices that a deploy wants its workspace.
@@ -55,8 +60,9 @@ pub struct MachineSettings {
     pub binary: PathBuf,
     pub cache: Cache,
     pub workspaces: Workspaces,
-    pub users: Option<Users>,
-    pub sandbox: Option<Sandbox>,
+    pub isolation: Isolation,
+    /// With the workers' token, if this one has it.
+    pub sealer: Option<Sealer>,
     /// By pool.
     pub memory: BTreeMap<String, Arc<Memory>>,
     pub tables: Arc<Tables>,
@@ -108,8 +114,9 @@ impl Machine {
             project: &opened.project,
             plan: &opened.plan,
             secrets: Some((&self.settings.secrets, &run.source.repo)),
+            secret_config: &[],
             session: run.id.as_str(),
-            toolbox: Toolbox { cache: &self.settings.cache, sandbox: self.settings.sandbox.as_ref() },
+            toolbox: Toolbox { cache: &self.settings.cache, sandbox: self.settings.isolation.sandbox.as_ref() },
             pack_commits: PackCommits { git: &opened.git, trusted: &run.source.trusted, own: &opened.layers.commit },
             layers: Some(&opened.layers),
             memory: self.settings.memory.get(&run.placement.pool).cloned(),
@@ -120,7 +127,7 @@ impl Machine {
     /// Call it before any of the repository's code has run, since every later attempt gets what it fetches.
     async fn restore_go_cache(&self, run: &Run, opened: &Opened, runner: &Runner) -> Result<()> {
         let (Some(store), Some(Build::Go { .. })) = (&self.settings.shared, &opened.plan.build) else { return Ok(()) };
-        match go_cache::restore(store, &run.source.repo, &opened.tree.join(CACHES), runner.confinement.user).await {
+        match go_cache::restore(store, &run.source.repo, &opened.caches, runner.confinement.user).await {
             Ok(true) => {
                 runner.say("Fetched the default branch's Go build cache.");
                 opened.layers.with(|assembly| assembly.share_caches(Some(&[go_cache::FOLDER]))).await?;
@@ -171,24 +178,37 @@ impl Machine {
         job.cancel.run_until_cancelled(self.settings.workspaces.demand_turn(&id)).await.context("it was stopped")?
     }
 
-    async fn prepare(&self, job: &Job<'_>, opened: &mut Opened, observer: &dyn Observer) -> Result<Prepared> {
+    fn secret_config(&self, run: &Run) -> Result<Vec<(String, Secret)>, Problem> {
+        let mut values = Vec::new();
+        for (key, sealed) in &run.options.secret_config {
+            let sealer = self.settings.sealer.as_ref().ok_or_else(|| Sealer::lacks_key(key))?;
+            values.push((key.clone(), sealer.open(key, sealed)?));
+        }
+        Ok(values)
+    }
+
+    async fn prepare(
+        &self,
+        job: &Job<'_>,
+        opened: &mut Opened,
+        observer: &dyn Observer,
+    ) -> Result<(Prepared, Option<Writing>)> {
         let run = job.run;
-        let runner = self.runner(opened, job.log.clone(), job.cancel.clone())?;
+        let runner = self.runner(opened, run, job.log.clone(), job.cancel.clone())?;
         runner.say(&format!("{} of {} at {}", run.op, run.stack.id, run.source.head.short()));
         self.restore_go_cache(run, opened, &runner).await?;
-        let mut plugins = Plugins::new(&self.settings.cache, self.settings.sandbox.as_ref(), &runner);
-        let preparation = Preparation { may_move: job.may_move, ..self.preparation(run, opened) };
+        let mut plugins = Plugins::new(&self.settings.cache, self.settings.isolation.sandbox.as_ref(), &runner);
+        let secret_config = &self.secret_config(run)?;
+        let preparation = Preparation { may_move: job.may_move, secret_config, ..self.preparation(run, opened) };
         let mut prepared = preparation.set_up(runner).await?;
         if run.settings.hooks.setup.is_none() && run.op != Op::Hook {
             check_aws_credentials(&prepared.pulumi.runner, run.op, &run.settings)?;
         }
-        let shares_state = self.open_backend(&mut prepared.pulumi.runner).await?;
+        let writing = self.open_backend(&mut prepared.pulumi.runner, run, &job.cleanup).await?;
 
         let needs_plugins = run.options.needs_program(run.op) && plugins::are_downloaded(&prepared.pulumi.runner);
         if needs_plugins {
-            prepared.pulumi.runner.confinement.shares_with_group = shares_state;
             let known = KnownPlugins::of(run, opened).list(&prepared.pulumi).await?;
-            prepared.pulumi.runner.confinement.shares_with_group = false;
             plugins.provide(&prepared.pulumi.runner, known).await;
         }
         preparation.install(&mut prepared, observer).await?;
@@ -206,10 +226,10 @@ impl Machine {
         {
             check.run().await?;
         }
-        prepared.pulumi.runner.confinement.shares_with_group = shares_state;
+        prepared.pulumi.runner.confinement.state_group = writing.as_ref().map(|writing| writing.group);
         preparation.configure(&mut prepared.pulumi).await?;
         opened.workspace.plugins = plugins.in_use;
-        Ok(prepared)
+        Ok((prepared, writing))
     }
 }
 
@@ -241,7 +261,8 @@ impl RunPreparer for Machine {
         let turn = self.turn(&mut job).await?;
         let opening = self.open(run, turn, credentials, Purpose::Attempt, job.cleanup.clone(), job.cancel.clone());
         let mut opened = job.cancel.run_until_cancelled(opening).await.context("it was stopped")??;
-        let Prepared { pulumi, memory, role, check, tools, .. } = self.prepare(&job, &mut opened, observer).await?;
+        let (prepared, writing) = self.prepare(&job, &mut opened, observer).await?;
+        let Prepared { pulumi, memory, role, check, tools, .. } = prepared;
         after.built(&opened, &pulumi, memory.is_some_and(|memory| memory.cold));
 
         let mut lock = None;
@@ -253,7 +274,7 @@ impl RunPreparer for Machine {
             lock = Some(found);
         }
         // In the order in which they must go.
-        let keep = Box::new((watcher, role, tools, opened.workspace, after));
+        let keep = Box::new((watcher, role, tools, writing, opened.workspace, after));
         Ok(Built { engine: Box::new(pulumi), lock, check, keep })
     }
 }

@@ -13,7 +13,7 @@ use stackturn_core::{
     run::{Op, Options, Run},
 };
 use stackturn_pipeline::{Sharing, deploy::Observer, pulumi::Pulumi};
-use stackturn_workspace::{CACHES, Workspaces};
+use stackturn_workspace::Workspaces;
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::task::TaskTracker;
 
@@ -122,7 +122,7 @@ impl Machine {
     }
 
     async fn build_seed(&self, run: &Run, opened: &Opened, has_new_go_cache: bool) -> Result<()> {
-        let runner = self.runner(opened, Arc::new(|_| ()), self.settings.draining.clone())?;
+        let runner = self.runner(opened, run, Arc::new(|_| ()), self.settings.draining.clone())?;
         self.restore_go_cache(run, opened, &runner).await?;
         let preparation = self.preparation(run, opened);
         let mut prepared = preparation.set_up(runner).await?;
@@ -136,7 +136,7 @@ impl Machine {
             && compiled
         {
             let user = prepared.pulumi.runner.confinement.user;
-            go_cache::publish(store, &run.source.repo, &opened.tree.join(CACHES), user).await?;
+            go_cache::publish(store, &run.source.repo, &opened.caches, user).await?;
         }
         Ok(())
     }

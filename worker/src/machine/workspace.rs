@@ -58,7 +58,9 @@ pub struct Opened {
     pub git: Git,
     /// The workspace's folder, and the tree in it.
     folder: PathBuf,
-    pub tree: PathBuf,
+    tree: PathBuf,
+    /// The tree's caches, by a way that the worker's own children can take.
+    pub caches: PathBuf,
     confinement: Confinement,
     /// Nothing of the repository is evicted while the attempt is being prepared.
     _pin: FileLock,
@@ -126,7 +128,7 @@ impl Machine {
     async fn slot(&self) -> Result<(Slot, Option<Account>)> {
         loop {
             let slot = self.settings.workspaces.slot()?;
-            let Some(users) = self.settings.users.clone() else { return Ok((slot, None)) };
+            let Some(users) = self.settings.isolation.users.clone() else { return Ok((slot, None)) };
             let number = slot.number;
             if number < self.slot_limit.load(Ordering::Relaxed) {
                 match spawn_blocking(move || users.of_slot(number)).await? {
@@ -160,13 +162,9 @@ impl Machine {
         spawn_blocking(move || {
             turn.begin()?;
             let folder = turn.folder();
-            let sandbox = machine.settings.sandbox.as_ref();
-            let confinement = Confinement {
-                user,
-                sandbox: sandbox.map(|sandbox| sandbox.rules(&folder, &machine.settings.cache.downloads())),
-                shares_with_group: false,
-                holds: vec![turn.programs_lock(), slot.programs_lock.clone()],
-            };
+            let mut confinement =
+                machine.settings.isolation.confinement(user, &folder, &machine.settings.cache.downloads());
+            confinement.holds = vec![turn.programs_lock(), slot.programs_lock.clone()];
             let mut held = Held { turn, slot, user, tree: None };
             let cache = machine.settings.cache.repo(&run.source.repo)?;
             let pin = cache.pin()?;
@@ -180,7 +178,20 @@ impl Machine {
             let workspace = Workspace { held: Some(held), cleanup, plugins: Vec::new() };
             let (Fetched { project, program_dir, plan, .. }, layers) = filled?;
             let tree = layers.with_now(|assembly| Ok(assembly.tree.root().to_owned()))?;
-            Ok(Opened { workspace, project, program_dir, plan, layers, git, folder, tree, confinement, _pin: pin })
+            let caches = layers.with_now(|assembly| Ok(assembly.tree.entrance().join(CACHES)))?;
+            Ok(Opened {
+                workspace,
+                project,
+                program_dir,
+                plan,
+                layers,
+                git,
+                folder,
+                tree,
+                caches,
+                confinement,
+                _pin: pin,
+            })
         })
         .await?
     }
@@ -217,7 +228,7 @@ impl Machine {
             Some((layers, _)) => layers.clone(),
             None => {
                 let kind = tree_kind(run, project, plan);
-                let isolated = held.user.is_some() || self.settings.sandbox.is_some();
+                let isolated = self.settings.isolation.is_on();
                 let tree = held.turn.take_tree(&held.slot, &kind, held.user, isolated)?;
                 let assembly = Assembly::new(tree, cache.clone(), commit.clone());
                 let layers =
@@ -236,7 +247,7 @@ impl Machine {
         Ok(layers)
     }
 
-    pub(super) fn runner(&self, opened: &Opened, log: Log, cancel: CancellationToken) -> Result<Runner> {
+    pub(super) fn runner(&self, opened: &Opened, run: &Run, log: Log, cancel: CancellationToken) -> Result<Runner> {
         let settings = &self.settings;
         let sources = opened.tree.join(SOURCES);
         let mut runner = Runner::new(settings.binary.clone(), sources, Default::default(), log, cancel)?;
@@ -244,11 +255,14 @@ impl Machine {
         runner.confinement = opened.confinement.clone();
         runner.grace = settings.grace;
         runner.isolate(&settings.pass_env, &opened.tree.join(CACHES))?;
+        // `pulumi install` lists each folder up to the first that has this file, and fails at one that is closed.
+        runner.scratch_file("PulumiPolicy.yaml", b"")?;
         // The worker's own backend is only a default.
         if let Some(url) = &opened.project.backend {
             runner.mask_address(url);
             runner.env.insert("PULUMI_BACKEND_URL".into(), url.clone());
         }
+        self.protect_backends(&mut runner, &run.settings);
         Ok(runner)
     }
 }

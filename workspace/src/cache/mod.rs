@@ -61,10 +61,26 @@ pub struct Scope {
 impl Cache {
     pub fn open(root: &Path, limit: Bytes) -> Result<Self> {
         make_folder(root, PASSAGE)?;
-        for (name, mode) in [("git", PRIVATE), ("repos", PRIVATE), ("locks", PRIVATE), ("plugins", PASSAGE)] {
+        for (name, mode) in
+            [("git", PRIVATE), ("repos", PRIVATE), ("locks", PRIVATE), ("backends", PRIVATE), ("plugins", PASSAGE)]
+        {
             make_folder(&root.join(name), mode)?;
         }
         Ok(Self { root: root.canonicalize()?, limit })
+    }
+
+    /// The `file://` backends that runs have used here.
+    pub fn backends(&self) -> Vec<PathBuf> {
+        let links = files::children(&self.root.join("backends"));
+        links.iter().filter_map(|link| link.read_link().ok()).collect()
+    }
+
+    pub fn remember_backend(&self, backend: &Path) -> Result<()> {
+        let name = digest([backend.as_os_str().as_encoded_bytes()]);
+        match std::os::unix::fs::symlink(backend, self.root.join("backends").join(&name[..24])) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     pub fn mirror(&self, repo: &Repo) -> Result<Git> {

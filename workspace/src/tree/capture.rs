@@ -64,7 +64,9 @@ impl Tree {
             let content = match found {
                 None => blake3::hash(b"removed"),
                 Some(found) if found.is_file() => blake3::Hasher::new().update_reader(self.open(&path)?)?.finalize(),
-                Some(_) => blake3::hash(self.root.join(&path).read_link().unwrap_or_default().as_os_str().as_bytes()),
+                Some(_) => {
+                    blake3::hash(self.entrance.join(&path).read_link().unwrap_or_default().as_os_str().as_bytes())
+                }
             };
             hasher.update(path.as_bytes()).update(b"\0").update(content.as_bytes());
         }
@@ -110,7 +112,7 @@ impl Tree {
         }
         let acting = ActingAs::owner(self.owner);
         if found.is_symlink() {
-            let mut target = self.root.join(path).read_link()?.as_os_str().as_bytes().to_vec();
+            let mut target = self.entrance.join(path).read_link()?.as_os_str().as_bytes().to_vec();
             relocate::to_placeholder(&mut target, &self.workspace);
             return Ok(Some(Entry::Link { target }));
         }

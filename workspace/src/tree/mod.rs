@@ -8,6 +8,7 @@ mod relocate;
 mod scrub;
 mod sync;
 
+use std::os::fd::AsRawFd;
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
@@ -78,6 +79,10 @@ enum Kind {
 
 pub struct Tree {
     root: PathBuf,
+    /// The same folder, by a way that its owner can take even if a folder above it is closed.
+    entrance: PathBuf,
+    /// What that way starts from.
+    _workspace_folder: Option<File>,
     kind: Kind,
     pub(crate) owner: Option<Account>,
     /// The name of the workspace's folder.
@@ -94,14 +99,32 @@ impl Tree {
         owner: Option<Account>,
         isolated: bool,
         contents: Contents,
-    ) -> Self {
-        let kind = Kind::Worker { isolated };
-        Self { root, kind, owner, workspace: workspace.to_owned(), contents, private: BTreeMap::new() }
+    ) -> Result<Self> {
+        let mut entrance = root.clone();
+        let mut folder = None;
+        if let (Some(_), Some(parent), Some(name)) = (owner, root.parent(), root.file_name())
+            && cfg!(target_os = "linux")
+        {
+            let handle = folder.insert(File::open(parent)?);
+            entrance = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd())).join(name);
+        }
+        Ok(Self {
+            root,
+            entrance,
+            _workspace_folder: folder,
+            kind: Kind::Worker { isolated },
+            owner,
+            workspace: workspace.to_owned(),
+            contents,
+            private: BTreeMap::new(),
+        })
     }
 
     pub(crate) fn of_job(root: PathBuf, data: PathBuf) -> Self {
         let contents = Contents::default();
         Self {
+            entrance: root.clone(),
+            _workspace_folder: None,
             root,
             kind: Kind::Job { data },
             owner: None,
@@ -113,6 +136,11 @@ impl Tree {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// [`Self::root`], for this process and a child that it is about to start.
+    pub fn entrance(&self) -> &Path {
+        &self.entrance
     }
 
     pub(crate) fn is_cache(&self, path: &OsStr) -> bool {
@@ -133,7 +161,7 @@ impl Tree {
     }
 
     pub(crate) fn check_root(&self) -> Result<()> {
-        ensure!(self.root.symlink_metadata()?.is_dir(), "a program has replaced {}", self.root.display());
+        ensure!(self.entrance.symlink_metadata()?.is_dir(), "a program has replaced {}", self.root.display());
         Ok(())
     }
 
@@ -152,7 +180,7 @@ impl Tree {
         self.check_root()?;
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.root.join(&folder))? {
+            for entry in fs::read_dir(self.entrance.join(&folder))? {
                 let entry = entry?;
                 if self.is_left_alone(&entry.path()) {
                     continue;
@@ -171,7 +199,7 @@ impl Tree {
         File::options()
             .read(true)
             .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
-            .open(self.root.join(path))
+            .open(self.entrance.join(path))
     }
 
     /// Change times advance in steps. A write in the same step as ours would go unnoticed, so the step must pass first.

@@ -50,7 +50,7 @@ impl Tree {
                 kept.insert(name, placed);
                 return Ok(true);
             }
-            remove_all(&self.root.join(path))?;
+            remove_all(&self.entrance.join(path))?;
             Ok(false)
         })?;
         self.contents.placed = kept;
@@ -61,7 +61,7 @@ impl Tree {
     fn keep(&self, path: &OsStr, mut placed: Placed, found: &Metadata) -> Result<Option<Placed>> {
         if let Entry::Folder { mode } = placed.entry {
             if found.is_dir() && found.mode() & 0o7777 != mode {
-                fs::set_permissions(self.root.join(path), Permissions::from_mode(mode))?;
+                fs::set_permissions(self.entrance.join(path), Permissions::from_mode(mode))?;
             }
             return Ok(found.is_dir().then_some(placed));
         }

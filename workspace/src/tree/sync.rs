@@ -94,14 +94,14 @@ impl Tree {
             if checked.contains(folder) {
                 break;
             }
-            let is_folder = self.root.join(folder).symlink_metadata().is_ok_and(|found| found.is_dir());
+            let is_folder = self.entrance.join(folder).symlink_metadata().is_ok_and(|found| found.is_dir());
             if !is_folder {
                 checked.clear();
                 bail!("`{}` is no longer a folder", folder.display());
             }
             checked.insert(folder.to_owned());
         }
-        Ok(self.root.join(path))
+        Ok(self.entrance.join(path))
     }
 
     fn remove(&mut self, path: &OsStr, checked: &mut HashSet<PathBuf>) -> Result<()> {

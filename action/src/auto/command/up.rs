@@ -135,6 +135,7 @@ impl Asked<'_> {
         item.reads = memory.reads(&stack.stack).to_vec();
         item.options.asked_by = Some(self.said.author.clone());
         if self.pull.state == PullState::Closed && history.changed_by() == Some(self.pull.number) {
+            item.options.is_undo = true;
             return Ok((MergeDeploy::Failed, Item { reason: ABANDONED.into(), ..item }));
         }
         if newest.is_some_and(|newest| newest.payload.succeeded) {

@@ -31,6 +31,8 @@ pub(super) async fn run(context: &Context<'_>, trigger: &Trigger) -> Result<Fini
             _ => Ok(Finish::nothing(StepResult::Skipped)),
         },
         Trigger::Schedule => sweep(context).await,
+        // It may have removed a template or its `review`.
+        Trigger::Push { branch, .. } if *branch == context.trusted().await?.branch => sweep(context).await,
         _ => Ok(Finish::nothing(StepResult::Skipped)),
     }
 }

@@ -94,6 +94,21 @@ impl<'a> PullReviews<'a> {
                 Err(Fault::Transient(error)) => return Err(error),
             }
             self.take_offer();
+            self.drop_removed_templates().await?;
+        }
+        Ok(())
+    }
+
+    async fn drop_removed_templates(&mut self) -> Result<()> {
+        if self.all.code.is_some() || self.all.stacks.is_empty() {
+            return Ok(());
+        }
+        let Context { repos, remote, .. } = self.context;
+        match repos.config(remote, &self.context.trusted().await?.tip).await.map_err(Fault::from) {
+            Ok(config) => rule::drop_removed_templates(&mut self.all, &config),
+            // Settings that cannot be read remove nothing.
+            Err(Fault::User(_)) => {}
+            Err(Fault::Transient(error)) => return Err(error),
         }
         Ok(())
     }

@@ -104,6 +104,6 @@ pub async fn run(arguments: Doctor) -> Result<u8> {
     checks.make("locks", locks(&arguments)).await?;
     checks.make("GitHub App", app::check(&arguments.github)).await?;
     checks.tell("git-lfs", Ok(git_lfs()))?;
-    checks.tell("isolation", isolation::check(&arguments.service))?;
+    checks.tell("isolation", isolation::check(&arguments.service, arguments.github.github_app_key_file.as_ref()))?;
     Ok(u8::from(checks.has_failed))
 }

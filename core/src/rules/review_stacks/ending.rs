@@ -32,8 +32,14 @@ pub fn note_applying(all: &mut ReviewStacks, step: &Step, now: Timestamp) {
     if step.op != Op::Up {
         return;
     }
-    let backend = step.backend.clone();
-    stack.live = Some(Live { code: step.code.clone(), backend, expires: now.plus(stack.rule.ttl), is_warned: false });
+    stack.live = Some(Live {
+        code: step.code.clone(),
+        backend: step.backend.clone(),
+        found_backend: stack.live.take().and_then(|live| live.found_backend),
+        has_moved: false,
+        expires: now.plus(stack.rule.ttl),
+        is_warned: false,
+    });
     stack.failure = None;
     stack.knows_retained = false;
     stack.was_torn_down = false;
@@ -61,6 +67,12 @@ pub fn note_end(all: &mut ReviewStacks, step: &Step, ended: &Ended, pull: u64, n
     if ended.outcome == Outcome::Superseded {
         return None;
     }
+    if ended.outcome == Outcome::Changed
+        && let Some(live) = &mut stack.live
+    {
+        live.has_moved = true;
+        return None;
+    }
     let dropped = report.changes.iter().filter(|change| change.retained && change.op == ChangeOp::Delete);
     stack.retained.add(dropped.map(|change| Leftover { why: LeftBecause::Retained, urn: change.urn.clone() }));
     if ended.outcome == Outcome::Succeeded {
@@ -72,6 +84,7 @@ pub fn note_end(all: &mut ReviewStacks, step: &Step, ended: &Ended, pull: u64, n
     if let Some(live) = &mut stack.live {
         live.expires = now.plus(stack.rule.ttl);
         live.is_warned = false;
+        live.found_backend = report.backend.clone().or(live.found_backend.take());
     }
     stack.is_confirmed = false;
     stack.deploy = Some(LastDeploy {

@@ -13,6 +13,7 @@ pub use command::{no_template, obey};
 pub use ending::{Ended, note_applying, note_end};
 pub use plan::{Aim, Plan, Stage};
 
+use crate::config::Config;
 use crate::{
     CommitSha, RepoName, Timestamp,
     gates::{PullRequest, PullState},
@@ -55,6 +56,15 @@ pub fn take_offer(all: &mut ReviewStacks, offer: Option<&Offer>, repo: &RepoName
     all.code = Some(offer.code.clone());
     if all.mark.is_empty() {
         all.mark = format!("Stackturn created this review stack for {}#{number}", repo.lower_case());
+    }
+}
+
+/// For a pull request whose templates cannot be read, as after a conflict. `config` is the default branch's.
+pub fn drop_removed_templates(all: &mut ReviewStacks, config: &Config) {
+    for stack in &mut all.stacks {
+        if !config.may_have_review(&stack.template) {
+            stack.relation = Relation::TemplateGone;
+        }
     }
 }
 

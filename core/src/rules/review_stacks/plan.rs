@@ -21,7 +21,7 @@ pub enum Aim {
 pub enum Stage {
     Resting,
     Due(Op),
-    /// The review stack of this template must be deployed first.
+    /// The review stack of this template must be deployed first or, if it reads this one, torn down first.
     WaitsFor(StackId),
     /// Its template has `max` review stacks already.
     NoRoom,
@@ -48,7 +48,7 @@ fn aim(all: &ReviewStacks, stack: &ReviewStack, pull: &PullRequest, is_read: boo
         absent("`/pulumi review down` asked for it")
     } else if stack.relation == Relation::TemplateGone {
         absent("it no longer has a template")
-    } else if stack.live.as_ref().is_some_and(|live| live.backend != stack.rule.backend) {
+    } else if stack.live.as_ref().is_some_and(|live| live.has_moved || live.backend != stack.rule.backend) {
         absent("its template has moved to another backend")
     } else if let Some(label) = missing_label
         && !is_asked
@@ -114,6 +114,9 @@ impl Plan {
                 (Aim::Deployed, Ok(order)) => plan.deploy_stage(all, stack, &order.after[place], pull, full),
             };
         }
+        if let Ok(order) = &order {
+            plan.keep_what_is_still_read(all, order);
+        }
         // Teardowns come first, since they stop costs, and in the opposite order.
         let teardown = sequence.iter().rev().find(|place| plan.stages[**place] == Stage::Due(Op::Destroy));
         let deploy = sequence.iter().find(|place| plan.stages[**place] == Stage::Due(Op::Up));
@@ -123,6 +126,21 @@ impl Plan {
             plan.next = all.code.as_ref().map(|code| step(stack, Op::Up, code, &stack.rule.backend));
         }
         plan
+    }
+
+    /// A stack whose teardown has failed still needs those that it reads.
+    fn keep_what_is_still_read(&mut self, all: &ReviewStacks, order: &Order) {
+        for &place in order.sequence.iter().rev() {
+            let stack = &all.stacks[place];
+            let is_stuck = matches!(self.aims[place], Aim::Absent(_))
+                && stack.live.is_some()
+                && self.stages[place] != Stage::Due(Op::Destroy);
+            for &first in order.after[place].iter().filter(|_| is_stuck) {
+                if self.stages[first] == Stage::Due(Op::Destroy) {
+                    self.stages[first] = Stage::WaitsFor(stack.template.clone());
+                }
+            }
+        }
     }
 
     /// `firsts` are the places of the stacks that it comes after, whose stages are known.

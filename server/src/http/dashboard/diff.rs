@@ -50,7 +50,7 @@ fn branch(node: &Node, held: &[Node], report: &Report) -> Markup {
                 (badge(tone, if report.is_drift { change.op.name_as_drift() } else { change.verb() })) " "
             }
             strong { (name(title)) } " " small { (name(kind)) }
-            @if node.change.is_some_and(|change| change.guarded) { " " (badge(Tone::Bad, "holds data")) }
+            @if let Some(change) = node.change.filter(|change| change.guarded) { " " (badge(Tone::Bad, change.guard_label())) }
         }
         @if let Some(change) = node.change.filter(|_| has_values) { (lines(&values(&change.properties, &change.forced_by))) }
         (branches(held, report))
