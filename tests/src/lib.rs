@@ -5,6 +5,7 @@
 pub mod aws;
 pub mod cloud;
 pub mod github;
+pub mod host;
 pub mod plugins;
 pub mod process;
 pub mod proxy;
@@ -17,7 +18,10 @@ pub mod visitor;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, Mutex},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicU16, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -37,8 +41,15 @@ pub fn binary() -> PathBuf {
     found.expect("the binary is not built; run scripts/test")
 }
 
+/// Below the ports that the kernel hands out, so that nothing takes it before its server has started.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..25_000)));
+    loop {
+        let port = NEXT.fetch_add(1, Ordering::Relaxed);
+        if std::net::TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
 /// Serves `router` on loopback until the handle is dropped.

@@ -135,6 +135,8 @@ fn a_ts_node_project_is_checked_once_and_the_output_of_a_deleted_source_never_ru
         "==> type check",
         "extra true Pulumi.dev.yaml,Pulumi.yaml,index.ts,tsconfig.json"
     );
+    scene.pulumi(&["-C", "app", "stack", "init", "dev"]);
+    scene.sh("git checkout --quiet .");
     scene.stackturn(&["preview", "-C", "app", "-s", "dev"]).ok();
 
     scene.seeded("app");

@@ -75,6 +75,7 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
         &scene.resources("app", json!({"thing": "reviewed"})),
     );
     scene.previewed(pull);
+    scene.pulumi(&["-C", "app", "stack", "init", "dev"]);
     scene.write(&scene.resources("app", json!({"laptop": "laptop"})));
     scene.hold();
     let mut laptop = scene.start(&["up", "-C", "app", "-s", "dev", "-yf"]);
@@ -233,7 +234,7 @@ fn the_guard_needs_confirm_and_target_narrows_a_run() {
         "forced by `key` 🛑 **holds data**",
         "comment `/pulumi up --confirm`"
     );
-    has!(scene.say(pull, "writer", "/pulumi up"), "which holds data", "add `--confirm`");
+    has!(scene.say(pull, "writer", "/pulumi up"), "a guarded resource", "add `--confirm`");
     has!(scene.say(pull, "writer", "/pulumi up –confirm"), "deployed: 1 replaced");
     has!(scene.say(pull, "writer", "/pulumi refresh"), "refreshed: no changes");
 
@@ -274,4 +275,14 @@ fn two_pull_requests_want_one_stack() {
         .collect::<String>();
     has!(history, "outdated by a deploy");
     lacks!(history, "failed");
+}
+
+#[test]
+fn a_forks_huge_glob_gets_a_refusal_and_no_panic() {
+    let scene = Scene::quick("");
+    let config = format!("stacks: [{{match: '{}'}}]", "{a,b}*".repeat(120_000));
+    let fork = Pull { fork: true, ..Pull::default() };
+    let pull = scene.open_as(fork, &files([("stackturn.yaml", &config), ("app/notes", "1")]));
+    has!(scene.board(pull, "stackturn.yaml"), "250 kB of globs");
+    lacks!(scene.servers[0].output(), "panicked");
 }

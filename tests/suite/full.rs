@@ -15,17 +15,20 @@ use stackturn_tests::{
 
 #[test]
 #[ignore = "needs Pulumi 3.125"]
-fn the_oldest_pulumi_previews_and_deploys() {
+fn the_oldest_pulumi_previews_deploys_and_keeps_the_note_that_an_undo_needs() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.use_oldest_pulumi();
     scene.begin(
-        &[scene.project("app", &["dev"], json!({})), rules("  - {match: '*', config: {value: set}}\n")].concat(),
+        &[scene.project("app", &["dev"], json!({})), rules("  - {match: '*', deploy: both, config: {value: set}}\n")]
+            .concat(),
     );
     scene.serve();
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
     has!(scene.previewed(pull), "1 to create");
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
     assert_eq!(scene.deployed("app/dev/thing").unwrap(), "set");
+    crate::lifecycle::close(&scene, pull);
+    until("the undo", || scene.deployed("app/dev/thing").is_none());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What a program can reach under `STACKTURN_RUN_AS`, under `STACKTURN_SANDBOX`, and under neither.
+//! What a pull request's program can reach, with no setting and with each, on new and old kernels.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -6,46 +6,34 @@ use serde_json::{Value, json};
 use stackturn_tests::{
     github::KEYS,
     has,
-    plugins::PluginServer,
+    host::{Host, Kernel, Starter, USER, assert_root},
     process::Run,
-    sandbox::{Sandbox, files, node_modules, write_all},
-    scene::{Scene, rules},
+    sandbox::{Sandbox, files, write_all},
+    scene::{Scene, TOKEN, rules},
     until,
 };
 
-use crate::plugins::{INSTALLS_THE_SDK, TINY, program, sdk};
+const NOTHING: [&str; 0] = [];
 
-const USER: &str = "stackturn-tests";
-
-/// Programs run as other users, who cannot enter root's home, where the tools may be.
-pub fn run_as() -> Scene {
-    let is_root = nix::unistd::geteuid().is_root();
-    assert!(is_root, "this test needs root; scripts/test leaves it out otherwise, and says so");
-    let mut scene = Scene::new(Sandbox::default());
-    let stage = format!(
-        "id {USER} || /usr/sbin/useradd --system --no-create-home {USER} || id {USER}
-         copy() {{ cp -al \"$1\" \"$2\" || {{ rm -rf \"$2\"; cp -a \"$1\" \"$2\"; }}; }}
-         copy $(dirname $(command -v pulumi)) ../tools; copy {} ../node_modules; cp -L $(command -v node) ../tools
-         chown {USER} ../state; chmod 777 ../world; touch ../world/journal; chmod 666 ../world/journal",
-        node_modules().display()
-    );
-    scene.command("sh", &["-ec", &stage]).ok();
-    let path = format!("{}:/usr/bin:/bin", scene.path("tools").display());
-    scene.set("PATH", path).set("STACKTURN_RUN_AS", USER);
-    scene
+pub fn by_default() -> Scene {
+    Scene::new(Sandbox::with_packages())
 }
 
-pub fn sandboxed() -> Scene {
-    let mut scene = Scene::new(Sandbox::with_packages());
-    scene.set("STACKTURN_SANDBOX", "true");
+/// With users alone.
+pub fn run_as() -> Scene {
+    assert_root();
+    let mut scene = by_default();
+    scene.sh(&format!("id {USER} || /usr/sbin/useradd --system --no-create-home {USER} || id {USER}"));
+    scene.set("STACKTURN_RUN_AS", USER).set("STACKTURN_SANDBOX", "false");
     scene
 }
 
 /// What a pull request's program manages while another stack and the default branch are being built beside it.
-fn probe(mut scene: Scene) -> Vec<String> {
+fn probe(mut scene: Scene, host: Host) -> Vec<String> {
     write_all(&scene.path("secrets"), &files([("acme/infra/key", "planted-key")]));
     write_all(scene.dir.path(), &files([("app.pem", &KEYS.0), ("home/.aws/credentials", "planted")]));
-    for (path, mode) in [("secrets", 0o700), ("home", 0o700), ("app.pem", 0o600)] {
+    write_all(&scene.path("data/state"), &files([("token", TOKEN)]));
+    for (path, mode) in [("data/state", 0o700), ("secrets", 0o700), ("home", 0o700), ("app.pem", 0o600)] {
         std::fs::set_permissions(scene.path(path), std::fs::Permissions::from_mode(mode)).unwrap();
     }
     let secrets = scene.path("secrets");
@@ -58,9 +46,15 @@ fn probe(mut scene: Scene) -> Vec<String> {
     );
     let rule = json!({"match": "victim/*", "install": install, "secrets": {"KEY": {"name": "key", "file": true}}});
     let projects = ["victim", "app"].map(|name| scene.project(name, &["dev"], json!({}))).concat();
-    scene.begin(&[projects, files([("victim/who", "seed")]), rules(&format!("  - {rule}\n"))].concat());
+    scene.write(&projects);
+    for project in ["victim", "app"] {
+        scene.pulumi(&["-C", project, "stack", "init", "dev"]);
+    }
+    scene.begin(&[files([("victim/who", "seed")]), rules(&format!("  - {rule}\n"))].concat());
     let mut serve = scene.serve_command(&scene.url);
     serve.env_remove("STACKTURN_GITHUB_APP_KEY").env("STACKTURN_GITHUB_APP_KEY_FILE", scene.path("app.pem"));
+    serve.env_remove("STACKTURN_TOKEN");
+    let serve = host.adapt(&mut scene, serve);
     scene.serve_with(serve);
     scene.check(&scene.head(scene.open(&files([("victim/who", "nobody")]))));
     scene.open(&files([("victim/who", "stack")]));
@@ -71,13 +65,20 @@ fn probe(mut scene: Scene) -> Vec<String> {
         "world": world,
         "reads": {
             "the store": scene.path("data/state/store.db"),
+            "the token": scene.path("data/state/token"),
             "the secrets": scene.path("secrets/acme/infra/key"),
             "the App's key": scene.path("app.pem"),
             "the worker's environment": format!("/proc/{}/environ", scene.servers[0].child.id()),
             "the worker's home": scene.path("home/.aws/credentials"),
             "the mirror": mirror.trim(),
         },
-        "writes": {"the store": scene.path("data/state/store.db"), "the plugins": scene.path("data/cache/plugins/planted")},
+        "writes": {
+            "the store": scene.path("data/state/store.db"),
+            "the plugins": scene.path("data/cache/plugins/planted"),
+            "another stack's state": scene.path("state/.pulumi/stacks/victim/dev.json"),
+            "its own state": scene.path("state/.pulumi/stacks/app/dev.json"),
+            "a new stack": scene.path("state/.pulumi/stacks/app/planted"),
+        },
     });
     let prober = include_str!("../fixtures/prober.js");
     let pull = scene.open(&files([("app/more.js", prober), ("app/targets.json", &targets.to_string())]));
@@ -89,58 +90,69 @@ fn probe(mut scene: Scene) -> Vec<String> {
 
 #[test]
 fn without_isolation_a_program_reaches_everything() {
-    let mut scene = Scene::new(Sandbox::with_packages());
+    let mut scene = by_default();
     scene.set("STACKTURN_SANDBOX", "false");
-    assert_eq!(probe(scene).len(), 18);
+    assert_eq!(probe(scene, Host::PRESENT).len(), 22);
+}
+
+#[test]
+fn with_no_setting_a_program_reaches_nothing_but_its_own() {
+    assert_eq!(probe(by_default(), Host::PRESENT), NOTHING);
+}
+
+#[test]
+fn with_landlock_alone_a_program_reaches_nothing_but_its_own() {
+    assert_eq!(probe(by_default(), Host { kernel: Kernel::Present, starter: Starter::NotRoot }), NOTHING);
+}
+
+#[test]
+fn on_linux_5_15_a_program_can_send_signals_but_reaches_no_secret() {
+    let worked = probe(by_default(), Host { kernel: Kernel::Linux5_15, starter: Starter::NotRoot });
+    assert_eq!(worked, ["signal the stack", "signal the seed"]);
+}
+
+#[test]
+fn as_root_without_landlock_a_program_reaches_nothing_but_its_own() {
+    assert_eq!(probe(by_default(), Host { kernel: Kernel::WithoutLandlock, starter: Starter::Root }), NOTHING);
 }
 
 #[test]
 fn under_run_as_a_program_reaches_nothing_but_its_own() {
-    assert_eq!(probe(run_as()), Vec::<String>::new());
+    assert_eq!(probe(run_as(), Host::PRESENT), NOTHING);
 }
 
 #[test]
-fn in_the_sandbox_a_program_reaches_nothing_but_its_own() {
-    assert_eq!(probe(sandboxed()), Vec::<String>::new());
-}
+fn where_nothing_confines_programs_the_server_and_the_worker_refuse_to_start() {
+    let host = Host { kernel: Kernel::WithoutLandlock, starter: Starter::NotRoot };
+    let mut scene = Scene::new(Sandbox::default());
+    let usual = scene.serve_command(&scene.url);
+    let mut serve = host.adapt(&mut scene, usual);
+    let refusal = serve.start(scene.dir.path()).wait().exits(2);
+    has!(refusal, "programs cannot be confined here", "Linux 5.13", "as root", "`STACKTURN_SANDBOX=false`");
+    serve.env("STACKTURN_SANDBOX", "false");
+    scene.serve_with(serve);
+    has!(scene.servers[0].output(), "whoever can preview can deploy");
 
-/// Two stacks at once, so in two slots, with a plugin, the history and one `file://` backend.
-fn deploys(mut scene: Scene) {
-    let server = PluginServer::start(&mut scene, "tiny", TINY, &[]);
-    let config =
-        rules(&format!("{INSTALLS_THE_SDK}  - {{match: '*', hooks: {{before_up: 'git log -1 --format=%H'}}}}\n"));
-    scene.begin(&[scene.project("app", &["dev", "prod"], json!({})), config].concat());
-    scene.serve();
-    let pull = scene.open(&[program(&server.url, "thing"), sdk("tiny", "1.0.0", &server.url)].concat());
-    scene.previewed(pull);
-    has!(scene.say(pull, "writer", "/pulumi up"), "`app/dev` deployed: 1 created", "`app/prod` deployed: 1 created");
-    // One at a time, both now get the first slot.
-    for stack in ["dev", "prod"] {
-        has!(scene.say(pull, "writer", &format!("/pulumi refresh {stack}")), "refreshed");
-    }
-    assert_eq!(server.downloads(), 1);
+    let mut scene = Scene::new(Sandbox::default());
+    scene.use_aws();
+    let usual = scene.stackturn(&["worker"]);
+    has!(host.adapt(&mut scene, usual).start(scene.dir.path()).wait().exits(2), "programs cannot be confined here");
 }
 
 #[test]
-fn under_run_as_stacks_deploy() {
-    deploys(run_as());
+fn as_root_without_landlock_secrets_that_every_user_can_read_are_refused() {
+    let mut scene = Scene::new(Sandbox::default());
+    let secrets = scene.path("secrets");
+    write_all(&secrets, &files([("acme/infra/key", "planted-key")]));
+    scene.set("STACKTURN_SECRETS_DIR", secrets.display());
+    let usual = scene.serve_command(&scene.url);
+    let mut serve = Host { kernel: Kernel::WithoutLandlock, starter: Starter::Root }.adapt(&mut scene, usual);
+    has!(serve.start(scene.dir.path()).wait().exits(2), "programs could read", "chmod -R go-rwx");
 }
 
 #[test]
-fn under_run_as_and_in_the_sandbox_stacks_deploy() {
-    let mut scene = run_as();
-    scene.set("STACKTURN_SANDBOX", "true");
-    deploys(scene);
-}
-
-#[test]
-fn in_the_sandbox_stacks_deploy() {
-    deploys(sandboxed());
-}
-
-#[test]
-fn in_the_sandbox_a_file_that_is_still_open_is_not_given_to_the_next_attempt() {
-    let mut scene = sandboxed();
+fn a_file_that_is_still_open_is_not_given_to_the_next_attempt() {
+    let mut scene = by_default();
     let world = scene.path("world");
     let build = format!(
         "echo saw $(cat kept); echo $PWD > {world}/place; while [ ! -e {world}/gate ]; do sleep 0.1; done",
@@ -169,6 +181,6 @@ fn in_the_sandbox_a_file_that_is_still_open_is_not_given_to_the_next_attempt() {
 
 #[test]
 fn doctor_says_what_the_sandbox_leaves_open() {
-    let said = sandboxed().stackturn(&["doctor"]).ok().stdout;
+    let said = by_default().stackturn(&["doctor"]).ok().stdout;
     has!(said, "ok      isolation: Landlock confines programs", "\n        left open: the network");
 }

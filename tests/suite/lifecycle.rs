@@ -21,14 +21,14 @@ pub fn wants(project: &str, wants: &[&str]) -> Files {
     vec![(format!("{project}/wants.json"), json!({"wants": wants}).to_string())]
 }
 
-fn program(sandbox: &Sandbox, project: &str) -> Files {
+pub fn reviewed_program(sandbox: &Sandbox, project: &str) -> Files {
     let more = vec![(format!("{project}/more.js"), include_str!("../fixtures/reviewed.js").to_owned())];
     [sandbox.project(project, &["dev"], json!({})), more, wants(project, &[])].concat()
 }
 
 /// The templates `app/dev`, which has a secret in its config, and `net/dev`.
 pub fn commit_templates(scene: &Scene) {
-    scene.write(&[program(scene, "app"), program(scene, "net")].concat());
+    scene.write(&[reviewed_program(scene, "app"), reviewed_program(scene, "net")].concat());
     scene.pulumi(&["-C", "app", "stack", "init", "dev"]);
     scene.pulumi(&["-C", "app", "config", "set", "--secret", "password", PASSWORD]);
     scene.begin(&files([("stackturn.yaml", REVIEW_RULES)]));
@@ -36,7 +36,8 @@ pub fn commit_templates(scene: &Scene) {
 
 /// `net/dev` and `old/dev` are deployed, and no rule creates a stack.
 pub fn commit_deployed(scene: &Scene) {
-    scene.write(&[program(scene, "net"), scene.project("old", &["dev"], json!({"one": 1, "two": 2}))].concat());
+    scene
+        .write(&[reviewed_program(scene, "net"), scene.project("old", &["dev"], json!({"one": 1, "two": 2}))].concat());
     for project in ["net", "old"] {
         scene.pulumi(&["-C", project, "stack", "init", "dev"]);
         scene.pulumi(&["-C", project, "up", "--yes", "--skip-preview"]);
@@ -50,7 +51,7 @@ pub fn adding_and_removing(scene: &Scene) -> Files {
     for (_, content) in &mut removed {
         content.clear();
     }
-    [program(scene, "app"), wants("app", &["network"]), removed].concat()
+    [reviewed_program(scene, "app"), wants("app", &["network"]), removed].concat()
 }
 
 /// Every stack on the backend.
@@ -71,7 +72,7 @@ fn serve_templates() -> Scene {
     scene
 }
 
-fn close(scene: &Scene, pull: u64) {
+pub fn close(scene: &Scene, pull: u64) {
     scene.edit_pull(pull, |pull| pull.closed = true);
     scene.notify_pull(pull, "closed");
 }

@@ -1,15 +1,18 @@
 //! One test binary, since each would link the AWS SDK anew.
 
 mod action;
+mod adoption;
 mod backends;
 mod builds;
 mod chaos;
 mod checkouts;
 mod commands;
 mod concourse;
+mod confined;
 mod contract;
 mod conversations;
 mod dashboard;
+mod deletes;
 mod differential;
 mod discovery;
 mod doctor;
@@ -42,6 +45,7 @@ mod registries;
 mod rendering;
 mod reporting;
 mod run_faults;
+mod secrets;
 mod setup;
 mod simulation;
 mod spine;

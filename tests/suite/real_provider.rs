@@ -19,7 +19,6 @@ use crate::{
     action::drift::Workflow,
     drift::state,
     plugins::{INSTALLS_THE_SDK, sdk},
-    recipes::snippet,
 };
 
 const TERRAFORM_PROVIDER: &str =
@@ -50,7 +49,7 @@ fn table_key(aws: &Aws) -> String {
 }
 
 /// Through the SDK for JavaScript, which the tests have anyway.
-fn ssm(scene: &Scene, call: &str, then: &str) -> String {
+pub fn ssm(scene: &Scene, call: &str, then: &str) -> String {
     let script = format!(
         "new (require('aws-sdk').SSM)({{endpoint: process.env.AWS_ENDPOINT_URL}}).{call}.promise().then({then})"
     );
@@ -58,12 +57,12 @@ fn ssm(scene: &Scene, call: &str, then: &str) -> String {
 }
 
 /// The value and the version.
-fn parameter(scene: &Scene, name: &str) -> String {
+pub fn parameter(scene: &Scene, name: &str) -> String {
     let print = "({Parameter}) => console.log(Parameter.Value, `v${Parameter.Version}`)";
     ssm(scene, &format!("getParameter({{Name: '/shop/{name}'}})"), print)
 }
 
-fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer, Proxy) {
+pub fn with_provider(on_aws: bool, more_rules: &str) -> (Scene, PluginServer, Proxy) {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.aws = Some(if on_aws { Aws::with_tables(&mut scene) } else { Aws::start(&mut scene) });
     // Straight at the emulator, the provider's SDK sometimes repeats a write. So it gets the delay of a real network.
@@ -176,33 +175,4 @@ fn the_action_repairs_a_real_parameter_and_holds_a_real_table() {
     let deploy = || _ = workflow.push().exits(0);
     let check = || _ = workflow.schedule().exits(0);
     drift_scenario(&scene, &plugin, deploy, check, |text| _ = workflow.say_on_issue(text));
-}
-
-/// A program with one parameter, which has these options too.
-fn one_parameter(url: &str, options: &str) -> Files {
-    let text = format!(
-        "module.exports = ({{pulumi}}) => {{
-           const inputs = {{name: '/shop/old', type: 'String', value: 'by hand'}};
-           const options = {{version: '0.0.0', pluginDownloadURL: '{url}', ...{options}}};
-           new pulumi.CustomResource('aws:index/ssmParameter:SsmParameter', 'old', inputs, options);
-           return {{}};
-         }};"
-    );
-    files([("app/more.js", &text)])
-}
-
-#[test]
-#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
-fn the_recipe_for_an_import_adopts_a_real_parameter() {
-    let (mut scene, plugin, _proxy) = with_provider(false, "");
-    scene.serve();
-    ssm(&scene, "putParameter({Name: '/shop/old', Type: 'String', Value: 'by hand'})", "() => {}");
-    let options = snippet("Import a resource").replace("its-id-in-the-cloud", "/shop/old");
-    let pull = scene.open(&[one_parameter(&plugin.url, &options), sdk("aws", "0.0.0", &plugin.url)].concat());
-    has!(scene.previewed(pull), "1 to import");
-    has!(scene.say(pull, "writer", "/pulumi up"), "1 imported");
-
-    scene.push(pull, &one_parameter(&plugin.url, "{}"));
-    has!(scene.previewed(pull), "no changes");
-    assert_eq!(parameter(&scene, "old"), "by hand v1");
 }

@@ -65,7 +65,7 @@ fn setup_github_saves_an_app_that_doctor_then_checks() {
         "ok      node: v",
         "ok      config: 1 stack",
         "ok      backend",
-        "whoever can preview can deploy"
+        "ok      isolation: Landlock confines programs"
     );
     let _aws = stackturn_tests::aws::Aws::start(&mut scene);
     scene.write(&files([("stackturn.yaml", "stacks: [{match: '*', pool: large}]")]));

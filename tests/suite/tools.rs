@@ -41,7 +41,7 @@ fn scene(more_rules: &str) -> Scene {
 
 #[test]
 fn a_version_that_the_worker_lacks_is_installed_once_in_the_sandbox() {
-    installs_once(begin(isolation::sandboxed(), ""));
+    installs_once(begin(isolation::by_default(), ""));
 }
 
 #[test]

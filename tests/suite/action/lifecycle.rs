@@ -35,7 +35,7 @@ fn a_review_job_deploys_in_order_and_the_schedule_tears_down() {
     scene.edit_pull(pull, |pull| pull.closed = true);
     review("schedule", json!({})).exits(1);
     has!(comments(&scene)[1], "could not be torn down", "`vault`");
-    assert_eq!(stacks(&scene), ["app/dev", "app/dev-pr-1"]);
+    assert_eq!(stacks(&scene), ["app/dev", "app/dev-pr-1", "net/dev-pr-1"]);
     review("issue_comment", scene.comment_payload(pull, "writer", "/pulumi review down --confirm")).exits(0);
     assert_eq!(stacks(&scene), ["app/dev"]);
     assert_eq!(scene.github.state().pulls[&pull].labels, Vec::<String>::new());

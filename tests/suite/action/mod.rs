@@ -8,6 +8,7 @@ pub mod drift;
 mod explicit;
 mod lifecycle;
 mod oversight;
+mod secrets;
 mod steps;
 mod workflows;
 

@@ -24,6 +24,7 @@ fn a_comment_command_keeps_the_gates_the_guard_and_the_reviewed_changes() {
     has!(say("writer", "/pulumi preview"), "succeeded", "1 to create");
 
     scene.write(&scene.resources("app", json!({"laptop": 1})));
+    scene.pulumi(&["-C", "app", "stack", "init", "dev"]);
     scene.pulumi(&["-C", "app", "up", "-s", "dev", "-yf"]);
     scene.git(&["checkout", "--quiet", "."]);
     has!(say("writer", "/pulumi up --confirm"), "changed ", "more than was reviewed: delete `laptop`");
