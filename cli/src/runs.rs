@@ -1,7 +1,10 @@
 //! `stackturn submit` and `stackturn runs`.
 
-use std::{collections::BTreeMap, io::IsTerminal};
-use std::{io::Write, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io::{IsTerminal, Write},
+    time::Duration,
+};
 
 use anyhow::Result;
 use reqwest::Method;

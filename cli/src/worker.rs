@@ -7,18 +7,17 @@ use std::{
 };
 
 use anyhow::Result;
-use stackturn_core::Problem;
-use stackturn_core::Secret;
+use stackturn_core::{Problem, Secret};
 use stackturn_pipeline::build::Memory;
 use stackturn_store::Sealer;
 use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Protection, Worker};
 use stackturn_workspace::{Cache, Workspaces};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::isolation::Plan;
 use crate::{
     args::{self, Service},
     backend::{self, Backend},
+    isolation::Plan,
     terminal,
 };
 

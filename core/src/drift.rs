@@ -1,20 +1,20 @@
 //! What is known of one stack's drift, and how each check and repair changes that. The server keeps it in its store,
 //! and the Action in the stack's issue.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Timestamp,
-    changes::{Change, ChangeOp, mark},
+    changes::{Change, ChangeOp, kind_and_name, mark},
     config::Settings,
+    digest,
+    gates::quoted,
     render::{diff_within, text::clip},
     report::Report,
     run::{Options, Outcome},
 };
-use crate::{changes::kind_and_name, digest, gates::quoted};
 
 /// The diff and the URNs may each take this many bytes, so that all of it fits into an issue.
 const ROOM: usize = 10_000;

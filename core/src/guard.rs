@@ -2,8 +2,10 @@
 
 use std::sync::LazyLock;
 
-use crate::changes::{Change, ChangeOp};
-use crate::pattern::ResourcePatterns;
+use crate::{
+    changes::{Change, ChangeOp},
+    pattern::ResourcePatterns,
+};
 
 pub const DEFAULT_TYPES: &[&str] = &[
     "aws:rds/{instance:Instance,cluster:Cluster,globalCluster:GlobalCluster}",

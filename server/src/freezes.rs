@@ -1,7 +1,6 @@
 //! Freezes that an operator has set with no commit, and what they and a stack's own mean for its runs.
 
 use anyhow::{Result, bail};
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{

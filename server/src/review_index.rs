@@ -17,8 +17,10 @@ use stackturn_core::{
 };
 use stackturn_tasks::Next;
 
-use crate::subjects::{Message, tell_pull};
-use crate::{Coordinator, Records, Subject, board, subjects::reread_pull};
+use crate::{
+    Coordinator, Records, Subject, board,
+    subjects::{Message, reread_pull, tell_pull},
+};
 
 pub(crate) const LIVE: &str = "live";
 const SWEEP_EVERY: Duration = Duration::from_secs(120);

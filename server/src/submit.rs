@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::redact::MIN_LENGTH;
 use stackturn_core::{
     CommitSha, Problem, RepoName, StackId,
     audit::{Action, Entry, Via},
     config::DeployMode,
     freeze,
     gates::quoted,
+    redact::MIN_LENGTH,
     run::{Op, Options, Origin, Repo, Run},
 };
 use stackturn_project::{

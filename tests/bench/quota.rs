@@ -9,10 +9,10 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use stackturn_core::history::{Note, Refreshed};
 use stackturn_core::{
     Secret,
     changes::{Change, ChangeOp},
+    history::{Note, Refreshed},
     pattern::Pattern,
     report::Report,
     run::{FailedRun, Op, Options, Run},

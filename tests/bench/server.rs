@@ -14,8 +14,7 @@ use stackturn_core::{
     run::{Ending, Op, Outcome, Run as StoredRun},
 };
 use stackturn_server::Submission;
-use stackturn_store::Sealer;
-use stackturn_store::sqlite::SqliteTable;
+use stackturn_store::{Sealer, sqlite::SqliteTable};
 use stackturn_tests::{
     RUNTIME,
     github::sign,

@@ -29,7 +29,7 @@ fn a_seed_replays_exactly() {
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
     // `scripts/bench simulate sabotage` finds the seeds anew.
-    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([26, 248, 24, 0]) {
+    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([0, 96, 10, 0]) {
         let caught = (first..first + 5000).find(|seed| {
             simulate(*seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
         });

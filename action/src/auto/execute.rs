@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use stackturn_core::order;
 use stackturn_core::{
     command::Verb,
     notice::Event,
+    order,
     render::Status,
     report::Report,
     rules::{merge::Clearance, upstream},

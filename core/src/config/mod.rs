@@ -16,8 +16,7 @@ pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
 
 use std::collections::BTreeSet;
 
-use crate::pattern::Pattern;
-use crate::{Problem, StackId, StackRef, yaml};
+use crate::{Problem, StackId, StackRef, pattern::Pattern, yaml};
 
 pub const FILE_NAMES: [&str; 2] = ["stackturn.yaml", "stackturn.yml"];
 

@@ -8,11 +8,11 @@ use super::{
     PolicySettings, ReviewSettings,
     raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry},
 };
-use crate::pattern;
 use crate::{
     Problem, RepoName, StackId, Timestamp,
     freeze::Freeze,
     notice::Receiver,
+    pattern,
     tools::{Range, Tool},
 };
 

@@ -8,16 +8,14 @@ mod secrets;
 mod step;
 pub mod values;
 
-use std::collections::BTreeSet;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::Value;
 use step::{Step, part};
 
-use crate::changes::Change;
 use crate::{
-    changes::{ChangeOp, kind_and_name},
+    changes::{Change, ChangeOp, kind_and_name},
     redact::Redactor,
     report::Report,
 };

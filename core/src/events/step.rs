@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::values::{child_path, compare, holds_secret, lookup, simplify};
-use super::values::{is_within, weight};
-use super::{secrets::Sides, values::UNKNOWN};
-use crate::changes::RENAMED;
+use super::{
+    secrets::Sides,
+    values::{UNKNOWN, child_path, compare, holds_secret, is_within, lookup, simplify, weight},
+};
 use crate::{
-    changes::{Change, ChangeOp, PropertyChange},
+    changes::{Change, ChangeOp, PropertyChange, RENAMED},
     redact::{MASK, Redactor},
     rules::noise::is_etag,
 };

@@ -4,12 +4,11 @@ use super::{
     Row, Status, diff_within,
     text::{code, fenced, plural, prose},
 };
-use crate::drift::Finding;
 use crate::{
     StackId, Timestamp,
     changes::kind_and_name,
     digest,
-    drift::{DriftState, Failure},
+    drift::{DriftState, Failure, Finding},
     gates::quoted,
     report::Report,
     rules::repair::MAX_IN_A_ROW,

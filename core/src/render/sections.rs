@@ -5,8 +5,10 @@ use super::{
     diff::{Detail, tree},
     text::{cell, clip, code, fenced, html_code, plural, prose},
 };
-use crate::changes::ChangeOp;
-use crate::{changes::kind_and_name, report::Report};
+use crate::{
+    changes::{ChangeOp, kind_and_name},
+    report::Report,
+};
 
 /// Kept free in each section for its closing "and N more".
 const TAIL: usize = 100;

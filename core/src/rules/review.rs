@@ -3,9 +3,8 @@
 use std::fmt::Display;
 
 use super::values::Values;
-use crate::changes::Doubt;
 use crate::{
-    changes::{Change, ChangeSet},
+    changes::{Change, ChangeSet, Doubt},
     guard::Guard,
     run::{Ending, Op, Outcome},
 };

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::changes::{Change, ChangeOp};
-use crate::history::{Update, UpdateKind};
 use crate::{
+    changes::{Change, ChangeOp},
+    history::{Update, UpdateKind},
     report::{LeftBecause, Leftover, PendingOperation, Tracked},
     run::ReviewRun,
 };

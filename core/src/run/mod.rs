@@ -5,8 +5,7 @@ mod options;
 mod source;
 mod transitions;
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 pub use names::{Op, Outcome, Phase};
 pub use options::{FailedRun, Flags, Options, Removal, Repair, ReviewRun};
@@ -14,9 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use source::{Origin, PullId, Repo, Source, SubmoduleGrant};
 
-use crate::StackId;
 use crate::{
-    RunId, StackRef, Timestamp,
+    RunId, StackId, StackRef, Timestamp,
     changes::Counts,
     config::{LockBlock, Settings},
     policy::Accepted,

@@ -1,18 +1,17 @@
 //! A drift check. It takes no lock, so it looks at the state before and after to know that no deploy came between.
 
 use anyhow::Result;
-use stackturn_core::drift;
 use stackturn_core::{
     changes::ChangeOp,
     config::Settings,
+    drift,
     guard::Guard,
     report::Report,
     rules::noise,
     run::{Op, Outcome},
 };
 
-use super::history;
-use super::{Conclusion, Engine, Pass};
+use super::{Conclusion, Engine, Pass, history};
 
 fn thrown_away(why: &str) -> Conclusion {
     Conclusion::new(Outcome::Superseded, why, Report::default())

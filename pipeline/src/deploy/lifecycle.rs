@@ -4,13 +4,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     history::{Note, Update},
-    report::Leftover,
-    rules::teardown::Imports,
-};
-use stackturn_core::{
     render::text::plural,
-    report::Report,
-    rules::teardown::{self, Owner},
+    report::{Leftover, Report},
+    rules::teardown::{self, Imports, Owner},
     run::{Op, Outcome, ReviewRun},
 };
 use stackturn_lock::Permit;

@@ -19,19 +19,17 @@ pub use drift::check_drift;
 pub use lifecycle::{Lifecycle, count_unmanaged, find_reads};
 use stackturn_core::{
     Clock,
+    changes::Change,
     guard::Guard,
+    history::{Note, Refreshed},
     policy::Accepted,
     report::{PendingOperation, Report, Tracked},
     rules::{
+        deletes::Mandate,
         policy, repair,
         review::{Review, Verdict},
     },
     run::{Ending, FailedRun, Op, Options, Outcome, Phase, Removal},
-};
-use stackturn_core::{
-    changes::Change,
-    history::{Note, Refreshed},
-    rules::deletes::Mandate,
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use tokio::time::Instant;

@@ -7,12 +7,10 @@ use landlock::{
     ABI, Access as _, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
-
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use stackturn_workspace::children;
 
-use super::{Access, Rules, Support};
-use super::{mounts::open_without_links, seccomp};
+use super::{Access, Rules, Support, mounts::open_without_links, seccomp};
 
 /// Newest first.
 const LEVELS: [(Support, ABI); 5] = [

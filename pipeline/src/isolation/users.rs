@@ -4,15 +4,12 @@
 //! They must be real accounts, because Pulumi and SSH fail for a user id that has no name. All have the first one's
 //! group.
 
-use std::process::Command;
-use std::{path::Path, sync::Arc};
+use std::{path::Path, process::Command, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::Group;
-use nix::unistd::{User, geteuid};
+use nix::unistd::{Group, User, geteuid};
 use stackturn_core::Problem;
-use stackturn_workspace::Account;
-use stackturn_workspace::FileLock;
+use stackturn_workspace::{Account, FileLock};
 
 /// The group of the users that workers make by themselves.
 const GROUP: &str = "stackturn-run";

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use stackturn_core::{
     Problem,
-    config::{Only, Settings},
-    redact::credentials_in,
+    config::{Only, SecretRef, Settings},
+    redact::{MIN_LENGTH, credentials_in},
     run::{Op, Repo},
 };
-use stackturn_core::{config::SecretRef, redact::MIN_LENGTH};
 use stackturn_workspace::SECRET_PREFIX;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -15,11 +15,9 @@ use anyhow::Result;
 pub use credentials::Credentials;
 pub use layers::{Layers, Sharing};
 pub use packs::PackCommits;
-use stackturn_core::Secret;
-use stackturn_core::config::Only;
 use stackturn_core::{
-    Problem, StackRef,
-    config::Settings,
+    Problem, Secret, StackRef,
+    config::{Only, Settings},
     digest,
     pools::BuildMemory,
     rules::lifecycle::Life,
@@ -35,11 +33,10 @@ use stackturn_workspace::FileLock;
 pub use steps::TypeCheck;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::pulumi::{Knowledge, SecretsInState};
 use crate::{
     build::Memory,
     environment::sounds_secret,
-    pulumi::{Creation, Pulumi, Unmade},
+    pulumi::{Creation, Knowledge, Pulumi, SecretsInState, Unmade},
     runner::Runner,
     secrets::Secrets,
     tools::Toolbox,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-
 use stackturn_core::{StackId, digest, history::Update, report::Leftover};
 use stackturn_lock::Permit;
 

@@ -28,10 +28,10 @@ pub use native_lock::NativeLock;
 pub(crate) use policy::InstalledPack;
 use serde_json::Value;
 pub use stack::Identity;
-use stackturn_core::history::{Note, Refreshed};
 use stackturn_core::{
     config::Hooks,
     digest,
+    history::{Note, Refreshed},
     plugin::Plugin,
     report::{PendingOperation, Tracked},
     run::{FailedRun, Flags, Op, Options},

@@ -4,17 +4,16 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::Mode;
-use stackturn_core::stored_secrets::hide_stored_values;
 use stackturn_core::{
     events::{EventReader, MAX_EVENT},
     plugin::Plugin,
     redact::Lines,
+    stored_secrets::hide_stored_values,
 };
 use stackturn_lock::{Permit, random_id};
 use tokio::{io::AsyncReadExt, net::unix::pipe, sync::MutexGuard};
 
-use super::stored_secrets::Knowledge;
-use super::{NativeLock, Pulumi, error_text};
+use super::{NativeLock, Pulumi, error_text, stored_secrets::Knowledge};
 use crate::{
     build::TRANSPILE_ONLY,
     deploy::Pass,

@@ -1,14 +1,17 @@
 //! The supervisor's own process.
 
-use std::os::{
-    fd::AsFd,
-    unix::fs::{FileTypeExt, fchown},
-};
 use std::{
     collections::HashSet,
     fs::{File, OpenOptions},
     io::{BufRead, BufReader, Read, Write},
-    os::unix::{fs::OpenOptionsExt, net::UnixStream, process::CommandExt},
+    os::{
+        fd::AsFd,
+        unix::{
+            fs::{FileTypeExt, OpenOptionsExt, fchown},
+            net::UnixStream,
+            process::CommandExt,
+        },
+    },
     path::Path,
     process::Command,
     sync::mpsc::{self, Receiver, RecvTimeoutError},
@@ -18,9 +21,6 @@ use std::{
 use anyhow::{Result, bail};
 use nix::{
     errno::Errno,
-    unistd::{setgid, setuid},
-};
-use nix::{
     fcntl::OFlag,
     sys::{
         resource::{UsageWho, getrusage},
@@ -28,14 +28,12 @@ use nix::{
         stat::{Mode, umask},
         wait::{WaitPidFlag, WaitStatus, waitpid},
     },
-    unistd::{Pid, setpgid, setsid},
+    unistd::{Pid, setgid, setpgid, setsid, setuid},
 };
-use stackturn_workspace::Account;
-use stackturn_workspace::FileLock;
+use stackturn_workspace::{Account, FileLock};
 
 use super::{Deadlines, Exit, News, Order, Spec, processes, uptime};
-use crate::isolation::confine;
-use crate::isolation::open_passages;
+use crate::isolation::{confine, open_passages};
 
 const TICK: Duration = Duration::from_millis(10);
 const SAMPLE: Duration = Duration::from_millis(100);

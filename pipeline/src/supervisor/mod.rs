@@ -16,8 +16,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use stackturn_workspace::Account;
 
-use crate::isolation::Rules;
-use crate::isolation::passages::Passage;
+use crate::isolation::{Rules, passages::Passage};
 
 /// The first argument with which the binary calls itself to become a supervisor.
 pub const ARGUMENT: &str = "__supervise";

@@ -1,7 +1,6 @@
 //! Reading the audit trail. No page reads more than a bounded number of entries, however many there are.
 
 use anyhow::Result;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{StackId, Timestamp, audit::Entry, pattern::Pattern, record};

@@ -17,9 +17,8 @@ use stackturn_github::{ORDER_LAG, webhook::Event};
 use stackturn_project::Query;
 use stackturn_tasks::Next;
 
-use crate::review_index;
 use crate::{
-    Coordinator, Message, board, catalogue, drift,
+    Coordinator, Message, board, catalogue, drift, review_index,
     runs::{self, Draft, Trigger},
     sources::Access,
     stacks,

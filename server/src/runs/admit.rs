@@ -17,8 +17,7 @@ use stackturn_core::{
 use stackturn_github::{MERGE_LAG, using_reserve};
 use stackturn_project::Range;
 
-use super::destroy_order;
-use super::{gates::arrivals, repeats};
+use super::{destroy_order, gates::arrivals, repeats};
 use crate::{
     Coordinator, freezes, stacks,
     subjects::{reread_pull, wake_run},

@@ -1,10 +1,10 @@
 //! The checkers that look at what is left once the faults have stopped.
 
-use stackturn_core::history::UpdateKind;
 use stackturn_core::{
     audit::Entry,
     claims::Claims,
     gates::PullState,
+    history::UpdateKind,
     record,
     run::{Op, Origin, Outcome, Run, State as RunState},
 };

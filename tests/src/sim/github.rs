@@ -17,9 +17,8 @@ use stackturn_github::{
 };
 use tokio::time::Instant;
 
-use super::deletes;
 use super::{
-    judge,
+    deletes, judge,
     pulumi::HALF_WRITTEN,
     world::{Outside, State},
 };

@@ -2,20 +2,19 @@
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use stackturn_core::report::Report;
 use stackturn_core::{
     changes::kind_and_name,
     history::{Update, UpdateKind},
-    report::Leftover,
+    report::{Leftover, Report},
 };
 use stackturn_lock::Permit;
 use stackturn_pipeline::deploy::{Lifecycle, Pass};
 
 use super::{
-    deletes,
-    pulumi::{LET_GO, update},
+    deletes, judge,
+    pulumi::{LET_GO, Program, update},
+    world::State,
 };
-use super::{judge, pulumi::Program, world::State};
 
 impl Program {
     /// The supervisor lets nothing run once the permit has lapsed.

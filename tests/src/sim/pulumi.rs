@@ -16,16 +16,13 @@ use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use stackturn_core::{
     CommitSha, StackId,
-    changes::{Change, ChangeOp, PropertyChange},
+    changes::{Change, ChangeOp, Counts, PropertyChange, kind_and_name},
     config::Settings,
+    history::{Note, Refreshed, Update, UpdateKind},
     policy::{Finding, Level},
     report::{PendingOperation, Report, Tracked},
     rules::lifecycle::Life,
     run::{FailedRun, Op, Options, Run},
-};
-use stackturn_core::{
-    changes::{Counts, kind_and_name},
-    history::{Note, Refreshed, Update, UpdateKind},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
@@ -34,8 +31,8 @@ use stackturn_pipeline::{
 };
 use stackturn_worker::{Built, Job, RunPreparer};
 
-use super::deletes;
 use super::{
+    deletes,
     git::{self, Files},
     judge::{self, UnderLock},
     world::{Outside, Sabotage},

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use stackturn_core::gates::{PullState, Stance};
-use stackturn_core::history::{Update, UpdateKind};
+use stackturn_core::{
+    gates::{PullState, Stance},
+    history::{Update, UpdateKind},
+};
 use stackturn_github::webhook::{Event, Origin};
 use stackturn_server::{
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
@@ -12,11 +14,11 @@ use stackturn_server::{
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::pulumi::update;
 use super::{
     cluster::{Cluster, Process},
     git::{self, CONFIG_FILE},
     judge::GATED,
+    pulumi::update,
     world::Outside,
 };
 

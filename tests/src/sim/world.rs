@@ -7,15 +7,14 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use stackturn_core::history::Update;
-use stackturn_core::{CommitSha, RunId, Timestamp, notice::Message, record, run::Run};
+use stackturn_core::{CommitSha, RunId, Timestamp, history::Update, notice::Message, record, run::Run};
 use stackturn_github::webhook::CommandComment;
 use stackturn_lock::Row;
 use stackturn_store::Item;
 use tokio::time::{Instant, sleep};
 
-use super::deletes::Source;
 use super::{
+    deletes::Source,
     git::{self, Files, Git},
     github::GitHub,
 };

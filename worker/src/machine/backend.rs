@@ -5,17 +5,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
-use anyhow::Result;
-use stackturn_core::run::Run;
-use stackturn_core::{Problem, config::Settings, run::Op};
-use stackturn_pipeline::isolation::{Sandbox, Users};
-use stackturn_pipeline::{environment, runner::Runner};
+use anyhow::{Context, Result};
+use stackturn_core::{
+    Problem,
+    config::Settings,
+    run::{Op, Run},
+};
+use stackturn_pipeline::{
+    environment,
+    isolation::{Sandbox, Users},
+    runner::Runner,
+};
 use tokio::task::spawn_blocking;
 use tokio_util::task::TaskTracker;
 
-use super::Machine;
-use super::state_folder;
+use super::{Machine, state_folder};
 
 const BACKEND: &str = "PULUMI_BACKEND_URL";
 

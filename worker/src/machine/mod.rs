@@ -24,8 +24,10 @@ pub use backend::{backend_folder, check_aws_credentials};
 use checkout::{Credentials, Purpose};
 pub use isolation::Isolation;
 use known_plugins::KnownPlugins;
-use stackturn_core::run::{Op, Run};
-use stackturn_core::{Problem, Secret};
+use stackturn_core::{
+    Problem, Secret,
+    run::{Op, Run},
+};
 use stackturn_lock::Tables;
 use stackturn_pipeline::{
     PackCommits, Preparation, Prepared,
@@ -37,8 +39,7 @@ use stackturn_pipeline::{
     tools::Toolbox,
 };
 use stackturn_project::plan::Build;
-use stackturn_store::Sealer;
-use stackturn_store::Store;
+use stackturn_store::{Sealer, Store};
 use stackturn_workspace::{Cache, Turn, Workspaces};
 use tokio::sync::Mutex;
 use tokio_util::{

@@ -13,9 +13,9 @@ pub use command::{no_template, obey};
 pub use ending::{Ended, note_applying, note_end};
 pub use plan::{Aim, Plan, Stage};
 
-use crate::config::Config;
 use crate::{
     CommitSha, RepoName, Timestamp,
+    config::Config,
     gates::{PullRequest, PullState},
     review_stacks::{Offer, Relation, ReviewStack, ReviewStacks},
     run::{Ending, Op, Outcome},
