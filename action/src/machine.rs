@@ -288,7 +288,7 @@ impl Machine for JobMachine<'_> {
 
     async fn lock(&self, name: &str) -> Result<(Lock, Duration)> {
         if self.job.tables.address(None).table.is_none() {
-            self.warn("Without the input `lock-table`, two jobs can undo each other's record of the review stacks.");
+            self.warn(&format!("Without the input `lock-table`, two jobs can undo each other's record of the {name}."));
         }
         Ok((self.job.tables.lock(None, name.to_owned()).await?, self.job.inputs.lock_timeout()?))
     }

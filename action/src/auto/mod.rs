@@ -195,6 +195,14 @@ impl Context<'_> {
         self.repos.tip(&self.remote, branch).await
     }
 
+    /// GitHub has no conditional write, so one job at a time reads and rewrites a record.
+    async fn lock_record(&self, name: &str) -> Result<stackturn_lock::Lease> {
+        let (lock, patience) = self.machine.lock(name).await?;
+        let holder = stackturn_pipeline::holder(None, format!("{name}, {}", self.link));
+        let on_wait = |waiting: &stackturn_lock::Waiting| self.machine.print(&format!("Waiting: {waiting}"));
+        lock.acquire(holder, self.clock, patience, &self.machine.cancel(), &on_wait).await
+    }
+
     async fn trusted(&self) -> Result<Trusted> {
         let branch = self.forge.repository(&self.repo).await?.default_branch;
         Ok(Trusted { tip: self.tip(&branch).await?, branch })

@@ -14,6 +14,7 @@ use stackturn_core::{
 use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_project::survey::Stack;
 
+use super::record::COMMAND_KEY;
 use super::{
     OpenBoard, approve, audit, deploy, merged,
     previews::{self, MergedPull},
@@ -41,7 +42,7 @@ pub enum Answer {
 }
 
 fn key(said: &CommandComment) -> String {
-    format!("comment-{}", said.comment)
+    format!("{COMMAND_KEY}{}", said.comment)
 }
 
 impl<'a> RunCommand<'a> {

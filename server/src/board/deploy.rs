@@ -135,13 +135,13 @@ async fn last_preview(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stac
     Ok(preview.filter(|run| run.source.head == asked.merged.pull.head))
 }
 
-/// Whether the stack's last deploy ran this very code, in full.
+/// Whether the stack's last deploy ran this very code, in full, and nothing has changed the stack since.
 async fn is_deployed(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<bool> {
     let records = &open.server.records;
     let source = &asked.merged.source;
     let lane = records.lane(&source.repo, &stack.identity()).await?;
     let last = records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
-    Ok(last.is_some_and(|last| last.source == *source && last.options.targets.is_empty()))
+    Ok(lane.is_at_last_deploy && last.is_some_and(|last| last.source == *source))
 }
 
 async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Step> {

@@ -1,6 +1,6 @@
 //! A board as it is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
@@ -15,6 +15,8 @@ use stackturn_core::{
 
 /// Far more than a webhook's redelivery can lag behind. Beyond it, runs' ids still keep a command from repeating.
 const REMEMBERED: usize = 300;
+/// What the key of a command's comment starts with.
+pub const COMMAND_KEY: &str = "comment-";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,7 +37,11 @@ pub struct Board {
     pub errors: Vec<String>,
     /// When the comment first showed each run's result, by GitHub's clock.
     pub published: BTreeMap<RunId, Timestamp>,
+    /// The newest commands and the newest other messages, oldest first. See [`Self::first_time`].
     handled: Vec<String>,
+    /// The keys of the stacks whose claims have refused one of its commands.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    waiting_for: BTreeSet<String>,
     /// Decided, and still to be done.
     pub to_start: Vec<RunId>,
     pub to_stop: Vec<(RunId, Ending)>,
@@ -239,26 +245,32 @@ impl Board {
         self.handled.iter().any(|handled| handled == key)
     }
 
-    /// True the first time.
+    /// True the first time. Only commands push out commands, since one merge can bring a message for each stack.
     pub fn first_time(&mut self, key: &str) -> bool {
-        let is_new = !self.has_handled(key);
-        if is_new {
-            self.handled.drain(..self.handled.len().saturating_sub(REMEMBERED));
-            self.handled.push(key.to_owned());
+        if self.has_handled(key) {
+            return false;
         }
-        is_new
+        let is_same_kind = |other: &String| other.starts_with(COMMAND_KEY) == key.starts_with(COMMAND_KEY);
+        if self.handled.iter().filter(|other| is_same_kind(other)).count() >= REMEMBERED
+            && let Some(oldest) = self.handled.iter().position(is_same_kind)
+        {
+            self.handled.remove(oldest);
+        }
+        self.handled.push(key.to_owned());
+        true
     }
 
     /// Notes that another's claim on the stack has refused a command.
     pub fn start_waiting(&mut self, stack: &StackRef) {
-        self.first_time(&waiting_key(stack));
+        self.waiting_for.insert(stack.key());
     }
 
     /// True if it was waiting.
     pub fn stop_waiting(&mut self, stack: &StackRef) -> bool {
-        let key = waiting_key(stack);
-        let was_waiting = self.has_handled(&key);
-        self.handled.retain(|handled| *handled != key);
+        // Version 0.2.0 has stored its waits among the messages.
+        let stored = format!("waits {}", stack.key());
+        let was_waiting = self.waiting_for.remove(&stack.key()) || self.has_handled(&stored);
+        self.handled.retain(|handled| *handled != stored);
         was_waiting
     }
 
@@ -273,6 +285,30 @@ impl Board {
     }
 }
 
-fn waiting_key(stack: &StackRef) -> String {
-    format!("waits {}", stack.key())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stack(number: usize) -> StackRef {
+        StackRef { id: format!("app/s{number}").parse().unwrap(), dir: "app".into() }
+    }
+
+    #[test]
+    fn news_of_many_stacks_pushes_out_neither_a_command_nor_a_wait() {
+        let mut board = Board::default();
+        assert!(board.first_time("comment-1"));
+        for number in 0..1000 {
+            board.start_waiting(&stack(number));
+            board.first_time(&format!("shows {number}"));
+        }
+        assert!(!board.first_time("comment-1"));
+        assert!((0..1000).all(|number| board.stop_waiting(&stack(number))));
+        assert!(!board.stop_waiting(&stack(0)));
+    }
+
+    #[test]
+    fn a_wait_that_version_0_2_0_has_stored_ends_once() {
+        let mut board: Board = serde_json::from_str(r#"{"handled": ["waits app/s0@app"]}"#).unwrap();
+        assert_eq!([board.stop_waiting(&stack(0)), board.stop_waiting(&stack(0))], [true, false]);
+    }
 }

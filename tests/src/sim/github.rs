@@ -45,6 +45,8 @@ pub struct GitHub {
     pub crowded_until: Option<Instant>,
     /// How long after a merge the API names its pull request, besides what the faults add.
     pub merge_lag: Duration,
+    /// How long the request that writes a Deployment is on its way.
+    pub deployment_delay: Duration,
     pub refuses_until: Option<Instant>,
     pub calls: usize,
 }
@@ -269,6 +271,10 @@ impl Forge for Outside {
     }
 
     async fn record_deployment(&self, _: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()> {
+        let delay = self.state().github.deployment_delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         self.api(|state| {
             let is_same = |one: &&mut Deployment| {
                 one.payload.run == deployment.payload.run && one.environment == deployment.environment

@@ -116,6 +116,22 @@ fn destroy_is_held_until_the_data_that_it_would_lose_has_been_shown() {
 }
 
 #[test]
+fn a_stack_that_was_destroyed_is_not_deployed_already() {
+    play(BOTH, BY_COMMENT, async |talk| {
+        let pull = talk.open(&[("app/dev/web", "2")]).await;
+        for command in ["up", "preview", "destroy app/dev --confirm"] {
+            talk.say(pull, "writer", &format!("/pulumi {command}")).await;
+        }
+        assert_eq!(talk.live("app/dev/web"), "");
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert!(!talk.last_comment(pull).contains("deployed already"));
+        talk.say(pull, "writer", "/pulumi preview").await;
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/dev/web"), "2");
+    });
+}
+
+#[test]
 fn refresh_and_destroy_obey_the_gates() {
     converse!(BOTH, "{match: '*/*', require: [approved]}", async |talk| {
         let pull = talk.open(&[("app/dev/web", "2")]).await;

@@ -1,9 +1,12 @@
 //! Policy findings, and who may accept them. `../policy.rs` has a real pack.
 
+use std::time::Duration;
+
 use stackturn_tests::{
     has,
     sim::conversation::{BOTH, config, play},
 };
+use tokio::time::sleep;
 
 use super::converse;
 
@@ -93,6 +96,22 @@ fn an_approval_that_is_revoked_while_the_deploy_waits_for_the_lock_stops_it() {
         drop(lock);
         talk.pass_quietly().await;
         assert_eq!(talk.live("app/dev/web"), "1");
+    });
+}
+
+#[test]
+fn an_approval_does_not_bring_back_what_is_revoked_at_the_same_moment() {
+    play(BOTH, &judged("comment"), async |talk| {
+        let first = talk.open(&[("app/dev/web", "public")]).await;
+        let second = talk.open(&[("app/dev/other", "public")]).await;
+        talk.say(first, "lead", "/pulumi approve").await;
+        talk.outside.state().github.deployment_delay = Duration::from_secs(5);
+        talk.send(talk.outside.comment(first, "lead", "/pulumi approve --revoke"));
+        sleep(Duration::from_secs(1)).await;
+        talk.say(second, "lead", "/pulumi approve").await;
+        talk.say(first, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/dev/web"), "1");
+        assert!(talk.is_green(second));
     });
 }
 

@@ -44,22 +44,27 @@ impl Asked<'_> {
             if shown.keys.is_empty() || !context.filter.covers(&stack.stack.id) {
                 continue;
             }
-            let mut accepted = policy::accepted(context, stack).await?;
-            let decided = match self.approver_refusal(stack).await? {
-                Some(why) => Err(why),
-                None => rule::approve(&mut accepted, shown, command, &self.said.author),
+            let refusal = self.approver_refusal(stack).await?;
+            let name = format!("accepted findings of {} {}", context.repo.lower_case(), stack.stack.id);
+            let decide = async |_| {
+                let mut accepted = policy::accepted(context, stack).await?;
+                let decided = match refusal {
+                    Some(why) => Err(why),
+                    None => rule::approve(&mut accepted, shown, command, &self.said.author),
+                };
+                if decided.is_ok() {
+                    policy::keep(context, stack, &pull.head, &accepted).await?;
+                }
+                anyhow::Ok((decided, accepted.count_open(&shown.keys)))
             };
-            let open = accepted.count_open(&shown.keys);
+            let (decided, open) = context.lock_record(&name).await?.hold(decide).await?;
             let mut line = rule::reply(&stack.stack.id, command, &decided, open);
             if decided.is_err() {
                 result = StepResult::REFUSED;
-            } else {
-                policy::keep(context, stack, &pull.head, &accepted).await?;
-                if *is_cut {
-                    line += " It has more than a comment can record. Comment `/pulumi preview` to get to the others.";
-                } else if let Some(merged) = &merged {
-                    self.correct_status(merged, stack, open).await;
-                }
+            } else if *is_cut {
+                line += " It has more than a comment can record. Comment `/pulumi preview` to get to the others.";
+            } else if let Some(merged) = &merged {
+                self.correct_status(merged, stack, open).await;
             }
             lines.push(format!("- {}", prose(&line)));
         }

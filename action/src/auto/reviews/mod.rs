@@ -68,12 +68,8 @@ async fn sweep(context: &Context<'_>) -> Result<Finish> {
     Ok(finish)
 }
 
-/// GitHub cannot edit a comment conditionally, so one job at a time has a pull request's record.
 async fn with_lock(context: &Context<'_>, number: u64, command: Option<&Command>) -> Result<Finish> {
     let name = format!("review stacks of {}#{number}", context.repo.lower_case());
-    let (lock, patience) = context.machine.lock(&name).await?;
-    let holder = stackturn_pipeline::holder(None, format!("{name}, {}", context.link));
-    let on_wait = |waiting: &stackturn_lock::Waiting| context.machine.print(&format!("Waiting: {waiting}"));
-    let lease = lock.acquire(holder, context.clock, patience, &context.machine.cancel(), &on_wait).await?;
+    let lease = context.lock_record(&name).await?;
     lease.hold(async |permit| PullReviews::open(context, number, permit).await?.run(command).await).await
 }
