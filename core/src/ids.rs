@@ -138,6 +138,10 @@ impl RepoName {
         self.0.to_lowercase()
     }
 
+    pub fn owner(&self) -> &str {
+        halves(&self.0).0
+    }
+
     pub fn name(&self) -> &str {
         halves(&self.0).1
     }

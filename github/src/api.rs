@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use reqwest::Method;
-use serde::de::DeserializeOwned;
+use octocrab::models::reactions::ReactionContent;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
@@ -15,14 +15,13 @@ use stackturn_core::{
 
 use crate::{
     ApiError, CHECK_NAME, Check, Comment, Deployment, DeploymentPayload, Forge, GitHub, Grants, Installation, Issue,
-    IssueText, Membership, Missing, Repository, Status, StatusState,
-    auth::As,
-    checks,
-    client::{GRAPHQL, Reply, Request},
+    IssueText, Membership, Missing, Repository, Status, StatusState, checks,
+    client::read,
     deliveries,
+    error::explain,
     replies::{
         Author, CheckRun, CommitStatus, Delivery, GitTree, Identified, IssueComment, IssueReply, ListedPull,
-        ListedRepository, OpenPull, Page, Permission, Pull, Review, TeamMembership, User, ViewerReply, WorkflowRun,
+        ListedRepository, OpenPull, Permission, Pull, Review, TeamMembership, User, Viewer, WorkflowRun,
     },
 };
 
@@ -47,21 +46,8 @@ fn unless_forbidden<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl GitHub {
-    pub(crate) async fn get<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<T> {
-        self.send(As::Repo(repo), &Request::get(format!("/repos/{repo}{path}"))).await?.parse()
-    }
-
-    pub(crate) async fn write(&self, repo: &RepoName, method: Method, path: &str, body: Value) -> Result<Reply> {
-        self.send(As::Repo(repo), &Request::write(method, format!("/repos/{repo}{path}"), body)).await
-    }
-
-    pub(crate) async fn list<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<Vec<T>> {
-        self.pages::<Vec<T>, T>(As::Repo(repo), &format!("/repos/{repo}{path}"), |_| false).await
-    }
-
-    /// For a list that is a field of its pages.
-    async fn list_inside<T: DeserializeOwned>(&self, repo: &RepoName, path: &str) -> Result<Vec<T>> {
-        self.pages::<Page<T>, T>(As::Repo(repo), &format!("/repos/{repo}{path}"), |_| false).await
+    fn app_id(&self) -> Option<u64> {
+        self.accounts.app_id()
     }
 
     async fn permission(&self, repo: &RepoName, login: &str) -> Result<String> {
@@ -71,15 +57,16 @@ impl GitHub {
 
     /// Whose comments a token writes. Only a person's token may ask the REST API.
     async fn find_login(&self, repo: &RepoName) -> Result<String> {
-        if let Some(reply) = unless_forbidden(self.send(As::Repo(repo), &Request::get("/user".into())).await)? {
-            return Ok(reply.parse::<User>()?.login);
+        let client = self.accounts.for_repo(repo).await?;
+        if let Some(user) = unless_forbidden(read::<User>(&client, "/user").await)? {
+            return Ok(user.login);
         }
-        let request = Request::write(Method::POST, GRAPHQL.into(), json!({"query": "{ viewer { login } }"}));
-        let Some(reply) = unless_forbidden(self.send(As::Repo(repo), &request).await)? else {
-            return Ok(WORKFLOW_BOT.into());
+        let found = match client.graphql::<Viewer>(&json!({"query": "{ viewer { login } }"})).await {
+            Err(octocrab::Error::Graphql { .. }) => None,
+            other => unless_forbidden(other.map_err(explain))?,
         };
-        Ok(match reply.parse::<ViewerReply>()?.data {
-            Some(data) => format!("{}[bot]", data.viewer.login.trim_end_matches("[bot]")),
+        Ok(match found {
+            Some(found) => format!("{}[bot]", found.viewer.login.trim_end_matches("[bot]")),
             None => WORKFLOW_BOT.into(),
         })
     }
@@ -98,11 +85,11 @@ impl GitHub {
 
     /// The permissions and events that the App asks for.
     pub async fn app(&self) -> Result<Grants> {
-        self.send(As::App, &Request::get("/app".into())).await?.parse()
+        read(self.accounts.app()?, "/app").await
     }
 
     pub async fn installations(&self) -> Result<Vec<Installation>> {
-        self.pages::<Vec<_>, _>(As::App, "/app/installations", |_| false).await
+        self.whole_list(self.accounts.app()?, "/app/installations").await
     }
 }
 
@@ -115,8 +102,8 @@ impl Forge for GitHub {
     async fn installed_repositories(&self) -> Result<Vec<Repository>> {
         let mut all = Vec::new();
         for installation in self.installations().await?.iter().filter(|one| one.suspended_at.is_none()) {
-            let who = As::Installation(installation.id);
-            let listed = self.pages::<Page<_>, ListedRepository>(who, "/installation/repositories", |_| false).await;
+            let client = self.accounts.for_installation(installation.id)?;
+            let listed = self.whole_list::<ListedRepository>(&client, "/installation/repositories").await;
             let listed = unless_forbidden(listed)?.unwrap_or_default();
             all.extend(listed.into_iter().filter(|one| !one.archived).map(|one| one.repository));
         }
@@ -133,7 +120,7 @@ impl Forge for GitHub {
     }
 
     async fn read_token(&self, repo: &RepoName) -> Result<Secret> {
-        Ok(self.token(repo, true).await?.token)
+        self.accounts.read_token(repo).await
     }
 
     async fn pull(&self, repo: &RepoName, number: u64) -> Result<PullRequest> {
@@ -150,12 +137,14 @@ impl Forge for GitHub {
     }
 
     async fn set_label(&self, repo: &RepoName, number: u64, label: &str, is_wanted: bool) -> Result<()> {
-        let labels = format!("/issues/{number}/labels");
+        let client = self.accounts.for_repo(repo).await?;
+        let issues = client.issues(repo.owner(), repo.name());
         if is_wanted {
-            return self.write(repo, Method::POST, &labels, json!({"labels": [label]})).await.map(drop);
+            issues.add_labels(number, &[label.to_owned()]).await.map_err(explain)?;
+        } else {
+            unless_missing(issues.remove_label(number, label).await.map_err(explain))?;
         }
-        let request = Request::write(Method::DELETE, format!("/repos/{repo}{labels}/{}", encode(label)), None);
-        unless_missing(self.send(As::Repo(repo), &request).await).map(drop)
+        Ok(())
     }
 
     async fn merged_pulls(&self, repo: &RepoName, commit: &CommitSha, branch: &str) -> Result<Vec<u64>> {
@@ -188,13 +177,14 @@ impl Forge for GitHub {
     async fn membership(&self, repo: &RepoName, team: &str, login: &str) -> Result<Membership> {
         let (org, slug) = team.split_once('/').unwrap_or_default();
         let team = format!("/orgs/{}/teams/{}", encode(org), encode(slug));
-        let request = Request::get(format!("{team}/memberships/{}", encode(login)));
-        if let Some(reply) = unless_forbidden(self.send(As::Repo(repo), &request).await)? {
-            let is_active = reply.parse::<TeamMembership>()?.state == "active";
+        let client = self.accounts.for_repo(repo).await?;
+        let found = read::<TeamMembership>(&client, &format!("{team}/memberships/{}", encode(login))).await;
+        if let Some(membership) = unless_forbidden(found)? {
+            let is_active = membership.state == "active";
             return Ok(if is_active { Membership::Member } else { Membership::Outsider });
         }
         // A token that may not read teams gets the same 404 as someone who is not in one.
-        let seen = unless_forbidden(self.send(As::Repo(repo), &Request::get(team)).await)?;
+        let seen = unless_forbidden(read::<IgnoredAny>(&client, &team).await)?;
         Ok(if seen.is_some() { Membership::Outsider } else { Membership::Unknown })
     }
 
@@ -215,18 +205,18 @@ impl Forge for GitHub {
     }
 
     async fn other_checks(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<(String, CheckState)>> {
-        let mut runs: Vec<CheckRun> = self.list_inside(repo, &format!("/commits/{commit}/check-runs")).await?;
+        let mut runs: Vec<CheckRun> = self.list(repo, &format!("/commits/{commit}/check-runs")).await?;
         // Our own jobs still show that their workflow has run again.
         let mut workflows: Option<Vec<WorkflowRun>> = Some(Vec::new());
         if checks::needs_workflow_runs(&runs) {
-            workflows = unless_forbidden(self.list_inside(repo, &format!("/actions/runs?head_sha={commit}")).await)?;
+            workflows = unless_forbidden(self.list(repo, &format!("/actions/runs?head_sha={commit}")).await)?;
         }
         match self.app_id() {
             Some(id) => runs.retain(|run| run.app_id() != Some(id)),
             None => runs.retain(|run| !run.is_action_job(self.workflow_run.as_deref())),
         }
         let mut all = checks::current(&runs, workflows.as_deref());
-        for status in self.list_inside::<CommitStatus>(repo, &format!("/commits/{commit}/status")).await? {
+        for status in self.list::<CommitStatus>(repo, &format!("/commits/{commit}/status")).await? {
             let state = match status.state {
                 StatusState::Success => CheckState::Passed,
                 StatusState::Pending => CheckState::Pending,
@@ -250,22 +240,19 @@ impl Forge for GitHub {
     }
 
     async fn add_comment(&self, repo: &RepoName, number: u64, body: &str) -> Result<Comment> {
-        let reply =
-            self.write(repo, Method::POST, &format!("/issues/{number}/comments"), json!({"body": body})).await?;
-        Ok(reply.parse::<IssueComment>()?.into())
+        Ok(self.post::<IssueComment>(repo, &format!("/issues/{number}/comments"), &json!({"body": body})).await?.into())
     }
 
     async fn edit_comment(&self, repo: &RepoName, id: u64, body: &str) -> Result<Option<Comment>> {
-        let reply = self.write(repo, Method::PATCH, &format!("/issues/comments/{id}"), json!({"body": body})).await;
-        match unless_missing(reply)? {
-            Some(reply) => Ok(Some(reply.parse::<IssueComment>()?.into())),
-            None => Ok(None),
-        }
+        let edited = self.patch::<IssueComment>(repo, &format!("/issues/comments/{id}"), &json!({"body": body})).await;
+        Ok(unless_missing(edited)?.map(Comment::from))
     }
 
     async fn react(&self, repo: &RepoName, comment: u64) -> Result<()> {
-        let path = format!("/issues/comments/{comment}/reactions");
-        self.write(repo, Method::POST, &path, json!({"content": "eyes"})).await.map(drop)
+        let client = self.accounts.for_repo(repo).await?;
+        let issues = client.issues(repo.owner(), repo.name());
+        issues.create_comment_reaction(comment, ReactionContent::Eyes).await.map_err(explain)?;
+        Ok(())
     }
 
     async fn own_issues(&self, repo: &RepoName, label: &str) -> Result<Vec<Issue>> {
@@ -280,14 +267,14 @@ impl Forge for GitHub {
 
     async fn add_issue(&self, repo: &RepoName, label: &str, text: &IssueText) -> Result<Issue> {
         let body = json!({"title": text.title, "body": text.body, "labels": [label]});
-        Ok(self.write(repo, Method::POST, "/issues", body).await?.parse::<IssueReply>()?.into())
+        Ok(self.post::<IssueReply>(repo, "/issues", &body).await?.into())
     }
 
     async fn edit_issue(&self, repo: &RepoName, number: u64, text: &IssueText) -> Result<Option<Issue>> {
         let state = if text.is_open { "open" } else { "closed" };
         let body = json!({"title": text.title, "body": text.body, "state": state});
-        match self.write(repo, Method::PATCH, &format!("/issues/{number}"), body).await {
-            Ok(reply) => Ok(Some(reply.parse::<IssueReply>()?.into())),
+        match self.patch::<IssueReply>(repo, &format!("/issues/{number}"), &body).await {
+            Ok(issue) => Ok(Some(issue.into())),
             Err(error) if matches!(ApiError::refusal(&error), Some(404 | 410)) => Ok(None),
             Err(error) => Err(error),
         }
@@ -295,7 +282,7 @@ impl Forge for GitHub {
 
     async fn open_check(&self, repo: &RepoName, commit: &CommitSha, external_id: &str) -> Result<Option<u64>> {
         let path = format!("/commits/{commit}/check-runs?check_name={CHECK_NAME}");
-        let mut runs: Vec<CheckRun> = self.list_inside(repo, &path).await?;
+        let mut runs: Vec<CheckRun> = self.list(repo, &path).await?;
         runs.retain(|run| run.app_id() == self.app_id() && run.external_id.as_deref() == Some(external_id));
         Ok(runs.iter().filter(|run| run.status != "completed").map(|run| run.id).max())
     }
@@ -324,13 +311,13 @@ impl Forge for GitHub {
             body["details_url"] = json!(link);
         }
         if let Some(id) = existing {
-            let reply = self.write(repo, Method::PATCH, &format!("/check-runs/{id}"), body.clone()).await;
+            let reply = self.patch::<IgnoredAny>(repo, &format!("/check-runs/{id}"), &body).await;
             if unless_missing(reply)?.is_some() {
                 return Ok(id);
             }
         }
         body["head_sha"] = json!(check.commit);
-        Ok(self.write(repo, Method::POST, "/check-runs", body).await?.parse::<Identified>()?.id)
+        Ok(self.post::<Identified>(repo, "/check-runs", &body).await?.id)
     }
 
     async fn own_statuses(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<Status>> {
@@ -353,7 +340,7 @@ impl Forge for GitHub {
             "description": clip(&status.description, 130),
             "target_url": status.link,
         });
-        self.write(repo, Method::POST, &format!("/statuses/{commit}"), body).await.map(drop)
+        self.post::<IgnoredAny>(repo, &format!("/statuses/{commit}"), &body).await.map(drop)
     }
 
     async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>> {
@@ -370,19 +357,21 @@ impl Forge for GitHub {
     }
 
     async fn dispatch(&self, repo: &RepoName, payload: &Value) -> Result<()> {
-        let body = json!({"event_type": "stackturn-deploy", "client_payload": payload});
-        self.write(repo, Method::POST, "/dispatches", body).await.map(drop)
+        let client = self.accounts.for_repo(repo).await?;
+        let handler = client.repos(repo.owner(), repo.name());
+        handler.create_dispatch("stackturn-deploy").client_payload(payload.clone()).send().await.map_err(explain)
     }
 
     async fn redeliver_failed(&self, since: Timestamp) -> Result<Option<Missing>> {
         let is_old = |delivery: &Delivery| delivery.delivered_at < since;
-        let mut listed = self.pages::<Vec<_>, _>(As::App, "/app/hook/deliveries", is_old).await?;
+        let app = self.accounts.app()?;
+        // They come newest first, so if the list is cut, those that were read are the ones that matter.
+        let mut listed = self.pages(app, "/app/hook/deliveries", is_old).await?.items;
         listed.retain(|delivery| !is_old(delivery));
         let plan = deliveries::plan(&listed, SystemTime::now().into());
         for id in plan.ask_for {
-            let request = Request::write(Method::POST, format!("/app/hook/deliveries/{id}/attempts"), None);
-            match self.send(As::App, &request).await {
-                Ok(_) => tracing::info!("asked GitHub again for the webhook {id}"),
+            match app.apps().redeliver_webhook_delivery(id).await.map_err(explain) {
+                Ok(()) => tracing::info!("asked GitHub again for the webhook {id}"),
                 Err(error) if ApiError::refusal(&error).is_some() => tracing::warn!("{error:#}"),
                 Err(error) => return Err(error),
             }
@@ -391,7 +380,7 @@ impl Forge for GitHub {
     }
 
     fn quota(&self) -> Option<u64> {
-        let memory = self.memory();
+        let memory = self.transport.memory();
         let now = tokio::time::Instant::now();
         let quotas = memory.budgets.values().filter_map(|budget| budget.quota);
         quotas.map(|quota| if quota.resets <= now { quota.limit } else { quota.remaining }).min()

@@ -1,25 +1,23 @@
 //! Who a request is made as: the App itself, one of its installations, or the holder of a token.
+//!
+//! octocrab signs the App's tokens, and gets and renews those of its installations.
 
 use std::{
     collections::HashMap,
-    time::{Duration, SystemTime},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
 };
 
 use anyhow::{Result, bail};
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use reqwest::Method;
-use serde_json::json;
-use stackturn_core::{Problem, RepoName, Secret, Timestamp};
+use jsonwebtoken::EncodingKey;
+use octocrab::{AuthState, Octocrab, auth::AppAuth, models::apps::CreateInstallationAccessToken};
+use stackturn_core::{Problem, RepoName, Secret};
 use tokio::time::Instant;
 
-use crate::{
-    GitHub,
-    client::Request,
-    replies::{AccessToken, Identified},
-};
+use crate::{client::read, error::explain, replies::Identified, transport::Transport};
 
-/// Installation tokens last an hour.
-const TOKEN_LIFE: Duration = Duration::from_secs(40 * 60);
+/// A token lasts an hour, and whoever is given one needs some of that.
+const READ_TOKEN_LIFE: Duration = Duration::from_secs(40 * 60);
 
 pub enum Auth {
     App {
@@ -30,39 +28,37 @@ pub enum Auth {
     Token(Secret),
 }
 
-pub(crate) enum Credentials {
-    App { id: u64, key: EncodingKey },
+enum Credentials {
+    App(AppAuth),
     Token(Secret),
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum As<'a> {
-    App,
-    Installation(u64),
-    Repo(&'a RepoName),
-}
-
-pub(crate) struct Bearer {
-    pub installation: Option<u64>,
-    pub token: Secret,
+pub(crate) struct Accounts {
+    transport: Arc<Transport>,
+    credentials: Credentials,
+    /// The App's, or the token's.
+    own_client: OnceLock<Arc<Octocrab>>,
+    known: Mutex<Known>,
 }
 
 #[derive(Default)]
-pub(crate) struct Tokens {
-    pub installations: HashMap<RepoName, u64>,
-    /// By installation and, for one that only reads code, its repository.
-    pub issued: HashMap<(u64, Option<RepoName>), (Secret, Instant)>,
+struct Known {
+    installations: HashMap<RepoName, u64>,
+    /// Shared, because a clone of a client would get a token of its own.
+    clients: HashMap<u64, Arc<Octocrab>>,
+    /// By installation and repository, with the time at which each was made.
+    read_tokens: HashMap<(u64, RepoName), (Secret, Instant)>,
 }
 
 impl Credentials {
-    pub fn read(auth: Auth) -> Result<Self, Problem> {
+    fn read(auth: Auth) -> Result<Self, Problem> {
         match auth {
             Auth::Token(token) => Ok(Self::Token(token)),
             Auth::App { id, key } => {
                 // Variables often hold the key with its line breaks written out.
                 let pem = key.expose().replace("\\n", "\n");
                 match EncodingKey::from_rsa_pem(pem.trim().as_bytes()) {
-                    Ok(key) => Ok(Self::App { id, key }),
+                    Ok(key) => Ok(Self::App(AppAuth { app_id: id.into(), key })),
                     Err(_) => Err(Problem::usage(
                         "the App's key is not an RSA private key in PEM form",
                         "Use the `.pem` file from the App's settings page.",
@@ -71,77 +67,102 @@ impl Credentials {
             }
         }
     }
+
+    fn state(&self) -> AuthState {
+        match self {
+            Self::App(app) => AuthState::App(app.clone()),
+            Self::Token(token) => AuthState::AccessToken { token: token.expose().trim().into() },
+        }
+    }
 }
 
-impl GitHub {
-    pub(crate) fn app_id(&self) -> Option<u64> {
-        match self.credentials {
-            Credentials::App { id, .. } => Some(id),
+impl Accounts {
+    pub fn new(transport: Arc<Transport>, auth: Auth) -> Result<Self, Problem> {
+        let credentials = Credentials::read(auth)?;
+        Ok(Self { transport, credentials, own_client: OnceLock::new(), known: Mutex::default() })
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn own_client(&self) -> &Arc<Octocrab> {
+        self.own_client.get_or_init(|| Arc::new(self.transport.client(None, self.credentials.state())))
+    }
+
+    pub fn app_id(&self) -> Option<u64> {
+        match &self.credentials {
+            Credentials::App(app) => Some(app.app_id.into_inner()),
             Credentials::Token(_) => None,
         }
     }
 
-    pub(crate) async fn bearer(&self, who: As<'_>) -> Result<Bearer> {
-        match who {
-            As::App => self.as_app(),
-            As::Installation(id) => Ok(Bearer { installation: Some(id), token: self.issued_token(id, None).await? }),
-            As::Repo(repo) => self.token(repo, false).await,
+    pub fn app(&self) -> Result<&Octocrab> {
+        if self.app_id().is_none() {
+            bail!("only a GitHub App can make this request");
+        }
+        Ok(self.own_client())
+    }
+
+    pub fn for_installation(&self, id: u64) -> Result<Arc<Octocrab>> {
+        if let Some(client) = self.known().clients.get(&id) {
+            return Ok(client.clone());
+        }
+        let client =
+            self.transport.client(Some(id), self.credentials.state()).installation(id.into()).map_err(explain)?;
+        Ok(self.known().clients.entry(id).or_insert(Arc::new(client)).clone())
+    }
+
+    pub async fn for_repo(&self, repo: &RepoName) -> Result<Arc<Octocrab>> {
+        match self.credentials {
+            Credentials::App(_) => self.for_installation(self.installation(repo).await?),
+            Credentials::Token(_) => Ok(self.own_client().clone()),
         }
     }
 
-    fn as_app(&self) -> Result<Bearer> {
-        let Credentials::App { id, key } = &self.credentials else { bail!("only a GitHub App can make this request") };
-        // GitHub takes at most ten minutes, and our clock may be a minute off either way.
-        let now = Timestamp::from(SystemTime::now()).0 / 1000;
-        let claims = json!({"iss": id, "iat": now - 60, "exp": now + 8 * 60});
-        let token = jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, key)?;
-        Ok(Bearer { installation: None, token: Secret::new(token) })
+    pub fn known_installation(&self, repo: &RepoName) -> Option<u64> {
+        self.known().installations.get(repo).copied()
     }
 
-    /// The installation's token for all of its repositories or, read-only, for this one.
-    pub(crate) async fn token(&self, repo: &RepoName, read_only: bool) -> Result<Bearer> {
+    async fn installation(&self, repo: &RepoName) -> Result<u64> {
+        let doubted = std::mem::take(&mut self.transport.memory().doubted);
+        if !doubted.is_empty() {
+            let mut known = self.known();
+            known.installations.retain(|_, id| !doubted.contains(id));
+            known.read_tokens.retain(|(id, _), _| !doubted.contains(id));
+        }
+        if let Some(id) = self.known_installation(repo) {
+            return Ok(id);
+        }
+        let found: Identified = read(self.app()?, &format!("/repos/{repo}/installation")).await?;
+        self.known().installations.insert(repo.clone(), found.id);
+        Ok(found.id)
+    }
+
+    /// For an App, one that can only read this repository's code.
+    pub async fn read_token(&self, repo: &RepoName) -> Result<Secret> {
         if let Credentials::Token(token) = &self.credentials {
-            return Ok(Bearer { installation: None, token: token.clone() });
+            return Ok(token.clone());
         }
-        let known = self.memory().tokens.installations.get(repo).copied();
-        let installation = match known {
-            Some(id) => id,
-            None => {
-                let request = Request::get(format!("/repos/{repo}/installation"));
-                self.exchange(&self.as_app()?, &request).await?.parse::<Identified>()?.id
-            }
-        };
-        match self.issued_token(installation, read_only.then_some(repo)).await {
-            Ok(token) => {
-                self.memory().tokens.installations.insert(repo.clone(), installation);
-                Ok(Bearer { installation: Some(installation), token })
-            }
-            Err(error) => {
-                // The App may have been installed anew.
-                self.memory().tokens.installations.remove(repo);
-                Err(error)
-            }
-        }
-    }
-
-    async fn issued_token(&self, installation: u64, only_reads: Option<&RepoName>) -> Result<Secret> {
-        let key = (installation, only_reads.cloned());
-        let issued = self.memory().tokens.issued.get(&key).cloned();
-        if let Some((token, _)) = issued.filter(|(_, made)| made.elapsed() < TOKEN_LIFE) {
+        let installation = self.installation(repo).await?;
+        let key = (installation, repo.clone());
+        let issued = self.known().read_tokens.get(&key).cloned();
+        if let Some((token, _)) = issued.filter(|(_, made)| made.elapsed() < READ_TOKEN_LIFE) {
             return Ok(token);
         }
-        let token = self.new_token(installation, only_reads).await?;
-        self.memory().tokens.issued.insert(key, (token.clone(), Instant::now()));
-        Ok(token)
-    }
-
-    async fn new_token(&self, installation: u64, only_reads: Option<&RepoName>) -> Result<Secret> {
-        let scope = match only_reads {
-            Some(repo) => json!({"repositories": [repo.name()], "permissions": {"contents": "read"}}),
-            None => json!({}),
-        };
-        let request = Request::write(Method::POST, format!("/app/installations/{installation}/access_tokens"), scope);
-        let reply: AccessToken = self.exchange(&self.as_app()?, &request).await?.parse()?;
-        Ok(Secret::new(reply.token))
+        let mut scope = CreateInstallationAccessToken::default();
+        scope.repositories = Some(vec![repo.name().to_owned()]);
+        scope.permissions = Some(HashMap::from([("contents".to_owned(), "read".to_owned())]));
+        match self.app()?.apps().create_installation_access_token(installation, &scope).await {
+            Ok(issued) => {
+                let token = Secret::new(issued.token);
+                self.known().read_tokens.insert(key, (token.clone(), Instant::now()));
+                Ok(token)
+            }
+            Err(error) => {
+                self.transport.memory().doubted.insert(installation);
+                Err(explain(error))
+            }
+        }
     }
 }

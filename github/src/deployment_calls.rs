@@ -1,7 +1,7 @@
 //! Reading and writing Deployments.
 
 use anyhow::Result;
-use reqwest::Method;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stackturn_core::RepoName;
 
@@ -64,10 +64,10 @@ impl GitHub {
         if deployment.transient.is_some() {
             body["transient_environment"] = json!(true);
         }
-        Ok(self.write(repo, Method::POST, "/deployments", body).await?.parse::<Identified>()?.id)
+        Ok(self.post::<Identified>(repo, "/deployments", &body).await?.id)
     }
 
     async fn add_deployment_status(&self, repo: &RepoName, id: u64, status: Value) -> Result<()> {
-        self.write(repo, Method::POST, &format!("/deployments/{id}/statuses"), status).await.map(drop)
+        self.post::<IgnoredAny>(repo, &format!("/deployments/{id}/statuses"), &status).await.map(drop)
     }
 }

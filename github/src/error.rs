@@ -18,6 +18,35 @@ pub struct ApiError {
     pub retry_after: Option<Duration>,
 }
 
+/// Why the transport has no reply.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    Answered(#[from] ApiError),
+    #[error("cannot reach GitHub for {request}")]
+    Unreachable { request: String, source: reqwest::Error },
+}
+
+/// Takes the cause out of octocrab's error, whose own text has a backtrace.
+pub(crate) fn explain(error: octocrab::Error) -> anyhow::Error {
+    const UNREADABLE: &str = "cannot read GitHub's reply";
+    match error {
+        octocrab::Error::Service { source, .. } => match source.downcast::<Failure>().map(|failure| *failure) {
+            Ok(Failure::Answered(error)) => error.into(),
+            Ok(unreachable) => unreachable.into(),
+            Err(other) => anyhow::Error::from_boxed(other),
+        },
+        // The transport passes on no other refusal.
+        octocrab::Error::GitHub { source, .. } => {
+            let request = "a request with a new token".into();
+            ApiError { status: source.status_code.as_u16(), request, message: source.message, retry_after: None }.into()
+        }
+        octocrab::Error::Json { source, .. } => anyhow::Error::new(source).context(UNREADABLE),
+        octocrab::Error::Serde { source, .. } => anyhow::Error::new(source).context(UNREADABLE),
+        other => other.into(),
+    }
+}
+
 /// What a failed reply's headers add to its body.
 #[derive(Default)]
 pub(crate) struct Hints {

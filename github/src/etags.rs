@@ -2,12 +2,28 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::client::Reply;
+use bytes::Bytes;
+use http::HeaderValue;
 
 const MAX_BYTES: usize = 8 << 20;
 
 /// The installation, and the path with its query.
 pub type Key = (Option<u64>, String);
+
+#[derive(Clone)]
+pub struct Reply {
+    pub body: Bytes,
+    /// The header that names the next page.
+    pub link: Option<HeaderValue>,
+}
+
+impl Reply {
+    /// A reply as it arrives shares the connection's buffer, and keeping it would keep all of that.
+    pub fn copied(&self) -> Self {
+        let link = self.link.as_ref().and_then(|link| HeaderValue::from_bytes(link.as_bytes()).ok());
+        Self { body: Bytes::copy_from_slice(&self.body), link }
+    }
+}
 
 #[derive(Default)]
 pub struct KnownReplies {
@@ -60,7 +76,7 @@ mod tests {
     fn the_oldest_replies_make_room() {
         let mut known = KnownReplies::default();
         for path in ["a", "b", "b", "c"] {
-            let reply = Reply { request: String::new(), body: vec![0; 3 << 20].into(), next_page: None };
+            let reply = Reply { body: vec![0; 3 << 20].into(), link: None };
             known.keep((None, path.into()), "etag".into(), reply);
         }
         assert_eq!(["a", "b", "c"].map(|path| known.get(&(None, path.into())).is_some()), [false, true, true]);

@@ -14,6 +14,7 @@ mod facts;
 mod issues;
 mod merges;
 mod replies;
+mod transport;
 pub mod webhook;
 
 use std::time::Duration;

@@ -21,19 +21,8 @@ pub struct Identified {
 }
 
 #[derive(Deserialize)]
-pub struct AccessToken {
-    pub token: String,
-}
-
-#[derive(Deserialize)]
 pub struct User {
     pub login: String,
-}
-
-/// GraphQL answers 200 with no data when it refuses.
-#[derive(Deserialize)]
-pub struct ViewerReply {
-    pub data: Option<Viewer>,
 }
 
 #[derive(Deserialize)]
@@ -235,19 +224,6 @@ pub struct WorkflowRun {
     pub workflow_id: u64,
     pub event: String,
     pub check_suite_id: Option<u64>,
-}
-
-/// A page whose list is a field of it.
-#[derive(Deserialize)]
-pub struct Page<T> {
-    #[serde(rename = "check_runs", alias = "statuses", alias = "workflow_runs", alias = "repositories")]
-    items: Vec<T>,
-}
-
-impl<T> From<Page<T>> for Vec<T> {
-    fn from(page: Page<T>) -> Self {
-        page.items
-    }
 }
 
 #[derive(Deserialize)]

@@ -14,11 +14,10 @@ use stackturn_core::{
 use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_project::survey::Stack;
 
-use super::record::COMMAND_KEY;
 use super::{
     OpenBoard, approve, audit, deploy, merged,
     previews::{self, MergedPull},
-    record::{Board, Request},
+    record::{Board, COMMAND_KEY, Request},
     reviews,
     snapshot::Snapshot,
     view,

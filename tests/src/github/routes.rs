@@ -165,7 +165,9 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             };
             let token = format!("ghs_{}", stackturn_lock::random_id());
             state.tokens.insert(token.clone(), grant);
-            (201, json!({"token": token}))
+            let expires = stackturn_core::Timestamp::from(std::time::SystemTime::now())
+                .plus(std::time::Duration::from_secs(3600));
+            (201, json!({"token": token, "expires_at": expires.to_string(), "permissions": {"contents": "read"}}))
         }
         "GET /orgs/{org}/teams/{team_slug}/memberships/{username}" => state
             .teams
@@ -280,7 +282,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         }
         "POST /issues/comments/{comment_id}/reactions" => {
             state.comments.iter_mut().find(|comment| comment.id == number)?.reactions = 1;
-            (201, json!({"content": body["content"]}))
+            (201, json!({"content": body["content"], "user": user(author(grant))}))
         }
         "POST /check-runs" => {
             let mut check = (*body).clone();

@@ -34,7 +34,11 @@ fn inline(value: &Value) -> Value {
                 matches!(key, "example" | "examples" | "discriminator") || (key == "format" && value.is_string())
             };
             let kept = map.iter().filter(|(key, value)| !is_annotation(key, value));
-            let inlined = Value::Object(kept.map(|(key, value)| (key.clone(), inline(value))).collect());
+            let mut inlined = Value::Object(kept.map(|(key, value)| (key.clone(), inline(value))).collect());
+            // Under this name it guides `fill`, and the validator leaves it alone.
+            if let Some(format @ Value::String(_)) = map.get("format") {
+                inlined["x-format"] = format.clone();
+            }
             if map.get("nullable") == Some(&true.into()) {
                 json!({"anyOf": [{"type": "null"}, inlined]})
             } else {
@@ -140,6 +144,8 @@ fn fill(schema: &Value, given: Option<Value>) -> Result<Value, String> {
         (Some(given), _) => given,
         (None, _) if schema["enum"].is_array() => schema["enum"][0].clone(),
         (None, Some("null")) => Value::Null,
+        (None, Some("string")) if schema["x-format"] == "date-time" => "2020-01-01T00:00:00Z".into(),
+        (None, Some("string")) if schema["x-format"] == "uri" => "https://example.com/".into(),
         (None, Some("string")) => "x".into(),
         (None, Some("integer" | "number")) => 1.into(),
         (None, Some("boolean")) => false.into(),

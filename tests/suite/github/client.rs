@@ -121,6 +121,35 @@ fn reading_what_has_not_changed_costs_no_quota() {
 }
 
 #[test]
+fn one_token_serves_every_call_until_github_revokes_it() {
+    let scene = scene();
+    let github = as_app(&scene);
+    let comment = || RUNTIME.block_on(github.add_comment(&repo(), 1, "text")).unwrap();
+    let read_token = || RUNTIME.block_on(github.read_token(&repo())).unwrap().expose().to_owned();
+    comment();
+    comment();
+    assert_eq!(scene.github.state().tokens.len(), 1);
+    let before = read_token();
+    assert_eq!(read_token(), before);
+
+    scene.github.state().tokens.clear();
+    comment();
+    assert_eq!(scene.github.state().comments.len(), 3);
+    assert_ne!(read_token(), before);
+}
+
+#[test]
+fn a_post_whose_reply_is_lost_is_not_repeated_and_a_read_is() {
+    let scene = scene();
+    let github = as_app(&scene);
+    for route in ["POST /repos/{owner}/{repo}/issues", "GET /repos/{owner}/{repo}/issues"] {
+        scene.github.state().faults.push(Fault { route, status: 502, times: 1, takes_effect: true, retry_after: None });
+    }
+    has!(RUNTIME.block_on(github.add_comment(&repo(), 1, "text")).unwrap_err(), "GitHub answered 502 to POST");
+    assert_eq!(RUNTIME.block_on(github.own_comments(&repo(), 1)).unwrap().len(), 1);
+}
+
+#[test]
 fn a_list_that_grows_past_a_full_page_is_read_whole() {
     let scene = scene();
     let github = with_token(&scene, Grant::Workflow { writes: true });
