@@ -1,4 +1,4 @@
-//! What format 1 wrote, in `tests/stored/1`. Every later version must open it, so those files never change.
+//! What released versions wrote, in `tests/stored`. Every later version must open it, so those files never change.
 //!
 //! For a new format, `STORE_SAMPLE=tests/stored/N scripts/test stored` writes its sample first.
 
@@ -76,14 +76,15 @@ fn write_sample(on_aws: bool, to: &Path) {
     std::fs::write(to.join("aws.json"), text.replace(&stackturn_pipeline::hostname(), "host")).unwrap();
 }
 
-fn sample(on_aws: bool) -> PathBuf {
+/// Oldest first. Both are in format 1, of version 0.1.0 and of version 0.2.0.
+fn samples(on_aws: bool) -> [PathBuf; 2] {
     if let Some(to) = std::env::var_os("STORE_SAMPLE") {
         write_sample(on_aws, &project_root().join(to));
     }
-    project_root().join("tests/stored/1")
+    ["1", "1-8d95936"].map(|name| project_root().join("tests/stored").join(name))
 }
 
-fn assert_opens(scene: &mut Scene, queued: &str) {
+fn assert_opens(scene: &mut Scene, sample: &Path, queued: &str) {
     scene.webhooks = false;
     let pull = scene.open(&files([("README.md", "1")]));
     scene.set("STACKTURN_SLOTS", "0");
@@ -102,7 +103,8 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
         page["entries"].as_array().unwrap().iter().find(|entry| entry["op"] == "up").cloned().ok_or(page.to_string())
     });
     assert_eq!([&entry["run"], &entry["counts"]], [&runs[1]["id"], &runs[1]["counts"]]);
-    assert_eq!([&entry["actor"], &entry["gates"]], [&json!("writer"), &Value::Null]);
+    assert_eq!(entry["actor"], "writer");
+    assert_eq!(entry["gates"].is_null(), sample.ends_with("1"), "only version 0.1.0 kept no gates");
     Visitor::with_token(scene).sees("/", "devdeployed");
     scene.github.state().next_id += 500;
     has!(scene.say(pull, "writer", "/pulumi unlock"), "Released `app/dev`");
@@ -110,13 +112,18 @@ fn assert_opens(scene: &mut Scene, queued: &str) {
 
 #[test]
 fn an_embedded_data_folder_opens_and_a_newer_one_is_refused() {
-    let sample = sample(false);
+    for sample in samples(false) {
+        open_data_folder(&sample);
+    }
+}
+
+fn open_data_folder(sample: &Path) {
     let mut scene = scene(false);
     scene.command("cp", &["-r", sample.to_str().unwrap(), "../data/state"]).ok();
     let queue = SqliteQueue::open(&scene.path("data/state/queue.db")).unwrap();
     let queued =
         RUNTIME.block_on(queue.receive(&["standard".into()], Default::default(), Default::default())).unwrap().unwrap();
-    assert_opens(&mut scene, &queued.body);
+    assert_opens(&mut scene, sample, &queued.body);
     let deploy = scene.runs("op=up")[0]["id"].as_str().unwrap().to_owned();
     has!(
         scene.stackturn(&["runs", "show", &deploy]).ok().stdout + &scene.log(&deploy),
@@ -137,7 +144,7 @@ fn an_embedded_data_folder_opens_and_a_newer_one_is_refused() {
 #[test]
 fn a_dashboard_action_reaches_the_audit_trail() {
     let mut scene = scene(false);
-    scene.command("cp", &["-r", sample(false).to_str().unwrap(), "../data/state"]).ok();
+    scene.command("cp", &["-r", samples(false)[0].to_str().unwrap(), "../data/state"]).ok();
     let store = rusqlite::Connection::open(scene.path("data/state/store.db")).unwrap();
     let repo = json!({"url": "http://127.0.0.1/acme/infra.git", "github": "acme/infra"});
     let action = json!({"repo": repo, "what": "`admin` asked to unlock `app/dev`.", "at": 1_798_194_230_000_u64});
@@ -159,7 +166,13 @@ fn a_dashboard_action_reaches_the_audit_trail() {
 
 #[test]
 fn dynamodb_items_and_a_queue_message_open() {
-    let dump: Value = serde_json::from_slice(&std::fs::read(sample(true).join("aws.json")).unwrap()).unwrap();
+    for sample in samples(true) {
+        open_items(&sample);
+    }
+}
+
+fn open_items(sample: &Path) {
+    let dump: Value = serde_json::from_slice(&std::fs::read(sample.join("aws.json")).unwrap()).unwrap();
     let mut scene = scene(true);
     for (table, item) in
         TABLES.iter().flat_map(|table| dump[table].as_array().unwrap().iter().map(move |item| (table, item)))
@@ -180,5 +193,5 @@ fn dynamodb_items_and_a_queue_message_open() {
         RUNTIME.block_on(scene.aws().dynamo().put_item().table_name(*table).set_item(Some(item)).send()).unwrap();
     }
     has!(scene.stackturn(&["locks"]).ok().stdout, "@host", "up of organization/app/dev");
-    assert_opens(&mut scene, dump["message"].as_str().unwrap());
+    assert_opens(&mut scene, sample, dump["message"].as_str().unwrap());
 }
