@@ -21,3 +21,5 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y faketime
       - run: sudo ln -sf "$(command -v google-chrome)" /usr/local/bin/chromium
       - run: scripts/test
+      - name: The tests that need root
+        run: sudo --preserve-env env "HOME=$HOME" "PATH=$PATH" scripts/test under_run_as as_root with_no_setting
