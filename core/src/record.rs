@@ -7,6 +7,10 @@ use crate::Problem;
 /// Raise this, with a migration, when a change makes new data unreadable to older binaries.
 pub const FORMAT: u32 = 1;
 
+/// A worker sends its [`VERSION`] in this header. Only one of the server's own version keeps all of the server's rules.
+pub const VERSION_HEADER: &str = "stackturn-version";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// A type that the store keeps under an id.
 pub trait Record: Serialize + DeserializeOwned + Clone + PartialEq + Send + Sync {
     const KIND: &'static str;

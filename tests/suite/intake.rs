@@ -1,6 +1,7 @@
 //! What the server does with good and bad requests.
 
 use serde_json::{Value, json};
+use stackturn_core::record::{VERSION, VERSION_HEADER};
 use stackturn_github::webhook::{self, Event};
 use stackturn_tests::{
     github::sign,
@@ -95,7 +96,13 @@ fn each_token_opens_only_its_own_routes() {
         assert_ne!(status(method, path, TOKEN), 401, "{path}");
     }
     assert_eq!(status("POST", &format!("/api/v1/worker{run}/token"), TOKEN), 401);
-    assert_eq!(status("POST", &format!("/api/v1/worker{run}/token"), WORKER_TOKEN), 503, "there is no such attempt");
+    let as_worker = |version: &str| {
+        let url = format!("{}/api/v1/worker{run}/recheck", scene.url);
+        scene.http(|client| client.post(url).bearer_auth(WORKER_TOKEN).header(VERSION_HEADER, version))
+    };
+    assert_eq!(as_worker(VERSION).0, 503, "there is no such attempt");
+    has!(as_worker("0.0.1").1, "this worker is of another version than the server");
+    assert_eq!(status("POST", &format!("/api/v1/worker{run}/token"), WORKER_TOKEN), 412, "0.2.0 names no version");
     assert_eq!(status("GET", "/healthz", ""), 200);
 }
 

@@ -305,7 +305,7 @@ fn a_closed_pull_requests_files_are_freed() {
 fn the_cache_shrinks_to_its_limit_and_loses_the_old_checkouts() {
     let mut scene = Scene::new(Sandbox::default());
     scene.set("STACKTURN_CACHE_SIZE", "1K").set("STACKTURN_LEASE", "5s");
-    write_all(&scene.path("data/cache/trees/0123456789ab"), &files([("seed/src/old", "1"), ("locks/seed.use", "\n")]));
+    write_all(&scene.path("data/cache/trees/0123456789ab"), &files([("seed/src/old", "1")]));
     with_package(&scene, 1, "{}");
     scene.begin(&Vec::new());
     scene.serve();

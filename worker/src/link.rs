@@ -5,12 +5,20 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use reqwest::{Client, Response, StatusCode, header::CONTENT_TYPE};
+use serde::Deserialize;
 use stackturn_core::{
     Problem, RunId, Secret,
+    record::{VERSION, VERSION_HEADER},
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 
 use crate::Link;
+
+#[derive(Deserialize)]
+struct Refusal {
+    error: String,
+    hint: String,
+}
 
 pub struct HttpLink {
     client: Client,
@@ -29,12 +37,17 @@ impl HttpLink {
             || Problem::usage("the server does not know this worker", "Give both the same `STACKTURN_WORKER_TOKEN`.");
         let request = self.client.post(format!("{}/api/v1/worker/{path}", self.url));
         let request = request.bearer_auth(self.token.as_ref().ok_or_else(refused)?.expose());
-        let request = request.header(CONTENT_TYPE, "application/json").body(body.to_owned());
+        let request =
+            request.header(VERSION_HEADER, VERSION).header(CONTENT_TYPE, "application/json").body(body.to_owned());
         let response = request.timeout(Duration::from_secs(patience)).send().await;
         let response =
             response.with_context(|| format!("cannot reach the server at {} (`STACKTURN_URL`)", self.url))?;
         match response.status() {
             StatusCode::UNAUTHORIZED => Err(refused().into()),
+            StatusCode::PRECONDITION_FAILED => {
+                let refusal: Refusal = response.json().await?;
+                Err(Problem::new(refusal.error, refusal.hint).into())
+            }
             status if status.is_success() => Ok(response),
             status => {
                 Err(anyhow::anyhow!("the server answered {status}: {}", response.text().await.unwrap_or_default()))
@@ -65,6 +78,6 @@ impl Link for HttpLink {
     }
 
     async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        Ok(self.post(&format!("runs/{run}/objection"), ticket, 120).await?.json().await?)
+        Ok(self.post(&format!("runs/{run}/recheck"), ticket, 120).await?.json().await?)
     }
 }

@@ -44,11 +44,9 @@ pub struct RunView {
     pub commit: CommitSha,
     pub pulls: Vec<u64>,
     /// A push to its deploy branch started it.
-    #[serde(default)]
     pub from_merge: bool,
     pub actor: String,
     /// For the merge deploy of a gated stack: who approved the pull requests that it brings.
-    #[serde(default)]
     pub approved_by: Vec<String>,
     /// Who let it go ahead after it was held.
     pub released_by: Option<String>,

@@ -7,7 +7,10 @@ use axum::{
     http::{HeaderMap, StatusCode, header, request::Parts},
 };
 use sha2::{Digest, Sha256};
-use stackturn_core::Secret;
+use stackturn_core::{
+    Secret,
+    record::{VERSION, VERSION_HEADER},
+};
 use subtle::ConstantTimeEq;
 
 use super::{App, Failure};
@@ -15,7 +18,7 @@ use super::{App, Failure};
 /// A request with `STACKTURN_TOKEN`.
 pub struct Admin;
 
-/// A request with `STACKTURN_WORKER_TOKEN`.
+/// A request with `STACKTURN_WORKER_TOKEN`, from a worker of this version.
 pub struct Worker;
 
 /// A request with `STACKTURN_LAPTOP_TOKEN` or `STACKTURN_TOKEN`.
@@ -50,7 +53,16 @@ impl FromRequestParts<Arc<App>> for Worker {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
-        check(parts, &app.worker_token, "STACKTURN_WORKER_TOKEN").map(|()| Self)
+        check(parts, &app.worker_token, "STACKTURN_WORKER_TOKEN")?;
+        if parts.headers.get(VERSION_HEADER).is_none_or(|version| version != VERSION) {
+            let hint = format!("Give the worker the server's Stackturn, which is {VERSION}.");
+            return Err(Failure::new(
+                StatusCode::PRECONDITION_FAILED,
+                "this worker is of another version than the server",
+                hint,
+            ));
+        }
+        Ok(Self)
     }
 }
 

@@ -20,7 +20,7 @@ pub fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/api/v1/worker/runs/{id}/changed", post(changed))
         .route("/api/v1/worker/runs/{id}/token", post(token))
-        .route("/api/v1/worker/runs/{id}/objection", post(recheck))
+        .route("/api/v1/worker/runs/{id}/recheck", post(recheck))
         .route("/api/v1/worker/runs/{id}/submodule", post(submodule))
         .route("/api/v1/worker/closed", post(closed))
 }

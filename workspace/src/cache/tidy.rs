@@ -89,27 +89,11 @@ impl Cache {
         Ok(scopes.filter_map(|(_, scope)| scope?.pull).collect())
     }
 
-    /// Versions up to 0.1.0 kept a checkout for each commit here. It stays while a worker of theirs is using it.
-    pub fn remove_old_checkouts(&self) -> Result<()> {
-        let trees = self.root.join("trees");
-        let mut held = Vec::new();
-        for repo in children(&trees) {
-            for file in children(&repo.join("locks")) {
-                if FileLock::try_exclusive(&file)?.is_none() {
-                    held.push(file);
-                }
-            }
-        }
-        if held.is_empty() {
-            remove_all(&trees)?;
-        }
-        Ok(())
-    }
-
     /// `closed` are those of [`Self::pulls`] that are closed. False if something was in use, so that
     /// it is worth trying again.
     pub fn tidy(&self, workspaces: &Workspaces, closed: &[PullId]) -> Result<bool> {
-        self.remove_old_checkouts()?;
+        // Version 0.1.0 has left a checkout for each commit there.
+        remove_all(&self.root.join("trees"))?;
         let mut is_done = true;
         for repo in self.repos()? {
             let outdated = repo.outdated(closed);
