@@ -188,6 +188,14 @@ async fn pass_gates(context: &Context<'_>, work: &mut Work) -> Vec<Option<Conclu
     for place in 0..work.items.len() {
         let item = &work.items[place];
         let lag = deadline.saturating_duration_since(tokio::time::Instant::now());
+        let stop = match merges::record_gate_start(context, work, item).await {
+            Ok(refusal) => refusal.map(|why| without_report(Outcome::Refused, why)),
+            Err(error) => Some(Conclusion::from_error(&error.context("cannot check the gates"))),
+        };
+        if stop.is_some() {
+            ended.push(stop);
+            continue;
+        }
         match merges::clearance(context, work, item, &item.stack.settings, lag).await {
             Ok(Clearance::Passed(approvers)) => {
                 ended.push(match freezes::refusal(context, work, item, &item.stack.settings).await {

@@ -13,7 +13,7 @@ use stackturn_core::{
     },
     run::Op,
 };
-use stackturn_github::{ApiError, MERGE_LAG, Merged, ORDER_LAG};
+use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, MERGE_LAG, Merged, ORDER_LAG};
 use stackturn_project::{Query, Range};
 use tokio::time::Instant;
 
@@ -134,6 +134,41 @@ pub(super) async fn at_new_tip(context: &Context<'_>, old: &Work, deploy: &Deplo
         }
     }
     Ok(work)
+}
+
+/// Only a Deployment carries a hold on to the next push. So before a gated stack's first merge deploy, this records where
+/// its gates start, which also shows that a hold could be recorded. Returns why the stack must not deploy.
+pub(super) async fn record_gate_start(context: &Context<'_>, work: &Work, item: &Item) -> Result<Option<String>> {
+    const NEEDS_RECORD: &str = "Its gates need a record of its holds, which the Action keeps in Deployments.";
+    let stack = &item.stack;
+    let Some(deploy) = work.deploy.as_ref().filter(|_| work.is_merge_deploy() && stack.settings.is_gated()) else {
+        return Ok(None);
+    };
+    if stack.settings.no_deployments {
+        return Ok(Some(format!("{NEEDS_RECORD} Remove `deployments: false` from its rule.")));
+    }
+    let lacks_permission = format!("{NEEDS_RECORD} Give this job `deployments: write`.");
+    let Some(history) = History::read_if_kept(context, stack).await? else { return Ok(Some(lacks_permission)) };
+    if history.newest_merge().is_some() {
+        return Ok(None);
+    }
+    let cleared = match &item.gates.start {
+        GateStart::After(commit) => Some(commit.clone()),
+        GateStart::Tip | GateStart::Unknown => None,
+    };
+    let held = cleared.is_none();
+    let start = Deployment {
+        commit: deploy.tip.clone(),
+        environment: stack.stack.id.to_string(),
+        state: DeploymentState::Inactive,
+        payload: DeploymentPayload { run: context.run.clone(), from_merge: true, held, cleared, ..Default::default() },
+        link: Some(context.link.clone()),
+        transient: None,
+    };
+    match context.forge.record_deployment(&context.repo, &start, false).await {
+        Err(error) if ApiError::is_forbidden(&error) => Ok(Some(lacks_permission)),
+        other => other.map(|()| None),
+    }
 }
 
 /// Anything but the merge deploy of a gated stack passes. `lag` is how long GitHub may still take to name a merge's

@@ -37,6 +37,7 @@ pub struct GitHub {
     pub issues: Vec<(Issue, IssueText)>,
     pub issue_writes: usize,
     pub lacks_issues_permission: bool,
+    pub may_not_write_deployments: bool,
     /// The latest on each commit.
     pub checks: BTreeMap<CommitSha, Check>,
     pub statuses: BTreeMap<CommitSha, Vec<Status>>,
@@ -271,6 +272,10 @@ impl Forge for Outside {
     }
 
     async fn record_deployment(&self, _: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()> {
+        if self.state().github.may_not_write_deployments {
+            let message = "Resource not accessible by integration".into();
+            bail!(ApiError { status: 403, request: "a write".into(), message, retry_after: None });
+        }
         let delay = self.state().github.deployment_delay;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;

@@ -18,7 +18,7 @@ fn an_approved_merge_deploys_and_names_its_approver() {
         talk.review(pull, "lead", Stance::Approved).await;
         talk.merge(pull, "writer").await;
         assert_eq!(talk.live("app/prod/web"), "2");
-        assert_eq!(talk.outside.state().github.deployments[0].payload.approved_by, ["lead"]);
+        assert_eq!(talk.outside.state().github.deployments.last().unwrap().payload.approved_by, ["lead"]);
     });
 }
 
@@ -39,6 +39,22 @@ fn a_merge_past_the_gates_is_held_until_someone_allowed_releases_it() {
         );
         talk.say(pull, "lead", "/pulumi up").await;
     });
+}
+
+#[test]
+fn a_job_that_cannot_record_a_hold_deploys_no_gated_stack() {
+    let unrecorded = GATED.replace("deploy: merge", "deploy: merge, deployments: false");
+    for (rule, step) in [(GATED, "`deployments: write`"), (&unrecorded, "Remove `deployments: false`")] {
+        play(&[Door::Action], rule, async |talk| {
+            talk.outside.state().github.may_not_write_deployments = rule == GATED;
+            talk.push_main(&[("app/prod/web", "2")]).await;
+            let pull = talk.open(&[("app/prod/cache", "1")]).await;
+            talk.review(pull, "lead", Stance::Approved).await;
+            talk.merge(pull, "writer").await;
+            assert_eq!(talk.live("app/prod/web"), "1");
+            has!(talk.last_comment(pull), step);
+        });
+    }
 }
 
 #[test]

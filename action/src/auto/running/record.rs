@@ -59,8 +59,7 @@ impl Running<'_> {
             let deployment = Deployment { commit: commit.clone(), environment, state, payload, link, transient };
             if let Err(error) = forge.record_deployment(repo, &deployment, false).await {
                 machine.warn(&format!(
-                    "With no Deployment of this, the next push is judged by its own commits alone. It takes \
-                     `deployments: write`. {error:#}"
+                    "With no Deployment of this, the next push does not know of it. It takes `deployments: write`. {error:#}"
                 ));
             }
         }
