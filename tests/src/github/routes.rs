@@ -120,7 +120,8 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
         }
         "DELETE /issues/{issue_number}/labels/{name}" => {
             let labels = &mut state.pulls.get_mut(&parts[2].parse().ok()?)?.labels;
-            labels.remove(labels.iter().position(|name| name == last)?);
+            let (decoded, _) = url::form_urlencoded::parse(last.as_bytes()).next()?;
+            labels.remove(labels.iter().position(|name| *name == decoded)?);
             (200, json!([]))
         }
         "POST /issues" | "PATCH /issues/{issue_number}" if body["body"].as_str()?.chars().count() > 65_536 => {
