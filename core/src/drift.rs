@@ -316,6 +316,7 @@ pub(crate) mod tests {
         let mut state = DriftState::default();
         check(&mut state, &names.iter().map(String::as_str).collect::<Vec<_>>(), "first");
         assert_eq!(state.drift.as_ref().unwrap().summary, "5000 changed");
-        assert!(crate::record::encode(&state).len() < 22_000);
+        // In base64 and beside the diff, that leaves a quarter of an issue's 65,536 characters free.
+        assert!(crate::record::encode(&state).len() < 27_000);
     }
 }
