@@ -6,7 +6,7 @@ use anyhow::Result;
 use stackturn_core::Problem;
 use stackturn_pipeline::{
     environment,
-    isolation::{self, Abilities, Means, Places, Sandbox, Support, Users, Wishes, passages},
+    isolation::{self, Abilities, Means, Places, Sandbox, Users, Wishes, passages},
 };
 use stackturn_worker::Isolation;
 
@@ -134,8 +134,8 @@ impl Plan {
         } else {
             tracing::warn!("{}", self.describe());
         }
-        let support = if self.means.landlock { self.machine.landlock } else { Support::Nothing };
-        let sandbox = self.means.landlock.then(|| Sandbox::new(&self.places, support, users.is_none()));
+
+        let sandbox = self.means.landlock.then(|| Sandbox::new(&self.places, self.machine.landlock, users.is_none()));
         let passages =
             users.as_ref().filter(|_| self.can_mount).map(|users| passages::to(&self.places.needed(), users.first));
         Ok(Isolation { users, sandbox, passages })

@@ -8,7 +8,6 @@ use stackturn_core::{
     notice::Event,
     order,
     render::Status,
-    report::Report,
     rules::{merge::Clearance, upstream},
     run::{Op, Outcome},
 };
@@ -80,12 +79,8 @@ async fn preview_readers(context: &Context<'_>, work: &Work, ended: &[Conclusion
     }
     // This job has a deploy's credentials, which those stacks' gates have not granted.
     let why = "Its preview read outputs that have changed since. Comment `/pulumi preview`.";
-    let ended: Vec<_> = readers.items.iter().map(|_| without_report(Outcome::Skipped, why)).collect();
+    let ended: Vec<_> = readers.items.iter().map(|_| Conclusion::without_report(Outcome::Skipped, why)).collect();
     report(context, &readers, &ended).await.map(drop)
-}
-
-fn without_report(outcome: Outcome, message: impl Into<String>) -> Conclusion {
-    Conclusion::new(outcome, message, Report::default())
 }
 
 /// One conclusion for each item.
@@ -104,7 +99,7 @@ pub(super) async fn run_items(context: &Context<'_>, work: &mut Work) -> Vec<Con
     let references = read_references(context, work, &mut ended).await;
     let runners: Vec<_> = work.items.iter().map(|item| Running::new(context, work, item)).collect();
     match work.order(&references) {
-        Err(cycle) => ended.fill(Some(without_report(Outcome::Failed, cycle.sentence()))),
+        Err(cycle) => ended.fill(Some(Conclusion::without_report(Outcome::Failed, cycle.sentence()))),
         Ok(order) => {
             for place in order.sequence {
                 if ended.get(place).is_some_and(Option::is_none) {
@@ -149,7 +144,8 @@ async fn read_references(
                 Err(error) if is_destroy => {
                     context.machine.print(&format!("The state of {id} cannot be read: {error}"));
                     for conclusion in ended.iter_mut() {
-                        conclusion.get_or_insert_with(|| without_report(Outcome::Refused, order::not_known(id)));
+                        conclusion
+                            .get_or_insert_with(|| Conclusion::without_report(Outcome::Refused, order::not_known(id)));
                     }
                     break;
                 }
@@ -189,7 +185,7 @@ async fn pass_gates(context: &Context<'_>, work: &mut Work) -> Vec<Option<Conclu
         let item = &work.items[place];
         let lag = deadline.saturating_duration_since(tokio::time::Instant::now());
         let stop = match merges::record_gate_start(context, work, item).await {
-            Ok(refusal) => refusal.map(|why| without_report(Outcome::Refused, why)),
+            Ok(refusal) => refusal.map(|why| Conclusion::without_report(Outcome::Refused, why)),
             Err(error) => Some(Conclusion::from_error(&error.context("cannot check the gates"))),
         };
         if stop.is_some() {
@@ -199,12 +195,12 @@ async fn pass_gates(context: &Context<'_>, work: &mut Work) -> Vec<Option<Conclu
         match merges::clearance(context, work, item, &item.stack.settings, lag).await {
             Ok(Clearance::Passed(approvers)) => {
                 ended.push(match freezes::refusal(context, work, item, &item.stack.settings).await {
-                    Ok(ending) => ending.map(|ending| without_report(ending.outcome, ending.message)),
+                    Ok(ending) => ending.map(|ending| Conclusion::without_report(ending.outcome, ending.message)),
                     Err(error) => Some(Conclusion::from_error(&error.context("cannot check the freezes"))),
                 });
                 work.items[place].gates.approved_by = approvers;
             }
-            Ok(Clearance::Held(why)) => ended.push(Some(without_report(Outcome::Held, why))),
+            Ok(Clearance::Held(why)) => ended.push(Some(Conclusion::without_report(Outcome::Held, why))),
             Err(error) => ended.push(Some(Conclusion::from_error(&error.context("cannot check the gates")))),
         }
     }
@@ -229,7 +225,7 @@ async fn undone(
                  both stacks to one job.",
                 other.item.stack.stack.id
             );
-            return Ok(Some(without_report(Outcome::Refused, why)));
+            return Ok(Some(Conclusion::without_report(Outcome::Refused, why)));
         };
         match conclusion.as_ref().map(|first| first.outcome) {
             None | Some(Outcome::Succeeded) => {}
@@ -237,7 +233,7 @@ async fn undone(
             Some(_) => {
                 let done = Status::of(work.op(), Outcome::Succeeded).1;
                 let why = format!("It comes after `{}`, which was not {done}.", work.items[*first].stack.stack.id);
-                return Ok(Some(without_report(Outcome::Skipped, why)));
+                return Ok(Some(Conclusion::without_report(Outcome::Skipped, why)));
             }
         }
     }

@@ -152,10 +152,7 @@ pub(super) async fn record_gate_start(context: &Context<'_>, work: &Work, item: 
     if history.newest_merge().is_some() {
         return Ok(None);
     }
-    let cleared = match &item.gates.start {
-        GateStart::After(commit) => Some(commit.clone()),
-        GateStart::Tip | GateStart::Unknown => None,
-    };
+    let cleared = item.gates.start.cleared();
     let held = cleared.is_none();
     let start = Deployment {
         commit: deploy.tip.clone(),

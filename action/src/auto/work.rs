@@ -103,6 +103,16 @@ pub(crate) enum GateStart {
     Unknown,
 }
 
+impl GateStart {
+    /// Up to this commit, the gates have been passed or overruled.
+    pub fn cleared(&self) -> Option<CommitSha> {
+        match self {
+            Self::After(commit) => Some(commit.clone()),
+            Self::Tip | Self::Unknown => None,
+        }
+    }
+}
+
 /// An affected stack that is not previewed.
 #[derive(Clone)]
 pub(crate) struct Idle {

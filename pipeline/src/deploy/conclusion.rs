@@ -19,6 +19,10 @@ impl Conclusion {
         Self { outcome, message: message.into(), report }
     }
 
+    pub fn without_report(outcome: Outcome, message: impl Into<String>) -> Self {
+        Self::new(outcome, message, Report::default())
+    }
+
     pub fn from_error(error: &anyhow::Error) -> Self {
         match error.downcast_ref::<StepFailed>() {
             Some(step) => {

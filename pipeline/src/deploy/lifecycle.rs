@@ -80,10 +80,6 @@ struct Found {
     history: Vec<Update>,
 }
 
-fn without_report(outcome: Outcome, message: &str) -> Conclusion {
-    Conclusion::new(outcome, message, Report::default())
-}
-
 impl Deploy<'_> {
     pub(super) async fn review_stack(
         &self,
@@ -100,7 +96,7 @@ impl Deploy<'_> {
         if found.owner == Some(Owner::Other) {
             let message = "The backend has a stack of this name that Stackturn did not create for this pull request, \
                            so it was left alone. Rename or remove that stack.";
-            return Ok(without_report(Outcome::Refused, message));
+            return Ok(Conclusion::without_report(Outcome::Refused, message));
         }
         if self.op == Op::Destroy {
             return self.end_review_stack(run, found, permit, applying).await;
@@ -108,7 +104,7 @@ impl Deploy<'_> {
         // The code that deployed it is on record only until this deploy begins, and only that code can find it.
         if run.may_exist && found.owner != Some(Owner::Pull) {
             let message = "This commit's backend lacks the stack, so it is torn down where it was and deployed anew.";
-            return Ok(without_report(Outcome::Changed, message));
+            return Ok(Conclusion::without_report(Outcome::Changed, message));
         }
         let backend = stack.backend().await?;
         let deployed = self.deploy_review_stack(run, found, permit, applying).await;
@@ -128,7 +124,7 @@ impl Deploy<'_> {
         if teardown::imports(&found.state.resources, &found.history) != Imports::None {
             let message =
                 "It was not deployed, because it has imported a resource, which a deploy could change or delete.";
-            return Ok(without_report(Outcome::Refused, message));
+            return Ok(Conclusion::without_report(Outcome::Refused, message));
         }
         self.begin_applying(permit, applying).await?;
         if found.owner.is_none() {
@@ -153,7 +149,7 @@ impl Deploy<'_> {
             locked @ Pass::Locked(_) => return Ok(conclude(locked)),
         };
         if let Some(why) = teardown::import_refusal(&previewed.changes) {
-            return Ok(without_report(Outcome::Refused, &why));
+            return Ok(Conclusion::without_report(Outcome::Refused, &why));
         }
         let note = Note::Deploy { is_partial: false };
         Ok(conclude(self.engine.apply(Op::Up, &[], Some(&note), permit).await?))
@@ -174,7 +170,7 @@ impl Deploy<'_> {
                              one again, or destroy the stack by hand and comment `/pulumi review forget --confirm`.";
                 return Ok(Conclusion::failed(Report::failure(error)));
             }
-            return Ok(without_report(Outcome::Succeeded, "The backend no longer had it."));
+            return Ok(Conclusion::without_report(Outcome::Succeeded, "The backend no longer had it."));
         }
         let imported = match teardown::imports(&found.state.resources, &found.history) {
             Imports::None => Vec::new(),

@@ -7,7 +7,7 @@ use stackturn_github::{Deployment, DeploymentPayload, Dispatch, Ended, Transient
 use stackturn_pipeline::deploy::Conclusion;
 
 use super::Running;
-use crate::auto::{Context, Item, freezes, work::GateStart};
+use crate::auto::{Context, Item, freezes};
 
 impl Running<'_> {
     /// A GitHub Deployment, and the stack's dispatches.
@@ -28,11 +28,7 @@ impl Running<'_> {
         };
         let Context { forge, repo, machine, .. } = self.context;
         let Item { stack, gates, options, .. } = self.item;
-        let cleared = match &gates.start {
-            _ if from_merge && has_applied => Some(commit.clone()),
-            GateStart::After(commit) => Some(commit.clone()),
-            GateStart::Tip | GateStart::Unknown => None,
-        };
+        let cleared = if from_merge && has_applied { Some(commit.clone()) } else { gates.start.cleared() };
         let payload = DeploymentPayload {
             run: self.context.run.clone(),
             from_merge,
