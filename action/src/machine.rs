@@ -267,7 +267,7 @@ impl Machine for JobMachine<'_> {
             lock = Some((self.job.lock(&identity, item.stack.lock.as_ref()).await?, self.job.inputs.lock_timeout()?));
         }
         Ok(Built {
-            engine: Box::new(prepared.pulumi),
+            pulumi: Box::new(prepared.pulumi),
             lock,
             cancel,
             keep: Box::new((prepared.role, prepared.tools, turn)),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use reqwest::Method;
 use serde::Serialize;
 use stackturn_core::{audit::Entry, render::text::clip};
-use stackturn_server::audit::{AuditFilter, AuditPage};
+use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
 
 use crate::{
     args::Audit,

@@ -45,7 +45,7 @@ pub async fn run(arguments: Recover) -> Result<u8> {
     let state_copies = backend::private_dir(arguments.locking.data_dir.as_deref())?.join("recovered");
     let deploy = Deploy {
         op: Op::Recover,
-        engine: &local.pulumi,
+        pulumi: &local.pulumi,
         observer: &AtTerminal { state_copies: Some(state_copies), log: Local::to_stderr() },
         lock: &local.lock(&identity, &arguments.locking).await?,
         holder: stackturn_pipeline::holder(None, format!("recover of {}", identity.qualified)),

@@ -13,26 +13,28 @@ use stackturn_core::{
     pattern::Pattern,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
+use stackturn_engine::{
+    Sources,
+    context::{Engine, host::Host, settings::Settings, sources::Notifier},
+    services::worker_calls::WorkerCalls,
+};
 use stackturn_github::Forge;
 use stackturn_pipeline::{notify, secrets::Secrets};
 use stackturn_project::GitRepos;
-use stackturn_server::{
-    Coordinator, Settings, Sources, WorkerCalls,
-    http::{self, App},
-    outbox::Notifier,
-};
+use stackturn_server::{http, http::App, metrics::Metrics};
 use stackturn_worker::Link;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Serve, web_url},
-    backend::{self, Backend},
+    backend,
+    backend::Backend,
     terminal,
     worker::WorkerSlots,
 };
 
 /// The link of a worker in the same process.
-pub struct LocalLink(pub Arc<Coordinator>);
+pub struct LocalLink(pub Arc<Engine>);
 
 #[async_trait]
 impl Link for LocalLink {
@@ -122,7 +124,10 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let sources =
         Sources { forge, notifier, repos: Arc::new(GitRepos::Mirrors(backend::private_dir(dir)?.join("git"))) };
     let clock = Arc::new(SystemTime::now);
-    let server = Arc::new(Coordinator::new(settings, backend.store.clone(), backend.queue.clone(), sources, clock));
+    let metrics = Arc::new(Metrics::default());
+    let counted = metrics.clone();
+    let host = Host::Server(Box::new(move |run| counted.ended(run)));
+    let server = Arc::new(Engine::new(host, settings, backend.store.clone(), backend.queue.clone(), sources, clock));
     let embedded = backend.aws.is_none() && service.slots > 0;
     let link = Arc::new(LocalLink(server.clone()));
     let key_file = github.github_app_key_file.as_ref();
@@ -139,7 +144,9 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let listener = tokio::net::TcpListener::bind(arguments.listen).await.map_err(taken)?;
     tracing::info!("listening on http://{}", listener.local_addr()?);
     let router = http::router(App {
-        server: server.clone(),
+        engine: server.clone(),
+        metrics,
+        readings: Arc::default(),
         tables: backend.tables.clone(),
         token,
         worker_token,

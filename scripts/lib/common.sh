@@ -43,7 +43,7 @@ version_in() {
 source_digest() {
   (
     cd "$1" &&
-      find Cargo.toml Cargo.lock action cli core github lock pipeline project queue server store tasks worker workspace \
+      find Cargo.toml Cargo.lock action cli core engine github lock pipeline project queue server store tasks worker workspace \
         -type f | LC_ALL=C sort | tr '\n' '\0' | xargs -0 cat | sha256_of -
   )
 }

@@ -17,14 +17,14 @@ use stackturn_core::{
     lane::Lane,
     run::Repo,
 };
+use stackturn_engine::{
+    context::Engine,
+    db::{drift::Alert, stack_index::Part},
+    services::stack_index,
+};
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{
-    Coordinator,
-    catalogue::{self, Part},
-    drift::Alert,
-    review_index::{self, ReviewStackView},
-};
+use crate::{review_stacks, review_stacks::ReviewStackView};
 
 const REUSE: u32 = 20;
 /// A reading that takes longer is not waited for, while there is an earlier one of at most [`OLDEST`].
@@ -82,15 +82,15 @@ impl Known {
 }
 
 impl Estate {
-    async fn read(server: &Coordinator) -> Result<Self> {
-        let records = &server.records;
-        let now = server.clock.now();
+    async fn read(engine: &Engine) -> Result<Self> {
+        let records = &engine.records;
+        let now = engine.clock.now();
         let (lanes, parts, alerts, freezes, leftovers) = tokio::try_join!(
             records.store.list::<Lane>(""),
             records.store.list::<Part>(""),
             records.store.list::<Alert>(""),
             records.freezes(),
-            review_index::troubled(records),
+            review_stacks::troubled(records),
         )?;
         let mut stacks: BTreeMap<_, _> = lanes.into_iter().map(|(id, lane)| (id, Known::of(lane))).collect();
         let mut repos = BTreeMap::new();
@@ -128,7 +128,7 @@ impl Estate {
             }
         }
         for key in unread {
-            catalogue::read_soon(server, &repos[&key]).await?;
+            stack_index::read_soon(engine, &repos[&key]).await?;
         }
         Ok(Self { read_at: now, stacks, repos, leftovers })
     }
@@ -142,7 +142,7 @@ struct Reading {
 }
 
 #[derive(Default)]
-pub(crate) struct Readings {
+pub struct Readings {
     last: Mutex<Option<Reading>>,
     /// Held while the store is read, so that many viewers cause one reading.
     turn: Mutex<()>,
@@ -155,25 +155,24 @@ impl Readings {
     }
 }
 
-async fn read_again(server: Arc<Coordinator>) -> Result<Arc<Estate>> {
-    let readings = &server.readings;
+async fn read_again(engine: Arc<Engine>, readings: Arc<Readings>) -> Result<Arc<Estate>> {
     let _turn = readings.turn.lock().await;
     if let Some(estate) = readings.current().await {
         return Ok(estate);
     }
     let started = Instant::now();
-    let estate = Arc::new(Estate::read(&server).await?);
+    let estate = Arc::new(Estate::read(&engine).await?);
     *readings.last.lock().await =
         Some(Reading { estate: estate.clone(), ended: Instant::now(), took: started.elapsed() });
     Ok(estate)
 }
 
-pub(crate) async fn latest(server: &Arc<Coordinator>) -> Result<Arc<Estate>> {
-    if let Some(estate) = server.readings.current().await {
+pub(crate) async fn latest(engine: &Arc<Engine>, readings: &Arc<Readings>) -> Result<Arc<Estate>> {
+    if let Some(estate) = readings.current().await {
         return Ok(estate);
     }
-    let last = server.readings.last.lock().await.clone();
-    let reading = tokio::spawn(read_again(server.clone()));
+    let last = readings.last.lock().await.clone();
+    let reading = tokio::spawn(read_again(engine.clone(), readings.clone()));
     match last.filter(|last| last.took > PATIENCE && last.ended.elapsed() < OLDEST) {
         Some(last) => Ok(last.estate),
         None => reading.await?,
@@ -181,6 +180,6 @@ pub(crate) async fn latest(server: &Arc<Coordinator>) -> Result<Arc<Estate>> {
 }
 
 /// For a caller that has just changed something, and will look.
-pub(crate) async fn outdate(server: &Coordinator) {
-    server.readings.last.lock().await.take_if(|last| last.took <= PATIENCE);
+pub(crate) async fn outdate(readings: &Readings) {
+    readings.last.lock().await.take_if(|last| last.took <= PATIENCE);
 }

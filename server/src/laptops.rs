@@ -13,14 +13,13 @@ use stackturn_core::{
     rules::lifecycle::Life,
     run::{Ending, Op, Options, Origin, Outcome, Phase, Repo, Run, Source},
 };
+use stackturn_engine::{
+    context::Engine,
+    services::{runs, runs::draft::Trigger, stacks},
+};
 use stackturn_project::survey::Stack;
 
-use crate::{
-    Coordinator,
-    runs::{self, Trigger},
-    stacks,
-    submit::github_name,
-};
+use crate::submit::github_name;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct LocalStack {
@@ -56,38 +55,38 @@ pub struct LocalChange {
 }
 
 /// The stack's lane, under the names that the server has for it and its repository.
-async fn lane_of(server: &Coordinator, local: &LocalStack) -> Result<Lane> {
-    let mut repo = Repo { url: local.repo.clone(), github: github_name(server, &local.repo) };
-    server.settings.check_listed(&repo.key())?;
+async fn lane_of(engine: &Engine, local: &LocalStack) -> Result<Lane> {
+    let mut repo = Repo { url: local.repo.clone(), github: github_name(engine, &local.repo) };
+    engine.settings.check_listed(&repo.key())?;
     if let Some(name) = &repo.github {
-        repo.github = Some(server.records.key_for_filter(name.as_str()).await?.parse()?);
+        repo.github = Some(engine.records.key_for_filter(name.as_str()).await?.parse()?);
     }
-    let lanes = server.records.lanes(&repo, &format!("{}@", local.stack)).await?;
+    let lanes = engine.records.lanes(&repo, &format!("{}@", local.stack)).await?;
     let lane = match &lanes[..] {
         // The checkout may be from before or after a move of the project's folder.
         [only] => only.clone(),
-        _ => server.records.lane(&repo, &StackRef { id: local.stack.clone(), dir: local.dir.clone() }).await?,
+        _ => engine.records.lane(&repo, &StackRef { id: local.stack.clone(), dir: local.dir.clone() }).await?,
     };
     Ok(Lane { repo, ..lane })
 }
 
-pub(crate) async fn objections(server: &Coordinator, local: &LocalStack) -> Result<Objections> {
-    let lane = lane_of(server, local).await?;
-    let settings = stacks::settings_of(server, &lane).await?;
-    let freezes = server.records.freezes().await?.of(&lane.repo, &lane.stack.id, &settings);
-    let freeze = freeze::binding(&freezes, server.clock.now(), None).map(|freeze| freeze.term());
-    Ok(Objections { claim: server.records.claim_on(&lane).await?, freeze })
+pub(crate) async fn objections(engine: &Engine, local: &LocalStack) -> Result<Objections> {
+    let lane = lane_of(engine, local).await?;
+    let settings = stacks::settings_of(engine, &lane).await?;
+    let freezes = engine.records.freezes().await?.of(&lane.repo, &lane.stack.id, &settings);
+    let freeze = freeze::binding(&freezes, engine.clock.now(), None).map(|freeze| freeze.term());
+    Ok(Objections { claim: engine.records.claim_on(&lane).await?, freeze })
 }
 
 /// Stores the change as a run that has ended, so that all follows from it that follows from any other.
-pub(crate) async fn record(server: &Coordinator, change: &LocalChange) -> Result<Run> {
+pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run> {
     let has_ended = matches!(change.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Interrupted);
     if !change.op.changes_state() || !has_ended {
         return Err(Problem::usage("that is not the end of a state change", "See `/api/v1/openapi.json`.").into());
     }
-    let lane = lane_of(server, &change.place).await?;
+    let lane = lane_of(engine, &change.place).await?;
     // The record matters more than the notifications, which are all that the settings are needed for.
-    let settings = stacks::settings_of(server, &lane).await.unwrap_or_else(|error| {
+    let settings = stacks::settings_of(engine, &lane).await.unwrap_or_else(|error| {
         tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", lane.stack.id);
         Settings::default()
     });
@@ -110,10 +109,10 @@ pub(crate) async fn record(server: &Coordinator, change: &LocalChange) -> Result
         actor: one_line(&clip(&change.actor, 100)).replace('`', "'"),
         options: Options::default(),
     };
-    let mut run = runs::draft(server, &trigger, &stack, "it was run on a laptop").await?.run;
+    let mut run = runs::draft(engine, &trigger, &stack, "it was run on a laptop").await?.run;
     run.timeline.push((Phase::Applying, run.created));
     let ending = Ending::new(change.outcome, one_line(&clip(&change.detail, 1000)));
     run.end(Ending { counts: change.counts.clone(), ..ending }, run.created);
-    server.records.index(&run).await?;
-    runs::launch(server, run).await
+    engine.records.index(&run).await?;
+    runs::launch(engine, run).await
 }

@@ -14,11 +14,11 @@ use prometheus_client::{
     registry::Registry,
 };
 use stackturn_core::run::{Run, State};
+use stackturn_engine::context::Engine;
 
 use crate::{
-    Coordinator, outbox,
     overview::{PoolView, pool_views},
-    review_index,
+    receivers, review_stacks,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -38,7 +38,7 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn ended(&self, run: &Run) {
+    pub fn ended(&self, run: &Run) {
         self.outcomes.get_or_create(&vec![("op", run.op.to_string()), ("outcome", run.status().into())]).inc();
         for (phase, _, spent) in run.phases(run.ended.unwrap_or(run.created)) {
             self.phases.get_or_create(&vec![("phase", phase.to_string())]).observe(spent.as_secs_f64());
@@ -50,20 +50,20 @@ impl Metrics {
     }
 }
 
-pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
+pub(crate) async fn scrape(engine: &Engine, metrics: &Metrics) -> Result<String> {
     let mut registry = Registry::with_prefix("stackturn");
-    registry.register("runs", "Runs that have ended", server.metrics.outcomes.clone());
+    registry.register("runs", "Runs that have ended", metrics.outcomes.clone());
     registry.register(
         "phase_seconds",
         "Time in each phase; lock_wait is the wait for the stack's lock",
-        server.metrics.phases.clone(),
+        metrics.phases.clone(),
     );
-    registry.register("webhooks", "Webhooks, by our answer", server.metrics.webhooks.clone());
+    registry.register("webhooks", "Webhooks, by our answer", metrics.webhooks.clone());
 
-    let now = server.clock.now();
-    let active = server.records.oldest_active().await?;
+    let now = engine.clock.now();
+    let active = engine.records.oldest_active().await?;
     let gauges: [Family<Labels, Gauge<f64, AtomicU64>>; 4] = Default::default();
-    for PoolView { pool, waiting, dead_letters, workers } in pool_views(server).await? {
+    for PoolView { pool, waiting, dead_letters, workers } in pool_views(engine).await? {
         let ready =
             active.iter().filter(|run| matches!(run.state, State::Ready { .. }) && run.placement.pool == pool.name);
         let age = ready.filter_map(|run| Some(now.since(run.timeline.last()?.1))).max().unwrap_or_default();
@@ -83,10 +83,10 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
     for ((name, help), gauge) in described.into_iter().zip(gauges) {
         registry.register(name, help, gauge);
     }
-    register_drift(server, &mut registry).await?;
-    register_reviews(server, &mut registry).await?;
-    register_receivers(server, &mut registry).await?;
-    if let Some(remaining) = server.sources.forge.as_ref().and_then(|forge| forge.quota()) {
+    register_drift(engine, &mut registry).await?;
+    register_reviews(engine, &mut registry).await?;
+    register_receivers(engine, &mut registry).await?;
+    if let Some(remaining) = engine.sources.forge.as_ref().and_then(|forge| forge.quota()) {
         let gauge = Gauge::<i64>::default();
         gauge.set(remaining as i64);
         registry.register("github_quota_remaining", "Requests that GitHub still allows this hour", gauge);
@@ -96,10 +96,10 @@ pub(crate) async fn scrape(server: &Coordinator) -> Result<String> {
     Ok(text)
 }
 
-async fn register_drift(server: &Coordinator, registry: &mut Registry) -> Result<()> {
+async fn register_drift(engine: &Engine, registry: &mut Registry) -> Result<()> {
     let drifted = Family::<Labels, Gauge>::default();
     let failing = Family::<Labels, Gauge>::default();
-    for alert in server.records.drift_alerts(None).await? {
+    for alert in engine.records.drift_alerts(None).await? {
         let labels = vec![("repo", label(&alert.repo)), ("stack", alert.stack.id.to_string())];
         if alert.drift.is_some() {
             drifted.get_or_create(&labels).inc();
@@ -109,17 +109,17 @@ async fn register_drift(server: &Coordinator, registry: &mut Registry) -> Result
         }
     }
     let backlog = Gauge::<i64>::default();
-    backlog.set(server.records.drift_backlog(server.clock.now()).await?.as_secs() as i64);
+    backlog.set(engine.records.drift_backlog(engine.clock.now()).await?.as_secs() as i64);
     registry.register("drifted", "Stacks that have drifted", drifted);
     registry.register("drift_check_failing", "Stacks whose drift checks fail or are overdue", failing);
     registry.register("drift_backlog_seconds", "How late the most overdue drift check is", backlog);
     Ok(())
 }
 
-async fn register_reviews(server: &Coordinator, registry: &mut Registry) -> Result<()> {
+async fn register_reviews(engine: &Engine, registry: &mut Registry) -> Result<()> {
     let stacks = Family::<Labels, Gauge>::default();
     let troubles = Family::<Labels, Gauge>::default();
-    for totals in review_index::totals(&server.records).await? {
+    for totals in review_stacks::totals(&engine.records).await? {
         let labels = vec![("repo", totals.repo)];
         stacks.get_or_create(&labels).set(totals.stacks as i64);
         troubles.get_or_create(&labels).set(totals.troubles as i64);
@@ -129,10 +129,10 @@ async fn register_reviews(server: &Coordinator, registry: &mut Registry) -> Resu
     Ok(())
 }
 
-async fn register_receivers(server: &Coordinator, registry: &mut Registry) -> Result<()> {
+async fn register_receivers(engine: &Engine, registry: &mut Registry) -> Result<()> {
     let waiting = Family::<Labels, Gauge>::default();
     let failures = Family::<Labels, Gauge>::default();
-    for view in outbox::views(&server.records).await? {
+    for view in receivers::views(&engine.records).await? {
         let labels = vec![("repo", label(&view.repo)), ("to", view.to)];
         waiting.get_or_create(&labels).inc_by(view.waiting as i64);
         failures.get_or_create(&labels).inc_by(view.failures.into());

@@ -7,15 +7,14 @@ use stackturn_core::{
     RunId, StackId,
     lane::{Deploy, Lane},
     pools::{Pool, WorkerInfo},
-    record::{self, Record},
+    record,
+    record::Record,
 };
+use stackturn_engine::context::Engine;
 use stackturn_lock::{Occupant, Tables};
 use stackturn_store::Range;
 
-use crate::{
-    Coordinator,
-    drift::{self, DriftView},
-};
+use crate::{drift, drift::DriftView};
 
 const PAGE: usize = 50;
 
@@ -54,8 +53,8 @@ pub struct PoolView {
 }
 
 /// A page of lanes, and the cursor of the next.
-pub(crate) async fn lanes(server: &Coordinator, after: Option<&str>) -> Result<(Vec<Lane>, Option<String>)> {
-    let items = server
+pub(crate) async fn lanes(engine: &Engine, after: Option<&str>) -> Result<(Vec<Lane>, Option<String>)> {
+    let items = engine
         .records
         .store
         .table
@@ -71,9 +70,9 @@ pub(crate) async fn occupant(tables: &Tables, lane: &Lane) -> Result<Option<Occu
     tables.lock(block.as_ref(), id.clone()).await?.occupant().await
 }
 
-pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: &Tables) -> Result<Vec<StackView>> {
+pub(crate) async fn stack_views(engine: &Engine, lanes: Vec<Lane>, tables: &Tables) -> Result<Vec<StackView>> {
     let view = |lane: Lane| async move {
-        let claim = server.records.claim_on(&lane).await?;
+        let claim = engine.records.claim_on(&lane).await?;
         let lock = occupant(tables, &lane)
             .await
             .map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
@@ -84,7 +83,7 @@ pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: 
         Ok(StackView {
             id,
             repo,
-            drift: drift::view(server, &lane).await?,
+            drift: drift::view(engine, &lane).await?,
             stack: lane.stack.id,
             dir: lane.stack.dir,
             last_deploy: lane.last_deploy,
@@ -97,11 +96,11 @@ pub(crate) async fn stack_views(server: &Coordinator, lanes: Vec<Lane>, tables: 
     futures::future::try_join_all(lanes.into_iter().map(view)).await
 }
 
-pub(crate) async fn pool_views(server: &Coordinator) -> Result<Vec<PoolView>> {
-    let live = server.records.live_workers(server.clock.now()).await?;
+pub(crate) async fn pool_views(engine: &Engine) -> Result<Vec<PoolView>> {
+    let live = engine.records.live_workers(engine.clock.now()).await?;
     let mut views = Vec::new();
-    for pool in server.settings.pools.all() {
-        let depth = server.queue.depth(&pool.name).await?;
+    for pool in engine.settings.pools.all() {
+        let depth = engine.queue.depth(&pool.name).await?;
         let workers = live.iter().filter(|worker| worker.pools.contains(&pool.name)).cloned().collect();
         views.push(PoolView { pool: pool.clone(), waiting: depth.waiting, dead_letters: depth.dead, workers });
     }

@@ -14,20 +14,15 @@ use stackturn_core::{
     redact::MIN_LENGTH,
     run::{Op, Options, Origin, Repo, Run},
 };
+use stackturn_engine::{
+    context::{Engine, sources::Access},
+    services::{drift_checks, drift_checks::Occasion, names, runs, runs::draft::Trigger, stack_index, stacks},
+};
 use stackturn_project::{
     git::check_url,
     survey::{Stack, Survey},
 };
 use stackturn_store::Sealer;
-
-use crate::{
-    Coordinator, catalogue,
-    drift::checks::{self, Occasion},
-    names,
-    runs::{self, Trigger},
-    sources::Access,
-    stacks,
-};
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -108,24 +103,24 @@ impl Submission {
 }
 
 /// One of the App's repositories, however its URL is spelt, so that its claims and lanes apply.
-pub(crate) fn github_name(server: &Coordinator, url: &str) -> Option<RepoName> {
-    server.sources.forge.as_ref()?;
-    let web = url::Url::parse(&server.settings.github_url).ok()?;
+pub(crate) fn github_name(engine: &Engine, url: &str) -> Option<RepoName> {
+    engine.sources.forge.as_ref()?;
+    let web = url::Url::parse(&engine.settings.github_url).ok()?;
     let as_url = if url.contains("://") { url.to_owned() } else { format!("ssh://{}", url.replacen(':', "/", 1)) };
     let url = url::Url::parse(&as_url).ok().filter(|url| url.host() == web.host())?;
     url.path().trim_matches('/').trim_end_matches(".git").to_lowercase().parse().ok()
 }
 
-async fn access_to(server: &Coordinator, url: &str) -> Result<Access> {
+async fn access_to(engine: &Engine, url: &str) -> Result<Access> {
     check_url(url)?;
-    let mut repo = Repo { url: url.to_owned(), github: github_name(server, url) };
-    server.settings.check_listed(&repo.key())?;
+    let mut repo = Repo { url: url.to_owned(), github: github_name(engine, url) };
+    engine.settings.check_listed(&repo.key())?;
     if let Some(name) = &repo.github {
-        let found = server.sources.forge()?.repository(name).await?;
-        server.settings.check_listed(found.full_name.as_str())?;
-        repo.github = Some(names::key_of(server, found.id, &found.full_name).await?);
+        let found = engine.sources.forge()?.repository(name).await?;
+        engine.settings.check_listed(found.full_name.as_str())?;
+        repo.github = Some(names::key_of(engine, found.id, &found.full_name).await?);
     }
-    match server.access_to(&repo).await {
+    match engine.access_to(&repo).await {
         Err(error) if repo.github.is_none() => {
             bail!(Problem::usage(
                 format!("cannot read `{url}`: {error}"),
@@ -136,8 +131,8 @@ async fn access_to(server: &Coordinator, url: &str) -> Result<Access> {
     }
 }
 
-async fn resolve(server: &Coordinator, access: &Access, reference: &str) -> Result<CommitSha> {
-    let repos = &server.sources.repos;
+async fn resolve(engine: &Engine, access: &Access, reference: &str) -> Result<CommitSha> {
+    let repos = &engine.sources.repos;
     let found = match reference.parse::<CommitSha>() {
         Ok(commit) => repos.includes(&access.remote, &commit, &commit).await.is_ok().then_some(commit),
         Err(_) => repos.resolve(&access.remote, reference).await?,
@@ -146,22 +141,22 @@ async fn resolve(server: &Coordinator, access: &Access, reference: &str) -> Resu
     Ok(found.ok_or_else(|| Problem::usage(format!("the repository has no `{reference}`"), hint))?)
 }
 
-pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str, sealer: &Sealer) -> Result<Run> {
+pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &Sealer) -> Result<Run> {
     if wanted.op == Op::Hook {
         bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
     }
-    let access = access_to(server, &wanted.repo).await?;
-    catalogue::keep_current(server, &access).await?;
-    let head = resolve(server, &access, &wanted.reference).await?;
+    let access = access_to(engine, &wanted.repo).await?;
+    stack_index::keep_current(engine, &access).await?;
+    let head = resolve(engine, &access, &wanted.reference).await?;
     let source = stacks::source_at(&access, &head);
-    let survey = stacks::survey_for(server, &access, &source, &wanted.stack).await?;
+    let survey = stacks::survey_for(engine, &access, &source, &wanted.stack).await?;
     let stack = wanted.find(&survey)?;
     let cause = format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id));
     let mut options = wanted.options(sealer)?;
     // Any other check says too little of the stack to be recorded.
     if wanted.op == Op::Drift && wanted.reference == "HEAD" && wanted.targets.is_empty() && !options.has_config() {
-        let check = checks::draft(server, &access, &stack.identity(), &cause, Occasion::AskedBy(actor)).await?;
-        return runs::launch(server, check).await;
+        let check = drift_checks::draft(engine, &access, &stack.identity(), &cause, Occasion::AskedBy(actor)).await?;
+        return runs::launch(engine, check).await;
     }
 
     if wanted.op.changes_state() {
@@ -170,11 +165,11 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str, seal
             stack: Some(wanted.stack.to_string()),
             op: Some(wanted.op),
             commit: Some(head.clone()),
-            ..server.new_entry(Action::Refusal, actor, Via::Api)
+            ..engine.new_entry(Action::Refusal, actor, Via::Api)
         };
-        server.audit_refusal(check(server, wanted, &access, stack, &head).await, refusal).await?;
-        let lane = server.records.lane(&source.repo, &stack.identity()).await?;
-        if let Some(held) = server.records.run_if_any(lane.held.as_ref()).await?
+        engine.audit_refusal(check(engine, wanted, &access, stack, &head).await, refusal).await?;
+        let lane = engine.records.lane(&source.repo, &stack.identity()).await?;
+        if let Some(held) = engine.records.run_if_any(lane.held.as_ref()).await?
             && wanted.confirm
             && held.op == wanted.op
             && held.source.head == head
@@ -190,31 +185,25 @@ pub async fn submit(server: &Coordinator, wanted: &Submission, actor: &str, seal
         actor: actor.to_owned(),
         options,
     };
-    runs::launch(server, runs::draft(server, &trigger, stack, "it was submitted").await?.run).await
+    runs::launch(engine, runs::draft(engine, &trigger, stack, "it was submitted").await?.run).await
 }
 
-async fn check(
-    server: &Coordinator,
-    wanted: &Submission,
-    access: &Access,
-    stack: &Stack,
-    head: &CommitSha,
-) -> Result<()> {
+async fn check(engine: &Engine, wanted: &Submission, access: &Access, stack: &Stack, head: &CommitSha) -> Result<()> {
     let name = &stack.stack.id;
     let is_recover = wanted.op == Op::Recover;
     if stack.settings.deploy == DeployMode::Never {
         let hint = "Change that in `stackturn.yaml` on the default branch.";
         bail!(Problem::usage(format!("`{name}` has `deploy: never`"), hint));
     }
-    let freezes = server.records.freezes().await?.of(&access.remote.repo, name, &stack.settings);
-    if let Some(freeze) = freeze::binding(&freezes, server.clock.now(), None)
+    let freezes = engine.records.freezes().await?.of(&access.remote.repo, name, &stack.settings);
+    if let Some(freeze) = freeze::binding(&freezes, engine.clock.now(), None)
         && !is_recover
     {
         bail!(Problem::new(format!("`{name}` is frozen {}", freeze.term()), "Wait for its end, or lift it."));
     }
     if let Some(branch) = &stack.settings.branch
         && !(is_recover && wanted.reference == "HEAD")
-        && server.sources.branch_tip(access, branch).await? != *head
+        && engine.sources.branch_tip(access, branch).await? != *head
     {
         bail!(Problem::usage(
             format!("`{name}` deploys only from the tip of `{branch}`"),
@@ -223,7 +212,7 @@ async fn check(
     }
     if let Some(repo) = &access.remote.repo.github
         && !is_recover
-        && let Some(number) = server.records.claims(repo).await?.holder(&stack.identity())
+        && let Some(number) = engine.records.claims(repo).await?.holder(&stack.identity())
     {
         let hint = "Wait until it merges or closes, or comment `/pulumi unlock` on it.";
         bail!(Problem::new(format!("pull request #{number} has claimed `{name}`"), hint));

@@ -10,7 +10,7 @@ use stackturn_core::{
     lane::Lane,
     run::{Ending, Outcome, Phase, Run, log_folder, log_part},
 };
-use stackturn_server::catalogue::Listed;
+use stackturn_engine::db::stack_index::Listed;
 use stackturn_store::{Store, dynamo::DynamoTable, s3::S3Blobs};
 use stackturn_tests::{
     RUNTIME,

@@ -17,15 +17,19 @@ use stackturn_core::{
     report::Report,
     run::{FailedRun, Op, Options, Run},
 };
+use stackturn_engine::{
+    Host,
+    context::{Engine, settings::Settings, sources::Sources},
+};
 use stackturn_github::{Auth, GitHub, webhook};
 use stackturn_lock::{Holder, Permit};
 use stackturn_pipeline::{
-    deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
+    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
     pulumi::NativeLock,
 };
 use stackturn_project::GitRepos;
 use stackturn_queue::{sqlite::SqliteQueue, sqs::SqsQueue};
-use stackturn_server::{Coordinator, Settings, Sources, intake};
+use stackturn_server::intake;
 use stackturn_store::{dynamo::DynamoTable, sqlite::SqliteTable};
 use stackturn_tests::{
     RUNTIME,
@@ -64,12 +68,12 @@ impl RunPreparer for Timed {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.taken.lock().unwrap().push(job.run.clone());
         let lock = job.run.op.changes_state().then(|| self.locks.lock(job.run.stack.id.as_str()));
-        Ok(Built { engine: Box::new(self.clone()), lock, check: None, keep: Box::new(()) })
+        Ok(Built { pulumi: Box::new(self.clone()), lock, check: None, keep: Box::new(()) })
     }
 }
 
 #[async_trait]
-impl Engine for Timed {
+impl PulumiStack for Timed {
     fn lifecycle(&self) -> &dyn Lifecycle {
         unreachable!("these benchmarks create and remove no stack")
     }
@@ -112,7 +116,7 @@ impl Engine for Timed {
 
 struct Rig {
     _processes: [Process; 2],
-    server: Arc<Coordinator>,
+    server: Arc<Engine>,
     pulumi: Timed,
     scene: Scene,
 }
@@ -168,7 +172,14 @@ impl Rig {
             repos: Arc::new(GitRepos::Mirrors(scene.path("mirrors"))),
         };
         let clock = Arc::new(SystemTime::now);
-        let server = Arc::new(Coordinator::new(settings, cluster.store.clone(), cluster.queue.clone(), sources, clock));
+        let server = Arc::new(Engine::new(
+            Host::Server(Box::new(|_| ())),
+            settings,
+            cluster.store.clone(),
+            cluster.queue.clone(),
+            sources,
+            clock,
+        ));
         cluster.servers.lock().unwrap().push(server.clone());
         let _inside = RUNTIME.enter();
         let coordinator = server.clone();

@@ -28,7 +28,7 @@ use stackturn_core::{
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
     TypeCheck,
-    deploy::{Engine, Observer},
+    deploy::{Observer, PulumiStack},
     runner::Log,
 };
 use stackturn_queue::Queue;
@@ -69,7 +69,7 @@ pub struct Job<'a> {
 }
 
 pub struct Built {
-    pub engine: Box<dyn Engine>,
+    pub pulumi: Box<dyn PulumiStack>,
     /// For a state change.
     pub lock: Option<Lock>,
     /// For a preview, to run beside it.

@@ -40,7 +40,7 @@ use stackturn_core::{
 };
 use stackturn_github::{Forge, webhook::CommandComment};
 use stackturn_lock::Lock;
-use stackturn_pipeline::deploy::{Conclusion, Engine, Observer};
+use stackturn_pipeline::deploy::{Conclusion, Observer, PulumiStack};
 use stackturn_project::{Query, Repos, git::Remote, survey::Survey};
 use tokio_util::sync::CancellationToken;
 pub use work::{Item, Work};
@@ -123,7 +123,7 @@ pub trait Machine: Sync {
 }
 
 pub struct Built {
-    pub engine: Box<dyn Engine>,
+    pub pulumi: Box<dyn PulumiStack>,
     /// For a deploy: the stack's lock, and how long to wait for it.
     pub lock: Option<(Lock, Duration)>,
     /// Stops the engine.

@@ -197,7 +197,7 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
     let step = Step { job, remove: remove.then_some(pulumi), not_removed: OnceLock::new() };
     let deploy = Deploy {
         op,
-        engine: pulumi,
+        pulumi: pulumi,
         observer: &step,
         lock: &lock,
         holder: stackturn_pipeline::holder(

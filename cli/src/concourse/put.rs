@@ -96,7 +96,7 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     let observer = Put { history, made: OnceLock::new() };
     let deploy = Deploy {
         op: Op::Up,
-        engine: &pulumi,
+        pulumi: &pulumi,
         observer: &observer,
         lock: &lock,
         holder: stackturn_pipeline::holder(Some("concourse"), format!("up of {}", identity.qualified)),

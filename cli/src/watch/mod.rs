@@ -1,7 +1,7 @@
 //! `stackturn watch`: on every save, build, lock, update and release.
 
 mod files;
-mod sources;
+pub(crate) mod sources;
 mod stream;
 
 use std::{
@@ -235,7 +235,7 @@ impl Session {
         pulumi.copy_config(&local.project.stack_file(short_stack_name(stack))).await?;
         let deploy = Deploy {
             op: Op::Up,
-            engine: &pulumi,
+            pulumi: &pulumi,
             observer: &AtTerminal { state_copies: None, log: self.stream.sink("watch") },
             lock: &self.lock,
             holder: stackturn_pipeline::holder(None, format!("watch of {stack}")),

@@ -13,7 +13,7 @@ use foreground::Foreground;
 use reported::Reported;
 use stackturn_core::{Problem, report::PendingOperation};
 use stackturn_lock::{Lock, Permit, Waiting};
-use stackturn_pipeline::deploy::{Engine, NativeWait, Settled, settled};
+use stackturn_pipeline::deploy::{NativeWait, PulumiStack, Settled, settled};
 use tokio::time::Instant;
 
 use crate::{args::Wrapped, laptop::Reporter, local::Local, terminal::note};
@@ -116,7 +116,7 @@ impl Locked<'_> {
             };
             let on_wait = |text: &str| said.call_once(|| note(format_args!("Waiting: {text}")));
             let cancel = &self.foreground.stop;
-            let wait = NativeWait { engine: pulumi, lock: self.lock, permit: &permit, deadline: self.deadline, cancel };
+            let wait = NativeWait { pulumi: pulumi, lock: self.lock, permit: &permit, deadline: self.deadline, cancel };
             wait.until_free(locks, &on_wait).await?;
         }
     }

@@ -7,7 +7,7 @@ use stackturn_core::{
     Problem,
     run::{Op, Outcome},
 };
-use stackturn_pipeline::{deploy::Engine, pulumi::Pulumi};
+use stackturn_pipeline::{deploy::PulumiStack, pulumi::Pulumi};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::sync::CancellationToken;
 

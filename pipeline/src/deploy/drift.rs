@@ -11,24 +11,24 @@ use stackturn_core::{
     run::{Op, Outcome},
 };
 
-use super::{Conclusion, Engine, Pass, history};
+use super::{Conclusion, Pass, PulumiStack, history};
 
 fn thrown_away(why: &str) -> Conclusion {
     Conclusion::new(Outcome::Superseded, why, Report::default())
 }
 
-pub async fn check_drift(engine: &dyn Engine, settings: &Settings) -> Result<Conclusion> {
-    let before = engine.inspect().await?;
+pub async fn check_drift(pulumi: &dyn PulumiStack, settings: &Settings) -> Result<Conclusion> {
+    let before = pulumi.inspect().await?;
     if !before.pending.is_empty() {
         return Ok(thrown_away(
             "The stack has pending operations. Unless an update is running now, one was interrupted and needs `recover`.",
         ));
     }
-    let pass = match engine.preview(Op::Drift, None).await? {
-        Pass::Done(report) => with_refreshed(engine, report).await?,
+    let pass = match pulumi.preview(Op::Drift, None).await? {
+        Pass::Done(report) => with_refreshed(pulumi, report).await?,
         other => other,
     };
-    let is_overlapped = engine.inspect().await?.digest != before.digest;
+    let is_overlapped = pulumi.inspect().await?.digest != before.digest;
     let mut report = match pass {
         Pass::Done(report) if !is_overlapped => report,
         Pass::Failed(report) if !is_overlapped => {
@@ -45,12 +45,12 @@ pub async fn check_drift(engine: &dyn Engine, settings: &Settings) -> Result<Con
 }
 
 /// Adds the drift that a refresh has written into the state, where only the code can show it.
-async fn with_refreshed(engine: &dyn Engine, mut report: Report) -> Result<Pass> {
-    let refreshes = history::refreshes(engine).await?;
+async fn with_refreshed(pulumi: &dyn PulumiStack, mut report: Report) -> Result<Pass> {
+    let refreshes = history::refreshes(pulumi).await?;
     if refreshes.is_empty() {
         return Ok(Pass::Done(report));
     }
-    let undoing = match engine.preview_code(None).await? {
+    let undoing = match pulumi.preview_code(None).await? {
         Pass::Done(undoing) => undoing,
         other => return Ok(other),
     };

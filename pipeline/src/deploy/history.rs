@@ -11,16 +11,16 @@ use stackturn_core::{
     },
 };
 
-use super::{Engine, StateSummary};
+use super::{PulumiStack, StateSummary};
 
 /// Each entry is a request on S3, and what is looked for is nearly always among the first.
 const FIRST_PAGE: usize = 10;
 
 /// Newest first, and at least back to an entry that `is_far_enough`.
-async fn read(engine: &dyn Engine, is_far_enough: fn(&Update) -> bool) -> Result<Vec<Update>> {
+async fn read(pulumi: &dyn PulumiStack, is_far_enough: fn(&Update) -> bool) -> Result<Vec<Update>> {
     let mut most = FIRST_PAGE;
     loop {
-        let updates = engine.lifecycle().history(Some(most)).await?.unwrap_or_default();
+        let updates = pulumi.lifecycle().history(Some(most)).await?.unwrap_or_default();
         if updates.len() < most || updates.iter().any(is_far_enough) {
             return Ok(updates);
         }
@@ -28,26 +28,26 @@ async fn read(engine: &dyn Engine, is_far_enough: fn(&Update) -> bool) -> Result
     }
 }
 
-pub(super) async fn refreshes(engine: &dyn Engine) -> Result<Refreshes> {
-    Ok(Refreshes::since_last_deploy(&read(engine, Update::is_fresh_start).await?))
+pub(super) async fn refreshes(pulumi: &dyn PulumiStack) -> Result<Refreshes> {
+    Ok(Refreshes::since_last_deploy(&read(pulumi, Update::is_fresh_start).await?))
 }
 
-pub(super) async fn mark_lost(engine: &dyn Engine, changes: &mut [Change], guard: &Guard) -> Result<()> {
+pub(super) async fn mark_lost(pulumi: &dyn PulumiStack, changes: &mut [Change], guard: &Guard) -> Result<()> {
     if changes.iter().any(|change| may_replace_lost_data(change, guard)) {
-        refreshes(engine).await?.mark_lost(changes, guard);
+        refreshes(pulumi).await?.mark_lost(changes, guard);
     }
     Ok(())
 }
 
 pub(super) async fn mark_deletes(
-    engine: &dyn Engine,
+    pulumi: &dyn PulumiStack,
     changes: &mut [Change],
     mandate: Mandate,
     state: &StateSummary,
 ) -> Result<()> {
     let mut history = Vec::new();
     if mandate.needs_history(changes, &state.resources) {
-        history = read(engine, Update::is_settled_start).await?;
+        history = read(pulumi, Update::is_settled_start).await?;
     }
     deletes::mark(changes, mandate, &state.resources, &history);
     Ok(())

@@ -11,7 +11,7 @@ use stackturn_core::{
 };
 use stackturn_lock::Permit;
 
-use super::{Conclusion, Deploy, Engine, Pass, StateSummary};
+use super::{Conclusion, Deploy, Pass, PulumiStack, StateSummary};
 
 /// Pulumi's commands on the stack itself.
 #[async_trait]
@@ -34,23 +34,23 @@ pub trait Lifecycle: Send + Sync {
     async fn remove(&self, permit: &Permit) -> Result<()>;
 }
 
-async fn state_if_any(engine: &dyn Engine) -> Result<StateSummary> {
-    match engine.lifecycle().history(Some(1)).await? {
-        Some(_) => engine.inspect().await,
+async fn state_if_any(pulumi: &dyn PulumiStack) -> Result<StateSummary> {
+    match pulumi.lifecycle().history(Some(1)).await? {
+        Some(_) => pulumi.inspect().await,
         None => Ok(StateSummary::default()),
     }
 }
 
 /// Before several stacks are destroyed together: the stacks that this one reads, as its state has them.
-pub async fn find_reads(engine: &dyn Engine) -> Result<Conclusion> {
-    let references = state_if_any(engine).await?.references;
+pub async fn find_reads(pulumi: &dyn PulumiStack) -> Result<Conclusion> {
+    let references = state_if_any(pulumi).await?.references;
     let message = "It has only read the state, to find the order of a destroy.";
     Ok(Conclusion::new(Outcome::Succeeded, message, Report { references, ..Report::default() }))
 }
 
 /// In place of the preview of a stack whose files a pull request deletes.
-pub async fn count_unmanaged(engine: &dyn Engine) -> Result<Conclusion> {
-    let state = state_if_any(engine).await?;
+pub async fn count_unmanaged(pulumi: &dyn PulumiStack) -> Result<Conclusion> {
+    let state = state_if_any(pulumi).await?;
     let count = state.resources.values().filter(|resource| resource.is_managed()).count();
     let report = Report { unmanaged: Some(count), pending: state.pending, ..Report::default() };
     Ok(Conclusion::new(Outcome::Succeeded, "", report))
@@ -87,10 +87,10 @@ impl Deploy<'_> {
         permit: &Permit,
         applying: &mut bool,
     ) -> Result<Conclusion> {
-        let stack = self.engine.lifecycle();
+        let stack = self.pulumi.lifecycle();
         let mut found = Found::default();
         if let Some(history) = stack.history(None).await? {
-            let state = self.engine.inspect().await?;
+            let state = self.pulumi.inspect().await?;
             found = Found { owner: Some(teardown::owner(run, &history, state.is_empty())), state, history };
         }
         if found.owner == Some(Owner::Other) {
@@ -120,7 +120,7 @@ impl Deploy<'_> {
         permit: &Permit,
         applying: &mut bool,
     ) -> Result<Conclusion> {
-        let stack = self.engine.lifecycle();
+        let stack = self.pulumi.lifecycle();
         if teardown::imports(&found.state.resources, &found.history) != Imports::None {
             let message =
                 "It was not deployed, because it has imported a resource, which a deploy could change or delete.";
@@ -141,7 +141,7 @@ impl Deploy<'_> {
         if found.owner.is_none() {
             stack.mark(&run.mark, permit).await?;
         }
-        let previewed = match self.engine.preview(Op::Up, Some(permit)).await? {
+        let previewed = match self.pulumi.preview(Op::Up, Some(permit)).await? {
             Pass::Done(report) => report,
             Pass::Failed(Report { errors, references, .. }) => {
                 return Ok(conclude(Pass::Failed(Report { errors, references, ..Report::default() })));
@@ -152,7 +152,7 @@ impl Deploy<'_> {
             return Ok(Conclusion::without_report(Outcome::Refused, &why));
         }
         let note = Note::Deploy { is_partial: false };
-        Ok(conclude(self.engine.apply(Op::Up, &[], Some(&note), permit).await?))
+        Ok(conclude(self.pulumi.apply(Op::Up, &[], Some(&note), permit).await?))
     }
 
     async fn end_review_stack(
@@ -162,7 +162,7 @@ impl Deploy<'_> {
         permit: &Permit,
         applying: &mut bool,
     ) -> Result<Conclusion> {
-        let stack = self.engine.lifecycle();
+        let stack = self.pulumi.lifecycle();
         if found.owner.is_none() {
             let backend = stack.backend().await?;
             if run.backend.as_ref().is_some_and(|deployed_to| *deployed_to != backend) {
@@ -208,9 +208,9 @@ impl Deploy<'_> {
 
     /// Pulumi can succeed with resources left, so only the state counts.
     async fn tear_down(&self, permit: &Permit) -> Result<Conclusion> {
-        let stack = self.engine.lifecycle();
+        let stack = self.pulumi.lifecycle();
         let mut report = conclude(stack.tear_down(self.options.confirm, permit).await?).report;
-        let state = self.engine.inspect().await?;
+        let state = self.pulumi.inspect().await?;
         if state.is_empty() {
             stack.remove(permit).await?;
             return Ok(Conclusion::new(Outcome::Succeeded, "", Report { errors: Vec::new(), ..report }));
@@ -229,7 +229,7 @@ impl Deploy<'_> {
         permit: &Permit,
         applying: &mut bool,
     ) -> Result<Conclusion> {
-        if !self.engine.inspect().await?.is_empty() {
+        if !self.pulumi.inspect().await?.is_empty() {
             return Ok(Conclusion::new(
                 Outcome::Refused,
                 "The stack was not removed, because it is not empty.",
@@ -237,7 +237,7 @@ impl Deploy<'_> {
             ));
         }
         self.begin_applying(permit, applying).await?;
-        self.engine.lifecycle().remove(permit).await?;
+        self.pulumi.lifecycle().remove(permit).await?;
         Ok(Conclusion::new(Outcome::Succeeded, "The empty stack was removed from the backend.", report))
     }
 }

@@ -69,7 +69,7 @@ pub enum Hook {
 
 /// Pulumi, for one built program and stack. What is given a permit must be dead before the permit's term ends.
 #[async_trait]
-pub trait Engine: Send + Sync {
+pub trait PulumiStack: Send + Sync {
     fn lifecycle(&self) -> &dyn Lifecycle;
     async fn inspect(&self) -> Result<StateSummary>;
     async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>>;
@@ -123,9 +123,9 @@ pub trait Observer: Send + Sync {
 }
 
 /// A preview takes no lock.
-pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
+pub async fn preview(pulumi: &dyn PulumiStack, guard: &Guard) -> Conclusion {
     // The preview goes first, since it is the one that creates a missing stack.
-    let (pass, state) = tokio::join!(biased; engine.preview(Op::Preview, None), engine.inspect());
+    let (pass, state) = tokio::join!(biased; pulumi.preview(Op::Preview, None), pulumi.inspect());
     let mut conclusion = match pass {
         Ok(Pass::Done(report)) => Conclusion::new(Outcome::Succeeded, "", report),
         Ok(Pass::Failed(report)) => Conclusion::failed(report),
@@ -135,7 +135,7 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
         Err(error) => Conclusion::from_error(&error),
     };
     if conclusion.outcome == Outcome::Succeeded
-        && let Err(error) = history::mark_lost(engine, &mut conclusion.report.changes, guard).await
+        && let Err(error) = history::mark_lost(pulumi, &mut conclusion.report.changes, guard).await
     {
         conclusion = Conclusion::from_error(&error);
     }
@@ -148,21 +148,21 @@ pub async fn preview(engine: &dyn Engine, guard: &Guard) -> Conclusion {
 }
 
 /// A preview that runs while its program's types are being checked, and fails as soon as the check does.
-pub async fn checked_preview(engine: &dyn Engine, guard: &Guard, check: Option<TypeCheck>) -> Result<Conclusion> {
-    let Some(check) = check else { return Ok(preview(engine, guard).await) };
-    let previewed = async { Ok(preview(engine, guard).await) };
+pub async fn checked_preview(pulumi: &dyn PulumiStack, guard: &Guard, check: Option<TypeCheck>) -> Result<Conclusion> {
+    let Some(check) = check else { return Ok(preview(pulumi, guard).await) };
+    let previewed = async { Ok(preview(pulumi, guard).await) };
     let (coverage, conclusion) = tokio::try_join!(check.run(), previewed)?;
     match coverage {
         Coverage::Whole => Ok(conclusion),
         // That preview ran without Pulumi's own check, which is needed after all.
-        Coverage::Partial => Ok(preview(engine, guard).await),
+        Coverage::Partial => Ok(preview(pulumi, guard).await),
     }
 }
 
 /// One state-changing operation.
 pub struct Deploy<'a> {
     pub op: Op,
-    pub engine: &'a dyn Engine,
+    pub pulumi: &'a dyn PulumiStack,
     pub observer: &'a dyn Observer,
     pub lock: &'a Lock,
     pub holder: Holder,
@@ -236,7 +236,7 @@ impl Deploy<'_> {
                 Attempt::Ended(conclusion) => return Ok(conclusion),
                 Attempt::Locked(locks) => {
                     let wait =
-                        NativeWait { engine: self.engine, lock: self.lock, permit, deadline, cancel: self.cancel };
+                        NativeWait { pulumi: self.pulumi, lock: self.lock, permit, deadline, cancel: self.cancel };
                     wait.until_free(locks, &|note| self.observer.waiting(note)).await?;
                 }
             }
@@ -244,7 +244,7 @@ impl Deploy<'_> {
     }
 
     async fn attempt(&self, permit: &Permit, applying: &mut bool) -> Result<Attempt> {
-        let state = match settled(self.engine, self.lock, permit).await? {
+        let state = match settled(self.pulumi, self.lock, permit).await? {
             Settled::Yes(state) => state,
             Settled::Busy(locks) => return Ok(Attempt::Locked(locks)),
             Settled::No(pending) => {
@@ -267,7 +267,7 @@ impl Deploy<'_> {
         };
         if self.options.repair.as_ref().is_some_and(|repair| !repair.follows_failure) {
             self.observer.phase(Phase::Preview).await;
-            let report = match self.engine.preview_code(Some(permit)).await? {
+            let report = match self.pulumi.preview_code(Some(permit)).await? {
                 Pass::Done(report) => report,
                 Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
                 Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
@@ -284,14 +284,14 @@ impl Deploy<'_> {
             && self.op != Op::Refresh
         {
             self.observer.phase(Phase::Preview).await;
-            let mut fresh = match self.engine.preview(self.op, Some(permit)).await? {
+            let mut fresh = match self.pulumi.preview(self.op, Some(permit)).await? {
                 Pass::Done(report) => report,
                 Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
                 Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
             };
             let mandate = Mandate::of(self.op, self.options, review.reviewed.is_some());
-            history::mark_lost(self.engine, &mut fresh.changes, &review.guard).await?;
-            history::mark_deletes(self.engine, &mut fresh.changes, mandate, &state).await?;
+            history::mark_lost(self.pulumi, &mut fresh.changes, &review.guard).await?;
+            history::mark_deletes(self.pulumi, &mut fresh.changes, mandate, &state).await?;
             let mut fresh = marked(fresh);
             // The preview may have taken minutes.
             let verdict = match self.observer.recheck().await? {
@@ -316,9 +316,9 @@ impl Deploy<'_> {
         let repeated = *applying;
         self.begin_applying(permit, applying).await?;
         if self.op == Op::Up && !repeated {
-            self.engine.hook(Hook::BeforeUp, permit).await?;
+            self.pulumi.hook(Hook::BeforeUp, permit).await?;
         }
-        let mut pass = self.engine.apply(self.op, &relax, self.note(&previewed).as_ref(), permit).await?;
+        let mut pass = self.pulumi.apply(self.op, &relax, self.note(&previewed).as_ref(), permit).await?;
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             accepted.mark(&mut report.findings);
             self.add_afterword(report, permit).await;
@@ -334,7 +334,7 @@ impl Deploy<'_> {
             Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
         };
         if self.op == Op::Up
-            && let Err(error) = self.engine.hook(Hook::AfterUp, permit).await
+            && let Err(error) = self.pulumi.hook(Hook::AfterUp, permit).await
         {
             let failure = Conclusion::from_error(&error);
             let message =
@@ -366,7 +366,7 @@ impl Deploy<'_> {
         // A pipeline's own step may be watched for new entries, and has no guard that would need these.
         if self.review.is_some() {
             let refreshed = Refreshed::of(&report.changes).filter(|_| is_refresh);
-            self.engine.add_afterword(refreshed, permit).await;
+            self.pulumi.add_afterword(refreshed, permit).await;
         }
     }
 
@@ -381,7 +381,7 @@ impl Deploy<'_> {
 
     async fn recover(&self, permit: &Permit) -> Result<Conclusion> {
         let dead = self.lock.dead_holders().await?;
-        Ok(match self.engine.recover(self.options, &dead, permit, self.observer).await? {
+        Ok(match self.pulumi.recover(self.options, &dead, permit, self.observer).await? {
             (Pass::Done(report), message) => {
                 let _ = self.lock.forget_dead_holders().await;
                 self.add_afterword(&report, permit).await;

@@ -8,7 +8,7 @@ use stackturn_lock::{Lock, Permit};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Engine, StateSummary};
+use super::{PulumiStack, StateSummary};
 use crate::pulumi::NativeLock;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -22,24 +22,24 @@ pub enum Settled {
     No(Vec<PendingOperation>),
 }
 
-pub async fn settled(engine: &dyn Engine, lock: &Lock, permit: &Permit) -> Result<Settled> {
-    let state = engine.inspect().await?;
+pub async fn settled(pulumi: &dyn PulumiStack, lock: &Lock, permit: &Permit) -> Result<Settled> {
+    let state = pulumi.inspect().await?;
     if state.pending.is_empty() {
         return Ok(Settled::Yes(state));
     }
-    let locks = engine.native_locks(permit).await?;
+    let locks = pulumi.native_locks(permit).await?;
     let dead = lock.dead_holders().await?;
     if locks.iter().any(|lock| !lock.left_by(&dead)) {
         return Ok(Settled::Busy(locks));
     }
     // An outside update may have ended between the two looks.
-    let state = engine.inspect().await?;
+    let state = pulumi.inspect().await?;
     Ok(if state.pending.is_empty() { Settled::Yes(state) } else { Settled::No(state.pending) })
 }
 
 /// A wait for Pulumi's own lock, under ours.
 pub struct NativeWait<'a> {
-    pub engine: &'a dyn Engine,
+    pub pulumi: &'a dyn PulumiStack,
     pub lock: &'a Lock,
     pub permit: &'a Permit,
     pub deadline: Instant,
@@ -68,7 +68,7 @@ impl NativeWait<'_> {
             let paused = self.cancel.run_until_cancelled(sleep_until(next_look)).await;
             paused.context("stopped while waiting for Pulumi's own lock")?;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
-            locks = self.engine.native_locks(self.permit).await?;
+            locks = self.pulumi.native_locks(self.permit).await?;
         }
         Ok(())
     }

@@ -43,7 +43,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     build::StepFailed,
-    deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
+    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
     runner::{Call, Finished, Runner, words},
 };
 
@@ -193,7 +193,7 @@ fn list<'a>(state: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> + u
 }
 
 #[async_trait]
-impl Engine for Pulumi {
+impl PulumiStack for Pulumi {
     fn lifecycle(&self) -> &dyn Lifecycle {
         self
     }

@@ -13,7 +13,7 @@ use stackturn_lock::{Holder, Permit};
 
 use super::{Pulumi, adopt::has_resource, list, succeeded};
 use crate::{
-    deploy::{Engine, Observer, Pass},
+    deploy::{Observer, Pass, PulumiStack},
     runner::Call,
 };
 

@@ -21,17 +21,20 @@ use stackturn_core::{
     report::Report,
     run::{Op, Origin, Outcome, Phase, Run, State as RunState},
 };
+use stackturn_engine::{context::Engine, db::run_lists::Filter, services::runs};
 use stackturn_store::Sealer;
 
 use super::{App, Failure, Shared, auth::Admin};
-pub use crate::logs::LogPage;
 use crate::{
-    Coordinator, Submission,
-    overview::{self, PoolView, StackPage},
-    release::{self, Release},
-    review_index::{self, ReviewStackView},
-    runs::{self, index::Filter},
+    Submission, overview,
+    overview::{PoolView, StackPage},
+    release,
+    release::Release,
+    review_stacks,
+    review_stacks::ReviewStackView,
 };
+
+pub use stackturn_engine::db::logs::LogPage;
 
 /// Times are milliseconds since 1970.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -133,8 +136,8 @@ pub(super) fn no_such_run(id: &str) -> Failure {
     )
 }
 
-pub(super) async fn find(server: &Coordinator, id: &str) -> Result<Run, Failure> {
-    server.records.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
+pub(super) async fn find(engine: &Engine, id: &str) -> Result<Run, Failure> {
+    engine.records.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
 }
 
 fn malformed(why: String) -> Failure {
@@ -153,22 +156,22 @@ pub(super) fn read_fields<T>(fields: Fields<T>) -> Result<T, Failure> {
 }
 
 async fn list(State(app): Shared, _: Admin, filter: Fields<Filter>) -> Result<Json<RunPage>, Failure> {
-    let (runs, next) = app.server.records.list_runs(&read_fields(filter)?).await?;
+    let (runs, next) = app.engine.records.list_runs(&read_fields(filter)?).await?;
     Ok(Json(RunPage { runs: runs.iter().map(RunView::from).collect(), next }))
 }
 
 async fn submit(State(app): Shared, _: Admin, body: Body<Submission>) -> Result<(StatusCode, Json<RunView>), Failure> {
     let submission = read_body(body)?;
-    let run = crate::submit(&app.server, &submission, "api", &Sealer::new(&app.worker_token)).await?;
+    let run = crate::submit(&app.engine, &submission, "api", &Sealer::new(&app.worker_token)).await?;
     Ok((StatusCode::ACCEPTED, Json((&run).into())))
 }
 
 async fn show(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
-    Ok(Json((&find(&app.server, &id).await?).into()))
+    Ok(Json((&find(&app.engine, &id).await?).into()))
 }
 
 async fn report(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<Option<Report>>, Failure> {
-    Ok(Json(app.server.records.report(&find(&app.server, &id).await?).await?))
+    Ok(Json(app.engine.records.report(&find(&app.engine, &id).await?).await?))
 }
 
 async fn log(
@@ -177,13 +180,13 @@ async fn log(
     Path(id): Path<String>,
     Query(query): Query<Cursor>,
 ) -> Result<Json<LogPage>, Failure> {
-    Ok(Json(app.server.records.log_page(&find(&app.server, &id).await?, query.after.unwrap_or_default()).await?))
+    Ok(Json(app.engine.records.log_page(&find(&app.engine, &id).await?, query.after.unwrap_or_default()).await?))
 }
 
 async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
-    let run = find(&app.server, &id).await?;
-    runs::cancel(&app.server, &run, "api", Via::Api).await?;
-    Ok(Json((&find(&app.server, &id).await?).into()))
+    let run = find(&app.engine, &id).await?;
+    runs::cancel(&app.engine, &run, "api", Via::Api).await?;
+    Ok(Json((&find(&app.engine, &id).await?).into()))
 }
 
 async fn release(
@@ -193,21 +196,25 @@ async fn release(
     body: Result<Option<Json<Release>>, JsonRejection>,
 ) -> Result<(StatusCode, Json<RunView>), Failure> {
     let Json(wanted) = body.map_err(|rejection| malformed(rejection.body_text()))?.unwrap_or_default();
-    let held = find(&app.server, &id).await?;
-    let refusal = app.server.new_entry(Action::Refusal, "api", Via::Api).about(&held);
-    let run = app.server.audit_refusal(release::release(&app.server, &held, &wanted, "api").await, refusal).await?;
+    let held = find(&app.engine, &id).await?;
+    let refusal = app.engine.new_entry(Action::Refusal, "api", Via::Api).about(&held);
+    let run = app.engine.audit_refusal(release::release(&app.engine, &held, &wanted, "api").await, refusal).await?;
     Ok((StatusCode::ACCEPTED, Json((&run).into())))
 }
 
-async fn stacks(State(app): Shared, _: Admin, Query(cursor): Query<Cursor>) -> Result<Json<StackPage>, Failure> {
-    let (lanes, next) = overview::lanes(&app.server, cursor.after.as_deref()).await?;
-    Ok(Json(StackPage { stacks: overview::stack_views(&app.server, lanes, &app.tables).await?, next }))
+pub(crate) async fn stacks(
+    State(app): Shared,
+    _: Admin,
+    Query(cursor): Query<Cursor>,
+) -> Result<Json<StackPage>, Failure> {
+    let (lanes, next) = overview::lanes(&app.engine, cursor.after.as_deref()).await?;
+    Ok(Json(StackPage { stacks: overview::stack_views(&app.engine, lanes, &app.tables).await?, next }))
 }
 
 async fn pools(State(app): Shared, _: Admin) -> Result<Json<Vec<PoolView>>, Failure> {
-    Ok(Json(overview::pool_views(&app.server).await?))
+    Ok(Json(overview::pool_views(&app.engine).await?))
 }
 
 async fn review_stacks(State(app): Shared, _: Admin) -> Result<Json<Vec<ReviewStackView>>, Failure> {
-    Ok(Json(review_index::views(&app.server.records).await?))
+    Ok(Json(review_stacks::views(&app.engine.records).await?))
 }

@@ -17,15 +17,23 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-pub use dashboard::OAuth;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{Problem, ProblemKind, Secret};
+use stackturn_engine::context::Engine;
 use stackturn_lock::Tables;
 
-use crate::Coordinator;
+use crate::{
+    estate,
+    estate::{Estate, Readings},
+    metrics::Metrics,
+};
+
+pub use dashboard::OAuth;
 
 pub struct App {
-    pub server: Arc<Coordinator>,
+    pub engine: Arc<Engine>,
+    pub metrics: Arc<Metrics>,
+    pub readings: Arc<Readings>,
     pub tables: Arc<Tables>,
     pub token: Secret,
     pub worker_token: Secret,
@@ -34,6 +42,12 @@ pub struct App {
     /// Without one, no webhook is taken.
     pub webhook_secret: Option<Secret>,
     pub oauth: Option<OAuth>,
+}
+
+impl App {
+    async fn estate(&self) -> anyhow::Result<Arc<Estate>> {
+        estate::latest(&self.engine, &self.readings).await
+    }
 }
 
 type Shared = State<Arc<App>>;
@@ -53,12 +67,12 @@ pub fn router(app: App) -> Router {
 }
 
 async fn ready(State(app): Shared) -> (StatusCode, &'static str) {
-    let server = &app.server;
+    let engine = &app.engine;
     let store = async {
-        tokio::try_join!(server.records.store.table.get("task", "chores"), server.records.store.blobs.list("readyz"))
+        tokio::try_join!(engine.records.store.table.get("task", "chores"), engine.records.store.blobs.list("readyz"))
     };
     let queues =
-        futures::future::try_join_all(server.settings.pools.all().iter().map(|pool| server.queue.depth(&pool.name)));
+        futures::future::try_join_all(engine.settings.pools.all().iter().map(|pool| engine.queue.depth(&pool.name)));
     // The cause goes to the log only, since anyone can call this route.
     let (error, answer) = match tokio::join!(store, queues) {
         (Ok(_), Ok(_)) => return (StatusCode::OK, "ready\n"),
@@ -71,7 +85,7 @@ async fn ready(State(app): Shared) -> (StatusCode, &'static str) {
 
 async fn metrics(State(app): Shared, _: auth::Admin) -> Result<Response, Failure> {
     let content_type = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((content_type, crate::metrics::scrape(&app.server).await?).into_response())
+    Ok((content_type, crate::metrics::scrape(&app.engine, &app.metrics).await?).into_response())
 }
 
 /// The body of every error.

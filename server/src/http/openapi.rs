@@ -3,6 +3,10 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use stackturn_core::report::Report;
+use stackturn_engine::db::{
+    audit::search::{AuditFilter, AuditPage},
+    run_lists::Filter,
+};
 
 use super::{
     ErrorBody,
@@ -10,14 +14,12 @@ use super::{
 };
 use crate::{
     Submission,
-    audit::{AuditFilter, AuditPage},
     freezes::{FreezeView, NewFreeze, Unfreeze},
     laptops::{LocalChange, LocalStack, Objections},
-    outbox::ReceiverView,
     overview::{PoolView, StackPage},
+    receivers::ReceiverView,
     release::Release,
-    review_index::ReviewStackView,
-    runs::index::Filter,
+    review_stacks::ReviewStackView,
 };
 
 struct Builder(SchemaGenerator);

@@ -8,6 +8,7 @@ use axum::{
     routing::{get, post},
 };
 use stackturn_core::audit::Via;
+use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
 
 use super::{
     App, Failure, Shared,
@@ -15,10 +16,12 @@ use super::{
     auth::{Admin, Laptop},
 };
 use crate::{
-    audit::{AuditFilter, AuditPage},
-    freezes::{self, FreezeView, NewFreeze, Unfreeze},
-    laptops::{self, LocalChange, LocalStack, Objections},
-    outbox::{self, ReceiverView},
+    freezes,
+    freezes::{FreezeView, NewFreeze, Unfreeze},
+    laptops,
+    laptops::{LocalChange, LocalStack, Objections},
+    receivers,
+    receivers::ReceiverView,
 };
 
 type Reply<T> = Result<Json<T>, Failure>;
@@ -33,32 +36,32 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/laptop/changes", post(local_change))
 }
 
-async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilter>) -> Reply<AuditPage> {
-    Ok(Json(app.server.records.search_audit(&read_fields(filter)?).await?))
+pub(crate) async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilter>) -> Reply<AuditPage> {
+    Ok(Json(app.engine.records.search_audit(&read_fields(filter)?).await?))
 }
 
 async fn list_freezes(State(app): Shared, _: Admin) -> Reply<Vec<FreezeView>> {
-    Ok(Json(freezes::list(&app.server).await?))
+    Ok(Json(freezes::list(&app.engine).await?))
 }
 
 async fn freeze(State(app): Shared, _: Admin, body: Body<NewFreeze>) -> Reply<Vec<FreezeView>> {
-    freezes::freeze(&app.server, &read_body(body)?, Via::Api).await?;
-    Ok(Json(freezes::list(&app.server).await?))
+    freezes::freeze(&app.engine, &read_body(body)?, Via::Api).await?;
+    Ok(Json(freezes::list(&app.engine).await?))
 }
 
 async fn unfreeze(State(app): Shared, _: Admin, body: Body<Unfreeze>) -> Reply<Vec<FreezeView>> {
-    freezes::unfreeze(&app.server, &read_body(body)?).await?;
-    Ok(Json(freezes::list(&app.server).await?))
+    freezes::unfreeze(&app.engine, &read_body(body)?).await?;
+    Ok(Json(freezes::list(&app.engine).await?))
 }
 
 async fn receivers(State(app): Shared, _: Admin) -> Reply<Vec<ReceiverView>> {
-    Ok(Json(outbox::views(&app.server.records).await?))
+    Ok(Json(receivers::views(&app.engine.records).await?))
 }
 
 async fn objections(State(app): Shared, _: Laptop, stack: Fields<LocalStack>) -> Reply<Objections> {
-    Ok(Json(laptops::objections(&app.server, &read_fields(stack)?).await?))
+    Ok(Json(laptops::objections(&app.engine, &read_fields(stack)?).await?))
 }
 
 async fn local_change(State(app): Shared, _: Laptop, body: Body<LocalChange>) -> Reply<RunView> {
-    Ok(Json(RunView::from(&laptops::record(&app.server, &read_body(body)?).await?)))
+    Ok(Json(RunView::from(&laptops::record(&app.engine, &read_body(body)?).await?)))
 }

@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(8);
 
 pub async fn receive(State(app): Shared, headers: HeaderMap, body: Result<Bytes, BytesRejection>) -> Response {
     let response = take(&app, &headers, body).await.map(|answer| (StatusCode::ACCEPTED, answer)).into_response();
-    app.server.metrics.webhook(response.status().as_u16());
+    app.metrics.webhook(response.status().as_u16());
     response
 }
 
@@ -52,7 +52,7 @@ async fn take(app: &App, headers: &HeaderMap, body: Result<Bytes, BytesRejection
         return Ok("ignored\n");
     };
     let stored =
-        tokio::time::timeout(DEADLINE, intake::accept(&app.server, header("x-github-delivery"), repo, event)).await?;
+        tokio::time::timeout(DEADLINE, intake::accept(&app.engine, header("x-github-delivery"), repo, event)).await?;
     // Whatever went wrong, it was not the sender's fault.
     let stored = stored.map_err(|error| anyhow::anyhow!("cannot store the delivery: {error:#}"))?;
     Ok(if stored { "stored\n" } else { "ignored: the repository is not in STACKTURN_REPOS\n" })

@@ -4,35 +4,30 @@ use anyhow::Result;
 use stackturn_core::{
     config::{DeployMode, Settings},
     freeze, gates,
-    rules::operator::{self, Need},
+    rules::{operator, operator::Need},
 };
+use stackturn_engine::{context::Engine, services::stacks};
 
 use super::{Operation, Operator, What};
-use crate::{Coordinator, stacks};
 
 impl Operation {
     /// The settings that judge it. As with a comment, a cancel must work while git does not.
-    pub async fn settings(&self, server: &Coordinator) -> Result<Settings> {
+    pub async fn settings(&self, engine: &Engine) -> Result<Settings> {
         match &self.what {
             What::Cancel(run) => Ok(run.settings.clone()),
             What::Review(_) => Ok(Settings::default()),
-            _ => stacks::settings_of(server, &self.lane).await,
+            _ => stacks::settings_of(engine, &self.lane).await,
         }
     }
 
     /// Why `operator` may not do it now, if the stack has these settings.
-    pub async fn refusal(
-        &self,
-        server: &Coordinator,
-        operator: &Operator,
-        settings: &Settings,
-    ) -> Result<Option<String>> {
+    pub async fn refusal(&self, engine: &Engine, operator: &Operator, settings: &Settings) -> Result<Option<String>> {
         let repo = &self.lane.repo;
         let mut freezes = Vec::new();
         if matches!(self.what, What::Release(_) | What::Repair(_)) {
-            freezes = server.records.freezes().await?.of(repo, &self.lane.stack.id, settings);
+            freezes = engine.records.freezes().await?.of(repo, &self.lane.stack.id, settings);
         }
-        let now = server.clock.now();
+        let now = engine.clock.now();
         let Some(login) = operator.login() else {
             if settings.deploy == DeployMode::Never && self.changes_state() {
                 return Ok(Some(gates::DEPLOY_NEVER.into()));
@@ -40,7 +35,7 @@ impl Operation {
             return Ok(freeze::binding(&freezes, now, None).map(|freeze| freeze.refusal()));
         };
         let Some(key) = &repo.github else { return Ok(Some("Its repository is not on GitHub.".into())) };
-        let (forge, name) = server.github(key).await?;
+        let (forge, name) = engine.github(key).await?;
         let mut about = None;
         if let Some(number) = self.gated_pull() {
             let pull = forge.pull(&name, number).await?;

@@ -7,25 +7,25 @@ mod recover;
 mod unlock;
 
 use anyhow::{Result, bail};
-pub use perform::Performed;
-pub use recover::Recovery;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     Problem, digest,
     drift::DriftState,
     lane::Lane,
-    rules::repair::{self, Situation},
+    rules::{repair, repair::Situation},
     run::Run,
 };
+use stackturn_engine::{context::Engine, db::freezes::ServerFreeze, services::release::Stopped};
 use stackturn_lock::Tables;
-pub use unlock::Holds;
 
 use crate::{
-    Coordinator,
-    freezes::ServerFreeze,
-    release::Stopped,
-    review_index::{self, LIVE, ReviewStackView},
+    review_stacks,
+    review_stacks::{LIVE, ReviewStackView},
 };
+
+pub use perform::{Performed, perform};
+pub use recover::Recovery;
+pub use unlock::Holds;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Option<String>", into = "Option<String>")]
@@ -151,7 +151,7 @@ fn nothing_to_do(cause: impl Into<String>) -> Problem {
 
 impl Operation {
     /// It fails with a [`Problem`] where there is nothing to do.
-    pub async fn load(server: &Coordinator, tables: &Tables, kind: Kind, target: Target) -> Result<Self> {
+    pub async fn load(engine: &Engine, tables: &Tables, kind: Kind, target: Target) -> Result<Self> {
         let Target { lane, run, pull } = target;
         let what = match kind {
             Kind::Cancel => {
@@ -159,21 +159,21 @@ impl Operation {
                 What::Cancel(Box::new(run.ok_or_else(|| nothing_to_do("The run has ended, or is stopping already"))?))
             }
             Kind::Release => {
-                let stopped = Stopped::of(server, lane.clone()).await?;
+                let stopped = Stopped::of(engine, lane.clone()).await?;
                 What::Release(Box::new(stopped.ok_or_else(|| nothing_to_do("No merge deploy has stopped short"))?))
             }
-            Kind::Recover => What::Recover(Box::new(Recovery::load(server, &lane).await?)),
-            Kind::Repair => What::Repair(Box::new(repairable(server, &lane).await?)),
+            Kind::Recover => What::Recover(Box::new(Recovery::load(engine, &lane).await?)),
+            Kind::Repair => What::Repair(Box::new(repairable(engine, &lane).await?)),
             Kind::Check => What::Check,
-            Kind::Unlock => What::Unlock(Box::new(Holds::load(server, tables, &lane).await?)),
-            Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(server, &lane).await?) {
+            Kind::Unlock => What::Unlock(Box::new(Holds::load(engine, tables, &lane).await?)),
+            Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(engine, &lane).await?) {
                 (Kind::Freeze, None) => What::Freeze,
                 (Kind::Unfreeze, Some(set)) => What::Unfreeze(set),
                 (_, None) => bail!(nothing_to_do("No freeze was set for this stack alone")),
                 (_, Some(_)) => bail!(nothing_to_do("The stack has a freeze of its own already")),
             },
             Kind::Teardown | Kind::Forget => {
-                let all = review_index::of_template(&server.records, &lane.repo.key(), &lane.stack.id).await?;
+                let all = review_stacks::of_template(&engine.records, &lane.repo.key(), &lane.stack.id).await?;
                 let found = all.into_iter().find(|view| Some(view.pull) == pull && fits(kind, view));
                 What::Review(found.ok_or_else(|| nothing_to_do("Nothing of that review stack is left for this"))?)
             }
@@ -204,13 +204,13 @@ pub(crate) fn fits(kind: Kind, view: &ReviewStackView) -> bool {
     if kind == Kind::Teardown { view.commit.is_some() } else { view.status != LIVE }
 }
 
-async fn repairable(server: &Coordinator, lane: &Lane) -> Result<DriftState> {
-    let state = server.records.drift_state(&Lane::id(&lane.repo, &lane.stack)).await?;
+async fn repairable(engine: &Engine, lane: &Lane) -> Result<DriftState> {
+    let state = engine.records.drift_state(&Lane::id(&lane.repo, &lane.stack)).await?;
     if state.drift.is_none() {
         bail!(nothing_to_do("No drift is known"));
     }
     let situation =
-        Situation { claim: server.records.claim_on(lane).await?, has_deployed_code: lane.last_deploy.is_some() };
+        Situation { claim: engine.records.claim_on(lane).await?, has_deployed_code: lane.last_deploy.is_some() };
     match repair::refusal(&Default::default(), situation, false) {
         Some(why) => bail!(repair::refused(why)),
         None => Ok(state),
@@ -218,8 +218,8 @@ async fn repairable(server: &Coordinator, lane: &Lane) -> Result<DriftState> {
 }
 
 /// The server's freeze of this one stack in this one repository.
-async fn own_freeze(server: &Coordinator, lane: &Lane) -> Result<Option<ServerFreeze>> {
+async fn own_freeze(engine: &Engine, lane: &Lane) -> Result<Option<ServerFreeze>> {
     let is_own = |set: &ServerFreeze| set.stacks == lane.stack.id.as_str() && set.repo == Some(lane.repo.key());
-    let all = server.records.freezes().await?.0;
-    Ok(all.into_iter().find(|set| is_own(set) && !set.freeze.is_over(server.clock.now())))
+    let all = engine.records.freezes().await?.0;
+    Ok(all.into_iter().find(|set| is_own(set) && !set.freeze.is_over(engine.clock.now())))
 }

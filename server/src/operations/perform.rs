@@ -6,22 +6,25 @@ use stackturn_core::{
     audit::{Action, Entry, Via},
     drift::DriftState,
     lane::Lane,
-    rules::repair::{self, Asker},
+    rules::{repair, repair::Asker},
     run::Run,
+};
+use stackturn_engine::{
+    context::Engine,
+    messages::Message,
+    services::{
+        drift_checks,
+        drift_checks::{Occasion, Repair},
+        post::tell_pull,
+        release,
+        release::Stopped,
+        runs,
+    },
 };
 use stackturn_lock::{Tables, random_id};
 
 use super::{Answers, Kind, Operation, Operator, Target, What};
-use crate::{
-    Coordinator, Message,
-    drift::checks::{self, Occasion, Repair},
-    estate,
-    freezes::{self, NewFreeze},
-    release::{self, Stopped},
-    review_index::ReviewStackView,
-    runs,
-    subjects::tell_pull,
-};
+use crate::{freezes, freezes::NewFreeze, review_stacks::ReviewStackView};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Performed {
@@ -37,44 +40,41 @@ pub(super) fn asked_for(mut run: Run, by: &Operator) -> Run {
     run
 }
 
-fn entry(server: &Coordinator, action: Action, lane: &Lane, by: &Operator) -> Entry {
-    let entry = server.new_entry(action, by.name(), Via::Dashboard);
+fn entry(engine: &Engine, action: Action, lane: &Lane, by: &Operator) -> Entry {
+    let entry = engine.new_entry(action, by.name(), Via::Dashboard);
     Entry { repo: Some(lane.repo.key()), stack: Some(lane.stack.id.to_string()), ..entry }
 }
 
-impl Coordinator {
-    /// What does not work is recorded here. What does is recorded where it happens, as for any other front door.
-    pub async fn perform(
-        &self,
-        tables: &Tables,
-        by: &Operator,
-        kind: Kind,
-        target: Target,
-        answers: &Answers,
-    ) -> Result<Performed> {
-        let refusal = entry(self, Action::Refusal, &target.lane, by);
-        let result = Box::pin(attempt(self, tables, by, kind, target, answers)).await;
-        estate::outdate(self).await;
-        let why = match &result {
-            Ok(Performed::Done(_)) => return result,
-            Ok(Performed::Refused(why)) => why.clone(),
-            Err(error) => error.downcast_ref().map_or(format!("It failed: {error}."), Problem::sentence),
-        };
-        self.records.audit(&Entry { detail: format!("`{}`: {why}", kind.name()), ..refusal }).await?;
-        result
-    }
-}
-
-async fn attempt(
-    server: &Coordinator,
+/// What does not work is recorded here. What does is recorded where it happens, as for any other front door.
+pub async fn perform(
+    engine: &Engine,
     tables: &Tables,
     by: &Operator,
     kind: Kind,
     target: Target,
     answers: &Answers,
 ) -> Result<Performed> {
-    let operation = Operation::load(server, tables, kind, target).await?;
-    if let Some(why) = operation.refusal(server, by, &operation.settings(server).await?).await? {
+    let refusal = entry(engine, Action::Refusal, &target.lane, by);
+    let result = Box::pin(attempt(engine, tables, by, kind, target, answers)).await;
+    let why = match &result {
+        Ok(Performed::Done(_)) => return result,
+        Ok(Performed::Refused(why)) => why.clone(),
+        Err(error) => error.downcast_ref().map_or(format!("It failed: {error}."), Problem::sentence),
+    };
+    engine.records.audit(&Entry { detail: format!("`{}`: {why}", kind.name()), ..refusal }).await?;
+    result
+}
+
+async fn attempt(
+    engine: &Engine,
+    tables: &Tables,
+    by: &Operator,
+    kind: Kind,
+    target: Target,
+    answers: &Answers,
+) -> Result<Performed> {
+    let operation = Operation::load(engine, tables, kind, target).await?;
+    if let Some(why) = operation.refusal(engine, by, &operation.settings(engine).await?).await? {
         return Ok(Performed::Refused(why));
     }
     if operation.fingerprint() != answers.seen {
@@ -84,31 +84,32 @@ async fn attempt(
     let lane = &operation.lane;
     let run = match operation.what {
         What::Cancel(run) => {
-            runs::cancel(server, &run, by.name(), Via::Dashboard).await?;
+            runs::cancel(engine, &run, by.name(), Via::Dashboard).await?;
             Some(*run)
         }
-        What::Release(stopped) => Some(release(server, *stopped, by, answers).await?),
-        What::Recover(recovery) => Some(recovery.start(server, lane, by, answers).await?),
-        What::Repair(state) => Some(start_repair(server, lane, &state, by, answers).await?),
+        What::Release(stopped) => Some(release(engine, *stopped, by, answers).await?),
+        What::Recover(recovery) => Some(recovery.start(engine, lane, by, answers).await?),
+        What::Repair(state) => Some(start_repair(engine, lane, &state, by, answers).await?),
         What::Check => {
-            let access = server.access_to(&lane.repo).await?;
-            let check = checks::draft(server, &access, &lane.stack, &random_id(), Occasion::AskedBy(by.name())).await?;
-            Some(runs::launch(server, asked_for(check, by)).await?)
+            let access = engine.access_to(&lane.repo).await?;
+            let check =
+                drift_checks::draft(engine, &access, &lane.stack, &random_id(), Occasion::AskedBy(by.name())).await?;
+            Some(runs::launch(engine, asked_for(check, by)).await?)
         }
         What::Unlock(holds) => {
-            holds.release(server, tables, lane, by).await?;
+            holds.release(engine, tables, lane, by).await?;
             None
         }
         What::Freeze => {
-            freeze(server, lane, by, answers).await?;
+            freeze(engine, lane, by, answers).await?;
             None
         }
         What::Unfreeze(set) => {
-            freezes::lift(server, &[set], by.name(), Via::Dashboard).await?;
+            freezes::lift(engine, &[set], by.name(), Via::Dashboard).await?;
             None
         }
         What::Review(view) => {
-            review(server, lane, kind, &view, by, answers).await?;
+            review(engine, lane, kind, &view, by, answers).await?;
             None
         }
     };
@@ -119,17 +120,17 @@ fn needs_confirm(cause: &str) -> Problem {
     Problem::usage(cause, "If that is meant, go back and tick the box.")
 }
 
-async fn release(server: &Coordinator, stopped: Stopped, by: &Operator, answers: &Answers) -> Result<Run> {
+async fn release(engine: &Engine, stopped: Stopped, by: &Operator, answers: &Answers) -> Result<Run> {
     if stopped.loses_data() && !answers.confirm {
         bail!(needs_confirm("It would delete or replace a resource which holds data"));
     }
-    let access = server.access_to(&stopped.run.source.repo).await?;
-    let draft = stopped.repeat(server, &access, by.name()).await?;
-    release::launch(server, asked_for(draft.run, by)).await
+    let access = engine.access_to(&stopped.run.source.repo).await?;
+    let draft = stopped.repeat(engine, &access, by.name()).await?;
+    release::launch(engine, asked_for(draft.run, by)).await
 }
 
 async fn start_repair(
-    server: &Coordinator,
+    engine: &Engine,
     lane: &Lane,
     state: &DriftState,
     by: &Operator,
@@ -139,14 +140,14 @@ async fn start_repair(
         bail!(needs_confirm("What has drifted held data, and a new one would be empty"));
     }
     let asker = Asker::Person { confirms: answers.confirm, in_time: true };
-    let repair = Repair::load(server, &lane.repo, &lane.stack).await?;
-    let Some(run) = repair.draft(server, state, asker, &random_id(), by.name()).await? else {
+    let repair = Repair::load(engine, &lane.repo, &lane.stack).await?;
+    let Some(run) = repair.draft(engine, state, asker, &random_id(), by.name()).await? else {
         bail!(repair::refused("There is nothing to repair.".into()));
     };
-    runs::launch(server, asked_for(run, by)).await
+    runs::launch(engine, asked_for(run, by)).await
 }
 
-async fn freeze(server: &Coordinator, lane: &Lane, by: &Operator, answers: &Answers) -> Result<()> {
+async fn freeze(engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) -> Result<()> {
     let wanted = NewFreeze {
         stacks: vec![lane.stack.id.to_string()],
         repo: Some(lane.repo.key()),
@@ -155,12 +156,12 @@ async fn freeze(server: &Coordinator, lane: &Lane, by: &Operator, answers: &Answ
         except: Vec::new(),
         by: Some(by.name().to_owned()),
     };
-    freezes::freeze(server, &wanted, Via::Dashboard).await
+    freezes::freeze(engine, &wanted, Via::Dashboard).await
 }
 
 /// Only the pull request's board may change its review stacks, so it is given the command that a comment would hold.
 async fn review(
-    server: &Coordinator,
+    engine: &Engine,
     lane: &Lane,
     kind: Kind,
     view: &ReviewStackView,
@@ -172,11 +173,11 @@ async fn review(
     }
     let verb = if kind == Kind::Teardown { "down" } else { "forget" };
     let line = format!("/pulumi review {verb} {}{}", view.template, if answers.confirm { " --confirm" } else { "" });
-    let mut entry = entry(server, Action::Teardown, lane, by);
+    let mut entry = entry(engine, Action::Teardown, lane, by);
     entry.stack = Some(view.stack.clone());
     entry.pulls = vec![view.pull];
     entry.detail = format!("`{line}`");
-    server.records.audit(&entry).await?;
+    engine.records.audit(&entry).await?;
     let message = Message::Review { key: entry.id, by: by.name().to_owned(), line };
-    tell_pull(server, &view.repo.parse()?, view.pull, message).await
+    tell_pull(engine, &view.repo.parse()?, view.pull, message).await
 }

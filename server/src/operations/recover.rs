@@ -5,19 +5,17 @@ use stackturn_core::{
     Problem,
     lane::Lane,
     report::PendingOperation,
-    rules::access::{self, Code},
+    rules::{access, access::Code},
     run::{Op, Options, Origin, Run, Source},
+};
+use stackturn_engine::{
+    context::{Engine, sources::Access},
+    messages::Message,
+    services::{post::tell_pull, runs, runs::draft::Trigger, stacks},
 };
 use stackturn_lock::random_id;
 
 use super::{Answers, Operator, perform::asked_for};
-use crate::{
-    Coordinator, Message,
-    runs::{self, Trigger},
-    sources::Access,
-    stacks,
-    subjects::tell_pull,
-};
 
 pub struct Recovery {
     /// The run that has left the stack unsettled, or else its last deploy.
@@ -29,8 +27,8 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    pub(super) async fn load(server: &Coordinator, lane: &Lane) -> Result<Self> {
-        let records = &server.records;
+    pub(super) async fn load(engine: &Engine, lane: &Lane) -> Result<Self> {
+        let records = &engine.records;
         let unsettled = lane.standing.as_ref().and_then(|standing| standing.unsettled.as_ref()).map(|mark| &mark.run);
         let cause = records.run_if_any(unsettled.or(lane.last_deploy.as_ref().map(|deploy| &deploy.run))).await?;
         let mut pending = Vec::new();
@@ -65,16 +63,16 @@ impl Recovery {
     }
 
     /// The code that may be used, the best first.
-    async fn sources(&self, server: &Coordinator, access: &Access, lane: &Lane) -> Result<Vec<Source>> {
-        let settings = stacks::present_settings(server, access, &lane.stack).await?;
-        let tip = server.sources.branch_tip(access, settings.deploy_branch(&access.default_branch)).await?;
+    async fn sources(&self, engine: &Engine, access: &Access, lane: &Lane) -> Result<Vec<Source>> {
+        let settings = stacks::present_settings(engine, access, &lane.stack).await?;
+        let tip = engine.sources.branch_tip(access, settings.deploy_branch(&access.default_branch)).await?;
         let mut sources = vec![stacks::source_at(access, &tip)];
         let Some(cause) = self.cause.as_ref().filter(|run| run.origin != Origin::Laptop) else { return Ok(sources) };
         let its_code = Source { base: cause.source.base.clone(), ..stacks::source_at(access, &cause.source.head) };
         if cause.is_reviewed() {
             sources.push(its_code);
         } else if let (Some(number), Some(key)) = (cause.pulls.first(), &lane.repo.github) {
-            let (forge, name) = server.github(key).await?;
+            let (forge, name) = engine.github(key).await?;
             let pull = forge.pull(&name, *number).await?;
             if access::code_for_recover(&settings, &pull) == Code::PullRequest {
                 sources.insert(0, its_code);
@@ -83,17 +81,11 @@ impl Recovery {
         Ok(sources)
     }
 
-    pub(super) async fn start(
-        &self,
-        server: &Coordinator,
-        lane: &Lane,
-        by: &Operator,
-        answers: &Answers,
-    ) -> Result<Run> {
+    pub(super) async fn start(&self, engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) -> Result<Run> {
         let options = self.options(answers)?;
-        let access = server.access_to(&lane.repo).await?;
-        for source in self.sources(server, &access, lane).await? {
-            let Some(stack) = stacks::find(server, &access, &source, &lane.stack).await? else { continue };
+        let access = engine.access_to(&lane.repo).await?;
+        for source in self.sources(engine, &access, lane).await? {
+            let Some(stack) = stacks::find(engine, &access, &source, &lane.stack).await? else { continue };
             let trigger = Trigger {
                 cause: random_id(),
                 op: Op::Recover,
@@ -102,12 +94,12 @@ impl Recovery {
                 actor: by.name().to_owned(),
                 options,
             };
-            let mut run = asked_for(runs::draft(server, &trigger, &stack, "it was asked for").await?.run, by);
+            let mut run = asked_for(runs::draft(engine, &trigger, &stack, "it was asked for").await?.run, by);
             run.pulls.extend(self.pull);
-            let run = runs::launch(server, run).await?;
+            let run = runs::launch(engine, run).await?;
             if let (Some(repo), Some(number)) = (&lane.repo.github, self.pull) {
                 let title = format!("The recovery that `{}` started in the dashboard", by.name());
-                tell_pull(server, repo, number, Message::Started { title, run: run.id.clone() }).await?;
+                tell_pull(engine, repo, number, Message::Started { title, run: run.id.clone() }).await?;
             }
             return Ok(run);
         }

@@ -6,13 +6,19 @@ use stackturn_core::{
     lane::Lane,
     run::{Ending, Outcome, Run},
 };
+use stackturn_engine::{
+    context::Engine,
+    messages::Message,
+    services::{
+        claims,
+        post::{reread_pull, tell_pull},
+        runs,
+    },
+};
 use stackturn_lock::{Holder, Occupant, Tables, random_id};
 
 use super::{Operator, nothing_to_do};
-use crate::{
-    Coordinator, Message, claims, overview, runs,
-    subjects::{reread_pull, tell_pull},
-};
+use crate::overview;
 
 pub struct Holds {
     pub claim: Option<u64>,
@@ -22,9 +28,9 @@ pub struct Holds {
 }
 
 impl Holds {
-    pub(super) async fn load(server: &Coordinator, tables: &Tables, lane: &Lane) -> Result<Self> {
-        let claim = server.records.claim_on(lane).await?;
-        let run = server.records.run_if_any(lane.queue.first()).await?.filter(|run| run.ending().is_none());
+    pub(super) async fn load(engine: &Engine, tables: &Tables, lane: &Lane) -> Result<Self> {
+        let claim = engine.records.claim_on(lane).await?;
+        let run = engine.records.run_if_any(lane.queue.first()).await?.filter(|run| run.ending().is_none());
         // The lane learns its lock's name a little later than a first run does.
         let mut lane = lane.clone();
         if let Some(run) = &run {
@@ -71,35 +77,29 @@ impl Holds {
         sentences.join(" ")
     }
 
-    pub(super) async fn release(
-        &self,
-        server: &Coordinator,
-        tables: &Tables,
-        lane: &Lane,
-        by: &Operator,
-    ) -> Result<()> {
+    pub(super) async fn release(&self, engine: &Engine, tables: &Tables, lane: &Lane, by: &Operator) -> Result<()> {
         let who = by.name();
         let sentence = format!("`{who}` has unlocked `{}` in the dashboard. {}", lane.stack.id, self.effects());
-        let mut entry = server.new_entry(Action::Unlock, who, Via::Dashboard);
+        let mut entry = engine.new_entry(Action::Unlock, who, Via::Dashboard);
         entry.repo = Some(lane.repo.key());
         entry.stack = Some(lane.stack.id.to_string());
         entry.pulls = self.pulls();
         entry.detail = self.effects();
-        server.records.audit(&entry).await?;
+        engine.records.audit(&entry).await?;
         if let Some(repo) = &lane.repo.github {
             for number in self.pulls() {
                 let notice = Message::Notice { key: random_id(), sentence: format!("🔓 {sentence}") };
-                tell_pull(server, repo, number, notice).await?;
+                tell_pull(engine, repo, number, notice).await?;
             }
             if let Some(number) = self.claim {
-                claims::release(server, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
-                reread_pull(server, repo, number).await?;
+                claims::release(engine, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
+                reread_pull(engine, repo, number).await?;
             }
         }
         if let Some(run) = self.locking_run() {
             // Its worker stops Pulumi in good order and then releases the lock, which a revoked lease leaves no time for.
             let ending = Ending::new(Outcome::Cancelled, format!("`{who}` stopped it, to unlock the stack."));
-            runs::stop(server, &run.id, ending).await?;
+            runs::stop(engine, &run.id, ending).await?;
         } else if let (Some(holder), Some((block, id))) = (&self.lease, &lane.lock) {
             tables.lock(block.as_ref(), id.clone()).await?.free_from(holder).await?;
         }

@@ -15,8 +15,12 @@ use stackturn_core::{
     pattern::Pattern,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
+use stackturn_engine::{
+    Host,
+    context::{Engine, settings::Settings, sources::Sources},
+    services::worker_calls::WorkerCalls,
+};
 use stackturn_queue::Queue;
-use stackturn_server::{Coordinator, Settings, Sources, WorkerCalls};
 use stackturn_store::Store;
 use stackturn_worker::{Link, Worker};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -66,7 +70,7 @@ pub struct Cluster {
     pub store: Store,
     pub queue: Arc<dyn Queue>,
     /// What the load balancer has behind it.
-    pub servers: Arc<Mutex<Vec<Arc<Coordinator>>>>,
+    pub servers: Arc<Mutex<Vec<Arc<Engine>>>>,
 }
 
 impl Cluster {
@@ -87,7 +91,7 @@ impl Cluster {
         Arc::new(move || UNIX_EPOCH + Duration::from_millis(outside.now().0 + skew - 600_000))
     }
 
-    pub fn coordinator(&self) -> Arc<Coordinator> {
+    pub fn coordinator(&self) -> Arc<Engine> {
         let hour = Duration::from_secs(3600);
         let settings = Settings {
             url: None,
@@ -100,7 +104,14 @@ impl Cluster {
         };
         let outside = Arc::new(self.outside.clone());
         let sources = Sources { forge: Some(outside.clone()), notifier: outside.clone(), repos: outside };
-        Arc::new(Coordinator::new(settings, self.store.clone(), self.queue.clone(), sources, self.clock()))
+        Arc::new(Engine::new(
+            Host::Server(Box::new(|_| ())),
+            settings,
+            self.store.clone(),
+            self.queue.clone(),
+            sources,
+            self.clock(),
+        ))
     }
 
     /// Takes the place `number` behind the load balancer.
@@ -133,10 +144,7 @@ impl Cluster {
     }
 
     /// A request to any server, which may be cut off at any point.
-    pub async fn request<T, F: Future<Output = Result<T>>>(
-        &self,
-        handle: impl FnOnce(Arc<Coordinator>) -> F,
-    ) -> Result<T> {
+    pub async fn request<T, F: Future<Output = Result<T>>>(&self, handle: impl FnOnce(Arc<Engine>) -> F) -> Result<T> {
         let servers = self.servers.lock().unwrap().clone();
         let patience = Duration::from_millis(if self.outside.fault(20) { self.outside.below(200) } else { 120_000 });
         timeout(patience, handle(servers[self.outside.below(servers.len() as u64) as usize].clone()))

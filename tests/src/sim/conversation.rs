@@ -14,16 +14,16 @@ use stackturn_core::{
     gates::{PullRequest, PullState, Stance},
     run::Origin,
 };
+use stackturn_engine::context::Engine;
 use stackturn_github::{StatusState, webhook::Event};
-use stackturn_server::Coordinator;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     cluster::{Cluster, Process},
     git::CONFIG_FILE,
-    in_paused_time,
-    job::{self, Job},
+    in_paused_time, job,
+    job::Job,
     judge,
     people::Edits,
     workload,
@@ -124,7 +124,7 @@ impl Talk {
         self.servers = (0..count).map(|number| self.cluster.start_server(number)).collect();
     }
 
-    pub fn server(&self) -> Arc<Coordinator> {
+    pub fn server(&self) -> Arc<Engine> {
         self.cluster.servers.lock().unwrap()[0].clone()
     }
 

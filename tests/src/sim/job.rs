@@ -79,7 +79,7 @@ impl Machine for Outside {
 
     async fn build(&self, work: &Work, item: &Item, _: &dyn Observer) -> Result<Built> {
         Ok(Built {
-            engine: Box::new(self.program(work, item)),
+            pulumi: Box::new(self.program(work, item)),
             lock: Some((Outside::lock(self, item.stack.stack.id.as_str()), Duration::from_secs(3600))),
             cancel: CancellationToken::new(),
             keep: Box::new(()),

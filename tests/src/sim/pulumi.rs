@@ -26,7 +26,7 @@ use stackturn_core::{
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
-    deploy::{Engine, Hook, Lifecycle, Observer, Pass, StateSummary},
+    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
     pulumi::NativeLock,
 };
 use stackturn_worker::{Built, Job, RunPreparer};
@@ -122,7 +122,7 @@ impl RunPreparer for Outside {
             ..Program::new(self, &run.stack.id, &run.settings, &commit, run.op, &run.options)
         };
         let lock = run.op.changes_state().then(|| self.lock(run.stack.id.as_str()));
-        Ok(Built { engine: Box::new(program), lock, check: None, keep: Box::new(()) })
+        Ok(Built { pulumi: Box::new(program), lock, check: None, keep: Box::new(()) })
     }
 }
 
@@ -282,7 +282,7 @@ impl Program {
 }
 
 #[async_trait]
-impl Engine for Program {
+impl PulumiStack for Program {
     fn lifecycle(&self) -> &dyn Lifecycle {
         self
     }

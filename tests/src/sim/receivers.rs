@@ -5,7 +5,7 @@ use stackturn_core::{
     notice::{Message, Receiver, Undelivered},
     run::Repo,
 };
-use stackturn_server::outbox::Notifier;
+use stackturn_engine::context::sources::Notifier;
 
 use super::world::Outside;
 

@@ -5,10 +5,8 @@ use stackturn_core::{
     audit::{Action, Entry, Via},
     gates::Stance,
 };
-use stackturn_server::{
-    audit::AuditFilter,
-    freezes::{Unfreeze, freeze, unfreeze},
-};
+use stackturn_engine::db::audit::search::AuditFilter;
+use stackturn_server::freezes::{Unfreeze, freeze, unfreeze};
 use stackturn_tests::sim::conversation::{Door, Talk, play};
 
 use super::freezes::incident;

@@ -1,7 +1,7 @@
 //! Who hears of what, and `hooks.on_failure`. `../notify.rs` has real requests.
 
 use serde_json::Value;
-use stackturn_server::outbox::views;
+use stackturn_server::receivers::views;
 use stackturn_tests::{
     has,
     sim::conversation::{BOTH, Door, Talk, play},

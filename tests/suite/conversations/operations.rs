@@ -9,11 +9,9 @@ use stackturn_core::{
     health::Health,
     lane::Lane,
 };
+use stackturn_engine::db::audit::search::AuditFilter;
 use stackturn_lock::Tables;
-use stackturn_server::{
-    audit::AuditFilter,
-    operations::{Answers, Kind, Operation, Operator, Performed, Target},
-};
+use stackturn_server::operations::{Answers, Kind, Operation, Operator, Performed, Target, perform};
 use stackturn_tests::{
     has,
     sim::conversation::{Door, Talk, play},
@@ -42,7 +40,7 @@ async fn press(talk: &mut Talk, who: &str, kind: Kind, answers: Answers) -> Stri
     let seen = Box::pin(Operation::load(&server, &tables, kind, target.clone())).await.map(|shown| shown.fingerprint());
     let answers = Answers { seen: seen.unwrap_or_default(), ..answers };
     let operator = if who == "token" { Operator::Token } else { Operator::Person(who.into()) };
-    let result = match Box::pin(server.perform(&tables, &operator, kind, target, &answers)).await {
+    let result = match Box::pin(perform(&server, &tables, &operator, kind, target, &answers)).await {
         Ok(Performed::Done(_)) => "done".into(),
         Ok(Performed::Refused(why)) => why,
         Err(error) => error.to_string(),

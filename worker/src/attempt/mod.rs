@@ -139,26 +139,26 @@ impl<'a> Attempt<'a> {
         }
         let guard = Guard::new(&run.settings.guard);
         if let Some(failed) = &run.options.failure {
-            built.engine.on_failure(failed).await?;
+            built.pulumi.on_failure(failed).await?;
             return Ok(Conclusion::new(Outcome::Succeeded, "", Report::default()));
         }
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
             if run.op == Op::Drift {
-                return deploy::check_drift(&*built.engine, &run.settings).await;
+                return deploy::check_drift(&*built.pulumi, &run.settings).await;
             }
             if run.options.only_finds_reads {
-                return deploy::find_reads(&*built.engine).await;
+                return deploy::find_reads(&*built.pulumi).await;
             }
             if run.options.only_counts(run.op) {
-                return deploy::count_unmanaged(&*built.engine).await;
+                return deploy::count_unmanaged(&*built.pulumi).await;
             }
-            return deploy::checked_preview(&*built.engine, &guard, built.check.take()).await;
+            return deploy::checked_preview(&*built.pulumi, &guard, built.check.take()).await;
         };
         let review = self.review(guard).await?;
         let deploy = Deploy {
             op: run.op,
-            engine: &*built.engine,
+            pulumi: &*built.pulumi,
             observer: self,
             lock,
             holder: stackturn_pipeline::holder(

@@ -276,6 +276,6 @@ impl RunPreparer for Machine {
         }
         // In the order in which they must go.
         let keep = Box::new((watcher, role, tools, writing, opened.workspace, after));
-        Ok(Built { engine: Box::new(pulumi), lock, check, keep })
+        Ok(Built { pulumi: Box::new(pulumi), lock, check, keep })
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Running<'a> {
         let mut item = self.item.clone();
         item.options.failure = Some(failure.clone());
         let built = self.context.machine.build(self.work, &item, self).await?;
-        tokio::time::timeout(settings.timeout(), built.engine.on_failure(&failure)).await?
+        tokio::time::timeout(settings.timeout(), built.pulumi.on_failure(&failure)).await?
     }
 
     async fn build_and_run(&self) -> Result<Conclusion> {
@@ -91,9 +91,9 @@ impl<'a> Running<'a> {
         }));
         let guard = Guard::new(&stack.settings.guard);
         let mut conclusion = match &self.work.deploy {
-            None if self.work.op() == Op::Drift => deploy::check_drift(&*built.engine, &stack.settings).await?,
+            None if self.work.op() == Op::Drift => deploy::check_drift(&*built.pulumi, &stack.settings).await?,
             None => {
-                let mut conclusion = deploy::preview(&*built.engine, &guard).await;
+                let mut conclusion = deploy::preview(&*built.pulumi, &guard).await;
                 if !conclusion.report.findings.is_empty() {
                     self.accepted().await?.mark(&mut conclusion.report.findings);
                 }
@@ -117,7 +117,7 @@ impl<'a> Running<'a> {
                 let what = format!("{} of {}, {}", change.op, stack.stack.id, self.context.link);
                 let deploy = deploy::Deploy {
                     op: change.op,
-                    engine: &*built.engine,
+                    pulumi: &*built.pulumi,
                     observer: self,
                     lock,
                     holder: stackturn_pipeline::holder(Some(&change.actor), what),

@@ -23,6 +23,7 @@ use super::{
     viewer::Viewer,
 };
 use crate::{
+    estate,
     http::{App, Failure, Shared},
     operations::{Answers, Kind, Operation, Performed, Target},
 };
@@ -37,8 +38,8 @@ pub async fn offer(app: &App, viewer: &Viewer, kind: Kind, target: Target, setti
     let pairs: Vec<_> = pairs.iter().map(|(name, value)| (*name, value.as_str())).collect();
     let path = with_query(&format!("/actions/{}", kind.name()), &pairs);
     let label = async {
-        let operation = Operation::load(&app.server, &app.tables, kind, target).await?;
-        let may = async { Ok(operation.refusal(&app.server, viewer.operator(), settings).await?.is_none()) };
+        let operation = Operation::load(&app.engine, &app.tables, kind, target).await?;
+        let may = async { Ok(operation.refusal(&app.engine, viewer.operator(), settings).await?.is_none()) };
         // Only a running run's page asks again and again.
         let may = if kind == Kind::Cancel { viewer.remembered(path.clone(), may).await? } else { may.await? };
         anyhow::Ok(may.then(|| confirm::verb(&operation)))
@@ -55,7 +56,7 @@ pub async fn offer(app: &App, viewer: &Viewer, kind: Kind, target: Target, setti
 
 /// They are offered by the run's own settings, so that its page needs no git.
 pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
-    let lane = app.server.records.lane(&run.source.repo, &run.stack).await?;
+    let lane = app.engine.records.lane(&run.source.repo, &run.stack).await?;
     let mut kinds = Vec::new();
     if run.ending().is_none() {
         kinds.push(Kind::Cancel);
@@ -78,7 +79,7 @@ async fn target(app: &App, viewer: &Viewer, action: &str, fields: &Fields) -> Re
     let kind = Kind::ALL.into_iter().find(|kind| kind.name() == action).ok_or_else(unknown)?;
     if kind == Kind::Cancel {
         let run = run::visible(app, viewer, fields.text("id")).await?;
-        let lane = app.server.records.lane(&run.source.repo, &run.stack).await?;
+        let lane = app.engine.records.lane(&run.source.repo, &run.stack).await?;
         return Ok((kind, Target { lane, run: Some(run), pull: None }));
     }
     let lane = stack::visible(app, viewer, fields.text("id")).await?;
@@ -95,11 +96,11 @@ pub async fn confirm(
     Path(action): Path<String>,
     Query(fields): Query<Fields>,
 ) -> Result<Page, HtmlError> {
-    let server = &app.server;
+    let engine = &app.engine;
     let (kind, target) = target(&app, &viewer, &action, &fields).await?;
-    let operation = Operation::load(server, &app.tables, kind, target).await?;
+    let operation = Operation::load(engine, &app.tables, kind, target).await?;
     let lane = &operation.lane;
-    if let Some(why) = operation.refusal(server, viewer.operator(), &operation.settings(server).await?).await? {
+    if let Some(why) = operation.refusal(engine, viewer.operator(), &operation.settings(engine).await?).await? {
         return Err(forbidden(lane, why));
     }
     let verb = confirm::verb(&operation);
@@ -111,7 +112,7 @@ pub async fn confirm(
         @for name in ["id", "pull"] { input type="hidden" name=(name) value=(fields.text(name)); }
         input type="hidden" name="seen" value=(operation.fingerprint());
         (viewer.csrf_field())
-        (confirm::explain(server, &operation).await?)
+        (confirm::explain(engine, &operation).await?)
         p.buttons { button.primary { "Yes, " (verb.to_lowercase()) } a.button href=(back) { "No, go back" } }
     } };
     Ok(Page::new(&format!("{verb}: {}", confirm::subject(&operation)), html! { .card { (content) } }))
@@ -143,8 +144,12 @@ pub async fn perform(
     let lane = target.lane.clone();
     let answers = answers(&fields);
     // A browser that goes away must not leave it half done.
-    let work =
-        tokio::spawn(async move { app.server.perform(&app.tables, viewer.operator(), kind, target, &answers).await });
+    let work = tokio::spawn(async move {
+        let result =
+            crate::operations::perform(&app.engine, &app.tables, viewer.operator(), kind, target, &answers).await;
+        estate::outdate(&app.readings).await;
+        result
+    });
     match work.await?? {
         Performed::Refused(why) => Err(forbidden(&lane, why)),
         Performed::Done(Some(run)) => Ok(Redirect::to(&format!("/runs/{run}"))),

@@ -8,21 +8,17 @@ use stackturn_core::{
     audit::{Action, Entry, Via},
     render::text::clip,
 };
+use stackturn_engine::{context::Engine, db::audit::search::AuditFilter};
 
 use super::{
-    Fields,
-    filters::{self, Filters, Wanted},
+    Fields, filters,
+    filters::{Filters, Wanted},
     frame::{HtmlError, Page},
     links::Links,
     parts::{Tone, badge, date, empty, name, outcome_badge, sentence, table},
     viewer::{Sight, Viewer},
 };
-use crate::{
-    Coordinator,
-    audit::{self, AuditFilter},
-    estate,
-    http::Shared,
-};
+use crate::http::Shared;
 
 const PAGE: usize = 50;
 /// A search for parts of names gives up after this many rounds of as many entries, and offers to go on.
@@ -40,7 +36,7 @@ fn whole(wanted: &Wanted) -> Option<String> {
 
 /// The entries, and the cursor of the next page.
 async fn search(
-    server: &Coordinator,
+    engine: &Engine,
     sight: &Sight,
     wanted: &Filters,
     action: Option<&str>,
@@ -65,12 +61,12 @@ async fn search(
     };
     let mut found = Vec::new();
     for _ in 0..ROUNDS {
-        let page = server.records.search_audit(&filter).await?;
+        let page = engine.records.search_audit(&filter).await?;
         found.extend(page.entries.into_iter().filter(matches));
         filter.after = page.next;
         if found.len() > PAGE {
             found.truncate(PAGE);
-            filter.after = found.last().map(audit::key);
+            filter.after = found.last().map(stackturn_engine::db::audit::key);
         }
         if found.len() == PAGE || filter.after.is_none() {
             break;
@@ -118,12 +114,12 @@ fn row(links: &Links, entry: &Entry) -> Markup {
 }
 
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
-    let server = &app.server;
-    let estate = estate::latest(server).await?;
+    let engine = &app.engine;
+    let estate = app.estate().await?;
     let sight = viewer.sight(&app, &estate).await?;
-    let wanted = Filters::read(server, &estate, &fields).await?;
-    let (entries, next) = search(server, &sight, &wanted, fields.get("action")).await?;
-    let links = Links::load(server, entries.iter().filter_map(|entry| entry.repo.clone()).collect()).await?;
+    let wanted = Filters::read(engine, &estate, &fields).await?;
+    let (entries, next) = search(engine, &sight, &wanted, fields.get("action")).await?;
+    let links = Links::load(engine, entries.iter().filter_map(|entry| entry.repo.clone()).collect()).await?;
     let actions = Action::ALL.map(word);
     let rows = html! { @for entry in &entries { (row(&links, entry)) } };
     let content = html! {

@@ -7,6 +7,7 @@ use stackturn_core::{
     drift::DriftState,
     run::{Phase, Run, State},
 };
+use stackturn_engine::{context::Engine, services::release::Stopped};
 use stackturn_lock::Occupant;
 
 use super::{
@@ -15,10 +16,8 @@ use super::{
     parts::{freeze_term, name, run_badge, sentence, span},
 };
 use crate::{
-    Coordinator,
     operations::{Holds, Kind, Operation, Recovery, What},
-    release::Stopped,
-    review_index::ReviewStackView,
+    review_stacks::ReviewStackView,
 };
 
 pub fn verb(operation: &Operation) -> &'static str {
@@ -46,9 +45,9 @@ pub fn subject(operation: &Operation) -> String {
     }
 }
 
-pub async fn explain(server: &Coordinator, operation: &Operation) -> Result<Markup> {
+pub async fn explain(engine: &Engine, operation: &Operation) -> Result<Markup> {
     let repo = operation.lane.repo.key();
-    let links = Links::load(server, vec![repo.clone()]).await?;
+    let links = Links::load(engine, vec![repo.clone()]).await?;
     Ok(match &operation.what {
         What::Cancel(run) => html! { p { "This stops the " (run_link(run)) } (stop_warning(run)) },
         What::Release(stopped) => release(&links, &repo, stopped),

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use stackturn_core::{Problem, Timestamp};
+use stackturn_engine::context::Engine;
 
 use super::{Fields, parts::with_query};
-use crate::{Coordinator, estate::Estate};
+use crate::estate::Estate;
 
 /// What someone has typed for a name. The whole of a known name means only that one, so `app/dev` leaves out `app/dev2`.
 pub enum Wanted {
@@ -40,10 +41,10 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub async fn read(server: &Coordinator, estate: &Estate, fields: &Fields) -> anyhow::Result<Self> {
+    pub async fn read(engine: &Engine, estate: &Estate, fields: &Fields) -> anyhow::Result<Self> {
         let mut repo = Wanted::part(fields.get("repo"));
         if let Some(text) = fields.get("repo") {
-            let key = server.records.key_for_filter(text).await?;
+            let key = engine.records.key_for_filter(text).await?;
             if let Some(known) = estate.repos.keys().find(|known| known.eq_ignore_ascii_case(&key)) {
                 repo = Wanted::Whole(known.clone());
             }

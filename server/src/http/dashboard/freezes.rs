@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::{Form, extract::State, http::StatusCode, response::Redirect};
 use maud::{Markup, html};
 use stackturn_core::{Problem, audit::Via, digest, render::text::plural};
+use stackturn_engine::db::freezes::ServerFreeze;
 
 use super::{
     Fields, confirm,
@@ -13,8 +14,8 @@ use super::{
     viewer::Viewer,
 };
 use crate::{
-    estate,
-    freezes::{self, NewFreeze, ServerFreeze},
+    estate, freezes,
+    freezes::NewFreeze,
     http::{Failure, Shared},
 };
 
@@ -33,11 +34,11 @@ fn new_freeze(viewer: &Viewer) -> Markup {
 }
 
 pub async fn show(State(app): Shared, viewer: Viewer) -> Result<Page, HtmlError> {
-    let server = &app.server;
-    let now = server.clock.now();
-    let estate = estate::latest(server).await?;
+    let engine = &app.engine;
+    let now = engine.clock.now();
+    let estate = app.estate().await?;
     let sight = viewer.sight(&app, &estate).await?;
-    let mut set = server.records.freezes().await?.0;
+    let mut set = engine.records.freezes().await?.0;
     set.retain(|one| !one.freeze.is_over(now) && sight.has_scope(one.repo.as_ref()));
     let mut planned: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (id, known) in estate.stacks.iter().filter(|(_, known)| sight.has(&known.repo)) {
@@ -83,13 +84,13 @@ pub async fn change(State(app): Shared, viewer: Viewer, Form(fields): Form<Field
         let hint = "Freeze a single stack on its own page.";
         return Err(Failure::new(StatusCode::FORBIDDEN, "that takes the API token", hint).into());
     }
-    let server = &app.server;
+    let engine = &app.engine;
     let by = viewer.operator().name();
     if let Some(seen) = fields.get("lift") {
-        let found = server.records.freezes().await?.0.into_iter().find(|set| fingerprint(set) == seen);
+        let found = engine.records.freezes().await?.0.into_iter().find(|set| fingerprint(set) == seen);
         let set =
             found.ok_or_else(|| Problem::new("that freeze has been lifted or changed", "Open the page again."))?;
-        freezes::lift(server, &[set], by, Via::Dashboard).await?;
+        freezes::lift(engine, &[set], by, Via::Dashboard).await?;
     } else {
         // A glob may hold commas of its own, as in `*/{prod,staging}`.
         let words = |name| fields.text(name).split_whitespace().map(|word| word.trim_end_matches(',').to_owned());
@@ -101,8 +102,8 @@ pub async fn change(State(app): Shared, viewer: Viewer, Form(fields): Form<Field
             except: words("except").flat_map(|word| Vec::from_iter(word.split(',').map(str::to_owned))).collect(),
             by: Some(by.to_owned()),
         };
-        freezes::freeze(server, &wanted, Via::Dashboard).await?;
+        freezes::freeze(engine, &wanted, Via::Dashboard).await?;
     }
-    estate::outdate(server).await;
+    estate::outdate(&app.readings).await;
     Ok(Redirect::to("/freezes"))
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use stackturn_core::{Timestamp, health::Health, render::text::plural};
+use stackturn_engine::context::Engine;
 
 use super::{
     Fields, filters,
@@ -16,8 +17,7 @@ use super::{
     viewer::{Sight, Viewer},
 };
 use crate::{
-    Coordinator,
-    estate::{self, Estate, Known},
+    estate::{Estate, Known},
     http::Shared,
 };
 
@@ -147,9 +147,9 @@ fn by_name<'a>(stacks: &[(&'a String, &'a Known)]) -> Stacks<'a> {
     sorted
 }
 
-async fn projects(server: &Coordinator, page: &[(&String, &Known)]) -> Result<Markup> {
-    let links = Links::load(server, page.iter().map(|(_, known)| known.repo.clone()).collect()).await?;
-    let now = server.clock.now();
+async fn projects(engine: &Engine, page: &[(&String, &Known)]) -> Result<Markup> {
+    let links = Links::load(engine, page.iter().map(|(_, known)| known.repo.clone()).collect()).await?;
+    let now = engine.clock.now();
     let is_same = |a: &Known, b: &Known| a.repo == b.repo && a.lane.stack.id.project() == b.lane.stack.id.project();
     Ok(html! { @for project in page.chunk_by(|a, b| is_same(a.1, b.1)) {
         @let project = by_name(project);
@@ -162,11 +162,11 @@ async fn projects(server: &Coordinator, page: &[(&String, &Known)]) -> Result<Ma
 }
 
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
-    let server = &app.server;
-    let now = server.clock.now();
-    let estate = estate::latest(server).await?;
+    let engine = &app.engine;
+    let now = engine.clock.now();
+    let estate = app.estate().await?;
     let sight = viewer.sight(&app, &estate).await?;
-    let (running, runs_more) = run_list::active(server, &sight, MOST_RUNNING).await?;
+    let (running, runs_more) = run_list::active(engine, &sight, MOST_RUNNING).await?;
     let stacks: Stacks = estate.stacks.iter().filter(|(_, known)| sight.has(&known.repo) && known.exists()).collect();
 
     let search = fields.text("q").to_lowercase();
@@ -186,7 +186,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
         }
         #running data-live { @if !running.is_empty() { section.card {
             h2 { "Running" }
-            (run_list::table(server, &running).await?)
+            (run_list::table(engine, &running).await?)
             @if runs_more { p.more { a href="/runs?status=active" { "All that are running or waiting" } } }
         } } }
         .heading #stacks {
@@ -203,7 +203,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             } @else if page.is_empty() {
                 .card { (empty("No stack matches.")) }
             }
-            (projects(server, page).await?)
+            (projects(engine, page).await?)
             @if let Some((last, _)) = page.last().filter(|_| found.len() > PAGE) {
                 p.more { a href={ (filters::older(&fields, "/", last)) "#stacks" } { "More stacks (" (found.len() - PAGE) ")" } }
             }

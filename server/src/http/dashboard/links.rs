@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use maud::{Markup, html};
 use stackturn_core::{CommitSha, RepoName};
+use stackturn_engine::context::Engine;
 
 use super::parts::name;
-use crate::Coordinator;
 
 pub struct Links {
     github: String,
@@ -17,17 +17,17 @@ pub struct Links {
 
 impl Links {
     /// For the repositories that have these keys.
-    pub async fn load(server: &Coordinator, keys: Vec<String>) -> Result<Self> {
+    pub async fn load(engine: &Engine, keys: Vec<String>) -> Result<Self> {
         let mut names = BTreeMap::new();
         for key in keys {
-            if server.sources.forge.is_some()
+            if engine.sources.forge.is_some()
                 && !names.contains_key(&key)
                 && let Ok(repo) = key.parse()
             {
-                names.insert(key, server.records.present_name(&repo).await?);
+                names.insert(key, engine.records.present_name(&repo).await?);
             }
         }
-        Ok(Self { github: server.settings.github_url.clone(), names })
+        Ok(Self { github: engine.settings.github_url.clone(), names })
     }
 
     /// `path` is below the repository's address.

@@ -19,8 +19,8 @@ pub async fn show(State(app): Shared, viewer: Viewer) -> Result<Page, HtmlError>
         let hint = "Sign in with the token to see them.";
         return Err(Failure::new(StatusCode::FORBIDDEN, "pools serve every repository", hint).into());
     }
-    let pools = overview::pool_views(&app.server).await?;
-    let now = app.server.clock.now();
+    let pools = overview::pool_views(&app.engine).await?;
+    let now = app.engine.clock.now();
     let rows = html! { @for view in &pools { tr {
         td { strong { (view.pool.name) } @if let Some(memory) = view.pool.memory { small { (memory) } } }
         td {

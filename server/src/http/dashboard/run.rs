@@ -14,6 +14,7 @@ use stackturn_core::{
     report::Report,
     run::{Op, Outcome, Phase, Run, State as RunState},
 };
+use stackturn_engine::db::logs::{LogPage, Tail};
 
 use super::{
     Fields, actions, diff,
@@ -23,14 +24,11 @@ use super::{
     run_list,
     viewer::Viewer,
 };
-use crate::{
-    http::{App, Failure, Shared, api},
-    logs::{LogPage, Tail},
-};
+use crate::http::{App, Failure, Shared, api};
 
 /// A run that they may not read is one that does not exist.
 pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Run, Failure> {
-    let run = api::find(&app.server, id).await?;
+    let run = api::find(&app.engine, id).await?;
     if viewer.can_read(app, &run.source.repo).await? { Ok(run) } else { Err(api::no_such_run(id)) }
 }
 
@@ -113,9 +111,9 @@ pub async fn show(
     Path(id): Path<String>,
     Query(fields): Query<Fields>,
 ) -> Result<Page, HtmlError> {
-    let server = &app.server;
-    let records = &server.records;
-    let now = server.clock.now();
+    let engine = &app.engine;
+    let records = &engine.records;
+    let now = engine.clock.now();
     let run = visible(&app, &viewer, &id).await?;
     let repo = run.source.repo.key();
     // Until a deploy has a report of its own, the preview that it is pinned to says what it is doing.
@@ -125,7 +123,7 @@ pub async fn show(
     let (report, tail, links, buttons) = tokio::try_join!(
         records.report(reviewed.as_ref().unwrap_or(&run)),
         tail,
-        Links::load(server, vec![repo.clone()]),
+        Links::load(engine, vec![repo.clone()]),
         actions::for_run(&app, &viewer, &run),
     )?;
     let tone = match run.outcome() {
@@ -165,13 +163,13 @@ pub async fn log(
     Query(fields): Query<Fields>,
 ) -> Result<Json<LogPage>, Failure> {
     let run = visible(&app, &viewer, &id).await?;
-    Ok(Json(app.server.records.log_page(&run, fields.text("after").to_owned()).await?))
+    Ok(Json(app.engine.records.log_page(&run, fields.text("after").to_owned()).await?))
 }
 
 pub async fn whole_log(State(app): Shared, viewer: Viewer, Path(id): Path<String>) -> Result<Response, HtmlError> {
     let run = visible(&app, &viewer, &id).await?;
     let pages = futures::stream::try_unfold((app, run, String::new()), |(app, run, after)| async move {
-        let page = app.server.records.log_page(&run, after).await?;
+        let page = app.engine.records.log_page(&run, after).await?;
         anyhow::Ok((!page.text.is_empty()).then_some((page.text, (app, run, page.next))))
     });
     Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(pages)).into_response())

@@ -10,21 +10,21 @@ use stackturn_core::{
     render::text::clip,
     run::{Op, Origin, Outcome, Run},
 };
+use stackturn_engine::{
+    context::Engine,
+    db::{run_lists, run_lists::Search},
+};
 
 use super::{
-    Fields,
-    filters::{self, Filters, Wanted},
+    Fields, filters,
+    filters::{Filters, Wanted},
     frame::{HtmlError, Page},
     links::Links,
-    parts::{self, ago, empty, name, run_badge, sentence, span},
+    parts,
+    parts::{ago, empty, name, run_badge, sentence, span},
     viewer::{Sight, Viewer},
 };
-use crate::{
-    Coordinator,
-    estate::{self, Estate},
-    http::Shared,
-    runs::index::{self, Search},
-};
+use crate::{estate::Estate, http::Shared};
 
 const PAGE: usize = 30;
 /// Merging more lists than this costs more than reading the list of all runs.
@@ -46,9 +46,9 @@ fn result(run: &Run) -> String {
     }
 }
 
-pub async fn table(server: &Coordinator, runs: &[Run]) -> Result<Markup> {
-    let links = Links::load(server, runs.iter().map(|run| run.source.repo.key()).collect()).await?;
-    let now = server.clock.now();
+pub async fn table(engine: &Engine, runs: &[Run]) -> Result<Markup> {
+    let links = Links::load(engine, runs.iter().map(|run| run.source.repo.key()).collect()).await?;
+    let now = engine.clock.now();
     let rows = html! { @for run in runs {
         @let repo = run.source.repo.key();
         tr {
@@ -66,10 +66,11 @@ pub async fn table(server: &Coordinator, runs: &[Run]) -> Result<Markup> {
 }
 
 /// The newest of those that have not ended, and whether there may be more.
-pub async fn active(server: &Coordinator, sight: &Sight, limit: usize) -> Result<(Vec<Run>, bool)> {
-    let search = Search { lists: vec![index::status_list("active")], after: None, since: Timestamp::default(), limit };
+pub async fn active(engine: &Engine, sight: &Sight, limit: usize) -> Result<(Vec<Run>, bool)> {
+    let search =
+        Search { lists: vec![run_lists::status_list("active")], after: None, since: Timestamp::default(), limit };
     let is_wanted = |run: &Run| run.ending().is_none() && sight.has(&run.source.repo.key());
-    let (runs, next) = server.records.search_runs(search, is_wanted).await?;
+    let (runs, next) = engine.records.search_runs(search, is_wanted).await?;
     Ok((runs, next.is_some()))
 }
 
@@ -80,10 +81,10 @@ fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> V
     if let Some(number) = wanted.pull
         && has_few_repos
     {
-        return repos.iter().map(|repo| index::pull_list(repo, number)).collect();
+        return repos.iter().map(|repo| run_lists::pull_list(repo, number)).collect();
     }
     if fields.text("status") == "active" {
-        return vec![index::status_list("active")];
+        return vec![run_lists::status_list("active")];
     }
     if let Some(typed) = fields.get("stack") {
         let known = estate.stacks.values().filter(|known| sight.has(&known.repo));
@@ -92,22 +93,22 @@ fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> V
         // A stack that has been removed still has its runs.
         stacks.extend(typed.parse::<StackId>().is_ok().then_some(typed));
         if (1..=MAX_LISTS).contains(&stacks.len()) {
-            return stacks.into_iter().map(index::stack_list).collect();
+            return stacks.into_iter().map(run_lists::stack_list).collect();
         }
     }
     let sees_all = matches!((sight, &wanted.repo), (Sight::Everything, Wanted::Any));
     match fields.get("status") {
-        _ if has_few_repos && !sees_all => repos.iter().map(|repo| index::repo_list(repo)).collect(),
-        Some(status) => vec![index::status_list(status)],
-        None => vec![index::ALL.into()],
+        _ if has_few_repos && !sees_all => repos.iter().map(|repo| run_lists::repo_list(repo)).collect(),
+        Some(status) => vec![run_lists::status_list(status)],
+        None => vec![run_lists::ALL.into()],
     }
 }
 
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
-    let server = &app.server;
-    let estate = estate::latest(server).await?;
+    let engine = &app.engine;
+    let estate = app.estate().await?;
     let sight = viewer.sight(&app, &estate).await?;
-    let wanted = Filters::read(server, &estate, &fields).await?;
+    let wanted = Filters::read(engine, &estate, &fields).await?;
     let matches = |run: &Run| {
         let repo = run.source.repo.key();
         sight.has(&repo)
@@ -120,7 +121,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     };
     let lists = lists(&estate, &sight, &wanted, &fields);
     let search = Search { lists, after: wanted.after.clone(), since: wanted.since, limit: PAGE };
-    let (runs, next) = server.records.search_runs(search, matches).await?;
+    let (runs, next) = engine.records.search_runs(search, matches).await?;
 
     let statuses: Vec<_> = ["active"].into_iter().chain(Outcome::ALL.iter().map(|outcome| outcome.name())).collect();
     let ops: Vec<_> = Op::ALL.iter().map(|op| op.name()).collect();
@@ -131,7 +132,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     let content = html! {
         (filters::form(&fields, "/runs", choices))
         section.card #runs data-live {
-            @if !runs.is_empty() { (table(server, &runs).await?) }
+            @if !runs.is_empty() { (table(engine, &runs).await?) }
             @else if next.is_some() { (empty("No match among the last few hundred runs. The older ones have not been searched yet.")) }
             @else { (empty("No run matches.")) }
             @if let Some(after) = &next { p.more { a href=(filters::older(&fields, "/runs", after)) { "Older runs" } } }

@@ -75,10 +75,10 @@ fn mac(app: &App, name: &str, payload: &str) -> Hmac<sha2::Sha256> {
 
 fn set_cookie(app: &App, (name, seconds): (&str, u64), value: &impl Serialize, to: &str) -> Response {
     let payload = BASE64_URL_SAFE_NO_PAD
-        .encode(serde_json::json!([app.server.clock.now().0 + seconds * 1000, value]).to_string());
+        .encode(serde_json::json!([app.engine.clock.now().0 + seconds * 1000, value]).to_string());
     let signature = hex::encode(mac(app, name, &payload).finalize().into_bytes());
     let secure =
-        if app.server.settings.url.as_ref().is_some_and(|url| url.starts_with("https:")) { "; Secure" } else { "" };
+        if app.engine.settings.url.as_ref().is_some_and(|url| url.starts_with("https:")) { "; Secure" } else { "" };
     (
         [(
             header::SET_COOKIE,
@@ -96,7 +96,7 @@ fn cookie<T: DeserializeOwned>(app: &App, headers: &HeaderMap, name: &str) -> Op
         all.find_map(|cookie| cookie.trim().strip_prefix(name)?.strip_prefix('='))?.split_once('.')?;
     mac(app, name, payload).verify_slice(&hex::decode(signature).ok()?).ok()?;
     let (expires, value): (u64, T) = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
-    (app.server.clock.now().0 < expires).then_some(value)
+    (app.engine.clock.now().0 < expires).then_some(value)
 }
 
 pub async fn find(app: &App, headers: &HeaderMap) -> Result<Option<Session>> {
@@ -104,7 +104,7 @@ pub async fn find(app: &App, headers: &HeaderMap) -> Result<Option<Session>> {
         return Ok(Some(Session::of(Operator::Token)));
     }
     let Some(session) = cookie::<Session>(app, headers, SESSION.0) else { return Ok(None) };
-    let signed_out = app.server.records.store.get::<SignedOut>(&session.id()).await?;
+    let signed_out = app.engine.records.store.get::<SignedOut>(&session.id()).await?;
     Ok(signed_out.is_none().then_some(session))
 }
 
@@ -149,8 +149,8 @@ pub async fn with_token(State(app): Shared, Form(fields): Form<Fields>) -> Respo
 
 pub async fn sign_out(State(app): Shared, viewer: Viewer, Form(fields): Form<Fields>) -> Result<Response, HtmlError> {
     viewer.check_csrf(&fields)?;
-    let store = &app.server.records.store;
-    let now = app.server.clock.now();
+    let store = &app.engine.records.store;
+    let now = app.engine.clock.now();
     store.create(&viewer.session.id(), &SignedOut { at: now }).await?;
     for (id, earlier) in store.list::<SignedOut>("").await? {
         // Twice as long, for servers whose clocks differ.
@@ -171,9 +171,9 @@ fn failed() -> Failure {
 
 pub async fn to_github(State(app): Shared, Query(fields): Query<Fields>) -> Result<Response, HtmlError> {
     let oauth = app.oauth.as_ref().ok_or_else(failed)?;
-    let callback = app.server.settings.link("/signin/callback").ok_or_else(failed)?;
+    let callback = app.engine.settings.link("/signin/callback").ok_or_else(failed)?;
     let state = random_id();
-    let authorize = format!("{}/login/oauth/authorize", app.server.settings.github_url);
+    let authorize = format!("{}/login/oauth/authorize", app.engine.settings.github_url);
     let url =
         with_query(&authorize, &[("client_id", &oauth.client_id), ("redirect_uri", &callback), ("state", &state)]);
     Ok(set_cookie(&app, SIGN_IN, &(&state, next(&fields)), &url))
@@ -195,7 +195,7 @@ pub async fn from_github(
         ("code", fields.text("code")),
     ];
     let exchange = client
-        .post(format!("{}/login/oauth/access_token", app.server.settings.github_url))
+        .post(format!("{}/login/oauth/access_token", app.engine.settings.github_url))
         .header(header::ACCEPT, "application/json");
     let granted: Value = exchange.form(&form).send().await?.json().await?;
     let user: Value = client

@@ -97,7 +97,7 @@ impl Viewer {
         let Some(login) = self.operator().login() else { return Ok(true) };
         let Some(key) = &repo.github else { return Ok(false) };
         let ask = async {
-            let (forge, name) = app.server.github(key).await?;
+            let (forge, name) = app.engine.github(key).await?;
             match forge.can_read(&name, login).await {
                 // The App has been taken off that repository, which must not hide the others.
                 Err(error) if ApiError::is_forbidden(&error) => Ok(false),

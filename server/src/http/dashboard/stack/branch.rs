@@ -3,16 +3,15 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use stackturn_core::{CommitSha, Problem, config::Settings, lane::Lane};
+use stackturn_engine::{
+    context::{Engine, sources::Access},
+    services::{stack_index, stacks},
+};
 use stackturn_project::{Query, survey::Stack};
 
-use crate::{
-    Coordinator, catalogue,
-    http::dashboard::{
-        links::Links,
-        parts::{Tone, badge, sentence, stack_path},
-    },
-    sources::Access,
-    stacks,
+use crate::http::dashboard::{
+    links::Links,
+    parts::{Tone, badge, sentence, stack_path},
 };
 
 pub enum Branch {
@@ -30,36 +29,36 @@ pub struct Tip {
     stack: Option<Stack>,
 }
 
-async fn find(server: &Coordinator, access: &Access, lane: &Lane, tip: &CommitSha) -> Result<Option<Stack>> {
+async fn find(engine: &Engine, access: &Access, lane: &Lane, tip: &CommitSha) -> Result<Option<Stack>> {
     let since = Vec::from_iter(lane.last_deploy.as_ref().map(|deploy| deploy.commit.clone()));
     let mut survey =
-        server.sources.repos.survey(&access.remote, &Query { since, ..Query::at(tip, &access.trusted) }).await?;
-    stacks::follow_moves(&mut survey.stacks, &server.records.lanes(&lane.repo, &format!("{}@", lane.stack.id)).await?);
+        engine.sources.repos.survey(&access.remote, &Query { since, ..Query::at(tip, &access.trusted) }).await?;
+    stacks::follow_moves(&mut survey.stacks, &engine.records.lanes(&lane.repo, &format!("{}@", lane.stack.id)).await?);
     Ok(survey.stacks.into_iter().find(|stack| stack.identity() == lane.stack))
 }
 
-async fn tip(server: &Coordinator, lane: &Lane) -> Result<Tip> {
-    if !catalogue::may_be_read(&server.records, lane).await? {
+async fn tip(engine: &Engine, lane: &Lane) -> Result<Tip> {
+    if !stack_index::may_be_read(&engine.records, lane).await? {
         anyhow::bail!(Problem::new("Only a laptop has named it", "Submit a run to have it read."));
     }
-    let access = server.access_to(&lane.repo).await?;
-    catalogue::keep_current(server, &access).await?;
-    let mut stack = find(server, &access, lane, &access.trusted).await?;
+    let access = engine.access_to(&lane.repo).await?;
+    stack_index::keep_current(engine, &access).await?;
+    let mut stack = find(engine, &access, lane, &access.trusted).await?;
     let settings = match &stack {
         Some(stack) => stack.settings.clone(),
-        None => server.sources.repos.config(&access.remote, &access.trusted).await?.settings(&lane.stack)?,
+        None => engine.sources.repos.config(&access.remote, &access.trusted).await?.settings(&lane.stack)?,
     };
     let name = settings.deploy_branch(&access.default_branch).to_owned();
-    let commit = server.sources.branch_tip(&access, &name).await?;
+    let commit = engine.sources.branch_tip(&access, &name).await?;
     if commit != access.trusted {
-        stack = find(server, &access, lane, &commit).await?;
+        stack = find(engine, &access, lane, &commit).await?;
     }
     Ok(Tip { name, commit, settings, stack })
 }
 
 impl Branch {
-    pub async fn read(server: &Coordinator, lane: &Lane) -> Self {
-        match tip(server, lane).await {
+    pub async fn read(engine: &Engine, lane: &Lane) -> Self {
+        match tip(engine, lane).await {
             Ok(tip) => Self::Read(Box::new(tip)),
             Err(error) => Self::Unreadable(error.downcast_ref().map_or(error.to_string(), Problem::sentence)),
         }

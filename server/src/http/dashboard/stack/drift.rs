@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use maud::{Markup, html};
 use stackturn_core::{Timestamp, drift::DriftState, lane::Lane};
+use stackturn_engine::context::Engine;
 
 use crate::{
-    Coordinator,
-    drift::{self, DriftStatus, DriftView},
+    drift,
+    drift::{DriftStatus, DriftView},
     http::dashboard::{
         diff,
         links::Links,
@@ -22,9 +23,9 @@ pub struct Drift {
 }
 
 impl Drift {
-    pub async fn load(server: &Coordinator, lane: &Lane) -> Result<Self> {
+    pub async fn load(engine: &Engine, lane: &Lane) -> Result<Self> {
         let id = Lane::id(&lane.repo, &lane.stack);
-        let (view, state) = tokio::try_join!(drift::view(server, lane), server.records.drift_state(&id))?;
+        let (view, state) = tokio::try_join!(drift::view(engine, lane), engine.records.drift_state(&id))?;
         Ok(Self { view, state })
     }
 

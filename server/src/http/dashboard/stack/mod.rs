@@ -12,10 +12,12 @@ use axum::{
     extract::{Query, State},
     http::StatusCode,
 };
-use branch::Branch;
 use maud::{Markup, html};
 use stackturn_core::{Timestamp, digest, health::Health, lane::Lane, run::Run};
-use status::Status;
+use stackturn_engine::{
+    context::Engine,
+    db::{run_lists, run_lists::Search},
+};
 
 use super::{
     Fields, actions,
@@ -26,12 +28,12 @@ use super::{
     viewer::Viewer,
 };
 use crate::{
-    Coordinator, estate,
     http::{App, Failure, Shared},
     operations::{Kind, Target},
-    review_index,
-    runs::index::{self, Search},
+    review_stacks,
 };
+use branch::Branch;
+use status::Status;
 
 const HISTORY: usize = 15;
 
@@ -50,10 +52,10 @@ fn kinds(lane: &Lane, health: Health) -> Vec<Kind> {
 pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Lane, Failure> {
     let mut found = None;
     if !id.is_empty() {
-        found = app.server.records.store.get::<Lane>(id).await?;
+        found = app.engine.records.store.get::<Lane>(id).await?;
     }
     if found.is_none() {
-        found = estate::latest(&app.server).await?.stacks.get(id).map(|known| known.lane.clone());
+        found = app.estate().await?.stacks.get(id).map(|known| known.lane.clone());
     }
     match found {
         Some(lane) if viewer.can_read(app, &lane.repo).await? => Ok(lane),
@@ -77,30 +79,30 @@ fn deployed(links: &Links, lane: &Lane, last: Option<&Run>, now: Timestamp) -> M
     }
 }
 
-async fn outputs(server: &Coordinator, lane: &Lane, last: Option<&Run>) -> Result<Markup> {
+async fn outputs(engine: &Engine, lane: &Lane, last: Option<&Run>) -> Result<Markup> {
     if lane.last_deploy.is_none() || lane.destroyed().is_some() {
         return Ok(empty("It has none until it is deployed."));
     }
     let Some(run) = last else { return Ok(empty("Its last deploy's run is no longer stored.")) };
-    let outputs = server.records.report(run).await?.unwrap_or_default().outputs;
+    let outputs = engine.records.report(run).await?.unwrap_or_default().outputs;
     Ok(html! {
         (settings::pairs(outputs.iter()))
         p.quiet { @if outputs.is_empty() { "It has none to show. " } "Outputs that hold a secret are left out." }
     })
 }
 
-async fn history(server: &Coordinator, lane: &Lane) -> Result<Markup> {
-    let lists = vec![index::stack_list(lane.stack.id.as_str())];
+async fn history(engine: &Engine, lane: &Lane) -> Result<Markup> {
+    let lists = vec![run_lists::stack_list(lane.stack.id.as_str())];
     let search = Search { lists, after: None, since: Timestamp::default(), limit: HISTORY };
     let repo = lane.repo.key();
     // Previews and checks would crowd the changes out.
     let is_wanted = |run: &Run| {
         run.stack == lane.stack && run.source.repo.key() == repo && (run.op.changes_state() || run.ending().is_none())
     };
-    let (runs, next) = server.records.search_runs(search, is_wanted).await?;
+    let (runs, next) = engine.records.search_runs(search, is_wanted).await?;
     let filters = [("repo", repo.as_str()), ("stack", lane.stack.id.as_str())];
     Ok(html! {
-        @if !runs.is_empty() { (run_list::table(server, &runs).await?) }
+        @if !runs.is_empty() { (run_list::table(engine, &runs).await?) }
         @else { (empty(if next.is_some() { "None of its latest runs has changed it." } else { "No stored run has changed it." })) }
         p.more {
             a href=(with_query("/runs", &filters)) { "All runs, with previews" }
@@ -110,28 +112,28 @@ async fn history(server: &Coordinator, lane: &Lane) -> Result<Markup> {
 }
 
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
-    let server = &app.server;
-    let records = &server.records;
-    let now = server.clock.now();
+    let engine = &app.engine;
+    let records = &engine.records;
+    let now = engine.clock.now();
     let id = fields.text("id");
     let lane = visible(&app, &viewer, id).await?;
     let repo = lane.repo.key();
-    let estate = estate::latest(server).await?;
+    let estate = app.estate().await?;
     let (sight, state, last, links, history, drift, reviews) = tokio::try_join!(
         viewer.sight(&app, &estate),
         Status::load(&app, &estate, id, &lane),
         records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)),
-        Links::load(server, vec![repo.clone()]),
-        history(server, &lane),
-        drift::Drift::load(server, &lane),
-        review_index::of_template(records, &repo, &lane.stack.id),
+        Links::load(engine, vec![repo.clone()]),
+        history(engine, &lane),
+        drift::Drift::load(engine, &lane),
+        review_stacks::of_template(records, &repo, &lane.stack.id),
     )?;
     let statuses: Vec<_> = reviews.iter().map(|view| (view.pull, view.status)).collect();
     // The script asks for the slow parts again whenever this changes.
     let version = digest([format!("{lane:?} {state:?} {statuses:?}")]);
     let mut branch = Branch::Unread;
     if fields.get("full").is_some() {
-        branch = Branch::read(server, &lane).await;
+        branch = Branch::read(engine, &lane).await;
     }
     let target = Target { lane: lane.clone(), run: None, pull: None };
     let content = html! {
@@ -153,7 +155,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
                 #deployed data-live { (deployed(&links, &lane, last.as_ref(), now)) }
                 #branch data-slow { (branch.describe(&links, &lane)) }
             }))
-            (section("Outputs", html! { #outputs data-live { (outputs(server, &lane, last.as_ref()).await?) } }))
+            (section("Outputs", html! { #outputs data-live { (outputs(engine, &lane, last.as_ref()).await?) } }))
         }
         (section("Drift", html! { #drift data-live { (drift.describe(&links, &repo, now)) } }))
         #reviews data-slow { (reviews::list(&app, &viewer, &links, &target, &reviews, &branch).await) }

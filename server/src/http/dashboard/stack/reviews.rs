@@ -15,7 +15,7 @@ use crate::{
         },
     },
     operations::{Kind, Target},
-    review_index::{LIVE, ReviewStackView},
+    review_stacks::{LIVE, ReviewStackView},
 };
 
 pub async fn list(
@@ -30,7 +30,7 @@ pub async fn list(
         let is_template = branch.settings().is_some_and(|settings| settings.review.is_some());
         return html! { @if is_template { (section("Review stacks", empty("No pull request has one now."))) } };
     }
-    let now = app.server.clock.now();
+    let now = app.engine.clock.now();
     let rows = html! { @for view in views { tr {
         td { strong { (name(&view.stack)) } small { (links.pulls(&view.repo, &[view.pull])) @if let Some(commit) = &view.commit { " " (links.commit(&view.repo, commit)) } } }
         td {

@@ -9,10 +9,10 @@ use stackturn_core::{
     lane::Lane,
     run::Outcome,
 };
+use stackturn_engine::db::drift::Alert;
 use stackturn_lock::Occupant;
 
 use crate::{
-    drift::Alert,
     estate::Estate,
     http::{
         App,
@@ -35,7 +35,7 @@ pub struct Status {
 
 impl Status {
     pub async fn load(app: &App, estate: &Estate, id: &str, lane: &Lane) -> Result<Self> {
-        let records = &app.server.records;
+        let records = &app.engine.records;
         let (alert, claim, set) =
             tokio::try_join!(records.store.get::<Alert>(id), records.claim_on(lane), records.freezes())?;
         let lock = match overview::occupant(&app.tables, lane).await {
@@ -46,7 +46,7 @@ impl Status {
         if lane.review_of().is_none() {
             freezes.extend(set.matchers().covering(&lane.repo, &lane.stack.id).map(|one| one.freeze.clone()));
         }
-        freezes.retain(|freeze| freeze.is_in_force(app.server.clock.now()));
+        freezes.retain(|freeze| freeze.is_in_force(app.engine.clock.now()));
         let health = Health::of(lane, alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
         Ok(Self { health, claim, lock, freezes })
     }

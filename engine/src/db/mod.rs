@@ -1,0 +1,124 @@
+//! Every record in the store, and the ways to find it. This file has runs, reports, stacks, claims and workers.
+
+pub mod audit;
+pub mod drift;
+pub mod freezes;
+pub mod heads;
+pub mod logs;
+pub mod names;
+pub mod outbox;
+pub mod pull_request;
+pub mod review_index;
+pub mod run_lists;
+pub mod stack_index;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
+use stackturn_core::{
+    RepoName, RunId, StackRef, Timestamp,
+    claims::Claims,
+    lane::Lane,
+    policy::Accepted,
+    pools::WorkerInfo,
+    report::Report,
+    run::{Repo, Run},
+};
+use stackturn_store::{Item, Range, Store};
+
+pub struct Records {
+    pub store: Store,
+}
+
+impl Records {
+    /// The newest `limit` items of all the lists that are older than `after`. Their keys begin with a time.
+    pub async fn newest_items(&self, lists: &[String], after: Option<&str>, limit: usize) -> Result<Vec<Item>> {
+        let reads = lists.iter().map(|list| self.store.table.list(list, Range { after, descending: true, limit }));
+        let mut items = futures::future::try_join_all(reads).await?.concat();
+        items.sort_by(|a, b| b.key.cmp(&a.key));
+        items.dedup_by(|a, b| a.key == b.key);
+        items.truncate(limit);
+        Ok(items)
+    }
+
+    pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
+        self.store.get(id.as_str()).await
+    }
+
+    pub async fn run_if_any(&self, id: Option<&RunId>) -> Result<Option<Run>> {
+        match id {
+            Some(id) => self.run(id).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Those of `ids` that are still stored, in order.
+    pub async fn runs(&self, ids: Vec<RunId>) -> Result<Vec<Run>> {
+        let reads = futures::stream::iter(ids).map(|id| async move { self.run(&id).await });
+        Ok(reads.buffered(16).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    pub async fn edit_run(&self, id: &RunId, mut change: impl FnMut(&mut Run) + Send) -> Result<Run> {
+        let edit = |run: &mut Run| {
+            change(run);
+            run.clone()
+        };
+        self.store.edit(id.as_str(), edit).await?.with_context(|| format!("there is no run {id}"))
+    }
+
+    pub async fn report(&self, run: &Run) -> Result<Option<Report>> {
+        match run.report_path() {
+            Some(path) => self.store.get_json(&path).await,
+            None => Ok(None),
+        }
+    }
+
+    pub async fn lane(&self, repo: &Repo, stack: &StackRef) -> Result<Lane> {
+        Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_else(|| Lane::new(repo, stack)))
+    }
+
+    /// The repository's lanes whose stacks' names start with `prefix`.
+    pub async fn lanes(&self, repo: &Repo, prefix: &str) -> Result<Vec<Lane>> {
+        let found = self.store.list::<Lane>(&format!("{} {prefix}", repo.key())).await?;
+        Ok(found.into_iter().map(|(_, lane)| lane).collect())
+    }
+
+    pub async fn edit_lane<T>(
+        &self,
+        repo: &Repo,
+        stack: &StackRef,
+        mut change: impl FnMut(&mut Lane) -> T + Send,
+    ) -> Result<T> {
+        self.store
+            .update(&Lane::id(repo, stack), |lane| change(lane.get_or_insert_with(|| Lane::new(repo, stack))))
+            .await
+    }
+
+    pub async fn claims(&self, repo: &RepoName) -> Result<Claims> {
+        Ok(self.store.get(&repo.lower_case()).await?.unwrap_or_default())
+    }
+
+    /// The pull request that has claimed the lane's stack.
+    pub async fn claim_on(&self, lane: &Lane) -> Result<Option<u64>> {
+        let Some(repo) = &lane.repo.github else { return Ok(None) };
+        Ok(self.claims(repo).await?.holder(&lane.stack))
+    }
+
+    pub async fn edit_claims<T>(&self, repo: &RepoName, mut change: impl FnMut(&mut Claims) -> T + Send) -> Result<T> {
+        let change = |record: &mut Option<Claims>| {
+            let mut claims = record.take().unwrap_or_default();
+            let result = change(&mut claims);
+            *record = (claims != Claims::default()).then_some(claims);
+            result
+        };
+        self.store.update(&repo.lower_case(), change).await
+    }
+
+    pub async fn accepted(&self, repo: &Repo, stack: &StackRef) -> Result<Accepted> {
+        Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_default())
+    }
+
+    pub async fn live_workers(&self, now: Timestamp) -> Result<Vec<WorkerInfo>> {
+        let workers = self.store.list::<WorkerInfo>("").await?;
+        Ok(workers.into_iter().map(|(_, worker)| worker).filter(|worker| worker.is_live(now)).collect())
+    }
+}

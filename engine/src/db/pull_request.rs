@@ -1,0 +1,355 @@
+//! A board as it is stored.
+
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::Serialize;
+use stackturn_core::CommitSha;
+use stackturn_core::RepoName;
+use stackturn_core::RunId;
+use stackturn_core::StackId;
+use stackturn_core::StackRef;
+use stackturn_core::Timestamp;
+use stackturn_core::gates::PullRequest;
+use stackturn_core::gates::PullState;
+use stackturn_core::record::Record;
+use stackturn_core::render::text::prose;
+use stackturn_core::review_stacks::ReviewStacks;
+use stackturn_core::review_stacks::Step;
+use stackturn_core::rules::lifecycle::ABANDONED;
+use stackturn_core::rules::preview::Decision;
+use stackturn_core::run::Ending;
+use stackturn_core::run::PullId;
+use stackturn_core::run::Run;
+
+use crate::Records;
+
+/// Far more than a webhook's redelivery can lag behind. Beyond it, runs' ids still keep a command from repeating.
+const REMEMBERED: usize = 300;
+/// What the key of a command's comment starts with.
+pub const COMMAND_KEY: &str = "comment-";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Board {
+    pub revision: u64,
+    /// As last read.
+    pub pull: Option<PullRequest>,
+    /// Set, to the board's revision at the time, while it is due to be read once more.
+    pub look_again: Option<u64>,
+    /// Counts the heads that it has had.
+    pub generation: u64,
+    /// The commit of a fork that someone with write access has named.
+    pub vouched: Option<CommitSha>,
+    /// For a merge group, the commit that it is built on.
+    pub group_base: Option<CommitSha>,
+    pub entries: Vec<Entry>,
+    pub notes: Vec<String>,
+    pub errors: Vec<String>,
+    /// When the comment first showed each run's result, by GitHub's clock.
+    pub published: BTreeMap<RunId, Timestamp>,
+    /// The newest commands and the newest other messages, oldest first. See [`Self::first_time`].
+    handled: Vec<String>,
+    /// The keys of the stacks whose claims have refused one of its commands.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    waiting_for: BTreeSet<String>,
+    /// Decided, and still to be done.
+    pub to_start: Vec<RunId>,
+    pub to_stop: Vec<(RunId, Ending)>,
+    pub requests: Vec<Request>,
+    pub replies: Vec<Reply>,
+    pub shown: Shown,
+    /// The stacks that it has deployed or destroyed, until it has been seen to what its merge or its end means for them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<StackRef>,
+    #[serde(skip_serializing_if = "Reviews::is_empty")]
+    pub reviews: Reviews,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reviews {
+    pub all: ReviewStacks,
+    pub running: Option<(RunId, Step)>,
+    /// The templates that had no room at the last look.
+    pub full: Vec<StackId>,
+    /// The repository's index may have an entry for it.
+    pub is_listed: bool,
+}
+
+impl Reviews {
+    pub fn is_empty(&self) -> bool {
+        self.all.stacks.is_empty()
+    }
+}
+
+impl Record for Board {
+    const KIND: &'static str = "board";
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// With the folder that the pull request gives it.
+    pub stack: StackRef,
+    pub reason: String,
+    pub idle: Option<Idle>,
+    pub preview: Option<RunId>,
+    /// The preview replaces one that a deploy outdated.
+    pub outdated: bool,
+    /// Its last state change, and whether a preview or a new head has come since.
+    pub change: Option<RunId>,
+    pub previewed_since: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared: Option<Compared>,
+}
+
+/// A preview for which it has been decided whether its base is previewed too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Compared {
+    pub preview: RunId,
+    /// Other pull requests may share it. Nothing waits for it.
+    pub base: Option<RunId>,
+}
+
+impl Entry {
+    pub fn is_compared(&self) -> bool {
+        self.compared.as_ref().map(|compared| &compared.preview) == self.preview.as_ref()
+    }
+
+    pub fn base_preview(&self) -> Option<&RunId> {
+        self.compared.as_ref().filter(|_| self.is_compared())?.base.as_ref()
+    }
+}
+
+/// Why an entry has no preview.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(String, bool)", into = "(String, bool)")]
+pub struct Idle {
+    pub words: String,
+    pub holds_up_check: bool,
+}
+
+impl From<(String, bool)> for Idle {
+    fn from((words, holds_up_check): (String, bool)) -> Self {
+        Self { words, holds_up_check }
+    }
+}
+
+impl From<Idle> for (String, bool) {
+    fn from(idle: Idle) -> Self {
+        (idle.words, idle.holds_up_check)
+    }
+}
+
+impl Idle {
+    pub fn after(decision: Decision) -> Option<Self> {
+        match decision {
+            Decision::Preview => None,
+            Decision::Exempt(words) => Some(Self { words, holds_up_check: false }),
+            Decision::Wait(words) => Some(Self { words, holds_up_check: true }),
+        }
+    }
+}
+
+/// A command or a merge that gets a reply once its runs have ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub key: String,
+    pub title: String,
+    pub runs: Vec<RunId>,
+    /// Stacks that it left out, and why.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub key: String,
+    pub markdown: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shown {
+    pub comment: Option<u64>,
+    pub comment_digest: String,
+    /// The check that is in progress.
+    pub check: Option<(CommitSha, u64)>,
+    pub check_digest: String,
+    /// Of what the comment and the check were last made from. While it stays the same, GitHub is asked nothing.
+    pub source_digest: String,
+    /// Progress edits since something new began, and the time of the last.
+    pub edits: u32,
+    pub edited: Timestamp,
+}
+
+impl Board {
+    pub fn id(repo: &RepoName, name: impl std::fmt::Display) -> String {
+        format!("{}#{name}", repo.lower_case())
+    }
+
+    pub fn find(&self, stack: &StackRef) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.stack == *stack)
+    }
+
+    /// The stack's entry, which is added if it has none.
+    pub fn entry(&mut self, stack: &StackRef, reason: &str) -> &mut Entry {
+        let place = self.entries.iter().position(|entry| entry.stack == *stack).unwrap_or(self.entries.len());
+        if place == self.entries.len() {
+            self.entries.push(Entry {
+                stack: stack.clone(),
+                reason: reason.to_owned(),
+                idle: None,
+                preview: None,
+                outdated: false,
+                change: None,
+                previewed_since: false,
+                compared: None,
+            });
+        }
+        &mut self.entries[place]
+    }
+
+    pub fn previews(&self) -> Vec<RunId> {
+        self.entries.iter().filter_map(|entry| entry.preview.clone()).collect()
+    }
+
+    pub fn base_previews(&self) -> Vec<RunId> {
+        self.entries.iter().filter_map(|entry| entry.base_preview().cloned()).collect()
+    }
+
+    pub fn changes(&self) -> Vec<RunId> {
+        self.entries.iter().filter_map(|entry| entry.change.clone()).collect()
+    }
+
+    /// Every run that it shows or waits for.
+    pub fn runs(&self) -> Vec<RunId> {
+        let mut ids = [self.previews(), self.changes()].concat();
+        ids.extend(self.requests.iter().flat_map(|request| request.runs.clone()));
+        ids.extend(self.reviews.running.iter().map(|(id, _)| id.clone()));
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+
+    pub fn set_change(&mut self, run: &Run) {
+        let entry = self.entry(&run.located(), &run.reason);
+        entry.change = Some(run.id.clone());
+        entry.previewed_since = false;
+        self.shown.edits = 0;
+    }
+
+    /// Whether the comment showed this run's result by the time `at`.
+    pub fn had_shown(&self, run: &RunId, at: Timestamp) -> bool {
+        self.published.get(run).is_some_and(|published| *published <= at)
+    }
+
+    /// Whether the run deploys a branch over the change of this pull request, which is still open.
+    pub fn is_undone_by(&self, run: &Run) -> bool {
+        run.reason == ABANDONED && self.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open)
+    }
+
+    pub fn is_unvouched(&self, pull: &PullRequest) -> bool {
+        pull.fork && pull.state == PullState::Open && self.vouched.as_ref() != Some(&pull.head)
+    }
+
+    pub fn has_handled(&self, key: &str) -> bool {
+        self.handled.iter().any(|handled| handled == key)
+    }
+
+    /// True the first time. Only commands push out commands, since one merge can bring a message for each stack.
+    pub fn first_time(&mut self, key: &str) -> bool {
+        if self.has_handled(key) {
+            return false;
+        }
+        let is_same_kind = |other: &String| other.starts_with(COMMAND_KEY) == key.starts_with(COMMAND_KEY);
+        if self.handled.iter().filter(|other| is_same_kind(other)).count() >= REMEMBERED
+            && let Some(oldest) = self.handled.iter().position(is_same_kind)
+        {
+            self.handled.remove(oldest);
+        }
+        self.handled.push(key.to_owned());
+        true
+    }
+
+    /// Notes that another's claim on the stack has refused a command.
+    pub fn start_waiting(&mut self, stack: &StackRef) {
+        self.waiting_for.insert(stack.key());
+    }
+
+    /// True if it was waiting.
+    pub fn stop_waiting(&mut self, stack: &StackRef) -> bool {
+        // Version 0.2.0 has stored its waits among the messages.
+        let stored = format!("waits {}", stack.key());
+        let was_waiting = self.waiting_for.remove(&stack.key()) || self.has_handled(&stored);
+        self.handled.retain(|handled| *handled != stored);
+        was_waiting
+    }
+
+    /// Says one of our sentences in a comment of its own.
+    pub fn announce(&mut self, sentence: &str) {
+        let key = format!("notice-{}-{}", self.revision, self.replies.len());
+        self.reply(&key, prose(sentence));
+    }
+
+    pub fn reply(&mut self, key: &str, markdown: String) {
+        self.replies.push(Reply { key: key.to_owned(), markdown });
+    }
+}
+
+/// The StackReferences that the last previews of these pull requests saw.
+pub async fn previewed_references(
+    records: &Records,
+    repo: &RepoName,
+    pulls: &[u64],
+) -> Result<BTreeMap<StackRef, BTreeSet<String>>> {
+    let mut references = BTreeMap::new();
+    for number in pulls {
+        let board: Board = records.store.get(&Board::id(repo, number)).await?.unwrap_or_default();
+        for run in records.runs(board.previews()).await? {
+            let report = records.report(&run).await?.unwrap_or_default();
+            references.insert(run.stack, report.references);
+        }
+    }
+    Ok(references)
+}
+
+/// As of our last look.
+pub async fn is_closed(records: &Records, id: &PullId) -> Result<bool> {
+    let board: Board = records.store.get(&Board::id(&id.repo, id.number)).await?.unwrap_or_default();
+    Ok(board.pull.is_some_and(|pull| pull.state != PullState::Open))
+}
+
+pub async fn review_stacks(records: &Records, repo: &RepoName, number: u64) -> Result<ReviewStacks> {
+    let board: Board = records.store.get(&Board::id(repo, number)).await?.unwrap_or_default();
+    Ok(board.reviews.all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stack(number: usize) -> StackRef {
+        StackRef { id: format!("app/s{number}").parse().unwrap(), dir: "app".into() }
+    }
+
+    #[test]
+    fn news_of_many_stacks_pushes_out_neither_a_command_nor_a_wait() {
+        let mut board = Board::default();
+        assert!(board.first_time("comment-1"));
+        for number in 0..1000 {
+            board.start_waiting(&stack(number));
+            board.first_time(&format!("shows {number}"));
+        }
+        assert!(!board.first_time("comment-1"));
+        assert!((0..1000).all(|number| board.stop_waiting(&stack(number))));
+        assert!(!board.stop_waiting(&stack(0)));
+    }
+
+    #[test]
+    fn a_wait_that_version_0_2_0_has_stored_ends_once() {
+        let mut board: Board = serde_json::from_str(r#"{"handled": ["waits app/s0@app"]}"#).unwrap();
+        assert_eq!([board.stop_waiting(&stack(0)), board.stop_waiting(&stack(0))], [true, false]);
+    }
+}

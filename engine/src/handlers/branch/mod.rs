@@ -1,0 +1,159 @@
+//! Pushes to a deploy branch. Whichever push prompts it, what deploys is the branch's present tip.
+
+mod audience;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, ensure};
+use stackturn_core::{
+    CommitSha, Fault, RepoName, RunId,
+    lane::Lane,
+    rules::{lifecycle, merge},
+};
+use stackturn_github::{ORDER_LAG, webhook::Event};
+use stackturn_project::Query;
+use stackturn_tasks::Next;
+
+use crate::{
+    Engine, Message,
+    db::pull_request,
+    services::{
+        drift_turns,
+        merges::{add_pulls, show_runs, trigger},
+        runs,
+        runs::draft::Draft,
+        stack_index, stacks,
+    },
+};
+use audience::{Push, Unexplained};
+
+/// What a push deploys.
+#[derive(Default)]
+struct Plan {
+    drafts: Vec<Draft>,
+    /// Runs that an earlier round or a later push has made for the same tip.
+    under_way: Vec<RunId>,
+    errors: Vec<String>,
+}
+
+pub(crate) async fn reconcile_branch(
+    engine: &Engine,
+    repo: &RepoName,
+    branch: &str,
+    inbox: &[Message],
+) -> Result<Next> {
+    for message in inbox {
+        let Message::Event(Event::Push { before, after, by, .. }, _) = message else { continue };
+        let mut push = Push::new(repo, branch, before.as_ref(), after);
+        match plan(engine, &mut push, by).await.map_err(Fault::from) {
+            Ok(plan) => carry_out(engine, &push, plan).await?,
+            Err(Fault::Transient(error)) => return Err(error),
+            Err(Fault::User(problem)) => {
+                tracing::warn!(%repo, branch, "nothing deploys: {}", problem.cause);
+                carry_out(engine, &push, Plan { errors: vec![problem.sentence()], ..Plan::default() }).await?;
+            }
+        }
+    }
+    audience::look_again(engine, repo, branch).await
+}
+
+async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
+    let sources = &engine.sources;
+    let access = engine.access(push.repo).await?;
+    let config = sources.repos.config(&access.remote, &access.trusted).await?;
+    if push.branch == access.default_branch {
+        stack_index::keep_current(engine, &access).await?;
+        crate::services::review_stacks::reread_templates(engine, push.repo).await?;
+        drift_turns::after_push(engine, push.repo, &access, &config).await?;
+    }
+    if !config.may_deploy_from(push.branch, &access.default_branch) {
+        return Ok(Plan::default());
+    }
+    let repo = &access.remote.repo;
+    let tip = sources.branch_tip(&access, push.branch).await?;
+    let lanes = engine.records.lanes(repo, "").await?;
+    let mut since: Vec<_> = lanes.iter().filter_map(|lane| Some(lane.last_merge.as_ref()?.commit.clone())).collect();
+    since.sort();
+    since.dedup();
+    since.splice(..0, push.before.cloned());
+    let query = Query { head: tip.clone(), base: None, trusted: access.trusted.clone(), since };
+    let mut survey = sources.repos.survey(&access.remote, &query).await?;
+    stacks::follow_moves(&mut survey.stacks, &lanes);
+    survey.stacks.retain(|stack| stack.settings.deploys_on_merge_into(push.branch, &access.default_branch));
+    if survey.stacks.is_empty() && survey.errors.is_empty() {
+        return Ok(Plan::default());
+    }
+    let changed = survey.stacks.iter().filter(|stack| stack.reasons.iter().any(Option::is_some)).count();
+    push.find_pulls(engine, &access, if changed > 1 { ORDER_LAG } else { Duration::ZERO }).await?;
+    let mut references = pull_request::previewed_references(&engine.records, push.repo, &push.pulls).await?;
+    let claims = engine.records.claims(push.repo).await?;
+    let lanes: BTreeMap<_, _> = lanes.iter().map(|lane| (&lane.stack, lane)).collect();
+
+    let mut plan = Plan { errors: survey.errors, ..Plan::default() };
+    for stack in &survey.stacks {
+        let identity = stack.identity();
+        let new_lane = Lane::new(repo, &identity);
+        let lane = lanes.get(&identity).copied().unwrap_or(&new_lane);
+        let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
+        let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
+        let is_under_way = lane.newest_merge.as_ref().is_some_and(|newest| newest.commit == tip);
+        let changed_since_deploy = match &lane.last_merge {
+            Some(last) if !is_under_way => changed_since(&last.commit),
+            _ => changed_by_push.clone(),
+        };
+        let claimed = claims.holder(&identity).is_some_and(|holder| !push.pulls.contains(&holder));
+        let facts = merge::Push { changed_by_push, changed_since_deploy, owed: lane.owes_deploy(), claimed };
+        let Some(reason) = merge::reason_to_deploy(facts) else { continue };
+        match &lane.newest_merge {
+            Some(newest) if is_under_way => {
+                plan.under_way.push(newest.run.clone());
+                continue;
+            }
+            Some(newest) if sources.repos.is_ahead(&access.remote, &newest.commit, &tip).await? => continue,
+            Some(_) => {}
+            None => {
+                if let Some(before) = push.before {
+                    engine.records.edit_lane(repo, &identity, |lane| lane.start_gates_after(before)).await?;
+                }
+            }
+        }
+        let trigger = trigger(&access, lane, push.branch, &tip, by);
+        let mut draft = runs::draft(engine, &trigger, stack, &reason).await?;
+        draft.run.pulls = inherited_pulls(engine, lane, &push.pulls).await?;
+        draft.references = references.remove(&identity).unwrap_or_default();
+        plan.drafts.push(draft);
+    }
+    Ok(plan)
+}
+
+async fn carry_out(engine: &Engine, push: &Push<'_>, plan: Plan) -> Result<()> {
+    let records = &engine.records;
+    let mut ids = plan.under_way;
+    ids.extend(runs::store_together(records, plan.drafts).await?);
+    for id in &ids {
+        add_pulls(engine, id, &push.pulls).await?;
+        runs::start(engine, id).await?;
+        let Some(run) = records.run(id).await? else { continue };
+        // A release of an older commit has taken the same place in the sequence. The next round takes the next.
+        let lane = records.lane(&run.source.repo, &run.stack).await?;
+        ensure!(lane.superseding(&run).is_none(), "another deploy of `{}` came at the same moment", run.stack.id);
+    }
+    show_runs(engine, push.repo, &ids).await?;
+    audience::show_errors(engine, push, &plan.errors).await?;
+    if push.pulls.is_empty() && !(ids.is_empty() && plan.errors.is_empty()) {
+        Unexplained::remember(engine, push, ids, plan.errors).await?;
+    }
+    Ok(())
+}
+
+/// A deploy that takes the place of one that has not happened also reports to that one's pull requests.
+async fn inherited_pulls(engine: &Engine, lane: &Lane, own: &[u64]) -> Result<Vec<u64>> {
+    let mut pulls = own.to_vec();
+    if let Some(earlier) = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?
+        && audience::is_left_to_successor(&earlier)
+        && earlier.reason != lifecycle::ABANDONED
+    {
+        pulls.extend(earlier.pulls.into_iter().filter(|number| !own.contains(number)).take(20));
+    }
+    Ok(pulls)
+}

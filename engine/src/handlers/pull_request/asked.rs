@@ -1,0 +1,56 @@
+//! A command that may be given, and its answer.
+
+use anyhow::Result;
+use stackturn_core::{
+    Problem, RunId,
+    command::Command,
+    rules::{
+        select,
+        select::{Candidate, Filter},
+    },
+};
+use stackturn_github::webhook::CommandComment;
+use stackturn_project::survey::Stack;
+
+use super::previews::MergedPull;
+use crate::db::pull_request::{Board, COMMAND_KEY, Request};
+
+/// A command that starts runs, from someone with write access.
+pub struct RunCommand<'a> {
+    pub said: &'a CommandComment,
+    pub command: &'a Command,
+    pub merged: &'a MergedPull,
+}
+
+pub enum Answer {
+    Now(String),
+    Later(Request),
+}
+
+pub fn key(said: &CommandComment) -> String {
+    format!("{COMMAND_KEY}{}", said.comment)
+}
+
+impl<'a> RunCommand<'a> {
+    pub fn key(&self) -> String {
+        key(self.said)
+    }
+
+    pub fn stacks(&self, board: &Board) -> Result<Vec<&'a Stack>, Problem> {
+        let all = &self.merged.survey.stacks;
+        let mut candidates = Vec::new();
+        for stack in all {
+            let involved = self.merged.reason(stack).is_some() || board.find(&stack.stack).is_some();
+            candidates.push(Candidate { id: &stack.stack.id, involved });
+        }
+        Ok(select::stacks(self.command, &candidates, &Filter::default())?
+            .into_iter()
+            .map(|place| &all[place])
+            .collect())
+    }
+
+    pub fn answer_after(&self, runs: Vec<RunId>, left_out: Vec<String>) -> Answer {
+        let title = format!("`/pulumi {}` from `{}`", self.command.verb.name(), self.said.author);
+        Answer::Later(Request { key: self.key(), title, runs, left_out })
+    }
+}

@@ -1,0 +1,138 @@
+//! What a pull request leaves behind in the stacks that it has changed, once it no longer claims them.
+
+use anyhow::Result;
+use stackturn_core::{
+    Fault, RunId,
+    gates::{PullRequest, PullState},
+    lane::Lane,
+    rules::{
+        lifecycle,
+        lifecycle::{ABANDONED, REMOVED_HERE, Undoing},
+    },
+    run::{Op, Options, Origin, Removal, Repo, Run},
+};
+
+use super::OpenBoard;
+use crate::{
+    context::sources::Access,
+    db::pull_request::Request,
+    services::{merges, runs, runs::draft::Trigger, stacks},
+};
+
+pub async fn settle(open: &mut OpenBoard<'_>) -> Result<()> {
+    let Some(pull) = open.board.pull.clone().filter(|_| !open.board.changed.is_empty()) else { return Ok(()) };
+    let engine = open.engine;
+    let claimed = engine.records.claims(open.repo).await?.held_by(open.number);
+    let mut released = open.board.changed.clone();
+    released.retain(|stack| !claimed.contains(stack));
+    if released.is_empty() {
+        return Ok(());
+    }
+    let repo = Repo { url: String::new(), github: Some(open.repo.clone()) };
+    for stack in released {
+        let lane = engine.records.lane(&repo, &stack).await?;
+        let queued = engine.records.runs(lane.queue.clone()).await?;
+        // The end of that run brings us back here.
+        if queued.iter().any(|run| run.origin == Origin::Pull { number: open.number }) {
+            continue;
+        }
+        open.board.changed.retain(|other| *other != stack);
+        let Some(change) = lane.changed_by.as_ref().filter(|change| change.number == open.number) else { continue };
+        let result = match (pull.state, &change.destroy) {
+            (PullState::Merged, Some(destroy)) => remove(open, &pull, destroy).await,
+            (PullState::Merged, None) => Ok(()),
+            _ => abandon(open, &pull, &lane).await,
+        };
+        match result.map_err(Fault::from) {
+            Ok(()) => {}
+            Err(Fault::User(problem)) => {
+                let why = problem.sentence();
+                open.board.announce(&format!("⚠️ `{}` stays as this pull request has left it. {why}", stack.id));
+            }
+            Err(Fault::Transient(error)) => return Err(error),
+        }
+    }
+    open.act().await
+}
+
+/// Takes a stack that the pull request has destroyed off the backend, if its merge has removed the files.
+async fn remove(open: &mut OpenBoard<'_>, pull: &PullRequest, destroy: &RunId) -> Result<()> {
+    let engine = open.engine;
+    let Some(destroy) = engine.records.run(destroy).await? else { return Ok(()) };
+    let access = engine.access(open.repo).await?;
+    let branch = destroy.settings.deploy_branch(&access.default_branch);
+    if branch != pull.base_branch || stacks::is_on_branch(engine, &access, branch, &destroy.stack.id).await? {
+        return Ok(());
+    }
+    let Some(stack) = stacks::find(engine, &access, &destroy.source, &destroy.stack).await? else { return Ok(()) };
+    let trigger = Trigger {
+        cause: format!("removal after {}", destroy.id),
+        op: Op::Destroy,
+        source: destroy.source.clone(),
+        origin: Origin::Removal { number: pull.number, branch: branch.to_owned() },
+        actor: destroy.actor.clone(),
+        options: Options { removal: Some(Removal::IfEmpty), ..Options::default() },
+    };
+    let run = runs::draft(engine, &trigger, &stack, REMOVED_HERE).await?.run;
+    start(open, &run, format!("The removal of `{}`", run.stack.id)).await
+}
+
+async fn abandon(open: &mut OpenBoard<'_>, pull: &PullRequest, lane: &Lane) -> Result<()> {
+    let engine = open.engine;
+    let mark = |lane: &mut Lane| {
+        if let Some(change) = lane.changed_by.as_mut().filter(|change| change.number == pull.number) {
+            change.is_abandoned = true;
+        }
+    };
+    engine.records.edit_lane(&lane.repo, &lane.stack, mark).await?;
+    // After the lane was read, so that the tip is no older than its newest merge deploy.
+    let access = engine.access(open.repo).await?;
+    let settings = stacks::present_settings(engine, &access, &lane.stack).await?;
+    let branch = settings.deploy_branch(&access.default_branch);
+    let undoing = deploy_again(open, &access, pull, lane, branch).await?;
+    open.board.announce(&lifecycle::abandoned(&lane.stack.id, pull.state == PullState::Open, undoing));
+    Ok(())
+}
+
+async fn deploy_again<'a>(
+    open: &mut OpenBoard<'_>,
+    access: &Access,
+    pull: &PullRequest,
+    lane: &Lane,
+    branch: &'a str,
+) -> Result<Undoing<'a>> {
+    let engine = open.engine;
+    let tip = engine.sources.branch_tip(access, branch).await?;
+    let trigger = merges::trigger(access, lane, branch, &tip, &pull.author);
+    let Some(stack) = stacks::find(engine, access, &trigger.source, &lane.stack).await? else {
+        return Ok(Undoing::Never);
+    };
+    if !stack.settings.deploy.on_merge() {
+        return Ok(Undoing::ByNextDeploy);
+    }
+    let newest = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+    // It has been waiting for the claim.
+    if newest.is_some_and(|newest| newest.ending().is_none()) {
+        return Ok(Undoing::Now(branch));
+    }
+    let mut run = runs::draft(engine, &trigger, &stack, ABANDONED).await?.run;
+    run.pulls.push(pull.number);
+    run.options.is_undo = true;
+    // An open pull request's rows are about its own code.
+    if pull.state != PullState::Open {
+        open.board.set_change(&run);
+    }
+    start(open, &run, format!("The deploy of `{}`", tip.short())).await?;
+    Ok(Undoing::Now(branch))
+}
+
+async fn start(open: &mut OpenBoard<'_>, run: &Run, title: String) -> Result<()> {
+    // A push may have stored the same merge deploy.
+    if !open.engine.records.store.create(run.id.as_str(), run).await? {
+        merges::add_pulls(open.engine, &run.id, &run.pulls).await?;
+    }
+    let key = format!("after-{}", run.id);
+    open.board.requests.push(Request { key, title, runs: vec![run.id.clone()], left_out: Vec::new() });
+    open.board.to_start.push(run.id.clone());
+    Ok(())
+}

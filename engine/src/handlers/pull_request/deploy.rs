@@ -1,0 +1,268 @@
+//! Commands that change state: the gates, the pinned preview, the guard and the claim.
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    Problem, StackId,
+    audit::Action,
+    command::Verb,
+    gates::Intent,
+    rules::{
+        access,
+        access::Code,
+        command as rule,
+        command::{Preview, Shown, Verdict},
+        preview::ASKED_FOR,
+    },
+    run::{Op, Options, Origin, Outcome, Run},
+};
+use stackturn_project::survey::Stack;
+
+use super::{
+    OpenBoard,
+    asked::{Answer, RunCommand},
+    audit, snapshot,
+};
+use crate::services::{post::reread_pull, runs, runs::draft::Draft, stacks};
+
+/// What a command does about one stack.
+pub(super) enum Step {
+    Run(Box<Draft>),
+    LeaveOut(String),
+    Nothing,
+}
+
+#[derive(Default)]
+pub(super) struct Steps {
+    drafts: Vec<Draft>,
+    /// Each with why.
+    left_out: Vec<(StackId, String)>,
+}
+
+impl Steps {
+    pub(super) fn add(&mut self, stack: &Stack, step: Step) {
+        match step {
+            Step::Run(draft) => self.drafts.push(*draft),
+            Step::LeaveOut(why) => self.left_out.push((stack.stack.id.clone(), why)),
+            Step::Nothing => {}
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.drafts.is_empty() && self.left_out.is_empty()
+    }
+
+    pub(super) async fn launch(self, open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+        for draft in &self.drafts {
+            let run = &draft.run;
+            open.board.set_change(run);
+            let is_claimed = matches!(run.origin, Origin::Pull { .. }) && matches!(run.op, Op::Up | Op::Destroy);
+            if is_claimed && !open.board.changed.contains(&run.stack) {
+                open.board.changed.push(run.stack.clone());
+            }
+        }
+        let own: Vec<_> = self.drafts.iter().map(|draft| draft.run.id.clone()).collect();
+        let mut ids = runs::store_together(&open.engine.records, self.drafts).await?;
+        open.board.to_start.extend(ids.iter().cloned());
+        // The reply leaves out the runs that only find the order.
+        ids.retain(|id| own.contains(id));
+        let mut left_out = Vec::new();
+        for (stack, why) in &self.left_out {
+            audit::record(open, asked.said, Action::Refusal, stack, why).await?;
+            left_out.push(format!("`{stack}`: {why}"));
+        }
+        Ok(asked.answer_after(ids, left_out))
+    }
+}
+
+/// For each stack, why the command's author may not act on it now.
+pub(super) async fn closed_gates(
+    open: &OpenBoard<'_>,
+    asked: &RunCommand<'_>,
+    intent: Intent,
+    stacks: &[&Stack],
+) -> Result<Vec<Option<String>>> {
+    let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
+    let forge = open.forge()?;
+    let author = &asked.said.author;
+    let mut closed =
+        stackturn_github::closed_gates(forge, &open.name, author, &asked.merged.pull, intent, &settings).await?;
+    if asked.command.verb == Verb::Run(Op::Recover) {
+        return Ok(closed);
+    }
+    let all = open.engine.records.freezes().await?;
+    let repo = &asked.merged.source.repo;
+    let freezes: Vec<_> = stacks.iter().map(|stack| all.of(repo, &stack.stack.id, &stack.settings)).collect();
+    stackturn_github::close_frozen(forge, &open.name, author, &freezes, open.engine.clock.now(), &mut closed).await?;
+    Ok(closed)
+}
+
+pub async fn change(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, op: Op) -> Result<Answer> {
+    let stacks = asked.stacks(&open.board)?;
+    let intent = if op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
+    let closed = closed_gates(open, asked, intent, &stacks).await?;
+    let mut steps = Steps::default();
+    for (stack, closed) in stacks.iter().zip(closed) {
+        let step = match closed {
+            Some(why) => Step::LeaveOut(why),
+            None if op == Op::Up => up(open, asked, stack).await?,
+            None => other_change(open, asked, op, stack, stacks.len() == 1).await?,
+        };
+        steps.add(stack, step);
+    }
+    if steps.is_empty() {
+        bail!(rule::nothing_to_deploy());
+    }
+    claim(open, op, &steps.drafts).await?;
+    steps.launch(open, asked).await
+}
+
+/// The stack's last state change, unless a preview or a new head has come since.
+async fn last_change(open: &OpenBoard<'_>, stack: &Stack) -> Result<Option<Run>> {
+    let entry = open.board.find(&stack.stack).filter(|entry| !entry.previewed_since);
+    open.engine.records.run_if_any(entry.and_then(|entry| entry.change.as_ref())).await
+}
+
+/// The newest preview of the head. An `up` that stopped short has shown a newer one of its own.
+async fn last_preview(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
+    let has_stopped = |run: &Run| run.op == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held));
+    let mut preview = last_change(open, stack).await?.filter(has_stopped);
+    if preview.is_none() {
+        let id = open.board.find(&stack.stack).and_then(|entry| entry.preview.as_ref());
+        preview = open.engine.records.run_if_any(id).await?;
+    }
+    Ok(preview.filter(|run| run.source.head == asked.merged.pull.head))
+}
+
+/// Whether the stack's last deploy ran this very code, in full, and nothing has changed the stack since.
+async fn is_deployed(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<bool> {
+    let records = &open.engine.records;
+    let source = &asked.merged.source;
+    let lane = records.lane(&source.repo, &stack.identity()).await?;
+    let last = records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
+    Ok(lane.is_at_last_deploy && last.is_some_and(|last| last.source == *source))
+}
+
+async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Step> {
+    let command = asked.command;
+    let last = last_preview(open, asked, stack).await?;
+    let mut report = None;
+    let mut preview = Preview::Missing;
+    if let Some(last) = &last {
+        report = snapshot::marked_report(open, last).await?;
+        preview = match (last.outcome(), &report) {
+            (None, _) => Preview::Running,
+            (_, Some(report)) if report.is_uncreated => Preview::OfUncreated,
+            _ if last.options.flags != command.flags => Preview::WithOtherFlags,
+            (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) if report.breaks_policy() => {
+                Preview::BreaksPolicy
+            }
+            (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
+                let shown = Shown {
+                    in_time: open.board.had_shown(&last.id, asked.said.at),
+                    loses_data: rule::loses_data(report.guarded().map(|change| &change.urn), &command.targets),
+                };
+                Preview::succeeded(shown, report.has_changes(), is_deployed(open, asked, stack).await?)
+            }
+            (Some(outcome), _) => Preview::Unsuccessful(outcome),
+        };
+    }
+    if stack.is_removed() {
+        preview = Preview::OfRemoved;
+    }
+    match rule::up(command, &stack.stack.id, &stack.settings, &asked.merged.pull.head, preview)? {
+        Verdict::LeaveOut(why) => return Ok(Step::LeaveOut(why)),
+        Verdict::NothingToDo => return Ok(Step::Nothing),
+        Verdict::Deploy => {}
+    }
+    let reviewed = last.map(|last| last.id);
+    let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);
+    open.board.entry(&stack.stack, reason).preview.clone_from(&reviewed);
+    let options = Options {
+        targets: command.targets.clone(),
+        flags: command.flags.clone(),
+        confirm: command.confirm,
+        confirmed: if command.confirm { reviewed.clone() } else { None },
+        reviewed,
+        ..Options::default()
+    };
+    let trigger = asked.merged.trigger(Op::Up, &asked.key(), &asked.said.author, options);
+    let mut draft = runs::draft(open.engine, &trigger, stack, reason).await?;
+    draft.references = report.unwrap_or_default().references;
+    Ok(Step::Run(Box::new(draft)))
+}
+
+/// With the confirmation of a held run that the comment has shown.
+pub(super) async fn confirmed_options(
+    open: &OpenBoard<'_>,
+    asked: &RunCommand<'_>,
+    op: Op,
+    stack: &Stack,
+) -> Result<Options> {
+    let command = asked.command;
+    let mut options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
+    if let Some(held) = last_change(open, stack).await?
+        && held.op == op
+        && held.outcome() == Some(Outcome::Held)
+        && open.board.had_shown(&held.id, asked.said.at)
+    {
+        options.confirmed = Some(held.id);
+    }
+    Ok(options)
+}
+
+/// `refresh`, `destroy` or `recover`. `is_alone` says that the command covers no other stack.
+async fn other_change(
+    open: &OpenBoard<'_>,
+    asked: &RunCommand<'_>,
+    op: Op,
+    stack: &Stack,
+    is_alone: bool,
+) -> Result<Step> {
+    let RunCommand { said, command, merged } = asked;
+    let mut options = confirmed_options(open, asked, op, stack).await?;
+    options.adopt = command.adopted_by(&stack.stack.id, is_alone);
+    let mut trigger = merged.trigger(op, &asked.key(), &said.author, options);
+    let mut stack = stack.clone();
+    let reason = merged.reason(&stack).unwrap_or(ASKED_FOR).to_owned();
+    if op == Op::Recover && access::code_for_recover(&stack.settings, &merged.pull) == Code::DeployBranch {
+        let branch = stack.settings.deploy_branch(&merged.access.default_branch);
+        trigger.source =
+            stacks::source_at(&merged.access, &open.engine.sources.branch_tip(&merged.access, branch).await?);
+        match stacks::find(open.engine, &merged.access, &trigger.source, &stack.identity()).await? {
+            Some(found) => stack = found,
+            None => return Ok(Step::LeaveOut(access::not_on_deploy_branch(branch))),
+        }
+    }
+    let mut draft = runs::draft(open.engine, &trigger, &stack, &reason).await?;
+    if op == Op::Destroy
+        && let Some(preview) = last_preview(open, asked, &stack).await?
+    {
+        draft.references = open.engine.records.report(&preview).await?.unwrap_or_default().references;
+    }
+    Ok(Step::Run(Box::new(draft)))
+}
+
+async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()> {
+    let records = &open.engine.records;
+    let stacks: Vec<_> = drafts.iter().map(|draft| draft.run.stack.clone()).collect();
+    let taken = match op {
+        Op::Up | Op::Destroy => records.edit_claims(open.repo, |claims| claims.claim(open.number, &stacks)).await?,
+        Op::Refresh => records.claims(open.repo).await?.held_by_others(open.number, &stacks),
+        Op::Preview | Op::Recover | Op::Drift | Op::Hook => Vec::new(),
+    };
+    if taken.is_empty() {
+        return Ok(());
+    }
+    let mut holders = Vec::new();
+    for (stack, holder) in &taken {
+        open.board.start_waiting(stack);
+        if holders.len() < 8 {
+            holders.push(format!("pull request #{holder} has claimed `{}`", stack.id));
+            reread_pull(open.engine, open.repo, *holder).await?;
+        }
+    }
+    bail!(Problem::new(
+        format!("Nothing was run, because {}", holders.join(" and ")),
+        "A claim ends when its pull request merges, closes or gets `/pulumi unlock`.",
+    ))
+}

@@ -1,0 +1,164 @@
+//! What a board does when it hears of a deploy or of a released claim.
+
+use anyhow::Result;
+use stackturn_core::{
+    Fault, RunId, StackRef, digest,
+    gates::{PullRequest, PullState},
+    render::text::{code, prose},
+    rules::{check, upstream},
+    run::{Op, Options, Origin, Run},
+};
+
+use super::{OpenBoard, previews, previews::MergedPull, snapshot::Snapshot};
+use crate::db::pull_request::{Board, Request};
+
+/// Returns the pull request, unless it is no longer open.
+async fn preview_again(
+    open: &mut OpenBoard<'_>,
+    stacks: &[StackRef],
+    cause: &str,
+    options: Options,
+) -> Result<Option<PullRequest>> {
+    let generation = open.board.generation;
+    let pull = previews::sync(open).await?;
+    if pull.state != PullState::Open {
+        return Ok(None);
+    }
+    if generation != open.board.generation {
+        return Ok(Some(pull));
+    }
+    match MergedPull::load(open, &pull).await.map_err(Fault::from) {
+        Ok(merged) => {
+            let stacks: Vec<_> = merged.survey.stacks.iter().filter(|stack| stacks.contains(&stack.stack)).collect();
+            if stacks.is_empty() {
+                // A merge has moved them.
+                previews::start_over(open, &pull, None).await?;
+            } else {
+                let trigger = merged.trigger(Op::Preview, cause, &pull.author, options);
+                previews::start(open, &merged, &trigger, &stacks).await?;
+            }
+        }
+        // The merge that was deployed conflicts with it.
+        Err(Fault::User(_)) => previews::start_over(open, &pull, None).await?,
+        Err(Fault::Transient(error)) => return Err(error),
+    }
+    Ok(Some(pull))
+}
+
+pub async fn outdated(open: &mut OpenBoard<'_>, stack: &StackRef, by: &RunId) -> Result<()> {
+    if !open.board.first_time(by.as_str()) {
+        return Ok(());
+    }
+    let records = &open.engine.records;
+    let Some(deploy) = records.run(by).await? else { return Ok(()) };
+    // A laptop does not report its outputs.
+    let is_from_laptop = deploy.origin == Origin::Laptop;
+    let changed_outputs =
+        is_from_laptop || records.report(&deploy).await?.is_some_and(|report| upstream::outdates_readers(&report));
+    if is_from_laptop && open.board.changed.contains(stack) {
+        open.board.announce(&format!(
+            "⚠️ `{}` has changed `{}` from a laptop, so what this pull request deployed may no longer be live. A new \
+             preview will show that.",
+            deploy.actor, stack.id
+        ));
+    }
+    let snapshot = Snapshot::load(open).await?;
+    let stale = stale_previews(&open.board, &snapshot, stack, &deploy, changed_outputs);
+    // After its own deploy, someone is waiting for the previews of the stacks that read it.
+    let options = Options { is_repeat: !deploy.pulls.contains(&open.number), ..Options::default() };
+    if !stale.is_empty() && preview_again(open, &stale, &format!("after {by}"), options).await?.is_some() {
+        for entry in open.board.entries.iter_mut().filter(|entry| stale.contains(&entry.stack)) {
+            entry.outdated = true;
+        }
+    }
+    Ok(())
+}
+
+/// The entries whose previews `deploy` has outdated: the stack's own, and those that read its outputs.
+fn stale_previews(
+    board: &Board,
+    snapshot: &Snapshot,
+    stack: &StackRef,
+    deploy: &Run,
+    changed_outputs: bool,
+) -> Vec<StackRef> {
+    let mut stale = Vec::new();
+    for entry in &board.entries {
+        let Some(preview) = snapshot.run(&entry.preview) else { continue };
+        let is_stale = if preview.stack == *stack {
+            // The pull request's own deploy takes the place of the preview that it followed.
+            let is_own = entry.change.as_ref() == Some(&deploy.id) && !entry.previewed_since;
+            !(is_own && check::change_replaces_preview(deploy.op, deploy.outcome(), true))
+        } else {
+            let deploys_next = snapshot.run(&entry.change).is_some_and(|change| change.after.contains(&deploy.id));
+            // One that has not ended may already have read the old outputs.
+            let may_read = match snapshot.report(preview) {
+                Some(report) => upstream::reads(&preview.stack.id, &report.references, &stack.id),
+                None => preview.ending().is_none(),
+            };
+            changed_outputs && may_read && !deploys_next
+        };
+        if is_stale {
+            stale.push(entry.stack.clone());
+        }
+    }
+    stale
+}
+
+pub async fn freed(open: &mut OpenBoard<'_>, stack: &StackRef) -> Result<()> {
+    if !open.board.stop_waiting(stack) {
+        return Ok(());
+    }
+    let previews = open.engine.records.runs(open.board.previews()).await?;
+    let Some(preview) = previews.iter().find(|preview| preview.stack == *stack) else { return Ok(()) };
+    let key = format!("freed-{}", open.board.revision);
+    if let Some(pull) = preview_again(open, &[preview.located()], &key, Options::default()).await? {
+        let text = format!(
+            "@{} {} is free again. A fresh preview is on its way; once you have read it, comment `/pulumi up`.",
+            pull.author,
+            code(stack.id.as_str())
+        );
+        open.board.reply(&key, text);
+    }
+    Ok(())
+}
+
+pub async fn deploys(open: &mut OpenBoard<'_>, ids: &[RunId]) -> Result<()> {
+    previews::sync(open).await?;
+    let board = &mut open.board;
+    let mut runs = open.engine.records.runs(ids.to_vec()).await?;
+    let known = open.engine.records.runs(board.runs()).await?;
+    runs.retain(|run| board.first_time(&format!("shows {}", run.id)) && known.iter().all(|known| known.id != run.id));
+    let Some(first) = runs.first() else { return Ok(()) };
+    board.requests.push(Request {
+        key: format!("merge-{}", first.id),
+        title: format!("The deploy of `{}`", first.source.head.short()),
+        runs: runs.iter().map(|run| run.id.clone()).collect(),
+        left_out: Vec::new(),
+    });
+    runs.retain(|run| !board.is_undone_by(run));
+    for run in &runs {
+        // Another merge may have moved the stack's folder since this pull request was previewed.
+        for earlier in known.iter().filter(|earlier| earlier.stack == run.stack) {
+            if let Some(entry) = board.entries.iter_mut().find(|entry| entry.stack == earlier.located()) {
+                entry.stack = run.located();
+            }
+        }
+        board.set_change(run);
+    }
+    Ok(())
+}
+
+pub fn not_deployed(board: &mut Board, why: &str) {
+    let key = &digest([why])[..16];
+    if board.first_time(key) {
+        board.reply(key, format!("❌ This merge could not be deployed in full. {}", prose(why)));
+    }
+}
+
+pub fn started(board: &mut Board, title: &str, run: &RunId) {
+    let key = format!("started-{run}");
+    if board.first_time(&key) {
+        board.requests.push(Request { key, title: title.to_owned(), runs: vec![run.clone()], left_out: Vec::new() });
+    }
+}

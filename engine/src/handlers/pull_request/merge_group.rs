@@ -1,0 +1,98 @@
+//! A merge queue's group: previews and the check, with no pull request to comment on.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha, Fault, RepoName,
+    rules::{
+        preview,
+        preview::{Decision, Situation},
+    },
+    run::{Ending, Op, Options, Origin, Outcome},
+};
+use stackturn_github::webhook::Event;
+use stackturn_project::{Query, survey::Survey};
+use stackturn_tasks::Next;
+
+use super::{Board, OpenBoard, publish::write_check, snapshot::Snapshot, view};
+use crate::{
+    Engine, Message,
+    services::{runs, runs::draft::Trigger, stacks},
+};
+
+pub(crate) async fn reconcile_merge_group(
+    engine: &Engine,
+    repo: &RepoName,
+    head: &CommitSha,
+    inbox: &[Message],
+) -> Result<Next> {
+    let mut open = OpenBoard::load(engine, repo, Board::id(repo, head), 0).await?;
+    for message in inbox {
+        match message {
+            Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if open.board.generation == 0 => {
+                preview_group(&mut open, head, base).await?;
+            }
+            Message::Event(Event::MergeGroup { wanted: false, .. }, _) => {
+                for id in open.board.previews() {
+                    open.board.to_stop.push((id, Ending::new(Outcome::Cancelled, "It left the merge queue.")));
+                }
+            }
+            Message::Event(Event::Rerun { .. }, delivery) => {
+                if let Some(base) = open.board.group_base.clone()
+                    && open.board.first_time(delivery)
+                {
+                    preview_group(&mut open, head, &base).await?;
+                }
+            }
+            _ => {}
+        }
+    }
+    open.act().await?;
+    if open.board.generation == 0 {
+        return Ok(Next::Done);
+    }
+    let view = view::of(&open, &Snapshot::load(&open).await?);
+    let next = if view.conclusion.is_some() { Next::Done } else { Next::After(Duration::from_secs(30)) };
+    write_check(&mut open, head, "merge-group".into(), view).await?;
+    open.save().await?;
+    Ok(next)
+}
+
+async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &CommitSha) -> Result<()> {
+    let engine = open.engine;
+    let access = engine.access(open.repo).await?;
+    let source = stacks::source_at(&access, head);
+    let query = Query { since: vec![base.clone()], ..stacks::query(&source) };
+    let survey = match stacks::survey(engine, &access, &query).await.map_err(Fault::from) {
+        Ok(survey) => survey,
+        Err(Fault::User(problem)) => Survey { errors: vec![problem.sentence()], ..Survey::default() },
+        Err(Fault::Transient(error)) => return Err(error),
+    };
+    let board = &mut open.board;
+    board.generation += 1;
+    board.group_base = Some(base.clone());
+    board.shown.check_digest.clear();
+    board.errors = survey.errors;
+    board.notes = survey.notes;
+    let trigger = Trigger {
+        cause: format!("group {head} {}", board.generation),
+        op: Op::Preview,
+        source,
+        origin: Origin::MergeQueue,
+        actor: "the merge queue".into(),
+        options: Options::default(),
+    };
+    let mut drafts = Vec::new();
+    for stack in &survey.stacks {
+        let Some(reason) = stack.reason() else { continue };
+        // No one can comment on a group, so every preview counts as asked for.
+        if preview::decide(stack.settings.preview, true, &Situation::default()) == Decision::Preview {
+            let draft = runs::draft(engine, &trigger, stack, reason).await?;
+            board.entry(&stack.stack, reason).preview = Some(draft.run.id.clone());
+            drafts.push(draft);
+        }
+    }
+    board.to_start.extend(runs::store_together(&engine.records, drafts).await?);
+    Ok(())
+}

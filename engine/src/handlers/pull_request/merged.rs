@@ -1,0 +1,98 @@
+//! Commands that change state from a pull request that is no longer open.
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    Fault,
+    gates::Intent,
+    rules::{
+        command as rule,
+        command::{MergeDeploy, Shown, Verdict},
+        lifecycle::REMOVED_HERE,
+    },
+    run::{Op, Origin, Removal, Source},
+};
+use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
+
+use super::{
+    OpenBoard,
+    asked::{Answer, RunCommand},
+    deploy::{Step, Steps, change, closed_gates, confirmed_options},
+    previews::MergedPull,
+};
+use crate::services::{merges, release::Stopped, runs, stacks};
+
+/// Destroys and removes stacks whose files the merge has deleted, with the code from before it.
+pub async fn destroy(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let engine = open.engine;
+    let MergedPull { access, pull, .. } = asked.merged;
+    let found = removed_by_merge(&*engine.sources.repos, &access.remote, pull, &access.default_branch, &access.trusted);
+    let Some((mut removed, query)) = found.await? else { return change(open, asked, Op::Destroy).await };
+    stacks::follow_moves(&mut removed, &engine.records.lanes(&access.remote.repo, "").await?);
+    let picked = asked.command.select(&removed, |stack| &stack.stack.id)?;
+    let closed = closed_gates(open, asked, Intent::Maintain, &picked).await?;
+    let mut steps = Steps::default();
+    for (stack, closed) in picked.iter().zip(closed) {
+        if let Some(why) = closed {
+            steps.add(stack, Step::LeaveOut(why));
+            continue;
+        }
+        let mut options = confirmed_options(open, asked, Op::Destroy, stack).await?;
+        options.removal = options.targets.is_empty().then_some(Removal::AfterDestroy);
+        let mut trigger = asked.merged.trigger(Op::Destroy, &asked.key(), &asked.said.author, options);
+        trigger.origin = Origin::Removal { number: pull.number, branch: pull.base_branch.clone() };
+        trigger.source = Source { head: query.head.clone(), trusted: query.trusted.clone(), ..trigger.source };
+        steps.add(stack, Step::Run(Box::new(runs::draft(engine, &trigger, stack, REMOVED_HERE).await?)));
+    }
+    steps.launch(open, asked).await
+}
+
+/// `/pulumi up` on a pull request that is not open: releases a held merge deploy, or repeats one that did not succeed.
+pub async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let stacks = asked.stacks(&open.board)?;
+    let closed = closed_gates(open, asked, Intent::Release, &stacks).await?;
+    let mut steps = Steps::default();
+    for (stack, closed) in stacks.iter().zip(closed) {
+        let lane = open.engine.records.lane(&asked.merged.source.repo, &stack.identity()).await?;
+        let Some(stopped) = Stopped::of(open.engine, lane).await? else { continue };
+        let step = match closed {
+            Some(why) => Step::LeaveOut(why),
+            None => release(open, asked, stack, stopped).await?,
+        };
+        steps.add(stack, step);
+    }
+    if steps.is_empty() {
+        bail!(rule::nothing_to_release(&asked.merged.pull));
+    }
+    steps.launch(open, asked).await
+}
+
+async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mut stopped: Stopped) -> Result<Step> {
+    let RunCommand { said, command, merged } = asked;
+    // GitHub named the pull request too late for it to be told of its own merge's deploy.
+    if !stopped.run.pulls.contains(&open.number) && merged.pull.merge_commit.as_ref() == Some(&stopped.run.source.head)
+    {
+        merges::add_pulls(open.engine, &stopped.run.id, &[open.number]).await?;
+        merges::show_runs(open.engine, open.repo, std::slice::from_ref(&stopped.run.id)).await?;
+        stopped.run.pulls.push(open.number);
+    }
+    let last = if !stopped.run.pulls.contains(&open.number) {
+        MergeDeploy::OfAnother(stopped.run.source.head.clone())
+    } else if stopped.is_held() {
+        let in_time = open.board.had_shown(&stopped.run.id, said.at);
+        MergeDeploy::Held(Shown { in_time, loses_data: stopped.loses_data() })
+    } else {
+        MergeDeploy::Failed
+    };
+    match rule::up_after_merge(command, &stack.settings, &merged.pull, &merged.access.default_branch, &last) {
+        Verdict::LeaveOut(why) => Ok(Step::LeaveOut(why)),
+        Verdict::NothingToDo => Ok(Step::Nothing),
+        Verdict::Deploy => match stopped.repeat(open.engine, &merged.access, &said.author).await.map_err(Fault::from) {
+            Ok(mut draft) => {
+                draft.run.options.asked_by = Some(said.author.clone());
+                Ok(Step::Run(Box::new(draft)))
+            }
+            Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
+            Err(Fault::Transient(error)) => Err(error),
+        },
+    }
+}

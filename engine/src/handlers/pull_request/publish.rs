@@ -1,0 +1,192 @@
+//! Tells GitHub where a board stands: the one comment and the check.
+//!
+//! It always writes the present state, so a slow run cannot overwrite a newer one. Before anything is created it
+//! looks for what an earlier try may have left.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha, Timestamp, digest,
+    gates::PullState,
+    render::{COMMENT_LIMIT, Comment},
+};
+use stackturn_github::{ApiError, Check, CheckConclusion};
+use stackturn_tasks::Next;
+
+use super::{
+    OpenBoard, replies, snapshot,
+    snapshot::{Runs, Snapshot},
+    view,
+    view::View,
+};
+use crate::db::pull_request::{Board, Request};
+
+const MARKER: &str = "<!-- stackturn -->";
+
+pub async fn publish(open: &mut OpenBoard<'_>) -> Result<Next> {
+    let runs = snapshot::load_runs(open).await?;
+    let is_active = runs.values().any(|run| run.ending().is_none());
+    let source_digest = source_digest(&open.board, &runs);
+    let has_ended =
+        |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
+    let answered: Vec<_> = open.board.requests.extract_if(.., has_ended).collect();
+    // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
+    let shown = &open.board.shown;
+    let now = open.engine.clock.now();
+    let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
+    let has_paused = shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
+    let mut result = Ok(());
+    if !answered.is_empty() || (source_digest != shown.source_digest && (has_paused || !is_active)) {
+        let snapshot = Snapshot::of(open, runs).await?;
+        for request in &answered {
+            let markdown = replies::outcome(open, request, &snapshot);
+            open.board.reply(&request.key, markdown);
+        }
+        result = show(open, snapshot).await;
+        open.board.shown.source_digest = if result.is_ok() { source_digest } else { String::new() };
+    }
+    // A refusal, such as for a missing permission, may last. Commands must get their answers all the same.
+    if result.as_ref().err().is_none_or(|error| ApiError::refusal(error).is_some()) {
+        open.save().await?;
+        replies::send(open).await?;
+    }
+    result?;
+    Ok(if is_active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
+}
+
+fn source_digest(board: &Board, runs: &Runs) -> String {
+    let states: Vec<_> = runs.values().map(|run| (&run.id, run.status(), run.detail(), &run.placement.pool)).collect();
+    digest([&format!("{:?} {} {states:?} {:?}", board.pull, board.generation, board.reviews)])
+}
+
+async fn show(open: &mut OpenBoard<'_>, snapshot: Snapshot) -> Result<()> {
+    let Some(pull) = open.board.pull.clone() else { return Ok(()) };
+    let snapshot = snapshot.with_gates(open).await?;
+    let view = view::of(open, &snapshot);
+    let at = write_comment(open, &view.comment).await?;
+    open.board.published.retain(|id, _| snapshot.runs.contains_key(id));
+    for id in &view.results {
+        open.board.published.entry(id.clone()).or_insert(at);
+    }
+    open.save().await?;
+    // After a close, only the check in progress is finished. A head that came with the close has had no preview.
+    let in_progress = open.board.shown.check.clone().map(|(commit, _)| commit);
+    let commit = if pull.state == PullState::Open { Some(pull.head) } else { in_progress };
+    if let Some(commit) = commit {
+        let external_id = format!("pull-{}", open.number);
+        write_check(open, &commit, external_id, view).await?;
+    }
+    Ok(())
+}
+
+fn body(comment: &Comment, limit: usize) -> String {
+    format!("{MARKER}\n{}", comment.render(limit - MARKER.len() - 1))
+}
+
+/// Returns the time from which a reader can have seen it.
+async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Timestamp> {
+    let now = open.engine.clock.now();
+    let whole_second = Timestamp(now.0 / 1000 * 1000);
+    let full = body(comment, COMMENT_LIMIT);
+    if digest([&full]) == open.board.shown.comment_digest {
+        open.board.shown.edits = open.board.shown.edits.max(1);
+        return Ok(whole_second);
+    }
+    if open.board.shown.comment.is_none() {
+        let own = open.forge()?.own_comments(&open.name, open.number).await?;
+        if let Some(found) = own.into_iter().find(|own| own.body.starts_with(MARKER)) {
+            open.board.shown.comment = Some(found.id);
+            if found.body == full {
+                open.board.shown.comment_digest = digest([&full]);
+                return Ok(found.updated);
+            }
+        }
+    }
+    // After a lost reply or a crash, what GitHub has is not known.
+    open.board.shown.comment_digest.clear();
+    open.save().await?;
+    let mut written = put_comment(open, comment, &full).await;
+    if written.as_ref().is_err_and(ApiError::is_too_long) {
+        written = put_comment(open, comment, &body(comment, COMMENT_LIMIT / 4)).await;
+    }
+    let shown = &mut open.board.shown;
+    let written = match written {
+        Ok(written) => written,
+        Err(error) => {
+            // It may have been deleted and made anew without our hearing, so the next try looks again.
+            shown.comment = None;
+            shown.source_digest.clear();
+            open.save().await?;
+            return Err(error);
+        }
+    };
+    shown.comment = written.as_ref().map(|written| written.id);
+    shown.comment_digest = digest([&full]);
+    shown.edits = if written.is_some() { shown.edits + 1 } else { 1 };
+    shown.edited = now;
+    Ok(written.map_or(whole_second, |written| written.updated))
+}
+
+/// Edits the comment. If there is none, it adds one only for news.
+async fn put_comment(open: &OpenBoard<'_>, comment: &Comment, body: &str) -> Result<Option<stackturn_github::Comment>> {
+    let forge = open.forge()?;
+    if let Some(id) = open.board.shown.comment
+        && let Some(edited) = forge.edit_comment(&open.name, id, body).await?
+    {
+        return Ok(Some(edited));
+    }
+    if !comment.is_news() {
+        return Ok(None);
+    }
+    forge.add_comment(&open.name, open.number, body).await.map(Some)
+}
+
+/// Two writes for each time that work begins: one to say so, and one with the result.
+pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
+    let forge = open.forge()?;
+    let mut check = Check {
+        commit: commit.clone(),
+        external_id,
+        conclusion: view.conclusion,
+        title: "in progress".into(),
+        summary: "The pull request's comment and the run's page show the progress.".into(),
+        link: view.comment.link.clone(),
+        annotations: Vec::new(),
+    };
+    if view.conclusion.is_some() {
+        check.title = view.comment.title();
+        check.summary = view.comment.render(COMMENT_LIMIT);
+    }
+    let results = view.conclusion.map(|conclusion| (conclusion, &view.results));
+    let state = digest([commit.as_str(), &format!("{results:?}"), &check.title]);
+    if state == open.board.shown.check_digest {
+        return Ok(());
+    }
+    // After a lost reply or a crash, what GitHub has is not known.
+    open.board.shown.check_digest.clear();
+    open.save().await?;
+    let shown = &mut open.board.shown;
+    if let Some((old, id)) = shown.check.clone().filter(|(old, _)| old != commit) {
+        let superseded = Check {
+            commit: old,
+            conclusion: Some(CheckConclusion::Cancelled),
+            title: "superseded".into(),
+            summary: format!("A newer commit, {commit}, took its place."),
+            ..check.clone()
+        };
+        forge.put_check(&open.name, Some(id), &superseded).await?;
+        shown.check = None;
+    }
+    if view.conclusion.is_some() {
+        check.annotations = view.annotations;
+    }
+    let in_progress = match &shown.check {
+        Some((_, id)) => Some(*id),
+        None => forge.open_check(&open.name, commit, &check.external_id).await?,
+    };
+    let id = forge.put_check(&open.name, in_progress, &check).await?;
+    shown.check = check.conclusion.is_none().then(|| (commit.clone(), id));
+    shown.check_digest = state;
+    Ok(())
+}

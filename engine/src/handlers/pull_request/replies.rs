@@ -1,0 +1,87 @@
+//! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
+
+use anyhow::Result;
+use stackturn_core::{
+    render::{
+        Status, drift,
+        text::{code, prose},
+    },
+    rules::merge,
+    run::{Ending, Op, Outcome, Removal, Run},
+};
+
+use super::{OpenBoard, snapshot::Snapshot, view::is_held_by_guard};
+use crate::db::pull_request::Request;
+
+const MAX_LINES: usize = 15;
+const DRIFT_ROOM: usize = 2500;
+
+pub fn outcome(open: &OpenBoard<'_>, request: &Request, snapshot: &Snapshot) -> String {
+    let mut ended = Vec::new();
+    for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
+        if let Some(ending) = run.ending() {
+            ended.push(line(open, run, ending, snapshot));
+        }
+    }
+    ended.sort_by_key(|(status, _)| *status);
+    let mut lines: Vec<_> = request.left_out.iter().map(|why| format!("- 🚫 {}", prose(why))).collect();
+    lines.extend(ended.into_iter().map(|(_, line)| line));
+    if lines.len() > MAX_LINES {
+        let more = lines.split_off(MAX_LINES).len();
+        lines.push(format!("- …and {more} more, in the comment above."));
+    }
+    let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
+    let mut reply = format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"));
+    // The pull request's comment has no place for drift.
+    for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)).take(MAX_LINES) {
+        if let Some(report) = snapshot.report(run).filter(|report| report.is_drift && report.has_changes()) {
+            reply += &format!("\n\n{}", drift::details(&run.stack.id, report, DRIFT_ROOM).trim_end());
+        }
+    }
+    reply
+}
+
+fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
+    let (status, mut words) = match snapshot.report(run) {
+        Some(report) => Status::with_report(run.op, ending.outcome, report),
+        None => Status::of(run.op, ending.outcome),
+    };
+    if ending.outcome == Outcome::Succeeded && run.options.removal == Some(Removal::IfEmpty) {
+        words = "removed".into();
+    } else if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
+        words += ": ";
+        words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
+    }
+    let mut sentences = vec![format!("{words}."), ending.message.clone()];
+    if ending.outcome == Outcome::Held && open.board.is_undone_by(run) {
+        // Here, `/pulumi up` would deploy the pull request again.
+        sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
+    } else if is_held_by_guard(run, snapshot) {
+        sentences.push(format!(
+            "If that is meant, comment `/pulumi {} {}{} --confirm`.",
+            run.op,
+            run.stack.id,
+            run.options.flags.as_typed()
+        ));
+    }
+    if run.reached_applying() {
+        sentences.extend(merge::credits(&run.approved_by, run.options.released_by.as_ref()));
+    }
+    sentences.retain(|sentence| !sentence.is_empty());
+    let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));
+    if status != Status::Done
+        && let Some(link) = open.engine.settings.run_link(&run.id)
+    {
+        line += &format!(" [Log]({link})");
+    }
+    (status, line)
+}
+
+pub async fn send(open: &mut OpenBoard<'_>) -> Result<()> {
+    if open.board.replies.is_empty() {
+        return Ok(());
+    }
+    let replies = open.board.replies.drain(..).map(|reply| (reply.key, reply.markdown)).collect();
+    crate::services::replies::send_once(open.forge()?, &open.name, open.number, replies).await?;
+    open.save().await
+}

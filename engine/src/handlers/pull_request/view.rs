@@ -1,0 +1,288 @@
+//! A board as the renderer takes it. Nothing here waits for anything.
+
+use std::sync::Arc;
+
+use stackturn_core::{
+    RunId, StackRef, Timestamp, freeze, gates,
+    gates::{Intent, PullRequest, PullState},
+    render::{Comment, Row, Status, drift, next, next::Previewed, review_stacks},
+    report::{Annotation, Report},
+    rules::{
+        check,
+        check::{Standing, Verdict},
+        pending,
+        pending::Split,
+        review_stacks::Plan,
+        upstream,
+    },
+    run::{Op, Origin, Outcome, Run, State},
+};
+use stackturn_github::CheckConclusion;
+use stackturn_project::paths;
+
+use super::{OpenBoard, snapshot::Snapshot};
+use crate::db::pull_request::{Board, Entry};
+
+pub struct View {
+    pub comment: Comment,
+    /// `None` while anything is in progress.
+    pub conclusion: Option<CheckConclusion>,
+    /// The ended runs whose results it shows.
+    pub results: Vec<RunId>,
+    pub annotations: Vec<Annotation>,
+}
+
+/// A stack's current run, with the report that its row shows.
+struct Reported<'a> {
+    run: &'a Run,
+    report: Arc<Report>,
+}
+
+pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
+    let board = &open.board;
+    let mut comment = Comment { notes: [board.errors.clone(), board.notes.clone()].concat(), ..Comment::default() };
+    let mut results = Vec::new();
+    let mut reported = Vec::new();
+    let mut standings = Vec::new();
+    let mut ids = Vec::new();
+    let mut merge_commit = None;
+    for entry in &board.entries {
+        let mut row = Row::new(name(board, entry), Status::Idle, "", &entry.reason);
+        let preview = snapshot.run(&entry.preview);
+        comment.notes.extend(drift_warning(preview.map_or(&entry.stack, |preview| &preview.stack), snapshot));
+        let Some(run) = current(entry, snapshot) else {
+            row.state = match &entry.idle {
+                Some(idle) => idle.words.clone(),
+                // A new head that does not affect the stack, after a deploy of an older one.
+                None if entry.preview.is_none() && entry.previewed_since => continue,
+                None => "its preview has expired; comment `/pulumi preview`".into(),
+            };
+            let is_exempt = entry.idle.as_ref().is_some_and(|idle| !idle.holds_up_check);
+            standings.push(if is_exempt { Standing::Exempt } else { Standing::Unchecked });
+            ids.push(&entry.stack.id);
+            comment.rows.push(row);
+            continue;
+        };
+        describe(&mut row, entry, run);
+        row.link = open.engine.settings.run_link(&run.id);
+        if matches!(run.origin, Origin::Merge { .. }) {
+            merge_commit.get_or_insert(&run.source.head);
+        }
+        if run.ending().is_some() {
+            results.push(run.id.clone());
+        }
+        if let Some((source, report)) = shown_report(entry, snapshot) {
+            row.report = Some(report.clone());
+            if source.id != run.id {
+                results.push(source.id.clone());
+            }
+        }
+        if run.op == Op::Preview && row.status == Status::Done {
+            row.split = split(entry, run, snapshot);
+            if let Some(report) = &row.report.clone().filter(|report| report.breaks_policy()) {
+                (row.status, row.state) = Status::with_report(run.op, Outcome::Succeeded, report);
+            }
+        }
+        if let Some(note) = note(&row, run).filter(|note| !comment.notes.contains(note)) {
+            comment.notes.push(note);
+        }
+        if let Some(report) = row.report.clone() {
+            reported.push(Reported { run, report });
+        }
+        let is_partial = !matches!(run.origin, Origin::Merge { .. })
+            && preview.is_some_and(|preview| !preview.options.targets.is_empty());
+        standings.push(Standing::of_run(row.status, is_partial));
+        ids.push(&entry.stack.id);
+        comment.rows.push(row);
+    }
+    comment.notes.extend(upstream::mark_waiting(&mut comment.rows, &ids));
+    check::excuse_waiting(&mut standings, &comment.rows);
+    if let Some(pull) = &board.pull {
+        comment.next = next_steps(board, pull, snapshot, &reported, &comment, open.engine.clock.now());
+        let reviews = &board.reviews;
+        let plan = &Plan::new(&reviews.all, pull, open.engine.clock.now(), &reviews.full);
+        let running = reviews.running.as_ref().map(|(_, step)| step);
+        standings.extend(review_stacks::Shown { all: &reviews.all, plan, pull, running }.add_to(&mut comment));
+        comment.commit = Some(merge_commit.unwrap_or(&pull.head).clone());
+        if merge_commit.is_none() {
+            comment.base_branch = Some(pull.base_branch.clone());
+        }
+        if !comment.rows.is_empty() {
+            comment.link = open.engine.settings.link(&format!("/runs?repo={}&pull={}", open.name, open.number));
+        }
+    }
+    let has_run = comment.rows.iter().any(|row| row.report.is_some());
+    let conclusion = match check::verdict(&standings, !board.errors.is_empty()) {
+        Verdict::InProgress => None,
+        Verdict::Failed => Some(CheckConclusion::Failure),
+        Verdict::NeedsSomeone => Some(CheckConclusion::ActionRequired),
+        Verdict::Passed if !has_run && comment.is_news() => Some(CheckConclusion::Neutral),
+        Verdict::Passed => Some(CheckConclusion::Success),
+    };
+    let mut annotations: Vec<_> = reported.iter().flat_map(|one| one.report.annotations.clone()).collect();
+    annotations.sort_by(|a, b| (&a.path, a.line, &a.message).cmp(&(&b.path, b.line, &b.message)));
+    annotations.dedup();
+    View { comment, conclusion, results, annotations }
+}
+
+fn drift_warning(stack: &StackRef, snapshot: &Snapshot) -> Option<String> {
+    let alert = snapshot.alerts.iter().find(|alert| alert.stack == *stack)?;
+    let (since, summary) = alert.drift.as_ref()?;
+    Some(drift::warning(&stack.id, *since, summary, alert.issue))
+}
+
+fn split(entry: &Entry, preview: &Run, snapshot: &Snapshot) -> Option<Split> {
+    let base = snapshot.runs.get(entry.base_preview()?)?;
+    pending::split(snapshot.report(preview)?, snapshot.report(base)?)
+}
+
+fn name(board: &Board, entry: &Entry) -> String {
+    if board.entries.iter().any(|other| other.stack.id == entry.stack.id && other.stack != entry.stack) {
+        format!("{} ({})", entry.stack.id, paths::shown(&entry.stack.dir))
+    } else {
+        entry.stack.id.to_string()
+    }
+}
+
+/// The run that says where the stack stands.
+fn current<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<&'a Run> {
+    let preview = snapshot.run(&entry.preview);
+    let Some(change) = snapshot.run(&entry.change) else { return preview };
+    if entry.previewed_since && change.ending().is_some() {
+        return preview;
+    }
+    let preview_passed = preview.is_some_and(|preview| preview.outcome() == Some(Outcome::Succeeded));
+    let is_only_entry = preview.is_none() && entry.idle.is_none();
+    if is_only_entry || check::change_replaces_preview(change.op, change.outcome(), preview_passed) {
+        Some(change)
+    } else {
+        preview
+    }
+}
+
+/// The report that the stack's row shows, and the run that it is of.
+pub fn shown_report<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<(&'a Run, &'a Arc<Report>)> {
+    let run = current(entry, snapshot)?;
+    if let Some(report) = snapshot.report(run)
+        && run.outcome() != Some(Outcome::Refused)
+        && !is_held_by_gates(run, snapshot)
+    {
+        return Some((run, report));
+    }
+    // Until a state change has something of its own to show, the preview stays.
+    let has_failed = run.outcome().is_some_and(|outcome| Status::of(run.op, outcome).0 == Status::Failed);
+    let preview = snapshot.run(&entry.preview).filter(|_| !has_failed)?;
+    Some((preview, snapshot.report(preview)?))
+}
+
+pub fn is_held_by_guard(run: &Run, snapshot: &Snapshot) -> bool {
+    run.outcome() == Some(Outcome::Held) && snapshot.report(run).is_some_and(|report| report.guarded().next().is_some())
+}
+
+/// As against held by the guard or by a policy, which have a preview to show.
+fn is_held_by_gates(run: &Run, snapshot: &Snapshot) -> bool {
+    let has_findings = snapshot.report(run).is_some_and(|report| !report.findings.is_empty());
+    run.outcome() == Some(Outcome::Held) && !is_held_by_guard(run, snapshot) && !has_findings
+}
+
+fn describe(row: &mut Row, entry: &Entry, run: &Run) {
+    row.status = Status::Active;
+    if let Some(outcome) = run.outcome() {
+        (row.status, row.state) = Status::of(run.op, outcome);
+    } else if entry.outdated && run.op == Op::Preview {
+        row.state = "outdated by a deploy; previewing again".into();
+    } else {
+        let detail = run.detail().map_or(String::new(), |detail| format!(": {detail}"));
+        row.state = format!("{} {}{detail}", run.op, run.status()).replace("waiting: ", "waiting ");
+    }
+    if !run.options.targets.is_empty() {
+        row.state += " (`--target` only)";
+    }
+    if let Some(why) = &run.placement.reason {
+        row.reason += &format!("; pool `{}`: {why}", run.placement.pool);
+    }
+}
+
+fn note(row: &Row, run: &Run) -> Option<String> {
+    match &run.state {
+        State::Ended(ending) => {
+            let has_errors = row.report.as_ref().is_some_and(|report| !report.errors.is_empty());
+            let is_shown_below = has_errors && ending.outcome == Outcome::Failed;
+            (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
+        }
+        // These can last, so they are worth a comment even before there is a result.
+        State::Waiting { on: Some(on) } if run.after.is_empty() && run.together.is_none() && run.op.changes_state() => {
+            Some(format!("The deploy of `{}` waits {on}.", row.name))
+        }
+        State::Ready { note: Some(_) } => {
+            Some(format!("No worker of the pool `{}` is running. Runs wait for one to start.", run.placement.pool))
+        }
+        _ => None,
+    }
+}
+
+/// The first few stacks that `wanted` picks, as a command takes them.
+fn names(reported: &[Reported], wanted: impl Fn(&Reported) -> bool) -> Option<String> {
+    let names: Vec<_> =
+        reported.iter().filter(|one| wanted(one)).map(|one| one.run.stack.id.as_str()).take(8).collect();
+    (!names.is_empty()).then(|| names.join(" "))
+}
+
+fn next_steps(
+    board: &Board,
+    pull: &PullRequest,
+    snapshot: &Snapshot,
+    reported: &[Reported],
+    comment: &Comment,
+    now: Timestamp,
+) -> Vec<String> {
+    let mut steps = Vec::new();
+    let needs_confirm =
+        |run: &Run| is_held_by_guard(run, snapshot) && (run.op == Op::Destroy || pull.state != PullState::Open);
+    for op in [Op::Up, Op::Destroy] {
+        if let Some(names) = names(reported, |one| one.run.op == op && needs_confirm(one.run)) {
+            steps.push(next::confirm(op, &names));
+        }
+    }
+    if let Some(names) = names(reported, |one| !one.report.pending.is_empty() && one.run.op != Op::Recover) {
+        steps.push(next::recover(&names));
+    }
+    if pull.state != PullState::Open {
+        return steps;
+    }
+    if board.is_unvouched(pull) && !comment.rows.is_empty() {
+        steps.push(format!(
+            "A preview runs this fork's code. Someone with write access should read it, then comment `/pulumi preview --sha {}`.",
+            pull.head
+        ));
+    }
+    if comment.rows.iter().any(|row| row.status == Status::Failed) {
+        steps.push("Push a fix, or repeat the command. `/pulumi preview` starts a new preview.".into());
+    }
+    let mut previewed = Vec::new();
+    for Reported { run, report } in reported {
+        let is_deployable = matches!(
+            (run.op, run.outcome()),
+            (Op::Preview, Some(Outcome::Succeeded))
+                | (Op::Up, Some(Outcome::Changed | Outcome::Held | Outcome::Refused))
+        );
+        if !is_deployable {
+            continue;
+        }
+        let mut closed = gates::closed(&run.settings, Intent::Deploy, pull, &snapshot.facts);
+        if let Some(holder) = snapshot.claims.holder(&run.stack).filter(|holder| *holder != pull.number) {
+            closed.push(format!("Pull request #{holder} has claimed it."));
+        }
+        let freezes = snapshot.freezes.of(&run.source.repo, &run.stack.id, &run.settings);
+        previewed.push(Previewed {
+            freeze: freeze::binding(&freezes, now, None).cloned(),
+            name: run.stack.id.as_str(),
+            settings: &run.settings,
+            report,
+            flags: &run.options.flags,
+            closed,
+        });
+    }
+    steps.extend(next::steps(&previewed, &pull.base_branch));
+    steps
+}

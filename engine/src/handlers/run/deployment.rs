@@ -1,0 +1,133 @@
+//! What the rest of GitHub hears of a deploy: its dispatches at once, and its Deployment when the limits leave room.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    lane::Merge,
+    report::Report,
+    run::{Origin, Outcome, Recording, Run},
+};
+use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
+use stackturn_tasks::Next;
+
+use crate::Engine;
+
+fn ended(run: &Run) -> Option<Ended> {
+    // GitHub may not even have a laptop's commit.
+    run.source.repo.github.as_ref().filter(|_| run.origin != Origin::Laptop)?;
+    Some(Ended {
+        op: run.op,
+        outcome: run.outcome()?,
+        from_merge: Merge::of(run).is_some(),
+        reached_applying: run.reached_applying(),
+        is_repair: run.options.repair.is_some(),
+    })
+}
+
+/// `None` if the run gets no Deployment.
+pub(super) fn state(run: &Run) -> Option<DeploymentState> {
+    ended(run)?.deployment_state(&run.settings)
+}
+
+pub(super) async fn dispatch(engine: &Engine, run: &Run, report: Option<&Report>) -> Result<()> {
+    let Some(repo) = &run.source.repo.github else { return Ok(()) };
+    if run.settings.dispatch.is_empty() || !ended(run).is_some_and(|ended| ended.has_deployed()) {
+        return Ok(());
+    }
+    let (forge, name) = engine.github(repo).await?;
+    let dispatch = Dispatch {
+        repository: &name,
+        stack: run.stack.id.as_str(),
+        commit: &run.source.head,
+        run: run.id.as_str(),
+        outputs: report.map(|report| &report.outputs),
+    };
+    for target in &run.settings.dispatch {
+        if engine.settings.allows(target.as_str()) {
+            log_refusal(forge.dispatch(target, &dispatch.payload()).await)?;
+        } else {
+            tracing::error!(run = %run.id, "no dispatch to {target}, which is not in STACKTURN_REPOS");
+        }
+    }
+    Ok(())
+}
+
+fn is_due(run: &Run) -> bool {
+    run.announced && matches!(run.deployment, Recording::Due | Recording::Begun)
+}
+
+/// For a Deployment that is due: how long it must still wait, if it must.
+pub(super) async fn pause(engine: &Engine, run: &Run) -> Result<Option<Duration>> {
+    let Some(repo) = run.source.repo.github.as_ref().filter(|_| is_due(run)) else { return Ok(None) };
+    let (forge, name) = engine.github(repo).await?;
+    let pause = forge.pause_before_bulk_write(&name);
+    Ok((!pause.is_zero()).then_some(pause))
+}
+
+pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
+    let (Some(repo), Some(ended), Some(mut state)) = (&run.source.repo.github, ended(run), state(run)) else {
+        return Ok(Next::Done);
+    };
+    if !is_due(run) {
+        return Ok(Next::Done);
+    }
+    if let Some(pause) = pause(engine, run).await? {
+        return Ok(Next::After(pause));
+    }
+    let (forge, name) = engine.github(repo).await?;
+    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    // A late success would make GitHub show this commit as the live one.
+    let is_replaced = match &lane.last_deploy {
+        Some(last) => last.run != run.id && last.at > run.created,
+        None => run.options.review.is_some() && ended.has_deployed(),
+    };
+    let mut transient = None;
+    if run.options.review.is_some() {
+        let report = engine.records.report(run).await?.unwrap_or_default();
+        transient = Some(Transient::new(&report.outputs, !is_replaced));
+    }
+    if state == DeploymentState::Success && is_replaced {
+        state = DeploymentState::Inactive;
+    }
+    let deployment = Deployment {
+        commit: run.source.head.clone(),
+        environment: run.stack.id.to_string(),
+        state,
+        payload: DeploymentPayload {
+            run: run.id.to_string(),
+            from_merge: ended.from_merge,
+            succeeded: ended.has_deployed(),
+            base: run.source.base.clone(),
+            partial: !run.options.targets.is_empty(),
+            held: ended.outcome == Outcome::Held,
+            cleared: if ended.from_merge { lane.cleared().cloned() } else { None },
+            approved_by: run.approved_by.clone(),
+            released_by: run.options.released_by.clone(),
+            ..DeploymentPayload::default()
+        },
+        transient,
+        link: engine.settings.run_link(&run.id),
+    };
+    let begin = |stored: &mut Run| std::mem::replace(&mut stored.deployment, Recording::Begun);
+    let may_exist = engine.records.store.edit(run.id.as_str(), begin).await? != Some(Recording::Due);
+    log_refusal(forge.record_deployment(&name, &deployment, may_exist).await)?;
+    let finish = |stored: &mut Run| {
+        if stored.state == run.state {
+            stored.deployment = Recording::Done;
+        }
+    };
+    engine.records.edit_run(&run.id, finish).await?;
+    Ok(Next::Done)
+}
+
+/// A missing permission holds nothing up.
+fn log_refusal(result: Result<()>) -> Result<()> {
+    match result {
+        Err(error) if ApiError::refusal(&error).is_some() => {
+            tracing::error!("{error:#}");
+            Ok(())
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,150 @@
+//! What follows from a run's end. Every step is safe to repeat, and the run's task stays until all are done.
+
+use anyhow::Result;
+use stackturn_core::{
+    RepoName,
+    lane::{Lane, Merge},
+    notice,
+    notice::Event,
+    pools::Learned,
+    report::Report,
+    rules::upstream,
+    run::{FailedRun, Op, Origin, Outcome, Recording, Run},
+};
+use stackturn_tasks::Next;
+
+use super::deployment;
+use crate::{
+    Engine, Message, Subject,
+    context::host::Host,
+    services::{
+        drift_checks, notifications,
+        post::{tell_pull, wake_run},
+        runs,
+        runs::{draft::failure_hook, repeats},
+    },
+};
+
+pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
+    // All the rest was done before its Deployment began to wait.
+    if let Some(pause) = deployment::pause(engine, run).await? {
+        return Ok(Next::After(pause));
+    }
+    let records = &engine.records;
+    let report = if run.op.changes_state() { records.report(run).await? } else { None };
+    let settle = |lane: &mut Lane| {
+        if let Some(learned) = run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement)) {
+            lane.memory = Some(learned);
+        }
+        // One that failed before it was admitted still leaves its commit undeployed.
+        if let Some(merge) = Merge::of(run) {
+            lane.offer(merge);
+        }
+        lane.note_standing(run, report.as_ref());
+        lane.leave(run);
+        if run.origin == Origin::Laptop {
+            lane.note_outside_change();
+        }
+        if let Some(report) = report.as_ref()
+            && run.op == Op::Up
+        {
+            lane.settle_reads(&run.id, &run.options, &report.references);
+        }
+        lane.clone()
+    };
+    let lane = records.edit_lane(&run.source.repo, &run.stack, settle).await?;
+    if run.op.changes_state()
+        && let Some(next) = lane.queue.first()
+    {
+        wake_run(engine, next).await?;
+    }
+    let has_removed = run.options.removal.is_some() && run.outcome() == Some(Outcome::Succeeded);
+    if run.options.review.is_some() || has_removed {
+        let forget = |lane: &mut Option<Lane>| _ = lane.take_if(|lane| lane.is_unused());
+        records.store.update(&Lane::id(&run.source.repo, &run.stack), forget).await?;
+    }
+    if run.options.is_repeat {
+        repeats::leave(engine, run).await?;
+    }
+    for later in records.runs(run.then.clone()).await? {
+        // A task would start a run that only an undone decision has stored. Destroys that have ended would wake each
+        // other for ever.
+        if later.is_started() && later.ending().is_none() {
+            wake_run(engine, &later.id).await?;
+        }
+    }
+    let report = report.filter(|_| run.op == Op::Up);
+    if let Some(repo) = &run.source.repo.github {
+        tell_boards(engine, run, report.as_ref(), repo, &lane).await?;
+    }
+    if run.announced {
+        return deployment::record(engine, run).await;
+    }
+    records.index_ending(run).await?;
+    records.audit_run(run, report.as_ref()).await?;
+    if let Some(event) = run.outcome().and_then(|outcome| Event::of_run(run.op, outcome, &run.options)) {
+        notifications::tell(engine, run, event).await?;
+    }
+    start_failure_hook(engine, run).await?;
+    drift_checks::run_has_ended(engine, run).await?;
+    deployment::dispatch(engine, run, report.as_ref()).await?;
+    let announce = |stored: &mut Run| {
+        if stored.state != run.state || stored.announced {
+            return;
+        }
+        stored.announced = true;
+        stored.options.erase_config_values();
+        if deployment::state(run).is_some() {
+            // A worker that was taken for lost can correct the ending that its Deployment has.
+            let is_new = matches!(stored.deployment, Recording::NotDue | Recording::Due);
+            stored.deployment = if is_new { Recording::Due } else { Recording::Begun };
+        }
+    };
+    let announced = records.edit_run(&run.id, announce).await?;
+    let Host::Server(count) = &engine.host;
+    count(run);
+    for kind in ["sent", "pulse"] {
+        engine.tasks.staleness.forget(&format!("{kind} {}", run.id));
+    }
+    deployment::record(engine, &announced).await
+}
+
+/// The hook is a run of its own, so that it also follows a run whose worker was lost.
+async fn start_failure_hook(engine: &Engine, run: &Run) -> Result<()> {
+    let Some(ending) = run.ending().filter(|ending| notice::is_failure(run.op, ending.outcome)) else { return Ok(()) };
+    // Code that no worker has taken may not have passed the gates.
+    if run.settings.hooks.on_failure.is_none() || run.attempts == 0 {
+        return Ok(());
+    }
+    let failure = FailedRun {
+        op: run.op,
+        outcome: ending.outcome,
+        message: ending.message.clone(),
+        actor: run.actor.clone(),
+        commit: run.source.head.clone(),
+        link: engine.settings.run_link(&run.id),
+    };
+    runs::launch(engine, failure_hook(run, failure, engine.clock.now())).await.map(drop)
+}
+
+async fn tell_boards(engine: &Engine, run: &Run, report: Option<&Report>, repo: &RepoName, lane: &Lane) -> Result<()> {
+    let wrote_nothing = run.outcome() == Some(Outcome::Succeeded)
+        && run.op != Op::Recover
+        && run.origin != Origin::Laptop
+        && run.ending().is_some_and(|ending| ending.counts.is_empty())
+        && !report.is_some_and(upstream::outdates_readers);
+    // This comes first, so that a board does not show the run's end beside a preview that it has outdated.
+    if run.reached_applying() && !wrote_nothing && !run.announced {
+        for number in &lane.watchers {
+            tell_pull(engine, repo, *number, Message::Outdated { stack: run.stack.clone(), by: run.id.clone() })
+                .await?;
+        }
+    }
+    if run.origin == Origin::MergeQueue {
+        engine.tasks.post(&Subject::MergeGroup(repo.clone(), run.source.head.clone()), None).await?;
+    }
+    for number in &run.pulls {
+        engine.tasks.post(&Subject::Pull(repo.clone(), *number), None).await?;
+    }
+    Ok(())
+}

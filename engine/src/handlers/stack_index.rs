@@ -1,0 +1,63 @@
+//! Reads which stacks a repository's default branch has.
+
+use anyhow::Result;
+use stackturn_core::{Fault, health::Standing, lane::Lane, run::Repo};
+use stackturn_github::ApiError;
+use stackturn_tasks::Next;
+
+use crate::{
+    Engine, Records,
+    db::{
+        run_lists::Filter,
+        stack_index::{Listed, Part, ReadFrom, part_id},
+    },
+    services::stacks,
+};
+
+pub(crate) async fn reconcile(engine: &Engine, repo: &Repo) -> Result<Next> {
+    let records = &engine.records;
+    for lane in records.lanes(repo, "").await?.iter().filter(|lane| lane.standing.is_none()) {
+        learn_standing(records, lane).await?;
+    }
+    let why = match read(engine, repo).await.map_err(Fault::from) {
+        Ok(()) => return Ok(Next::Done),
+        Err(Fault::User(problem)) => problem.cause,
+        // The next push or submission tries again.
+        Err(Fault::Transient(error)) if repo.github.is_none() || ApiError::refusal(&error).is_some() => {
+            format!("{error:#}")
+        }
+        Err(Fault::Transient(error)) => return Err(error),
+    };
+    tracing::warn!("the dashboard's list of the stacks in {} stays as it is: {why}", repo.key());
+    records.store.create(&part_id(repo, 0), &Part { repo: repo.clone(), stacks: Vec::new() }).await?;
+    Ok(Next::Done)
+}
+
+async fn read(engine: &Engine, repo: &Repo) -> Result<()> {
+    let access = engine.access_to(repo).await?;
+    let survey = stacks::survey(engine, &access, &stacks::query(&stacks::source_at(&access, &access.trusted))).await?;
+    let mut listed = Vec::new();
+    for stack in &survey.stacks {
+        listed.push(Listed { stack: stack.identity(), freeze: stack.settings.freeze.clone() });
+    }
+    engine.records.store_catalogue(&access.remote.repo, &listed).await?;
+    engine.records.store.update(&repo.key(), |record| *record = Some(ReadFrom(access.trusted.clone()))).await
+}
+
+/// For a lane of version 0.1.0, which did not remember how its stack's runs had ended.
+async fn learn_standing(records: &Records, lane: &Lane) -> Result<()> {
+    let filter = Filter {
+        repo: Some(lane.repo.key()),
+        stack: Some(lane.stack.id.to_string()),
+        limit: Some(100),
+        ..Filter::default()
+    };
+    let mut runs = records.list_runs(&filter).await?.0;
+    runs.retain(|run| run.stack == lane.stack && run.op.changes_state());
+    runs.sort_by_key(|run| run.ended);
+    let mut standing = Standing::default();
+    for run in &runs {
+        standing.note(run, records.report(run).await?.as_ref());
+    }
+    records.edit_lane(&lane.repo, &lane.stack, |lane| _ = lane.standing.get_or_insert(standing.clone())).await
+}

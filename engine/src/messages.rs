@@ -1,0 +1,102 @@
+//! What the engine's tasks are about, and the messages that they get.
+
+use serde::{Deserialize, Serialize};
+use stackturn_core::{CommitSha, RepoName, RunId, StackRef, lane::Lane, run::Repo};
+use stackturn_github::webhook::Event;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Delivery(String, RepoName),
+    Pull(RepoName, u64),
+    MergeGroup(RepoName, CommitSha),
+    Branch(RepoName, String),
+    Run(RunId),
+    /// Which stacks a repository's default branch has.
+    Catalogue(Repo),
+    /// One stack's drift.
+    Drift(Repo, StackRef),
+    /// Which of a repository's stacks are checked, and how often.
+    DriftSchedules(RepoName),
+    DriftScheduler,
+    /// The sweep of a repository's review stacks.
+    Reviews(RepoName),
+    /// One receiver's notifications.
+    Outbox(String),
+    Chores,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    /// With the delivery's id.
+    Event(Event, String),
+    /// A run has changed the stack, so earlier previews of it are out of date.
+    Outdated { stack: StackRef, by: RunId },
+    /// A claim that refused this pull request's `up` is gone.
+    Freed(StackRef),
+    /// Its merge is being deployed by these runs.
+    Deploys(Vec<RunId>),
+    /// Its merge cannot be deployed, for this reason.
+    NotDeployed(String),
+    /// Someone has done this in the dashboard. The key tells it from a repeat of the same.
+    Notice { key: String, sentence: String },
+    /// Someone has started this run in the dashboard, and it gets a reply when it has ended.
+    Started { title: String, run: RunId },
+    /// Someone with write access has asked in the dashboard for what this `/pulumi review` command does.
+    Review { key: String, by: String, line: String },
+    /// The default branch has moved, and the pull request has review stacks.
+    TemplatesChanged,
+    /// The drift of one of its stacks has changed.
+    Drifted,
+    /// A policy finding of one of its stacks has been accepted or revoked.
+    Approved,
+    /// A check, a repair, or a change to a stack that has drifted.
+    Ended(RunId),
+    /// A turn has passed without a check, for this reason.
+    NotChecked(String),
+    /// The check could not even be started, for this reason.
+    CheckFailed(String),
+    /// The stack no longer has a drift schedule.
+    Unscheduled,
+}
+
+impl stackturn_tasks::Subject for Subject {
+    type Message = Message;
+
+    fn key(&self) -> String {
+        let key = match self {
+            Self::Delivery(id, _) => format!("delivery {id}"),
+            Self::Pull(repo, number) => format!("pull {repo}#{number}"),
+            Self::MergeGroup(repo, head) => format!("group {repo}@{head}"),
+            Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.lower_case()),
+            Self::Run(id) => format!("run {id}"),
+            Self::Drift(repo, stack) => return format!("drift {}", Lane::id(repo, stack)),
+            Self::Catalogue(repo) => return format!("catalogue {}", repo.key()),
+            Self::DriftSchedules(repo) => format!("schedules {repo}"),
+            Self::DriftScheduler => "scheduler".into(),
+            Self::Reviews(repo) => format!("reviews {repo}"),
+            Self::Outbox(id) => format!("outbox {id}"),
+            Self::Chores => "chores".into(),
+        };
+        key.to_lowercase()
+    }
+
+    fn group(&self) -> String {
+        match self {
+            Self::Delivery(..) => "deliveries".into(),
+            Self::Run(_) => "runs".into(),
+            Self::Chores | Self::DriftScheduler => "chores".into(),
+            Self::DriftSchedules(_) => "schedules".into(),
+            Self::Catalogue(_) => "catalogues".into(),
+            Self::Reviews(_) => "reviews".into(),
+            Self::Outbox(id) => format!("outbox {id}"),
+            Self::Drift(repo, _) => format!("drift {}", repo.key()),
+            Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.lower_case(),
+        }
+    }
+
+    fn is_usually_new(&self) -> bool {
+        matches!(self, Self::Delivery(..))
+    }
+}

@@ -1,0 +1,28 @@
+//! Audit entries for requests that have no run.
+
+use anyhow::Result;
+use stackturn_core::{
+    Fault,
+    audit::{Action, Entry, Via},
+};
+
+use crate::Engine;
+
+impl Engine {
+    /// For a request that is not repeated after a crash.
+    pub fn new_entry(&self, action: Action, actor: &str, via: Via) -> Entry {
+        Entry::new(action, &stackturn_lock::random_id(), self.clock.now(), actor, via)
+    }
+
+    /// Passes `result` on. If it is a refusal, that is recorded as `entry` first.
+    pub async fn audit_refusal<T>(&self, result: Result<T>, entry: Entry) -> Result<T> {
+        match result.map_err(Fault::from) {
+            Ok(value) => Ok(value),
+            Err(Fault::Transient(error)) => Err(error),
+            Err(Fault::User(problem)) => {
+                self.records.audit(&Entry { detail: problem.sentence(), ..entry }).await?;
+                Err(problem.into())
+            }
+        }
+    }
+}

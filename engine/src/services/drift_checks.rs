@@ -1,0 +1,158 @@
+//! The runs behind drift: which code a check or a repair gets.
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    Fault, StackRef,
+    config::Settings,
+    drift::DriftState,
+    lane::Lane,
+    rules::{
+        repair,
+        repair::{Asker, SCHEDULE, Situation, Verdict},
+    },
+    run::{Op, Options, Origin, Repo, Run, Source},
+};
+use stackturn_project::survey::Stack;
+
+use super::{runs, runs::draft::Trigger, stacks};
+use crate::{Engine, Message, Subject, context::sources::Access, db::drift::Alert};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion<'a> {
+    Turn,
+    /// The stack was changed while it had drifted.
+    Change,
+    AskedBy(&'a str),
+}
+
+struct Code {
+    pub source: Source,
+    pub stack: Stack,
+}
+
+/// That of the stack's last deploy, under the present settings. `None` if there was none, or it cannot be read.
+async fn deployed_code(engine: &Engine, access: &Access, lane: &Lane) -> Result<Option<Code>> {
+    let Some(deploy) = &lane.last_deploy else { return Ok(None) };
+    let source = Source { base: deploy.base.clone(), ..stacks::source_at(access, &deploy.commit) };
+    match stacks::find(engine, access, &source, &lane.stack).await.map_err(Fault::from) {
+        Ok(found) => Ok(found.map(|stack| Code { source, stack })),
+        Err(Fault::User(_)) => Ok(None),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+async fn branch_code(engine: &Engine, access: &Access, identity: &StackRef) -> Result<Code> {
+    let settings = stacks::present_settings(engine, access, identity).await?;
+    let branch = settings.deploy_branch(&access.default_branch);
+    let source = stacks::source_at(access, &engine.sources.branch_tip(access, branch).await?);
+    let missing = || repair::no_code(&identity.id, branch);
+    Ok(Code { stack: stacks::find(engine, access, &source, identity).await?.ok_or_else(missing)?, source })
+}
+
+fn origin(lane: &Lane, is_scheduled: bool) -> Origin {
+    Origin::Drift { deploy: lane.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
+}
+
+/// Whether the stack has been deployed since this check or repair was made.
+pub fn is_outdated(run: &Run, lane: &Lane) -> bool {
+    let present = lane.last_deploy.as_ref().map(|deploy| &deploy.run);
+    matches!(&run.origin, Origin::Drift { deploy, .. } if deploy.as_ref() != present)
+}
+
+/// What a repair would run.
+pub struct Repair {
+    lane: Lane,
+    code: Option<Code>,
+    pub settings: Settings,
+}
+
+impl Repair {
+    pub async fn load(engine: &Engine, repo: &Repo, stack: &StackRef) -> Result<Self> {
+        let access = engine.access_to(repo).await?;
+        let lane = engine.records.lane(repo, stack).await?;
+        let code = deployed_code(engine, &access, &lane).await?;
+        let settings = match &code {
+            Some(code) => code.stack.settings.clone(),
+            None => stacks::present_settings(engine, &access, stack).await?,
+        };
+        Ok(Self { lane, code, settings })
+    }
+
+    /// The run, not stored yet, if there is something to repair. A refusal is a problem whose hint says why.
+    pub async fn draft(
+        self,
+        engine: &Engine,
+        state: &DriftState,
+        asker: Asker,
+        cause: &str,
+        actor: &str,
+    ) -> Result<Option<Run>> {
+        let claim = engine.records.claim_on(&self.lane).await?;
+        let situation = Situation { claim, has_deployed_code: self.code.is_some() };
+        let (options, code) = match (repair::decide(state, &self.settings, situation, asker), self.code) {
+            (Verdict::Repair(options), Some(code)) => (*options, code),
+            (Verdict::Refuse(why), _) => bail!(repair::refused(why)),
+            _ => return Ok(None),
+        };
+        let trigger = Trigger {
+            cause: cause.to_owned(),
+            op: Op::Up,
+            source: code.source,
+            origin: origin(&self.lane, false),
+            actor: actor.to_owned(),
+            options,
+        };
+        Ok(Some(runs::draft(engine, &trigger, &code.stack, "it has drifted").await?.run))
+    }
+}
+
+/// A check that is not stored yet.
+pub async fn draft(
+    engine: &Engine,
+    access: &Access,
+    identity: &StackRef,
+    cause: &str,
+    occasion: Occasion<'_>,
+) -> Result<Run> {
+    let lane = engine.records.lane(&access.remote.repo, identity).await?;
+    let code = match deployed_code(engine, access, &lane).await? {
+        Some(code) => code,
+        None => branch_code(engine, access, identity).await?,
+    };
+    let (actor, reason) = match occasion {
+        Occasion::Turn => (SCHEDULE, "its drift check was due"),
+        Occasion::Change => (SCHEDULE, "it was changed while it had drifted"),
+        Occasion::AskedBy(login) => (login, "it was asked for"),
+    };
+    let trigger = Trigger {
+        cause: cause.to_owned(),
+        op: Op::Drift,
+        source: code.source,
+        origin: origin(&lane, occasion == Occasion::Turn),
+        actor: actor.to_owned(),
+        options: Options { is_repeat: actor == SCHEDULE, ..Options::default() },
+    };
+    Ok(runs::draft(engine, &trigger, &code.stack, reason).await?.run)
+}
+
+/// Passes a run's end on, if it says something of its stack's drift.
+pub async fn run_has_ended(engine: &Engine, run: &Run) -> Result<()> {
+    let repo = &run.source.repo;
+    if let Origin::Drift { is_scheduled: true, .. } = run.origin {
+        engine.tasks.post(&Subject::DriftScheduler, None).await?;
+    }
+    let is_news = match run.origin {
+        Origin::Drift { .. } => true,
+        _ if run.reached_applying() || run.op == Op::Recover => {
+            engine.records.store.get::<Alert>(&Lane::id(repo, &run.stack)).await?.is_some()
+        }
+        _ => false,
+    };
+    if is_news {
+        engine
+            .tasks
+            .post(&Subject::Drift(repo.clone(), run.stack.clone()), Some(Message::Ended(run.id.clone())))
+            .await?;
+    }
+    Ok(())
+}

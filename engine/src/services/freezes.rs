@@ -1,0 +1,24 @@
+//! What the freezes mean for a run.
+
+use anyhow::Result;
+use stackturn_core::config::Settings;
+use stackturn_core::freeze;
+use stackturn_core::freeze::Freeze;
+use stackturn_core::run::Run;
+
+use crate::Engine;
+
+/// The freeze that stops `run` now, if the stack has these settings.
+pub async fn binding(engine: &Engine, run: &Run, settings: &Settings) -> Result<Option<Freeze>> {
+    if !freeze::applies_to(run.op, &run.options) || run.reached_applying() {
+        return Ok(None);
+    }
+    let repo = &run.source.repo;
+    let freezes = engine.records.freezes().await?.of(repo, &run.stack.id, settings);
+    let now = engine.clock.now();
+    let Some(key) = repo.github.as_ref().filter(|_| !freezes.is_empty()) else {
+        return Ok(freeze::binding(&freezes, now, None).cloned());
+    };
+    let (forge, name) = engine.github(key).await?;
+    stackturn_github::binding_freeze(forge, &name, &freezes, now, run.asked_by()).await
+}

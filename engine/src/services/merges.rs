@@ -1,0 +1,56 @@
+//! Merge deploys, and the pull requests that are told of them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use stackturn_core::{
+    CommitSha, RepoName, RunId,
+    lane::Lane,
+    run::{Op, Options, Origin, Run},
+};
+
+use super::{post::tell_pull, runs::draft::Trigger, stacks};
+use crate::{Engine, Message, context::sources::Access};
+
+/// For the lane's next merge deploy.
+pub fn trigger(access: &Access, lane: &Lane, branch: &str, commit: &CommitSha, actor: &str) -> Trigger {
+    let sequence = lane.newest_merge.as_ref().map_or(1, |newest| newest.sequence + 1);
+    Trigger {
+        cause: format!("merge {commit} {sequence}"),
+        op: Op::Up,
+        source: stacks::source_at(access, commit),
+        origin: Origin::Merge { branch: branch.to_owned(), sequence },
+        actor: actor.to_owned(),
+        options: Options::default(),
+    }
+}
+
+pub async fn add_pulls(engine: &Engine, id: &RunId, pulls: &[u64]) -> Result<()> {
+    let add = |run: &mut Run| {
+        for number in pulls {
+            if !run.pulls.contains(number) {
+                run.pulls.push(*number);
+            }
+        }
+        run.clone()
+    };
+    // The lists of runs by pull request were written when it started.
+    if let Some(run) = engine.records.store.edit(id.as_str(), add).await?.filter(Run::is_started) {
+        engine.records.index_pulls(&run).await?;
+    }
+    Ok(())
+}
+
+/// Has each of the runs' pull requests show them.
+pub async fn show_runs(engine: &Engine, repo: &RepoName, ids: &[RunId]) -> Result<()> {
+    let mut told: BTreeMap<u64, Vec<RunId>> = BTreeMap::new();
+    for run in engine.records.runs(ids.to_vec()).await? {
+        for number in run.pulls {
+            told.entry(number).or_default().push(run.id.clone());
+        }
+    }
+    for (number, runs) in told {
+        tell_pull(engine, repo, number, Message::Deploys(runs)).await?;
+    }
+    Ok(())
+}

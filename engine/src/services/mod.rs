@@ -1,0 +1,20 @@
+//! What several handlers, and the hosts, do in the same way.
+
+pub mod access;
+pub mod audit;
+pub mod claims;
+pub mod drift_checks;
+pub mod drift_turns;
+pub mod freezes;
+pub mod merges;
+pub mod names;
+pub mod notifications;
+pub mod post;
+pub mod recheck;
+pub mod release;
+pub mod replies;
+pub mod review_stacks;
+pub mod runs;
+pub mod stack_index;
+pub mod stacks;
+pub mod worker_calls;

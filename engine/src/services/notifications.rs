@@ -1,0 +1,64 @@
+//! Stores each notification before it is sent.
+
+use anyhow::Result;
+use stackturn_core::{
+    digest, notice,
+    notice::{Event, Notice, Receiver},
+    rules::outbox::Pace,
+    run::{Repo, Run},
+};
+
+use crate::{
+    Engine, Subject,
+    db::outbox::{Outbox, partition},
+};
+
+/// Tells the receivers that want `event` of a run that has ended. Repeating it before they are told changes nothing.
+pub async fn tell(engine: &Engine, run: &Run, event: Event) -> Result<()> {
+    let receivers: Vec<_> = run.settings.notify.iter().filter(|receiver| receiver.wants(event)).collect();
+    let Some(ending) = run.ending().filter(|_| !receivers.is_empty()) else { return Ok(()) };
+    let repo = &run.source.repo;
+    let mut name = repo.key();
+    let mut link = engine.settings.run_link(&run.id);
+    if let Some(key) = &repo.github {
+        name = engine.records.present_name(key).await?.to_string();
+        let page = run.pulls.first().map_or(format!("commit/{}", run.source.head), |number| format!("pull/{number}"));
+        link.get_or_insert(format!("{}/{name}/{page}", engine.settings.github_url));
+    }
+    let notice = Notice {
+        id: format!("{}-{}", run.id, ending.outcome),
+        event,
+        at: run.ended.unwrap_or(run.created),
+        repo: name,
+        stack: run.stack.id.clone(),
+        op: run.op,
+        outcome: ending.outcome,
+        actor: run.actor.clone(),
+        commit: run.source.head.clone(),
+        pull: run.pulls.first().copied(),
+        summary: notice::summary(event, &ending.message, &ending.counts),
+        link,
+    };
+    for receiver in receivers {
+        queue(engine, repo, receiver, &notice).await?;
+    }
+    Ok(())
+}
+
+async fn queue(engine: &Engine, repo: &Repo, receiver: &Receiver, notice: &Notice) -> Result<()> {
+    let store = &engine.records.store;
+    let place = format!("{} {:?} {:?}", receiver.to, receiver.format, receiver.sign);
+    let id = digest([repo.key(), place])[..20].to_owned();
+    let outbox = Outbox {
+        repo: repo.clone(),
+        receiver: receiver.clone(),
+        pace: Pace::default(),
+        in_flight: Vec::new(),
+        last_error: None,
+        dropped: 0,
+    };
+    store.create(&id, &outbox).await?;
+    let key = format!("{}-{}", notice.at.sort_key(), notice.id);
+    store.table.swap(&partition(&id), &key, None, Some(&stackturn_core::record::encode(notice))).await?;
+    engine.tasks.post(&Subject::Outbox(id), None).await
+}

@@ -1,0 +1,203 @@
+//! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
+
+use anyhow::{Context, Result};
+use stackturn_core::{
+    Fault, Problem,
+    config::Settings,
+    freeze::Freeze,
+    gates,
+    gates::{Intent, Stance},
+    lane::Lane,
+    rules::{
+        access, lifecycle, merge, merge::Clearance, operator, operator::Need, recheck, recheck::refused, repair,
+        repair::Situation, review_stacks,
+    },
+    run::{Ending, Frozen, Op, Origin, Outcome, Passed, Removal, Run, Source, State},
+};
+
+use super::{
+    drift_checks, freezes,
+    post::{reread_pull, wake_run},
+    runs::{block::superseded_by, gates::arrivals},
+    stacks,
+};
+use crate::{Engine, context::sources::Access};
+
+pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
+    if let (Origin::Review { number }, Some(repo)) = (&run.origin, &run.source.repo.github) {
+        // A teardown needs nothing from GitHub.
+        if run.op == Op::Destroy {
+            return Ok(None);
+        }
+        let (forge, name) = engine.github(repo).await?;
+        return Ok(review_stacks::recheck(&run.source.head, &forge.pull(&name, *number).await?));
+    }
+    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    if let Some(newer) = lane.superseding(run) {
+        return Ok(Some(superseded_by(newer)));
+    }
+    if let Some(why) = claim_refusal(engine, run, &lane).await? {
+        return Ok(Some(refused(&why)));
+    }
+    match against_settings(engine, run, &lane).await.map_err(Fault::from) {
+        Ok(ending) => Ok(ending),
+        Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+async fn claim_refusal(engine: &Engine, run: &Run, lane: &Lane) -> Result<Option<String>> {
+    let Some(repo) = &run.source.repo.github else { return Ok(None) };
+    let holder = engine.records.claims(repo).await?.holder(&run.stack);
+    let last = engine.records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
+    Ok(recheck::claim_refusal(run.op, &run.origin, holder, last.as_ref().map(|last| &last.origin)))
+}
+
+async fn against_settings(engine: &Engine, run: &Run, lane: &Lane) -> Result<Option<Ending>> {
+    let access = engine.access_to(&run.source.repo).await?;
+    let present = match &run.origin {
+        Origin::Removal { .. } => stacks::present_settings(engine, &access, &run.stack).await?,
+        _ => present_settings(engine, &access, run).await?,
+    };
+    let mut passed = Passed::default();
+    let refusal = match &run.origin {
+        Origin::Pull { number } => pull_refusal(engine, &access, run, lane, &present, *number, &mut passed).await?,
+        Origin::Removal { number, branch } => removal_refusal(engine, &access, run, &present, *number, branch).await?,
+        Origin::Drift { .. } => repair_refusal(engine, run, lane, &present).await?,
+        Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
+        Origin::Submit { .. } if run.options.is_from_dashboard => recovery_refusal(engine, run, &present).await?,
+        _ => recheck::submission_refusal(&present, &run.settings),
+    };
+    if let Some(why) = refusal {
+        return Ok(Some(refused(&why)));
+    }
+    if let Clearance::Held(why) = merge::clearance(&present, &arrivals(engine, run, &present).await?) {
+        return Ok(Some(Ending::new(Outcome::Held, why)));
+    }
+    if let Some(freeze) = freezes::binding(engine, run, &present).await? {
+        if matches!(run.origin, Origin::Merge { .. }) {
+            wait_again(engine, run, &present, &freeze).await?;
+        }
+        return Ok(Some(refused(&freeze.refusal())));
+    }
+    passed.gates = recheck::passed_gates(run, &present);
+    if !run.settings.policy.packs.is_empty() {
+        passed.accepted = engine.records.accepted(&run.source.repo, &run.stack).await?;
+    }
+    engine.records.edit_run(&run.id, |run| run.passed = Some(passed.clone())).await?;
+    Ok(None)
+}
+
+/// Takes a merge deploy away from its worker, whose ending then counts for nothing, to wait for the freeze's end.
+async fn wait_again(engine: &Engine, run: &Run, present: &Settings, freeze: &Freeze) -> Result<()> {
+    let wait = |stored: &mut Run| {
+        if stored.attempts == run.attempts && matches!(stored.state, State::Running(_)) && stored.stop.is_none() {
+            stored.state = State::Waiting { on: Some(freeze.wait()) };
+            stored.frozen = Some(Frozen::Now);
+            stored.settings.freeze.clone_from(&present.freeze);
+        }
+    };
+    engine.records.edit_run(&run.id, wait).await?;
+    wake_run(engine, &run.id).await
+}
+
+async fn present_settings(engine: &Engine, access: &Access, run: &Run) -> Result<Settings> {
+    if access.trusted == run.source.trusted {
+        return Ok(run.settings.clone());
+    }
+    let source = Source { trusted: access.trusted.clone(), ..run.source.clone() };
+    let survey = engine.sources.repos.survey(&access.remote, &stacks::query(&source)).await?;
+    let located = run.located();
+    let stack = survey.stacks.into_iter().find(|stack| stack.stack == located);
+    let gone = || Problem::new("The default branch's settings no longer give this stack", "Check `stackturn.yaml`.");
+    Ok(stack.ok_or_else(gone)?.settings)
+}
+
+/// The claim has been checked already.
+async fn repair_refusal(engine: &Engine, run: &Run, lane: &Lane, present: &Settings) -> Result<Option<String>> {
+    if drift_checks::is_outdated(run, lane) {
+        return Ok(Some(repair::deployed_meanwhile()));
+    }
+    let is_automatic = run.options.is_automatic_repair();
+    let refusal = repair::refusal(present, Situation { claim: None, has_deployed_code: true }, is_automatic);
+    let (None, Some(repo), Some(login)) = (&refusal, &run.source.repo.github, run.asked_by()) else {
+        return Ok(refusal);
+    };
+    let (forge, name) = engine.github(repo).await?;
+    Ok(gates::actor_refusal(present, &stackturn_github::actor(forge, &name, login, &[present]).await?))
+}
+
+/// For `recover` from the dashboard. Its first pull request is the one that `require` is about.
+async fn recovery_refusal(engine: &Engine, run: &Run, present: &Settings) -> Result<Option<String>> {
+    let (Some(repo), Some(login)) = (&run.source.repo.github, run.asked_by()) else {
+        return Ok(recheck::submission_refusal(present, &run.settings));
+    };
+    let (forge, name) = engine.github(repo).await?;
+    let Some(number) = run.pulls.first() else {
+        let actor = stackturn_github::actor(forge, &name, login, &[present]).await?;
+        return Ok(operator::refusal(Need::Maintain(None), present, &actor));
+    };
+    let pull = forge.pull(&name, *number).await?;
+    let intent = access::intent(run.op, run.source.base.is_some(), present, &pull);
+    Ok(stackturn_github::closed_gates(forge, &name, login, &pull, intent, &[present]).await?.pop().flatten())
+}
+
+async fn pull_refusal(
+    engine: &Engine,
+    access: &Access,
+    run: &Run,
+    lane: &Lane,
+    present: &Settings,
+    number: u64,
+    passed: &mut Passed,
+) -> Result<Option<String>> {
+    let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
+    let (forge, name) = engine.github(repo).await?;
+    let pull = forge.pull(&name, number).await?;
+    let runs_its_code = run.source.base.is_some();
+    if runs_its_code && pull.head != run.source.head {
+        reread_pull(engine, repo, number).await?;
+        return Ok(Some(gates::moved(&run.source.head, &pull.head)));
+    }
+    let intent = access::intent(run.op, runs_its_code, present, &pull);
+    let stacks = [present];
+    let (actor, facts) = tokio::try_join!(
+        stackturn_github::actor(forge, &name, &run.actor, &stacks),
+        stackturn_github::facts(forge, &name, &pull, &stacks)
+    )?;
+    if let Some(why) = gates::refusal(present, intent, &pull, &actor, &facts) {
+        return Ok(Some(why));
+    }
+    passed.approved_by = facts.reviewers(Stance::Approved).into_iter().cloned().collect();
+    if run.op == Op::Up
+        && let Some(merged) = &lane.last_merge
+        && let Some(base) = &run.source.base
+        && !engine.sources.repos.includes(&access.remote, base, &merged.commit).await?
+    {
+        return Ok(Some(recheck::would_undo(&merged.commit)));
+    }
+    Ok(None)
+}
+
+/// The stack's settings from before the merge count, and so do those that the default branch still has for its name.
+async fn removal_refusal(
+    engine: &Engine,
+    access: &Access,
+    run: &Run,
+    present: &Settings,
+    number: u64,
+    branch: &str,
+) -> Result<Option<String>> {
+    if stacks::is_on_branch(engine, access, branch, &run.stack.id).await? {
+        return Ok(Some(lifecycle::is_back(branch)));
+    }
+    if run.options.removal == Some(Removal::IfEmpty) {
+        return Ok(recheck::submission_refusal(present, present));
+    }
+    let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
+    let (forge, name) = engine.github(repo).await?;
+    let pull = forge.pull(&name, number).await?;
+    let both = [&run.settings, present];
+    let closed = stackturn_github::closed_gates(forge, &name, &run.actor, &pull, Intent::Maintain, &both).await?;
+    Ok(closed.into_iter().flatten().next())
+}

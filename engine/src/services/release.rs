@@ -1,0 +1,76 @@
+//! Letting a merge deploy go ahead after it was held, or repeating one that failed.
+
+use anyhow::{Result, bail};
+use stackturn_core::{
+    Problem,
+    lane::Lane,
+    report::Report,
+    rules::recheck,
+    run::{Origin, Outcome, Run},
+};
+
+use super::{merges, runs, runs::draft::Draft, stacks};
+use crate::{Engine, context::sources::Access};
+
+/// A merge deploy that stopped short or waits for a freeze, and is still its stack's newest.
+pub struct Stopped {
+    pub run: Run,
+    pub report: Report,
+    lane: Lane,
+}
+
+impl Stopped {
+    pub async fn of(engine: &Engine, lane: Lane) -> Result<Option<Self>> {
+        let newest = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+        let Some(run) = newest else { return Ok(None) };
+        if matches!(run.outcome(), None | Some(Outcome::Succeeded)) && !run.waits_for_freeze() {
+            return Ok(None);
+        }
+        let report = engine.records.report(&run).await?.unwrap_or_default();
+        Ok(Some(Self { run, report, lane }))
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.run.outcome() == Some(Outcome::Held)
+    }
+
+    pub fn loses_data(&self) -> bool {
+        self.is_held() && self.report.guarded().next().is_some()
+    }
+
+    /// The run that takes its place. The caller has checked that `actor` may, and has confirmed any loss of data.
+    pub async fn repeat(self, engine: &Engine, access: &Access, actor: &str) -> Result<Draft> {
+        let run = &self.run;
+        let Origin::Merge { branch, .. } = &run.origin else { bail!("run {} is no merge deploy", run.id) };
+        let mut trigger = merges::trigger(access, &self.lane, branch, &run.source.head, actor);
+        // A decision that a crash undid may have stored someone else's release of the same run.
+        trigger.cause += &format!(" by {actor}");
+        let cannot = |why: String| Problem::new(format!("`{}` cannot be deployed", run.stack.id), why);
+        let stack = stacks::find(engine, access, &trigger.source, &run.stack).await?;
+        let stack = stack.ok_or_else(|| cannot("The default branch's settings no longer give it.".into()))?;
+        if let Some(why) = recheck::merge_refusal(&stack.settings, branch, &access.default_branch) {
+            return Err(cannot(why).into());
+        }
+        // Repeating a deploy that failed overrules no gate.
+        trigger.options.released_by =
+            if self.is_held() { Some(actor.to_owned()) } else { run.options.released_by.clone() };
+        trigger.options.is_undo = run.options.is_undo;
+        if self.loses_data() {
+            trigger.options.confirmed = Some(run.id.clone());
+        }
+        let mut draft = runs::draft(engine, &trigger, &stack, &run.reason).await?;
+        draft.run.pulls.clone_from(&run.pulls);
+        draft.run.approved_by.clone_from(&run.approved_by);
+        draft.references = self.report.references;
+        Ok(draft)
+    }
+}
+
+/// Starts the run that [`Stopped::repeat`] has made, and tells its pull requests.
+pub async fn launch(engine: &Engine, run: Run) -> Result<Run> {
+    let run = runs::launch(engine, run).await?;
+    if let Some(repo) = &run.source.repo.github {
+        merges::show_runs(engine, repo, std::slice::from_ref(&run.id)).await?;
+    }
+    Ok(run)
+}

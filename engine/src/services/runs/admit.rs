@@ -1,0 +1,265 @@
+//! Into the lane, and to its front.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    Fault, Timestamp,
+    claims::{Claims, Waiter},
+    freeze::Freeze,
+    lane::{Lane, MAX_QUEUE, Merge},
+    rules::{
+        merge,
+        merge::{Arrival, Clearance},
+        recheck::refused,
+    },
+    run::{Ending, Frozen, Origin, Outcome, Run, State},
+};
+use stackturn_github::{MERGE_LAG, using_reserve};
+use stackturn_project::Range;
+
+use super::{
+    block::{Block, superseded_by},
+    destroy_order,
+    gates::arrivals,
+    repeats,
+};
+use crate::{
+    Engine,
+    services::{
+        freezes,
+        post::{reread_pull, wake_run},
+        stacks,
+    },
+};
+
+/// The deadline on waiting for a claim or for another stack.
+const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long a push's webhook is waited for.
+const LATE_PUSH: Duration = Duration::from_secs(300);
+
+/// Moves a waiting run on, if nothing but the lock can block it any more.
+pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
+    let records = &engine.records;
+    if !run.is_started() {
+        records.index(run).await?;
+        records.audit_run(run, None).await?;
+    }
+    let mut block = blocker(engine, run).await?;
+    if block.is_none()
+        && run.op.changes_state()
+        && !records.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await?
+    {
+        let why = format!("{MAX_QUEUE} runs are already queued for this stack.");
+        block = Some(Block::End(Ending::new(Outcome::Failed, why)));
+    }
+    let now = engine.clock.now();
+    let admitted = records.edit_run(&run.id, |run| note_block(run, block.as_ref(), now)).await?;
+    // Cancelled while we were putting it in the lane, perhaps after its own task had tidied up.
+    if admitted.ending().is_some() && run.op.changes_state() {
+        wake_run(engine, &run.id).await?;
+    }
+    Ok(admitted)
+}
+
+fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
+    if !matches!(run.state, State::Waiting { .. }) {
+        return;
+    }
+    if matches!(block, Some(Block::Frozen(_))) {
+        run.frozen = Some(Frozen::Now);
+    } else if run.frozen == Some(Frozen::Now) {
+        run.frozen = Some(Frozen::EndedAt(now));
+    }
+    let since = if let Some(Frozen::EndedAt(ended)) = run.frozen { ended } else { run.created };
+    match block {
+        None if run.op.changes_state() => run.state = State::InLane { behind: None },
+        None => run.make_ready(now),
+        Some(Block::End(ending)) => run.end(ending.clone(), now),
+        Some(Block::Wait(on)) if now.since(since) > LONGEST_WAIT => {
+            run.end(Ending::new(Outcome::Failed, format!("It waited a week {on}, and gave up.")), now);
+        }
+        Some(Block::Wait(on) | Block::Frozen(on)) => run.state = State::Waiting { on: Some(on.clone()) },
+    }
+}
+
+async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
+    if run.options.is_repeat && !repeats::has_turn(engine, run).await? {
+        return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
+    }
+    let Some(merge) = Merge::of(run) else { return order_block(engine, run).await };
+    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    if lane.queue.contains(&run.id) {
+        // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
+        if run.frozen != Some(Frozen::Now) {
+            return Ok(None);
+        }
+        leave_lane(engine, run).await?;
+    }
+    let offer = |lane: &mut Lane| {
+        if run.options.released_by.is_some() {
+            lane.clear(merge.clone());
+        }
+        lane.offer(merge.clone());
+        lane.superseding(run).map(superseded_by)
+    };
+    if let Some(ending) = engine.records.edit_lane(&run.source.repo, &run.stack, offer).await? {
+        return Ok(Some(Block::End(ending)));
+    }
+    // It would find that out by itself on its turn, but it should not sit in the lane until then.
+    if let Some(older) = lane.newest_merge.as_ref().filter(|older| older.sequence < merge.sequence) {
+        wake_run(engine, &older.run).await?;
+    }
+    if let Some(freeze) = freeze_of(engine, run).await? {
+        return Ok(Some(Block::Frozen(freeze.wait())));
+    }
+    if let Some(block) = order_block(engine, run).await? {
+        return Ok(Some(block));
+    }
+    if let Some(block) = claim_block(engine, run).await? {
+        return Ok(Some(block));
+    }
+    if lane.touched && is_overtaken(engine, run).await? {
+        return Ok(Some(Block::Wait("for the deploy of a newer commit".into())));
+    }
+    using_reserve(gate_block(engine, run)).await
+}
+
+/// For a merge deploy that has met a freeze under the lock. `recover` must not wait behind it.
+async fn leave_lane(engine: &Engine, run: &Run) -> Result<()> {
+    let leave = |lane: &mut Lane| {
+        lane.queue.retain(|id| *id != run.id);
+        lane.queue.first().cloned()
+    };
+    match engine.records.edit_lane(&run.source.repo, &run.stack, leave).await? {
+        Some(next) => wake_run(engine, &next).await,
+        None => Ok(()),
+    }
+}
+
+/// A freeze that the run's settings lack is found under the lock.
+async fn freeze_of(engine: &Engine, run: &Run) -> Result<Option<Freeze>> {
+    let found = freezes::binding(engine, run, &run.settings).await?;
+    if !found.as_ref().is_some_and(|freeze| run.settings.freeze.contains(freeze)) {
+        return Ok(found);
+    }
+    // The default branch may have lifted it since.
+    let present =
+        async { stacks::present_settings(engine, &engine.access_to(&run.source.repo).await?, &run.stack).await };
+    match present.await.map_err(Fault::from) {
+        Ok(present) => freezes::binding(engine, run, &present).await,
+        Err(Fault::User(_)) => Ok(found),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+async fn order_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
+    // Runs are started after those that they need. One that still is not belongs to a decision that was undone.
+    let mut firsts = engine.records.runs(run.after.clone()).await?;
+    firsts.retain(Run::is_started);
+    if let Some(together) = &run.together {
+        match destroy_order::firsts(&engine.records, run, together).await? {
+            Ok(readers) => firsts.extend(readers),
+            Err(block) => return Ok(Some(block)),
+        }
+    }
+    for first in firsts {
+        let name = &first.stack.id;
+        match first.outcome() {
+            Some(Outcome::Succeeded) => {}
+            None if first.waits_for_freeze() => {
+                return Ok(Some(Block::Frozen(format!("for `{name}`, which is frozen"))));
+            }
+            None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
+            Some(outcome) => {
+                let why = format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op);
+                return Ok(Some(Block::End(Ending::new(Outcome::Skipped, why))));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// A merge deploy waits while an open pull request has the stack.
+async fn claim_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
+    let Some(repo) = &run.source.repo.github else { return Ok(None) };
+    let wait = |claims: &mut Claims| claims.wait_for(&run.stack, Waiter::Run(run.id.clone()));
+    let Some(number) = engine.records.edit_claims(repo, wait).await? else { return Ok(None) };
+    reread_pull(engine, repo, number).await?;
+    Ok(Some(Block::Wait(format!("for pull request #{number}, which has claimed the stack"))))
+}
+
+/// A merge ends its claim before its push reaches us. A deploy that waited for the claim would undo what the holder
+/// has deployed, only for the next to redo it.
+async fn is_overtaken(engine: &Engine, run: &Run) -> Result<bool> {
+    let Origin::Merge { branch, .. } = &run.origin else { return Ok(false) };
+    let sources = &engine.sources;
+    let newer = async {
+        let access = engine.access_to(&run.source.repo).await?;
+        let tip = sources.branch_tip(&access, branch).await?;
+        if tip == run.source.head {
+            return Ok(None);
+        }
+        let range = Range { from: run.source.head.clone(), to: tip, trusted: access.trusted };
+        sources.repos.commits_affecting(&access.remote, &run.located(), &range).await
+    };
+    match newer.await.map_err(Fault::from) {
+        Ok(Some(commits)) if !commits.is_empty() => {
+            let waited = engine.tasks.staleness.unchanged_for(format!("overtaken {}", run.id), String::new());
+            Ok(waited.unwrap_or_default() < LATE_PUSH)
+        }
+        Ok(_) | Err(Fault::User(_)) => Ok(false),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}
+
+/// The gates come before the build too, so that code which is held never gets the deploy's secrets.
+async fn gate_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
+    let arrivals = match arrivals(engine, run, &run.settings).await.map_err(Fault::from) {
+        Ok(arrivals) => arrivals,
+        Err(Fault::User(problem)) => return Ok(Some(Block::End(refused(&problem.sentence())))),
+        Err(Fault::Transient(error)) => return Err(error),
+    };
+    if arrivals.iter().any(|arrival| matches!(arrival, Arrival::Pushed(_))) {
+        let waited = engine.tasks.staleness.unchanged_for(format!("unexplained {}", run.id), String::new());
+        if waited.unwrap_or_default() < MERGE_LAG {
+            return Ok(Some(Block::Wait("for GitHub to say which pull request brought it".into())));
+        }
+    }
+    match merge::clearance(&run.settings, &arrivals) {
+        Clearance::Passed(approvers) => {
+            if !approvers.is_empty() {
+                engine.records.edit_run(&run.id, |run| run.approved_by.clone_from(&approvers)).await?;
+            }
+            Ok(None)
+        }
+        Clearance::Held(why) => Ok(Some(Block::End(Ending::new(Outcome::Held, why)))),
+    }
+}
+
+/// Makes a run ready once it is first in its lane. Whoever leaves the lane wakes the next.
+pub async fn advance(engine: &Engine, run: &Run) -> Result<Run> {
+    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    let now = engine.clock.now();
+    let superseded = lane.superseding(run).map(superseded_by);
+    let place = lane.queue.iter().position(|id| *id == run.id).unwrap_or(0);
+    let ahead = engine.records.run_if_any(lane.queue[..place].last()).await?;
+    // A server that was frozen can put a run back in the lane after it has ended, and then crash.
+    if let Some(ahead) = ahead.as_ref().filter(|ahead| ahead.ending().is_some()) {
+        wake_run(engine, &ahead.id).await?;
+    }
+    let advance = |run: &mut Run| match (&run.state, &superseded) {
+        (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
+        (State::InLane { .. }, None) if place == 0 => {
+            // The runs before it may have shown what the build needs.
+            let guess = run.placement.guess.clone();
+            run.placement = engine.settings.pools.place(run.settings.pool.as_deref(), lane.memory.as_ref(), guess);
+            run.make_ready(now);
+        }
+        (State::InLane { .. }, None) => {
+            run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
+        }
+        _ => {}
+    };
+    engine.records.edit_run(&run.id, advance).await
+}

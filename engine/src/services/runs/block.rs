@@ -1,0 +1,17 @@
+//! What keeps a run from going ahead.
+
+use stackturn_core::{
+    lane::Merge,
+    run::{Ending, Outcome},
+};
+
+pub enum Block {
+    Wait(String),
+    /// A wait with no deadline.
+    Frozen(String),
+    End(Ending),
+}
+
+pub fn superseded_by(newer: &Merge) -> Ending {
+    Ending::new(Outcome::Superseded, format!("The deploy of the newer commit `{}` includes it.", newer.commit.short()))
+}

@@ -1,0 +1,177 @@
+//! Making the runs of one trigger, putting them in order and storing them.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use stackturn_core::{
+    RunId, StackId, Timestamp,
+    lane::Merge,
+    order::{self, Node},
+    run::{Ending, FailedRun, Op, Options, Origin, Outcome, Recording, Run, Source, State},
+};
+use stackturn_project::survey::Stack;
+
+use super::destroy_order;
+use crate::{Engine, Records};
+
+/// What the runs of one trigger have in common.
+pub struct Trigger {
+    /// The comment, commit or request. The same cause gives the same runs.
+    pub cause: String,
+    pub op: Op,
+    pub source: Source,
+    pub origin: Origin,
+    pub actor: String,
+    pub options: Options,
+}
+
+/// A run that is not stored yet.
+pub struct Draft {
+    pub run: Run,
+    /// The names that the stack's StackReferences gave in a preview.
+    pub references: BTreeSet<String>,
+}
+
+pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &str) -> Result<Draft> {
+    let pools = &engine.settings.pools;
+    let lane = engine.records.lane(&trigger.source.repo, &stack.identity()).await?;
+    let mut source = trigger.source.clone();
+    // Only the base still has its code.
+    if stack.is_removed()
+        && let Some(base) = source.base.take()
+    {
+        source.head = base;
+    }
+    let mut run = Run {
+        id: RunId::derive(&[&trigger.source.repo.key(), &trigger.cause, &stack.stack.key(), trigger.op.name()]),
+        op: trigger.op,
+        stack: stack.identity(),
+        moved_to: (stack.home != stack.stack.dir).then(|| stack.stack.dir.clone()),
+        source,
+        origin: trigger.origin.clone(),
+        actor: trigger.actor.clone(),
+        reason: reason.to_owned(),
+        settings: stack.settings.clone(),
+        lock: stack.lock.clone(),
+        options: Options { life: stack.life, ..trigger.options.clone() },
+        after: Vec::new(),
+        then: Vec::new(),
+        together: None,
+        pulls: Vec::from_iter(trigger.origin.pull()),
+        placement: pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
+        state: State::Waiting { on: None },
+        attempts: 0,
+        crashes: 0,
+        stop: None,
+        created: engine.clock.now(),
+        timeline: Vec::new(),
+        ended: None,
+        memory: None,
+        lock_key: None,
+        announced: false,
+        deployment: Recording::NotDue,
+        approved_by: Vec::new(),
+        passed: None,
+        frozen: None,
+        log_parts: 0,
+    };
+    if let Err(problem) = pools.get(&run.placement.pool) {
+        run.end(Ending::new(Outcome::Failed, problem.sentence()), run.created);
+    }
+    Ok(Draft { run, references: BTreeSet::new() })
+}
+
+/// The run of `hooks.on_failure` after `failed`, with the same code and settings.
+pub fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> Run {
+    Run {
+        id: RunId::derive(&[failed.id.as_str(), Op::Hook.name()]),
+        op: Op::Hook,
+        origin: Origin::Failure { is_reviewed: failed.is_reviewed() },
+        reason: format!("run `{}` has ended as {}", failed.id, failure.outcome),
+        options: Options { failure: Some(failure), ..Options::default() },
+        after: Vec::new(),
+        then: Vec::new(),
+        together: None,
+        pulls: Vec::new(),
+        state: State::Waiting { on: None },
+        attempts: 0,
+        crashes: 0,
+        stop: None,
+        created: now,
+        timeline: Vec::new(),
+        ended: None,
+        memory: None,
+        lock_key: None,
+        announced: false,
+        deployment: Recording::NotDue,
+        passed: None,
+        frozen: None,
+        log_parts: 0,
+        ..failed.clone()
+    }
+}
+
+/// Ties the runs of one trigger together and stores them. Nothing happens to a stored run until it is started, so the
+/// caller can first note that it exists. Start them in the order returned.
+pub async fn store_together(records: &Records, drafts: Vec<Draft>) -> Result<Vec<RunId>> {
+    let is_alone = drafts.len() == 1;
+    let mut runs = Vec::new();
+    let mut reads = Vec::new();
+    for Draft { run, references } in drafts {
+        // If this deploy is skipped, the next push has no preview to learn the order from.
+        if Merge::of(&run).is_some() && !references.is_empty() {
+            records.edit_lane(&run.source.repo, &run.stack, |lane| lane.add_reads(&references)).await?;
+        }
+        let mut known = BTreeSet::new();
+        if !is_alone && run.op.changes_state() {
+            known = records.lane(&run.source.repo, &run.stack).await?.reads;
+        }
+        known.extend(references.iter().filter_map(|name| run.stack.id.referenced(name)));
+        reads.push(known);
+        runs.push(run);
+    }
+    let is_destroy = runs.first().is_some_and(|run| run.op == Op::Destroy);
+    let ids = if is_destroy && !is_alone { destroy_order::tie(&mut runs, reads) } else { tie(&mut runs, &reads) };
+    for run in &runs {
+        // A decision that a crash undid may have stored it already, beside fewer runs than this one has.
+        if !records.store.create(run.id.as_str(), run).await? {
+            let tie_again = |stored: &mut Run| {
+                for (known, wanted) in [(&mut stored.after, &run.after), (&mut stored.then, &run.then)] {
+                    known.retain(|id| !wanted.contains(id));
+                    known.extend_from_slice(wanted);
+                }
+                stored.together.clone_from(&run.together);
+            };
+            records.edit_run(&run.id, tie_again).await?;
+        }
+    }
+    Ok(ids)
+}
+
+/// Fills in `after` and `then`, given the stacks that each run reads, and returns the order in which to start.
+fn tie(runs: &mut [Run], reads: &[BTreeSet<StackId>]) -> Vec<RunId> {
+    let ids: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
+    if runs.first().is_none_or(|run| run.op != Op::Up) {
+        return ids;
+    }
+    let mut nodes = Vec::new();
+    for (run, reads) in runs.iter().zip(reads) {
+        nodes.push(Node { id: &run.stack.id, after: &run.settings.after, reads });
+    }
+    let order = match order::arrange(&nodes, false) {
+        Ok(order) => order,
+        Err(cycle) => {
+            for run in runs {
+                run.end(Ending::new(Outcome::Failed, cycle.sentence()), run.created);
+            }
+            return ids;
+        }
+    };
+    for (later, firsts) in order.after.iter().enumerate() {
+        for first in firsts {
+            runs[later].after.push(ids[*first].clone());
+            runs[*first].then.push(ids[later].clone());
+        }
+    }
+    order.sequence.iter().map(|place| ids[*place].clone()).collect()
+}

@@ -1,0 +1,36 @@
+//! The gates of a merge deploy.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use stackturn_core::{
+    config::Settings,
+    rules::merge::Arrival,
+    run::{Origin, Run},
+};
+use stackturn_project::Range;
+
+use crate::Engine;
+
+/// What the gates must judge. That is nothing, for any run but the merge deploy of a gated stack.
+pub async fn arrivals(engine: &Engine, run: &Run, settings: &Settings) -> Result<Vec<Arrival>> {
+    let (Origin::Merge { branch, sequence }, Some(repo)) = (&run.origin, &run.source.repo.github) else {
+        return Ok(Vec::new());
+    };
+    if !settings.is_gated() || run.options.released_by.is_some() {
+        return Ok(Vec::new());
+    }
+    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    let commits = match lane.cleared() {
+        Some(from) => {
+            let access = engine.access(repo).await?;
+            let range = Range { from: from.clone(), to: run.source.head.clone(), trusted: access.trusted };
+            engine.sources.repos.commits_affecting(&access.remote, &run.located(), &range).await?
+        }
+        // The branch is new, or an older server stored the run.
+        None if *sequence == 1 => Some(vec![run.source.head.clone()]),
+        None => None,
+    };
+    let (forge, name) = engine.github(repo).await?;
+    stackturn_github::arrivals(forge, &name, branch, settings, commits, Duration::ZERO).await
+}

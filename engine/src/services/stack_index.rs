@@ -1,0 +1,31 @@
+//! When a repository's list of stacks is read again.
+
+use anyhow::Result;
+use stackturn_core::{lane::Lane, run::Repo};
+
+use crate::{
+    Engine, Records, Subject,
+    context::sources::Access,
+    db::stack_index::{Part, ReadFrom, part_id},
+};
+
+pub async fn read_soon(engine: &Engine, repo: &Repo) -> Result<()> {
+    // A task's subject never changes, and a GitHub repository's URL can.
+    let url = if repo.github.is_some() { String::new() } else { repo.url.clone() };
+    engine.tasks.post(&Subject::Catalogue(Repo { url, github: repo.github.clone() }), None).await
+}
+
+/// Has the repository read again if its default branch has moved.
+pub async fn keep_current(engine: &Engine, access: &Access) -> Result<()> {
+    let repo = &access.remote.repo;
+    if engine.records.store.get(&repo.key()).await? == Some(ReadFrom(access.trusted.clone())) {
+        return Ok(());
+    }
+    read_soon(engine, repo).await
+}
+
+/// Nothing is fetched from a URL that only a laptop has named.
+pub async fn may_be_read(records: &Records, lane: &Lane) -> Result<bool> {
+    let has_run_here = lane.repo.github.is_some() || lane.last_deploy.is_some() || lane.lock.is_some();
+    Ok(has_run_here || records.store.get::<Part>(&part_id(&lane.repo, 0)).await?.is_some())
+}
