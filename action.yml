@@ -11,7 +11,7 @@ inputs:
   stacks:
     description: "For `auto` and `plan`: only stacks that match these globs, such as one job's `matrix.stack`."
   commands:
-    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, status, help`. `preview` includes `drift`, and `up` includes `approve`. `review` stands alone, and makes this the job that deploys review stacks. Default: all but `review`."
+    description: "For `auto` and `plan`: the comment commands that this job takes, such as `preview, drift, status, help`. `review` stands alone, and makes this the job that deploys review stacks. Default: all but `review`."
   cache:
     description: "`true` keeps plugins, packages, Go's build cache and a binary built from source between jobs. Only the default branch saves them."
     default: "false"
@@ -20,6 +20,10 @@ inputs:
     default: "true"
   lock-table:
     description: "The DynamoDB table for projects that have no `lock:` block."
+  record-key:
+    description: "For the job that deploys: a secret of 32 characters or more, with which it seals its Deployments. Keep it in the job's environment. Stacks with `require` or `allow` need it, and so does `/pulumi approve`."
+  records-sealed-since:
+    description: "The time at which `record-key` was added, in UTC. Deployments from before it count without a seal."
   lock-timeout:
     description: "How long to wait for a stack's lock."
     default: "1h"

@@ -3,9 +3,12 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
-use stackturn_core::{command::Verb, render::Comment, run::Outcome};
-
-use crate::comment::Written;
+use stackturn_core::{
+    StackRef,
+    command::Verb,
+    render::Comment,
+    run::{Outcome, Run},
+};
 
 #[derive(Default)]
 pub struct Finish {
@@ -14,8 +17,9 @@ pub struct Finish {
     pub outputs: BTreeMap<String, Value>,
     /// A comment's command, or a repair, that the input `commands` leaves to another job.
     pub skipped_command: Option<Verb>,
-    /// `comment`, as it is on GitHub.
-    pub(crate) written: Option<Box<Written>>,
+    /// The runs that the job has left to other jobs, and for a plan also the stacks that wait for a command.
+    pub(crate) left: Vec<Run>,
+    pub(crate) waiting: Vec<StackRef>,
 }
 
 /// The output `result`.
@@ -31,15 +35,6 @@ pub enum StepResult {
 impl Finish {
     pub(crate) fn nothing(result: StepResult) -> Self {
         Self { result, ..Self::default() }
-    }
-
-    /// Adds a later round of the same job.
-    pub(crate) fn add(&mut self, later: Self) {
-        if self.result.is_green() {
-            self.result = later.result;
-        }
-        self.comment.rows.extend(later.comment.rows);
-        self.outputs.extend(later.outputs);
     }
 }
 

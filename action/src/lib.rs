@@ -1,19 +1,22 @@
 //! The GitHub Action. `action.yml` only installs the binary and `exec`s it.
 //!
-//! There is no server here, so what must be remembered lives on GitHub: the reviewed change set in our comment, what
-//! has run at a head in its commit statuses, and the last merge deploy in a Deployment.
+//! There is no server here. With no `command`, a job is the [`host`] of the engine for one event, and what must be
+//! remembered is in its [`records`] on GitHub.
 
-pub mod auto;
 mod cache;
-mod comment;
+mod checkout;
+pub mod commands;
 mod event;
 mod explicit;
 mod finish;
+pub mod host;
 mod inputs;
 mod install;
 mod machine;
 mod plan;
+mod post;
 mod receivers;
+pub mod records;
 mod workflow;
 
 use std::{
@@ -78,7 +81,7 @@ pub async fn run(host: Host) -> Result<u8> {
     nix::sys::prctl::set_dumpable(false)?;
     let workflow = Arc::new(Workflow::start());
     let result = match Job::new(host, workflow.clone()) {
-        Ok(job) => job.run().await,
+        Ok(job) => Arc::new(job).run().await,
         Err(error) => Err(error),
     };
     let finish = result.unwrap_or_else(|error| {
@@ -118,7 +121,7 @@ impl Job {
         Ok(Self { inputs, workflow, env, receivers, event, workspace, tables, host, cache, path: OnceLock::new() })
     }
 
-    async fn run(&self) -> Result<Finish> {
+    async fn run(self: &Arc<Self>) -> Result<Finish> {
         self.trust_workspace()?;
         match self.inputs.text("command").unwrap_or("auto") {
             "plan" => event::run(self, Mode::Plan).await,
@@ -202,6 +205,9 @@ impl Job {
         }
         runner.mask_environment();
         runner.mask(self.token().expose());
+        if let Some(key) = self.inputs.text("record-key") {
+            runner.mask(key);
+        }
         runner.env.extend(
             self.inputs
                 .text("cloud-url")

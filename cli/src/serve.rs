@@ -8,21 +8,19 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
-    Problem, RunId, Secret,
+    Problem, Secret,
     notice::{Message, Receiver, Undelivered},
     pattern::Pattern,
-    run::{Ending, PullId, Repo, SubmoduleGrant},
+    run::Repo,
 };
 use stackturn_engine::{
     Sources,
     context::{Engine, host::Host, settings::Settings, sources::Notifier},
-    services::worker_calls::WorkerCalls,
 };
 use stackturn_github::Forge;
 use stackturn_pipeline::{notify, secrets::Secrets};
 use stackturn_project::GitRepos;
 use stackturn_server::{http, http::App, metrics::Metrics};
-use stackturn_worker::Link;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -32,34 +30,6 @@ use crate::{
     terminal,
     worker::WorkerSlots,
 };
-
-/// The link of a worker in the same process.
-pub struct LocalLink(pub Arc<Engine>);
-
-#[async_trait]
-impl Link for LocalLink {
-    async fn changed(&self, run: &RunId) {
-        if let Err(error) = WorkerCalls(&self.0).changed(run).await {
-            tracing::warn!("{error:#}");
-        }
-    }
-
-    async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
-        WorkerCalls(&self.0).token(run, ticket).await
-    }
-
-    async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
-        WorkerCalls(&self.0).submodule(run, ticket, repo).await
-    }
-
-    async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
-        WorkerCalls(&self.0).closed(pulls).await
-    }
-
-    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        WorkerCalls(&self.0).recheck(run, ticket).await
-    }
-}
 
 struct HttpNotifier(Secrets);
 
@@ -116,6 +86,7 @@ pub async fn run(arguments: Serve) -> Result<u8> {
             .to_owned(),
         pools: pools.clone(),
         lease: service.locking.lease,
+        job_link: None,
         queue_timeout: arguments.queue_timeout,
         retention: arguments.retention,
     };
@@ -129,7 +100,7 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let host = Host::Server(Box::new(move |run| counted.ended(run)));
     let server = Arc::new(Engine::new(host, settings, backend.store.clone(), backend.queue.clone(), sources, clock));
     let embedded = backend.aws.is_none() && service.slots > 0;
-    let link = Arc::new(LocalLink(server.clone()));
+    let link = server.clone();
     let key_file = github.github_app_key_file.as_ref();
     let worker_slots = embedded
         .then(|| WorkerSlots::new(service, key_file, Some(&worker_token), &backend, pool_names, link, &draining))

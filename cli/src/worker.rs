@@ -9,17 +9,13 @@ use std::{
 use anyhow::Result;
 use stackturn_core::{Problem, Secret};
 use stackturn_pipeline::build::Memory;
+use stackturn_queue::link::Link;
 use stackturn_store::Sealer;
-use stackturn_worker::{HttpLink, Link, Machine, MachineSettings, Protection, Worker};
+use stackturn_worker::{HttpLink, Machine, MachineSettings, Protection, Worker};
 use stackturn_workspace::{Cache, Workspaces};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{
-    args::{self, Service},
-    backend::{self, Backend},
-    isolation::Plan,
-    terminal,
-};
+use crate::{args, args::Service, backend, backend::Backend, isolation::Plan, terminal};
 
 /// ECS kills a task at most two minutes after its one SIGTERM, and the run's end must be recorded by then.
 const ECS_GRACE: Duration = Duration::from_secs(100);
@@ -105,6 +101,7 @@ impl WorkerSlots {
             preparer: Arc::new(machine.clone()),
             clock: Arc::new(SystemTime::now),
             put_off: Default::default(),
+            job: None,
         };
         Ok(Self { worker: Arc::new(worker), machine, slots: service.slots, draining, upkeep })
     }

@@ -166,43 +166,81 @@ impl fmt::Display for Change {
     }
 }
 
-/// 72 bits in 12 characters: short enough for the Action to keep a change set in its comment.
+/// 72 bits in 12 characters.
 pub(crate) fn mark(parts: &[&str]) -> String {
     BASE64_STANDARD.encode(hex::decode(&digest(parts)[..18]).expect("a digest is hex"))
 }
 
 /// Each resource's URN, operation and changed paths. Values are compared apart from it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ChangeSet {
+    marks: BTreeSet<String>,
+    omitted: Option<Omitted>,
+}
+
+/// The changes for which a comment had no room. It shows only how many they are, so only the very same ones match.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ChangeSet {
-    Marks(BTreeSet<String>),
-    /// One mark for a set that was too large to keep. Only the very same set matches it.
-    Whole(String),
+pub struct Omitted {
+    pub counts: Counts,
+    pub guarded: usize,
+    /// One mark of all their operations and paths, and one of all their values.
+    paths: String,
+    values: String,
+}
+
+impl Omitted {
+    pub fn of(changes: &[Change]) -> Self {
+        let mut paths = BTreeSet::new();
+        let mut values = BTreeSet::new();
+        for change in changes {
+            paths.extend(change.marks());
+            for property in &change.properties {
+                values.insert(mark(&[&change.urn, &property.path, &serde_json::json!(property.new).to_string()]));
+            }
+        }
+        Self {
+            counts: Counts::of(changes),
+            guarded: changes.iter().filter(|change| change.guarded).count(),
+            paths: digest(paths),
+            values: digest(values),
+        }
+    }
 }
 
 impl ChangeSet {
     pub fn of(changes: &[Change]) -> Self {
-        Self::Marks(changes.iter().flat_map(Change::marks).collect())
+        Self::with(changes, None)
     }
 
-    pub fn within(self, limit: usize) -> Self {
-        match self {
-            Self::Marks(marks) if marks.len() > limit => {
-                Self::Whole(mark(&marks.iter().map(String::as_str).collect::<Vec<_>>()))
-            }
-            small => small,
-        }
+    pub fn with(listed: &[Change], omitted: Option<Omitted>) -> Self {
+        Self { marks: listed.iter().flat_map(Change::marks).collect(), omitted }
+    }
+
+    fn is_listed(&self, change: &Change) -> bool {
+        change.marks().all(|mark| self.marks.contains(&mark))
+    }
+
+    /// What was omitted, and what `fresh` has in its place.
+    fn omitted_then_and_now(&self, fresh: &[Change]) -> Option<(&Omitted, Omitted)> {
+        let then = self.omitted.as_ref()?;
+        let unlisted: Vec<_> = fresh.iter().filter(|change| !self.is_listed(change)).cloned().collect();
+        Some((then, Omitted::of(&unlisted)))
     }
 
     /// The changes in `fresh` that this set does not cover.
     pub fn uncovered<'a>(&self, fresh: &'a [Change]) -> Vec<&'a Change> {
-        match self {
-            Self::Marks(marks) => {
-                fresh.iter().filter(|change| change.marks().any(|mark| !marks.contains(&mark))).collect()
-            }
-            Self::Whole(_) if *self == Self::of(fresh).within(0) => Vec::new(),
-            Self::Whole(_) => fresh.iter().collect(),
+        if let Some((then, now)) = self.omitted_then_and_now(fresh)
+            && now.paths == then.paths
+            && now.counts == then.counts
+            && now.guarded <= then.guarded
+        {
+            return Vec::new();
         }
+        fresh.iter().filter(|change| !self.is_listed(change)).collect()
+    }
+
+    pub fn omitted_values_differ(&self, fresh: &[Change]) -> bool {
+        self.omitted_then_and_now(fresh).is_some_and(|(then, now)| !now.counts.is_empty() && now.values != then.values)
     }
 }
 

@@ -35,7 +35,7 @@ pub struct DriftState {
     is_just_repaired: bool,
     /// A repair has written the drift into the state and then failed, so checks no longer see it. That lasts while
     /// this is the stack's last deploy.
-    hidden_since: Option<String>,
+    pub hidden_since: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

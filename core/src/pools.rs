@@ -52,7 +52,7 @@ pub struct Estimate {
     pub memory: Bytes,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Placement {
     pub pool: String,
     /// Why, unless it is just the default.

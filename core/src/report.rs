@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    changes::{Change, Counts, PropertyChange},
+    changes::{Change, ChangeSet, Counts, Omitted, PropertyChange},
     policy::{Finding, FindingKey, Level},
     render::text::plural,
 };
@@ -24,6 +24,10 @@ pub struct Report {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_drift: bool,
     pub changes: Vec<Change>,
+    /// Set only in the copy that one of the Action's comments keeps, if that has no room for them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub omitted: Option<Omitted>,
     /// The parent of each changed resource and of its ancestors, by URN.
     pub parents: BTreeMap<String, String>,
     pub output_changes: Vec<PropertyChange>,
@@ -35,6 +39,10 @@ pub struct Report {
     pub policies: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+    /// In a comment's copy: it had no room for all those that are open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub has_more_findings: bool,
     pub annotations: Vec<Annotation>,
     pub pending: Vec<PendingOperation>,
     /// Pulumi did not stop in time, so it may have left pending operations and its lock.
@@ -148,11 +156,20 @@ impl Report {
     }
 
     pub fn counts(&self) -> Counts {
-        Counts::of(&self.changes)
+        let mut counts = Counts::of(&self.changes);
+        if let Some(omitted) = &self.omitted {
+            counts.add(&omitted.counts);
+        }
+        counts
+    }
+
+    /// What someone who has read it has agreed to.
+    pub fn change_set(&self) -> ChangeSet {
+        ChangeSet::with(&self.changes, self.omitted.clone())
     }
 
     pub fn has_changes(&self) -> bool {
-        !self.changes.is_empty() || !self.output_changes.is_empty()
+        !self.changes.is_empty() || self.omitted.is_some() || !self.output_changes.is_empty()
     }
 
     pub fn guarded(&self) -> impl Iterator<Item = &Change> {

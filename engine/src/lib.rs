@@ -14,6 +14,7 @@ pub mod handlers;
 pub mod messages;
 pub mod services;
 
+pub use context::host::{Duty, Job, Trouble};
 pub use context::{
     Engine,
     host::Host,
@@ -21,5 +22,5 @@ pub use context::{
     sources::{Access, Notifier, Sources},
 };
 pub use db::Records;
+pub use handlers::pull_request::summary::Summary;
 pub use messages::{Message, Subject};
-pub use services::worker_calls::WorkerCalls;

@@ -31,6 +31,8 @@ pub enum Subject {
 pub enum Message {
     /// With the delivery's id.
     Event(Event, String),
+    /// A workflow's job is to preview the pull request, at the head that its event has.
+    Preview(Option<CommitSha>),
     /// A run has changed the stack, so earlier previews of it are out of date.
     Outdated { stack: StackRef, by: RunId },
     /// A claim that refused this pull request's `up` is gone.
@@ -53,12 +55,34 @@ pub enum Message {
     Approved,
     /// A check, a repair, or a change to a stack that has drifted.
     Ended(RunId),
+    /// A workflow's schedule has come.
+    CheckDue,
     /// A turn has passed without a check, for this reason.
     NotChecked(String),
     /// The check could not even be started, for this reason.
     CheckFailed(String),
     /// The stack no longer has a drift schedule.
     Unscheduled,
+}
+
+impl Subject {
+    /// It keeps something up between events. A workflow has its schedule for that.
+    pub fn needs_server(&self) -> bool {
+        match self {
+            Self::Catalogue(_)
+            | Self::DriftSchedules(_)
+            | Self::DriftScheduler
+            | Self::Reviews(_)
+            | Self::Outbox(_)
+            | Self::Chores => true,
+            Self::Delivery(..)
+            | Self::Pull(..)
+            | Self::MergeGroup(..)
+            | Self::Branch(..)
+            | Self::Run(_)
+            | Self::Drift(..) => false,
+        }
+    }
 }
 
 impl stackturn_tasks::Subject for Subject {

@@ -33,7 +33,7 @@ jobs:
       - id: stackturn
         uses: OWNER/stackturn@v0.2.0
         with:
-          commands: preview, status, help
+          commands: preview, drift, status, help
           cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
@@ -63,8 +63,9 @@ jobs:
           aws-region: ${{ vars.AWS_REGION }}
       - uses: OWNER/stackturn@v0.2.0
         with:
-          commands: up, refresh, destroy, recover
+          commands: up, refresh, destroy, recover, approve
           lock-table: ${{ vars.LOCK_TABLE }}
+          record-key: ${{ secrets.STACKTURN_RECORD_KEY }} # a secret of the environment, never of the repository
           cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}

@@ -31,6 +31,7 @@ jobs:
       - uses: OWNER/stackturn@v0.2.0
         with:
           lock-table: ${{ vars.LOCK_TABLE }}
+          record-key: ${{ secrets.STACKTURN_RECORD_KEY }} # a secret of the environment, never of the repository
           cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use octocrab::models::reactions::ReactionContent;
 use serde::de::IgnoredAny;
@@ -14,10 +14,11 @@ use stackturn_core::{
 };
 
 use crate::{
-    ApiError, CHECK_NAME, Check, Comment, Deployment, DeploymentPayload, Forge, GitHub, Grants, Installation, Issue,
-    IssueText, Membership, Missing, Repository, Status, StatusState, checks,
+    ApiError, CHECK_NAME, Check, Comment, Deployment, Forge, GitHub, Grants, Installation, Issue, IssueText,
+    Membership, Missing, Repository, Status, StatusState, checks,
     client::read,
     deliveries,
+    deployment::PastDeployment,
     error::explain,
     replies::{
         Author, CheckRun, CommitStatus, Delivery, GitTree, Identified, IssueComment, IssueReply, ListedPull,
@@ -239,6 +240,15 @@ impl Forge for GitHub {
         Ok(own)
     }
 
+    async fn count_commands(&self, repo: &RepoName, number: u64) -> Result<usize> {
+        let all = self.list::<IssueComment>(repo, &format!("/issues/{number}/comments")).await?;
+        Ok(all
+            .into_iter()
+            .map(Comment::from)
+            .filter(|comment| !stackturn_core::command::find(&comment.body).is_empty())
+            .count())
+    }
+
     async fn add_comment(&self, repo: &RepoName, number: u64, body: &str) -> Result<Comment> {
         Ok(self.post::<IssueComment>(repo, &format!("/issues/{number}/comments"), &json!({"body": body})).await?.into())
     }
@@ -343,9 +353,14 @@ impl Forge for GitHub {
         self.post::<IgnoredAny>(repo, &format!("/statuses/{commit}"), &body).await.map(drop)
     }
 
-    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>> {
+    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<PastDeployment>> {
         let listed = self.latest_deployments(repo, environment).await?;
-        Ok(listed.iter().map(|item| (item.sha.clone(), item.payload())).collect())
+        let mut past = Vec::new();
+        for item in listed {
+            let created = Timestamp::parse(&item.created_at).context("a Deployment has no time")?;
+            past.push(PastDeployment { payload: item.payload(), commit: item.sha, created });
+        }
+        Ok(past)
     }
 
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()> {

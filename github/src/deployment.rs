@@ -1,11 +1,11 @@
 //! GitHub Deployments: which runs get one, and what we keep in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stackturn_core::{
-    CommitSha, RepoName,
+    CommitSha, RepoName, StackId, Timestamp,
     config::Settings,
     policy::Accepted,
     render::review_stacks::web_address,
@@ -64,9 +64,24 @@ pub struct DeploymentPayload {
     /// The open pull request that asked for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull: Option<u64>,
-    /// That pull request has been closed without a merge.
+    /// That pull request has given its change up, and no deploy undoes it yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub abandoned: bool,
+    /// For a merge deploy: the pull requests that were told of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pulls: Vec<u64>,
+    /// The default branch's commit, from which its settings came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trusted: Option<CommitSha>,
+    /// The stacks that it is known to read.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub reads: BTreeSet<StackId>,
+    /// A merge deploy that takes back what a pull request has deployed and given up.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undo: bool,
+    /// It is no deploy, and only says where the stack's gates start.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub starts_gates: bool,
     /// It deleted all of the stack's resources.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub destroyed: bool,
@@ -88,6 +103,26 @@ pub struct DeploymentPayload {
     pub approved_by: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_by: Option<String>,
+    /// Only from a job that has the input `record-key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Seal>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    /// It counts the environment's sealed Deployments, so that a copy of an old one stays old.
+    pub sequence: u64,
+    pub signature: String,
+}
+
+/// A Deployment as GitHub lists it.
+#[derive(Debug, Clone)]
+pub struct PastDeployment {
+    pub commit: CommitSha,
+    /// By GitHub's clock.
+    pub created: Timestamp,
+    /// It is empty if something else has made the Deployment.
+    pub payload: DeploymentPayload,
 }
 
 /// A run that has ended, as far as its Deployment goes.

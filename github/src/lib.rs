@@ -25,7 +25,9 @@ pub use auth::Auth;
 pub use budget::using_reserve;
 pub use client::GitHub;
 pub use deliveries::Missing;
-pub use deployment::{Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
+pub use deployment::{
+    Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, PastDeployment, Seal, Transient,
+};
 pub use error::ApiError;
 pub use facts::{actor, actor_among, binding_freeze, close_frozen, closed_gates, facts};
 pub use issues::put_drift_issue;
@@ -153,6 +155,8 @@ pub trait Forge: Send + Sync {
     async fn other_checks(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<(String, CheckState)>>;
 
     async fn own_comments(&self, repo: &RepoName, number: u64) -> Result<Vec<Comment>>;
+    /// How many comments have a `/pulumi` command.
+    async fn count_commands(&self, repo: &RepoName, number: u64) -> Result<usize>;
     async fn add_comment(&self, repo: &RepoName, number: u64, body: &str) -> Result<Comment>;
     /// `None` if someone has deleted it.
     async fn edit_comment(&self, repo: &RepoName, id: u64, body: &str) -> Result<Option<Comment>>;
@@ -173,8 +177,8 @@ pub trait Forge: Send + Sync {
     async fn own_statuses(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<Status>>;
     async fn add_status(&self, repo: &RepoName, commit: &CommitSha, status: &Status) -> Result<()>;
 
-    /// The environment's latest hundred, newest first. One that something else made has an empty payload.
-    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>>;
+    /// The environment's latest hundred, newest first.
+    async fn deployments(&self, repo: &RepoName, environment: &str) -> Result<Vec<PastDeployment>>;
     /// `may_exist` says that an earlier try may have created it.
     async fn record_deployment(&self, repo: &RepoName, deployment: &Deployment, may_exist: bool) -> Result<()>;
     /// How long a Deployment or a drift issue should wait, to leave room under GitHub's limits for comments and checks.

@@ -230,6 +230,7 @@ pub struct WorkflowRun {
 pub struct ListedDeployment {
     pub id: u64,
     pub sha: CommitSha,
+    pub created_at: String,
     /// Whatever its maker has put there.
     pub payload: Value,
 }

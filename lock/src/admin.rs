@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Holder, Lock, LockTable, Occupant, Row,
     line::Place,
-    row::{DEAD_PREFIX, LINE_PREFIX, LeaseBody},
+    row::{COUNTER_PREFIX, DEAD_PREFIX, LINE_PREFIX, LeaseBody},
 };
 
 const REMEMBERED_DEAD: usize = 8;
@@ -35,7 +35,9 @@ pub async fn list(table: &dyn LockTable) -> Result<Vec<Held>> {
         let line = rows.iter().find(|(other, _)| other.strip_prefix(LINE_PREFIX) == Some(id));
         line.and_then(|(_, row)| row.read::<Vec<Place>>()).map_or(0, |places| places.len())
     };
-    let locks = rows.iter().filter(|(id, _)| !id.starts_with(LINE_PREFIX) && !id.starts_with(DEAD_PREFIX));
+    let locks = rows
+        .iter()
+        .filter(|(id, _)| ![LINE_PREFIX, DEAD_PREFIX, COUNTER_PREFIX].iter().any(|prefix| id.starts_with(prefix)));
     Ok(locks.map(|(id, row)| Held { id: id.clone(), occupant: row.occupant(), waiting: waiting(id) }).collect())
 }
 
@@ -110,6 +112,20 @@ impl Lock {
         dead.truncate(REMEMBERED_DEAD);
         let guid = row.map(|row| row.guid);
         self.table.swap(&self.dead_id(), guid.as_deref(), Some(&Row::new("stackturn".into(), &dead))).await.map(drop)
+    }
+
+    /// A number that outlasts the lock's holders. It is 0 until one of them sets it.
+    pub async fn counter(&self) -> Result<u64> {
+        Ok(self.table.get(&format!("{COUNTER_PREFIX}{}", self.id)).await?.and_then(|row| row.read()).unwrap_or(0))
+    }
+
+    /// Only for the lock's holder.
+    pub async fn set_counter(&self, value: u64) -> Result<()> {
+        let id = format!("{COUNTER_PREFIX}{}", self.id);
+        let guid = self.table.get(&id).await?.map(|row| row.guid);
+        let is_set = self.table.swap(&id, guid.as_deref(), Some(&Row::new("stackturn".into(), &value))).await?;
+        anyhow::ensure!(is_set, "someone else has written `{id}`");
+        Ok(())
     }
 
     fn dead_id(&self) -> String {

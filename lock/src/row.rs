@@ -10,6 +10,7 @@ use crate::random_id;
 /// Ids of the rows that sit beside a lock's own. A stack's name cannot hold `#`.
 pub const LINE_PREFIX: &str = "stackturn-line#";
 pub const DEAD_PREFIX: &str = "stackturn-dead#";
+pub const COUNTER_PREFIX: &str = "stackturn-counter#";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Row {

@@ -72,3 +72,10 @@ pub fn commits_affecting(
     let affecting = commits.into_iter().zip(&found.reasons).filter(|(_, reason)| reason.is_some());
     Ok(Some(affecting.map(|(commit, _)| commit).collect()))
 }
+
+pub fn config_changes(git: &Git, remote: &Remote, tip: &CommitSha) -> Result<Vec<CommitSha>> {
+    git.fetch(remote, &[tip])?;
+    let [name, other_name] = config::FILE_NAMES;
+    let listing = git.run(["rev-list", "--first-parent", "--max-count=100", tip.as_str(), "--", name, other_name])?;
+    Ok(listing.lines().map(str::parse).collect::<Result<_, _>>()?)
+}

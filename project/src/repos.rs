@@ -52,6 +52,8 @@ pub trait Repos: Send + Sync {
     /// Whether `ancestor` is in the history of `commit`.
     async fn includes(&self, remote: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool>;
 
+    /// The last hundred commits up to `tip` that have changed `stackturn.yaml`, newest first.
+    async fn config_changes(&self, remote: &Remote, tip: &CommitSha) -> Result<Vec<CommitSha>>;
     /// Its first parent.
     async fn parent(&self, remote: &Remote, commit: &CommitSha) -> Result<CommitSha>;
 
@@ -127,6 +129,11 @@ impl Repos for GitRepos {
             git.fetch(remote, &[&commit]).map(|()| git.is_ancestor(&ancestor, &commit))
         })
         .await
+    }
+
+    async fn config_changes(&self, remote: &Remote, tip: &CommitSha) -> Result<Vec<CommitSha>> {
+        let tip = tip.clone();
+        self.with(remote, move |git, remote| history::config_changes(git, remote, &tip)).await
     }
 
     async fn parent(&self, remote: &Remote, commit: &CommitSha) -> Result<CommitSha> {

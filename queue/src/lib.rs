@@ -1,6 +1,8 @@
 //! At-least-once delivery by pool, on SQLite or SQS. A message is only a hint that a run is ready: the store holds
 //! the truth and the order, so plain queues will do, and a lost, late or repeated message changes nothing.
 
+pub mod link;
+pub mod memory;
 pub mod sqlite;
 pub mod sqs;
 

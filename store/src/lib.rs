@@ -3,6 +3,7 @@
 
 pub mod dynamo;
 pub mod files;
+pub mod memory;
 mod records;
 pub mod s3;
 mod seal;

@@ -1,20 +1,23 @@
 //! Durable work. A task is a subject's inbox, and it exists for as long as the subject needs attention. One server
 //! at a time works on it, under a lease, and its messages go only once they have been dealt with.
 
+mod alone;
 mod round;
 mod schedule;
 mod staleness;
 mod task;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use stackturn_store::Store;
-pub use staleness::StalenessTracker;
-use task::Task;
 use tokio::sync::{Mutex, mpsc};
+
+use task::Task;
+
+pub use staleness::StalenessTracker;
 
 /// What a task is about.
 pub trait Subject: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -81,13 +84,15 @@ pub struct Tasks {
     lease: Duration,
     wake: mpsc::UnboundedSender<Key>,
     calls: Arc<Mutex<mpsc::UnboundedReceiver<Key>>>,
+    /// When each task is next due, for [`Self::work_until_idle`].
+    timers: Arc<std::sync::Mutex<BTreeMap<Key, tokio::time::Instant>>>,
     pub staleness: Arc<StalenessTracker>,
 }
 
 impl Tasks {
     pub fn new(store: Store, lease: Duration) -> Self {
         let (wake, calls) = mpsc::unbounded_channel();
-        Self { store, lease, wake, calls: Arc::new(calls.into()), staleness: Arc::default() }
+        Self { store, lease, wake, calls: Arc::new(calls.into()), timers: Arc::default(), staleness: Arc::default() }
     }
 
     /// Once this returns, the subject will be attended to, whatever crashes.

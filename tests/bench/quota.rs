@@ -148,6 +148,7 @@ impl Rig {
             github_url: scene.github.url.clone(),
             pools: "standard=7G".parse().unwrap(),
             lease: Duration::from_secs(30),
+            job_link: None,
             queue_timeout: Duration::from_secs(3600),
             retention: Duration::from_secs(86_400),
         };
@@ -163,6 +164,7 @@ impl Rig {
             preparer: Arc::new(pulumi.clone()),
             clock: Arc::new(SystemTime::now),
             put_off: Default::default(),
+            job: None,
         };
         let auth = Auth::App { id: APP_ID, key: Secret::new(&KEYS.0) };
         let forge = GitHub::new(&format!("{}/api/v3", scene.github.url), auth).unwrap();

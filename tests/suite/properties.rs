@@ -6,8 +6,9 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::json;
 use stackturn_core::{
-    changes::{Change, ChangeOp, ChangeSet, PropertyChange},
-    command::{self, Command},
+    changes::{Change, ChangeOp, ChangeSet, Omitted, PropertyChange},
+    command,
+    command::Command,
     config::Config,
     events::EventReader,
     redact::Redactor,
@@ -106,10 +107,11 @@ proptest! {
     #[test]
     fn a_change_set_covers_its_parts_and_nothing_else(changes in prop::collection::vec(change(), 1..8)) {
         let set = ChangeSet::of(&changes);
+        let unlisted = ChangeSet::with(&[], Some(Omitted::of(&changes)));
         let mut widened = changes.clone();
         widened[0].properties.push(PropertyChange { path: "unreviewed".into(), old: None, new: None });
-        prop_assert!(set.uncovered(&changes[1..]).is_empty() && set.clone().within(0).uncovered(&changes).is_empty());
-        prop_assert!(set.uncovered(&widened).len() == 1 && !set.within(0).uncovered(&widened).is_empty());
+        prop_assert!(set.uncovered(&changes[1..]).is_empty() && unlisted.uncovered(&changes).is_empty());
+        prop_assert!(set.uncovered(&widened).len() == 1 && !unlisted.uncovered(&widened).is_empty());
     }
 
     #[test]

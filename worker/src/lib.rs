@@ -15,15 +15,10 @@ use std::{
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use attempt::HandBack;
-pub use link::HttpLink;
-pub use machine::{Isolation, Machine, MachineSettings, backend_folder, check_aws_credentials};
-pub use protection::Protection;
-pub use slot::PutOff;
 use stackturn_core::{
-    Clock, RunId, Secret,
+    Clock, Secret,
     pools::{BuildMemory, Pools, WorkerInfo},
-    run::{Ending, PullId, Repo, Run, SubmoduleGrant},
+    run::Run,
 };
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
@@ -31,24 +26,17 @@ use stackturn_pipeline::{
     deploy::{Observer, PulumiStack},
     runner::Log,
 };
-use stackturn_queue::Queue;
+use stackturn_queue::{Queue, link::Link};
 use stackturn_store::Store;
 use stackturn_workspace::Turn;
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-/// The way to the coordinator, which alone can talk to GitHub.
-#[async_trait]
-pub trait Link: Send + Sync {
-    /// A hint that the run's record has changed. The sweeper finds out anyway, later.
-    async fn changed(&self, run: &RunId);
-    /// A read-only token for the run's repository, given only to its present attempt.
-    async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret>;
-    async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant>;
-    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>>;
-    /// Those of `pulls` that are closed.
-    async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>>;
-}
+pub use attempt::HandBack;
+pub use link::HttpLink;
+pub use machine::{Isolation, Machine, MachineSettings, backend_folder, check_aws_credentials};
+pub use protection::Protection;
+pub use slot::PutOff;
 
 pub struct Job<'a> {
     pub run: &'a Run,
@@ -100,6 +88,22 @@ pub trait RunPreparer: Send + Sync {
     async fn build(&self, job: Job<'_>, observer: &dyn Observer) -> Result<Built>;
 }
 
+/// A workflow's job, whose worker has no lasting store.
+#[async_trait]
+pub trait WorkflowJob: Send + Sync {
+    /// Takes the place of a run's stored log.
+    fn print(&self, line: &str);
+    /// Where someone who waits for the lock finds the job.
+    fn link(&self) -> &str;
+    fn lock_timeout(&self) -> Duration;
+    /// Keeps a copy of the state before `recover` edits it, and says where.
+    fn save_state(&self, run: &Run, state: &[u8]) -> Result<String>;
+    /// Under the lock. Nothing is changed unless it succeeds.
+    async fn before_applying(&self, run: &Run) -> Result<()>;
+    /// Once a run's end is in the store, and before its lock is released.
+    async fn after_end(&self);
+}
+
 pub struct Worker {
     pub name: String,
     /// The pools that it takes from, and all that there are.
@@ -112,6 +116,7 @@ pub struct Worker {
     pub preparer: Arc<dyn RunPreparer>,
     pub clock: Arc<dyn Clock>,
     pub put_off: PutOff,
+    pub job: Option<Arc<dyn WorkflowJob>>,
 }
 
 impl Worker {

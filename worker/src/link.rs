@@ -11,8 +11,7 @@ use stackturn_core::{
     record::{VERSION, VERSION_HEADER},
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
-
-use crate::Link;
+use stackturn_queue::link::Link;
 
 #[derive(Deserialize)]
 struct Refusal {

@@ -12,6 +12,8 @@ use stackturn_core::run::{Run, log_folder, log_part};
 use stackturn_pipeline::runner::Log;
 use stackturn_store::Store;
 
+use crate::WorkflowJob;
+
 /// Past this, only the last lines are kept, since that is where an error is.
 const MAX_BYTES: usize = 16 << 20;
 const LAST_BYTES: usize = 256 << 10;
@@ -26,6 +28,8 @@ struct Buffer {
 }
 
 pub struct RunLog {
+    /// It prints each line, and none is stored.
+    job: Option<Arc<dyn WorkflowJob>>,
     buffer: Arc<Mutex<Buffer>>,
     folder: String,
     attempt: u32,
@@ -35,8 +39,9 @@ pub struct RunLog {
 }
 
 impl RunLog {
-    pub fn new(run: &Run) -> Self {
+    pub fn new(run: &Run, job: Option<Arc<dyn WorkflowJob>>) -> Self {
         Self {
+            job,
             buffer: Arc::default(),
             folder: log_folder(&run.id),
             attempt: run.attempts,
@@ -51,6 +56,9 @@ impl RunLog {
     }
 
     pub fn sink(&self) -> Log {
+        if let Some(job) = self.job.clone() {
+            return Arc::new(move |line| job.print(line));
+        }
         let buffer = self.buffer.clone();
         Arc::new(move |line| {
             let buffer = &mut *buffer.lock().unwrap_or_else(PoisonError::into_inner);

@@ -71,6 +71,14 @@ impl Worker {
         self.return_put_off().await;
     }
 
+    /// For a job, which reads its queue itself.
+    pub async fn attempt(&self, run: &Run, abort: &CancellationToken) -> Result<()> {
+        if let Some(Taken { run, ticket, turn }) = self.take(&run.id, &run.placement.pool, None).await? {
+            Attempt::new(self, run, ticket, abort).run(turn).await;
+        }
+        Ok(())
+    }
+
     /// A message that cannot be read is left unacknowledged, and so ends as a dead letter.
     async fn next(&self, draining: &CancellationToken) -> Result<Option<Taken>> {
         if let Some((run, admission)) = self.next_put_off() {

@@ -4,33 +4,45 @@
 mod flags;
 mod outputs;
 
-use std::{collections::BTreeMap, sync::OnceLock, time::SystemTime};
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use outputs::{Masks, outputs};
 use serde::Deserialize;
-use stackturn_core::{
-    Problem,
-    config::Settings,
-    guard::Guard,
-    render::{Comment, Row},
-    report::Report,
-    run::{Op, Options, Outcome},
-    short_stack_name,
-};
-use stackturn_pipeline::{
-    build::Builder,
-    deploy::{self, Conclusion, Deploy, Observer},
-    pulumi::{Creation, Pulumi, succeeded},
-    runner::{Call, words},
-};
-use stackturn_project::{Tree, discover::Project, local::find_project, plan::plan};
+use stackturn_core::Problem;
+use stackturn_core::config::Settings;
+use stackturn_core::guard::Guard;
+use stackturn_core::render::Comment;
+use stackturn_core::render::Row;
+use stackturn_core::report::Report;
+use stackturn_core::run::Op;
+use stackturn_core::run::Options;
+use stackturn_core::run::Outcome;
+use stackturn_core::short_stack_name;
+use stackturn_pipeline::build::Builder;
+use stackturn_pipeline::deploy;
+use stackturn_pipeline::deploy::Conclusion;
+use stackturn_pipeline::deploy::Deploy;
+use stackturn_pipeline::deploy::Observer;
+use stackturn_pipeline::pulumi::Creation;
+use stackturn_pipeline::pulumi::Pulumi;
+use stackturn_pipeline::pulumi::succeeded;
+use stackturn_pipeline::runner::Call;
+use stackturn_pipeline::runner::words;
+use stackturn_project::Tree;
+use stackturn_project::discover::Project;
+use stackturn_project::local::find_project;
+use stackturn_project::plan::plan;
 
-use crate::{
-    Finish, Job, StepResult,
-    comment::{self, Post, Posted, Shown},
-};
+use crate::Finish;
+use crate::Job;
+use crate::StepResult;
+use crate::post;
+use crate::post::Post;
+use outputs::Masks;
+use outputs::outputs;
 
 #[derive(Deserialize)]
 struct ConfigValue {
@@ -66,19 +78,21 @@ impl Audience {
         let mut in_summary = self.summary;
         if let Some(number) = self.pull {
             let commit = comment.commit.clone().filter(|_| job.event["pull_request"]["number"] == number);
-            let name = self.edit.then_some(name);
+            let name = if self.edit { name } else { stackturn_lock::random_id() };
             let comment = &Comment { commit, ..comment.clone() };
             let (github, repo) = job.github()?;
-            let post = Post { number, name, comment, shown: &Shown::default(), only_news: false };
-            let posted = comment::post(&github, &repo, &post).await;
-            in_summary |= matches!(posted, Ok(Posted::Forbidden) | Err(_));
+            let body = post::plain_body(&name, comment);
+            let head = comment.commit.as_ref().filter(|_| self.edit);
+            let posted =
+                post::post(&github, &repo, &Post { number, name: &name, body: &body, head, may_add: true }).await;
+            in_summary |= !matches!(posted, Ok(true));
             match posted {
-                Ok(Posted::Written(_) | Posted::Needless) => {}
-                Ok(Posted::Forbidden) => job.workflow.command("notice", comment::CANNOT_COMMENT),
+                Ok(true) => {}
+                Ok(false) => job.workflow.command("notice", post::CANNOT_COMMENT),
                 Err(error)
                     if comment.rows.iter().any(|row| row.report.as_ref().is_some_and(|report| report.applied)) =>
                 {
-                    job.workflow.command("warning", &comment::not_written(&error));
+                    job.workflow.command("warning", &post::not_written(&error));
                 }
                 Err(error) => return Err(error),
             }
@@ -197,7 +211,7 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
     let step = Step { job, remove: remove.then_some(pulumi), not_removed: OnceLock::new() };
     let deploy = Deploy {
         op,
-        pulumi: pulumi,
+        pulumi,
         observer: &step,
         lock: &lock,
         holder: stackturn_pipeline::holder(

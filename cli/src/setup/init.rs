@@ -94,6 +94,9 @@ pub fn run(arguments: &Init) -> Result<u8> {
         note("In the workflow, replace OWNER with the owner of the Stackturn repository that you use.");
     }
     note("In the repository's settings, create the environment `deploy` and limit it to your deploy branches.");
+    note(
+        "Give it the secret STACKTURN_RECORD_KEY: `openssl rand -hex 32 | gh secret set STACKTURN_RECORD_KEY --env deploy`.",
+    );
     note("Then require the status `stackturn` in branch protection.");
     note("If you run the server, delete the workflow.");
     Ok(0)

@@ -43,7 +43,7 @@ jobs:
       - id: stackturn
         uses: ACTION
         with:
-          commands: preview, status, help
+          commands: preview, drift, status, help
           cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
@@ -73,8 +73,9 @@ jobs:
           aws-region: ${{ vars.AWS_REGION }}
       - uses: ACTION
         with:
-          commands: up, refresh, destroy, recover
+          commands: up, refresh, destroy, recover, approve
           lock-table: ${{ vars.LOCK_TABLE }}
+          record-key: ${{ secrets.STACKTURN_RECORD_KEY }} # a secret of the environment, never of the repository
           cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}

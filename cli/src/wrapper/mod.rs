@@ -116,7 +116,7 @@ impl Locked<'_> {
             };
             let on_wait = |text: &str| said.call_once(|| note(format_args!("Waiting: {text}")));
             let cancel = &self.foreground.stop;
-            let wait = NativeWait { pulumi: pulumi, lock: self.lock, permit: &permit, deadline: self.deadline, cancel };
+            let wait = NativeWait { pulumi, lock: self.lock, permit: &permit, deadline: self.deadline, cancel };
             wait.until_free(locks, &on_wait).await?;
         }
     }

@@ -11,7 +11,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::text::{clip, one_line};
 use crate::{
-    changes::{Change, ChangeOp, PropertyChange, kind_and_name},
+    changes::{Change, ChangeOp, Omitted, PropertyChange, kind_and_name},
     events::values::UNKNOWN,
     redact::MASK,
     report::Report,
@@ -74,6 +74,10 @@ pub fn tree(report: &Report, detail: Detail, limit: usize) -> String {
     let mut writer = Writer { out: String::new(), detail, is_drift: report.is_drift };
     if report.is_drift && detail != Detail::Names && report.changes.iter().any(|change| !change.properties.is_empty()) {
         writer.line('#', 0, "- expected, + real");
+    }
+    if let Some(Omitted { counts, guarded, .. }) = &report.omitted {
+        let guarded = if *guarded > 0 { format!(" ({guarded} guarded)") } else { String::new() };
+        writer.line('#', 0, &format!("only in the job's summary: {}{guarded}", counts.describe(report.applied)));
     }
     for node in outline(report) {
         if writer.out.len() > limit {

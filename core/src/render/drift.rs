@@ -1,5 +1,8 @@
 //! A stack's drift issue, and what a pull request is told of it.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+
 use super::{
     Row, Status, diff_within,
     text::{code, fenced, plural, prose},
@@ -10,6 +13,8 @@ use crate::{
     digest,
     drift::{DriftState, Failure, Finding},
     gates::quoted,
+    ids::StackRef,
+    record,
     report::Report,
     rules::repair::MAX_IN_A_ROW,
     run::Outcome,
@@ -29,6 +34,25 @@ pub struct Issue {
 /// How the body of a stack's issue starts. `name` tells the stack from the repository's others.
 pub fn marker(name: &str) -> String {
     format!("{MARKER}{} ", &digest([name])[..16])
+}
+
+/// What an issue's first line carries for the Action's later jobs.
+#[derive(Serialize, Deserialize)]
+pub struct Kept {
+    pub stack: StackRef,
+    pub state: DriftState,
+}
+
+impl Kept {
+    pub fn encode(&self) -> String {
+        BASE64_STANDARD.encode(record::encode(self))
+    }
+
+    /// `body` is a whole issue's.
+    pub fn decode(body: &str) -> Option<Self> {
+        let text = body.strip_prefix(MARKER)?.split(' ').nth(1)?;
+        record::decode(&BASE64_STANDARD.decode(text).ok()?).ok()
+    }
 }
 
 /// It names no time of the last check, so that it changes only when the drift does.

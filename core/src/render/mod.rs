@@ -3,6 +3,7 @@
 //! Room is handed out by importance (totals, destructive changes, the table, errors, then details) and the parts
 //! are then put in reading order. Each part is cut only between whole blocks, so the result is always valid.
 
+pub mod cut;
 pub mod diff;
 pub mod drift;
 pub mod next;
@@ -14,8 +15,7 @@ pub mod text;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub(crate) use sections::diff_within;
-use text::{plural, prose};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     CommitSha,
@@ -24,6 +24,9 @@ use crate::{
     rules::pending::Split,
     run::{Op, Outcome},
 };
+use text::{plural, prose};
+
+pub(crate) use sections::diff_within;
 
 /// GitHub refuses comments and check summaries a little above this.
 pub const COMMENT_LIMIT: usize = 65_000;
@@ -55,7 +58,8 @@ pub struct Row {
 }
 
 /// In the order in which rows are shown.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Status {
     Failed,
     /// It stopped short and needs a person.

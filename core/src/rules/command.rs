@@ -17,6 +17,8 @@ pub enum Preview {
     Missing,
     Running,
     Unsuccessful(Outcome),
+    /// It has succeeded, but what it found is no longer to be had: it has expired, or its comment was edited.
+    NotShown,
     /// It was made with another `--refresh` or `--replace` than the command has.
     WithOtherFlags,
     Ready(Shown),
@@ -82,6 +84,9 @@ pub fn up(
         Preview::Unsuccessful(outcome) => {
             Ok(Verdict::LeaveOut(format!("Its preview ended as {outcome}. Comment `/pulumi preview` for a new one.")))
         }
+        Preview::NotShown => Ok(Verdict::LeaveOut(format!(
+            "No comment shows its preview of `{head}` as this version of Stackturn wrote it. Comment `/pulumi preview` first."
+        ))),
         Preview::WithOtherFlags => Ok(Verdict::LeaveOut(format!(
             "Its preview was made with other options. Repeat those, or comment `/pulumi preview {stack}{}` first.",
             command.flags.as_typed()

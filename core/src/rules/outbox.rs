@@ -25,7 +25,7 @@ pub struct Pace {
     streak: u32,
     /// How many tries have failed in a row.
     pub failures: u32,
-    next_try: Timestamp,
+    pub next_try: Timestamp,
 }
 
 pub fn is_too_old(notice: &Notice, now: Timestamp) -> bool {

@@ -2,7 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::{config::Settings, report::Report, run::Options};
+use crate::{
+    changes::{Change, PropertyChange},
+    config::Settings,
+    report::Report,
+    run::Options,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Split {
@@ -23,17 +28,27 @@ pub fn split(preview: &Report, base: &Report) -> Option<Split> {
         return None;
     }
     let of_base: HashMap<_, _> = base.changes.iter().map(|change| (&change.urn, change)).collect();
-    let mut own = Report { parents: preview.parents.clone(), ..Report::default() };
-    let mut pending = own.clone();
-    for change in &preview.changes {
-        let part = if of_base.get(&change.urn) == Some(&change) { &mut pending } else { &mut own };
-        part.changes.push(change.clone());
+    let split = Split::by(
+        preview,
+        |change| of_base.get(&change.urn) == Some(&change),
+        |output| base.output_changes.contains(output),
+    );
+    split.pending.has_changes().then_some(split)
+}
+
+impl Split {
+    pub fn by(
+        preview: &Report,
+        is_pending: impl Fn(&Change) -> bool,
+        is_pending_output: impl Fn(&PropertyChange) -> bool,
+    ) -> Self {
+        let mut own = Report { parents: preview.parents.clone(), ..Report::default() };
+        let mut pending = own.clone();
+        (pending.changes, own.changes) = preview.changes.iter().cloned().partition(is_pending);
+        (pending.output_changes, own.output_changes) =
+            preview.output_changes.iter().cloned().partition(is_pending_output);
+        Self { own, pending }
     }
-    for output in &preview.output_changes {
-        let part = if base.output_changes.contains(output) { &mut pending } else { &mut own };
-        part.output_changes.push(output.clone());
-    }
-    pending.has_changes().then_some(Split { own, pending })
 }
 
 #[cfg(test)]

@@ -52,7 +52,10 @@ impl Review {
                     format!("a fresh preview shows more than was reviewed: {}", list(&unseen)),
                 );
             }
-            let differences = reviewed.values.differences(fresh);
+            let mut differences = reviewed.values.differences(fresh);
+            if reviewed.changes.omitted_values_differ(fresh) {
+                differences.push("a value has changed among the changes that were too many to show".into());
+            }
             if !differences.is_empty() {
                 let differences = list(&differences);
                 if !reviewed.same_code {
@@ -93,7 +96,10 @@ pub(super) fn list(items: &[impl Display]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{changes::ChangeOp, rules::examples::change};
+    use crate::{
+        changes::{ChangeOp, Omitted},
+        rules::examples::change,
+    };
 
     fn outcome(reviewed: Option<Reviewed>, confirmed: Option<ChangeSet>, fresh: &[Change]) -> String {
         match (Review { reviewed, confirmed, ..Review::new(Guard::new(&[])) }).judge(Op::Up, fresh) {
@@ -129,6 +135,16 @@ mod tests {
     }
 
     #[test]
+    fn values_too_large_to_show_still_match_only_themselves() {
+        let changes = |size: u32| [change("a", ChangeOp::Update, size.into())];
+        for (size, expected) in [(1, "go"), (2, "changed")] {
+            let changes_shown = ChangeSet::with(&[], Some(Omitted::of(&changes(1))));
+            let reviewed = Reviewed { changes: changes_shown, values: Values::of(&[]), same_code: false };
+            assert!(outcome(Some(reviewed), None, &changes(size)).starts_with(expected));
+        }
+    }
+
+    #[test]
     fn a_confirmation_covers_what_was_shown_however_large() {
         let fresh = [change("a", ChangeOp::Delete, 1.into()), change("b", ChangeOp::Create, 1.into())];
         let held = "held: Nothing was changed, because this up would lose data: delete `a` (`test:Disk`).";
@@ -136,7 +152,7 @@ mod tests {
             (None, held),
             (Some(ChangeSet::of(&fresh[1..])), held),
             (Some(ChangeSet::of(&fresh[..1])), "go: "),
-            (Some(ChangeSet::of(&fresh).within(0)), "go: "),
+            (Some(ChangeSet::with(&[], Some(Omitted::of(&fresh)))), "go: "),
         ];
         for (confirmed, expected) in cases {
             assert_eq!(outcome(None, confirmed, &fresh), expected);

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
@@ -12,14 +11,9 @@ use crate::{
     render::text::clip,
 };
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Values {
-    /// By a mark of the resource and the path.
-    Each(BTreeMap<String, Value>),
-    /// One mark for values that were too large to keep. Only the very same values match it.
-    Whole(String),
-}
+/// By a mark of the resource and the path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Values(BTreeMap<String, Value>);
 
 impl Values {
     pub fn of(changes: &[Change]) -> Self {
@@ -29,26 +23,15 @@ impl Values {
                 values.insert(mark(&[&change.urn, &property.path]), property.new.clone().unwrap_or_default());
             }
         }
-        Self::Each(values)
-    }
-
-    pub fn within(self, bytes: usize) -> Self {
-        let Self::Each(values) = &self else { return self };
-        let json = serde_json::to_string(values).expect("the keys are strings");
-        if json.len() > bytes { Self::Whole(mark(&[&json])) } else { self }
+        Self(values)
     }
 
     /// A phrase for each value in `fresh` that is not the one that was shown.
     pub fn differences(&self, fresh: &[Change]) -> Vec<String> {
-        let values = match self {
-            Self::Each(values) => values,
-            Self::Whole(_) if *self == Self::of(fresh).within(0) => return Vec::new(),
-            Self::Whole(_) => return vec!["some value of a change that is too large to compare in detail".into()],
-        };
         let mut differences = Vec::new();
         for change in fresh {
             for property in &change.properties {
-                let Some(shown) = values.get(&mark(&[&change.urn, &property.path])) else { continue };
+                let Some(shown) = self.0.get(&mark(&[&change.urn, &property.path])) else { continue };
                 let now = property.new.as_ref().unwrap_or(&Value::Null);
                 if !agrees(shown, now) {
                     let name = kind_and_name(&change.urn).1;
@@ -107,13 +90,5 @@ mod tests {
             let differences = values.differences(&[change("a", ChangeOp::Update, now.clone())]);
             assert_eq!(differences.is_empty(), expected, "{shown} and {now}");
         }
-    }
-
-    #[test]
-    fn values_too_large_to_keep_still_match_only_themselves() {
-        let changes = |size: u32| [change("a", ChangeOp::Update, size.into())];
-        let values = Values::of(&changes(1)).within(1);
-        assert!(values.differences(&changes(1)).is_empty());
-        assert_eq!(values.differences(&changes(2)).len(), 1);
     }
 }

@@ -135,6 +135,9 @@ pub struct Run {
     /// Its last attempt's log has at least this many parts, so that its end is found without listing them all.
     #[serde(default)]
     pub log_parts: usize,
+    /// A workflow's job has left it to another job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_left: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +173,44 @@ impl Record for Run {
 }
 
 impl Run {
+    /// It has no options, and is tied to no other run.
+    pub fn new(id: RunId, op: Op, stack: StackRef, source: Source, origin: Origin, created: Timestamp) -> Self {
+        Self {
+            id,
+            op,
+            stack,
+            moved_to: None,
+            source,
+            pulls: Vec::from_iter(origin.pull()),
+            origin,
+            actor: String::new(),
+            reason: String::new(),
+            settings: Settings::default(),
+            lock: None,
+            options: Options::default(),
+            after: Vec::new(),
+            then: Vec::new(),
+            together: None,
+            placement: Placement::default(),
+            state: State::Waiting { on: None },
+            attempts: 0,
+            crashes: 0,
+            stop: None,
+            created,
+            timeline: Vec::new(),
+            ended: None,
+            memory: None,
+            lock_key: None,
+            announced: false,
+            deployment: Recording::NotDue,
+            approved_by: Vec::new(),
+            passed: None,
+            frozen: None,
+            log_parts: 0,
+            is_left: false,
+        }
+    }
+
     /// False while it is only stored. It stays so if a crash undoes the decision that stored it.
     pub fn is_started(&self) -> bool {
         self.state != State::Waiting { on: None }

@@ -6,13 +6,13 @@ pub mod sources;
 
 use std::sync::Arc;
 
-use stackturn_core::Clock;
+use stackturn_core::{Clock, StackId};
 use stackturn_queue::Queue;
 use stackturn_store::Store;
 use stackturn_tasks::Tasks;
 
-use crate::db::{Records, names::KnownKeys};
-use host::Host;
+use crate::db::{Recall, Records, names::KnownKeys};
+use host::{Host, Job, Trouble};
 use settings::Settings;
 use sources::Sources;
 
@@ -37,6 +37,43 @@ impl Engine {
         clock: Arc<dyn Clock>,
     ) -> Self {
         let tasks = Tasks::new(store.clone(), settings.lease);
-        Self { settings, records: Records { store }, sources, tasks, queue, clock, host, keys: KnownKeys::default() }
+        let recall = match &host {
+            Host::Server(_) => None,
+            Host::Job(job) => Some(job.clone() as Arc<dyn Recall>),
+        };
+        Self {
+            settings,
+            records: Records { store, recall },
+            sources,
+            tasks,
+            queue,
+            clock,
+            host,
+            keys: KnownKeys::default(),
+        }
+    }
+
+    /// `None` in a server.
+    pub fn job(&self) -> Option<&dyn Job> {
+        match &self.host {
+            Host::Server(_) => None,
+            Host::Job(job) => Some(&**job),
+        }
+    }
+
+    pub fn covers(&self, stack: &StackId) -> bool {
+        self.job().is_none_or(|job| job.covers(stack))
+    }
+
+    pub fn rerun_by(&self) -> Option<&str> {
+        self.job()?.rerun_by()
+    }
+
+    /// A server has only its log for this.
+    pub fn report(&self, trouble: Trouble, text: &str) {
+        match self.job() {
+            Some(job) => job.report(trouble, text),
+            None => tracing::error!("{text}"),
+        }
     }
 }

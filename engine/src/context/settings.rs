@@ -10,6 +10,8 @@ use stackturn_core::pools::Pools;
 pub struct Settings {
     /// Where people reach the dashboard. With none, comments carry no links.
     pub url: Option<String>,
+    /// The page of a workflow's job, which has the logs of all its runs.
+    pub job_link: Option<String>,
     /// Lower-case globs over `owner/name`, or over a whole URL. With none, any URL may be submitted.
     pub repos: Vec<Pattern>,
     /// `https://github.com`, by which a submitted URL is known to be one of the App's.
@@ -38,6 +40,6 @@ impl Settings {
     }
 
     pub fn run_link(&self, run: &RunId) -> Option<String> {
-        self.link(&format!("/runs/{run}"))
+        self.job_link.clone().or(self.link(&format!("/runs/{run}")))
     }
 }

@@ -120,6 +120,16 @@ pub struct Alert {
 }
 
 impl Alert {
+    pub fn of(repo: &Repo, stack: &StackRef, board: &DriftBoard) -> Option<Self> {
+        let state = &board.state;
+        state.is_news().then(|| Self {
+            repo: repo.key(),
+            stack: stack.clone(),
+            drift: state.drift.as_ref().map(|drift| (drift.since, drift.summary.clone())),
+            is_failing: state.failure.is_some(),
+            issue: board.issue.number,
+        })
+    }
     pub fn signs(&self) -> DriftSigns {
         DriftSigns { has_drifted: self.drift.is_some(), is_failing: self.is_failing }
     }

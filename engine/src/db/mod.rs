@@ -12,10 +12,13 @@ pub mod review_index;
 pub mod run_lists;
 pub mod stack_index;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use stackturn_core::{
-    RepoName, RunId, StackRef, Timestamp,
+    RepoName, RunId, StackId, StackRef, Timestamp,
     claims::Claims,
     lane::Lane,
     policy::Accepted,
@@ -25,8 +28,18 @@ use stackturn_core::{
 };
 use stackturn_store::{Item, Range, Store};
 
+/// For a store that starts empty: puts into it what GitHub has kept, the first time that the engine asks.
+#[async_trait]
+pub trait Recall: Send + Sync {
+    async fn recall_stack(&self, stack: &StackRef) -> Result<()>;
+    async fn recall_pull(&self, number: u64) -> Result<()>;
+    /// These are read afresh each time.
+    async fn accepted(&self, stack: &StackId) -> Result<Accepted>;
+}
+
 pub struct Records {
     pub store: Store,
+    pub recall: Option<Arc<dyn Recall>>,
 }
 
 impl Records {
@@ -72,7 +85,15 @@ impl Records {
         }
     }
 
+    async fn recall_stack(&self, stack: &StackRef) -> Result<()> {
+        match &self.recall {
+            Some(recall) => recall.recall_stack(stack).await,
+            None => Ok(()),
+        }
+    }
+
     pub async fn lane(&self, repo: &Repo, stack: &StackRef) -> Result<Lane> {
+        self.recall_stack(stack).await?;
         Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_else(|| Lane::new(repo, stack)))
     }
 
@@ -88,6 +109,7 @@ impl Records {
         stack: &StackRef,
         mut change: impl FnMut(&mut Lane) -> T + Send,
     ) -> Result<T> {
+        self.recall_stack(stack).await?;
         self.store
             .update(&Lane::id(repo, stack), |lane| change(lane.get_or_insert_with(|| Lane::new(repo, stack))))
             .await
@@ -114,6 +136,9 @@ impl Records {
     }
 
     pub async fn accepted(&self, repo: &Repo, stack: &StackRef) -> Result<Accepted> {
+        if let Some(recall) = &self.recall {
+            return recall.accepted(&stack.id).await;
+        }
         Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_default())
     }
 

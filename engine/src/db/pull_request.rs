@@ -114,6 +114,18 @@ pub struct Compared {
 }
 
 impl Entry {
+    pub fn new(stack: &StackRef, reason: &str) -> Self {
+        Self {
+            stack: stack.clone(),
+            reason: reason.to_owned(),
+            idle: None,
+            preview: None,
+            outdated: false,
+            change: None,
+            previewed_since: false,
+            compared: None,
+        }
+    }
     pub fn is_compared(&self) -> bool {
         self.compared.as_ref().map(|compared| &compared.preview) == self.preview.as_ref()
     }
@@ -167,6 +179,9 @@ pub struct Request {
 pub struct Reply {
     pub key: String,
     pub markdown: String,
+    /// A workflow's job that gives it fails.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_refusal: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -197,16 +212,7 @@ impl Board {
     pub fn entry(&mut self, stack: &StackRef, reason: &str) -> &mut Entry {
         let place = self.entries.iter().position(|entry| entry.stack == *stack).unwrap_or(self.entries.len());
         if place == self.entries.len() {
-            self.entries.push(Entry {
-                stack: stack.clone(),
-                reason: reason.to_owned(),
-                idle: None,
-                preview: None,
-                outdated: false,
-                change: None,
-                previewed_since: false,
-                compared: None,
-            });
+            self.entries.push(Entry::new(stack, reason));
         }
         &mut self.entries[place]
     }
@@ -294,7 +300,11 @@ impl Board {
     }
 
     pub fn reply(&mut self, key: &str, markdown: String) {
-        self.replies.push(Reply { key: key.to_owned(), markdown });
+        self.replies.push(Reply { key: key.to_owned(), markdown, is_refusal: false });
+    }
+
+    pub fn refuse(&mut self, key: &str, markdown: String) {
+        self.replies.push(Reply { key: key.to_owned(), markdown, is_refusal: true });
     }
 }
 
@@ -306,8 +316,7 @@ pub async fn previewed_references(
 ) -> Result<BTreeMap<StackRef, BTreeSet<String>>> {
     let mut references = BTreeMap::new();
     for number in pulls {
-        let board: Board = records.store.get(&Board::id(repo, number)).await?.unwrap_or_default();
-        for run in records.runs(board.previews()).await? {
+        for run in records.runs(records.board(repo, *number).await?.previews()).await? {
             let report = records.report(&run).await?.unwrap_or_default();
             references.insert(run.stack, report.references);
         }
@@ -324,6 +333,21 @@ pub async fn is_closed(records: &Records, id: &PullId) -> Result<bool> {
 pub async fn review_stacks(records: &Records, repo: &RepoName, number: u64) -> Result<ReviewStacks> {
     let board: Board = records.store.get(&Board::id(repo, number)).await?.unwrap_or_default();
     Ok(board.reviews.all)
+}
+
+impl Records {
+    pub async fn board(&self, repo: &RepoName, number: u64) -> Result<Board> {
+        self.recall_pull(number).await?;
+        Ok(self.store.get(&Board::id(repo, number)).await?.unwrap_or_default())
+    }
+
+    /// A merge group has the number 0, and nothing to recall.
+    pub async fn recall_pull(&self, number: u64) -> Result<()> {
+        match &self.recall {
+            Some(recall) if number != 0 => recall.recall_pull(number).await,
+            _ => Ok(()),
+        }
+    }
 }
 
 #[cfg(test)]

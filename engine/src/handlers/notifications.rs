@@ -8,8 +8,32 @@ use stackturn_tasks::Next;
 
 use crate::{
     Engine, Records,
+    context::host::Trouble,
     db::outbox::{Outbox, partition},
 };
+
+/// How often a job tries to reach a receiver, and the longest that it waits in between.
+const JOB_TRIES: u32 = 3;
+const JOB_PAUSE: Duration = Duration::from_secs(60);
+
+/// A job's runner is not kept for a chat's pace. What does not arrive is a warning, since failing the step would
+/// invite a second deploy.
+pub(crate) async fn send_all(engine: &Engine, id: &str) -> Result<()> {
+    loop {
+        let Some(outbox) = engine.records.store.get::<Outbox>(id).await? else { return Ok(()) };
+        if outbox.pace.failures >= JOB_TRIES || outbox.dropped > 0 {
+            let why = outbox.last_error.unwrap_or_default();
+            engine.report(
+                Trouble::Warning,
+                &format!("Not every notification has reached `{}`: {why}.", outbox.receiver.to),
+            );
+            return Ok(());
+        }
+        tokio::time::sleep(outbox.pace.next_try.since(engine.clock.now()).min(JOB_PAUSE)).await;
+        let Next::After(pause) = send_next(engine, id).await? else { return Ok(()) };
+        tokio::time::sleep(pause).await;
+    }
+}
 
 pub(crate) async fn send_next(engine: &Engine, id: &str) -> Result<Next> {
     let records = &engine.records;
@@ -20,7 +44,7 @@ pub(crate) async fn send_next(engine: &Engine, id: &str) -> Result<Next> {
         return Ok(Next::Done);
     }
     let wait = outbox.pace.due(format, &notices).since(engine.clock.now());
-    if !wait.is_zero() {
+    if !wait.is_zero() && engine.job().is_none() {
         return Ok(Next::After(wait));
     }
     records.store.edit(id, |outbox: &mut Outbox| outbox.in_flight.clone_from(&keys)).await?;

@@ -60,5 +60,9 @@ async fn queue(engine: &Engine, repo: &Repo, receiver: &Receiver, notice: &Notic
     store.create(&id, &outbox).await?;
     let key = format!("{}-{}", notice.at.sort_key(), notice.id);
     store.table.swap(&partition(&id), &key, None, Some(&stackturn_core::record::encode(notice))).await?;
+    // A job sends them all at its end, so that many stacks share a message.
+    if engine.job().is_some() {
+        return Ok(());
+    }
     engine.tasks.post(&Subject::Outbox(id), None).await
 }

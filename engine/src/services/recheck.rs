@@ -18,7 +18,7 @@ use stackturn_core::{
 use super::{
     drift_checks, freezes,
     post::{reread_pull, wake_run},
-    runs::{block::superseded_by, gates::arrivals},
+    runs::{block::superseded_by, gates::arrivals, in_job},
     stacks,
 };
 use crate::{Engine, context::sources::Access};
@@ -32,9 +32,15 @@ pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
         let (forge, name) = engine.github(repo).await?;
         return Ok(review_stacks::recheck(&run.source.head, &forge.pull(&name, *number).await?));
     }
+    if let Some(job) = engine.job() {
+        job.recall_again(&run.stack).await?;
+    }
     let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
     if let Some(newer) = lane.superseding(run) {
         return Ok(Some(superseded_by(newer)));
+    }
+    if let Some(ending) = in_job::overtaken(engine, run).await? {
+        return Ok(Some(ending));
     }
     if let Some(why) = claim_refusal(engine, run, &lane).await? {
         return Ok(Some(refused(&why)));
@@ -71,11 +77,17 @@ async fn against_settings(engine: &Engine, run: &Run, lane: &Lane) -> Result<Opt
     if let Some(why) = refusal {
         return Ok(Some(refused(&why)));
     }
+    if let Some(why) = in_job::rerun_refusal(engine, run, &present).await? {
+        return Ok(Some(refused(&why)));
+    }
     if let Clearance::Held(why) = merge::clearance(&present, &arrivals(engine, run, &present).await?) {
         return Ok(Some(Ending::new(Outcome::Held, why)));
     }
     if let Some(freeze) = freezes::binding(engine, run, &present).await? {
         if matches!(run.origin, Origin::Merge { .. }) {
+            if engine.job().is_some() {
+                return in_job::put_off(engine, run, &freeze).await.map(Some);
+            }
             wait_again(engine, run, &present, &freeze).await?;
         }
         return Ok(Some(refused(&freeze.refusal())));

@@ -1,39 +1,44 @@
 //! What a worker asks of the server. What concerns a run needs its attempt's ticket.
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use stackturn_core::{
     RunId, Secret,
     run::{Ending, PullId, Repo, Run, SubmoduleGrant},
 };
 use stackturn_github::{ApiError, using_reserve};
+use stackturn_queue::link::Link;
 
 use super::{post::wake_run, recheck};
 use crate::{Engine, db::pull_request};
 
-pub struct WorkerCalls<'a>(pub &'a Engine);
-
-impl WorkerCalls<'_> {
+impl Engine {
     async fn attempted(&self, id: &RunId, ticket: &str) -> Result<Run> {
-        let mut run = self.0.records.run(id).await?.context("there is no such run")?;
+        let mut run = self.records.run(id).await?.context("there is no such run")?;
         run.attempt(ticket).context("this is not the run's present attempt")?;
         Ok(run)
     }
+}
 
-    pub async fn changed(&self, id: &RunId) -> Result<()> {
-        wake_run(self.0, id).await
+#[async_trait]
+impl Link for Engine {
+    async fn changed(&self, id: &RunId) {
+        if let Err(error) = wake_run(self, id).await {
+            tracing::warn!("{error:#}");
+        }
     }
 
-    pub async fn token(&self, id: &RunId, ticket: &str) -> Result<Secret> {
+    async fn token(&self, id: &RunId, ticket: &str) -> Result<Secret> {
         let repo = self.attempted(id, ticket).await?.source.repo;
-        let (forge, name) = self.0.github(&repo.github.context("the run's repository is not on GitHub")?).await?;
+        let (forge, name) = self.github(&repo.github.context("the run's repository is not on GitHub")?).await?;
         forge.read_token(&name).await
     }
 
     /// The worker has checked that reviewed code names this submodule. The allow-list is ours to check.
-    pub async fn submodule(&self, id: &RunId, ticket: &str, submodule: &Repo) -> Result<SubmoduleGrant> {
+    async fn submodule(&self, id: &RunId, ticket: &str, submodule: &Repo) -> Result<SubmoduleGrant> {
         let run = self.attempted(id, ticket).await?;
         run.source.repo.github.context("the run's repository is not on GitHub")?;
-        let settings = &self.0.settings;
+        let settings = &self.settings;
         let Some(name) = &submodule.github else {
             let is_listed = settings.allows(&submodule.url) || settings.allows(&submodule.key());
             return Ok(if is_listed { SubmoduleGrant::Listed } else { SubmoduleGrant::Nothing });
@@ -41,7 +46,7 @@ impl WorkerCalls<'_> {
         if !settings.allows(name.as_str()) {
             return Ok(SubmoduleGrant::Nothing);
         }
-        match self.0.sources.forge()?.read_token(name).await {
+        match self.sources.forge()?.read_token(name).await {
             Ok(token) => Ok(SubmoduleGrant::Token(token.expose().to_owned())),
             // The App is not installed there, and need not be if the repository is public.
             Err(error) if ApiError::refusal(&error).is_some() => Ok(SubmoduleGrant::Nothing),
@@ -50,15 +55,15 @@ impl WorkerCalls<'_> {
     }
 
     /// Under the lock: how the run must end, if it may not go ahead.
-    pub async fn recheck(&self, id: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        using_reserve(recheck::under_lock(self.0, &self.attempted(id, ticket).await?)).await
+    async fn recheck(&self, id: &RunId, ticket: &str) -> Result<Option<Ending>> {
+        using_reserve(recheck::under_lock(self, &self.attempted(id, ticket).await?)).await
     }
 
     /// Those of `pulls` that were closed when we last looked. It asks GitHub nothing.
-    pub async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
+    async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
         let mut closed = Vec::new();
         for id in pulls {
-            if pull_request::is_closed(&self.0.records, id).await? {
+            if pull_request::is_closed(&self.records, id).await? {
                 closed.push(id.clone());
             }
         }

@@ -12,7 +12,8 @@ use stackturn_core::{
     RunId,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
-use stackturn_engine::services::worker_calls::WorkerCalls;
+use stackturn_engine::services::post::wake_run;
+use stackturn_queue::link::Link;
 
 use super::{App, Failure, Shared, auth::Worker};
 
@@ -26,11 +27,11 @@ pub fn routes() -> Router<Arc<App>> {
 }
 
 async fn changed(State(app): Shared, _: Worker, Path(id): Path<RunId>) -> Result<(), Failure> {
-    Ok(WorkerCalls(&app.engine).changed(&id).await?)
+    Ok(wake_run(&app.engine, &id).await?)
 }
 
 async fn token(State(app): Shared, _: Worker, Path(id): Path<RunId>, ticket: String) -> Result<String, Failure> {
-    Ok(WorkerCalls(&app.engine).token(&id, &ticket).await?.expose().to_owned())
+    Ok(app.engine.token(&id, &ticket).await?.expose().to_owned())
 }
 
 async fn recheck(
@@ -39,7 +40,7 @@ async fn recheck(
     Path(id): Path<RunId>,
     ticket: String,
 ) -> Result<Json<Option<Ending>>, Failure> {
-    Ok(Json(WorkerCalls(&app.engine).recheck(&id, &ticket).await?))
+    Ok(Json(app.engine.recheck(&id, &ticket).await?))
 }
 
 #[derive(Deserialize)]
@@ -54,9 +55,9 @@ async fn submodule(
     Path(id): Path<RunId>,
     Json(request): Json<SubmoduleRequest>,
 ) -> Result<Json<SubmoduleGrant>, Failure> {
-    Ok(Json(WorkerCalls(&app.engine).submodule(&id, &request.ticket, &request.repo).await?))
+    Ok(Json(app.engine.submodule(&id, &request.ticket, &request.repo).await?))
 }
 
 async fn closed(State(app): Shared, _: Worker, Json(pulls): Json<Vec<PullId>>) -> Result<Json<Vec<PullId>>, Failure> {
-    Ok(Json(WorkerCalls(&app.engine).closed(&pulls).await?))
+    Ok(Json(app.engine.closed(&pulls).await?))
 }

@@ -304,7 +304,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
                 .iter()
                 .rev()
                 .filter(|made| wanted("sha", &made["ref"]) && wanted("environment", &made["environment"]));
-            (200, found.map(|made| json!({"id": made["id"], "sha": made["ref"], "payload": made["payload"]})).collect())
+            (200, found.map(|made| json!({"id": made["id"], "sha": made["ref"], "payload": made["payload"], "created_at": made["created_at"]})).collect())
         }
         "POST /deployments" if body["auto_merge"] != false || body["required_contexts"] != json!([]) => {
             (409, json!({"message": "Conflict"}))
@@ -313,6 +313,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             let mut made = (*body).clone();
             let id = state.id();
             made["id"] = id.into();
+            made["created_at"] = now().into();
             state.deployments.push(made);
             (201, json!({"id": id}))
         }

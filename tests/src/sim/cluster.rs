@@ -18,11 +18,10 @@ use stackturn_core::{
 use stackturn_engine::{
     Host,
     context::{Engine, settings::Settings, sources::Sources},
-    services::worker_calls::WorkerCalls,
 };
-use stackturn_queue::Queue;
+use stackturn_queue::{Queue, link::Link};
 use stackturn_store::Store;
-use stackturn_worker::{Link, Worker};
+use stackturn_worker::Worker;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -99,6 +98,7 @@ impl Cluster {
             github_url: String::new(),
             pools: POOLS.parse().unwrap(),
             lease: LEASE,
+            job_link: None,
             queue_timeout: hour,
             retention: hour * 1000,
         };
@@ -135,6 +135,7 @@ impl Cluster {
             preparer: Arc::new(self.outside.clone()),
             clock: self.clock(),
             put_off: Default::default(),
+            job: None,
         };
         Process::start(async move {
             let never = CancellationToken::new();
@@ -156,23 +157,28 @@ impl Cluster {
 #[async_trait]
 impl Link for Cluster {
     async fn changed(&self, run: &RunId) {
-        let _ = self.request(|server| async move { WorkerCalls(&server).changed(run).await }).await;
+        let _ = self
+            .request(|server| async move {
+                server.changed(run).await;
+                Ok(())
+            })
+            .await;
     }
 
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret> {
-        self.request(|server| async move { WorkerCalls(&server).token(run, ticket).await }).await
+        self.request(|server| async move { server.token(run, ticket).await }).await
     }
 
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
-        self.request(|server| async move { WorkerCalls(&server).submodule(run, ticket, repo).await }).await
+        self.request(|server| async move { server.submodule(run, ticket, repo).await }).await
     }
 
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {
-        self.request(|server| async move { WorkerCalls(&server).closed(pulls).await }).await
+        self.request(|server| async move { server.closed(pulls).await }).await
     }
 
     async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        let objection = self.request(|server| async move { WorkerCalls(&server).recheck(run, ticket).await }).await?;
+        let objection = self.request(|server| async move { server.recheck(run, ticket).await }).await?;
         Ok(objection.filter(|ending| {
             self.outside.0.sabotage != Some(Sabotage::HeadCheck) || !ending.message.contains("has moved")
         }))

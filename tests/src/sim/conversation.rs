@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use stackturn_action::auto::Trigger;
+use stackturn_action::host::context::Trigger;
 use stackturn_core::{
     config::Config,
     gates::{PullRequest, PullState, Stance},
@@ -154,7 +154,11 @@ impl Talk {
         let trigger = match event {
             Event::Pull { number } => Trigger::Pull { number, head: Some(self.outside.head(number)) },
             Event::Command { number, said } => Trigger::Command { number, said },
-            Event::IssueCommand { number, said } => Trigger::IssueCommand { number, said },
+            Event::IssueCommand { number, said } => {
+                let issues = &self.outside.state().github.issues;
+                let body = issues.iter().find(|(issue, _)| issue.number == number).unwrap().0.body.clone();
+                Trigger::IssueCommand { number, said, body }
+            }
             Event::Push { branch, before, after, by } => Trigger::Push { branch, before, after, by },
             _ => return,
         };

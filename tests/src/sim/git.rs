@@ -186,6 +186,15 @@ impl Repos for Outside {
         self.git(|git| Ok(git.includes(commit, ancestor))).await
     }
 
+    async fn config_changes(&self, _: &Remote, tip: &CommitSha) -> Result<Vec<CommitSha>> {
+        self.git(|git| {
+            let is_change =
+                |commit: &&CommitSha| git.commits[*commit].parent.is_none() || git.touches(commit, CONFIG_FILE);
+            Ok(git.history(tip).filter(is_change).cloned().collect())
+        })
+        .await
+    }
+
     async fn parent(&self, _: &Remote, commit: &CommitSha) -> Result<CommitSha> {
         self.git(|git| Ok(git.commits[commit].parent.clone().unwrap())).await
     }

@@ -12,7 +12,7 @@ use stackturn_core::{
     gates::{CheckState, PullRequest, PullState, Stance},
 };
 use stackturn_github::{
-    ApiError, Check, Comment, Deployment, DeploymentPayload, Forge, Issue, IssueText, Membership, Missing, Repository,
+    ApiError, Check, Comment, Deployment, Forge, Issue, IssueText, Membership, Missing, PastDeployment, Repository,
     Status,
 };
 use tokio::time::Instant;
@@ -42,6 +42,8 @@ pub struct GitHub {
     pub checks: BTreeMap<CommitSha, Check>,
     pub statuses: BTreeMap<CommitSha, Vec<Status>>,
     pub deployments: Vec<Deployment>,
+    /// When each of those was made.
+    pub deployment_times: Vec<Timestamp>,
     /// Until when there is no room for Deployments.
     pub crowded_until: Option<Instant>,
     /// How long after a merge the API names its pull request, besides what the faults add.
@@ -215,6 +217,10 @@ impl Forge for Outside {
         self.api(|state| state.github.comments_on(number).cloned().collect()).await
     }
 
+    async fn count_commands(&self, _: &RepoName, number: u64) -> Result<usize> {
+        self.api(|state| state.commands.iter().filter(|command| command.number == number).count()).await
+    }
+
     async fn add_comment(&self, _: &RepoName, number: u64, body: &str) -> Result<Comment> {
         self.api(|state| {
             let id = state.github.comments.len() as u64;
@@ -263,10 +269,16 @@ impl Forge for Outside {
         self.api(|state| state.github.statuses.entry(commit.clone()).or_default().push(status.clone())).await
     }
 
-    async fn deployments(&self, _: &RepoName, environment: &str) -> Result<Vec<(CommitSha, DeploymentPayload)>> {
+    async fn deployments(&self, _: &RepoName, environment: &str) -> Result<Vec<PastDeployment>> {
         self.api(|state| {
-            let own = state.github.deployments.iter().rev().filter(|one| one.environment == environment);
-            own.map(|one| (one.commit.clone(), one.payload.clone())).collect()
+            let all = state.github.deployments.iter().zip(&state.github.deployment_times).rev();
+            let own = all.filter(|(one, _)| one.environment == environment).take(100);
+            own.map(|(one, created)| PastDeployment {
+                commit: one.commit.clone(),
+                created: *created,
+                payload: one.payload.clone(),
+            })
+            .collect()
         })
         .await
     }
@@ -286,7 +298,10 @@ impl Forge for Outside {
             };
             match state.github.deployments.iter_mut().find(is_same) {
                 Some(earlier) if may_exist => earlier.state = deployment.state,
-                _ => state.github.deployments.push(deployment.clone()),
+                _ => {
+                    state.github.deployments.push(deployment.clone());
+                    state.github.deployment_times.push(self.whole_second());
+                }
             }
         })
         .await

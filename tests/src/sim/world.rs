@@ -69,6 +69,7 @@ pub struct State {
 
     pub git: Git,
     pub git_is_down: bool,
+    pub jobs_lack_lock_table: bool,
     pub github: GitHub,
     /// When a comment first showed each commit.
     pub shown: BTreeMap<CommitSha, Timestamp>,
@@ -96,8 +97,6 @@ pub struct State {
     pub writes: BTreeMap<String, u64>,
     /// By `PROJECT/STACK/NAME`: what someone has made of a resource behind Pulumi's back. Nothing means deleted.
     pub by_hand: Files,
-    /// No state has a StackReference yet.
-    pub references_are_new: bool,
     /// How long a preview takes, besides what the faults add.
     pub preview_time: Duration,
     /// The resources that each run's preview would change.

@@ -9,6 +9,7 @@ use stackturn_tests::{
     process::{Output, Run},
     project_root,
     scene::Scene,
+    sim::job::KEY,
 };
 
 use super::{TOKEN, event_file};
@@ -19,7 +20,7 @@ pub fn example(name: &str) -> String {
 
 /// The Action as a runner gets it, less what neither a job nor a build needs.
 pub fn copy_action(scene: &Scene, to: &Path) {
-    let script = "mkdir -p \"$1\"; tar -C \"$0\" -c action.yml scripts Cargo.toml Cargo.lock action cli core github lock pipeline project \
+    let script = "mkdir -p \"$1\"; tar -C \"$0\" -c action.yml scripts Cargo.toml Cargo.lock action cli core engine github lock pipeline project \
                   queue server store tasks worker workspace | tar -C \"$1\" -x";
     scene.command("sh", &["-ec", script, project_root().to_str().unwrap(), to.to_str().unwrap()]).ok();
 }
@@ -81,6 +82,7 @@ pub fn act(scene: &Scene, workflow: &str, name: &str, event: Value) -> Output {
         act.args(["--env", &variable]);
     }
     act.args(["-s", &format!("GITHUB_TOKEN={TOKEN}"), "-s", "PULUMI_CONFIG_PASSPHRASE"]);
+    act.args(["-s", &format!("STACKTURN_RECORD_KEY={KEY}")]);
     act.args(["--var", "PREVIEW_ROLE=reader", "--var", "DEPLOY_ROLE=deployer", "--var", "REVIEW_ROLE=reviewer"]);
     act.args(["--var", &format!("PULUMI_BACKEND_URL={}", scene.env["PULUMI_BACKEND_URL"])]);
     if scene.aws.is_some() {

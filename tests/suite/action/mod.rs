@@ -10,6 +10,7 @@ mod lifecycle;
 mod oversight;
 mod secrets;
 mod steps;
+mod stored;
 mod workflows;
 
 use std::{collections::HashMap, process::Command};
@@ -64,6 +65,7 @@ fn pull_event(scene: &Scene, number: u64) -> Value {
 /// The Action's second step, in `workspace`.
 fn step(scene: &Scene, workspace: &str, name: &str, event: Value, mut inputs: Value) -> Command {
     inputs["github-token"] = TOKEN.into();
+    inputs["record-key"] = stackturn_tests::sim::job::KEY.into();
     std::fs::create_dir_all(scene.path(workspace)).unwrap();
     let mut command = scene.stackturn(&["action"]);
     for (variable, file) in [("GITHUB_OUTPUT", "output"), ("GITHUB_STEP_SUMMARY", "summary"), ("GITHUB_PATH", "path")] {

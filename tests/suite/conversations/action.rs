@@ -68,7 +68,6 @@ fn a_merge_deploys_in_the_order_of_a_reference_that_it_adds() {
     play(ACTION, "{match: '*/*', deploy: merge}", async |talk| {
         talk.outside.push_main(&[("net/dev/output", "1")]);
         talk.outside.state().deployed.get_mut("net/dev").unwrap().insert("output".into(), "1".into());
-        talk.outside.state().references_are_new = true;
         let pull = talk.open(&[("net/dev/output", "7"), ("app/dev/web", "$net/dev")]).await;
         talk.merge(pull, "writer").await;
         assert_eq!(talk.live("app/dev/web"), "7");

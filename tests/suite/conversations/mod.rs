@@ -14,8 +14,9 @@ mod notices;
 mod operations;
 mod pending;
 mod policy;
-mod review_stacks;
+pub mod review_stacks;
 mod server;
+mod trust;
 
 /// Plays a script, and compares its transcripts with the snapshot that is named after the test.
 macro_rules! converse {

@@ -14,7 +14,7 @@ fn base_previews(talk: &Talk) -> usize {
     let state = talk.outside.state();
     match talk.door {
         Door::Server => state.runs().iter().filter(|run| run.origin == Origin::Base).count(),
-        Door::Action => state.trace.iter().filter(|line| line.contains("the base's preview")).count(),
+        Door::Action => state.trace.iter().filter(|line| line.contains("what was pending before")).count(),
     }
 }
 

@@ -11,7 +11,7 @@ use stackturn_tests::{
 use super::converse;
 
 pub const TEMPLATE: &str = "{match: app/dev, review: {}}";
-const REVIEW_JOB: Job = Job { stacks: "", commands: "review", rerun_by: None };
+const REVIEW_JOB: Job = Job { commands: "review", ..Job::ALL };
 
 /// A pull request that changes `app/dev/web`, where the Action has the workflow for review stacks too.
 pub async fn open(talk: &mut Talk, more: &[(&str, &str)]) -> u64 {

@@ -16,10 +16,8 @@ use std::{
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
-pub use hand_back::HandBack;
 use stackturn_core::{
     Problem, RunId,
-    changes::ChangeSet,
     guard::Guard,
     policy::Accepted,
     pools::BuildMemory,
@@ -33,13 +31,16 @@ use stackturn_core::{
 };
 use stackturn_pipeline::{
     build::OutOfMemory,
-    deploy::{self, Conclusion, Deploy, Observer},
+    deploy,
+    deploy::{Conclusion, Deploy, Observer},
 };
 use stackturn_workspace::Turn;
 use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Job, Worker, log::RunLog};
+
+pub use hand_back::HandBack;
 
 /// How often the log is stored and a request to stop is looked for.
 const TICK: Duration = Duration::from_secs(1);
@@ -66,7 +67,7 @@ impl<'a> Attempt<'a> {
     pub fn new(worker: &'a Worker, run: Run, ticket: String, abort: &CancellationToken) -> Self {
         // A worker needs the folder that the commit has, and never the name of the lane.
         let run = Run { stack: run.located(), ..run };
-        let log = RunLog::new(&run);
+        let log = RunLog::new(&run, worker.job.clone());
         let cancel = abort.child_token();
         Self {
             worker,
@@ -156,17 +157,15 @@ impl<'a> Attempt<'a> {
             return deploy::checked_preview(&*built.pulumi, &guard, built.check.take()).await;
         };
         let review = self.review(guard).await?;
+        let place = worker.job.as_ref().map_or(format!("run {}", run.id), |job| job.link().to_owned());
         let deploy = Deploy {
             op: run.op,
             pulumi: &*built.pulumi,
             observer: self,
             lock,
-            holder: stackturn_pipeline::holder(
-                Some(&run.actor),
-                format!("{} of {}, run {}", run.op, run.stack.id, run.id),
-            ),
+            holder: stackturn_pipeline::holder(Some(&run.actor), format!("{} of {}, {place}", run.op, run.stack.id)),
             clock: &*worker.clock,
-            patience: run.settings.timeout(),
+            patience: worker.job.as_ref().map_or(run.settings.timeout(), |job| job.lock_timeout()),
             cancel: &self.cancel,
             review: Some(review),
             options: &run.options,
@@ -182,13 +181,13 @@ impl<'a> Attempt<'a> {
         if let Some(id) = &self.run.options.reviewed {
             let (preview, report) = self.shown(id).await?;
             review.reviewed = Some(Reviewed {
-                changes: ChangeSet::of(&report.changes),
+                changes: report.change_set(),
                 values: Values::of(&report.changes),
                 same_code: preview.source == self.run.source,
             });
         }
         if let Some(id) = &self.run.options.confirmed {
-            review.confirmed = Some(ChangeSet::of(&self.shown(id).await?.1.changes));
+            review.confirmed = Some(self.shown(id).await?.1.change_set());
         }
         Ok(review)
     }
@@ -258,6 +257,15 @@ impl Observer for Attempt<'_> {
     async fn phase(&self, phase: Phase) -> bool {
         self.note.lock().unwrap_or_else(PoisonError::into_inner).take();
         if phase == Phase::Applying {
+            if let Some(job) = &self.worker.job
+                && let Err(error) = job.before_applying(&self.run).await
+            {
+                self.stop(Ending::new(
+                    Outcome::Failed,
+                    format!("Nothing was changed, because it could not be recorded: {error:#}."),
+                ));
+                return false;
+            }
             let _ = self.applying.set(());
         }
         let now = self.worker.clock.now();
@@ -291,6 +299,9 @@ impl Observer for Attempt<'_> {
     }
 
     async fn save_state(&self, state: Vec<u8>) -> Result<String> {
+        if let Some(job) = &self.worker.job {
+            return job.save_state(&self.run, &state);
+        }
         let path = format!("{}/state-{}.json", blob_folder(&self.run.id), self.run.attempts);
         self.worker.store.blobs.put(&path, state).await.map(|()| path)
     }
@@ -331,6 +342,10 @@ impl Observer for Attempt<'_> {
         });
         if let Err(error) = ended.await {
             tracing::error!("cannot record the outcome: {error:#}");
+        }
+        if let Some(job) = &self.worker.job {
+            self.worker.link.changed(&self.run.id).await;
+            job.after_end().await;
         }
     }
 }

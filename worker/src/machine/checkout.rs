@@ -18,10 +18,11 @@ use stackturn_project::{
     git::{FetchOptions, Git, Outage, Remote},
     plan::Plan,
 };
+use stackturn_queue::link::Link;
 use stackturn_workspace::RepoCache;
 use tokio::runtime::Handle;
 
-use crate::{Job, Link};
+use crate::Job;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {

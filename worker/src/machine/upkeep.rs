@@ -13,6 +13,7 @@ use stackturn_core::{
     run::{Op, Options, Run},
 };
 use stackturn_pipeline::{Sharing, deploy::Observer, pulumi::Pulumi};
+use stackturn_queue::link::Link;
 use stackturn_workspace::Workspaces;
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::task::TaskTracker;
@@ -23,7 +24,7 @@ use super::{
     known_plugins::KnownPlugins,
     workspace::Opened,
 };
-use crate::{Link, go_cache};
+use crate::go_cache;
 
 /// Starts the upkeep when the run is over.
 pub struct AfterRun {

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, RepoName, RunId,
     record::Record,
-    run::{Outcome, Run},
+    run::{Frozen, Outcome, Run},
 };
-use stackturn_github::{MERGE_LAG, Merged};
+use stackturn_github::{ApiError, MERGE_LAG, Merged};
 use stackturn_tasks::Next;
 
 use crate::{
@@ -50,7 +50,12 @@ impl<'a> Push<'a> {
 
     async fn ask(&mut self, engine: &Engine, patience: Duration) -> Result<()> {
         let (forge, name) = engine.github(self.repo).await?;
-        self.pulls = Merged::by_push(forge, &name, self.branch, &self.commits, patience).await?.pulls;
+        match Merged::by_push(forge, &name, self.branch, &self.commits, patience).await {
+            Ok(merged) => self.pulls = merged.pulls,
+            // A workflow may have left out `pull-requests`. Its gates then fail by themselves.
+            Err(error) if ApiError::is_forbidden(&error) && engine.job().is_some() => {}
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 }
@@ -98,7 +103,7 @@ pub(super) async fn look_again(engine: &Engine, repo: &RepoName, branch: &str) -
         let mut push = Push { commits: old.commits.clone(), ..Push::new(repo, branch, None, &old.after) };
         push.ask(engine, Duration::ZERO).await?;
         let waited = engine.tasks.staleness.unchanged_for(format!("unexplained {id} {}", old.after), String::new());
-        if push.pulls.is_empty() && waited.unwrap_or_default() < MERGE_LAG * 2 {
+        if push.pulls.is_empty() && is_worth_waiting(engine, old, waited.unwrap_or_default()).await? {
             next = Next::After(POLL);
             continue;
         }
@@ -120,9 +125,21 @@ pub(super) async fn look_again(engine: &Engine, repo: &RepoName, branch: &str) -
     Ok(next)
 }
 
+/// A job keeps its runner only while someone may have to act.
+async fn is_worth_waiting(engine: &Engine, push: &Unexplained, waited: Duration) -> Result<bool> {
+    if engine.job().is_none() {
+        return Ok(waited < MERGE_LAG * 2);
+    }
+    let runs = engine.records.runs(push.runs.clone()).await?;
+    let is_well =
+        push.errors.is_empty() && runs.iter().all(|run| run.is_left || run.outcome() == Some(Outcome::Succeeded));
+    Ok(!is_well && waited < MERGE_LAG)
+}
+
 /// Whether a later deploy that takes this one's place also answers to its pull requests.
 pub(super) fn is_left_to_successor(run: &Run) -> bool {
-    !run.reached_applying() && matches!(run.outcome(), None | Some(Outcome::Held | Outcome::Superseded))
+    let has_waited = matches!(run.outcome(), None | Some(Outcome::Held | Outcome::Superseded));
+    !run.reached_applying() && (has_waited || run.frozen == Some(Frozen::Now))
 }
 
 /// Each run, or the newer deploy that has taken its place.

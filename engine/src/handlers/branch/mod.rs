@@ -16,6 +16,7 @@ use stackturn_tasks::Next;
 
 use crate::{
     Engine, Message,
+    context::host::Trouble,
     db::pull_request,
     services::{
         drift_turns,
@@ -49,7 +50,6 @@ pub(crate) async fn reconcile_branch(
             Ok(plan) => carry_out(engine, &push, plan).await?,
             Err(Fault::Transient(error)) => return Err(error),
             Err(Fault::User(problem)) => {
-                tracing::warn!(%repo, branch, "nothing deploys: {}", problem.cause);
                 carry_out(engine, &push, Plan { errors: vec![problem.sentence()], ..Plan::default() }).await?;
             }
         }
@@ -71,6 +71,14 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     }
     let repo = &access.remote.repo;
     let tip = sources.branch_tip(&access, push.branch).await?;
+    // A job's store has only the stacks that have been asked for by name.
+    if engine.job().is_some() {
+        for stack in sources.repos.survey(&access.remote, &Query::at(&tip, &access.trusted)).await?.stacks {
+            if stack.settings.deploys_on_merge_into(push.branch, &access.default_branch) {
+                engine.records.lane(repo, &stack.identity()).await?;
+            }
+        }
+    }
     let lanes = engine.records.lanes(repo, "").await?;
     let mut since: Vec<_> = lanes.iter().filter_map(|lane| Some(lane.last_merge.as_ref()?.commit.clone())).collect();
     since.sort();
@@ -96,7 +104,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         let lane = lanes.get(&identity).copied().unwrap_or(&new_lane);
         let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
         let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
-        let is_under_way = lane.newest_merge.as_ref().is_some_and(|newest| newest.commit == tip);
+        let is_under_way = is_under_way(engine, lane, &tip).await?;
         let changed_since_deploy = match &lane.last_merge {
             Some(last) if !is_under_way => changed_since(&last.commit),
             _ => changed_by_push.clone(),
@@ -126,8 +134,20 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     Ok(plan)
 }
 
+/// Whether the stack's newest merge deploy is that of `tip`. A job that is run again repeats one that has ended.
+async fn is_under_way(engine: &Engine, lane: &Lane, tip: &CommitSha) -> Result<bool> {
+    let Some(newest) = lane.newest_merge.as_ref().filter(|newest| newest.commit == *tip) else { return Ok(false) };
+    if engine.job().is_none() {
+        return Ok(true);
+    }
+    Ok(engine.records.run(&newest.run).await?.is_some_and(|run| run.ending().is_none()))
+}
+
 async fn carry_out(engine: &Engine, push: &Push<'_>, plan: Plan) -> Result<()> {
     let records = &engine.records;
+    for error in &plan.errors {
+        engine.report(Trouble::Failure, &format!("Not all of {} deploys. {error}", push.branch));
+    }
     let mut ids = plan.under_way;
     ids.extend(runs::store_together(records, plan.drafts).await?);
     for id in &ids {
@@ -136,7 +156,11 @@ async fn carry_out(engine: &Engine, push: &Push<'_>, plan: Plan) -> Result<()> {
         let Some(run) = records.run(id).await? else { continue };
         // A release of an older commit has taken the same place in the sequence. The next round takes the next.
         let lane = records.lane(&run.source.repo, &run.stack).await?;
-        ensure!(lane.superseding(&run).is_none(), "another deploy of `{}` came at the same moment", run.stack.id);
+        ensure!(
+            lane.superseding(&run).is_none() || run.is_left,
+            "another deploy of `{}` came at the same moment",
+            run.stack.id
+        );
     }
     show_runs(engine, push.repo, &ids).await?;
     audience::show_errors(engine, push, &plan.errors).await?;

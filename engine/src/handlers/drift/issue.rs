@@ -8,6 +8,7 @@ use stackturn_tasks::Next;
 use super::round::OpenDrift;
 use crate::{
     Message,
+    context::host::Trouble,
     db::drift::{Alert, IssueOwner},
     services::post::tell_pull,
 };
@@ -29,14 +30,7 @@ fn will_last(error: &anyhow::Error) -> bool {
 
 async fn keep_alert(open: &OpenDrift<'_>) -> Result<()> {
     let records = &open.engine.records;
-    let state = &open.board.state;
-    let alert = state.is_news().then(|| Alert {
-        repo: open.repo.key(),
-        stack: open.stack.clone(),
-        drift: state.drift.as_ref().map(|drift| (drift.since, drift.summary.clone())),
-        is_failing: state.failure.is_some(),
-        issue: open.board.issue.number,
-    });
+    let alert = Alert::of(open.repo, open.stack, &open.board);
     if records.store.get::<Alert>(&open.id).await? == alert {
         return Ok(());
     }
@@ -61,26 +55,34 @@ async fn keep_issue(open: &mut OpenDrift<'_>, key: &RepoName) -> Result<Next> {
     if is_scheduled {
         issue = render::issue(&open.stack.id, &open.board.state, link.as_deref());
     }
-    let wanted = digest([&issue.title, &issue.markdown]);
+    let mut wanted = digest([&issue.title, &issue.markdown]);
+    let mut kept = String::new();
+    // A job's issue is its only record, and must not be written again only because the link is another job's.
+    if engine.job().is_some() {
+        kept = render::Kept { stack: open.stack.clone(), state: open.board.state.clone() }.encode();
+        wanted = digest([&kept]);
+        kept.push(' ');
+    }
     if wanted == open.board.issue.digest || !(issue.is_open || open.board.issue.may_be_open) {
         return Ok(Next::Done);
     }
     let (forge, name) = engine.github(key).await?;
     let pause = forge.pause_before_bulk_write(&name);
-    if !pause.is_zero() && open.board.replies.is_empty() {
+    if !pause.is_zero() && engine.job().is_none() && open.board.replies.is_empty() {
         return Ok(Next::After(pause));
     }
     open.board.issue.digest.clear();
     open.board.issue.may_be_open = true;
     open.save().await?;
     let marker = render::marker(&open.stack.key());
-    let body = format!("{marker}-->\n{}", issue.markdown);
+    let body = format!("{marker}{kept}-->\n{}", issue.markdown);
     let text = IssueText { title: issue.title, body, is_open: issue.is_open };
     match put_drift_issue(forge, &name, open.board.issue.number, &marker, &text).await {
         Ok(written) => note_written(open, key, written, &text, wanted).await?,
         // The next check tries again.
         Err(error) if will_last(&error) => {
-            tracing::error!("the drift of {} has no issue, which takes `issues: write`: {error:#}", open.stack.id);
+            let text = format!("The drift of {} has no issue, which takes `issues: write`. {error:#}", open.stack.id);
+            engine.report(Trouble::DriftIssue, &text);
         }
         Err(error) => return Err(error),
     }
@@ -116,7 +118,9 @@ async fn send_replies(open: &mut OpenDrift<'_>, key: &RepoName) -> Result<()> {
         && !replies.is_empty()
     {
         let (forge, name) = open.engine.github(key).await?;
-        let replies = replies.into_iter().map(|(comment, markdown)| (format!("comment-{comment}"), markdown));
+        // A job that is run again answers again.
+        let job = open.engine.job().map_or("", |job| job.id());
+        let replies = replies.into_iter().map(|(comment, markdown)| (format!("comment-{comment}{job}"), markdown));
         match crate::services::replies::send_once(forge, &name, number, replies.collect()).await {
             Err(error) if will_last(&error) => tracing::error!("a command on #{number} has no reply: {error:#}"),
             other => other?,

@@ -26,6 +26,7 @@ use stackturn_tasks::Next;
 use super::{issue, round::OpenDrift};
 use crate::{
     Engine, Message, Subject,
+    context::host::Trouble,
     db::drift::{DriftBoard, Turn},
     services::{
         drift_checks,
@@ -50,6 +51,7 @@ impl OpenDrift<'_> {
     async fn read(&mut self, message: &Message) -> Result<()> {
         match message {
             Message::Ended(id) => self.ended(id).await,
+            Message::CheckDue => self.check_or_note("turn", Occasion::Turn).await,
             Message::NotChecked(why) => self.not_checked(why).await,
             Message::CheckFailed(why) => {
                 self.board.state.note_failure(why, self.engine.clock.now());
@@ -113,7 +115,8 @@ impl OpenDrift<'_> {
         }
         self.reply_for(&run, ended.outcome, ended.message, &report);
         if run.reached_applying() || run.op == Op::Recover {
-            self.check_after(&run).await?;
+            // Only a check can tell whether the change has put the drift right.
+            self.check_or_note(&format!("after {}", run.id), Occasion::Change).await?;
         }
         Ok(())
     }
@@ -151,10 +154,8 @@ impl OpenDrift<'_> {
         Ok(())
     }
 
-    /// Only a check can tell whether a state change has put the drift right.
-    async fn check_after(&mut self, change: &Run) -> Result<()> {
-        let cause = format!("after {}", change.id);
-        match self.check(&cause, Occasion::Change).await.map_err(Fault::from) {
+    async fn check_or_note(&mut self, cause: &str, occasion: Occasion<'_>) -> Result<()> {
+        match self.check(cause, occasion).await.map_err(Fault::from) {
             Ok(_) => {}
             Err(Fault::User(problem)) => self.board.state.note_failure(&problem.sentence(), self.engine.clock.now()),
             Err(Fault::Transient(error)) => return Err(error),
@@ -199,6 +200,9 @@ impl OpenDrift<'_> {
             Ok(Some(run)) => self.board.requests.push((said.comment, run)),
             Ok(None) => self.board.replies.push((said.comment, repair::ISSUE_HELP.into())),
             Err(Fault::User(problem)) => {
+                if let Some(job) = self.engine.job() {
+                    job.report(Trouble::Failure, &problem.sentence());
+                }
                 self.board.replies.push((said.comment, format!("🚫 {}", prose(problem.sentence().trim_end()))));
             }
             Err(Fault::Transient(error)) => return Err(error),

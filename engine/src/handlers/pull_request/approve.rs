@@ -31,14 +31,16 @@ pub async fn obey(
 ) -> Result<Answer> {
     let snapshot = Snapshot::load(open).await?;
     let mut lines = Vec::new();
+    let mut is_refused = false;
     for entry in command.select(&open.board.entries, |entry| &entry.stack.id)? {
         let Some((run, report)) = view::shown_report(entry, &snapshot) else { continue };
         let keys = report.mandatory_findings();
-        if keys.is_empty() {
+        if keys.is_empty() || !open.engine.covers(&run.stack.id) {
             continue;
         }
         let shown = Shown { keys, in_time: open.board.had_shown(&run.id, said.at) };
         let result = decide(open, said, command, pull, run, &shown).await?;
+        is_refused |= result.is_err();
         let (action, detail) = match &result {
             Ok(keys) if command.revoke => (Action::PolicyRevocation, describe(report, keys)),
             Ok(keys) => (Action::PolicyApproval, describe(report, keys)),
@@ -46,7 +48,11 @@ pub async fn obey(
         };
         audit::record(open, said, action, &run.stack.id, &detail).await?;
         let open_count = open.engine.records.accepted(&run.source.repo, &run.stack).await?.count_open(&shown.keys);
-        lines.push(format!("- {}", prose(&policy::reply(&run.stack.id, command, &result, open_count))));
+        let mut line = policy::reply(&run.stack.id, command, &result, open_count);
+        if report.has_more_findings {
+            line += " It has more than a comment can record. Comment `/pulumi preview` to get to the others.";
+        }
+        lines.push(format!("- {}", prose(&line)));
     }
     if lines.is_empty() {
         bail!(policy::nothing_to_approve());
@@ -55,7 +61,8 @@ pub async fn obey(
         let more = lines.split_off(MAX_LINES).len();
         lines.push(format!("- …and {more} more, in the comment above."));
     }
-    Ok(Answer::Now(lines.join("\n")))
+    let text = lines.join("\n");
+    Ok(if is_refused { Answer::Refusal(text) } else { Answer::Now(text) })
 }
 
 /// The inner error says why nothing was accepted or revoked.
@@ -69,15 +76,25 @@ async fn decide(
 ) -> Result<Result<Vec<FindingKey>, String>> {
     let engine = open.engine;
     let settings = stacks::present_settings(engine, &engine.access(open.repo).await?, &run.stack).await?;
-    let approvers = settings.policy.approvers.iter().collect();
-    let actor = stackturn_github::actor_among(open.forge()?, &open.name, &said.author, approvers).await?;
-    if let Some(why) = policy::approver_refusal(&settings, &actor, pull, command) {
-        return Ok(Err(why));
+    for login in std::iter::once(said.author.as_str()).chain(engine.rerun_by()) {
+        let approvers = settings.policy.approvers.iter().collect();
+        let actor = stackturn_github::actor_among(open.forge()?, &open.name, login, approvers).await?;
+        if let Some(why) = policy::approver_refusal(&settings, &actor, pull, command) {
+            return Ok(Err(why));
+        }
     }
-    let approve = |accepted: &mut Option<Accepted>| {
-        policy::approve(accepted.get_or_insert_default(), shown, command, &said.author)
-    };
-    let result = engine.records.store.update(&Lane::id(&run.source.repo, &run.stack), approve).await?;
+    let mut result = Ok(Vec::new());
+    let mut approve = |accepted: &mut Accepted| result = policy::approve(accepted, shown, command, &said.author);
+    if let Some(job) = engine.job() {
+        job.edit_accepted(run, command.revoke, &mut approve).await?;
+    } else {
+        let id = Lane::id(&run.source.repo, &run.stack);
+        engine
+            .records
+            .store
+            .update(&id, |accepted: &mut Option<Accepted>| approve(accepted.get_or_insert_default()))
+            .await?;
+    }
     for number in engine.records.lane(&run.source.repo, &run.stack).await?.watchers {
         tell_pull(engine, open.repo, number, Message::Approved).await?;
     }

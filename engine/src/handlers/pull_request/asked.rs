@@ -24,6 +24,8 @@ pub struct RunCommand<'a> {
 
 pub enum Answer {
     Now(String),
+    /// At once too, and at least a part of the command was refused.
+    Refusal(String),
     Later(Request),
 }
 

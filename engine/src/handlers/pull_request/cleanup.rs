@@ -11,6 +11,7 @@ use stackturn_core::{
     },
     run::{Op, Options, Origin, Removal, Repo, Run},
 };
+use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState};
 
 use super::OpenBoard;
 use crate::{
@@ -90,8 +91,39 @@ async fn abandon(open: &mut OpenBoard<'_>, pull: &PullRequest, lane: &Lane) -> R
     let settings = stacks::present_settings(engine, &access, &lane.stack).await?;
     let branch = settings.deploy_branch(&access.default_branch);
     let undoing = deploy_again(open, &access, pull, lane, branch).await?;
+    if !matches!(undoing, Undoing::Now(_)) && !settings.no_deployments {
+        mark_environment(open, pull, lane).await?;
+    }
     open.board.announce(&lifecycle::abandoned(&lane.stack.id, pull.state == PullState::Open, undoing));
     Ok(())
+}
+
+/// Turns the stack's environment red on GitHub.
+async fn mark_environment(open: &OpenBoard<'_>, pull: &PullRequest, lane: &Lane) -> Result<()> {
+    let run = format!("abandoned by #{}", pull.number);
+    let reads = lane.reads.clone();
+    let mut deployment = Deployment {
+        commit: pull.head.clone(),
+        environment: lane.stack.id.to_string(),
+        state: DeploymentState::Failure,
+        payload: DeploymentPayload {
+            run,
+            pull: Some(pull.number),
+            abandoned: true,
+            reads,
+            ..DeploymentPayload::default()
+        },
+        link: None,
+        transient: None,
+    };
+    if let Some(job) = open.engine.job() {
+        job.seal(&mut deployment).await?;
+    }
+    match open.forge()?.record_deployment(&open.name, &deployment, true).await {
+        // The job for `closed` often may only read them, and the comment says the same.
+        Err(error) if ApiError::refusal(&error).is_some() => Ok(()),
+        other => other,
+    }
 }
 
 async fn deploy_again<'a>(
@@ -109,6 +141,9 @@ async fn deploy_again<'a>(
     };
     if !stack.settings.deploy.on_merge() {
         return Ok(Undoing::ByNextDeploy);
+    }
+    if engine.job().is_some_and(|job| !job.deploys_branches()) {
+        return Ok(Undoing::Later(branch));
     }
     let newest = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
     // It has been waiting for the claim.

@@ -43,7 +43,8 @@ fn note_answer(board: &mut Board, said: &CommandComment, answer: Result<Answer>)
     match answer.map_err(Fault::from) {
         Ok(Answer::Now(markdown)) => board.reply(&key(said), markdown),
         Ok(Answer::Later(request)) => board.requests.push(request),
-        Err(Fault::User(problem)) => board.reply(&key(said), format!("🚫 {}", prose(problem.sentence().trim_end()))),
+        Ok(Answer::Refusal(markdown)) => board.refuse(&key(said), markdown),
+        Err(Fault::User(problem)) => board.refuse(&key(said), format!("🚫 {}", prose(problem.sentence().trim_end()))),
         Err(Fault::Transient(error)) => return Err(error),
     }
     Ok(())
@@ -67,7 +68,14 @@ async fn decide(open: &mut OpenBoard<'_>, said: &CommandComment) -> Result<Answe
     let pull = &previews::sync(open).await?;
     command.check_sha(&pull.head)?;
     let op = match command.verb {
-        Verb::Status => return status(open, None).await,
+        Verb::Status => {
+            // A job's record has only the stacks that have had a run.
+            if open.engine.job().is_some() && pull.state == PullState::Open {
+                let merged = MergedPull::load(open, pull).await?;
+                previews::list_stacks(open, &merged, &[]);
+            }
+            return status(open, None).await;
+        }
         Verb::Cancel => return cancel(open, said, command, 0).await,
         Verb::Approve => return approve::obey(open, said, command, pull).await,
         Verb::Review => return reviews::obey(open, command, pull).await,
@@ -139,7 +147,7 @@ async fn status(open: &OpenBoard<'_>, stuck: Option<usize>) -> Result<Answer> {
     let snapshot = Snapshot::load(open).await?.with_gates(open).await?;
     let mut comment = view::of(open, &snapshot).comment;
     let held = snapshot.claims.held_by(open.number);
-    if !held.is_empty() {
+    if !held.is_empty() && open.engine.job().is_none() {
         let names: Vec<_> = held.iter().map(|stack| &stack.id).collect();
         comment.notes.push(format!("This pull request has claimed {}.", quoted(&names)));
     }

@@ -66,7 +66,7 @@ impl Steps {
         // The reply leaves out the runs that only find the order.
         ids.retain(|id| own.contains(id));
         let mut left_out = Vec::new();
-        for (stack, why) in &self.left_out {
+        for (stack, why) in self.left_out.iter().filter(|(stack, _)| open.engine.covers(stack)) {
             audit::record(open, asked.said, Action::Refusal, stack, why).await?;
             left_out.push(format!("`{stack}`: {why}"));
         }
@@ -163,6 +163,7 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
                 };
                 Preview::succeeded(shown, report.has_changes(), is_deployed(open, asked, stack).await?)
             }
+            (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), None) => Preview::NotShown,
             (Some(outcome), _) => Preview::Unsuccessful(outcome),
         };
     }

@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     render::text::{code, prose},
     rules::{check, upstream},
-    run::{Op, Options, Origin, Run},
+    run::{Op, Options, Origin, Outcome, Run},
 };
 
 use super::{OpenBoard, previews, previews::MergedPull, snapshot::Snapshot};
@@ -91,10 +91,10 @@ fn stale_previews(
             !(is_own && check::change_replaces_preview(deploy.op, deploy.outcome(), true))
         } else {
             let deploys_next = snapshot.run(&entry.change).is_some_and(|change| change.after.contains(&deploy.id));
-            // One that has not ended may already have read the old outputs.
+            // One that has not said what it reads may have read the old outputs.
             let may_read = match snapshot.report(preview) {
                 Some(report) => upstream::reads(&preview.stack.id, &report.references, &stack.id),
-                None => preview.ending().is_none(),
+                None => matches!(preview.outcome(), None | Some(Outcome::Failed | Outcome::Skipped)),
             };
             changed_outputs && may_read && !deploys_next
         };

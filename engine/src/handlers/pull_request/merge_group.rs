@@ -49,7 +49,7 @@ pub(crate) async fn reconcile_merge_group(
         }
     }
     open.act().await?;
-    if open.board.generation == 0 {
+    if open.board.generation == 0 || engine.job().is_some() {
         return Ok(Next::Done);
     }
     let view = view::of(&open, &Snapshot::load(&open).await?);

@@ -19,7 +19,8 @@ mod replies;
 mod reviews;
 mod round;
 mod snapshot;
-pub(crate) mod view;
+pub mod summary;
+mod view;
 
 use anyhow::Result;
 use stackturn_core::RepoName;
@@ -33,6 +34,9 @@ pub(crate) use merge_group::reconcile_merge_group;
 
 pub(crate) async fn reconcile_pull(engine: &Engine, repo: &RepoName, number: u64, inbox: &[Message]) -> Result<Next> {
     let mut open = OpenBoard::load(engine, repo, Board::id(repo, number), number).await?;
+    if engine.job().is_some() {
+        return reconcile_in_job(&mut open, inbox).await;
+    }
     let stall = read_all(&mut open, inbox).await.err();
     if stall.is_some() {
         open.undo();
@@ -56,11 +60,21 @@ pub(crate) async fn reconcile_pull(engine: &Engine, repo: &RepoName, number: u64
     })
 }
 
+/// The job itself tells GitHub, from a [`summary::Summary`].
+async fn reconcile_in_job(open: &mut OpenBoard<'_>, inbox: &[Message]) -> Result<Next> {
+    read_all(open, inbox).await?;
+    let runs = open.engine.records.runs(open.board.runs()).await?;
+    if runs.iter().all(|run| run.ending().is_some()) {
+        pending::preview_bases(open).await?;
+    }
+    Ok(Next::Done)
+}
+
 async fn read_all(open: &mut OpenBoard<'_>, inbox: &[Message]) -> Result<()> {
     open.act().await?;
     for message in inbox {
         open.board.shown.source_digest.clear();
-        read(open, message).await?;
+        Box::pin(read(open, message)).await?;
         open.act().await?;
     }
     look_again(open).await?;
@@ -87,8 +101,9 @@ async fn read(open: &mut OpenBoard<'_>, message: &Message) -> Result<()> {
             open.board.look_again = Some(open.board.revision);
             previews::sync(open).await.map(drop)
         }
-        Message::Event(Event::Command { said, .. }, _) => command::answer(open, said).await,
+        Message::Event(Event::Command { said, .. }, _) => Box::pin(command::answer(open, said)).await,
         Message::Event(Event::Rerun { by, commit, .. }, delivery) => previews::rerun(open, by, commit, delivery).await,
+        Message::Preview(head) => previews::for_event(open, head.as_ref()).await,
         Message::Outdated { stack, by } => deploy_events::outdated(open, stack, by).await,
         Message::Freed(stack) => deploy_events::freed(open, stack).await,
         Message::Deploys(runs) => deploy_events::deploys(open, runs).await,

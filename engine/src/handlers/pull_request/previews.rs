@@ -91,7 +91,12 @@ impl MergedPull {
 
 /// Reads the pull request, and starts over if its head, base or state has changed.
 pub async fn sync(open: &mut OpenBoard<'_>) -> Result<PullRequest> {
-    let pull = open.forge()?.pull(&open.name, open.number).await?;
+    let mut pull = open.forge()?.pull(&open.name, open.number).await?;
+    let is_job = open.engine.job().is_some();
+    // A job stays at the head that it has begun with. A newer one has a job of its own.
+    if let Some(known) = open.board.pull.as_ref().filter(|_| is_job) {
+        pull.head = known.head.clone();
+    }
     let known = open.board.pull.replace(pull.clone()).filter(|known| known.state == PullState::Open);
     let records = &open.engine.records;
     if let Some(known) = known.as_ref().filter(|known| known.head != pull.head || pull.state != PullState::Open) {
@@ -105,10 +110,27 @@ pub async fn sync(open: &mut OpenBoard<'_>) -> Result<PullRequest> {
         if known.is_some() {
             drop_previews(open, Ending::new(Outcome::Cancelled, "The pull request is no longer open.")).await?;
         }
-    } else if known.is_none_or(|known| known.head != pull.head || known.base_branch != pull.base_branch) {
+    } else if !is_job && known.is_none_or(|known| known.head != pull.head || known.base_branch != pull.base_branch) {
         start_over(open, &pull, None).await?;
     }
     Ok(pull)
+}
+
+/// A job previews each time, and again whatever someone has asked for at this head. So running it again after
+/// `/pulumi preview` gives its own check a result.
+pub async fn for_event(open: &mut OpenBoard<'_>, head: Option<&CommitSha>) -> Result<()> {
+    let mut pull = sync(open).await?;
+    if pull.state != PullState::Open {
+        return Ok(());
+    }
+    // The job's check belongs to that commit, even where GitHub's API has an older or a newer one.
+    if let Some(head) = head {
+        pull.head = head.clone();
+    }
+    open.board.pull = Some(pull.clone());
+    // GitHub itself keeps the secrets from a fork's job.
+    open.board.vouched = Some(pull.head.clone());
+    start_over(open, &pull, Some(&pull.author)).await
 }
 
 async fn drop_previews(open: &mut OpenBoard<'_>, ending: Ending) -> Result<()> {
@@ -242,5 +264,7 @@ pub async fn rerun(open: &mut OpenBoard<'_>, by: &str, commit: &CommitSha, deliv
 }
 
 pub fn take_offer(open: &mut OpenBoard<'_>, offer: Option<&Offer>) {
-    review_stacks::take_offer(&mut open.board.reviews.all, offer, open.repo, open.number);
+    if open.engine.job().is_none_or(|job| job.keeps_review_stacks()) {
+        review_stacks::take_offer(&mut open.board.reviews.all, offer, open.repo, open.number);
+    }
 }

@@ -170,6 +170,9 @@ async fn has_place(open: &mut OpenBoard<'_>, pull: &PullRequest, template: &Stac
         return Ok(true);
     };
     let max = stack.rule.max;
+    if let Some(job) = open.engine.job() {
+        return job.has_room(pull.number, template, max).await;
+    }
     // Saved first, so that a crash leaves no entry that the board does not know of.
     open.board.reviews.is_listed = true;
     open.save().await?;

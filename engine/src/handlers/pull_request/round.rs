@@ -20,6 +20,7 @@ pub struct OpenBoard<'a> {
 
 impl<'a> OpenBoard<'a> {
     pub async fn load(engine: &'a Engine, repo: &'a RepoName, id: String, number: u64) -> Result<Self> {
+        engine.records.recall_pull(number).await?;
         let board: Board = engine.records.store.get(&id).await?.unwrap_or_default();
         let name = engine.records.present_name(repo).await?;
         Ok(Self { engine, repo, name, id, number, saved: board.clone(), board })

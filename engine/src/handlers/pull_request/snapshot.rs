@@ -6,6 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     RunId,
     claims::Claims,
+    config::{Requirement, Settings},
     gates::{Facts, PullState},
     report::Report,
     run::{Outcome, Run},
@@ -64,7 +65,14 @@ impl Snapshot {
         let Some(pull) = open.board.pull.as_ref().filter(|pull| pull.state == PullState::Open) else { return Ok(self) };
         let is_deployable = |run: &&Run| self.report(run).is_some_and(|report| !report.applied && report.has_changes());
         let settings: Vec<_> = self.runs.values().filter(is_deployable).map(|run| &run.settings).collect();
-        self.facts = stackturn_github::facts(open.forge()?, &open.name, pull, &settings).await?;
+        self.facts = match stackturn_github::facts(open.forge()?, &open.name, pull, &settings).await {
+            // A preview's job may lack the permission to read checks, which must not make an approval look missing.
+            Err(_) if open.engine.job().is_some() => {
+                let reviews = Settings { require: vec![Requirement::Approved], ..Settings::default() };
+                stackturn_github::facts(open.forge()?, &open.name, pull, &[&reviews]).await.unwrap_or_default()
+            }
+            facts => facts?,
+        };
         self.alerts = open.engine.records.drift_alerts(Some(open.repo)).await?;
         self.claims = open.engine.records.claims(open.repo).await?;
         self.freezes = open.engine.records.freezes().await?;

@@ -64,7 +64,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
             continue;
         };
         describe(&mut row, entry, run);
-        row.link = open.engine.settings.run_link(&run.id);
+        row.link = open.engine.settings.link(&format!("/runs/{}", run.id));
         if matches!(run.origin, Origin::Merge { .. }) {
             merge_commit.get_or_insert(&run.source.head);
         }
@@ -206,7 +206,7 @@ fn describe(row: &mut Row, entry: &Entry, run: &Run) {
 fn note(row: &Row, run: &Run) -> Option<String> {
     match &run.state {
         State::Ended(ending) => {
-            let has_errors = row.report.as_ref().is_some_and(|report| !report.errors.is_empty());
+            let has_errors = row.report.as_ref().is_some_and(|report| !report.errors.is_empty() && !report.applied);
             let is_shown_below = has_errors && ending.outcome == Outcome::Failed;
             (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
         }

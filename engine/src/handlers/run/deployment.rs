@@ -6,12 +6,12 @@ use anyhow::Result;
 use stackturn_core::{
     lane::Merge,
     report::Report,
-    run::{Origin, Outcome, Recording, Run},
+    run::{Frozen, Op, Origin, Outcome, Recording, Run},
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 use stackturn_tasks::Next;
 
-use crate::Engine;
+use crate::{Engine, context::host::Trouble};
 
 fn ended(run: &Run) -> Option<Ended> {
     // GitHub may not even have a laptop's commit.
@@ -45,7 +45,12 @@ pub(super) async fn dispatch(engine: &Engine, run: &Run, report: Option<&Report>
     };
     for target in &run.settings.dispatch {
         if engine.settings.allows(target.as_str()) {
-            log_refusal(forge.dispatch(target, &dispatch.payload()).await)?;
+            let result = forge.dispatch(target, &dispatch.payload()).await;
+            warn_of_refusal(
+                engine,
+                result,
+                &format!("No dispatch reached {target}. It takes a token that can write there."),
+            )?;
         } else {
             tracing::error!(run = %run.id, "no dispatch to {target}, which is not in STACKTURN_REPOS");
         }
@@ -59,7 +64,9 @@ fn is_due(run: &Run) -> bool {
 
 /// For a Deployment that is due: how long it must still wait, if it must.
 pub(super) async fn pause(engine: &Engine, run: &Run) -> Result<Option<Duration>> {
-    let Some(repo) = run.source.repo.github.as_ref().filter(|_| is_due(run)) else { return Ok(None) };
+    let Some(repo) = run.source.repo.github.as_ref().filter(|_| is_due(run) && engine.job().is_none()) else {
+        return Ok(None);
+    };
     let (forge, name) = engine.github(repo).await?;
     let pause = forge.pause_before_bulk_write(&name);
     Ok((!pause.is_zero()).then_some(pause))
@@ -90,7 +97,8 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
     if state == DeploymentState::Success && is_replaced {
         state = DeploymentState::Inactive;
     }
-    let deployment = Deployment {
+    let is_whole_destroy = run.op == Op::Destroy && run.options.targets.is_empty() && run.options.removal.is_none();
+    let mut deployment = Deployment {
         commit: run.source.head.clone(),
         environment: run.stack.id.to_string(),
         state,
@@ -100,6 +108,13 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
             succeeded: ended.has_deployed(),
             base: run.source.base.clone(),
             partial: !run.options.targets.is_empty(),
+            trusted: Some(run.source.trusted.clone()),
+            pull: if let Origin::Pull { number } = run.origin { Some(number) } else { None },
+            pulls: if ended.from_merge { run.pulls.clone() } else { Vec::new() },
+            reads: lane.reads.clone(),
+            undo: run.options.is_undo,
+            destroyed: is_whole_destroy && ended.outcome == Outcome::Succeeded,
+            frozen: run.frozen == Some(Frozen::Now),
             held: ended.outcome == Outcome::Held,
             cleared: if ended.from_merge { lane.cleared().cloned() } else { None },
             approved_by: run.approved_by.clone(),
@@ -109,9 +124,17 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
         transient,
         link: engine.settings.run_link(&run.id),
     };
+    if let Some(job) = engine.job() {
+        job.seal(&mut deployment).await?;
+    }
     let begin = |stored: &mut Run| std::mem::replace(&mut stored.deployment, Recording::Begun);
     let may_exist = engine.records.store.edit(run.id.as_str(), begin).await? != Some(Recording::Due);
-    log_refusal(forge.record_deployment(&name, &deployment, may_exist).await)?;
+    let result = forge.record_deployment(&name, &deployment, may_exist).await;
+    warn_of_refusal(
+        engine,
+        result,
+        &format!("{} has no Deployment of this, which takes `deployments: write`.", run.stack.id),
+    )?;
     let finish = |stored: &mut Run| {
         if stored.state == run.state {
             stored.deployment = Recording::Done;
@@ -122,10 +145,10 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
 }
 
 /// A missing permission holds nothing up.
-fn log_refusal(result: Result<()>) -> Result<()> {
+fn warn_of_refusal(engine: &Engine, result: Result<()>, consequence: &str) -> Result<()> {
     match result {
         Err(error) if ApiError::refusal(&error).is_some() => {
-            tracing::error!("{error:#}");
+            engine.report(Trouble::Warning, &format!("{consequence} {error:#}"));
             Ok(())
         }
         other => other,

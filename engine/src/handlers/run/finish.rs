@@ -81,6 +81,9 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         return deployment::record(engine, run).await;
     }
     records.index_ending(run).await?;
+    if run.is_left {
+        return Ok(Next::Done);
+    }
     records.audit_run(run, report.as_ref()).await?;
     if let Some(event) = run.outcome().and_then(|outcome| Event::of_run(run.op, outcome, &run.options)) {
         notifications::tell(engine, run, event).await?;
@@ -101,8 +104,9 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         }
     };
     let announced = records.edit_run(&run.id, announce).await?;
-    let Host::Server(count) = &engine.host;
-    count(run);
+    if let Host::Server(count) = &engine.host {
+        count(run);
+    }
     for kind in ["sent", "pulse"] {
         engine.tasks.staleness.forget(&format!("{kind} {}", run.id));
     }

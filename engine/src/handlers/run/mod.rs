@@ -28,6 +28,12 @@ pub(crate) async fn reconcile(engine: &Engine, id: &RunId) -> Result<Next> {
                 (admit::admit(engine, &run).await?, Next::After(pause_while_waiting(engine, &run)))
             }
             State::InLane { .. } => (admit::advance(engine, &run).await?, Next::Done),
+            // A job's one worker is never lost, and never busy for anyone else.
+            State::Ready { .. } if engine.job().is_some() => {
+                watch::send(engine, &run).await?;
+                return Ok(Next::Done);
+            }
+            State::Running(_) if engine.job().is_some() => return Ok(Next::Done),
             State::Ready { .. } => watch::offer(engine, &run).await?,
             State::Running(attempt) => (watch::check_pulse(engine, &run, attempt).await?, Next::After(lease / 3)),
             State::Ended(_) => {
@@ -44,7 +50,7 @@ pub(crate) async fn reconcile(engine: &Engine, id: &RunId) -> Result<Next> {
 
 /// A worker that was taken for lost may yet correct the outcome, and then fail to tell us.
 fn after_end(engine: &Engine, run: &Run) -> Next {
-    if run.outcome() != Some(Outcome::Interrupted) {
+    if run.outcome() != Some(Outcome::Interrupted) || engine.job().is_some() {
         return Next::Done;
     }
     let lease = engine.settings.lease;

@@ -19,6 +19,10 @@ use crate::{
 /// The deadline on a pool whose workers are alive but never get to the run.
 const LONGEST_QUEUE: Duration = Duration::from_secs(24 * 3600);
 
+pub(super) async fn send(engine: &Engine, run: &Run) -> Result<()> {
+    engine.queue.send(&run.placement.pool, &record::encode(&Ready { run: run.id.clone() })).await
+}
+
 pub(super) async fn offer(engine: &Engine, run: &Run) -> Result<(Run, Next)> {
     let pool = &run.placement.pool;
     let lease = engine.settings.lease;
@@ -33,8 +37,7 @@ pub(super) async fn offer(engine: &Engine, run: &Run) -> Result<(Run, Next)> {
         Some(since) => since >= lease && engine.queue.depth(pool).await?.waiting == 0,
     };
     if due {
-        let sent = engine.queue.send(pool, &record::encode(&Ready { run: run.id.clone() })).await;
-        sent.inspect_err(|_| engine.tasks.staleness.forget(&key))?;
+        send(engine, run).await.inspect_err(|_| engine.tasks.staleness.forget(&key))?;
     }
     if run.op.changes_state() {
         drift_turns::make_way(engine, run, waited).await?;

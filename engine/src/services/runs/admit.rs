@@ -22,7 +22,7 @@ use super::{
     block::{Block, superseded_by},
     destroy_order,
     gates::arrivals,
-    repeats,
+    in_job, repeats,
 };
 use crate::{
     Engine,
@@ -66,7 +66,7 @@ fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
     if !matches!(run.state, State::Waiting { .. }) {
         return;
     }
-    if matches!(block, Some(Block::Frozen(_))) {
+    if matches!(block, Some(Block::Frozen(_) | Block::PutOff(_))) {
         run.frozen = Some(Frozen::Now);
     } else if run.frozen == Some(Frozen::Now) {
         run.frozen = Some(Frozen::EndedAt(now));
@@ -75,7 +75,7 @@ fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
     match block {
         None if run.op.changes_state() => run.state = State::InLane { behind: None },
         None => run.make_ready(now),
-        Some(Block::End(ending)) => run.end(ending.clone(), now),
+        Some(Block::End(ending) | Block::PutOff(ending)) => run.end(ending.clone(), now),
         Some(Block::Wait(on)) if now.since(since) > LONGEST_WAIT => {
             run.end(Ending::new(Outcome::Failed, format!("It waited a week {on}, and gave up.")), now);
         }
@@ -84,6 +84,11 @@ fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
 }
 
 async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
+    if let Some(job) = engine.job()
+        && let Some(ending) = in_job::untaken(engine, job, run).await?
+    {
+        return Ok(Some(Block::End(ending)));
+    }
     if run.options.is_repeat && !repeats::has_turn(engine, run).await? {
         return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
     }
@@ -110,7 +115,13 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if let Some(older) = lane.newest_merge.as_ref().filter(|older| older.sequence < merge.sequence) {
         wake_run(engine, &older.run).await?;
     }
+    if let Some(ending) = in_job::overtaken(engine, run).await? {
+        return Ok(Some(Block::End(ending)));
+    }
     if let Some(freeze) = freeze_of(engine, run).await? {
+        if engine.job().is_some() {
+            return Ok(Some(Block::PutOff(in_job::put_off(engine, run, &freeze).await?)));
+        }
         return Ok(Some(Block::Frozen(freeze.wait())));
     }
     if let Some(block) = order_block(engine, run).await? {
@@ -119,7 +130,7 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if let Some(block) = claim_block(engine, run).await? {
         return Ok(Some(block));
     }
-    if lane.touched && is_overtaken(engine, run).await? {
+    if lane.touched && engine.job().is_none() && is_overtaken(engine, run).await? {
         return Ok(Some(Block::Wait("for the deploy of a newer commit".into())));
     }
     using_reserve(gate_block(engine, run)).await
@@ -165,6 +176,16 @@ async fn order_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     }
     for first in firsts {
         let name = &first.stack.id;
+        if let Some(job) = engine.job().filter(|_| first.is_left) {
+            if !job.is_pending(&first).await? {
+                continue;
+            }
+            let why = format!(
+                "It comes after `{name}`, which another job has not finished. Run this job again after that one, or give \
+                 both stacks to one job."
+            );
+            return Ok(Some(Block::End(Ending::new(Outcome::Refused, why))));
+        }
         match first.outcome() {
             Some(Outcome::Succeeded) => {}
             None if first.waits_for_freeze() => {

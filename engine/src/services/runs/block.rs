@@ -9,6 +9,8 @@ pub enum Block {
     Wait(String),
     /// A wait with no deadline.
     Frozen(String),
+    /// A freeze, for which a job cannot wait.
+    PutOff(Ending),
     End(Ending),
 }
 

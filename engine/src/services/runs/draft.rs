@@ -6,8 +6,9 @@ use anyhow::Result;
 use stackturn_core::{
     RunId, StackId, Timestamp,
     lane::Merge,
-    order::{self, Node},
-    run::{Ending, FailedRun, Op, Options, Origin, Outcome, Recording, Run, Source, State},
+    order,
+    order::Node,
+    run::{Ending, FailedRun, Op, Options, Origin, Outcome, Run, Source},
 };
 use stackturn_project::survey::Stack;
 
@@ -42,40 +43,22 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
     {
         source.head = base;
     }
+    let cause = engine.job().map_or(trigger.cause.clone(), |job| format!("{} in {}", trigger.cause, job.id()));
+    let id = RunId::derive(&[&source.repo.key(), &cause, &stack.stack.key(), trigger.op.name()]);
     let mut run = Run {
-        id: RunId::derive(&[&trigger.source.repo.key(), &trigger.cause, &stack.stack.key(), trigger.op.name()]),
-        op: trigger.op,
-        stack: stack.identity(),
         moved_to: (stack.home != stack.stack.dir).then(|| stack.stack.dir.clone()),
-        source,
-        origin: trigger.origin.clone(),
         actor: trigger.actor.clone(),
         reason: reason.to_owned(),
         settings: stack.settings.clone(),
         lock: stack.lock.clone(),
         options: Options { life: stack.life, ..trigger.options.clone() },
-        after: Vec::new(),
-        then: Vec::new(),
-        together: None,
-        pulls: Vec::from_iter(trigger.origin.pull()),
         placement: pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
-        state: State::Waiting { on: None },
-        attempts: 0,
-        crashes: 0,
-        stop: None,
-        created: engine.clock.now(),
-        timeline: Vec::new(),
-        ended: None,
-        memory: None,
-        lock_key: None,
-        announced: false,
-        deployment: Recording::NotDue,
-        approved_by: Vec::new(),
-        passed: None,
-        frozen: None,
-        log_parts: 0,
+        ..Run::new(id, trigger.op, stack.identity(), source, trigger.origin.clone(), engine.clock.now())
     };
-    if let Err(problem) = pools.get(&run.placement.pool) {
+    // A workflow has runners, whose names we do not know.
+    if let Err(problem) = pools.get(&run.placement.pool)
+        && engine.job().is_none()
+    {
         run.end(Ending::new(Outcome::Failed, problem.sentence()), run.created);
     }
     Ok(Draft { run, references: BTreeSet::new() })
@@ -83,31 +66,16 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
 
 /// The run of `hooks.on_failure` after `failed`, with the same code and settings.
 pub fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> Run {
+    let id = RunId::derive(&[failed.id.as_str(), Op::Hook.name()]);
+    let origin = Origin::Failure { is_reviewed: failed.is_reviewed() };
     Run {
-        id: RunId::derive(&[failed.id.as_str(), Op::Hook.name()]),
-        op: Op::Hook,
-        origin: Origin::Failure { is_reviewed: failed.is_reviewed() },
+        moved_to: failed.moved_to.clone(),
+        actor: failed.actor.clone(),
         reason: format!("run `{}` has ended as {}", failed.id, failure.outcome),
+        settings: failed.settings.clone(),
         options: Options { failure: Some(failure), ..Options::default() },
-        after: Vec::new(),
-        then: Vec::new(),
-        together: None,
-        pulls: Vec::new(),
-        state: State::Waiting { on: None },
-        attempts: 0,
-        crashes: 0,
-        stop: None,
-        created: now,
-        timeline: Vec::new(),
-        ended: None,
-        memory: None,
-        lock_key: None,
-        announced: false,
-        deployment: Recording::NotDue,
-        passed: None,
-        frozen: None,
-        log_parts: 0,
-        ..failed.clone()
+        placement: failed.placement.clone(),
+        ..Run::new(id, Op::Hook, failed.stack.clone(), failed.source.clone(), origin, now)
     }
 }
 

@@ -5,6 +5,7 @@ pub mod block;
 mod destroy_order;
 pub mod draft;
 pub mod gates;
+pub mod in_job;
 pub mod repeats;
 
 use anyhow::Result;

@@ -1,0 +1,50 @@
+//! The default branch as the job first finds it.
+
+use anyhow::Result;
+use stackturn_core::{CommitSha, Fault, StackRef, config::Config, run::Repo};
+use stackturn_project::git::Remote;
+
+use crate::host::context::Context;
+
+pub struct DefaultBranch {
+    pub repository_id: u64,
+    pub remote: Remote,
+    pub name: String,
+    pub tip: CommitSha,
+    /// It is empty if it cannot be read. The engine then finds that out too, and runs nothing.
+    pub config: Config,
+}
+
+impl DefaultBranch {
+    pub async fn read(context: &Context) -> Result<Self> {
+        let repository = context.forge.repository(&context.repo).await?;
+        let repo = Repo { url: repository.clone_url, github: Some(context.repo.clone()) };
+        let remote = Remote { repo, token: Some(context.forge.read_token(&context.repo).await?) };
+        let tip = context.repos.tip(&remote, &repository.default_branch).await?;
+        let config = config_at(context, &remote, &tip).await?.unwrap_or_default();
+        Ok(Self { repository_id: repository.id, remote, name: repository.default_branch, tip, config })
+    }
+
+    /// The commit since which `stackturn.yaml` has given the stack gates. They start there if no record says otherwise,
+    /// so deleting the records lifts no hold.
+    pub async fn gated_since(&self, context: &Context, stack: &StackRef) -> Result<Option<CommitSha>> {
+        let mut since = None;
+        for commit in context.repos.config_changes(&self.remote, &self.tip).await? {
+            // Settings that could not be read let nothing deploy.
+            let config = config_at(context, &self.remote, &commit).await?;
+            if config.is_some_and(|config| config.settings(stack).is_ok_and(|settings| !settings.is_gated())) {
+                break;
+            }
+            since = Some(commit);
+        }
+        Ok(since)
+    }
+}
+
+async fn config_at(context: &Context, remote: &Remote, commit: &CommitSha) -> Result<Option<Config>> {
+    match context.repos.config(remote, commit).await.map_err(Fault::from) {
+        Ok(config) => Ok(Some(config)),
+        Err(Fault::User(_)) => Ok(None),
+        Err(Fault::Transient(error)) => Err(error),
+    }
+}

@@ -1,0 +1,116 @@
+//! A stack's Deployments as the record that the engine would have of it.
+
+use stackturn_core::{
+    CommitSha, RunId, StackId, StackRef,
+    lane::{Cleared, Deploy, Lane, Merge, PullChange},
+    rules::lifecycle::ABANDONED,
+    run::{Ending, Frozen, Op, Origin, Outcome, Repo, Run, Source},
+};
+use stackturn_github::PastDeployment;
+
+/// Those that are believed, newest first.
+#[derive(Default)]
+pub struct History(pub Vec<PastDeployment>);
+
+/// What a Deployment may not say of its run.
+pub struct Whose<'a> {
+    pub repo: &'a Repo,
+    pub stack: &'a StackRef,
+    pub branch: &'a str,
+    pub trusted: &'a CommitSha,
+}
+
+/// In format 1, a Deployment and a drift issue name a job and not a run.
+pub fn run_id(recorded: &str, stack: &StackId) -> RunId {
+    recorded.parse().unwrap_or_else(|_| RunId::derive(&[recorded, stack.as_str()]))
+}
+
+impl History {
+    pub fn deploys(&self) -> impl Iterator<Item = &PastDeployment> {
+        self.0.iter().filter(|past| !past.payload.starts_gates)
+    }
+
+    /// Up to this commit, the stack's gates have been passed or overruled.
+    pub fn cleared(&self) -> Option<&CommitSha> {
+        for past in self.0.iter().filter(|past| past.payload.from_merge || past.payload.starts_gates) {
+            if let Some(commit) = past.payload.cleared.as_ref().or(past.payload.succeeded.then_some(&past.commit)) {
+                return Some(commit);
+            }
+        }
+        None
+    }
+
+    /// The stack's record, and the runs that it names.
+    pub fn replay(&self, whose: &Whose) -> (Lane, Vec<Run>) {
+        let mut lane = Lane::new(whose.repo, whose.stack);
+        lane.cleared = self.cleared().map(|commit| Cleared { sequence: 0, commit: commit.clone() });
+        let Some(newest) = self.deploys().next() else { return (lane, Vec::new()) };
+        let payload = &newest.payload;
+        lane.touched = !(payload.from_merge && payload.succeeded);
+        lane.is_at_last_deploy = payload.succeeded && !payload.partial;
+        lane.reads.clone_from(&payload.reads);
+
+        let mut runs = vec![run_of(newest, whose)];
+        if let Some(number) = payload.pull {
+            let destroy = payload.destroyed.then(|| runs[0].id.clone());
+            lane.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
+        }
+        if let Some(past) = self.deploys().find(|past| past.payload.succeeded) {
+            let run = run_of(past, whose);
+            let Source { head, base, .. } = run.source.clone();
+            lane.last_deploy = Some(Deploy {
+                run: run.id.clone(),
+                commit: head,
+                base,
+                actor: run.actor.clone(),
+                at: Default::default(),
+            });
+            runs.push(run);
+        }
+        if let Some(past) = self.deploys().find(|past| past.payload.from_merge && past.payload.succeeded) {
+            lane.last_merge = Merge::of(&run_of(past, whose));
+        }
+        if let Some(past) = self.deploys().find(|past| past.payload.from_merge) {
+            let run = run_of(past, whose);
+            lane.newest_merge = Merge::of(&run);
+            runs.push(run);
+        }
+        (lane, runs)
+    }
+}
+
+fn run_of(past: &PastDeployment, whose: &Whose) -> Run {
+    let payload = &past.payload;
+    let origin = match payload.pull {
+        // Only two merge deploys are ever recalled: the last that succeeded, and one after it that did not.
+        _ if payload.from_merge => {
+            Origin::Merge { branch: whose.branch.into(), sequence: if payload.succeeded { 1 } else { 2 } }
+        }
+        Some(number) => Origin::Pull { number },
+        None => Origin::Submit { reference: past.commit.to_string() },
+    };
+    let source = Source {
+        repo: whose.repo.clone(),
+        head: past.commit.clone(),
+        base: payload.base.clone(),
+        trusted: payload.trusted.as_ref().unwrap_or(whose.trusted).clone(),
+    };
+    let op = if payload.destroyed { Op::Destroy } else { Op::Up };
+    let mut run =
+        Run::new(run_id(&payload.run, &whose.stack.id), op, whose.stack.clone(), source, origin, past.created);
+    run.pulls.extend(&payload.pulls);
+    run.reason = if payload.undo { ABANDONED } else { "it was merged" }.into();
+    run.options.is_undo = payload.undo;
+    run.options.released_by.clone_from(&payload.released_by);
+    run.approved_by.clone_from(&payload.approved_by);
+    run.frozen = payload.frozen.then_some(Frozen::Now);
+    let outcome = if payload.succeeded || payload.destroyed {
+        Outcome::Succeeded
+    } else if payload.held {
+        Outcome::Held
+    } else {
+        Outcome::Failed
+    };
+    run.end(Ending::new(outcome, ""), past.created);
+    run
+}

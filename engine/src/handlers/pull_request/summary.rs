@@ -1,0 +1,102 @@
+//! What a workflow's job has to say. It cannot keep one comment up to date beside other jobs, so it shows only its own
+//! runs, in the rows that the server's comment would have for them.
+
+use anyhow::Result;
+use stackturn_core::{
+    RepoName, StackRef,
+    gates::{PullRequest, PullState},
+    render::{Comment, Status},
+    rules::merge,
+    run::{Op, Run},
+};
+
+use super::{round::OpenBoard, snapshot::Snapshot, view};
+use crate::{
+    context::Engine,
+    db::pull_request::{Board, Entry},
+};
+
+pub struct Summary {
+    pub pull: Option<PullRequest>,
+    /// Its first rows are those of the runs that were asked about, in their order.
+    pub comment: Comment,
+
+    /// A command has been left with nothing to run.
+    pub ran_nothing: bool,
+    /// Not all of the stacks could be read.
+    pub has_errors: bool,
+    /// The stacks that wait for someone to ask for their preview.
+    pub waiting: Vec<StackRef>,
+}
+
+impl Engine {
+    /// `id` names a pull request or a merge group. `with_idle` adds a row for each stack that has no run.
+    pub async fn summary(
+        &self,
+        repo: &RepoName,
+        id: String,
+        number: u64,
+        runs: &[Run],
+        with_idle: bool,
+    ) -> Result<Summary> {
+        let mut open = OpenBoard::load(self, repo, id, number).await?;
+        // The record only serves to make the comment, and is never saved.
+        let all = std::mem::take(&mut open.board.entries);
+        open.board.entries = runs.iter().map(|run| entry_for(run, &all)).collect();
+        let mut waiting = Vec::new();
+        for entry in all.into_iter().filter(|entry| with_idle && self.covers(&entry.stack.id)) {
+            if let Some(idle) = &entry.idle {
+                waiting.extend(idle.holds_up_check.then(|| entry.stack.clone()));
+                open.board.entries.push(entry);
+            }
+        }
+        let mut snapshot = Snapshot::load(&open).await?.with_gates(&open).await?;
+        for run in snapshot.runs.values_mut() {
+            // The workflow has chosen the runner.
+            run.placement.reason = None;
+        }
+        let mut comment = view::of(&open, &snapshot).comment;
+        add_what_replies_say(&mut comment, &open.board, runs);
+        let is_open = open.board.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open);
+        if !is_open || runs.iter().any(|run| run.op == Op::Drift) {
+            // None of these runs has the pull request's code.
+            comment.commit = runs.first().filter(|run| run.op != Op::Drift).map(|run| run.source.head.clone());
+            comment.base_branch = None;
+        }
+        let requests = &open.board.requests;
+        Ok(Summary {
+            comment,
+            ran_nothing: requests.iter().any(|request| request.runs.is_empty() && !request.left_out.is_empty()),
+            has_errors: !open.board.errors.is_empty(),
+            waiting,
+            pull: open.board.pull,
+        })
+    }
+}
+
+fn entry_for(run: &Run, all: &[Entry]) -> Entry {
+    let mut entry = Entry::new(&run.located(), &run.reason);
+    if run.op != Op::Preview {
+        entry.change = Some(run.id.clone());
+        return entry;
+    }
+    entry.preview = Some(run.id.clone());
+    entry.compared = all.iter().find(|known| known.preview == entry.preview).and_then(|known| known.compared.clone());
+    entry
+}
+
+fn add_what_replies_say(comment: &mut Comment, board: &Board, runs: &[Run]) {
+    for request in &board.requests {
+        comment.notes.extend(request.left_out.iter().map(|why| format!("🚫 {why}")));
+    }
+    for (row, run) in comment.rows.iter_mut().zip(runs) {
+        if run.reached_applying() {
+            for credit in merge::credits(&run.approved_by, run.options.released_by.as_ref()) {
+                comment.notes.push(format!("`{}`: {credit}", row.name));
+            }
+        }
+        if let (Op::Drift, Some(outcome), Some(report)) = (run.op, run.outcome(), &row.report) {
+            (row.status, row.state) = Status::with_report(run.op, outcome, report);
+        }
+    }
+}
