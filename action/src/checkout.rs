@@ -7,7 +7,7 @@ use stackturn_core::{
     CommitSha,
     config::StepSetting,
     pools::Bytes,
-    run::{Origin, Repo, Run, Source},
+    run::{Cause, Repo, Run, Source},
     tools::Tool,
 };
 use stackturn_pipeline::{
@@ -119,7 +119,7 @@ impl Checkout {
         }
         let branch = run.settings.branch.clone();
         let mut unreviewed = None;
-        if !matches!(run.origin, Origin::Merge { .. }) && commit != trusted {
+        if !matches!(run.cause, Cause::Merge { .. }) && commit != trusted {
             unreviewed = Some(Unreviewed { base, trusted, deploy_branches: Vec::from_iter(branch.clone()) });
         }
         let mirrors = self.job.host.private_dir.join("submodules").join(self.job.variable("GITHUB_REPOSITORY"));
@@ -173,7 +173,7 @@ impl Checkout {
         }
         let preparation = Preparation {
             pack_commits: PackCommits { git: &git, trusted: &run.source.trusted, own: commit },
-            op: run.op,
+            kind: &run.kind,
             stack: &run.stack,
             settings: &settings,
             options: &run.options,

@@ -16,7 +16,7 @@ use stackturn_core::{
     config::PreviewMode,
     notice::{Message, Receiver, Undelivered},
     render::Comment,
-    run::{Op, Origin, Repo, Run, Source},
+    run::{Cause, Repo, Run, RunKind, Source},
 };
 use stackturn_engine::Notifier;
 use stackturn_lock::Lock;
@@ -88,7 +88,7 @@ impl JobMachine {
             self.print(&format!("Building {} for the cache.", stack.stack.id));
             let id = RunId::derive(&["cache", &stack.stack.key()]);
             let mut run =
-                Run::new(id, Op::Preview, stack.stack.clone(), source.clone(), Origin::Base, Default::default());
+                Run::new(id, RunKind::Preview, stack.stack.clone(), source.clone(), Cause::Base, Default::default());
             run.settings = stack.settings.clone();
             if let Err(error) = self.build_for_cache(&run).await {
                 self.annotate("warning", &format!("The cache lacks a part of {}: {error:#}", stack.stack.id));
@@ -115,7 +115,7 @@ fn explain_memory(error: anyhow::Error) -> anyhow::Error {
 impl RunPreparer for JobMachine {
     async fn build(&self, attempt: stackturn_worker::Job<'_>, observer: &dyn Observer) -> Result<Built> {
         let run = attempt.run;
-        let ready = if run.origin == Origin::Base || run.options.only_counts(run.op) {
+        let ready = if run.cause == Cause::Base || run.kind == RunKind::CountResources {
             self.prepare_in_copy(run, attempt.cancel, observer).await
         } else {
             self.checkout.prepare(run, self.expects_more_runs.load(Ordering::Relaxed), attempt.cancel, observer).await
@@ -123,7 +123,7 @@ impl RunPreparer for JobMachine {
         let Ready { prepared, backend, turn } = ready.map_err(explain_memory)?;
         self.built.lock().await.insert(run.stack.dir.clone());
         let mut lock = None;
-        if run.op.changes_state() {
+        if run.op().changes_state() {
             let identity = prepared.pulumi.identify(backend.as_deref()).await?;
             lock = Some(self.job.lock(&identity, run.lock.as_ref()).await?);
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
     Timestamp,
-    run::{Op, Options, Outcome},
+    run::{Options, Outcome, RecoveryPlan, RunKind},
 };
 use stackturn_pipeline::deploy::{Deploy, Observer};
 
@@ -14,7 +14,8 @@ use crate::{
     args::Recover,
     backend,
     local::Local,
-    terminal::{self, note, print},
+    terminal,
+    terminal::{note, print},
 };
 
 /// A run that is watched from a terminal.
@@ -44,7 +45,11 @@ pub async fn run(arguments: Recover) -> Result<u8> {
     local.pulumi.stack.clone_from(&identity.qualified);
     let state_copies = backend::private_dir(arguments.locking.data_dir.as_deref())?.join("recovered");
     let deploy = Deploy {
-        op: Op::Recover,
+        kind: &RunKind::Recover(RecoveryPlan {
+            confirm: arguments.decisions.confirm,
+            adopt: arguments.decisions.adopt,
+            is_from_form: false,
+        }),
         pulumi: &local.pulumi,
         observer: &AtTerminal { state_copies: Some(state_copies), log: Local::to_stderr() },
         lock: &local.lock(&identity, &arguments.locking).await?,
@@ -53,11 +58,7 @@ pub async fn run(arguments: Recover) -> Result<u8> {
         patience: arguments.lock_timeout,
         cancel: &stop,
         review: None,
-        options: &Options {
-            confirm: arguments.decisions.confirm,
-            adopt: arguments.decisions.adopt,
-            ..Options::default()
-        },
+        options: &Options::default(),
     };
     let conclusion = deploy.run().await?;
     for error in &conclusion.report.errors {

@@ -8,7 +8,7 @@ use crate::{
     changes::Counts,
     digest,
     report::Report,
-    run::{Op, Origin, Outcome, Run},
+    run::{Cause, Op, Outcome, Run, cause::Actor},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -118,7 +118,7 @@ impl Entry {
         Self {
             repo: Some(run.source.repo.key()),
             stack: Some(run.stack.id.to_string()),
-            op: Some(run.op),
+            op: Some(run.op()),
             commit: Some(run.source.head.clone()),
             pulls: run.pulls.clone(),
             run: Some(run.id.clone()),
@@ -133,29 +133,26 @@ impl Entry {
 }
 
 fn via(run: &Run) -> Via {
-    match run.origin {
-        _ if run.options.is_from_dashboard => Via::Dashboard,
-        Origin::Laptop => Via::Laptop,
-        Origin::Submit { .. } => Via::Api,
-        _ if run.asked_by().is_some() => Via::Comment,
-        Origin::Merge { .. } if run.options.released_by.is_some() => Via::Api,
-        Origin::Merge { .. } => Via::Merge,
-        _ => Via::Automatic,
+    match run.actor {
+        Actor::Commenter(_) => Via::Comment,
+        Actor::DashboardUser(_) | Actor::DashboardToken => Via::Dashboard,
+        Actor::Api(_) => Via::Api,
+        Actor::Laptop(_) => Via::Laptop,
+        Actor::Event(_) if matches!(run.cause, Cause::Merge { .. }) => Via::Merge,
+        Actor::Event(_) => Via::Automatic,
     }
 }
 
 /// What someone has overruled by asking for a run.
 pub fn at_start(run: &Run) -> Vec<Entry> {
-    let options = &run.options;
-    let entry = |action| Entry::new(action, run.id.as_str(), run.created, &run.actor, via(run)).about(run);
+    let entry = |action| Entry::new(action, run.id.as_str(), run.created, run.actor.name(), via(run)).about(run);
     let mut entries = Vec::new();
     // A repeat of a released deploy still names whoever released that.
-    if options.released_by.as_ref() == Some(&run.actor) {
+    if run.cause.released_by().is_some_and(|name| name == run.actor.name()) {
         entries.push(entry(Action::Release));
     }
-    let confirms_repair = options.repair.as_ref().is_some_and(|repair| !repair.confirmed.is_empty());
-    if run.op.changes_state() && (options.confirm || options.confirmed.is_some() || confirms_repair) {
-        let detail = options.confirmed.as_ref().map(|shown| format!("It covers the guarded changes of run `{shown}`."));
+    if run.kind.has_confirmation() {
+        let detail = run.kind.confirmed().map(|shown| format!("It covers the guarded changes of run `{shown}`."));
         entries.push(Entry { detail: detail.unwrap_or_default(), ..entry(Action::Confirmation) });
     }
     entries
@@ -163,10 +160,10 @@ pub fn at_start(run: &Run) -> Vec<Entry> {
 
 fn gates(run: &Run) -> Option<Vec<String>> {
     let mut gates = run.passed.as_ref().filter(|_| run.reached_applying())?.gates.clone();
-    if run.options.reviewed.is_some() {
+    if run.kind.reviewed().is_some() {
         gates.push("preview".into());
     }
-    if run.op == Op::Up && !run.settings.policy.packs.is_empty() {
+    if run.op() == Op::Up && !run.settings.policy.packs.is_empty() {
         gates.push("policy".into());
     }
     Some(gates)
@@ -174,25 +171,25 @@ fn gates(run: &Run) -> Option<Vec<String>> {
 
 /// `None` for a run that has not ended, is no state change, or has only given way to a newer one.
 pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
-    let ending = run.ending().filter(|_| run.op.changes_state())?;
+    let ending = run.ending().filter(|_| run.op().changes_state())?;
     let action = match ending.outcome {
         Outcome::Superseded => return None,
         // A teardown has only listed what it will retain.
-        Outcome::Held if run.options.review.is_some() => return None,
+        Outcome::Held if run.kind.review().is_some() => return None,
         Outcome::Held => Action::Hold,
         Outcome::Refused | Outcome::Changed => Action::Refusal,
         _ => Action::Change,
     };
     // A worker that was taken for lost can correct the outcome, which is then a second entry.
     let cause = format!("{} {}", run.id, ending.outcome);
-    let mut entry = Entry::new(action, &cause, run.ended.unwrap_or(run.created), &run.actor, via(run)).about(run);
+    let mut entry = Entry::new(action, &cause, run.ended.unwrap_or(run.created), run.actor.name(), via(run)).about(run);
     entry.outcome = Some(ending.outcome);
     entry.detail.clone_from(&ending.message);
     entry.gates = gates(run);
-    entry.released_by.clone_from(&run.options.released_by);
+    entry.released_by = run.cause.released_by().cloned();
     entry.approved_by.clone_from(&run.approved_by);
     entry.approved_by.extend(run.passed.iter().flat_map(|passed| passed.approved_by.clone()));
-    if run.reached_applying() || run.op == Op::Recover {
+    if run.reached_applying() || run.op() == Op::Recover {
         entry.counts = ending.counts.clone();
     }
     for finding in report.iter().flat_map(|report| &report.findings) {

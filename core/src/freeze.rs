@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Problem, Timestamp,
-    gates::{self, Actor, quoted},
+    Problem, Timestamp, gates,
+    gates::{Person, quoted},
     render::text::one_line,
-    run::{Op, Options, Removal},
+    run::kind::RunKind,
 };
 
 const MAX_REASON: usize = 300;
@@ -23,15 +23,30 @@ pub struct Freeze {
 }
 
 /// Whether a freeze stops such a run.
-pub fn applies_to(op: Op, options: &Options) -> bool {
-    // A review stack must still be torn down, and removing an empty stack changes no resource.
-    let is_exempt = options.review.is_some() || options.removal == Some(Removal::IfEmpty);
-    matches!(op, Op::Up | Op::Refresh | Op::Destroy) && !is_exempt
+pub fn applies_to(kind: &RunKind) -> bool {
+    match kind {
+        RunKind::Deploy(_)
+        | RunKind::Undo(_)
+        | RunKind::Repair(_)
+        | RunKind::Refresh(_)
+        | RunKind::Destroy(_)
+        | RunKind::DestroyAndRemove(_) => true,
+        // A review stack must still be torn down.
+        RunKind::ReviewDeploy(_) | RunKind::Teardown(_) => false,
+        // These change no resource.
+        RunKind::Preview
+        | RunKind::CountResources
+        | RunKind::FindReads
+        | RunKind::DriftCheck
+        | RunKind::RemoveIfEmpty
+        | RunKind::Recover(_)
+        | RunKind::FailureHook(_) => false,
+    }
 }
 
 /// Of the freezes that hold for `actor` now, the one that ends last. A change that no person has asked for, such as a
 /// merge deploy, has no actor.
-pub fn binding<'a>(freezes: &'a [Freeze], now: Timestamp, actor: Option<&Actor>) -> Option<&'a Freeze> {
+pub fn binding<'a>(freezes: &'a [Freeze], now: Timestamp, actor: Option<&Person>) -> Option<&'a Freeze> {
     let excepts =
         |freeze: &Freeze| actor.is_some_and(|actor| gates::unlisted(&freeze.except, "except", actor).is_none());
     let binding = freezes.iter().filter(|freeze| freeze.is_in_force(now) && !excepts(freeze));
@@ -108,11 +123,11 @@ mod tests {
             {from: 2026-12-20, until: '2027-01-04T09:00:00+01:00', reason: holidays, except: ['@acme/oncall']},
             {from: 2026-12-24, until: 2026-12-26, reason: christmas}]";
         let freezes = settings(windows).freeze;
-        let oncall = Actor { login: "lead".into(), teams: vec!["acme/oncall".into()], ..Actor::default() };
+        let oncall = Person { login: "lead".into(), teams: vec!["acme/oncall".into()], ..Person::default() };
         let cases = [
             ("2026-12-19T23:59:59", None, None),
             ("2026-12-20", None, Some("holidays")),
-            ("2026-12-20", Some(&Actor::default()), Some("holidays")),
+            ("2026-12-20", Some(&Person::default()), Some("holidays")),
             ("2026-12-20", Some(&oncall), None),
             ("2026-12-25", None, Some("holidays")),
             ("2026-12-25", Some(&oncall), Some("christmas")),

@@ -75,7 +75,7 @@ impl Facts {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Actor {
+pub struct Person {
     pub login: String,
     pub can_write: bool,
     /// The teams that were asked about and that they belong to, as `org/team`.
@@ -103,7 +103,7 @@ pub fn moved(reviewed: &CommitSha, head: &CommitSha) -> String {
 }
 
 /// Why `actor` may not act on a stack, if they may not.
-pub fn actor_refusal(settings: &Settings, actor: &Actor) -> Option<String> {
+pub fn actor_refusal(settings: &Settings, actor: &Person) -> Option<String> {
     if !actor.can_write {
         return Some(format!("`{}` has no write access to this repository.", actor.login));
     }
@@ -111,7 +111,7 @@ pub fn actor_refusal(settings: &Settings, actor: &Actor) -> Option<String> {
 }
 
 /// Why `actor` is not known to be in `list`, which is the value of the stack's `key`.
-pub fn unlisted(list: &[String], key: &str, actor: &Actor) -> Option<String> {
+pub fn unlisted(list: &[String], key: &str, actor: &Person) -> Option<String> {
     let is_them = |entry: &String| {
         let entry = entry.trim_start_matches('@');
         std::iter::once(&actor.login).chain(&actor.teams).any(|name| name.eq_ignore_ascii_case(entry))
@@ -137,7 +137,7 @@ pub fn refusal(
     settings: &Settings,
     intent: Intent,
     pull: &PullRequest,
-    actor: &Actor,
+    actor: &Person,
     facts: &Facts,
 ) -> Option<String> {
     let mut reasons = Vec::from_iter(actor_refusal(settings, actor));

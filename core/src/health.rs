@@ -7,7 +7,7 @@ use crate::{
     lane::Lane,
     render::text::clip,
     report::Report,
-    run::{Op, Origin, Outcome, Run},
+    run::{Op, Cause, Outcome, Run},
 };
 
 const MAX_MESSAGE: usize = 300;
@@ -54,16 +54,16 @@ struct Ended {
 
 impl Standing {
     pub fn note(&mut self, run: &Run, report: Option<&Report>) {
-        let Some(ending) = run.ending().filter(|_| run.op.changes_state()) else { return };
-        if let Origin::Review { number } = run.origin {
+        let Some(ending) = run.ending().filter(|_| run.op().changes_state()) else { return };
+        if let Cause::Review { number } = run.cause {
             self.review_of = Some(number);
         }
         let is_unsettled = ending.outcome == Outcome::Interrupted || report.is_some_and(Report::is_unsettled);
-        let is_merge = matches!(run.origin, Origin::Merge { .. });
+        let is_merge = matches!(run.cause, Cause::Merge { .. });
         self.apply(Ended {
             mark: Mark {
                 run: run.id.clone(),
-                op: run.op,
+                op: run.op(),
                 outcome: ending.outcome,
                 is_merge,
                 message: clip(&ending.message, MAX_MESSAGE),
@@ -71,7 +71,7 @@ impl Standing {
             },
             has_applied: run.reached_applying(),
             is_whole: run.options.targets.is_empty(),
-            is_shown_elsewhere: !is_merge && !matches!(run.origin, Origin::Submit { .. }),
+            is_shown_elsewhere: !is_merge && !matches!(run.cause, Cause::Submit { .. }),
             // A review stack is torn down, and never recovered.
             leaves_unsettled: is_unsettled && self.review_of.is_none(),
         });

@@ -11,7 +11,7 @@ use crate::{
     pools::Learned,
     record::Record,
     report::Report,
-    run::{Op, Options, Origin, Outcome, Repo, Run},
+    run::{Op, Options, Cause, Outcome, Repo, Run},
 };
 
 /// Keeps the record far below DynamoDB's item limit.
@@ -93,7 +93,7 @@ impl Record for Lane {
 
 impl Merge {
     pub fn of(run: &Run) -> Option<Self> {
-        let Origin::Merge { sequence, .. } = run.origin else { return None };
+        let Cause::Merge { sequence, .. } = run.cause else { return None };
         Some(Self { sequence, run: run.id.clone(), commit: run.source.head.clone() })
     }
 }
@@ -212,14 +212,14 @@ impl Lane {
 
     fn note_change(&mut self, run: &Run) {
         let is_whole = run.outcome() == Some(Outcome::Succeeded) && run.options.targets.is_empty();
-        if let Origin::Pull { number } = run.origin {
-            let destroy = (is_whole && run.op == Op::Destroy).then(|| run.id.clone());
+        if let Cause::Pull { number } = run.cause {
+            let destroy = (is_whole && run.op() == Op::Destroy).then(|| run.id.clone());
             self.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
         } else if is_whole {
             self.changed_by = None;
         }
-        let removes_stack = run.options.review.is_some() || run.options.removal.is_some();
-        if is_whole && run.op == Op::Destroy && removes_stack {
+        let removes_stack = run.kind.review().is_some() || run.kind.is_removal();
+        if is_whole && run.op() == Op::Destroy && removes_stack {
             self.last_deploy = None;
         }
     }
@@ -232,11 +232,11 @@ impl Lane {
 
     /// Call it before [`Self::leave`]. A run's end may be handled again after a crash, and must then not undo a later one's.
     pub fn note_standing(&mut self, run: &Run, report: Option<&Report>) {
-        let had_no_place = run.timeline.is_empty() || run.origin == Origin::Laptop;
+        let had_no_place = run.timeline.is_empty() || run.cause == Cause::Laptop;
         let is_news = self.queue.contains(&run.id)
             || self.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id))
             || (had_no_place && !run.announced && self.superseding(run).is_none());
-        if is_news && run.op.changes_state() {
+        if is_news && run.op().changes_state() {
             self.standing.get_or_insert_default().note(run, report);
         }
     }
@@ -247,7 +247,7 @@ impl Lane {
         self.queue.remove(place);
         self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
         // A repair leaves the stack at the code that it had, unless it stops part-way.
-        if run.options.repair.is_some() && (run.outcome() == Some(Outcome::Succeeded) || !run.reached_applying()) {
+        if run.kind.repair().is_some() && (run.outcome() == Some(Outcome::Succeeded) || !run.reached_applying()) {
             return;
         }
         if run.reached_applying() {
@@ -259,16 +259,16 @@ impl Lane {
         {
             self.clear(merge);
         }
-        if run.reached_applying() && matches!(run.op, Op::Up | Op::Destroy) {
+        if run.reached_applying() && matches!(run.op(), Op::Up | Op::Destroy) {
             self.note_change(run);
         }
-        match (run.op, run.outcome()) {
+        match (run.op(), run.outcome()) {
             (Op::Up, Some(Outcome::Succeeded)) => {
                 self.last_deploy = Some(Deploy {
                     run: run.id.clone(),
                     commit: run.source.head.clone(),
                     base: run.source.base.clone(),
-                    actor: run.actor.clone(),
+                    actor: run.actor.to_string(),
                     at: run.ended.unwrap_or_default(),
                 });
                 self.is_at_last_deploy = run.options.targets.is_empty() && !run.options.has_config();

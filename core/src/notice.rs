@@ -10,7 +10,7 @@ use crate::{
     changes::Counts,
     drift::DriftState,
     render::text::clip,
-    run::{Op, Options, Outcome},
+    run::{Op, Outcome, kind::RunKind},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -117,9 +117,10 @@ pub fn is_failure(op: Op, outcome: Outcome) -> bool {
 }
 
 impl Event {
-    pub fn of_run(op: Op, outcome: Outcome, options: &Options) -> Option<Self> {
+    pub fn of_run(kind: &RunKind, outcome: Outcome) -> Option<Self> {
+        let op = kind.op();
         // A review stack's pull request hears of each push's deploy, and that is enough.
-        if let Some(review) = &options.review {
+        if let Some(review) = kind.review() {
             let is_news = op == Op::Destroy && is_failure(op, outcome) && !review.is_retry;
             return is_news.then_some(Self::TeardownFailed);
         }
@@ -162,29 +163,39 @@ pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{config::Config, run::ReviewRun};
+    use crate::{
+        config::Config,
+        run::{ReviewRun, kind::FailedRun},
+    };
 
     #[test]
     fn only_what_concerns_those_outside_the_pull_request_is_an_event() {
-        let plain = Options::default();
-        let review =
-            |is_retry| Options { review: Some(ReviewRun { is_retry, ..ReviewRun::default() }), ..Options::default() };
+        let plain = |op| RunKind::asked_as(op, Default::default(), Vec::new()).unwrap();
+        let review = |is_retry| ReviewRun { is_retry, ..ReviewRun::default() };
+        let failed = FailedRun {
+            op: Op::Up,
+            outcome: Outcome::Failed,
+            message: String::new(),
+            actor: String::new(),
+            commit: "1".repeat(40).parse().unwrap(),
+            link: None,
+        };
         let cases = [
-            (Op::Up, Outcome::Succeeded, &plain, Some(Event::Deployed)),
-            (Op::Destroy, Outcome::Succeeded, &plain, Some(Event::Deployed)),
-            (Op::Refresh, Outcome::Succeeded, &plain, None),
-            (Op::Recover, Outcome::Failed, &plain, Some(Event::Failed)),
-            (Op::Up, Outcome::Interrupted, &plain, Some(Event::Failed)),
-            (Op::Up, Outcome::Held, &plain, Some(Event::Held)),
-            (Op::Up, Outcome::Superseded, &plain, None),
-            (Op::Preview, Outcome::Failed, &plain, None),
-            (Op::Hook, Outcome::Failed, &plain, None),
-            (Op::Up, Outcome::Failed, &review(false), None),
-            (Op::Destroy, Outcome::Failed, &review(false), Some(Event::TeardownFailed)),
-            (Op::Destroy, Outcome::Failed, &review(true), None),
+            (plain(Op::Up), Outcome::Succeeded, Some(Event::Deployed)),
+            (plain(Op::Destroy), Outcome::Succeeded, Some(Event::Deployed)),
+            (plain(Op::Refresh), Outcome::Succeeded, None),
+            (plain(Op::Recover), Outcome::Failed, Some(Event::Failed)),
+            (plain(Op::Up), Outcome::Interrupted, Some(Event::Failed)),
+            (plain(Op::Up), Outcome::Held, Some(Event::Held)),
+            (plain(Op::Up), Outcome::Superseded, None),
+            (plain(Op::Preview), Outcome::Failed, None),
+            (RunKind::FailureHook(failed), Outcome::Failed, None),
+            (RunKind::ReviewDeploy(review(false)), Outcome::Failed, None),
+            (RunKind::Teardown(review(false)), Outcome::Failed, Some(Event::TeardownFailed)),
+            (RunKind::Teardown(review(true)), Outcome::Failed, None),
         ];
-        for (op, outcome, options, expected) in cases {
-            assert_eq!(Event::of_run(op, outcome, options), expected, "{op} {outcome}");
+        for (kind, outcome, expected) in cases {
+            assert_eq!(Event::of_run(&kind, outcome), expected, "{kind:?} {outcome}");
         }
     }
 

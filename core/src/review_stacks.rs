@@ -13,7 +13,7 @@ use crate::{
     config::Settings,
     digest,
     report::Leftover,
-    run::{Op, Options, Outcome, ReviewRun},
+    run::{Op, Outcome, ReviewRun, kind::RunKind},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -251,16 +251,15 @@ impl ReviewStacks {
         self.stacks.iter().filter_map(ReviewStack::due).min()
     }
 
-    pub fn options(&self, step: &Step) -> Options {
-        let mut options = Options::default();
+    pub fn run_kind(&self, step: &Step) -> RunKind {
         let mut review = ReviewRun { mark: self.mark.clone(), ..ReviewRun::default() };
         if let Some(stack) = self.find(&step.template) {
-            options.confirm = stack.is_confirmed;
+            review.is_confirmed = stack.is_confirmed;
             review.may_exist = stack.live.is_some();
             review.backend = stack.live.as_ref().and_then(|live| live.found_backend.clone());
             review.knows_retained = stack.knows_retained;
             review.is_retry = stack.failure.is_some();
         }
-        Options { review: Some(review), ..options }
+        if step.op == Op::Destroy { RunKind::Teardown(review) } else { RunKind::ReviewDeploy(review) }
     }
 }

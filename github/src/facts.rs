@@ -7,7 +7,7 @@ use stackturn_core::{
     RepoName, Timestamp,
     config::{Requirement, Settings},
     freeze::{self, Freeze},
-    gates::{self, Actor, Facts, Intent, PullRequest},
+    gates::{self, Person, Facts, Intent, PullRequest},
 };
 
 use crate::{Forge, Membership};
@@ -30,15 +30,15 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
     Ok(facts)
 }
 
-pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Actor> {
+pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Person> {
     let entries: Vec<_> = stacks.iter().flat_map(|settings| settings.allow.iter().flatten()).collect();
     actor_among(forge, repo, login, entries).await
 }
 
 /// With their place in each team that `entries` name.
-pub async fn actor_among(forge: &dyn Forge, repo: &RepoName, login: &str, entries: Vec<&String>) -> Result<Actor> {
+pub async fn actor_among(forge: &dyn Forge, repo: &RepoName, login: &str, entries: Vec<&String>) -> Result<Person> {
     let mut actor =
-        Actor { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, ..Actor::default() };
+        Person { login: login.to_owned(), can_write: forge.can_write(repo, login).await?, ..Person::default() };
     let teams: BTreeSet<_> =
         entries.into_iter().map(|entry| entry.trim_start_matches('@')).filter(|entry| entry.contains('/')).collect();
     for team in teams {
@@ -101,7 +101,7 @@ async fn actor_for(
     freezes: &[Freeze],
     now: Timestamp,
     login: Option<&str>,
-) -> Result<Option<Actor>> {
+) -> Result<Option<Person>> {
     let in_force = freezes.iter().filter(|freeze| freeze.is_in_force(now));
     let excepted: Vec<_> = in_force.flat_map(|freeze| &freeze.except).collect();
     match login.filter(|_| !excepted.is_empty()) {

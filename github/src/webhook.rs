@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command, render::drift};
+use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command, render::drift, run::Cause};
 
 use crate::CHECK_NAME;
 
@@ -84,7 +84,7 @@ pub struct CommandComment {
 #[derive(Deserialize)]
 struct Payload {
     action: Option<String>,
-    repository: Option<Origin>,
+    repository: Option<Cause>,
     sender: Option<User>,
     pull_request: Option<Numbered>,
     issue: Option<Issue>,
@@ -103,7 +103,7 @@ struct Payload {
 
 /// The repository that a webhook is from.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Origin {
+pub struct Cause {
     pub id: Option<u64>,
     pub full_name: RepoName,
 }
@@ -150,7 +150,7 @@ struct MergeGroup {
 }
 
 /// `None` for an event or action that we have no use for. An error is a payload that GitHub would not send.
-pub fn parse(name: &str, body: &[u8]) -> Result<Option<(Origin, Event)>> {
+pub fn parse(name: &str, body: &[u8]) -> Result<Option<(Cause, Event)>> {
     if !EVENTS.contains(&name) {
         return serde_json::from_slice::<serde::de::IgnoredAny>(body).map(|_| None).context("the body is not JSON");
     }

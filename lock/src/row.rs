@@ -54,7 +54,7 @@ pub enum Occupant {
 
 impl Row {
     pub(crate) fn new(owner: String, body: &impl Serialize) -> Self {
-        Self { owner, guid: random_id().into_bytes(), body: Some(record::encode(body)), fail_open: false }
+        Self { owner, guid: random_id().into_bytes(), body: Some(record::encode_for_lock(body)), fail_open: false }
     }
 
     pub(crate) fn of(lease: &LeaseBody) -> Self {

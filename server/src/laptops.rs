@@ -1,6 +1,6 @@
 //! What the wrapper and watch mode ask before they change a stack, and report afterwards.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
@@ -11,7 +11,7 @@ use stackturn_core::{
     lane::Lane,
     render::text::{clip, one_line},
     rules::lifecycle::Life,
-    run::{Ending, Op, Options, Origin, Outcome, Phase, Repo, Run, Source},
+    run::{Actor, Cause, Consent, Ending, Op, Outcome, Phase, Repo, Run, RunKind, Source},
 };
 use stackturn_engine::{
     context::Engine,
@@ -101,14 +101,10 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
         reasons: Vec::new(),
         life: Life::Kept,
     };
-    let trigger = Trigger {
-        cause: format!("laptop {}", change.key),
-        op: change.op,
-        source: Source { repo: lane.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() },
-        origin: Origin::Laptop,
-        actor: one_line(&clip(&change.actor, 100)).replace('`', "'"),
-        options: Options::default(),
-    };
+    let kind = RunKind::asked_as(change.op, Consent::default(), Vec::new()).context("no laptop runs a hook")?;
+    let source = Source { repo: lane.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() };
+    let actor = Actor::Laptop(one_line(&clip(&change.actor, 100)).replace('`', "'"));
+    let trigger = Trigger::new(format!("laptop {}", change.key), kind, source, Cause::Laptop, actor);
     let mut run = runs::draft(engine, &trigger, &stack, "it was run on a laptop").await?.run;
     run.timeline.push((Phase::Applying, run.created));
     let ending = Ending::new(change.outcome, one_line(&clip(&change.detail, 1000)));

@@ -39,7 +39,7 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn ended(&self, run: &Run) {
-        self.outcomes.get_or_create(&vec![("op", run.op.to_string()), ("outcome", run.status().into())]).inc();
+        self.outcomes.get_or_create(&vec![("op", run.op().to_string()), ("outcome", run.status().into())]).inc();
         for (phase, _, spent) in run.phases(run.ended.unwrap_or(run.created)) {
             self.phases.get_or_create(&vec![("phase", phase.to_string())]).observe(spent.as_secs_f64());
         }

@@ -12,7 +12,7 @@ use stackturn_core::{
     freeze,
     gates::quoted,
     redact::MIN_LENGTH,
-    run::{Op, Options, Origin, Repo, Run},
+    run::{Actor, Cause, Consent, Op, Options, Repo, Run, RunKind},
 };
 use stackturn_engine::{
     context::{Engine, sources::Access},
@@ -65,14 +65,7 @@ impl Submission {
             }
             secret_config.insert(key.clone(), sealer.seal(key, value)?);
         }
-        Ok(Options {
-            targets: self.targets.clone(),
-            config: self.config.clone(),
-            secret_config,
-            confirm: self.confirm,
-            adopt: self.adopt.clone(),
-            ..Options::default()
-        })
+        Ok(Options { targets: self.targets.clone(), config: self.config.clone(), secret_config, ..Options::default() })
     }
     fn find<'a>(&self, survey: &'a Survey) -> Result<&'a Stack, Problem> {
         let is_wanted =
@@ -142,23 +135,22 @@ async fn resolve(engine: &Engine, access: &Access, reference: &str) -> Result<Co
 }
 
 pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &Sealer) -> Result<Run> {
-    if wanted.op == Op::Hook {
-        bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
-    }
     let access = access_to(engine, &wanted.repo).await?;
     stack_index::keep_current(engine, &access).await?;
     let head = resolve(engine, &access, &wanted.reference).await?;
     let source = stacks::source_at(&access, &head);
     let survey = stacks::survey_for(engine, &access, &source, &wanted.stack).await?;
     let stack = wanted.find(&survey)?;
-    let cause = format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id));
-    let mut options = wanted.options(sealer)?;
+    let key = format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id));
+    let options = wanted.options(sealer)?;
+    let by = Actor::Api(actor.to_owned());
     // Any other check says too little of the stack to be recorded.
     if wanted.op == Op::Drift && wanted.reference == "HEAD" && wanted.targets.is_empty() && !options.has_config() {
-        let check = drift_checks::draft(engine, &access, &stack.identity(), &cause, Occasion::AskedBy(actor)).await?;
+        let check = drift_checks::draft(engine, &access, &stack.identity(), &key, Occasion::AskedBy(by)).await?;
         return runs::launch(engine, check).await;
     }
 
+    let mut consent = Consent { has_confirm_flag: wanted.confirm, ..Consent::default() };
     if wanted.op.changes_state() {
         let refusal = Entry {
             repo: Some(source.repo.key()),
@@ -171,20 +163,17 @@ pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &
         let lane = engine.records.lane(&source.repo, &stack.identity()).await?;
         if let Some(held) = engine.records.run_if_any(lane.held.as_ref()).await?
             && wanted.confirm
-            && held.op == wanted.op
+            && held.op() == wanted.op
             && held.source.head == head
         {
-            options.confirmed = Some(held.id);
+            consent.confirmed = Some(held.id);
         }
     }
-    let trigger = Trigger {
-        cause,
-        op: wanted.op,
-        source,
-        origin: Origin::Submit { reference: wanted.reference.clone() },
-        actor: actor.to_owned(),
-        options,
+    let Some(kind) = RunKind::asked_as(wanted.op, consent, wanted.adopt.clone()) else {
+        bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
     };
+    let cause = Cause::Submit { reference: wanted.reference.clone() };
+    let trigger = Trigger { options, ..Trigger::new(key, kind, source, cause, by) };
     runs::launch(engine, runs::draft(engine, &trigger, stack, "it was submitted").await?.run).await
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use serde::{Serialize, de::DeserializeOwned};
-use stackturn_core::record::{Record, decode, encode};
+use stackturn_core::record::{Record, decode, decode_record, encode};
 
 use crate::{Blobs, Range, Table};
 
@@ -22,7 +22,7 @@ fn place<R: Record>(id: &str) -> (String, &str) {
 }
 
 fn read<R: Record>(id: &str, body: &str) -> Result<R> {
-    decode(body.as_bytes()).with_context(|| format!("cannot read the stored {} `{id}`", R::KIND))
+    decode_record(body.as_bytes()).with_context(|| format!("cannot read the stored {} `{id}`", R::KIND))
 }
 
 impl Store {

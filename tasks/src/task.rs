@@ -21,9 +21,8 @@ pub type Holder = (String, u64);
 pub struct Task<S: Subject> {
     pub subject: S,
     pub inbox: Vec<S::Message>,
-    /// How many of the messages the holder's round has. An older server leaves it out.
-    #[serde(default)]
-    in_hand: Option<usize>,
+    /// How many of the messages the holder's round has.
+    in_hand: usize,
     /// Posted to since the last round began.
     pub woken: bool,
     pub holder: Option<Holder>,
@@ -55,7 +54,7 @@ impl<S: Subject> Task<S> {
         Self {
             subject: subject.clone(),
             inbox: Vec::new(),
-            in_hand: None,
+            in_hand: 0,
             woken: true,
             holder: None,
             round: String::new(),
@@ -69,7 +68,7 @@ impl<S: Subject> Task<S> {
     /// The messages of the round in progress.
     pub fn in_hand(&self) -> &[S::Message] {
         match self.holder {
-            Some(_) => &self.inbox[..self.in_hand.unwrap_or(self.inbox.len())],
+            Some(_) => &self.inbox[..self.in_hand],
             None => &[],
         }
     }
@@ -97,7 +96,7 @@ impl<S: Subject> Task<S> {
             self.holder = Some((round.to_owned(), 0));
             self.woken = false;
             // After a panic, the messages go one at a time to find the one that causes it.
-            self.in_hand = Some(if self.panics > 0 { self.inbox.len().min(1) } else { self.inbox.len() });
+            self.in_hand = if self.panics > 0 { self.inbox.len().min(1) } else { self.inbox.len() };
         }
     }
 
@@ -141,7 +140,7 @@ impl<S: Subject> Task<S> {
 
     fn move_on(&mut self, next: Next) -> Next {
         self.inbox.drain(..self.in_hand().len());
-        self.in_hand = Some(0);
+        self.in_hand = 0;
         self.failures = 0;
         self.refusals = 0;
         self.panics = 0;
@@ -156,7 +155,7 @@ impl<S: Subject> Task<S> {
         if let Some((round, _)) = self.holder.take() {
             self.round = round;
         }
-        self.in_hand = None;
+        self.in_hand = 0;
         self.pause = pause;
         Next::After(pause)
     }

@@ -15,7 +15,7 @@ use stackturn_core::{
     history::{Note, Refreshed},
     pattern::Pattern,
     report::Report,
-    run::{FailedRun, Op, Options, Run},
+    run::{FailedRun, Op, Options, RecoveryPlan, Run},
 };
 use stackturn_engine::{
     Host,
@@ -67,7 +67,7 @@ async fn one_create(time: Duration) -> Result<Pass> {
 impl RunPreparer for Timed {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.taken.lock().unwrap().push(job.run.clone());
-        let lock = job.run.op.changes_state().then(|| self.locks.lock(job.run.stack.id.as_str()));
+        let lock = job.run.op().changes_state().then(|| self.locks.lock(job.run.stack.id.as_str()));
         Ok(Built { pulumi: Box::new(self.clone()), lock, check: None, keep: Box::new(()) })
     }
 }
@@ -109,7 +109,7 @@ impl PulumiStack for Timed {
         Ok(())
     }
 
-    async fn recover(&self, _: &Options, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
+    async fn recover(&self, _: &RecoveryPlan, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
         anyhow::bail!("no benchmark recovers a stack")
     }
 }
@@ -277,7 +277,7 @@ pub fn hotfix() {
         let rig = Rig::start(1, UNGATED, Duration::ZERO, on_aws);
         let pulls: Vec<_> = (0..31).map(|number| rig.open(&format!("app/change-{number}"))).collect();
         *rig.pulumi.preview_time.lock().unwrap() = Duration::from_secs(5);
-        let repeats = || rig.pulumi.taken.lock().unwrap().iter().filter(|run| run.options.is_repeat).count();
+        let repeats = || rig.pulumi.taken.lock().unwrap().iter().filter(|run| run.is_repeat).count();
         rig.merge(pulls[0]);
         patiently(|| (repeats() > 0).then_some(()));
         let hotfix = rig.open("app/hotfix");

@@ -38,7 +38,7 @@ impl PutOff {
         let mut runs = self.runs();
         if runs.iter().all(|other| other.id != run.id) {
             runs.push(run.clone());
-            runs.sort_by_key(|run| run.options.is_repeat);
+            runs.sort_by_key(|run| run.is_repeat);
         }
     }
 }
@@ -56,7 +56,7 @@ impl Worker {
             match self.next(draining).await {
                 Ok(None) => {}
                 Ok(Some(Taken { run, ticket, turn })) => {
-                    let span = tracing::info_span!("run", run = %run.id, stack = %run.stack.id, op = %run.op);
+                    let span = tracing::info_span!("run", run = %run.id, stack = %run.stack.id, op = %run.op());
                     Attempt::new(self, run, ticket, abort).run(turn).instrument(span).await;
                     if once {
                         break;

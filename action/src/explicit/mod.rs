@@ -4,45 +4,31 @@
 mod flags;
 mod outputs;
 
-use std::collections::BTreeMap;
-use std::sync::OnceLock;
-use std::time::SystemTime;
+use std::{collections::BTreeMap, sync::OnceLock, time::SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde::Deserialize;
-use stackturn_core::Problem;
-use stackturn_core::config::Settings;
-use stackturn_core::guard::Guard;
-use stackturn_core::render::Comment;
-use stackturn_core::render::Row;
-use stackturn_core::report::Report;
-use stackturn_core::run::Op;
-use stackturn_core::run::Options;
-use stackturn_core::run::Outcome;
-use stackturn_core::short_stack_name;
-use stackturn_pipeline::build::Builder;
-use stackturn_pipeline::deploy;
-use stackturn_pipeline::deploy::Conclusion;
-use stackturn_pipeline::deploy::Deploy;
-use stackturn_pipeline::deploy::Observer;
-use stackturn_pipeline::pulumi::Creation;
-use stackturn_pipeline::pulumi::Pulumi;
-use stackturn_pipeline::pulumi::succeeded;
-use stackturn_pipeline::runner::Call;
-use stackturn_pipeline::runner::words;
-use stackturn_project::Tree;
-use stackturn_project::discover::Project;
-use stackturn_project::local::find_project;
-use stackturn_project::plan::plan;
+use stackturn_core::{
+    Problem,
+    config::Settings,
+    guard::Guard,
+    render::{Comment, Row},
+    report::Report,
+    run::{Consent, Op, Options, Outcome, RunKind},
+    short_stack_name,
+};
+use stackturn_pipeline::{
+    build::Builder,
+    deploy,
+    deploy::{Conclusion, Deploy, Observer},
+    pulumi::{Creation, Pulumi, succeeded},
+    runner::{Call, words},
+};
+use stackturn_project::{Tree, discover::Project, local::find_project, plan::plan};
 
-use crate::Finish;
-use crate::Job;
-use crate::StepResult;
-use crate::post;
-use crate::post::Post;
-use outputs::Masks;
-use outputs::outputs;
+use crate::{Finish, Job, StepResult, post, post::Post};
+use outputs::{Masks, outputs};
 
 #[derive(Deserialize)]
 struct ConfigValue {
@@ -209,8 +195,9 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
     let identity = pulumi.identify(project.backend.as_deref()).await?;
     let lock = job.lock(&identity, project.lock.as_ref()).await?;
     let step = Step { job, remove: remove.then_some(pulumi), not_removed: OnceLock::new() };
+    let kind = RunKind::asked_as(op, Consent::default(), Vec::new()).context("no command runs a hook")?;
     let deploy = Deploy {
-        op,
+        kind: &kind,
         pulumi,
         observer: &step,
         lock: &lock,

@@ -8,7 +8,7 @@ use stackturn_core::{
     freeze,
     lane::Lane,
     policy::Accepted,
-    run::{Op, Origin, Run},
+    run::{Cause, Op, Run, RunKind},
 };
 use stackturn_engine::{Duty, Job, Trouble};
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState};
@@ -26,14 +26,16 @@ impl Memory {
         let verbs = &context.verbs;
         let take_if = |is_ours| if is_ours { Duty::Take } else { Duty::Leave };
         if context.is_plan || verbs.takes(Verb::Review) {
-            return Ok(take_if(!context.is_plan && run.options.review.is_some()));
+            return Ok(take_if(!context.is_plan && run.kind.review().is_some()));
         }
         // The order of a destroy depends on the other jobs' stacks too.
         if !self.covers(&run.stack.id) {
-            return Ok(take_if(run.options.only_finds_reads));
+            return Ok(take_if(run.kind == RunKind::FindReads));
         }
-        Ok(match (run.op, &run.origin) {
-            (Op::Preview, _) if verbs.runs(Op::Preview) || self.trigger.previews() || run.options.only_finds_reads => {
+        Ok(match (run.op(), &run.cause) {
+            (Op::Preview, _)
+                if verbs.runs(Op::Preview) || self.trigger.previews() || run.kind == RunKind::FindReads =>
+            {
                 Duty::Take
             }
             (Op::Preview, _) => {
@@ -46,12 +48,12 @@ impl Memory {
                 let deployed = lane.and_then(|lane| lane.last_deploy).map(|deploy| (deploy.commit, deploy.base));
                 take_if(verbs.runs(Op::Up) && deployed == Some((run.source.head.clone(), run.source.base.clone())))
             }
-            (_, Origin::Merge { .. }) => {
+            (_, Cause::Merge { .. }) => {
                 let is_frozen = freeze::binding(&run.settings.freeze, context.clock.now(), None).is_some();
                 // A schedule would say every time that the stack is still frozen.
                 take_if(self.deploys_branches() && !(is_frozen && matches!(self.trigger, Trigger::Schedule)))
             }
-            (_, Origin::Drift { .. }) => take_if(verbs.runs(Op::Up)),
+            (_, Cause::Drift { .. }) => take_if(verbs.runs(Op::Up)),
             // The command that has asked for it was this job's.
             (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::Hook, _) => Duty::Take,
         })
@@ -117,13 +119,13 @@ impl Job for Memory {
 
     async fn duty(&self, run: &Run) -> Result<Duty> {
         let duty = self.is_ours(run).await?;
-        if duty != Duty::Take || (run.op == Op::Drift && self.context.verbs.runs(Op::Drift)) {
+        if duty != Duty::Take || (run.op() == Op::Drift && self.context.verbs.runs(Op::Drift)) {
             return Ok(duty);
         }
         if !self.context.trust.has_key() && seal::is_needed(run) {
             return Ok(Duty::Refuse(format!("Any writer could forge the record of its deploys. {}", seal::HOW)));
         }
-        if matches!(run.origin, Origin::Merge { .. }) && run.settings.is_gated() {
+        if matches!(run.cause, Cause::Merge { .. }) && run.settings.is_gated() {
             return Ok(self.record_gate_start(run).await?.map_or(Duty::Take, Duty::Refuse));
         }
         Ok(Duty::Take)
@@ -133,8 +135,8 @@ impl Job for Memory {
     async fn is_pending(&self, left: &Run) -> Result<bool> {
         let Some(history) = self.history(&left.stack.id, &left.settings).await? else { return Ok(false) };
         let Some(last) = history.deploys().next() else { return Ok(true) };
-        if left.op == Op::Destroy || !last.payload.succeeded {
-            return Ok(last.payload.succeeded || left.op != Op::Destroy);
+        if left.op() == Op::Destroy || !last.payload.succeeded {
+            return Ok(last.payload.succeeded || left.op() != Op::Destroy);
         }
         let repos = &self.context.repos;
         let remote = &self.branch().await?.remote;

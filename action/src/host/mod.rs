@@ -16,7 +16,7 @@ mod status_log;
 use std::sync::Arc;
 
 use anyhow::Result;
-use stackturn_core::{command::Verb, run::Origin};
+use stackturn_core::{command::Verb, run::Cause};
 
 use crate::finish::Finish;
 use context::{Context, Trigger};
@@ -47,7 +47,7 @@ async fn work(session: &Arc<Session>) -> Result<Finish> {
     };
 
     while let Some(run) = session.next_run().await? {
-        if run.origin == Origin::Base {
+        if run.cause == Cause::Base {
             Box::pin(teller.tell_early()).await?;
         }
         teller.begin().await?;

@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::PullState,
     lane::Lane,
     render::{Row, Status, text::code},
-    run::{Op, Origin, Outcome, Run},
+    run::{Cause, Op, Outcome, Run, RunKind},
 };
 use stackturn_engine::{Job, Summary, db::pull_request::Board};
 
@@ -58,13 +58,13 @@ impl<'a> Teller<'a> {
     fn shown(&self, all: &[Run]) -> Vec<Run> {
         let mut shown = Vec::new();
         for run in all {
-            let is_helper = run.op == Op::Hook || run.origin == Origin::Base || run.options.only_finds_reads;
+            let is_helper = run.op() == Op::Hook || run.cause == Cause::Base || run.kind == RunKind::FindReads;
             let follows_deploy =
-                run.op == Op::Drift && run.options.is_repeat && !self.session.memory.trigger.is_about_drift();
+                run.op() == Op::Drift && run.is_repeat && !self.session.memory.trigger.is_about_drift();
             let is_replaced = run.outcome() == Some(Outcome::Superseded)
                 && all
                     .iter()
-                    .any(|other| other.stack == run.stack && other.op == run.op && other.outcome() != run.outcome());
+                    .any(|other| other.stack == run.stack && other.op() == run.op() && other.outcome() != run.outcome());
             if !(run.is_left || is_helper || follows_deploy || is_replaced) {
                 shown.push(run.clone());
             }
@@ -107,7 +107,7 @@ impl<'a> Teller<'a> {
                         .is_none(),
                 )
             };
-            if run.op == Op::Drift
+            if run.op() == Op::Drift
                 && run.outcome() == Some(Outcome::Failed)
                 && run.settings.create
                 && has_result().await?
@@ -138,7 +138,8 @@ impl<'a> Teller<'a> {
         let trigger = &session.memory.trigger;
         let all = session.own_runs().await?;
         let shown = self.shown(&all);
-        let mut left: Vec<_> = all.iter().filter(|run| run.is_left && !run.options.only_finds_reads).cloned().collect();
+        let mut left: Vec<_> =
+            all.iter().filter(|run| run.is_left && run.kind != RunKind::FindReads).cloned().collect();
         let has_planned = session.context.is_plan && !left.is_empty();
         left.retain(|run| session.memory.covers(&run.stack.id));
         for run in &mut left {
@@ -205,18 +206,18 @@ impl<'a> Teller<'a> {
             finish.result = StepResult::Skipped;
         }
 
-        for hook in all.iter().filter(|run| run.op == Op::Hook && run.outcome() != Some(Outcome::Succeeded)) {
+        for hook in all.iter().filter(|run| run.op() == Op::Hook && run.outcome() != Some(Outcome::Succeeded)) {
             session.context.warn(&format!(
                 "The `on_failure` hook of {} has failed: {}",
                 hook.stack.id,
                 hook.detail().unwrap_or_default()
             ));
         }
-        for (row, run) in own.summary.comment.rows.iter().zip(&own.runs).filter(|(_, run)| run.op != Op::Drift) {
+        for (row, run) in own.summary.comment.rows.iter().zip(&own.runs).filter(|(_, run)| run.op() != Op::Drift) {
             let outputs = row.report.as_ref().map(|report| report.outputs.clone()).unwrap_or_default();
             finish.outputs.entry(run.stack.id.to_string()).or_insert(serde_json::to_value(outputs)?);
         }
-        if left.iter().any(|run| run.op == Op::Up) && !session.context.verbs.runs(Op::Up) {
+        if left.iter().any(|run| run.op() == Op::Up) && !session.context.verbs.runs(Op::Up) {
             finish.skipped_command = Some(Verb::Run(Op::Up));
         }
         Ok(Finish { comment: own.summary.comment, left, ..finish })
@@ -294,11 +295,11 @@ fn result(told: &Told, is_listing: bool) -> StepResult {
         return StepResult::FAILED;
     }
     // After a state change, the step's result is that change's, whatever its readers' previews say.
-    let has_change = runs.iter().any(|run| run.op.changes_state());
+    let has_change = runs.iter().any(|run| run.op().changes_state());
     let mut result = if summary.waiting.is_empty() { StepResult::SUCCEEDED } else { StepResult::Waiting };
     for (row, run) in summary.comment.rows.iter().zip(runs) {
         let outcome = run.outcome().unwrap_or(Outcome::Cancelled);
-        match (run.op, row.status) {
+        match (run.op(), row.status) {
             (_, Status::Done) => {}
             (Op::Preview, _) if has_change => {}
             (Op::Preview, Status::Attention | Status::Idle) if outcome != Outcome::Cancelled => {
@@ -308,9 +309,9 @@ fn result(told: &Told, is_listing: bool) -> StepResult {
             }
             (Op::Drift, _) if outcome == Outcome::Succeeded => {}
             // Its issue says why it has stopped, and nothing is wrong with the job.
-            (_, Status::Attention) if run.options.is_automatic_repair() => {}
+            (_, Status::Attention) if run.kind.is_automatic_repair() => {}
             // The run that it comes after has the cause.
-            _ if matches!(outcome, Outcome::Skipped | Outcome::Superseded) || run.op == Op::Drift => {
+            _ if matches!(outcome, Outcome::Skipped | Outcome::Superseded) || run.op() == Op::Drift => {
                 result = StepResult::FAILED
             }
             _ => return StepResult::Ended(outcome),

@@ -105,7 +105,7 @@ async fn work(session: &Arc<Session>, permit: &Permit, number: u64) -> Result<Fi
         if let Some(last) = of_stack.iter().max_by_key(|run| (run.created, run.outcome() == Some(Outcome::Succeeded))) {
             has_failed |= last
                 .outcome()
-                .is_some_and(|outcome| outcome == Outcome::Refused || Status::of(last.op, outcome).0 == Status::Failed);
+                .is_some_and(|outcome| outcome == Outcome::Refused || Status::of(last.op(), outcome).0 == Status::Failed);
         }
     }
     let result = match (has_refused, has_failed) {

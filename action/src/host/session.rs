@@ -9,7 +9,7 @@ use stackturn_core::{
     record,
     render::Comment,
     rules::review_stacks,
-    run::{Ending, Op, Origin, Outcome, Run},
+    run::{Ending, Op, Cause, Outcome, Run},
 };
 use stackturn_engine::{
     Engine, Host, Message, Settings, Sources, Subject,
@@ -97,8 +97,8 @@ impl Session {
             return runs::stop(&self.engine, &run.id, Ending::new(Outcome::Cancelled, "The job was cancelled.")).await;
         }
         let unfinished = self.own_runs().await?.iter().filter(|run| run.ending().is_none()).count();
-        context.machine.expect_more_runs(unfinished > 1 || run.op != Op::Preview);
-        context.machine.print(&format!("{} of {}: {}", run.op, run.stack.id, run.reason));
+        context.machine.expect_more_runs(unfinished > 1 || run.op() != Op::Preview);
+        context.machine.print(&format!("{} of {}: {}", run.op(), run.stack.id, run.reason));
         let worker = Worker {
             name: context.id.clone(),
             serves: Vec::new(),
@@ -124,7 +124,7 @@ impl Session {
             after = next;
         }
         runs.retain(|run| !self.memory.has_recalled(&run.id));
-        runs.sort_by_key(|run| (run.stack.clone(), run.created, run.ended.is_none(), run.op == Op::Preview));
+        runs.sort_by_key(|run| (run.stack.clone(), run.created, run.ended.is_none(), run.op() == Op::Preview));
         Ok(runs)
     }
 }
@@ -149,7 +149,7 @@ impl WorkflowJob for Session {
 
     /// A review stack is on record before it exists.
     async fn before_applying(&self, run: &Run) -> Result<()> {
-        let (Origin::Review { number }, Some(permit)) = (&run.origin, &self.permit) else { return Ok(()) };
+        let (Cause::Review { number }, Some(permit)) = (&run.cause, &self.permit) else { return Ok(()) };
         let mut record = self.engine.records.board(&self.context.repo, *number).await?.reviews;
         if let Some((_, step)) = &record.running {
             review_stacks::note_applying(&mut record.all, step, self.context.clock.now());

@@ -7,11 +7,8 @@ use stackturn_core::{
     CommitSha, Fault, RunId,
     gates::PullState,
     render::{Row, Status},
-    rules::{
-        check::{self, PastRun},
-        preview::ASKED_FOR,
-    },
-    run::{Ending, Op, Origin, Outcome, Run, Source, State},
+    rules::{check, check::PastRun, preview::ASKED_FOR},
+    run::{Cause, Ending, Op, Outcome, Run, Source, State},
 };
 use stackturn_engine::{Job, db::pull_request::Board};
 use stackturn_github::ApiError;
@@ -20,9 +17,10 @@ use stackturn_project::{Query, survey::Survey};
 use super::{
     context::Trigger,
     session::Session,
-    status_log::{self, Checklist, Entry, Log},
+    status_log,
+    status_log::{Checklist, Entry, Log},
 };
-use crate::records::pulls::add_run;
+use crate::records::{comments::recalled_kind, pulls::add_run};
 
 pub struct CommitStatus<'a> {
     session: &'a Session,
@@ -83,11 +81,11 @@ impl Head {
 
 /// What the log is to say of a run that has ended. `row` is the run's in the comment.
 fn logged_outcome(run: &Run, outcome: Outcome, row: Option<&Row>) -> Outcome {
-    match (run.op, outcome, row.map(|row| row.status)) {
+    match (run.op(), outcome, row.map(|row| row.status)) {
         // A preview that waits for another stack's outputs has neither failed nor passed.
         (Op::Preview, Outcome::Failed, Some(Status::Idle)) => Outcome::Skipped,
         (Op::Preview, Outcome::Succeeded, Some(Status::Attention)) => Outcome::Held,
-        (_, Outcome::Refused, _) if run.options.review.is_some() => Outcome::Failed,
+        (_, Outcome::Refused, _) if run.kind.review().is_some() => Outcome::Failed,
         _ => outcome,
     }
 }
@@ -119,8 +117,8 @@ impl<'a> CommitStatus<'a> {
         let memory = &self.session.memory;
         news.retain(|(run, outcome)| {
             // A teardown only takes its deploy back, once it has succeeded.
-            let is_teardown = run.op == Op::Destroy && run.options.review.is_some();
-            let counts = run.op != Op::Drift && (!is_teardown || *outcome == Some(Outcome::Succeeded));
+            let is_teardown = run.op() == Op::Destroy && run.kind.review().is_some();
+            let counts = run.op() != Op::Drift && (!is_teardown || *outcome == Some(Outcome::Succeeded));
             counts && self.written.insert(run.id.clone(), *outcome) != Some(*outcome)
         });
         // A head with nothing to preview gets its status too.
@@ -149,8 +147,8 @@ impl<'a> CommitStatus<'a> {
         let mut entries = Vec::new();
         for (run, outcome) in news {
             // A fork's review stack can be of an older commit, the one that was named.
-            if run.options.review.is_none() || run.op != Op::Up || run.source.head == head.commit {
-                let past = PastRun { op: run.op, outcome: *outcome, has_targets: !run.options.targets.is_empty() };
+            if run.kind.review().is_none() || run.op() != Op::Up || run.source.head == head.commit {
+                let past = PastRun { op: run.op(), outcome: *outcome, has_targets: !run.options.targets.is_empty() };
                 entries.push(Entry { stack: head.checklist.name_in_log(&run.located()), run: past });
             }
         }
@@ -213,8 +211,14 @@ pub async fn recall_runs(session: &Session, number: u64) -> Result<()> {
             base: None,
             trusted: default.tip.clone(),
         };
-        let mut run =
-            Run::new(id, current.op, stack.stack.clone(), source, Origin::Pull { number }, context.clock.now());
+        let mut run = Run::new(
+            id,
+            recalled_kind(current.op),
+            stack.stack.clone(),
+            source,
+            Cause::Pull { number },
+            context.clock.now(),
+        );
         run.reason = stack.reason().unwrap_or(ASKED_FOR).into();
         run.state = match current.outcome {
             Some(outcome) => State::Ended(Ending::new(outcome, "")),

@@ -17,7 +17,7 @@ use stackturn_core::{
     render::{COMMENT_LIMIT, Comment, Row, Status, cut, diff},
     report::Report,
     rules::pending::Split,
-    run::{Ending, Flags, Op, Origin, Outcome, Phase, Run, Source},
+    run::{Cause, Consent, Ending, Flags, Op, Outcome, Phase, Run, RunKind, Source},
 };
 
 use super::{branch::DefaultBranch, first_format};
@@ -80,17 +80,22 @@ pub struct PastRun {
     pub reads: Vec<String>,
 }
 
+/// A comment or a status keeps only a run's operation, and none tells of a hook.
+pub fn recalled_kind(op: Op) -> RunKind {
+    RunKind::asked_as(op, Consent::default(), Vec::new()).unwrap_or(RunKind::Preview)
+}
+
 impl ShownRun {
     fn of(run: &Run) -> Option<Self> {
         Some(Self {
             id: run.id.clone(),
             stack: run.stack.clone(),
             moved_to: run.moved_to.clone(),
-            op: Some(run.op).filter(|op| *op != Op::Drift)?,
+            op: Some(run.op()).filter(|op| *op != Op::Drift)?,
             outcome: run.outcome()?,
             base: run.source.base.clone(),
             trusted: Some(run.source.trusted.clone()),
-            is_merge: matches!(run.origin, Origin::Merge { .. }),
+            is_merge: matches!(run.cause, Cause::Merge { .. }),
             has_applied: run.reached_applying(),
             flags: run.options.flags.clone(),
             targets: run.options.targets.clone(),
@@ -101,12 +106,8 @@ impl ShownRun {
     pub(super) fn recall(self, head: &CommitSha, at: Timestamp, default: &DefaultBranch, number: u64) -> PastRun {
         let trusted = self.trusted.unwrap_or(default.tip.clone());
         let source = Source { repo: default.remote.repo.clone(), head: head.clone(), base: self.base, trusted };
-        let origin = if self.is_merge {
-            Origin::Merge { branch: default.name.clone(), sequence: 0 }
-        } else {
-            Origin::Pull { number }
-        };
-        let mut run = Run::new(self.id, self.op, self.stack, source, origin, at);
+        let cause = if self.is_merge { Cause::merge(&default.name, 0) } else { Cause::Pull { number } };
+        let mut run = Run::new(self.id, recalled_kind(self.op), self.stack, source, cause, at);
         run.moved_to = self.moved_to;
         run.options.flags = self.flags;
         run.options.targets = self.targets;

@@ -4,7 +4,7 @@ use stackturn_core::{
     CommitSha, RunId, StackId, StackRef,
     lane::{Cleared, Deploy, Lane, Merge, PullChange},
     rules::lifecycle::ABANDONED,
-    run::{Ending, Frozen, Op, Origin, Outcome, Repo, Run, Source},
+    run::{Cause, Consent, Ending, Frozen, Outcome, Repo, Run, RunKind, Source},
 };
 use stackturn_github::PastDeployment;
 
@@ -62,7 +62,7 @@ impl History {
                 run: run.id.clone(),
                 commit: head,
                 base,
-                actor: run.actor.clone(),
+                actor: run.actor.to_string(),
                 at: Default::default(),
             });
             runs.push(run);
@@ -81,13 +81,14 @@ impl History {
 
 fn run_of(past: &PastDeployment, whose: &Whose) -> Run {
     let payload = &past.payload;
-    let origin = match payload.pull {
+    let cause = match payload.pull {
         // Only two merge deploys are ever recalled: the last that succeeded, and one after it that did not.
         _ if payload.from_merge => {
-            Origin::Merge { branch: whose.branch.into(), sequence: if payload.succeeded { 1 } else { 2 } }
+            let sequence = if payload.succeeded { 1 } else { 2 };
+            Cause::Merge { branch: whose.branch.into(), sequence, released_by: payload.released_by.clone() }
         }
-        Some(number) => Origin::Pull { number },
-        None => Origin::Submit { reference: past.commit.to_string() },
+        Some(number) => Cause::Pull { number },
+        None => Cause::Submit { reference: past.commit.to_string() },
     };
     let source = Source {
         repo: whose.repo.clone(),
@@ -95,13 +96,18 @@ fn run_of(past: &PastDeployment, whose: &Whose) -> Run {
         base: payload.base.clone(),
         trusted: payload.trusted.as_ref().unwrap_or(whose.trusted).clone(),
     };
-    let op = if payload.destroyed { Op::Destroy } else { Op::Up };
+    let kind = if payload.destroyed {
+        RunKind::Destroy(Consent::default())
+    } else if payload.undo {
+        RunKind::Undo(Consent::default())
+    } else {
+        RunKind::Deploy(Consent::default())
+    };
     let mut run =
-        Run::new(run_id(&payload.run, &whose.stack.id), op, whose.stack.clone(), source, origin, past.created);
+        Run::new(run_id(&payload.run, &whose.stack.id), kind, whose.stack.clone(), source, cause, past.created);
     run.pulls.extend(&payload.pulls);
     run.reason = if payload.undo { ABANDONED } else { "it was merged" }.into();
-    run.options.is_undo = payload.undo;
-    run.options.released_by.clone_from(&payload.released_by);
+
     run.approved_by.clone_from(&payload.approved_by);
     run.frozen = payload.frozen.then_some(Frozen::Now);
     let outcome = if payload.succeeded || payload.destroyed {

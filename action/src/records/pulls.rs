@@ -9,7 +9,7 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     lane::{Lane, PullChange},
     policy::Accepted,
-    run::{Op, Origin, Run},
+    run::{Op, Cause, Run},
 };
 use stackturn_engine::db::{
     Recall,
@@ -49,7 +49,7 @@ impl Recall for Memory {
 
 /// Makes it the stack's newest preview or state change.
 pub fn add_run(board: &mut Board, run: &Run) {
-    if run.op != Op::Preview {
+    if run.op() != Op::Preview {
         return board.set_change(run);
     }
     let entry = board.entry(&run.located(), &run.reason);
@@ -91,7 +91,7 @@ impl Memory {
     async fn load_changed(&self, board: &mut Board, pull: &PullRequest, all: &[PastRun]) -> Result<()> {
         for PastRun { run, .. } in all {
             let is_change =
-                matches!((run.op, &run.origin), (Op::Up | Op::Destroy, Origin::Pull { .. })) && run.reached_applying();
+                matches!((run.op(), &run.cause), (Op::Up | Op::Destroy, Cause::Pull { .. })) && run.reached_applying();
             if is_change && self.context.filter.covers(&run.stack.id) && !board.changed.contains(&run.stack) {
                 board.changed.push(run.stack.clone());
             }

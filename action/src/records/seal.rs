@@ -9,7 +9,7 @@ use stackturn_core::{
     CommitSha, Problem, Secret, Timestamp,
     config::DeployMode,
     digest,
-    run::{Op, Origin, Removal, Run},
+    run::{Cause, Op, Run, RunKind},
 };
 use stackturn_github::{Deployment, DeploymentPayload, PastDeployment, Seal};
 
@@ -28,15 +28,14 @@ pub struct Trust {
 /// repair, of its check and of a removal, and says where the gates start.
 pub fn is_needed(run: &Run) -> bool {
     let settings = &run.settings;
-    if settings.no_deployments || run.options.review.is_some() {
+    if settings.no_deployments || run.kind.review().is_some() {
         return false;
     }
-    let runs_recorded_code =
-        matches!(run.origin, Origin::Drift { .. }) || run.options.removal == Some(Removal::IfEmpty);
+    let runs_recorded_code = matches!(run.cause, Cause::Drift { .. }) || run.kind == RunKind::RemoveIfEmpty;
     if runs_recorded_code {
         return settings.is_gated() || matches!(settings.deploy, DeployMode::Merge | DeployMode::Never);
     }
-    settings.is_gated() && matches!(run.op, Op::Up | Op::Destroy)
+    settings.is_gated() && matches!(run.op(), Op::Up | Op::Destroy)
 }
 
 impl Trust {

@@ -7,7 +7,7 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     lane::{Lane, Merge},
     rules::lifecycle::ABANDONED,
-    run::{Ending, Op, Origin, Outcome, Run, Source, State},
+    run::{Cause, Consent, Ending, Op, Outcome, Run, RunKind, Source, State},
 };
 use stackturn_engine::db::drift::{Schedule, Stage};
 
@@ -119,10 +119,11 @@ impl Memory {
         let source = Source { repo: default.remote.repo.clone(), head, base: None, trusted: default.tip.clone() };
         let id = RunId::derive(&[&self.context.id, "undo", &stack.key()]);
         let now = self.context.clock.now();
-        let mut run = Run::new(id, Op::Up, stack.clone(), source, Origin::Merge { branch, sequence: 2 }, now);
+        let mut run =
+            Run::new(id, RunKind::Undo(Consent::default()), stack.clone(), source, Cause::merge(&branch, 2), now);
         run.pulls.push(pull.number);
         run.reason = ABANDONED.into();
-        run.options.is_undo = true;
+
         run.end(Ending::new(Outcome::Skipped, ""), now);
         Ok(run)
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use stackturn_core::{
     Problem,
     config::Settings,
-    run::{Op, Options, Outcome},
+    run::{Consent, Options, Outcome, RunKind},
 };
 use stackturn_pipeline::{
     build::Builder,
@@ -95,7 +95,7 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     }
     let observer = Put { history, made: OnceLock::new() };
     let deploy = Deploy {
-        op: Op::Up,
+        kind: &RunKind::Deploy(Consent::default()),
         pulumi: &pulumi,
         observer: &observer,
         lock: &lock,

@@ -12,13 +12,12 @@ use std::{
 use anyhow::Result;
 use futures::{FutureExt, future::OptionFuture};
 use serde_json::Value;
-use sources::Sources;
 use stackturn_core::{
     changes::{ChangeSet, kind_and_name},
     events::values::stack_outputs,
     guard::Guard,
     rules::review::Review,
-    run::{Op, Options, Outcome},
+    run::{Consent, Op, Options, Outcome, RunKind},
     short_stack_name,
 };
 use stackturn_lock::Lock;
@@ -26,7 +25,6 @@ use stackturn_pipeline::{
     deploy::{Conclusion, Deploy},
     pulumi::Pulumi,
 };
-use stream::Stream;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
@@ -37,6 +35,8 @@ use crate::{
     terminal,
     wrapper::unsettled,
 };
+use sources::Sources;
+use stream::Stream;
 
 const HELP: &str = "\
 up           update now
@@ -234,7 +234,7 @@ impl Session {
         // Pulumi may rewrite the stack file, which would look like a save.
         pulumi.copy_config(&local.project.stack_file(short_stack_name(stack))).await?;
         let deploy = Deploy {
-            op: Op::Up,
+            kind: &RunKind::Deploy(Consent::default()),
             pulumi: &pulumi,
             observer: &AtTerminal { state_copies: None, log: self.stream.sink("watch") },
             lock: &self.lock,

@@ -6,7 +6,7 @@ use crate::{
     changes::{Change, ChangeOp, Doubt},
     history::{Among, Note, Resources, Update},
     report::Tracked,
-    run::{Op, Options},
+    run::kind::RunKind,
 };
 
 /// Where a run's right to delete comes from.
@@ -23,15 +23,13 @@ pub enum Mandate {
 }
 
 impl Mandate {
-    pub fn of(op: Op, options: &Options, was_reviewed: bool) -> Self {
-        if op != Op::Up || was_reviewed {
-            Self::Person
-        } else if options.repair.is_some() {
-            Self::Repair
-        } else if options.is_undo {
-            Self::Undo
-        } else {
-            Self::Branch
+    pub fn of(kind: &RunKind, was_reviewed: bool) -> Self {
+        match kind {
+            _ if was_reviewed => Self::Person,
+            RunKind::Repair(_) => Self::Repair,
+            RunKind::Undo(_) => Self::Undo,
+            RunKind::Deploy(_) | RunKind::ReviewDeploy(_) => Self::Branch,
+            _ => Self::Person,
         }
     }
 

@@ -7,7 +7,7 @@ use crate::{
     config::{DeployMode, Settings},
     render::text::plural,
     report::Report,
-    run::{Op, Options, Outcome},
+    run::{Options, Outcome, kind::RunKind},
 };
 
 pub const REMOVED_HERE: &str = "this pull request removes it";
@@ -54,7 +54,7 @@ impl Life {
 
 /// A run that has ended.
 pub struct Ended<'a> {
-    pub op: Op,
+    pub kind: &'a RunKind,
     pub stack: &'a StackId,
     pub settings: &'a Settings,
     pub options: &'a Options,
@@ -77,8 +77,8 @@ impl Ended<'_> {
         if self.outcome != Outcome::Succeeded {
             return None;
         }
-        let Options { life, targets, review, removal, .. } = self.options;
-        let is_whole_destroy = self.op == Op::Destroy && targets.is_empty() && review.is_none() && removal.is_none();
+        let Options { life, targets, .. } = self.options;
+        let is_whole_destroy = matches!(self.kind, RunKind::Destroy(_)) && targets.is_empty();
         match (life, self.report.unmanaged) {
             (Life::New(after), _) if self.report.is_uncreated => Some(uncreated(self.stack, *after)),
             (_, Some(count)) => Some(unmanaged(self.stack, self.settings, count)),
@@ -159,7 +159,7 @@ pub fn abandoned(stack: &StackId, is_open: bool, undoing: Undoing) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::examples::settings;
+    use crate::{rules::examples::settings, run::kind::RunKind};
 
     #[test]
     fn a_new_stack_is_judged_by_both_versions_of_the_settings() {
@@ -185,7 +185,8 @@ mod tests {
             let stack = &"app/dev".parse().unwrap();
             let settings = &settings("deploy: both");
             let report = &Report::default();
-            let ended = Ended { op: Op::Destroy, stack, settings, options, has_pull_code, outcome, report };
+            let kind = &RunKind::Destroy(Default::default());
+            let ended = Ended { kind, stack, settings, options, has_pull_code, outcome, report };
             assert_eq!(ended.message("").contains("a merge will create everything again"), warns);
         }
     }

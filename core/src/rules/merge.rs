@@ -3,7 +3,7 @@
 use crate::{
     CommitSha,
     config::Settings,
-    gates::{self, Actor, Facts, Stance, quoted},
+    gates::{self, Person, Facts, Stance, quoted},
 };
 
 /// Each commit costs calls to GitHub, so a deploy that brings more than this to a gated stack is held unread.
@@ -40,7 +40,7 @@ pub enum Arrival {
         number: u64,
         facts: Facts,
         /// Its merger and its approvers.
-        sponsors: Vec<Actor>,
+        sponsors: Vec<Person>,
     },
     Pushed(CommitSha),
     /// The branch was rewritten, or brings more than [`MAX_COMMITS`].
@@ -142,7 +142,7 @@ mod tests {
         let facts = Facts { stances, checks: Vec::new() };
         let mut sponsors = Vec::new();
         for login in facts.reviewers(Stance::Approved).into_iter().map(String::as_str).chain([merger]) {
-            sponsors.push(Actor { login: login.into(), can_write: true, ..Actor::default() });
+            sponsors.push(Person { login: login.into(), can_write: true, ..Person::default() });
         }
         Arrival::Merged { number, facts, sponsors }
     }

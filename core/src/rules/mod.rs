@@ -1,6 +1,7 @@
-//! What deploys, and when. The server and the Action load a snapshot, ask these functions and apply the answer.
+//! What deploys, and when. The engine loads a snapshot, asks these functions and applies the answer.
 
 pub mod access;
+pub mod authorize;
 pub mod check;
 pub mod command;
 pub mod deletes;

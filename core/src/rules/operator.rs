@@ -3,7 +3,7 @@
 use crate::{
     config::{DeployMode, Settings},
     freeze::Freeze,
-    gates::{self, Actor, Facts, Intent, PullRequest},
+    gates::{self, Person, Facts, Intent, PullRequest},
 };
 
 /// What an action asks of a person.
@@ -21,7 +21,7 @@ pub enum Need<'a> {
     Lift(&'a Freeze, &'a str),
 }
 
-pub fn refusal(need: Need, settings: &Settings, actor: &Actor) -> Option<String> {
+pub fn refusal(need: Need, settings: &Settings, actor: &Person) -> Option<String> {
     let never = || (settings.deploy == DeployMode::Never).then(|| gates::DEPLOY_NEVER.to_owned());
     match need {
         Need::WriteAccess => gates::actor_refusal(&Settings::default(), actor),
@@ -73,8 +73,8 @@ mod tests {
             ("deploy: merge", Need::Lift(&freeze, "Writer"), ""),
             ("deploy: merge", Need::Lift(&excepting, "lead"), ""),
         ];
-        let writer = Actor { login: "writer".into(), can_write: true, ..Actor::default() };
-        let reader = Actor { can_write: false, ..writer.clone() };
+        let writer = Person { login: "writer".into(), can_write: true, ..Person::default() };
+        let reader = Person { can_write: false, ..writer.clone() };
         for (rule, need, expected) in cases {
             let why = refusal(need, &settings(rule), &writer).unwrap_or_default();
             assert!(why.contains(expected) && why.is_empty() == expected.is_empty(), "{rule}, {need:?}: {why}");

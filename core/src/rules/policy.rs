@@ -6,7 +6,7 @@ use crate::{
     changes::kind_and_name,
     command::Command,
     config::Settings,
-    gates::{self, Actor, PullRequest, quoted},
+    gates::{self, Person, PullRequest, quoted},
     policy::{Accepted, Finding, FindingKey, Level},
     render::text::plural,
     run::{Ending, Outcome},
@@ -25,7 +25,7 @@ pub struct Shown {
     pub in_time: bool,
 }
 
-pub fn approver_refusal(settings: &Settings, actor: &Actor, pull: &PullRequest, command: &Command) -> Option<String> {
+pub fn approver_refusal(settings: &Settings, actor: &Person, pull: &PullRequest, command: &Command) -> Option<String> {
     if settings.policy.approvers.is_empty() {
         return Some("Its `policy` names no `approvers`, so its findings must be mended.".into());
     }
@@ -165,7 +165,7 @@ mod tests {
         ];
         for (approvers, login, rest, expected) in cases {
             let teams = if login == "lead" { vec!["acme/security".into()] } else { Vec::new() };
-            let actor = Actor { login: login.into(), can_write: true, teams, ..Actor::default() };
+            let actor = Person { login: login.into(), can_write: true, teams, ..Person::default() };
             let settings = settings(&format!("policy: {{approvers: {approvers}}}"));
             let refusal = approver_refusal(&settings, &actor, &pull(), &command(rest));
             assert_eq!(refusal.is_none(), expected, "{approvers} {login} {rest}");

@@ -4,7 +4,7 @@ use crate::{
     CommitSha,
     config::{DeployMode, Settings},
     gates,
-    run::{Ending, Op, Origin, Outcome, Removal, Run},
+    run::{Cause, Ending, Op, Outcome},
 };
 
 pub fn refused(why: &str) -> Ending {
@@ -12,17 +12,17 @@ pub fn refused(why: &str) -> Ending {
 }
 
 /// `holder` has claimed the stack, and `last_deploy` is where its last deploy came from.
-pub fn claim_refusal(op: Op, origin: &Origin, holder: Option<u64>, last_deploy: Option<&Origin>) -> Option<String> {
+pub fn claim_refusal(op: Op, cause: &Cause, holder: Option<u64>, last_deploy: Option<&Cause>) -> Option<String> {
     let Some(number) = holder else {
-        let needs_claim = matches!(origin, Origin::Pull { .. }) && matches!(op, Op::Up | Op::Destroy);
+        let needs_claim = matches!(cause, Cause::Pull { .. }) && matches!(op, Op::Up | Op::Destroy);
         return needs_claim.then(|| "This pull request's claim on the stack was released.".into());
     };
-    let holder = Origin::Pull { number };
-    let is_refused = match origin {
+    let holder = Cause::Pull { number };
+    let is_refused = match cause {
         // A claim made after this run took its place belongs to a run behind it, unless that has got there first.
-        Origin::Merge { .. } => last_deploy == Some(&holder),
-        Origin::Removal { number: own, .. } => *own != number,
-        _ => op != Op::Recover && *origin != holder,
+        Cause::Merge { .. } => last_deploy == Some(&holder),
+        Cause::Removal { number: own, .. } => *own != number,
+        _ => op != Op::Recover && *cause != holder,
     };
     is_refused.then(|| format!("Pull request #{number} has claimed the stack."))
 }
@@ -45,19 +45,6 @@ pub fn merge_refusal(present: &Settings, branch: &str, default_branch: &str) -> 
     None
 }
 
-/// The gates that a run has passed if it may go ahead, as against those that do not apply to it or were overruled.
-pub fn passed_gates(run: &Run, present: &Settings) -> Vec<String> {
-    let mut names = gates::names(present);
-    match run.origin {
-        Origin::Pull { .. } => {}
-        Origin::Merge { .. } if run.options.released_by.is_none() => {}
-        Origin::Submit { .. } if run.asked_by().is_some() => {}
-        Origin::Removal { .. } if run.options.removal != Some(Removal::IfEmpty) => names = gates::names(&run.settings),
-        _ => names.retain(|name| name == "allow" && run.asked_by().is_some()),
-    }
-    names
-}
-
 /// `accepted` are the settings under which the run was submitted.
 pub fn submission_refusal(present: &Settings, accepted: &Settings) -> Option<String> {
     if present.deploy == DeployMode::Never {
@@ -76,10 +63,10 @@ mod tests {
 
     #[test]
     fn a_claim_refuses_everyone_but_its_holder_and_recover() {
-        let own = Origin::Pull { number: 1 };
-        let other = Origin::Pull { number: 2 };
-        let merge = Origin::Merge { branch: "main".into(), sequence: 1 };
-        let submit = Origin::Submit { reference: "main".into() };
+        let own = Cause::Pull { number: 1 };
+        let other = Cause::Pull { number: 2 };
+        let merge = Cause::merge("main", 1);
+        let submit = Cause::Submit { reference: "main".into() };
         let cases = [
             (Op::Up, &own, Some(1), None, false),
             (Op::Up, &own, Some(2), None, true),
@@ -91,8 +78,8 @@ mod tests {
             (Op::Up, &merge, Some(2), Some(&own), false),
             (Op::Up, &merge, Some(2), Some(&other), true),
         ];
-        for (op, origin, holder, last, is_refused) in cases {
-            assert_eq!(claim_refusal(op, origin, holder, last).is_some(), is_refused, "{op} {origin:?} {holder:?}");
+        for (op, cause, holder, last, is_refused) in cases {
+            assert_eq!(claim_refusal(op, cause, holder, last).is_some(), is_refused, "{op} {cause:?} {holder:?}");
         }
     }
 

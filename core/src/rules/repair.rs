@@ -42,7 +42,7 @@ pub enum Asker {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Repair(Box<Options>),
+    Repair(Repair, Box<Options>),
     Refuse(String),
     Nothing,
 }
@@ -86,10 +86,10 @@ pub fn decide(state: &DriftState, settings: &Settings, situation: Situation, ask
         with_dependents: wanted.iter().any(|finding| finding.is_gone),
         follows_failure: state.is_hidden() || wanted.iter().any(|finding| finding.is_refreshed),
     };
-    Verdict::Repair(Box::new(Options {
+    Verdict::Repair(repair, Box::new(Options {
         targets: wanted.iter().map(|finding| finding.urn.clone()).collect(),
         flags: Flags { refresh: true, ..Flags::default() },
-        repair: Some(repair),
+        
         ..Options::default()
     }))
 }
@@ -188,7 +188,7 @@ mod tests {
 
     fn words(state: &DriftState, rule: &str, situation: Situation, asker: Asker) -> String {
         match decide(state, &settings(rule), situation, asker) {
-            Verdict::Repair(options) => {
+            Verdict::Repair(_, options) => {
                 options.targets.iter().map(|urn| kind_and_name(urn).1).collect::<Vec<_>>().join(" ")
             }
             Verdict::Refuse(why) => why,

@@ -1,17 +1,21 @@
 //! A run: one operation on one stack at one commit.
 
+pub(crate) mod cause;
+pub(crate) mod kind;
 mod names;
-mod options;
+pub(crate) mod options;
 mod source;
 mod transitions;
 
 use std::{collections::BTreeSet, time::Duration};
 
 pub use names::{Op, Outcome, Phase};
-pub use options::{FailedRun, Flags, Options, Removal, Repair, ReviewRun};
+pub use cause::{Actor, Cause};
+pub use kind::{Consent, FailedRun, RecoveryPlan, Repair, ReviewRun, RunKind};
+pub use options::{Flags, Options};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use source::{Origin, PullId, Repo, Source, SubmoduleGrant};
+pub use source::{ PullId, Repo, Source, SubmoduleGrant};
 
 use crate::{
     RunId, StackId, StackRef, Timestamp,
@@ -87,19 +91,23 @@ impl Ending {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
-    pub op: Op,
+    pub kind: RunKind,
     /// The name under which its lane and claim are kept.
     pub stack: StackRef,
     /// The project's folder in this commit, if it has moved from the one in `stack`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
     pub source: Source,
-    pub origin: Origin,
-    pub actor: String,
-    pub reason: String,
+    pub cause: Cause,
+pub actor: Actor,
+/// For people to read. Nothing is decided by it.
+pub reason: String,
     pub settings: Settings,
     pub lock: Option<LockBlock>,
     pub options: Options,
+/// No one has asked for this preview or drift check, so it gives way to all other runs.
+#[serde(default, skip_serializing_if = "std::ops::Not::not")]
+pub is_repeat: bool,
     /// Runs of the same trigger that must succeed first, and those that wait for this one.
     pub after: Vec<RunId>,
     pub then: Vec<RunId>,
@@ -174,16 +182,17 @@ impl Record for Run {
 
 impl Run {
     /// It has no options, and is tied to no other run.
-    pub fn new(id: RunId, op: Op, stack: StackRef, source: Source, origin: Origin, created: Timestamp) -> Self {
-        Self {
-            id,
-            op,
+    pub fn new(id: RunId, kind: RunKind, stack: StackRef, source: Source, cause: Cause, created: Timestamp) -> Self {
+Self {
+id,
+kind,
             stack,
             moved_to: None,
             source,
-            pulls: Vec::from_iter(origin.pull()),
-            origin,
-            actor: String::new(),
+            pulls: Vec::from_iter(cause.pull()),
+cause,
+actor: Actor::Event(String::new()),
+is_repeat: false,
             reason: String::new(),
             settings: Settings::default(),
             lock: None,
@@ -237,17 +246,11 @@ impl Run {
         self.frozen == Some(Frozen::Now) && matches!(self.state, State::Waiting { .. })
     }
 
-    /// The GitHub user whose command it is, if it is anyone's.
-    pub fn asked_by(&self) -> Option<&str> {
-        match self.origin {
-            _ if self.options.is_from_dashboard => self.options.asked_by.as_deref(),
-            Origin::Pull { .. } | Origin::Removal { .. } => Some(&self.actor),
-            Origin::Drift { .. } if !self.options.is_automatic_repair() => Some(&self.actor),
-            _ => self.options.asked_by.as_deref(),
-        }
-    }
+    pub fn op(&self) -> Op {
+self.kind.op()
+}
 
-    /// One word for where the run stands.
+/// One word for where the run stands.
     pub fn status(&self) -> &'static str {
         match &self.state {
             State::Waiting { .. } => "waiting",
@@ -278,18 +281,18 @@ impl Run {
 
     /// Who and what, for those who wait behind it.
     pub fn label(&self) -> String {
-        let from = match &self.origin {
-            Origin::Pull { number } | Origin::Review { number } | Origin::Removal { number, .. } => {
+        let from = match &self.cause {
+            Cause::Pull { number } | Cause::Review { number } | Cause::Removal { number, .. } => {
                 format!("pull request #{number}")
             }
-            Origin::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
-            Origin::MergeQueue => "the merge queue".into(),
-            Origin::Submit { .. } | Origin::Base | Origin::Failure { .. } | Origin::Laptop => {
+            Cause::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
+            Cause::MergeQueue => "the merge queue".into(),
+            Cause::Submit { .. } | Cause::Base | Cause::Failure { .. } | Cause::Laptop => {
                 format!("run `{}`", self.id)
             }
-            Origin::Drift { .. } => "the stack's drift".into(),
+            Cause::Drift { .. } => "the stack's drift".into(),
         };
-        format!("{} by `{}` for {from}", self.op, self.actor)
+        format!("{} by `{}` for {from}", self.op(), self.actor)
     }
 
     /// Each phase with its start and length. The last one lasts until the run's end, or `now`.
@@ -300,16 +303,16 @@ impl Run {
 
     /// Whether its code is a branch's, or was named by the holder of the API token.
     pub fn is_reviewed(&self) -> bool {
-        match self.origin {
-            Origin::Merge { .. } => true,
-            Origin::Drift { .. } | Origin::Submit { .. } => self.source.base.is_none(),
-            Origin::Failure { is_reviewed } => is_reviewed,
-            Origin::Laptop
-            | Origin::Pull { .. }
-            | Origin::Review { .. }
-            | Origin::Removal { .. }
-            | Origin::MergeQueue
-            | Origin::Base => false,
+        match self.cause {
+            Cause::Merge { .. } => true,
+            Cause::Drift { .. } | Cause::Submit { .. } => self.source.base.is_none(),
+            Cause::Failure { is_reviewed } => is_reviewed,
+            Cause::Laptop
+            | Cause::Pull { .. }
+            | Cause::Review { .. }
+            | Cause::Removal { .. }
+            | Cause::MergeQueue
+            | Cause::Base => false,
         }
     }
 

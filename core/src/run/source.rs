@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommitSha, RepoName, RunId};
+use crate::{CommitSha, RepoName};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repo {
@@ -47,52 +47,4 @@ pub struct Source {
     pub base: Option<CommitSha>,
     /// The default branch's commit, from which the settings came. Only its builds may seed other runs' caches.
     pub trusted: CommitSha,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    Pull {
-        number: u64,
-    },
-    /// `sequence` counts the stack's merge deploys, so that the newest is known without git.
-    Merge {
-        branch: String,
-        sequence: u64,
-    },
-    MergeQueue,
-    Submit {
-        reference: String,
-    },
-    /// A drift check or a repair. `deploy` is the stack's last deploy at the time, if it had one.
-    Drift {
-        deploy: Option<RunId>,
-        is_scheduled: bool,
-    },
-    /// A preview of a pull request's base, which shows what was pending without the pull request.
-    Base,
-    /// The deploy or the teardown of one of this pull request's review stacks.
-    Review {
-        number: u64,
-    },
-    /// The end of a stack whose files this pull request has taken off `branch`.
-    Removal {
-        number: u64,
-        branch: String,
-    },
-    /// `hooks.on_failure` of a run whose code was reviewed or not.
-    Failure {
-        is_reviewed: bool,
-    },
-    /// A change that the wrapper or watch mode has reported. No worker ever has it.
-    Laptop,
-}
-
-impl Origin {
-    pub fn pull(&self) -> Option<u64> {
-        match self {
-            Self::Pull { number } | Self::Review { number } | Self::Removal { number, .. } => Some(*number),
-            _ => None,
-        }
-    }
 }

@@ -1,28 +1,18 @@
 //! A board as it is stored.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde::Serialize;
-use stackturn_core::CommitSha;
-use stackturn_core::RepoName;
-use stackturn_core::RunId;
-use stackturn_core::StackId;
-use stackturn_core::StackRef;
-use stackturn_core::Timestamp;
-use stackturn_core::gates::PullRequest;
-use stackturn_core::gates::PullState;
-use stackturn_core::record::Record;
-use stackturn_core::render::text::prose;
-use stackturn_core::review_stacks::ReviewStacks;
-use stackturn_core::review_stacks::Step;
-use stackturn_core::rules::lifecycle::ABANDONED;
-use stackturn_core::rules::preview::Decision;
-use stackturn_core::run::Ending;
-use stackturn_core::run::PullId;
-use stackturn_core::run::Run;
+use serde::{Deserialize, Serialize};
+use stackturn_core::{
+    CommitSha, RepoName, RunId, StackId, StackRef, Timestamp,
+    gates::{PullRequest, PullState},
+    record::Record,
+    render::text::prose,
+    review_stacks::{ReviewStacks, Step},
+    rules::preview::Decision,
+    run::{Ending, PullId, Run},
+};
 
 use crate::Records;
 
@@ -137,22 +127,10 @@ impl Entry {
 
 /// Why an entry has no preview.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(String, bool)", into = "(String, bool)")]
+
 pub struct Idle {
     pub words: String,
     pub holds_up_check: bool,
-}
-
-impl From<(String, bool)> for Idle {
-    fn from((words, holds_up_check): (String, bool)) -> Self {
-        Self { words, holds_up_check }
-    }
-}
-
-impl From<Idle> for (String, bool) {
-    fn from(idle: Idle) -> Self {
-        (idle.words, idle.holds_up_check)
-    }
 }
 
 impl Idle {
@@ -253,7 +231,7 @@ impl Board {
 
     /// Whether the run deploys a branch over the change of this pull request, which is still open.
     pub fn is_undone_by(&self, run: &Run) -> bool {
-        run.reason == ABANDONED && self.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open)
+        run.kind.is_undo() && self.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open)
     }
 
     pub fn is_unvouched(&self, pull: &PullRequest) -> bool {
@@ -286,11 +264,7 @@ impl Board {
 
     /// True if it was waiting.
     pub fn stop_waiting(&mut self, stack: &StackRef) -> bool {
-        // Version 0.2.0 has stored its waits among the messages.
-        let stored = format!("waits {}", stack.key());
-        let was_waiting = self.waiting_for.remove(&stack.key()) || self.has_handled(&stored);
-        self.handled.retain(|handled| *handled != stored);
-        was_waiting
+        self.waiting_for.remove(&stack.key())
     }
 
     /// Says one of our sentences in a comment of its own.

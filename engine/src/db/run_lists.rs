@@ -89,7 +89,7 @@ impl Filter {
         self.repo.as_ref().is_none_or(|repo| repo.eq_ignore_ascii_case(&run.source.repo.key()))
             && self.pull.is_none_or(|number| run.pulls.contains(&number))
             && self.stack.as_ref().is_none_or(|stack| stack == run.stack.id.as_str())
-            && self.op.is_none_or(|op| op == run.op)
+            && self.op.is_none_or(|op| op == run.op())
             && self.status.as_ref().is_none_or(|status| status == run.outcome().map_or("active", Outcome::name))
     }
 }
@@ -213,10 +213,7 @@ impl Records {
             if !run.announced {
                 return Ok(false);
             }
-            // An older server may have finished it, and kept no audit trail.
-            if run.passed.is_none() {
-                self.audit_run(&run, None).await?;
-            }
+            
             self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
             let by_status = [ACTIVE.into(), status_list("interrupted"), status_list(run.status())];
             for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {

@@ -53,7 +53,7 @@ async fn learn_standing(records: &Records, lane: &Lane) -> Result<()> {
         ..Filter::default()
     };
     let mut runs = records.list_runs(&filter).await?.0;
-    runs.retain(|run| run.stack == lane.stack && run.op.changes_state());
+    runs.retain(|run| run.stack == lane.stack && run.op().changes_state());
     runs.sort_by_key(|run| run.ended);
     let mut standing = Standing::default();
     for run in &runs {

@@ -10,19 +10,19 @@ use stackturn_core::{
         repair,
         repair::{Asker, SCHEDULE, Situation, Verdict},
     },
-    run::{Op, Options, Origin, Repo, Run, Source},
+    run::{Actor, Cause, Op, Repo, Run, RunKind, Source},
 };
 use stackturn_project::survey::Stack;
 
 use super::{runs, runs::draft::Trigger, stacks};
 use crate::{Engine, Message, Subject, context::sources::Access, db::drift::Alert};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Occasion<'a> {
+#[derive(Clone, PartialEq)]
+pub enum Occasion {
     Turn,
     /// The stack was changed while it had drifted.
     Change,
-    AskedBy(&'a str),
+    AskedBy(Actor),
 }
 
 struct Code {
@@ -49,14 +49,14 @@ async fn branch_code(engine: &Engine, access: &Access, identity: &StackRef) -> R
     Ok(Code { stack: stacks::find(engine, access, &source, identity).await?.ok_or_else(missing)?, source })
 }
 
-fn origin(lane: &Lane, is_scheduled: bool) -> Origin {
-    Origin::Drift { deploy: lane.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
+fn cause(lane: &Lane, is_scheduled: bool) -> Cause {
+    Cause::Drift { deploy: lane.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
 }
 
 /// Whether the stack has been deployed since this check or repair was made.
 pub fn is_outdated(run: &Run, lane: &Lane) -> bool {
     let present = lane.last_deploy.as_ref().map(|deploy| &deploy.run);
-    matches!(&run.origin, Origin::Drift { deploy, .. } if deploy.as_ref() != present)
+    matches!(&run.cause, Cause::Drift { deploy, .. } if deploy.as_ref() != present)
 }
 
 /// What a repair would run.
@@ -84,24 +84,19 @@ impl Repair {
         engine: &Engine,
         state: &DriftState,
         asker: Asker,
-        cause: &str,
-        actor: &str,
+        key: &str,
+        actor: Actor,
     ) -> Result<Option<Run>> {
         let claim = engine.records.claim_on(&self.lane).await?;
         let situation = Situation { claim, has_deployed_code: self.code.is_some() };
-        let (options, code) = match (repair::decide(state, &self.settings, situation, asker), self.code) {
-            (Verdict::Repair(options), Some(code)) => (*options, code),
+        let (repair, options, code) = match (repair::decide(state, &self.settings, situation, asker), self.code) {
+            (Verdict::Repair(repair, options), Some(code)) => (repair, *options, code),
             (Verdict::Refuse(why), _) => bail!(repair::refused(why)),
             _ => return Ok(None),
         };
-        let trigger = Trigger {
-            cause: cause.to_owned(),
-            op: Op::Up,
-            source: code.source,
-            origin: origin(&self.lane, false),
-            actor: actor.to_owned(),
-            options,
-        };
+        let kind = RunKind::Repair(repair);
+        let trigger =
+            Trigger { options, ..Trigger::new(key.to_owned(), kind, code.source, cause(&self.lane, false), actor) };
         Ok(Some(runs::draft(engine, &trigger, &code.stack, "it has drifted").await?.run))
     }
 }
@@ -111,39 +106,35 @@ pub async fn draft(
     engine: &Engine,
     access: &Access,
     identity: &StackRef,
-    cause: &str,
-    occasion: Occasion<'_>,
+    key: &str,
+    occasion: Occasion,
 ) -> Result<Run> {
     let lane = engine.records.lane(&access.remote.repo, identity).await?;
     let code = match deployed_code(engine, access, &lane).await? {
         Some(code) => code,
         None => branch_code(engine, access, identity).await?,
     };
+    let cause = cause(&lane, occasion == Occasion::Turn);
+    let is_repeat = !matches!(occasion, Occasion::AskedBy(_));
+    let schedule = Actor::Event(SCHEDULE.into());
     let (actor, reason) = match occasion {
-        Occasion::Turn => (SCHEDULE, "its drift check was due"),
-        Occasion::Change => (SCHEDULE, "it was changed while it had drifted"),
-        Occasion::AskedBy(login) => (login, "it was asked for"),
+        Occasion::Turn => (schedule, "its drift check was due"),
+        Occasion::Change => (schedule, "it was changed while it had drifted"),
+        Occasion::AskedBy(actor) => (actor, "it was asked for"),
     };
-    let trigger = Trigger {
-        cause: cause.to_owned(),
-        op: Op::Drift,
-        source: code.source,
-        origin: origin(&lane, occasion == Occasion::Turn),
-        actor: actor.to_owned(),
-        options: Options { is_repeat: actor == SCHEDULE, ..Options::default() },
-    };
+    let trigger = Trigger { is_repeat, ..Trigger::new(key.to_owned(), RunKind::DriftCheck, code.source, cause, actor) };
     Ok(runs::draft(engine, &trigger, &code.stack, reason).await?.run)
 }
 
 /// Passes a run's end on, if it says something of its stack's drift.
 pub async fn run_has_ended(engine: &Engine, run: &Run) -> Result<()> {
     let repo = &run.source.repo;
-    if let Origin::Drift { is_scheduled: true, .. } = run.origin {
+    if let Cause::Drift { is_scheduled: true, .. } = run.cause {
         engine.tasks.post(&Subject::DriftScheduler, None).await?;
     }
-    let is_news = match run.origin {
-        Origin::Drift { .. } => true,
-        _ if run.reached_applying() || run.op == Op::Recover => {
+    let is_news = match run.cause {
+        Cause::Drift { .. } => true,
+        _ if run.reached_applying() || run.op() == Op::Recover => {
             engine.records.store.get::<Alert>(&Lane::id(repo, &run.stack)).await?.is_some()
         }
         _ => false,

@@ -10,7 +10,7 @@ use crate::Engine;
 
 /// The freeze that stops `run` now, if the stack has these settings.
 pub async fn binding(engine: &Engine, run: &Run, settings: &Settings) -> Result<Option<Freeze>> {
-    if !freeze::applies_to(run.op, &run.options) || run.reached_applying() {
+    if !freeze::applies_to(&run.kind) || run.reached_applying() {
         return Ok(None);
     }
     let repo = &run.source.repo;
@@ -20,5 +20,5 @@ pub async fn binding(engine: &Engine, run: &Run, settings: &Settings) -> Result<
         return Ok(freeze::binding(&freezes, now, None).cloned());
     };
     let (forge, name) = engine.github(key).await?;
-    stackturn_github::binding_freeze(forge, &name, &freezes, now, run.asked_by()).await
+    stackturn_github::binding_freeze(forge, &name, &freezes, now, run.actor.login()).await
 }

@@ -6,23 +6,18 @@ use anyhow::Result;
 use stackturn_core::{
     CommitSha, RepoName, RunId,
     lane::Lane,
-    run::{Op, Options, Origin, Run},
+    run::{Actor, Cause, Consent, Run, RunKind},
 };
 
 use super::{post::tell_pull, runs::draft::Trigger, stacks};
 use crate::{Engine, Message, context::sources::Access};
 
 /// For the lane's next merge deploy.
-pub fn trigger(access: &Access, lane: &Lane, branch: &str, commit: &CommitSha, actor: &str) -> Trigger {
+pub fn trigger(access: &Access, lane: &Lane, branch: &str, commit: &CommitSha, actor: Actor) -> Trigger {
     let sequence = lane.newest_merge.as_ref().map_or(1, |newest| newest.sequence + 1);
-    Trigger {
-        cause: format!("merge {commit} {sequence}"),
-        op: Op::Up,
-        source: stacks::source_at(access, commit),
-        origin: Origin::Merge { branch: branch.to_owned(), sequence },
-        actor: actor.to_owned(),
-        options: Options::default(),
-    }
+    let key = format!("merge {commit} {sequence}");
+    let kind = RunKind::Deploy(Consent::default());
+    Trigger::new(key, kind, stacks::source_at(access, commit), Cause::merge(branch, sequence), actor)
 }
 
 pub async fn add_pulls(engine: &Engine, id: &RunId, pulls: &[u64]) -> Result<()> {

@@ -2,18 +2,19 @@
 
 use anyhow::{Context, Result};
 use stackturn_core::{
-    Fault, Problem,
+    Fault, Problem, RepoName,
     config::Settings,
     freeze::Freeze,
     gates,
     gates::{Intent, Stance},
     lane::Lane,
     rules::{
-        access, lifecycle, merge, merge::Clearance, operator, operator::Need, recheck, recheck::refused, repair,
-        repair::Situation, review_stacks,
+        access, authorize, authorize::Gates, lifecycle, merge, merge::Clearance, operator, operator::Need, recheck,
+        recheck::refused, repair, repair::Situation, review_stacks,
     },
-    run::{Ending, Frozen, Op, Origin, Outcome, Passed, Removal, Run, Source, State},
+    run::{Cause, Ending, Frozen, Op, Outcome, Passed, Run, Source, State},
 };
+use stackturn_github::Forge;
 
 use super::{
     drift_checks, freezes,
@@ -23,14 +24,20 @@ use super::{
 };
 use crate::{Engine, context::sources::Access};
 
+const NO_RULE: &str = "Stackturn has no rule for such a run, which is a bug of its own. Please report it.";
+
 pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
-    if let (Origin::Review { number }, Some(repo)) = (&run.origin, &run.source.repo.github) {
-        // A teardown needs nothing from GitHub.
-        if run.op == Op::Destroy {
-            return Ok(None);
+    let Some(gates) = authorize::gates(&run.kind, &run.cause, &run.actor) else {
+        return Ok(Some(refused(NO_RULE)));
+    };
+    // A review stack is its pull request's own, so it has no claim, no merges and no gates of the repository's.
+    match gates {
+        Gates::Teardown => return Ok(None),
+        Gates::ReviewDeploy { number } => {
+            let (forge, name) = github_of(engine, run).await?;
+            return Ok(review_stacks::recheck(&run.source.head, &forge.pull(&name, number).await?));
         }
-        let (forge, name) = engine.github(repo).await?;
-        return Ok(review_stacks::recheck(&run.source.head, &forge.pull(&name, *number).await?));
+        _ => {}
     }
     if let Some(job) = engine.job() {
         job.recall_again(&run.stack).await?;
@@ -45,7 +52,7 @@ pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
     if let Some(why) = claim_refusal(engine, run, &lane).await? {
         return Ok(Some(refused(&why)));
     }
-    match against_settings(engine, run, &lane).await.map_err(Fault::from) {
+    match against_settings(engine, run, gates, &lane).await.map_err(Fault::from) {
         Ok(ending) => Ok(ending),
         Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
         Err(Fault::Transient(error)) => Err(error),
@@ -56,23 +63,36 @@ async fn claim_refusal(engine: &Engine, run: &Run, lane: &Lane) -> Result<Option
     let Some(repo) = &run.source.repo.github else { return Ok(None) };
     let holder = engine.records.claims(repo).await?.holder(&run.stack);
     let last = engine.records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
-    Ok(recheck::claim_refusal(run.op, &run.origin, holder, last.as_ref().map(|last| &last.origin)))
+    Ok(recheck::claim_refusal(run.op(), &run.cause, holder, last.as_ref().map(|last| &last.cause)))
 }
 
-async fn against_settings(engine: &Engine, run: &Run, lane: &Lane) -> Result<Option<Ending>> {
+async fn github_of<'a>(engine: &'a Engine, run: &Run) -> Result<(&'a dyn Forge, RepoName)> {
+    engine.github(run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?).await
+}
+
+async fn against_settings(engine: &Engine, run: &Run, gates: Gates<'_>, lane: &Lane) -> Result<Option<Ending>> {
     let access = engine.access_to(&run.source.repo).await?;
-    let present = match &run.origin {
-        Origin::Removal { .. } => stacks::present_settings(engine, &access, &run.stack).await?,
+    let present = match &run.cause {
+        Cause::Removal { .. } => stacks::present_settings(engine, &access, &run.stack).await?,
         _ => present_settings(engine, &access, run).await?,
     };
     let mut passed = Passed::default();
-    let refusal = match &run.origin {
-        Origin::Pull { number } => pull_refusal(engine, &access, run, lane, &present, *number, &mut passed).await?,
-        Origin::Removal { number, branch } => removal_refusal(engine, &access, run, &present, *number, branch).await?,
-        Origin::Drift { .. } => repair_refusal(engine, run, lane, &present).await?,
-        Origin::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
-        Origin::Submit { .. } if run.options.is_from_dashboard => recovery_refusal(engine, run, &present).await?,
-        _ => recheck::submission_refusal(&present, &run.settings),
+    let refusal = match gates {
+        Gates::PullRequest { number, .. } => {
+            pull_refusal(engine, &access, run, lane, &present, number, &mut passed).await?
+        }
+        Gates::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
+        Gates::Removal { branch, .. } | Gates::EmptyRemoval { branch }
+            if stacks::is_on_branch(engine, &access, branch, &run.stack.id).await? =>
+        {
+            Some(lifecycle::is_back(branch))
+        }
+        Gates::Removal { number, login, .. } => removal_refusal(engine, run, &present, number, login).await?,
+        Gates::EmptyRemoval { .. } => recheck::submission_refusal(&present, &present),
+        Gates::Repair { login } => repair_refusal(engine, run, lane, &present, login).await?,
+        Gates::Recovery { login } => recovery_refusal(engine, run, &present, login).await?,
+        Gates::Token => recheck::submission_refusal(&present, &run.settings),
+        Gates::ReviewDeploy { .. } | Gates::Teardown => Some(NO_RULE.into()),
     };
     if let Some(why) = refusal {
         return Ok(Some(refused(&why)));
@@ -84,7 +104,7 @@ async fn against_settings(engine: &Engine, run: &Run, lane: &Lane) -> Result<Opt
         return Ok(Some(Ending::new(Outcome::Held, why)));
     }
     if let Some(freeze) = freezes::binding(engine, run, &present).await? {
-        if matches!(run.origin, Origin::Merge { .. }) {
+        if matches!(run.cause, Cause::Merge { .. }) {
             if engine.job().is_some() {
                 return in_job::put_off(engine, run, &freeze).await.map(Some);
             }
@@ -92,7 +112,7 @@ async fn against_settings(engine: &Engine, run: &Run, lane: &Lane) -> Result<Opt
         }
         return Ok(Some(refused(&freeze.refusal())));
     }
-    passed.gates = recheck::passed_gates(run, &present);
+    passed.gates = authorize::passed(gates, run, &present);
     if !run.settings.policy.packs.is_empty() {
         passed.accepted = engine.records.accepted(&run.source.repo, &run.stack).await?;
     }
@@ -126,13 +146,19 @@ async fn present_settings(engine: &Engine, access: &Access, run: &Run) -> Result
 }
 
 /// The claim has been checked already.
-async fn repair_refusal(engine: &Engine, run: &Run, lane: &Lane, present: &Settings) -> Result<Option<String>> {
+async fn repair_refusal(
+    engine: &Engine,
+    run: &Run,
+    lane: &Lane,
+    present: &Settings,
+    login: Option<&str>,
+) -> Result<Option<String>> {
     if drift_checks::is_outdated(run, lane) {
         return Ok(Some(repair::deployed_meanwhile()));
     }
-    let is_automatic = run.options.is_automatic_repair();
+    let is_automatic = run.kind.is_automatic_repair();
     let refusal = repair::refusal(present, Situation { claim: None, has_deployed_code: true }, is_automatic);
-    let (None, Some(repo), Some(login)) = (&refusal, &run.source.repo.github, run.asked_by()) else {
+    let (None, Some(repo), Some(login)) = (&refusal, &run.source.repo.github, login) else {
         return Ok(refusal);
     };
     let (forge, name) = engine.github(repo).await?;
@@ -140,17 +166,14 @@ async fn repair_refusal(engine: &Engine, run: &Run, lane: &Lane, present: &Setti
 }
 
 /// For `recover` from the dashboard. Its first pull request is the one that `require` is about.
-async fn recovery_refusal(engine: &Engine, run: &Run, present: &Settings) -> Result<Option<String>> {
-    let (Some(repo), Some(login)) = (&run.source.repo.github, run.asked_by()) else {
-        return Ok(recheck::submission_refusal(present, &run.settings));
-    };
-    let (forge, name) = engine.github(repo).await?;
+async fn recovery_refusal(engine: &Engine, run: &Run, present: &Settings, login: &str) -> Result<Option<String>> {
+    let (forge, name) = github_of(engine, run).await?;
     let Some(number) = run.pulls.first() else {
         let actor = stackturn_github::actor(forge, &name, login, &[present]).await?;
         return Ok(operator::refusal(Need::Maintain(None), present, &actor));
     };
     let pull = forge.pull(&name, *number).await?;
-    let intent = access::intent(run.op, run.source.base.is_some(), present, &pull);
+    let intent = access::intent(run.op(), run.source.base.is_some(), present, &pull);
     Ok(stackturn_github::closed_gates(forge, &name, login, &pull, intent, &[present]).await?.pop().flatten())
 }
 
@@ -171,17 +194,17 @@ async fn pull_refusal(
         reread_pull(engine, repo, number).await?;
         return Ok(Some(gates::moved(&run.source.head, &pull.head)));
     }
-    let intent = access::intent(run.op, runs_its_code, present, &pull);
+    let intent = access::intent(run.op(), runs_its_code, present, &pull);
     let stacks = [present];
     let (actor, facts) = tokio::try_join!(
-        stackturn_github::actor(forge, &name, &run.actor, &stacks),
+        stackturn_github::actor(forge, &name, run.actor.name(), &stacks),
         stackturn_github::facts(forge, &name, &pull, &stacks)
     )?;
     if let Some(why) = gates::refusal(present, intent, &pull, &actor, &facts) {
         return Ok(Some(why));
     }
     passed.approved_by = facts.reviewers(Stance::Approved).into_iter().cloned().collect();
-    if run.op == Op::Up
+    if run.op() == Op::Up
         && let Some(merged) = &lane.last_merge
         && let Some(base) = &run.source.base
         && !engine.sources.repos.includes(&access.remote, base, &merged.commit).await?
@@ -194,22 +217,14 @@ async fn pull_refusal(
 /// The stack's settings from before the merge count, and so do those that the default branch still has for its name.
 async fn removal_refusal(
     engine: &Engine,
-    access: &Access,
     run: &Run,
     present: &Settings,
     number: u64,
-    branch: &str,
+    login: &str,
 ) -> Result<Option<String>> {
-    if stacks::is_on_branch(engine, access, branch, &run.stack.id).await? {
-        return Ok(Some(lifecycle::is_back(branch)));
-    }
-    if run.options.removal == Some(Removal::IfEmpty) {
-        return Ok(recheck::submission_refusal(present, present));
-    }
-    let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
-    let (forge, name) = engine.github(repo).await?;
+    let (forge, name) = github_of(engine, run).await?;
     let pull = forge.pull(&name, number).await?;
     let both = [&run.settings, present];
-    let closed = stackturn_github::closed_gates(forge, &name, &run.actor, &pull, Intent::Maintain, &both).await?;
+    let closed = stackturn_github::closed_gates(forge, &name, login, &pull, Intent::Maintain, &both).await?;
     Ok(closed.into_iter().flatten().next())
 }

@@ -6,7 +6,7 @@ use stackturn_core::{
     lane::Lane,
     report::Report,
     rules::recheck,
-    run::{Origin, Outcome, Run},
+    run::{Actor, Cause, Consent, Outcome, Run, RunKind},
 };
 
 use super::{merges, runs, runs::draft::Draft, stacks};
@@ -39,12 +39,12 @@ impl Stopped {
     }
 
     /// The run that takes its place. The caller has checked that `actor` may, and has confirmed any loss of data.
-    pub async fn repeat(self, engine: &Engine, access: &Access, actor: &str) -> Result<Draft> {
+    pub async fn repeat(self, engine: &Engine, access: &Access, actor: Actor) -> Result<Draft> {
         let run = &self.run;
-        let Origin::Merge { branch, .. } = &run.origin else { bail!("run {} is no merge deploy", run.id) };
-        let mut trigger = merges::trigger(access, &self.lane, branch, &run.source.head, actor);
+        let Cause::Merge { branch, .. } = &run.cause else { bail!("run {} is no merge deploy", run.id) };
+        let mut trigger = merges::trigger(access, &self.lane, branch, &run.source.head, actor.clone());
         // A decision that a crash undid may have stored someone else's release of the same run.
-        trigger.cause += &format!(" by {actor}");
+        trigger.key += &format!(" by {actor}");
         let cannot = |why: String| Problem::new(format!("`{}` cannot be deployed", run.stack.id), why);
         let stack = stacks::find(engine, access, &trigger.source, &run.stack).await?;
         let stack = stack.ok_or_else(|| cannot("The default branch's settings no longer give it.".into()))?;
@@ -52,12 +52,11 @@ impl Stopped {
             return Err(cannot(why).into());
         }
         // Repeating a deploy that failed overrules no gate.
-        trigger.options.released_by =
-            if self.is_held() { Some(actor.to_owned()) } else { run.options.released_by.clone() };
-        trigger.options.is_undo = run.options.is_undo;
-        if self.loses_data() {
-            trigger.options.confirmed = Some(run.id.clone());
+        if let Cause::Merge { released_by, .. } = &mut trigger.cause {
+            *released_by = if self.is_held() { Some(actor.to_string()) } else { run.cause.released_by().cloned() };
         }
+        let consent = Consent { confirmed: self.loses_data().then(|| run.id.clone()), ..Consent::default() };
+        trigger.kind = if run.kind.is_undo() { RunKind::Undo(consent) } else { RunKind::Deploy(consent) };
         let mut draft = runs::draft(engine, &trigger, &stack, &run.reason).await?;
         draft.run.pulls.clone_from(&run.pulls);
         draft.run.approved_by.clone_from(&run.approved_by);

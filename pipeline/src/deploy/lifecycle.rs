@@ -6,8 +6,11 @@ use stackturn_core::{
     history::{Note, Update},
     render::text::plural,
     report::{Leftover, Report},
-    rules::teardown::{self, Imports, Owner},
-    run::{Op, Outcome, ReviewRun},
+    rules::{
+        teardown,
+        teardown::{Imports, Owner},
+    },
+    run::{Op, Outcome, RecoveryPlan, ReviewRun},
 };
 use stackturn_lock::Permit;
 
@@ -98,7 +101,7 @@ impl Deploy<'_> {
                            so it was left alone. Rename or remove that stack.";
             return Ok(Conclusion::without_report(Outcome::Refused, message));
         }
-        if self.op == Op::Destroy {
+        if self.kind.op() == Op::Destroy {
             return self.end_review_stack(run, found, permit, applying).await;
         }
         // The code that deployed it is on record only until this deploy begins, and only that code can find it.
@@ -131,7 +134,7 @@ impl Deploy<'_> {
             stack.create(permit).await?;
         }
         stack.configure().await?;
-        if let Some(mut conclusion) = self.settle(&found.state, permit).await? {
+        if let Some(mut conclusion) = self.settle(run, &found.state, permit).await? {
             conclusion.message = format!(
                 "An interrupted update may have created {}. Look in the cloud, then comment `/pulumi review up --confirm`.",
                 plural(conclusion.report.pending.len(), "resource")
@@ -174,7 +177,7 @@ impl Deploy<'_> {
         }
         let imported = match teardown::imports(&found.state.resources, &found.history) {
             Imports::None => Vec::new(),
-            Imports::Known(imported) if self.options.confirm => imported,
+            Imports::Known(imported) if run.is_confirmed => imported,
             Imports::Known(leftovers) => {
                 let error = "Nothing was deleted, because the stack has imported a resource that existed before it.";
                 return Ok(Conclusion::failed(Report { leftovers, ..Report::failure(error) }));
@@ -188,28 +191,29 @@ impl Deploy<'_> {
         }
         self.begin_applying(permit, applying).await?;
         stack.configure().await?;
-        self.settle(&found.state, permit).await?;
+        self.settle(run, &found.state, permit).await?;
         if !imported.is_empty() {
             stack.let_go(&imported, permit).await?;
         }
-        let mut conclusion = self.tear_down(permit).await?;
+        let mut conclusion = self.tear_down(run, permit).await?;
         conclusion.report.leftovers.extend(retained);
         Ok(conclusion)
     }
 
     /// No one runs `recover` on a review stack, so each run does that first. Returns how it failed, if it did.
-    async fn settle(&self, state: &StateSummary, permit: &Permit) -> Result<Option<Conclusion>> {
-        if state.pending.is_empty() && !self.options.confirm && self.lock.dead_holders().await?.is_empty() {
+    async fn settle(&self, run: &ReviewRun, state: &StateSummary, permit: &Permit) -> Result<Option<Conclusion>> {
+        if state.pending.is_empty() && !run.is_confirmed && self.lock.dead_holders().await?.is_empty() {
             return Ok(None);
         }
-        let conclusion = self.recover(permit).await?;
+        let plan = RecoveryPlan { confirm: run.is_confirmed, ..RecoveryPlan::default() };
+        let conclusion = self.recover(&plan, permit).await?;
         Ok((!conclusion.report.pending.is_empty()).then_some(conclusion))
     }
 
     /// Pulumi can succeed with resources left, so only the state counts.
-    async fn tear_down(&self, permit: &Permit) -> Result<Conclusion> {
+    async fn tear_down(&self, run: &ReviewRun, permit: &Permit) -> Result<Conclusion> {
         let stack = self.pulumi.lifecycle();
-        let mut report = conclude(stack.tear_down(self.options.confirm, permit).await?).report;
+        let mut report = conclude(stack.tear_down(run.is_confirmed, permit).await?).report;
         let state = self.pulumi.inspect().await?;
         if state.is_empty() {
             stack.remove(permit).await?;

@@ -14,9 +14,6 @@ use std::{
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use conclusion::Conclusion;
-pub use drift::check_drift;
-pub use lifecycle::{Lifecycle, count_unmanaged, find_reads};
 use stackturn_core::{
     Clock,
     changes::Change,
@@ -29,14 +26,18 @@ use stackturn_core::{
         policy, repair,
         review::{Review, Verdict},
     },
-    run::{Ending, FailedRun, Op, Options, Outcome, Phase, Removal},
+    run::{Ending, FailedRun, Op, Options, Outcome, Phase, RecoveryPlan, RunKind},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-pub use unsettled::{NativeWait, Settled, settled};
 
 use crate::{TypeCheck, build::Coverage, pulumi::NativeLock};
+
+pub use conclusion::Conclusion;
+pub use drift::check_drift;
+pub use lifecycle::{Lifecycle, count_unmanaged, find_reads};
+pub use unsettled::{NativeWait, Settled, settled};
 
 #[derive(Debug, Clone, Default)]
 pub struct StateSummary {
@@ -85,7 +86,7 @@ pub trait PulumiStack: Send + Sync {
     /// Also says what it did.
     async fn recover(
         &self,
-        options: &Options,
+        plan: &RecoveryPlan,
         dead: &[Holder],
         permit: &Permit,
         observer: &dyn Observer,
@@ -161,7 +162,7 @@ pub async fn checked_preview(pulumi: &dyn PulumiStack, guard: &Guard, check: Opt
 
 /// One state-changing operation.
 pub struct Deploy<'a> {
-    pub op: Op,
+    pub kind: &'a RunKind,
     pub pulumi: &'a dyn PulumiStack,
     pub observer: &'a dyn Observer,
     pub lock: &'a Lock,
@@ -217,20 +218,18 @@ impl Deploy<'_> {
             if let Some(Ending { outcome, message, .. }) = self.observer.recheck().await? {
                 return Ok(Conclusion::new(outcome, message, Report::default()));
             }
-            if self.op == Op::Recover {
-                return self.recover(permit).await;
+            if let RunKind::Recover(plan) = self.kind {
+                return self.recover(plan, permit).await;
             }
-            if let Some(review) = &self.options.review {
+            if let Some(review) = self.kind.review() {
                 return self.review_stack(review, permit, applying).await;
             }
-            if self.options.removal == Some(Removal::IfEmpty) {
+            if *self.kind == RunKind::RemoveIfEmpty {
                 return self.remove_if_empty(Report::default(), permit, applying).await;
             }
             // Whoever held Pulumi's lock may have changed the state, so every check starts over after a wait.
             match self.attempt(permit, applying).await? {
-                Attempt::Ended(conclusion)
-                    if conclusion.outcome == Outcome::Succeeded && self.options.removal.is_some() =>
-                {
+                Attempt::Ended(conclusion) if conclusion.outcome == Outcome::Succeeded && self.kind.is_removal() => {
                     return self.remove_if_empty(conclusion.report, permit, applying).await;
                 }
                 Attempt::Ended(conclusion) => return Ok(conclusion),
@@ -265,7 +264,7 @@ impl Deploy<'_> {
             report.references.extend(state.references.iter().cloned());
             report
         };
-        if self.options.repair.as_ref().is_some_and(|repair| !repair.follows_failure) {
+        if self.kind.repair().is_some_and(|repair| !repair.follows_failure) {
             self.observer.phase(Phase::Preview).await;
             let report = match self.pulumi.preview_code(Some(permit)).await? {
                 Pass::Done(report) => report,
@@ -281,22 +280,22 @@ impl Deploy<'_> {
         let mut relax = Vec::new();
         let mut previewed = Vec::new();
         if let Some(review) = self.review.as_ref()
-            && self.op != Op::Refresh
+            && self.kind.op() != Op::Refresh
         {
             self.observer.phase(Phase::Preview).await;
-            let mut fresh = match self.pulumi.preview(self.op, Some(permit)).await? {
+            let mut fresh = match self.pulumi.preview(self.kind.op(), Some(permit)).await? {
                 Pass::Done(report) => report,
                 Pass::Failed(report) => return Ok(Attempt::Ended(Conclusion::failed(report))),
                 Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
             };
-            let mandate = Mandate::of(self.op, self.options, review.reviewed.is_some());
+            let mandate = Mandate::of(self.kind, review.reviewed.is_some());
             history::mark_lost(self.pulumi, &mut fresh.changes, &review.guard).await?;
             history::mark_deletes(self.pulumi, &mut fresh.changes, mandate, &state).await?;
             let mut fresh = marked(fresh);
             // The preview may have taken minutes.
             let verdict = match self.observer.recheck().await? {
                 Some(ending) => Verdict::Stop(ending),
-                None => review.judge(self.op, &fresh.changes),
+                None => review.judge(self.kind.op(), &fresh.changes),
             };
             if !fresh.findings.is_empty() {
                 accepted = self.observer.accepted().await?;
@@ -315,10 +314,10 @@ impl Deploy<'_> {
         }
         let repeated = *applying;
         self.begin_applying(permit, applying).await?;
-        if self.op == Op::Up && !repeated {
+        if self.kind.op() == Op::Up && !repeated {
             self.pulumi.hook(Hook::BeforeUp, permit).await?;
         }
-        let mut pass = self.pulumi.apply(self.op, &relax, self.note(&previewed).as_ref(), permit).await?;
+        let mut pass = self.pulumi.apply(self.kind.op(), &relax, self.note(&previewed).as_ref(), permit).await?;
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             accepted.mark(&mut report.findings);
             self.add_afterword(report, permit).await;
@@ -327,13 +326,13 @@ impl Deploy<'_> {
             Pass::Done(report) => Report { applied: true, ..marked(report) },
             Pass::Failed(report) => {
                 return Ok(Attempt::Ended(Conclusion::failed_part_way(
-                    self.op,
+                    self.kind.op(),
                     Report { applied: true, ..marked(report) },
                 )));
             }
             Pass::Locked(locks) => return Ok(Attempt::Locked(locks)),
         };
-        if self.op == Op::Up
+        if self.kind.op() == Op::Up
             && let Err(error) = self.pulumi.hook(Hook::AfterUp, permit).await
         {
             let failure = Conclusion::from_error(&error);
@@ -353,7 +352,7 @@ impl Deploy<'_> {
 
     /// What the history is to say of this run.
     fn note(&self, previewed: &[Change]) -> Option<Note> {
-        let review = self.review.as_ref().filter(|_| self.op == Op::Up)?;
+        let review = self.review.as_ref().filter(|_| self.kind.op() == Op::Up)?;
         let is_partial = !self.options.targets.is_empty();
         match review.reviewed {
             Some(_) => Some(Note::pull_deploy(previewed, is_partial)),
@@ -362,7 +361,7 @@ impl Deploy<'_> {
     }
 
     async fn add_afterword(&self, report: &Report, permit: &Permit) {
-        let is_refresh = matches!(self.op, Op::Refresh | Op::Recover);
+        let is_refresh = matches!(self.kind.op(), Op::Refresh | Op::Recover);
         // A pipeline's own step may be watched for new entries, and has no guard that would need these.
         if self.review.is_some() {
             let refreshed = Refreshed::of(&report.changes).filter(|_| is_refresh);
@@ -379,9 +378,9 @@ impl Deploy<'_> {
         Ok(())
     }
 
-    async fn recover(&self, permit: &Permit) -> Result<Conclusion> {
+    async fn recover(&self, plan: &RecoveryPlan, permit: &Permit) -> Result<Conclusion> {
         let dead = self.lock.dead_holders().await?;
-        Ok(match self.pulumi.recover(self.options, &dead, permit, self.observer).await? {
+        Ok(match self.pulumi.recover(plan, &dead, permit, self.observer).await? {
             (Pass::Done(report), message) => {
                 let _ = self.lock.forget_dead_holders().await;
                 self.add_afterword(&report, permit).await;

@@ -12,25 +12,16 @@ use std::{
 };
 
 use anyhow::Result;
-pub use credentials::Credentials;
-pub use layers::{Layers, Sharing};
-pub use packs::PackCommits;
 use stackturn_core::{
     Problem, Secret, StackRef,
     config::{Only, Settings},
     digest,
     pools::BuildMemory,
     rules::lifecycle::Life,
-    run::{Op, Options, Repo},
+    run::{Op, Options, Repo, RunKind},
 };
-use stackturn_project::{
-    Tree,
-    discover::Project,
-    paths,
-    plan::{self, Plan},
-};
+use stackturn_project::{Tree, discover::Project, paths, plan, plan::Plan};
 use stackturn_workspace::FileLock;
-pub use steps::TypeCheck;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -42,8 +33,13 @@ use crate::{
     tools::Toolbox,
 };
 
+pub use credentials::Credentials;
+pub use layers::{Layers, Sharing};
+pub use packs::PackCommits;
+pub use steps::TypeCheck;
+
 pub struct Preparation<'a> {
-    pub op: Op,
+    pub kind: &'a RunKind,
     pub stack: &'a StackRef,
     pub settings: &'a Settings,
     pub options: &'a Options,
@@ -112,27 +108,27 @@ impl Preparation<'_> {
         let machine_env = runner.env.clone();
         let name =
             settings.org.as_ref().map_or(self.stack.id.stack().to_owned(), |org| format!("{org}/{}", self.stack.id));
-        let op = self.options.failure.as_ref().map_or(self.op, |failed| failed.op);
+        let op = if let RunKind::FailureHook(failed) = self.kind { failed.op } else { self.kind.op() };
         runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), op.to_string())]);
-        let credentials = Credentials { op: self.op, settings, secrets: self.secrets, session: self.session };
+        let credentials = Credentials { op: self.kind.op(), settings, secrets: self.secrets, session: self.session };
         let knows_withheld = credentials.mask_withheld(&runner).await;
         let role = credentials.give_to(&mut runner).await?;
         let tools = self.toolbox.provide(&mut runner, machine_env, self.project, self.plan).await?;
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
         pulumi.stored_secrets = SecretsInState {
-            are_possible: !settings.secrets.is_empty() && self.options.review.is_none(),
+            are_possible: !settings.secrets.is_empty() && self.kind.review().is_none(),
             must_be_noted: self.secrets.is_none()
                 && settings.secrets.values().any(|secret| secret.only == Some(Only::Up)),
             knowledge: if knows_withheld { Knowledge::All } else { Knowledge::Some },
         };
         pulumi.targets = self.options.targets.clone();
         pulumi.flags = self.options.flags.clone();
-        pulumi.targets_dependents = self.options.repair.as_ref().is_some_and(|repair| repair.with_dependents);
-        if self.options.review.is_some() {
+        pulumi.targets_dependents = self.kind.repair().is_some_and(|repair| repair.with_dependents);
+        if self.kind.review().is_some() {
             let id = self.stack.id.clone();
             pulumi.review = Some(Unmade { id, creation: self.creation(), config: settings.config.clone() });
-        } else if settings.create && self.op != Op::Drift && self.options.needs_program(self.op) {
+        } else if settings.create && self.kind.op() != Op::Drift && self.kind.needs_program() {
             pulumi.create = Some(self.creation());
         }
         let mut in_use = self.provide_packs(&mut pulumi).await?;
@@ -156,7 +152,7 @@ impl Preparation<'_> {
 
     /// Puts the stack's config, with the overrides, on a copy of its file.
     pub async fn configure(&self, pulumi: &mut Pulumi) -> Result<()> {
-        if !self.options.needs_program(self.op) {
+        if !self.kind.needs_program() {
             return Ok(());
         }
         let file = self.project.stack_file(self.settings.config_stack(&self.stack.id));
@@ -168,7 +164,7 @@ impl Preparation<'_> {
         let mut is_on_cloud = pulumi.is_on_cloud().await.unwrap_or(false);
         // A preview writes no self-managed backend, not even to create the stack.
         let is_new = matches!(self.options.life, Life::New(_)) || (self.settings.create && !is_on_cloud);
-        if self.op == Op::Preview && is_new {
+        if self.kind.op() == Op::Preview && is_new {
             is_on_cloud &= !pulumi.use_empty_state_if_missing(&self.stack.id, &self.creation()).await?;
         }
         pulumi.mask_stored_secrets().await?;

@@ -72,7 +72,7 @@ impl Preparation<'_> {
     /// as long as the locks are held.
     pub(super) async fn provide_packs(&self, pulumi: &mut Pulumi) -> Result<Vec<FileLock>> {
         let mut in_use = Vec::new();
-        if !matches!(self.op, Op::Preview | Op::Up) || !self.options.needs_program(self.op) {
+        if !matches!(self.kind.op(), Op::Preview | Op::Up) || !self.kind.needs_program() {
             return Ok(in_use);
         }
         let commits = &self.pack_commits;
@@ -86,7 +86,7 @@ impl Preparation<'_> {
             let (ready, lock) = self.cached_pack(&pulumi.runner, &env, pack, &source).await?;
             pulumi.packs.push(ready);
             in_use.push(lock);
-            if self.op == Op::Preview
+            if self.kind.op() == Op::Preview
                 && let Some(proposed) = commits.read(commits.own, pack).await?.filter(|own| *own != source)
             {
                 proposals.push((pack, proposed));

@@ -84,7 +84,7 @@ impl Preparation<'_> {
     }
 
     pub async fn install(&self, prepared: &mut Prepared, observer: &dyn Observer) -> Result<()> {
-        if !self.options.needs_program(self.op) {
+        if !self.kind.needs_program() {
             return Ok(());
         }
         observer.phase(Phase::Install).await;
@@ -133,7 +133,7 @@ impl Preparation<'_> {
 
     /// A ts-node program's type check is left in [`Prepared::check`].
     pub async fn build(&self, prepared: &mut Prepared, observer: &dyn Observer) -> Result<()> {
-        if !self.options.needs_program(self.op) {
+        if !self.kind.needs_program() {
             return Ok(());
         }
         observer.phase(Phase::Build).await;

@@ -21,24 +21,17 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
-pub use create::Creation;
-use empty_state::EmptyState;
-pub(crate) use lifecycle::Unmade;
-pub use native_lock::NativeLock;
-pub(crate) use policy::InstalledPack;
 use serde_json::Value;
-pub use stack::Identity;
 use stackturn_core::{
     config::Hooks,
     digest,
     history::{Note, Refreshed},
     plugin::Plugin,
     report::{PendingOperation, Tracked},
-    run::{FailedRun, Flags, Op, Options},
+    run::{FailedRun, Flags, Op, RecoveryPlan},
 };
 use stackturn_lock::{Holder, Permit};
 use stackturn_project::plan::Step;
-pub(crate) use stored_secrets::{Knowledge, SecretsInState};
 use tokio::sync::{Mutex, watch};
 
 use crate::{
@@ -46,6 +39,14 @@ use crate::{
     deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
     runner::{Call, Finished, Runner, words},
 };
+use empty_state::EmptyState;
+
+pub use create::Creation;
+pub(crate) use lifecycle::Unmade;
+pub use native_lock::NativeLock;
+pub(crate) use policy::InstalledPack;
+pub use stack::Identity;
+pub(crate) use stored_secrets::{Knowledge, SecretsInState};
 
 pub struct Pulumi {
     pub runner: Runner,
@@ -286,11 +287,11 @@ impl PulumiStack for Pulumi {
 
     async fn recover(
         &self,
-        options: &Options,
+        plan: &RecoveryPlan,
         dead: &[Holder],
         permit: &Permit,
         observer: &dyn Observer,
     ) -> Result<(Pass, String)> {
-        self.settle(options, dead, permit, observer).await
+        self.settle(plan, dead, permit, observer).await
     }
 }

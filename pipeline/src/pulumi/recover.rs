@@ -7,7 +7,7 @@ use stackturn_core::{
     gates::quoted,
     render::text::plural,
     report::Report,
-    run::{Op, Options, Phase},
+    run::{Op, RecoveryPlan, Phase},
 };
 use stackturn_lock::{Holder, Permit};
 
@@ -31,7 +31,7 @@ fn keep_undecided(state: &mut Value, confirm: bool) {
 impl Pulumi {
     pub(super) async fn settle(
         &self,
-        options: &Options,
+        plan: &RecoveryPlan,
         dead: &[Holder],
         permit: &Permit,
         observer: &dyn Observer,
@@ -39,7 +39,7 @@ impl Pulumi {
         let locks = self.probe_lock(permit).await?;
         let mut state = self.export().await?;
         let pending = self.inspect().await?.pending;
-        if locks.is_empty() && pending.is_empty() && options.adopt.is_empty() {
+        if locks.is_empty() && pending.is_empty() && plan.adopt.is_empty() {
             return Ok((
                 Pass::Done(Default::default()),
                 "Nothing is unsettled: no pending operation, and no Pulumi lock.".into(),
@@ -48,9 +48,9 @@ impl Pulumi {
         for operation in &pending {
             self.runner.say(&format!("pending: {operation}"));
         }
-        if let Some(unknown) = locks.iter().find(|lock| !options.confirm && !lock.left_by(dead)) {
+        if let Some(unknown) = locks.iter().find(|lock| !plan.confirm && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
-            if options.is_from_dashboard {
+            if plan.is_from_form {
                 // Its form then lists the pending creates, so that clearing the lock forgets none unseen.
                 let message =
                     format!("{cause}. Make sure that it is not, then recover again and tick the box that clears it.");
@@ -60,10 +60,10 @@ impl Pulumi {
             return Err(Problem::new(cause, hint).into());
         }
         let original = serde_json::to_vec_pretty(&state)?;
-        for (urn, id) in &options.adopt {
+        for (urn, id) in &plan.adopt {
             state = self.adopt(&state, urn, id).await?;
         }
-        keep_undecided(&mut state, options.confirm);
+        keep_undecided(&mut state, plan.confirm);
         let saved = observer.save_state(original).await.context("cannot save a copy of the state")?;
         let mut done = vec![format!("Saved a copy of the state as `{saved}`.")];
         if !observer.phase(Phase::Applying).await {
@@ -88,7 +88,7 @@ impl Pulumi {
         done.push("Refreshed.".into());
         if !undecided.is_empty() {
             report.pending = self.inspect().await?.pending;
-            let next = if options.is_from_dashboard {
+            let next = if plan.is_from_form {
                 "Then recover again, to adopt or forget each."
             } else {
                 "Repeat with `--adopt URN=ID` for those that exist, and `--confirm` to forget the rest."
@@ -97,14 +97,14 @@ impl Pulumi {
             return Ok((Pass::Failed(report), done.join(" ")));
         }
         let after = self.export().await?;
-        for (wanted, id) in &options.adopt {
+        for (wanted, id) in &plan.adopt {
             done.push(if has_resource(&after, wanted) {
                 format!("Adopted `{id}`.")
             } else {
                 format!("The provider does not know `{id}`, so it was not adopted.")
             });
         }
-        let forgotten = pending.iter().filter(|pending| pending.action == "creating").count() - options.adopt.len();
+        let forgotten = pending.iter().filter(|pending| pending.action == "creating").count() - plan.adopt.len();
         if forgotten > 0 {
             done.push(format!("Forgot {}.", plural(forgotten, "pending create")));
         }

@@ -19,7 +19,7 @@ use stackturn_core::{
     changes::Counts,
     pools::Bytes,
     report::Report,
-    run::{Op, Origin, Outcome, Phase, Run, State as RunState},
+    run::{Op, Cause, Outcome, Phase, Run, State as RunState},
 };
 use stackturn_engine::{context::Engine, db::run_lists::Filter, services::runs};
 use stackturn_store::Sealer;
@@ -87,16 +87,16 @@ impl From<&Run> for RunView {
     fn from(run: &Run) -> Self {
         Self {
             id: run.id.clone(),
-            op: run.op,
+            op: run.op(),
             stack: run.stack.id.clone(),
             dir: run.located().dir,
             repo: run.source.repo.key(),
             commit: run.source.head.clone(),
             pulls: run.pulls.clone(),
-            from_merge: matches!(run.origin, Origin::Merge { .. }),
-            actor: run.actor.clone(),
+            from_merge: matches!(run.cause, Cause::Merge { .. }),
+            actor: run.actor.to_string(),
             approved_by: run.approved_by.clone(),
-            released_by: run.options.released_by.clone(),
+            released_by: run.cause.released_by().cloned(),
             reason: run.reason.clone(),
             status: run.status().into(),
             outcome: run.outcome(),

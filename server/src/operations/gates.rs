@@ -44,7 +44,7 @@ impl Operation {
         }
         let mut lists: Vec<_> = settings.allow.iter().flatten().collect();
         let need = match &self.what {
-            What::Cancel(run) if !run.op.changes_state() => Need::WriteAccess,
+            What::Cancel(run) if !run.op().changes_state() => Need::WriteAccess,
             What::Check | What::Review(_) => Need::WriteAccess,
             What::Cancel(_) | What::Freeze => Need::Allow,
             What::Release(_) | What::Repair(_) => Need::Change,

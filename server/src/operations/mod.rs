@@ -13,7 +13,7 @@ use stackturn_core::{
     drift::DriftState,
     lane::Lane,
     rules::{repair, repair::Situation},
-    run::Run,
+    run::{Actor, Run},
 };
 use stackturn_engine::{context::Engine, db::freezes::ServerFreeze, services::release::Stopped};
 use stackturn_lock::Tables;
@@ -28,7 +28,7 @@ pub use recover::Recovery;
 pub use unlock::Holds;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "Option<String>", into = "Option<String>")]
+#[serde(rename_all = "snake_case")]
 pub enum Operator {
     /// The holder of `STACKTURN_TOKEN`, who sees everything and passes `allow` and `require`.
     Token,
@@ -36,23 +36,18 @@ pub enum Operator {
     Person(String),
 }
 
-impl From<Option<String>> for Operator {
-    fn from(login: Option<String>) -> Self {
-        login.map_or(Self::Token, Self::Person)
-    }
-}
-
-impl From<Operator> for Option<String> {
-    fn from(operator: Operator) -> Self {
-        operator.login().map(str::to_owned)
-    }
-}
-
 impl Operator {
     pub fn login(&self) -> Option<&str> {
         match self {
             Self::Token => None,
             Self::Person(login) => Some(login),
+        }
+    }
+
+    pub fn actor(&self) -> Actor {
+        match self {
+            Self::Token => Actor::DashboardToken,
+            Self::Person(login) => Actor::DashboardUser(login.clone()),
         }
     }
 

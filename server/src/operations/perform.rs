@@ -34,12 +34,6 @@ pub enum Performed {
     Refused(String),
 }
 
-pub(super) fn asked_for(mut run: Run, by: &Operator) -> Run {
-    run.options.is_from_dashboard = true;
-    run.options.asked_by = by.login().map(str::to_owned);
-    run
-}
-
 fn entry(engine: &Engine, action: Action, lane: &Lane, by: &Operator) -> Entry {
     let entry = engine.new_entry(action, by.name(), Via::Dashboard);
     Entry { repo: Some(lane.repo.key()), stack: Some(lane.stack.id.to_string()), ..entry }
@@ -93,8 +87,8 @@ async fn attempt(
         What::Check => {
             let access = engine.access_to(&lane.repo).await?;
             let check =
-                drift_checks::draft(engine, &access, &lane.stack, &random_id(), Occasion::AskedBy(by.name())).await?;
-            Some(runs::launch(engine, asked_for(check, by)).await?)
+                drift_checks::draft(engine, &access, &lane.stack, &random_id(), Occasion::AskedBy(by.actor())).await?;
+            Some(runs::launch(engine, check).await?)
         }
         What::Unlock(holds) => {
             holds.release(engine, tables, lane, by).await?;
@@ -125,8 +119,8 @@ async fn release(engine: &Engine, stopped: Stopped, by: &Operator, answers: &Ans
         bail!(needs_confirm("It would delete or replace a resource which holds data"));
     }
     let access = engine.access_to(&stopped.run.source.repo).await?;
-    let draft = stopped.repeat(engine, &access, by.name()).await?;
-    release::launch(engine, asked_for(draft.run, by)).await
+    let draft = stopped.repeat(engine, &access, by.actor()).await?;
+release::launch(engine, draft.run).await
 }
 
 async fn start_repair(
@@ -141,10 +135,10 @@ async fn start_repair(
     }
     let asker = Asker::Person { confirms: answers.confirm, in_time: true };
     let repair = Repair::load(engine, &lane.repo, &lane.stack).await?;
-    let Some(run) = repair.draft(engine, state, asker, &random_id(), by.name()).await? else {
+    let Some(run) = repair.draft(engine, state, asker, &random_id(), by.actor()).await? else {
         bail!(repair::refused("There is nothing to repair.".into()));
     };
-    runs::launch(engine, asked_for(run, by)).await
+    runs::launch(engine, run).await
 }
 
 async fn freeze(engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) -> Result<()> {

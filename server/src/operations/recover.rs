@@ -6,7 +6,7 @@ use stackturn_core::{
     lane::Lane,
     report::PendingOperation,
     rules::{access, access::Code},
-    run::{Op, Options, Origin, Run, Source},
+    run::{Cause, RecoveryPlan, Run, RunKind, Source},
 };
 use stackturn_engine::{
     context::{Engine, sources::Access},
@@ -15,7 +15,7 @@ use stackturn_engine::{
 };
 use stackturn_lock::random_id;
 
-use super::{Answers, Operator, perform::asked_for};
+use super::{Answers, Operator};
 
 pub struct Recovery {
     /// The run that has left the stack unsettled, or else its last deploy.
@@ -46,20 +46,20 @@ impl Recovery {
         self.pending.iter().filter(|pending| pending.action == "creating").map(|pending| &pending.urn).collect()
     }
 
-    fn options(&self, answers: &Answers) -> Result<Options, Problem> {
+    fn plan(&self, answers: &Answers) -> Result<RecoveryPlan, Problem> {
         let creates = self.pending_creates();
         if answers.decisions.len() != creates.len() || answers.decisions.iter().flatten().any(String::is_empty) {
             let hint = "Go back. Give each its id to adopt it, or choose to forget it.";
             return Err(Problem::usage("A pending create has no decision", hint));
         }
-        let mut options = Options { confirm: answers.confirm, ..Options::default() };
+        let mut plan = RecoveryPlan { confirm: answers.confirm, adopt: Vec::new(), is_from_form: true };
         for (urn, decision) in creates.into_iter().zip(&answers.decisions) {
             match decision {
-                Some(id) => options.adopt.push((urn.clone(), id.clone())),
-                None => options.confirm = true,
+                Some(id) => plan.adopt.push((urn.clone(), id.clone())),
+                None => plan.confirm = true,
             }
         }
-        Ok(options)
+        Ok(plan)
     }
 
     /// The code that may be used, the best first.
@@ -67,7 +67,7 @@ impl Recovery {
         let settings = stacks::present_settings(engine, access, &lane.stack).await?;
         let tip = engine.sources.branch_tip(access, settings.deploy_branch(&access.default_branch)).await?;
         let mut sources = vec![stacks::source_at(access, &tip)];
-        let Some(cause) = self.cause.as_ref().filter(|run| run.origin != Origin::Laptop) else { return Ok(sources) };
+        let Some(cause) = self.cause.as_ref().filter(|run| run.cause != Cause::Laptop) else { return Ok(sources) };
         let its_code = Source { base: cause.source.base.clone(), ..stacks::source_at(access, &cause.source.head) };
         if cause.is_reviewed() {
             sources.push(its_code);
@@ -82,19 +82,13 @@ impl Recovery {
     }
 
     pub(super) async fn start(&self, engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) -> Result<Run> {
-        let options = self.options(answers)?;
+        let plan = self.plan(answers)?;
         let access = engine.access_to(&lane.repo).await?;
         for source in self.sources(engine, &access, lane).await? {
             let Some(stack) = stacks::find(engine, &access, &source, &lane.stack).await? else { continue };
-            let trigger = Trigger {
-                cause: random_id(),
-                op: Op::Recover,
-                origin: Origin::Submit { reference: source.head.to_string() },
-                source,
-                actor: by.name().to_owned(),
-                options,
-            };
-            let mut run = asked_for(runs::draft(engine, &trigger, &stack, "it was asked for").await?.run, by);
+            let cause = Cause::Submit { reference: source.head.to_string() };
+            let trigger = Trigger::new(random_id(), RunKind::Recover(plan), source, cause, by.actor());
+            let mut run = runs::draft(engine, &trigger, &stack, "it was asked for").await?.run;
             run.pulls.extend(self.pull);
             let run = runs::launch(engine, run).await?;
             if let (Some(repo), Some(number)) = (&lane.repo.github, self.pull) {

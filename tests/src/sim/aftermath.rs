@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::PullState,
     history::UpdateKind,
     record,
-    run::{Op, Origin, Outcome, Run, State as RunState},
+    run::{Op, Cause, Outcome, Run, State as RunState},
 };
 
 use super::{git, judge, world::State};
@@ -50,8 +50,8 @@ pub fn unfinished(state: &State) -> Vec<String> {
 pub fn misreported(state: &State) -> Vec<String> {
     let mut found = Vec::new();
     let mut runs = state.runs();
-    runs.retain(|run| run.options.repair.is_none());
-    for run in runs.iter().filter(|run| run.op == Op::Up && run.reached_applying()) {
+    runs.retain(|run| run.kind.repair().is_none());
+    for run in runs.iter().filter(|run| run.op() == Op::Up && run.reached_applying()) {
         let is_recorded = state.github.deployments.iter().any(|one| one.payload.run == run.id.as_str());
         // A Deployment that GitHub refuses is given up.
         if !is_recorded && state.github.refuses_until.is_none() {
@@ -59,7 +59,7 @@ pub fn misreported(state: &State) -> Vec<String> {
         }
     }
     for run in runs.iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
-        let Some(command) = state.commands.iter().find(|command| command.said.author == run.actor) else { continue };
+        let Some(command) = state.commands.iter().find(|command| command.said.author == run.actor.name()) else { continue };
         let Some(reply) = answer(state, command.said.comment) else { continue };
         let mut outcomes = reply.lines().filter(|line| line.starts_with("- ") && !line.starts_with("- 🚫"));
         if !outcomes.any(|line| line.contains(run.stack.id.as_str())) {
@@ -108,7 +108,7 @@ pub fn undeployed(state: &State, disabled: &str) -> Vec<String> {
     for stack in git::stacks(git.files(git.main())).into_iter().filter(|stack| *stack != disabled) {
         let Some(commit) = git.history(git.main()).find(|commit| git.touches(commit, stack)) else { continue };
         let brings_it = |run: &&Run| {
-            matches!(run.origin, Origin::Merge { .. })
+            matches!(run.cause, Cause::Merge { .. })
                 && run.stack.id.as_str() == stack
                 && git.includes(&run.source.head, commit)
         };
@@ -190,8 +190,8 @@ pub fn untold(state: &State) -> Vec<String> {
         if !audited.iter().any(|(_, item)| item.body.contains(run.id.as_str()) && is_its_entry(&item.body)) {
             found.push(format!("audit: {} has no entry that says {outcome}", run.id));
         }
-        let is_news = run.op == Op::Up && run.options.review.is_none() && outcome != Outcome::Cancelled;
-        let parts = [run.stack.id.as_str(), run.source.head.as_str(), &run.actor, outcome.name()];
+        let is_news = run.op() == Op::Up && run.kind.review().is_none() && outcome != Outcome::Cancelled;
+        let parts = [run.stack.id.as_str(), run.source.head.as_str(), run.actor.name(), outcome.name()];
         if is_news && !heard.iter().any(|message| parts.iter().all(|part| message.body.contains(part))) {
             found.push(format!("notify: no one has heard that {} is {outcome}", run.id));
         }

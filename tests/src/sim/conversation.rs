@@ -12,7 +12,7 @@ use stackturn_action::host::context::Trigger;
 use stackturn_core::{
     config::Config,
     gates::{PullRequest, PullState, Stance},
-    run::Origin,
+    run::Cause,
 };
 use stackturn_engine::context::Engine;
 use stackturn_github::{StatusState, webhook::Event};
@@ -294,7 +294,7 @@ impl Talk {
                 assert!(minute < 2000, "the checks never come");
                 let mut runs = self.outside.state().runs();
                 runs.retain(|run| {
-                    run.created >= start && matches!(run.origin, Origin::Drift { is_scheduled: true, .. })
+                    run.created >= start && matches!(run.cause, Cause::Drift { is_scheduled: true, .. })
                 });
                 if runs.iter().map(|run| &run.stack).collect::<BTreeSet<_>>().len() >= schedules {
                     break;

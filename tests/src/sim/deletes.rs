@@ -4,8 +4,7 @@
 use stackturn_core::{
     Timestamp,
     changes::{Change, ChangeOp, kind_and_name},
-    rules::lifecycle::ABANDONED,
-    run::{Op, Origin, Run},
+    run::{Cause, Op, Run},
 };
 
 use super::world::State;
@@ -38,7 +37,7 @@ pub fn note_shown(state: &mut State, body: &str, stack: Option<&str>, at: Timest
 }
 
 fn was_shown(state: &State, run: &Run, place: &str) -> bool {
-    let asked = state.commands.iter().find(|command| command.said.author == run.actor);
+    let asked = state.commands.iter().find(|command| command.said.author == run.actor.name());
     asked.zip(state.shown_deletes.get(place)).is_some_and(|(command, shown)| *shown <= command.said.at)
 }
 
@@ -46,26 +45,26 @@ fn was_shown(state: &State, run: &Run, place: &str) -> bool {
 pub fn apply(state: &mut State, run: &Run, changes: &[Change], imports: &[String]) {
     let stack = run.stack.id.as_str();
     // A refresh only notes what is gone already.
-    for change in changes.iter().filter(|change| change.op.is_destructive() && run.op != Op::Refresh) {
+    for change in changes.iter().filter(|change| change.op.is_destructive() && run.op() != Op::Refresh) {
         let place = place(stack, change);
         let source = state.sources.get(&place).copied();
-        let is_covered = match run.origin {
-            Origin::Review { .. } => source == Some(Source::ReviewStack),
+        let is_covered = match run.cause {
+            Cause::Review { .. } => source == Some(Source::ReviewStack),
             _ if was_shown(state, run, &place) => true,
-            Origin::Merge { .. } if run.reason == ABANDONED => source == Some(Source::PullRequest),
+            Cause::Merge { .. } if run.kind.is_undo() => source == Some(Source::PullRequest),
             // Whether it has passed its gates is for another checker.
-            Origin::Merge { .. } => source != Some(Source::Import),
+            Cause::Merge { .. } => source != Some(Source::Import),
             _ => false,
         };
-        state.check(is_covered, || format!("deletes: {} ({:?}) deletes {place}, of {source:?}", run.id, run.origin));
+        state.check(is_covered, || format!("deletes: {} ({:?}) deletes {place}, of {source:?}", run.id, run.cause));
     }
-    if run.op != Op::Up {
+    if run.op() != Op::Up {
         return;
     }
-    let maker = match run.origin {
-        Origin::Review { .. } => Source::ReviewStack,
-        Origin::Pull { .. } => Source::PullRequest,
-        Origin::Merge { .. } => return state.sources.retain(|place, _| !place.starts_with(&format!("{stack}/"))),
+    let maker = match run.cause {
+        Cause::Review { .. } => Source::ReviewStack,
+        Cause::Pull { .. } => Source::PullRequest,
+        Cause::Merge { .. } => return state.sources.retain(|place, _| !place.starts_with(&format!("{stack}/"))),
         _ => return,
     };
     for change in changes.iter().filter(|change| matches!(change.op, ChangeOp::Create | ChangeOp::Replace)) {

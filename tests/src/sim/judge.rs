@@ -7,7 +7,7 @@ use stackturn_core::{
     config::DeployMode,
     gates::{PullState, Stance},
     report::Report,
-    run::{Op, Origin, Run},
+    run::{Op, Cause, Run},
 };
 use stackturn_github::{Check, CheckConclusion};
 
@@ -33,7 +33,7 @@ impl UnderLock {
         let tip = state.git.main().clone();
         let is_disabled = state.git.config(&tip).unwrap().settings(&run.stack).unwrap().deploy == DeployMode::Never;
         let mut heads = Vec::new();
-        if let Origin::Pull { number } = run.origin {
+        if let Cause::Pull { number } = run.cause {
             heads.push(state.github.pulls[&number].head.clone());
             heads.extend(state.github.stale_pull(number).map(|pull| pull.head.clone()));
         }
@@ -49,18 +49,18 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
     let in_order = state.applied.iter().all(|earlier| earlier.stack != stack || place(&earlier.run) <= place(id));
     state.check(in_order, || format!("lane order: {id} comes after a later run"));
     // Only `up` is checked once more after its state has been looked at.
-    state.check(!under_lock.is_disabled || run.op != Op::Up, || format!("gates: {id} deploys past `never`"));
-    let is_frozen = state.is_frozen && under_lock.freeze == Some(state.freezes) && run.options.review.is_none();
-    state.check(!is_frozen || run.op != Op::Up, || format!("freeze: {id} deploys in it"));
+    state.check(!under_lock.is_disabled || run.op() != Op::Up, || format!("gates: {id} deploys past `never`"));
+    let is_frozen = state.is_frozen && under_lock.freeze == Some(state.freezes) && run.kind.review().is_none();
+    state.check(!is_frozen || run.op() != Op::Up, || format!("freeze: {id} deploys in it"));
     let loses_data = report.changes.iter().any(|change| change.op == ChangeOp::Delete && change.urn.contains("::db"));
     // A refresh only notes what is gone already.
-    state.check(!loses_data || run.op == Op::Refresh || has_confirmed(state, run), || {
+    state.check(!loses_data || run.op() == Op::Refresh || has_confirmed(state, run), || {
         format!("gates: {id} loses data unconfirmed")
     });
     let mut pull = None;
-    match run.origin {
-        Origin::Merge { .. } => merge_deploy(state, run),
-        Origin::Pull { number } if run.op == Op::Up => {
+    match run.cause {
+        Cause::Merge { .. } => merge_deploy(state, run),
+        Cause::Pull { number } if run.op() == Op::Up => {
             pull = Some(number);
             pull_deploy(state, run, number, report, under_lock);
         }
@@ -71,18 +71,18 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
 
 /// `result` is what the stack's state is about to be.
 pub fn repair(state: &mut State, run: &Run, report: &Report, result: &git::Files) {
-    let Some(repair) = &run.options.repair else { return };
+    let Some(repair) = run.kind.repair() else { return };
     let id = &run.id;
     let stack = run.stack.id.as_str();
     let brings_nothing = repair.follows_failure || *result == state.deployed[stack];
     state.check(brings_nothing, || format!("repair: {id} deploys more than was deployed"));
     let recreates_data = report.changes.iter().any(|change| change.recreated && change.urn.contains("::db"));
     state.check(!recreates_data || has_confirmed(state, run), || format!("repair: {id} re-creates data unconfirmed"));
-    state.check(stack != GATED || run.actor.starts_with("lead"), || format!("repair: {id} passes by `allow`"));
+    state.check(stack != GATED || run.actor.name().starts_with("lead"), || format!("repair: {id} passes by `allow`"));
     let mut deploys = state.applied.iter().filter(|earlier| earlier.stack == stack).map(|earlier| &earlier.run);
     let runs = state.runs();
     let has_same_code = |earlier: &Run| {
-        earlier.options.repair.is_none()
+        earlier.kind.repair().is_none()
             && (&earlier.source.head, &earlier.source.base) == (&run.source.head, &run.source.base)
     };
     let was_deployed = deploys.any(|earlier| runs.iter().any(|one| one.id == *earlier && has_same_code(one)));
@@ -96,7 +96,7 @@ pub fn review_change(state: &mut State, stack: &StackId) {
 }
 
 fn has_confirmed(state: &State, run: &Run) -> bool {
-    state.commands.iter().any(|command| command.said.author == run.actor && command.said.lines[0].contains("--confirm"))
+    state.commands.iter().any(|command| command.said.author == run.actor.name() && command.said.lines[0].contains("--confirm"))
 }
 
 fn is_approved(state: &State, number: u64) -> bool {
@@ -119,7 +119,7 @@ fn merge_deploy(state: &mut State, run: &Run) {
     }
     let mut releases = state.runs();
     releases.retain(|other| {
-        other.stack.id == run.stack.id && other.options.released_by.as_ref().is_some_and(|by| by.starts_with("lead"))
+        other.stack.id == run.stack.id && other.cause.released_by().is_some_and(|by| by.starts_with("lead"))
     });
     let has_passed = |commit: &CommitSha| {
         state.github.merged_as.get(commit).is_some_and(|(number, _)| is_approved(state, *number))
@@ -134,17 +134,17 @@ fn merge_deploy(state: &mut State, run: &Run) {
 fn pull_deploy(state: &mut State, run: &Run, number: u64, report: &Report, under_lock: &UnderLock) {
     let id = &run.id;
     let stack = run.stack.id.as_str();
-    let asked = state.commands.iter().rfind(|command| command.said.author == run.actor).map(|command| command.said.at);
+    let asked = state.commands.iter().rfind(|command| command.said.author == run.actor.name()).map(|command| command.said.at);
     let was_head = under_lock.heads.contains(&run.source.head);
     // A preview with no changes needs no comment.
     let was_shown =
         report.changes.is_empty() || state.shown.get(&run.source.head).is_some_and(|shown| Some(*shown) <= asked);
-    let reviewed = run.options.reviewed.as_ref().and_then(|reviewed| state.previews.get(reviewed));
+    let reviewed = run.kind.reviewed().and_then(|reviewed| state.previews.get(reviewed));
     let was_reviewed = reviewed.is_some_and(|urns| report.changes.iter().all(|change| urns.contains(&change.urn)));
     state.check(was_head && was_shown && was_reviewed, || {
         format!("promise 3: {id}: head {was_head}, shown {was_shown}, reviewed {was_reviewed}")
     });
-    let may = stack != GATED || (run.actor.starts_with("lead") && is_approved(state, number));
+    let may = stack != GATED || (run.actor.name().starts_with("lead") && is_approved(state, number));
     state.check(may, || format!("gates: {id} deploys past them"));
     if let Some(holder) = state.applied.iter().rfind(|earlier| earlier.stack == stack).and_then(|earlier| earlier.pull)
     {

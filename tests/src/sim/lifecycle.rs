@@ -100,7 +100,7 @@ impl Lifecycle for Program {
 
     async fn remove(&self, permit: &Permit) -> Result<()> {
         self.change(permit, |state, stack| {
-            if self.options.review.is_some() {
+            if self.kind.review().is_some() {
                 judge::review_change(state, &self.stack);
             }
             let left = state.deployed.remove(&stack).unwrap_or_default();

@@ -89,7 +89,7 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
         let violations = wind_down(&cluster).await;
         let state = outside.state();
         let holds = state.runs().iter().filter(|run| run.outcome() == Some(Outcome::Held)).count();
-        let repairs = state.runs().iter().filter(|run| run.options.repair.is_some() && run.reached_applying()).count();
+        let repairs = state.runs().iter().filter(|run| run.kind.repair().is_some() && run.reached_applying()).count();
         Verdict {
             violations,
             trace: state.trace.clone(),

@@ -22,7 +22,7 @@ use stackturn_core::{
     policy::{Finding, Level},
     report::{PendingOperation, Report, Tracked},
     rules::lifecycle::Life,
-    run::{FailedRun, Op, Options, Run},
+    run::{FailedRun, Op, Options, RecoveryPlan, Run, RunKind},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
@@ -32,9 +32,10 @@ use stackturn_pipeline::{
 use stackturn_worker::{Built, Job, RunPreparer};
 
 use super::{
-    deletes,
-    git::{self, Files},
-    judge::{self, UnderLock},
+    deletes, git,
+    git::Files,
+    judge,
+    judge::UnderLock,
     world::{Outside, Sabotage},
 };
 
@@ -54,7 +55,7 @@ pub struct Program {
     pub(super) stack: StackId,
     source: Files,
     has_packs: bool,
-    op: Op,
+    pub(super) kind: RunKind,
     pub(super) options: Options,
     /// The server's run, which is judged. The Action has none.
     run: Option<Run>,
@@ -119,9 +120,9 @@ impl RunPreparer for Outside {
         ensure!(folder.as_ref() == Some(&run.stack.dir), "there is no project in `{}`", run.stack.dir);
         let program = Program {
             run: Some(run.clone()),
-            ..Program::new(self, &run.stack.id, &run.settings, &commit, run.op, &run.options)
+            ..Program::new(self, &run.stack.id, &run.settings, &commit, &run.kind, &run.options)
         };
-        let lock = run.op.changes_state().then(|| self.lock(run.stack.id.as_str()));
+        let lock = run.op().changes_state().then(|| self.lock(run.stack.id.as_str()));
         Ok(Built { pulumi: Box::new(program), lock, check: None, keep: Box::new(()) })
     }
 }
@@ -132,11 +133,11 @@ impl Program {
         stack: &StackId,
         settings: &Settings,
         commit: &CommitSha,
-        op: Op,
+        kind: &RunKind,
         options: &Options,
     ) -> Self {
         let mut state = outside.state();
-        if op.changes_state() && options.review.is_none() {
+        if kind.op().changes_state() && kind.review().is_none() {
             state.credentialed.push(commit.clone());
         }
         let template = format!("{}/{}", stack.project(), settings.config_stack(stack));
@@ -149,7 +150,7 @@ impl Program {
             stack: stack.clone(),
             source,
             has_packs: !settings.policy.packs.is_empty(),
-            op,
+            kind: kind.clone(),
             options: options.clone(),
             run: None,
             under_lock: Mutex::default(),
@@ -166,7 +167,7 @@ impl Program {
 
     /// A repair has targets. Those of other runs are not imitated.
     fn covers(&self, name: &str) -> bool {
-        self.options.repair.is_none() || self.options.targets.iter().any(|urn| urn.ends_with(&format!("::{name}")))
+        self.kind.repair().is_none() || self.options.targets.iter().any(|urn| urn.ends_with(&format!("::{name}")))
     }
 
     /// The state, with the resources that the run covers taken from `other`.
@@ -295,7 +296,7 @@ impl PulumiStack for Program {
         let stack = self.stack.as_str();
         let writes = state.writes.get(stack).copied().unwrap_or(0);
         let mut summary = StateSummary { digest: Some(writes.to_string()), ..StateSummary::default() };
-        if self.options.only_finds_reads {
+        if self.kind == RunKind::FindReads {
             summary.references = self.references();
         }
         for (name, value) in state.deployed.get(stack).into_iter().flatten() {
@@ -309,7 +310,7 @@ impl PulumiStack for Program {
             };
             summary.resources.insert(self.urn(name), tracked);
         }
-        if self.op == Op::Drift && state.writers.contains_key(stack) {
+        if self.kind.op() == Op::Drift && state.writers.contains_key(stack) {
             summary.pending.push(PendingOperation { action: "updating".into(), urn: String::new() });
         }
         Ok(summary)
@@ -335,7 +336,7 @@ impl PulumiStack for Program {
         };
         let exists = self.outside.state().deployed.contains_key(self.stack.as_str());
         report.is_uncreated = !exists && matches!(self.options.life, Life::New(_));
-        if let Some(run) = self.run.as_ref().filter(|run| run.options.repair.is_none()) {
+        if let Some(run) = self.run.as_ref().filter(|run| run.kind.repair().is_none()) {
             let mut state = self.outside.state();
             // An attempt that was given up for lost may still preview, and its report is the one not used.
             state
@@ -381,7 +382,7 @@ impl PulumiStack for Program {
             judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
             judge::repair(&mut state, run, &report, &wanted);
         }
-        if self.options.review.is_some() {
+        if self.kind.review().is_some() {
             judge::review_change(&mut self.outside.state(), &self.stack);
         }
         let before = self.live(self.stack.as_str());
@@ -426,7 +427,7 @@ impl PulumiStack for Program {
         Ok(())
     }
 
-    async fn recover(&self, _: &Options, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
+    async fn recover(&self, _: &RecoveryPlan, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
         Ok((Pass::Done(Report::default()), "Nothing is unsettled.".into()))
     }
 }

@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::{PullState, Stance},
     history::{Update, UpdateKind},
 };
-use stackturn_github::webhook::{Event, Origin};
+use stackturn_github::webhook::{Event, Cause};
 use stackturn_server::{
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
     intake,
@@ -88,7 +88,7 @@ async fn send(cluster: Cluster, id: String, event: Event) {
     let id = &id;
     let event = &event;
     let accept = |server: std::sync::Arc<_>| async move {
-        intake::accept(&server, id, Origin { id: Some(1), full_name: "acme/infra".parse()? }, event.clone()).await
+        intake::accept(&server, id, Cause { id: Some(1), full_name: "acme/infra".parse()? }, event.clone()).await
     };
     while cluster.request(accept).await.is_err() {
         outside.wait_up_to(30_000).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stackturn_core::run::{Op, Origin, Outcome};
+use stackturn_core::run::{Op, Cause, Outcome};
 use stackturn_tests::{
     has, lacks,
     sim::conversation::{BOTH, Door, Talk, config, play},
@@ -260,7 +260,7 @@ fn a_deploy_stops_its_stacks_check_which_then_comes_again() {
         assert_eq!(talk.live("app/prod/web"), "3");
         sleep(Duration::from_secs(1200)).await;
         let mut checks = talk.outside.state().runs();
-        checks.retain(|run| run.op == Op::Drift && matches!(run.origin, Origin::Drift { is_scheduled: true, .. }));
+        checks.retain(|run| run.op() == Op::Drift && matches!(run.cause, Cause::Drift { is_scheduled: true, .. }));
         checks.sort_by_key(|run| run.created);
         let last: Vec<_> = checks[checks.len() - 2..].iter().map(|run| run.outcome().unwrap()).collect();
         assert_eq!(last, [Outcome::Superseded, Outcome::Succeeded]);

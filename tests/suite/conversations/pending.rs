@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stackturn_core::run::Origin;
+use stackturn_core::run::Cause;
 use stackturn_tests::{
     has, lacks,
     sim::conversation::{BOTH, Door, Talk, play},
@@ -13,7 +13,7 @@ use super::converse;
 fn base_previews(talk: &Talk) -> usize {
     let state = talk.outside.state();
     match talk.door {
-        Door::Server => state.runs().iter().filter(|run| run.origin == Origin::Base).count(),
+        Door::Server => state.runs().iter().filter(|run| run.cause == Cause::Base).count(),
         Door::Action => state.trace.iter().filter(|line| line.contains("what was pending before")).count(),
     }
 }

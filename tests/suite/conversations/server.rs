@@ -90,7 +90,7 @@ fn the_api_releases_the_hold_on_a_direct_push_once() {
         assert_eq!(held.outcome(), Some(Outcome::Held));
         let run = release(&talk.server(), &held, &Release::default(), "api").await.unwrap();
         talk.pass_quietly().await;
-        assert_eq!(run.options.released_by.as_deref(), Some("api"));
+        assert_eq!(run.cause.released_by().map(String::as_str), Some("api"));
         assert_eq!(talk.live("app/prod/web"), "2");
         let again = release(&talk.server(), &held, &Release::default(), "api").await.unwrap_err();
         assert!(again.to_string().starts_with("a newer deploy has taken the place"), "{again}");

@@ -27,7 +27,7 @@ use stackturn_core::{
         review::{Review, Reviewed},
         values::Values,
     },
-    run::{Ending, Op, Outcome, Phase, Run, State, blob_folder, report_path},
+    run::{Ending, Op, Outcome, Phase, Run, RunKind, State, blob_folder, report_path},
 };
 use stackturn_pipeline::{
     build::OutOfMemory,
@@ -139,19 +139,19 @@ impl<'a> Attempt<'a> {
             _ = self.lock_key.set(lock.id.clone());
         }
         let guard = Guard::new(&run.settings.guard);
-        if let Some(failed) = &run.options.failure {
+        if let RunKind::FailureHook(failed) = &run.kind {
             built.pulumi.on_failure(failed).await?;
             return Ok(Conclusion::new(Outcome::Succeeded, "", Report::default()));
         }
         let Some(lock) = &built.lock else {
             self.phase(Phase::Preview).await;
-            if run.op == Op::Drift {
+            if run.op() == Op::Drift {
                 return deploy::check_drift(&*built.pulumi, &run.settings).await;
             }
-            if run.options.only_finds_reads {
+            if run.kind == RunKind::FindReads {
                 return deploy::find_reads(&*built.pulumi).await;
             }
-            if run.options.only_counts(run.op) {
+            if run.kind == RunKind::CountResources {
                 return deploy::count_unmanaged(&*built.pulumi).await;
             }
             return deploy::checked_preview(&*built.pulumi, &guard, built.check.take()).await;
@@ -159,11 +159,14 @@ impl<'a> Attempt<'a> {
         let review = self.review(guard).await?;
         let place = worker.job.as_ref().map_or(format!("run {}", run.id), |job| job.link().to_owned());
         let deploy = Deploy {
-            op: run.op,
+            kind: &run.kind,
             pulumi: &*built.pulumi,
             observer: self,
             lock,
-            holder: stackturn_pipeline::holder(Some(&run.actor), format!("{} of {}, {place}", run.op, run.stack.id)),
+            holder: stackturn_pipeline::holder(
+                Some(run.actor.name()),
+                format!("{} of {}, {place}", run.op(), run.stack.id),
+            ),
             clock: &*worker.clock,
             patience: worker.job.as_ref().map_or(run.settings.timeout(), |job| job.lock_timeout()),
             cancel: &self.cancel,
@@ -175,10 +178,10 @@ impl<'a> Attempt<'a> {
 
     async fn review(&self, guard: Guard) -> Result<Review> {
         let mut review = Review::new(guard);
-        if let Some(repair) = &self.run.options.repair {
+        if let Some(repair) = self.run.kind.repair() {
             review.confirmed_urns.clone_from(&repair.confirmed);
         }
-        if let Some(id) = &self.run.options.reviewed {
+        if let Some(id) = self.run.kind.reviewed() {
             let (preview, report) = self.shown(id).await?;
             review.reviewed = Some(Reviewed {
                 changes: report.change_set(),
@@ -186,7 +189,7 @@ impl<'a> Attempt<'a> {
                 same_code: preview.source == self.run.source,
             });
         }
-        if let Some(id) = &self.run.options.confirmed {
+        if let Some(id) = self.run.kind.confirmed() {
             review.confirmed = Some(self.shown(id).await?.1.change_set());
         }
         Ok(review)
@@ -230,7 +233,7 @@ impl<'a> Attempt<'a> {
 
     fn ending(&self, conclusion: &Conclusion) -> Ending {
         let ended = lifecycle::Ended {
-            op: self.run.op,
+            kind: &self.run.kind,
             stack: &self.run.stack.id,
             settings: &self.run.settings,
             options: &self.run.options,
@@ -316,13 +319,13 @@ impl Observer for Attempt<'_> {
         let store = &self.worker.store;
         let mut ending = self.ending(conclusion);
         tracing::info!(outcome = %ending.outcome, "ended");
-        self.log.sink()(format!("{} {}. {}", self.run.op, ending.outcome, ending.message).trim_end());
+        self.log.sink()(format!("{} {}. {}", self.run.op(), ending.outcome, ending.message).trim_end());
         let path = report_path(&self.run.id, self.run.attempts);
         let (_, stored) =
             tokio::join!(self.log.flush(store, true), self.retry(|| store.put_json(&path, &conclusion.report)));
         match stored {
             Ok(()) => ending.report = Some(self.run.attempts),
-            Err(error) if self.run.op.changes_state() => {
+            Err(error) if self.run.op().changes_state() => {
                 ending.message += &format!(" Its report could not be stored: {error}.")
             }
             Err(error) => ending = Ending::new(Outcome::Failed, format!("Its report could not be stored: {error}.")),

@@ -119,7 +119,7 @@ impl Machine {
         if let Some((sandbox, rules)) = isolation.sandbox.as_ref().zip(runner.confinement.sandbox.as_mut()) {
             sandbox.allow_backend(rules, &backend)?;
         }
-        let writes = run.op.changes_state();
+        let writes = run.op().changes_state();
         if !writes && !state_folder::is_in_use(&backend) {
             runner.env.insert(BACKEND.into(), format!("file://{}", runner.scratch_dir("unused-backend")?.display()));
             return Ok(None);

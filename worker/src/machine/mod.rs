@@ -108,7 +108,7 @@ impl Machine {
 
     fn preparation<'a>(&'a self, run: &'a Run, opened: &'a Opened) -> Preparation<'a> {
         Preparation {
-            op: run.op,
+            kind: &run.kind,
             stack: &run.stack,
             settings: &run.settings,
             options: &run.options,
@@ -143,7 +143,7 @@ impl Machine {
     async fn protect(&self, job: &Job<'_>) -> Result<()> {
         let Some(protection) = &self.settings.protection else { return Ok(()) };
         let Err(error) = protection.enter().await else { return Ok(()) };
-        if !job.run.op.changes_state() {
+        if !job.run.op().changes_state() {
             (job.log)(&format!("warning: this worker is not protected from scale-in: {error:#}"));
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl Machine {
     fn watch(&self, run: &Run, hand_back: HandBack) -> AbortOnDropHandle<()> {
         let settings = self.settings.clone();
         let id = workspace_id(run);
-        let yields = !run.op.changes_state() && run.op != Op::Hook;
+        let yields = !run.op().changes_state() && run.op() != Op::Hook;
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 if settings.protection.is_some() && settings.draining.is_cancelled() {
@@ -196,18 +196,18 @@ impl Machine {
     ) -> Result<(Prepared, Option<Writing>)> {
         let run = job.run;
         let runner = self.runner(opened, run, job.log.clone(), job.cancel.clone())?;
-        runner.say(&format!("{} of {} at {}", run.op, run.stack.id, run.source.head.short()));
+        runner.say(&format!("{} of {} at {}", run.op(), run.stack.id, run.source.head.short()));
         self.restore_go_cache(run, opened, &runner).await?;
         let mut plugins = Plugins::new(&self.settings.cache, self.settings.isolation.sandbox.as_ref(), &runner);
         let secret_config = &self.secret_config(run)?;
         let preparation = Preparation { may_move: job.may_move, secret_config, ..self.preparation(run, opened) };
         let mut prepared = preparation.set_up(runner).await?;
-        if run.settings.hooks.setup.is_none() && run.op != Op::Hook {
-            check_aws_credentials(&prepared.pulumi.runner, run.op, &run.settings)?;
+        if run.settings.hooks.setup.is_none() && run.op() != Op::Hook {
+            check_aws_credentials(&prepared.pulumi.runner, run.op(), &run.settings)?;
         }
         let writing = self.open_backend(&mut prepared.pulumi.runner, run, &job.cleanup).await?;
 
-        let needs_plugins = run.options.needs_program(run.op) && plugins::are_downloaded(&prepared.pulumi.runner);
+        let needs_plugins = run.kind.needs_program() && plugins::are_downloaded(&prepared.pulumi.runner);
         if needs_plugins {
             let known = KnownPlugins::of(run, opened).list(&prepared.pulumi).await?;
             plugins.provide(&prepared.pulumi.runner, known).await;
@@ -222,7 +222,7 @@ impl Machine {
             let declared = plugins::declared(&prepared.pulumi.runner, &opened.project, &opened.program_dir).await?;
             plugins.provide(&prepared.pulumi.runner, declared).await;
         }
-        if run.op.changes_state()
+        if run.op().changes_state()
             && let Some(check) = prepared.check.take()
         {
             check.run().await?;
@@ -241,7 +241,7 @@ impl RunPreparer for Machine {
     }
 
     fn admit(&self, run: &Run) -> Admission {
-        if run.op.changes_state() {
+        if run.op().changes_state() {
             let was_refused = |protection: &Protection| protection.was_refused_within(self.settings.lease);
             let must_wait = self.settings.protection.as_ref().is_some_and(was_refused);
             return if must_wait { Admission::Later } else { Admission::Now(None) };
@@ -267,7 +267,7 @@ impl RunPreparer for Machine {
         after.built(&opened, &pulumi, memory.is_some_and(|memory| memory.cold));
 
         let mut lock = None;
-        if run.op.changes_state() {
+        if run.op().changes_state() {
             let (found, warning) = pulumi.identify(None).await?.lock(&self.settings.tables, run.lock.as_ref()).await?;
             if let Some(warning) = warning {
                 pulumi.runner.say(&format!("warning: {warning}"));

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use stackturn_core::{
     CommitSha,
     plugin::Plugin,
-    run::{Op, Options, Run},
+    run::{Options, Run, RunKind},
 };
 use stackturn_pipeline::{Sharing, deploy::Observer, pulumi::Pulumi};
 use stackturn_queue::link::Link;
@@ -104,7 +104,7 @@ impl Machine {
         }
         let id = Workspaces::id(&[&run.source.repo.key(), "seed"]);
         let Some(turn) = settings.workspaces.try_turn(&id)? else { return Ok(()) };
-        let run = Run { op: Op::Preview, options: Options::default(), ..run.clone() };
+        let run = Run { kind: RunKind::Preview, options: Options::default(), ..run.clone() };
         let cleanup = TaskTracker::new();
         let seeded = async {
             let opening = self.open(&run, turn, credentials, Purpose::Seed, cleanup.clone(), settings.draining.clone());

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use stackturn_core::{
     Problem,
-    run::{Op, Origin, PullId, Run},
+    run::{Op, Cause, PullId, Run},
 };
 use stackturn_pipeline::{
     Layers, Sharing,
@@ -86,20 +86,20 @@ impl Drop for Workspace {
 }
 
 fn scope(run: &Run, purpose: Purpose) -> Scope {
-    let name = match &run.origin {
+    let name = match &run.cause {
         _ if purpose == Purpose::Seed => "seed".to_owned(),
-        Origin::Pull { number } | Origin::Review { number } | Origin::Removal { number, .. } => {
+        Cause::Pull { number } | Cause::Review { number } | Cause::Removal { number, .. } => {
             format!("pull {number}")
         }
-        Origin::Merge { branch, .. } => format!("branch {branch}"),
-        Origin::MergeQueue => "queue".to_owned(),
+        Cause::Merge { branch, .. } => format!("branch {branch}"),
+        Cause::MergeQueue => "queue".to_owned(),
         // Their code may be any branch's or any pull request's.
-        Origin::Drift { .. } | Origin::Base | Origin::Failure { .. } | Origin::Laptop => {
+        Cause::Drift { .. } | Cause::Base | Cause::Failure { .. } | Cause::Laptop => {
             format!("commit {}", run.source.head)
         }
-        Origin::Submit { reference } => format!("ref {reference}"),
+        Cause::Submit { reference } => format!("ref {reference}"),
     };
-    let pull = match (run.origin.pull(), &run.source.repo.github, purpose) {
+    let pull = match (run.cause.pull(), &run.source.repo.github, purpose) {
         (Some(number), Some(repo), Purpose::Attempt) => Some(PullId { repo: repo.clone(), number }),
         _ => None,
     };
@@ -108,7 +108,7 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
 
 fn sharing(run: &Run, plan: &Plan, purpose: Purpose) -> Sharing {
     let is_default_branch = run.is_reviewed() && run.source.head == run.source.trusted;
-    match run.op {
+    match run.op() {
         _ if purpose == Purpose::Seed => Sharing::Everything,
         _ if !is_default_branch => Sharing::Nothing,
         Op::Preview => Sharing::Everything,

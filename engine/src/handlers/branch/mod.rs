@@ -5,11 +5,7 @@ mod audience;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
-use stackturn_core::{
-    CommitSha, Fault, RepoName, RunId,
-    lane::Lane,
-    rules::{lifecycle, merge},
-};
+use stackturn_core::{CommitSha, Fault, RepoName, RunId, lane::Lane, rules::merge, run::Actor};
 use stackturn_github::{ORDER_LAG, webhook::Event};
 use stackturn_project::Query;
 use stackturn_tasks::Next;
@@ -125,7 +121,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
                 }
             }
         }
-        let trigger = trigger(&access, lane, push.branch, &tip, by);
+        let trigger = trigger(&access, lane, push.branch, &tip, Actor::Event(by.to_owned()));
         let mut draft = runs::draft(engine, &trigger, stack, &reason).await?;
         draft.run.pulls = inherited_pulls(engine, lane, &push.pulls).await?;
         draft.references = references.remove(&identity).unwrap_or_default();
@@ -175,7 +171,7 @@ async fn inherited_pulls(engine: &Engine, lane: &Lane, own: &[u64]) -> Result<Ve
     let mut pulls = own.to_vec();
     if let Some(earlier) = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?
         && audience::is_left_to_successor(&earlier)
-        && earlier.reason != lifecycle::ABANDONED
+        && !earlier.kind.is_undo()
     {
         pulls.extend(earlier.pulls.into_iter().filter(|number| !own.contains(number)).take(20));
     }

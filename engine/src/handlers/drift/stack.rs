@@ -18,7 +18,7 @@ use stackturn_core::{
         repair::{Asker, IssueCommand},
         schedule,
     },
-    run::{Op, Origin, Outcome, Repo, Run},
+    run::{Actor, Cause, Op, Outcome, Repo, Run},
 };
 use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_tasks::Next;
@@ -97,24 +97,24 @@ impl OpenDrift<'_> {
         let deploy = lane.last_deploy.as_ref().map(|deploy| deploy.run.as_str());
         let mut ended = Ended { outcome: ending.outcome, message: &ending.message, report: &report, deploy };
         let overtaken = repair::deployed_meanwhile();
-        if run.op == Op::Drift && drift_checks::is_outdated(&run, &lane) {
+        if run.op() == Op::Drift && drift_checks::is_outdated(&run, &lane) {
             ended.outcome = Outcome::Superseded;
             ended.message = &overtaken;
         }
         let before = self.board.state.clone();
-        if run.op == Op::Drift {
+        if run.op() == Op::Drift {
             self.checked(&run, &ended).await?;
             if let Some(event) = notice::Event::of_check(&before, &self.board.state) {
                 notifications::tell(self.engine, &run, event).await?;
             }
-        } else if run.options.repair.is_some() && !drift_checks::is_outdated(&run, &lane) {
+        } else if run.kind.repair().is_some() && !drift_checks::is_outdated(&run, &lane) {
             self.board.state.note_repair(&ended, &run.options, run.reached_applying());
         }
         if self.board.state != before {
             self.board.run = Some(run.id.clone());
         }
         self.reply_for(&run, ended.outcome, ended.message, &report);
-        if run.reached_applying() || run.op == Op::Recover {
+        if run.reached_applying() || run.op() == Op::Recover {
             // Only a check can tell whether the change has put the drift right.
             self.check_or_note(&format!("after {}", run.id), Occasion::Change).await?;
         }
@@ -124,7 +124,7 @@ impl OpenDrift<'_> {
     fn reply_for(&mut self, run: &Run, outcome: Outcome, message: &str, report: &Report) {
         for (comment, _) in self.board.requests.extract_if(.., |(_, id)| *id == run.id) {
             let link = self.engine.settings.run_link(&run.id);
-            let markdown = match run.op {
+            let markdown = match run.op() {
                 Op::Drift => render::check_reply(outcome, message, report),
                 _ => render::repair_reply(outcome, message, report, link.as_deref()),
             };
@@ -142,7 +142,7 @@ impl OpenDrift<'_> {
                 return if ended.outcome == Outcome::Superseded { self.check_again_soon().await } else { Ok(()) };
             }
         }
-        let is_scheduled = matches!(run.origin, Origin::Drift { is_scheduled: true, .. });
+        let is_scheduled = matches!(run.cause, Cause::Drift { is_scheduled: true, .. });
         if !is_scheduled || self.board.state.drift.is_none() || !repair::is_automatic_for(&run.settings) {
             return Ok(());
         }
@@ -154,7 +154,7 @@ impl OpenDrift<'_> {
         Ok(())
     }
 
-    async fn check_or_note(&mut self, cause: &str, occasion: Occasion<'_>) -> Result<()> {
+    async fn check_or_note(&mut self, cause: &str, occasion: Occasion) -> Result<()> {
         match self.check(cause, occasion).await.map_err(Fault::from) {
             Ok(_) => {}
             Err(Fault::User(problem)) => self.board.state.note_failure(&problem.sentence(), self.engine.clock.now()),
@@ -163,7 +163,7 @@ impl OpenDrift<'_> {
         Ok(())
     }
 
-    async fn check(&mut self, cause: &str, occasion: Occasion<'_>) -> Result<RunId> {
+    async fn check(&mut self, cause: &str, occasion: Occasion) -> Result<RunId> {
         let access = self.engine.access_to(self.repo).await?;
         self.add_run(drift_checks::draft(self.engine, &access, self.stack, cause, occasion).await?).await
     }
@@ -184,7 +184,10 @@ impl OpenDrift<'_> {
                 shown.awaiting_confirm == self.board.state.awaiting_confirm() && shown.awaiting_since <= said.at;
             asker = Asker::Person { confirms, in_time };
         }
-        let actor = asked.map_or(repair::SCHEDULE, |(said, _)| &said.author);
+        let actor = match asked {
+            Some((said, _)) => Actor::Commenter(said.author.clone()),
+            None => Actor::Event(repair::SCHEDULE.into()),
+        };
         let Some(run) = repair.draft(engine, &self.board.state, asker, cause, actor).await? else { return Ok(None) };
         if let Some(freeze) = freezes::binding(engine, &run, &run.settings).await? {
             bail!(repair::refused(freeze.refusal()));
@@ -220,7 +223,7 @@ impl OpenDrift<'_> {
         let result = match meant {
             _ if !forge.can_write(&name, &said.author).await? => Err(command.needs_write_access(&said.author).into()),
             IssueCommand::Repair => self.repair(&cause, Some((said, command.confirm))).await,
-            _ => self.check(&cause, Occasion::AskedBy(&said.author)).await.map(Some),
+            _ => self.check(&cause, Occasion::AskedBy(Actor::Commenter(said.author.clone()))).await.map(Some),
         };
         if meant != IssueCommand::Repair {
             return result;

@@ -8,12 +8,16 @@ use stackturn_core::{
         select,
         select::{Candidate, Filter},
     },
+    run::{Actor, RunKind},
 };
 use stackturn_github::webhook::CommandComment;
 use stackturn_project::survey::Stack;
 
 use super::previews::MergedPull;
-use crate::db::pull_request::{Board, COMMAND_KEY, Request};
+use crate::{
+    db::pull_request::{Board, COMMAND_KEY, Request},
+    services::runs::draft::Trigger,
+};
 
 /// A command that starts runs, from someone with write access.
 pub struct RunCommand<'a> {
@@ -34,6 +38,17 @@ pub fn key(said: &CommandComment) -> String {
 }
 
 impl<'a> RunCommand<'a> {
+    pub fn actor(&self) -> Actor {
+        Actor::Commenter(self.said.author.clone())
+    }
+
+    /// With the command's targets.
+    pub fn trigger(&self, kind: RunKind) -> Trigger {
+        let mut trigger = self.merged.trigger(kind, &self.key(), self.actor());
+        trigger.options.targets.clone_from(&self.command.targets);
+        trigger
+    }
+
     pub fn key(&self) -> String {
         key(self.said)
     }

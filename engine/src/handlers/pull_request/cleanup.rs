@@ -9,7 +9,7 @@ use stackturn_core::{
         lifecycle,
         lifecycle::{ABANDONED, REMOVED_HERE, Undoing},
     },
-    run::{Op, Options, Origin, Removal, Repo, Run},
+    run::{Actor, Cause, Consent, Repo, Run, RunKind},
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState};
 
@@ -34,7 +34,7 @@ pub async fn settle(open: &mut OpenBoard<'_>) -> Result<()> {
         let lane = engine.records.lane(&repo, &stack).await?;
         let queued = engine.records.runs(lane.queue.clone()).await?;
         // The end of that run brings us back here.
-        if queued.iter().any(|run| run.origin == Origin::Pull { number: open.number }) {
+        if queued.iter().any(|run| run.cause == Cause::Pull { number: open.number }) {
             continue;
         }
         open.board.changed.retain(|other| *other != stack);
@@ -66,14 +66,9 @@ async fn remove(open: &mut OpenBoard<'_>, pull: &PullRequest, destroy: &RunId) -
         return Ok(());
     }
     let Some(stack) = stacks::find(engine, &access, &destroy.source, &destroy.stack).await? else { return Ok(()) };
-    let trigger = Trigger {
-        cause: format!("removal after {}", destroy.id),
-        op: Op::Destroy,
-        source: destroy.source.clone(),
-        origin: Origin::Removal { number: pull.number, branch: branch.to_owned() },
-        actor: destroy.actor.clone(),
-        options: Options { removal: Some(Removal::IfEmpty), ..Options::default() },
-    };
+    let key = format!("removal after {}", destroy.id);
+    let cause = Cause::Removal { number: pull.number, branch: branch.to_owned() };
+    let trigger = Trigger::new(key, RunKind::RemoveIfEmpty, destroy.source.clone(), cause, destroy.actor.clone());
     let run = runs::draft(engine, &trigger, &stack, REMOVED_HERE).await?.run;
     start(open, &run, format!("The removal of `{}`", run.stack.id)).await
 }
@@ -135,7 +130,8 @@ async fn deploy_again<'a>(
 ) -> Result<Undoing<'a>> {
     let engine = open.engine;
     let tip = engine.sources.branch_tip(access, branch).await?;
-    let trigger = merges::trigger(access, lane, branch, &tip, &pull.author);
+    let mut trigger = merges::trigger(access, lane, branch, &tip, Actor::Event(pull.author.clone()));
+    trigger.kind = RunKind::Undo(Consent::default());
     let Some(stack) = stacks::find(engine, access, &trigger.source, &lane.stack).await? else {
         return Ok(Undoing::Never);
     };
@@ -152,7 +148,7 @@ async fn deploy_again<'a>(
     }
     let mut run = runs::draft(engine, &trigger, &stack, ABANDONED).await?.run;
     run.pulls.push(pull.number);
-    run.options.is_undo = true;
+
     // An open pull request's rows are about its own code.
     if pull.state != PullState::Open {
         open.board.set_change(&run);

@@ -9,7 +9,7 @@ use stackturn_core::{
     gates,
     gates::{Intent, PullRequest, PullState, quoted},
     render::text::{plural, prose},
-    run::{Ending, Op, Options, Outcome},
+    run::{Ending, Op, Outcome, RunKind},
 };
 use stackturn_github::webhook::{CommandComment, Event};
 
@@ -175,9 +175,8 @@ async fn preview(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Ans
             stacks.push(stack);
         }
     }
-    let options =
-        Options { targets: asked.command.targets.clone(), flags: asked.command.flags.clone(), ..Options::default() };
-    let trigger = merged.trigger(Op::Preview, &asked.key(), &asked.said.author, options);
+    let mut trigger = asked.trigger(RunKind::Preview);
+    trigger.options.flags = asked.command.flags.clone();
     let runs = previews::start(open, merged, &trigger, &stacks).await?;
     Ok(asked.answer_after(runs, left_out))
 }
@@ -187,7 +186,7 @@ async fn check_drift(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result
     let mut runs = Vec::new();
     let mut left_out = Vec::new();
     for stack in asked.stacks(&open.board)? {
-        let occasion = Occasion::AskedBy(&asked.said.author);
+        let occasion = Occasion::AskedBy(asked.actor());
         let check =
             drift_checks::draft(open.engine, &asked.merged.access, &stack.identity(), &asked.key(), occasion).await;
         match check.map_err(Fault::from) {
@@ -216,14 +215,14 @@ async fn cancel(open: &mut OpenBoard<'_>, said: &CommandComment, command: &Comma
     }
     let picked = command.select(&active, |run| &run.stack.id)?;
     // Stopping a deploy leaves it half done, which is a state change too.
-    let changing: Vec<_> = picked.iter().filter(|run| run.op.changes_state()).map(|run| &run.settings).collect();
+    let changing: Vec<_> = picked.iter().filter(|run| run.op().changes_state()).map(|run| &run.settings).collect();
     let actor = stackturn_github::actor(open.forge()?, &open.name, &said.author, &changing).await?;
     if let Some(why) = changing.iter().find_map(|settings| gates::actor_refusal(settings, &actor)) {
         bail!(Problem::new("Nothing was cancelled", why));
     }
     let ending = Ending::new(Outcome::Cancelled, format!("`{}` cancelled it.", said.author));
     for run in &picked {
-        if run.op.changes_state() {
+        if run.op().changes_state() {
             let entry = audit::entry(open, said, Action::Cancel, Some(&run.stack.id), "");
             open.engine.records.audit(&entry.about(run)).await?;
         }

@@ -1,6 +1,6 @@
 //! Commands that change state: the gates, the pinned preview, the guard and the claim.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use stackturn_core::{
     Problem, StackId,
     audit::Action,
@@ -13,7 +13,7 @@ use stackturn_core::{
         command::{Preview, Shown, Verdict},
         preview::ASKED_FOR,
     },
-    run::{Op, Options, Origin, Outcome, Run},
+    run::{Cause, Consent, Op, Outcome, Run, RunKind},
 };
 use stackturn_project::survey::Stack;
 
@@ -55,7 +55,7 @@ impl Steps {
         for draft in &self.drafts {
             let run = &draft.run;
             open.board.set_change(run);
-            let is_claimed = matches!(run.origin, Origin::Pull { .. }) && matches!(run.op, Op::Up | Op::Destroy);
+            let is_claimed = matches!(run.cause, Cause::Pull { .. }) && matches!(run.op(), Op::Up | Op::Destroy);
             if is_claimed && !open.board.changed.contains(&run.stack) {
                 open.board.changed.push(run.stack.clone());
             }
@@ -124,7 +124,7 @@ async fn last_change(open: &OpenBoard<'_>, stack: &Stack) -> Result<Option<Run>>
 
 /// The newest preview of the head. An `up` that stopped short has shown a newer one of its own.
 async fn last_preview(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
-    let has_stopped = |run: &Run| run.op == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held));
+    let has_stopped = |run: &Run| run.op() == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held));
     let mut preview = last_change(open, stack).await?.filter(has_stopped);
     if preview.is_none() {
         let id = open.board.find(&stack.stack).and_then(|entry| entry.preview.as_ref());
@@ -178,37 +178,26 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
     let reviewed = last.map(|last| last.id);
     let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);
     open.board.entry(&stack.stack, reason).preview.clone_from(&reviewed);
-    let options = Options {
-        targets: command.targets.clone(),
-        flags: command.flags.clone(),
-        confirm: command.confirm,
-        confirmed: if command.confirm { reviewed.clone() } else { None },
-        reviewed,
-        ..Options::default()
-    };
-    let trigger = asked.merged.trigger(Op::Up, &asked.key(), &asked.said.author, options);
+    let confirmed = if command.confirm { reviewed.clone() } else { None };
+    let mut trigger =
+        asked.trigger(RunKind::Deploy(Consent { reviewed, confirmed, has_confirm_flag: command.confirm }));
+    trigger.options.flags = command.flags.clone();
     let mut draft = runs::draft(open.engine, &trigger, stack, reason).await?;
     draft.references = report.unwrap_or_default().references;
     Ok(Step::Run(Box::new(draft)))
 }
 
 /// With the confirmation of a held run that the comment has shown.
-pub(super) async fn confirmed_options(
-    open: &OpenBoard<'_>,
-    asked: &RunCommand<'_>,
-    op: Op,
-    stack: &Stack,
-) -> Result<Options> {
-    let command = asked.command;
-    let mut options = Options { targets: command.targets.clone(), confirm: command.confirm, ..Options::default() };
+pub(super) async fn consent(open: &OpenBoard<'_>, asked: &RunCommand<'_>, op: Op, stack: &Stack) -> Result<Consent> {
+    let mut consent = Consent { has_confirm_flag: asked.command.confirm, ..Consent::default() };
     if let Some(held) = last_change(open, stack).await?
-        && held.op == op
+        && held.op() == op
         && held.outcome() == Some(Outcome::Held)
         && open.board.had_shown(&held.id, asked.said.at)
     {
-        options.confirmed = Some(held.id);
+        consent.confirmed = Some(held.id);
     }
-    Ok(options)
+    Ok(consent)
 }
 
 /// `refresh`, `destroy` or `recover`. `is_alone` says that the command covers no other stack.
@@ -219,10 +208,10 @@ async fn other_change(
     stack: &Stack,
     is_alone: bool,
 ) -> Result<Step> {
-    let RunCommand { said, command, merged } = asked;
-    let mut options = confirmed_options(open, asked, op, stack).await?;
-    options.adopt = command.adopted_by(&stack.stack.id, is_alone);
-    let mut trigger = merged.trigger(op, &asked.key(), &said.author, options);
+    let RunCommand { command, merged, .. } = asked;
+    let consent = consent(open, asked, op, stack).await?;
+    let kind = RunKind::asked_as(op, consent, command.adopted_by(&stack.stack.id, is_alone));
+    let mut trigger = asked.trigger(kind.context("no command runs a hook")?);
     let mut stack = stack.clone();
     let reason = merged.reason(&stack).unwrap_or(ASKED_FOR).to_owned();
     if op == Op::Recover && access::code_for_recover(&stack.settings, &merged.pull) == Code::DeployBranch {

@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::{PullRequest, PullState},
     render::text::{code, prose},
     rules::{check, upstream},
-    run::{Op, Options, Origin, Outcome, Run},
+    run::{Actor, Cause, Outcome, Run, RunKind},
 };
 
 use super::{OpenBoard, previews, previews::MergedPull, snapshot::Snapshot};
@@ -17,7 +17,7 @@ async fn preview_again(
     open: &mut OpenBoard<'_>,
     stacks: &[StackRef],
     cause: &str,
-    options: Options,
+    is_repeat: bool,
 ) -> Result<Option<PullRequest>> {
     let generation = open.board.generation;
     let pull = previews::sync(open).await?;
@@ -34,7 +34,8 @@ async fn preview_again(
                 // A merge has moved them.
                 previews::start_over(open, &pull, None).await?;
             } else {
-                let trigger = merged.trigger(Op::Preview, cause, &pull.author, options);
+                let mut trigger = merged.trigger(RunKind::Preview, cause, Actor::Event(pull.author.clone()));
+                trigger.is_repeat = is_repeat;
                 previews::start(open, &merged, &trigger, &stacks).await?;
             }
         }
@@ -52,7 +53,7 @@ pub async fn outdated(open: &mut OpenBoard<'_>, stack: &StackRef, by: &RunId) ->
     let records = &open.engine.records;
     let Some(deploy) = records.run(by).await? else { return Ok(()) };
     // A laptop does not report its outputs.
-    let is_from_laptop = deploy.origin == Origin::Laptop;
+    let is_from_laptop = deploy.cause == Cause::Laptop;
     let changed_outputs =
         is_from_laptop || records.report(&deploy).await?.is_some_and(|report| upstream::outdates_readers(&report));
     if is_from_laptop && open.board.changed.contains(stack) {
@@ -65,8 +66,8 @@ pub async fn outdated(open: &mut OpenBoard<'_>, stack: &StackRef, by: &RunId) ->
     let snapshot = Snapshot::load(open).await?;
     let stale = stale_previews(&open.board, &snapshot, stack, &deploy, changed_outputs);
     // After its own deploy, someone is waiting for the previews of the stacks that read it.
-    let options = Options { is_repeat: !deploy.pulls.contains(&open.number), ..Options::default() };
-    if !stale.is_empty() && preview_again(open, &stale, &format!("after {by}"), options).await?.is_some() {
+    let is_repeat = !deploy.pulls.contains(&open.number);
+    if !stale.is_empty() && preview_again(open, &stale, &format!("after {by}"), is_repeat).await?.is_some() {
         for entry in open.board.entries.iter_mut().filter(|entry| stale.contains(&entry.stack)) {
             entry.outdated = true;
         }
@@ -88,7 +89,7 @@ fn stale_previews(
         let is_stale = if preview.stack == *stack {
             // The pull request's own deploy takes the place of the preview that it followed.
             let is_own = entry.change.as_ref() == Some(&deploy.id) && !entry.previewed_since;
-            !(is_own && check::change_replaces_preview(deploy.op, deploy.outcome(), true))
+            !(is_own && check::change_replaces_preview(deploy.op(), deploy.outcome(), true))
         } else {
             let deploys_next = snapshot.run(&entry.change).is_some_and(|change| change.after.contains(&deploy.id));
             // One that has not said what it reads may have read the old outputs.
@@ -112,7 +113,7 @@ pub async fn freed(open: &mut OpenBoard<'_>, stack: &StackRef) -> Result<()> {
     let previews = open.engine.records.runs(open.board.previews()).await?;
     let Some(preview) = previews.iter().find(|preview| preview.stack == *stack) else { return Ok(()) };
     let key = format!("freed-{}", open.board.revision);
-    if let Some(pull) = preview_again(open, &[preview.located()], &key, Options::default()).await? {
+    if let Some(pull) = preview_again(open, &[preview.located()], &key, false).await? {
         let text = format!(
             "@{} {} is free again. A fresh preview is on its way; once you have read it, comment `/pulumi up`.",
             pull.author,

@@ -9,7 +9,7 @@ use stackturn_core::{
         preview,
         preview::{Decision, Situation},
     },
-    run::{Ending, Op, Options, Origin, Outcome},
+    run::{Actor, Cause, Ending, Options, Outcome, RunKind},
 };
 use stackturn_github::webhook::Event;
 use stackturn_project::{Query, survey::Survey};
@@ -76,11 +76,12 @@ async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &Commit
     board.errors = survey.errors;
     board.notes = survey.notes;
     let trigger = Trigger {
-        cause: format!("group {head} {}", board.generation),
-        op: Op::Preview,
+        key: format!("group {head} {}", board.generation),
+        kind: RunKind::Preview,
+        is_repeat: false,
         source,
-        origin: Origin::MergeQueue,
-        actor: "the merge queue".into(),
+        cause: Cause::MergeQueue,
+        actor: Actor::Event("the merge queue".into()),
         options: Options::default(),
     };
     let mut drafts = Vec::new();

@@ -9,14 +9,14 @@ use stackturn_core::{
         command::{MergeDeploy, Shown, Verdict},
         lifecycle::REMOVED_HERE,
     },
-    run::{Op, Origin, Removal, Source},
+    run::{Cause, Op, RunKind, Source},
 };
 use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
 
 use super::{
     OpenBoard,
     asked::{Answer, RunCommand},
-    deploy::{Step, Steps, change, closed_gates, confirmed_options},
+    deploy::{Step, Steps, change, closed_gates, consent},
     previews::MergedPull,
 };
 use crate::services::{merges, release::Stopped, runs, stacks};
@@ -36,10 +36,11 @@ pub async fn destroy(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result
             steps.add(stack, Step::LeaveOut(why));
             continue;
         }
-        let mut options = confirmed_options(open, asked, Op::Destroy, stack).await?;
-        options.removal = options.targets.is_empty().then_some(Removal::AfterDestroy);
-        let mut trigger = asked.merged.trigger(Op::Destroy, &asked.key(), &asked.said.author, options);
-        trigger.origin = Origin::Removal { number: pull.number, branch: pull.base_branch.clone() };
+        let consent = consent(open, asked, Op::Destroy, stack).await?;
+        let is_whole = asked.command.targets.is_empty();
+        let mut trigger =
+            asked.trigger(if is_whole { RunKind::DestroyAndRemove(consent) } else { RunKind::Destroy(consent) });
+        trigger.cause = Cause::Removal { number: pull.number, branch: pull.base_branch.clone() };
         trigger.source = Source { head: query.head.clone(), trusted: query.trusted.clone(), ..trigger.source };
         steps.add(stack, Step::Run(Box::new(runs::draft(engine, &trigger, stack, REMOVED_HERE).await?)));
     }
@@ -86,13 +87,12 @@ async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mu
     match rule::up_after_merge(command, &stack.settings, &merged.pull, &merged.access.default_branch, &last) {
         Verdict::LeaveOut(why) => Ok(Step::LeaveOut(why)),
         Verdict::NothingToDo => Ok(Step::Nothing),
-        Verdict::Deploy => match stopped.repeat(open.engine, &merged.access, &said.author).await.map_err(Fault::from) {
-            Ok(mut draft) => {
-                draft.run.options.asked_by = Some(said.author.clone());
-                Ok(Step::Run(Box::new(draft)))
+        Verdict::Deploy => {
+            match stopped.repeat(open.engine, &merged.access, asked.actor()).await.map_err(Fault::from) {
+                Ok(draft) => Ok(Step::Run(Box::new(draft))),
+                Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
+                Err(Fault::Transient(error)) => Err(error),
             }
-            Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
-            Err(Fault::Transient(error)) => Err(error),
-        },
+        }
     }
 }

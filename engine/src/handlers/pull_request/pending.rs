@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::PullState,
     lane::Lane,
     rules::pending,
-    run::{Op, Options, Origin, Outcome, Run, Source},
+    run::{Actor, Cause, Outcome, Run, RunKind, Source},
 };
 use stackturn_project::{Query, survey::Survey};
 
@@ -99,14 +99,9 @@ impl Reader<'_> {
         }
         let survey = self.survey(&source, stacks::query(&source)).await?;
         let Some(stack) = survey.stacks.iter().find(|stack| stack.identity() == preview.stack) else { return Ok(None) };
-        let trigger = Trigger {
-            cause: format!("base {} {} {:?}", source.head, source.trusted, report.state),
-            op: Op::Preview,
-            source,
-            origin: Origin::Base,
-            actor: preview.actor.clone(),
-            options: Options { is_repeat: true, ..Options::default() },
-        };
+        let key = format!("base {} {} {:?}", source.head, source.trusted, report.state);
+        let actor = Actor::Event(preview.actor.to_string());
+        let trigger = Trigger { is_repeat: true, ..Trigger::new(key, RunKind::Preview, source, Cause::Base, actor) };
         let run = runs::draft(engine, &trigger, stack, "it shows what was pending before a pull request").await?.run;
         let id = run.id.clone();
         if engine.records.run(&id).await?.is_none() {

@@ -12,7 +12,7 @@ use stackturn_core::{
         preview::{ASKED_FOR, DEPLOYED_HERE, Decision, Situation},
         review_stacks,
     },
-    run::{Ending, Op, Options, Origin, Outcome, Source},
+    run::{Actor, Cause, Ending, Outcome, RunKind, Source},
 };
 use stackturn_project::{
     Query,
@@ -61,21 +61,14 @@ impl MergedPull {
         self.survey.review_offer(&stacks::query(&self.source), self.pull.number)
     }
 
-    pub fn trigger(&self, op: Op, cause: &str, actor: &str, options: Options) -> Trigger {
+    pub fn trigger(&self, kind: RunKind, key: &str, actor: Actor) -> Trigger {
         let number = self.pull.number;
-        let mut cause = format!("pull {number} {cause}");
-        // A decision that a crash undid may have stored a preview of other code for the same cause.
-        if op == Op::Preview {
-            cause += &format!(" {} {:?}", self.source.head, self.source.base);
+        let mut key = format!("pull {number} {key}");
+        // A decision that a crash undid may have stored a preview of other code under the same key.
+        if kind == RunKind::Preview {
+            key += &format!(" {} {:?}", self.source.head, self.source.base);
         }
-        Trigger {
-            cause,
-            op,
-            source: self.source.clone(),
-            origin: Origin::Pull { number },
-            actor: actor.to_owned(),
-            options,
-        }
+        Trigger::new(key, kind, self.source.clone(), Cause::Pull { number }, actor)
     }
 
     fn notes(&self) -> Vec<String> {
@@ -175,7 +168,8 @@ pub async fn start_over(open: &mut OpenBoard<'_>, pull: &PullRequest, asked_by: 
     };
     let wanted = list_stacks(open, &merged, &asked);
     let cause = format!("{} {}", pull.head, open.board.generation);
-    let trigger = merged.trigger(Op::Preview, &cause, asked_by.unwrap_or(&pull.author), Options::default());
+    let actor = Actor::Event(asked_by.unwrap_or(&pull.author).to_owned());
+    let trigger = merged.trigger(RunKind::Preview, &cause, actor);
     start(open, &merged, &trigger, &wanted).await.map(drop)
 }
 

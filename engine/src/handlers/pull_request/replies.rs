@@ -7,7 +7,7 @@ use stackturn_core::{
         text::{code, prose},
     },
     rules::merge,
-    run::{Ending, Op, Outcome, Removal, Run},
+    run::{Ending, Op, Outcome, Run, RunKind},
 };
 
 use super::{OpenBoard, snapshot::Snapshot, view::is_held_by_guard};
@@ -43,12 +43,12 @@ pub fn outcome(open: &OpenBoard<'_>, request: &Request, snapshot: &Snapshot) -> 
 
 fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
     let (status, mut words) = match snapshot.report(run) {
-        Some(report) => Status::with_report(run.op, ending.outcome, report),
-        None => Status::of(run.op, ending.outcome),
+        Some(report) => Status::with_report(run.op(), ending.outcome, report),
+        None => Status::of(run.op(), ending.outcome),
     };
-    if ending.outcome == Outcome::Succeeded && run.options.removal == Some(Removal::IfEmpty) {
+    if ending.outcome == Outcome::Succeeded && run.kind == RunKind::RemoveIfEmpty {
         words = "removed".into();
-    } else if ending.outcome == Outcome::Succeeded && run.op != Op::Recover {
+    } else if ending.outcome == Outcome::Succeeded && run.op() != Op::Recover {
         words += ": ";
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
@@ -59,13 +59,13 @@ fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -
     } else if is_held_by_guard(run, snapshot) {
         sentences.push(format!(
             "If that is meant, comment `/pulumi {} {}{} --confirm`.",
-            run.op,
+            run.op(),
             run.stack.id,
             run.options.flags.as_typed()
         ));
     }
     if run.reached_applying() {
-        sentences.extend(merge::credits(&run.approved_by, run.options.released_by.as_ref()));
+        sentences.extend(merge::credits(&run.approved_by, run.cause.released_by()));
     }
     sentences.retain(|sentence| !sentence.is_empty());
     let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));

@@ -12,7 +12,7 @@ use stackturn_core::{
         review_stacks as rule,
         review_stacks::{Ended, Plan, Stage},
     },
-    run::{Op, Origin, Outcome, Run, Source},
+    run::{Actor, Cause, Op, Outcome, Run, Source},
 };
 use stackturn_project::lifecycle::review_stack;
 
@@ -184,16 +184,12 @@ async fn store_run(open: &mut OpenBoard<'_>, pull: &PullRequest, step: &Step) ->
     let access = engine.access(open.repo).await?;
     let (stack, _, query) = review_stack(&*engine.sources.repos, &access.remote, step, pull.number).await?;
     let all = &open.board.reviews.all;
-    let options = all.options(step);
-    let trigger = Trigger {
-        // A decision that a crash undid may have stored another run under the same number.
-        cause: format!("review {} {:?} {options:?}", all.runs, step.code),
-        op: step.op,
-        source: Source { repo: access.remote.repo, head: query.head, base: query.base, trusted: query.trusted },
-        origin: Origin::Review { number: pull.number },
-        actor: pull.author.clone(),
-        options,
-    };
+    let kind = all.run_kind(step);
+    // A decision that a crash undid may have stored another run under the same number.
+    let key = format!("review {} {:?} {kind:?}", all.runs, step.code);
+    let source = Source { repo: access.remote.repo, head: query.head, base: query.base, trusted: query.trusted };
+    let cause = Cause::Review { number: pull.number };
+    let trigger = Trigger::new(key, kind, source, cause, Actor::Event(pull.author.clone()));
     let run = runs::draft(engine, &trigger, &stack, rule::REASON).await?.run;
     engine.records.store.create(run.id.as_str(), &run).await?;
     open.board.reviews.running = Some((run.id.clone(), step.clone()));

@@ -58,9 +58,9 @@ impl Engine {
         let mut comment = view::of(&open, &snapshot).comment;
         add_what_replies_say(&mut comment, &open.board, runs);
         let is_open = open.board.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open);
-        if !is_open || runs.iter().any(|run| run.op == Op::Drift) {
+        if !is_open || runs.iter().any(|run| run.op() == Op::Drift) {
             // None of these runs has the pull request's code.
-            comment.commit = runs.first().filter(|run| run.op != Op::Drift).map(|run| run.source.head.clone());
+            comment.commit = runs.first().filter(|run| run.op() != Op::Drift).map(|run| run.source.head.clone());
             comment.base_branch = None;
         }
         let requests = &open.board.requests;
@@ -76,7 +76,7 @@ impl Engine {
 
 fn entry_for(run: &Run, all: &[Entry]) -> Entry {
     let mut entry = Entry::new(&run.located(), &run.reason);
-    if run.op != Op::Preview {
+    if run.op() != Op::Preview {
         entry.change = Some(run.id.clone());
         return entry;
     }
@@ -91,12 +91,12 @@ fn add_what_replies_say(comment: &mut Comment, board: &Board, runs: &[Run]) {
     }
     for (row, run) in comment.rows.iter_mut().zip(runs) {
         if run.reached_applying() {
-            for credit in merge::credits(&run.approved_by, run.options.released_by.as_ref()) {
+            for credit in merge::credits(&run.approved_by, run.cause.released_by()) {
                 comment.notes.push(format!("`{}`: {credit}", row.name));
             }
         }
-        if let (Op::Drift, Some(outcome), Some(report)) = (run.op, run.outcome(), &row.report) {
-            (row.status, row.state) = Status::with_report(run.op, outcome, report);
+        if let (Op::Drift, Some(outcome), Some(report)) = (run.op(), run.outcome(), &row.report) {
+            (row.status, row.state) = Status::with_report(run.op(), outcome, report);
         }
     }
 }

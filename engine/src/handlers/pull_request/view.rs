@@ -15,7 +15,7 @@ use stackturn_core::{
         review_stacks::Plan,
         upstream,
     },
-    run::{Op, Origin, Outcome, Run, State},
+    run::{Op, Cause, Outcome, Run, State},
 };
 use stackturn_github::CheckConclusion;
 use stackturn_project::paths;
@@ -65,7 +65,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
         };
         describe(&mut row, entry, run);
         row.link = open.engine.settings.link(&format!("/runs/{}", run.id));
-        if matches!(run.origin, Origin::Merge { .. }) {
+        if matches!(run.cause, Cause::Merge { .. }) {
             merge_commit.get_or_insert(&run.source.head);
         }
         if run.ending().is_some() {
@@ -77,10 +77,10 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
                 results.push(source.id.clone());
             }
         }
-        if run.op == Op::Preview && row.status == Status::Done {
+        if run.op() == Op::Preview && row.status == Status::Done {
             row.split = split(entry, run, snapshot);
             if let Some(report) = &row.report.clone().filter(|report| report.breaks_policy()) {
-                (row.status, row.state) = Status::with_report(run.op, Outcome::Succeeded, report);
+                (row.status, row.state) = Status::with_report(run.op(), Outcome::Succeeded, report);
             }
         }
         if let Some(note) = note(&row, run).filter(|note| !comment.notes.contains(note)) {
@@ -89,7 +89,7 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
         if let Some(report) = row.report.clone() {
             reported.push(Reported { run, report });
         }
-        let is_partial = !matches!(run.origin, Origin::Merge { .. })
+        let is_partial = !matches!(run.cause, Cause::Merge { .. })
             && preview.is_some_and(|preview| !preview.options.targets.is_empty());
         standings.push(Standing::of_run(row.status, is_partial));
         ids.push(&entry.stack.id);
@@ -153,7 +153,7 @@ fn current<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<&'a Run> {
     }
     let preview_passed = preview.is_some_and(|preview| preview.outcome() == Some(Outcome::Succeeded));
     let is_only_entry = preview.is_none() && entry.idle.is_none();
-    if is_only_entry || check::change_replaces_preview(change.op, change.outcome(), preview_passed) {
+    if is_only_entry || check::change_replaces_preview(change.op(), change.outcome(), preview_passed) {
         Some(change)
     } else {
         preview
@@ -170,7 +170,7 @@ pub fn shown_report<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<(&'a Ru
         return Some((run, report));
     }
     // Until a state change has something of its own to show, the preview stays.
-    let has_failed = run.outcome().is_some_and(|outcome| Status::of(run.op, outcome).0 == Status::Failed);
+    let has_failed = run.outcome().is_some_and(|outcome| Status::of(run.op(), outcome).0 == Status::Failed);
     let preview = snapshot.run(&entry.preview).filter(|_| !has_failed)?;
     Some((preview, snapshot.report(preview)?))
 }
@@ -188,12 +188,12 @@ fn is_held_by_gates(run: &Run, snapshot: &Snapshot) -> bool {
 fn describe(row: &mut Row, entry: &Entry, run: &Run) {
     row.status = Status::Active;
     if let Some(outcome) = run.outcome() {
-        (row.status, row.state) = Status::of(run.op, outcome);
-    } else if entry.outdated && run.op == Op::Preview {
+        (row.status, row.state) = Status::of(run.op(), outcome);
+    } else if entry.outdated && run.op() == Op::Preview {
         row.state = "outdated by a deploy; previewing again".into();
     } else {
         let detail = run.detail().map_or(String::new(), |detail| format!(": {detail}"));
-        row.state = format!("{} {}{detail}", run.op, run.status()).replace("waiting: ", "waiting ");
+        row.state = format!("{} {}{detail}", run.op(), run.status()).replace("waiting: ", "waiting ");
     }
     if !run.options.targets.is_empty() {
         row.state += " (`--target` only)";
@@ -211,7 +211,7 @@ fn note(row: &Row, run: &Run) -> Option<String> {
             (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
         }
         // These can last, so they are worth a comment even before there is a result.
-        State::Waiting { on: Some(on) } if run.after.is_empty() && run.together.is_none() && run.op.changes_state() => {
+        State::Waiting { on: Some(on) } if run.after.is_empty() && run.together.is_none() && run.op().changes_state() => {
             Some(format!("The deploy of `{}` waits {on}.", row.name))
         }
         State::Ready { note: Some(_) } => {
@@ -238,13 +238,13 @@ fn next_steps(
 ) -> Vec<String> {
     let mut steps = Vec::new();
     let needs_confirm =
-        |run: &Run| is_held_by_guard(run, snapshot) && (run.op == Op::Destroy || pull.state != PullState::Open);
+        |run: &Run| is_held_by_guard(run, snapshot) && (run.op() == Op::Destroy || pull.state != PullState::Open);
     for op in [Op::Up, Op::Destroy] {
-        if let Some(names) = names(reported, |one| one.run.op == op && needs_confirm(one.run)) {
+        if let Some(names) = names(reported, |one| one.run.op() == op && needs_confirm(one.run)) {
             steps.push(next::confirm(op, &names));
         }
     }
-    if let Some(names) = names(reported, |one| !one.report.pending.is_empty() && one.run.op != Op::Recover) {
+    if let Some(names) = names(reported, |one| !one.report.pending.is_empty() && one.run.op() != Op::Recover) {
         steps.push(next::recover(&names));
     }
     if pull.state != PullState::Open {
@@ -262,7 +262,7 @@ fn next_steps(
     let mut previewed = Vec::new();
     for Reported { run, report } in reported {
         let is_deployable = matches!(
-            (run.op, run.outcome()),
+            (run.op(), run.outcome()),
             (Op::Preview, Some(Outcome::Succeeded))
                 | (Op::Up, Some(Outcome::Changed | Outcome::Held | Outcome::Refused))
         );

@@ -6,7 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     lane::Merge,
     report::Report,
-    run::{Frozen, Op, Origin, Outcome, Recording, Run},
+    run::{Frozen, Op, Cause, Outcome, Recording, Run},
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 use stackturn_tasks::Next;
@@ -15,13 +15,13 @@ use crate::{Engine, context::host::Trouble};
 
 fn ended(run: &Run) -> Option<Ended> {
     // GitHub may not even have a laptop's commit.
-    run.source.repo.github.as_ref().filter(|_| run.origin != Origin::Laptop)?;
+    run.source.repo.github.as_ref().filter(|_| run.cause != Cause::Laptop)?;
     Some(Ended {
-        op: run.op,
+        op: run.op(),
         outcome: run.outcome()?,
         from_merge: Merge::of(run).is_some(),
         reached_applying: run.reached_applying(),
-        is_repair: run.options.repair.is_some(),
+        is_repair: run.kind.repair().is_some(),
     })
 }
 
@@ -87,17 +87,17 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
     // A late success would make GitHub show this commit as the live one.
     let is_replaced = match &lane.last_deploy {
         Some(last) => last.run != run.id && last.at > run.created,
-        None => run.options.review.is_some() && ended.has_deployed(),
+        None => run.kind.review().is_some() && ended.has_deployed(),
     };
     let mut transient = None;
-    if run.options.review.is_some() {
+    if run.kind.review().is_some() {
         let report = engine.records.report(run).await?.unwrap_or_default();
         transient = Some(Transient::new(&report.outputs, !is_replaced));
     }
     if state == DeploymentState::Success && is_replaced {
         state = DeploymentState::Inactive;
     }
-    let is_whole_destroy = run.op == Op::Destroy && run.options.targets.is_empty() && run.options.removal.is_none();
+    let is_whole_destroy = run.op() == Op::Destroy && run.options.targets.is_empty() && !run.kind.is_removal();
     let mut deployment = Deployment {
         commit: run.source.head.clone(),
         environment: run.stack.id.to_string(),
@@ -109,16 +109,16 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
             base: run.source.base.clone(),
             partial: !run.options.targets.is_empty(),
             trusted: Some(run.source.trusted.clone()),
-            pull: if let Origin::Pull { number } = run.origin { Some(number) } else { None },
+            pull: if let Cause::Pull { number } = run.cause { Some(number) } else { None },
             pulls: if ended.from_merge { run.pulls.clone() } else { Vec::new() },
             reads: lane.reads.clone(),
-            undo: run.options.is_undo,
+            undo: run.kind.is_undo(),
             destroyed: is_whole_destroy && ended.outcome == Outcome::Succeeded,
             frozen: run.frozen == Some(Frozen::Now),
             held: ended.outcome == Outcome::Held,
             cleared: if ended.from_merge { lane.cleared().cloned() } else { None },
             approved_by: run.approved_by.clone(),
-            released_by: run.options.released_by.clone(),
+            released_by: run.cause.released_by().cloned(),
             ..DeploymentPayload::default()
         },
         transient,

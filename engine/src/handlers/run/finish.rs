@@ -9,7 +9,7 @@ use stackturn_core::{
     pools::Learned,
     report::Report,
     rules::upstream,
-    run::{FailedRun, Op, Origin, Outcome, Recording, Run},
+    run::{FailedRun, Op, Cause, Outcome, Recording, Run},
 };
 use stackturn_tasks::Next;
 
@@ -31,7 +31,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         return Ok(Next::After(pause));
     }
     let records = &engine.records;
-    let report = if run.op.changes_state() { records.report(run).await? } else { None };
+    let report = if run.op().changes_state() { records.report(run).await? } else { None };
     let settle = |lane: &mut Lane| {
         if let Some(learned) = run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement)) {
             lane.memory = Some(learned);
@@ -42,28 +42,28 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         }
         lane.note_standing(run, report.as_ref());
         lane.leave(run);
-        if run.origin == Origin::Laptop {
+        if run.cause == Cause::Laptop {
             lane.note_outside_change();
         }
         if let Some(report) = report.as_ref()
-            && run.op == Op::Up
+            && run.op() == Op::Up
         {
             lane.settle_reads(&run.id, &run.options, &report.references);
         }
         lane.clone()
     };
     let lane = records.edit_lane(&run.source.repo, &run.stack, settle).await?;
-    if run.op.changes_state()
+    if run.op().changes_state()
         && let Some(next) = lane.queue.first()
     {
         wake_run(engine, next).await?;
     }
-    let has_removed = run.options.removal.is_some() && run.outcome() == Some(Outcome::Succeeded);
-    if run.options.review.is_some() || has_removed {
+    let has_removed = run.kind.is_removal() && run.outcome() == Some(Outcome::Succeeded);
+    if run.kind.review().is_some() || has_removed {
         let forget = |lane: &mut Option<Lane>| _ = lane.take_if(|lane| lane.is_unused());
         records.store.update(&Lane::id(&run.source.repo, &run.stack), forget).await?;
     }
-    if run.options.is_repeat {
+    if run.is_repeat {
         repeats::leave(engine, run).await?;
     }
     for later in records.runs(run.then.clone()).await? {
@@ -73,7 +73,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
             wake_run(engine, &later.id).await?;
         }
     }
-    let report = report.filter(|_| run.op == Op::Up);
+    let report = report.filter(|_| run.op() == Op::Up);
     if let Some(repo) = &run.source.repo.github {
         tell_boards(engine, run, report.as_ref(), repo, &lane).await?;
     }
@@ -85,7 +85,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         return Ok(Next::Done);
     }
     records.audit_run(run, report.as_ref()).await?;
-    if let Some(event) = run.outcome().and_then(|outcome| Event::of_run(run.op, outcome, &run.options)) {
+    if let Some(event) = run.outcome().and_then(|outcome| Event::of_run(&run.kind, outcome)) {
         notifications::tell(engine, run, event).await?;
     }
     start_failure_hook(engine, run).await?;
@@ -115,16 +115,16 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
 
 /// The hook is a run of its own, so that it also follows a run whose worker was lost.
 async fn start_failure_hook(engine: &Engine, run: &Run) -> Result<()> {
-    let Some(ending) = run.ending().filter(|ending| notice::is_failure(run.op, ending.outcome)) else { return Ok(()) };
+    let Some(ending) = run.ending().filter(|ending| notice::is_failure(run.op(), ending.outcome)) else { return Ok(()) };
     // Code that no worker has taken may not have passed the gates.
     if run.settings.hooks.on_failure.is_none() || run.attempts == 0 {
         return Ok(());
     }
     let failure = FailedRun {
-        op: run.op,
+        op: run.op(),
         outcome: ending.outcome,
         message: ending.message.clone(),
-        actor: run.actor.clone(),
+        actor: run.actor.to_string(),
         commit: run.source.head.clone(),
         link: engine.settings.run_link(&run.id),
     };
@@ -133,8 +133,8 @@ async fn start_failure_hook(engine: &Engine, run: &Run) -> Result<()> {
 
 async fn tell_boards(engine: &Engine, run: &Run, report: Option<&Report>, repo: &RepoName, lane: &Lane) -> Result<()> {
     let wrote_nothing = run.outcome() == Some(Outcome::Succeeded)
-        && run.op != Op::Recover
-        && run.origin != Origin::Laptop
+        && run.op() != Op::Recover
+        && run.cause != Cause::Laptop
         && run.ending().is_some_and(|ending| ending.counts.is_empty())
         && !report.is_some_and(upstream::outdates_readers);
     // This comes first, so that a board does not show the run's end beside a preview that it has outdated.
@@ -144,7 +144,7 @@ async fn tell_boards(engine: &Engine, run: &Run, report: Option<&Report>, repo: 
                 .await?;
         }
     }
-    if run.origin == Origin::MergeQueue {
+    if run.cause == Cause::MergeQueue {
         engine.tasks.post(&Subject::MergeGroup(repo.clone(), run.source.head.clone()), None).await?;
     }
     for number in &run.pulls {

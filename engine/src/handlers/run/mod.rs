@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use stackturn_core::{
     RunId,
-    run::{Origin, Outcome, Run, State},
+    run::{Cause, Outcome, Run, State},
 };
 use stackturn_tasks::Next;
 
@@ -61,7 +61,7 @@ fn after_end(engine: &Engine, run: &Run) -> Next {
 /// Nothing wakes a merge deploy when GitHub has caught up with its merge, so a young one looks more often.
 fn pause_while_waiting(engine: &Engine, run: &Run) -> Duration {
     let longest = engine.settings.lease * 2;
-    if !matches!(run.origin, Origin::Merge { .. }) || !run.settings.is_gated() {
+    if !matches!(run.cause, Cause::Merge { .. }) || !run.settings.is_gated() {
         return longest;
     }
     (engine.clock.now().since(run.created) / 4).max(Duration::from_secs(3)).min(longest)

@@ -39,7 +39,7 @@ pub(super) async fn offer(engine: &Engine, run: &Run) -> Result<(Run, Next)> {
     if due {
         send(engine, run).await.inspect_err(|_| engine.tasks.staleness.forget(&key))?;
     }
-    if run.op.changes_state() {
+    if run.op().changes_state() {
         drift_turns::make_way(engine, run, waited).await?;
     }
     let staffed = engine.records.live_workers(now).await?.iter().any(|worker| worker.pools.contains(pool));

@@ -13,7 +13,7 @@ use stackturn_core::{
         merge::{Arrival, Clearance},
         recheck::refused,
     },
-    run::{Ending, Frozen, Origin, Outcome, Run, State},
+    run::{Ending, Frozen, Cause, Outcome, Run, State},
 };
 use stackturn_github::{MERGE_LAG, using_reserve};
 use stackturn_project::Range;
@@ -47,7 +47,7 @@ pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
     }
     let mut block = blocker(engine, run).await?;
     if block.is_none()
-        && run.op.changes_state()
+        && run.op().changes_state()
         && !records.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await?
     {
         let why = format!("{MAX_QUEUE} runs are already queued for this stack.");
@@ -56,7 +56,7 @@ pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
     let now = engine.clock.now();
     let admitted = records.edit_run(&run.id, |run| note_block(run, block.as_ref(), now)).await?;
     // Cancelled while we were putting it in the lane, perhaps after its own task had tidied up.
-    if admitted.ending().is_some() && run.op.changes_state() {
+    if admitted.ending().is_some() && run.op().changes_state() {
         wake_run(engine, &run.id).await?;
     }
     Ok(admitted)
@@ -73,7 +73,7 @@ fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
     }
     let since = if let Some(Frozen::EndedAt(ended)) = run.frozen { ended } else { run.created };
     match block {
-        None if run.op.changes_state() => run.state = State::InLane { behind: None },
+        None if run.op().changes_state() => run.state = State::InLane { behind: None },
         None => run.make_ready(now),
         Some(Block::End(ending) | Block::PutOff(ending)) => run.end(ending.clone(), now),
         Some(Block::Wait(on)) if now.since(since) > LONGEST_WAIT => {
@@ -89,7 +89,7 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     {
         return Ok(Some(Block::End(ending)));
     }
-    if run.options.is_repeat && !repeats::has_turn(engine, run).await? {
+    if run.is_repeat && !repeats::has_turn(engine, run).await? {
         return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
     }
     let Some(merge) = Merge::of(run) else { return order_block(engine, run).await };
@@ -102,7 +102,7 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
         leave_lane(engine, run).await?;
     }
     let offer = |lane: &mut Lane| {
-        if run.options.released_by.is_some() {
+        if run.cause.released_by().is_some() {
             lane.clear(merge.clone());
         }
         lane.offer(merge.clone());
@@ -193,7 +193,7 @@ async fn order_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
             }
             None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
             Some(outcome) => {
-                let why = format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op);
+                let why = format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op());
                 return Ok(Some(Block::End(Ending::new(Outcome::Skipped, why))));
             }
         }
@@ -213,7 +213,7 @@ async fn claim_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
 /// A merge ends its claim before its push reaches us. A deploy that waited for the claim would undo what the holder
 /// has deployed, only for the next to redo it.
 async fn is_overtaken(engine: &Engine, run: &Run) -> Result<bool> {
-    let Origin::Merge { branch, .. } = &run.origin else { return Ok(false) };
+    let Cause::Merge { branch, .. } = &run.cause else { return Ok(false) };
     let sources = &engine.sources;
     let newer = async {
         let access = engine.access_to(&run.source.repo).await?;

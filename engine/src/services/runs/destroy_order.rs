@@ -9,7 +9,7 @@ use anyhow::Result;
 use stackturn_core::{
     RunId, StackId, order,
     order::Node,
-    run::{Ending, Op, Options, Outcome, Run, Together},
+    run::{Ending, Options, Outcome, Run, RunKind, Together},
 };
 
 use super::block::Block;
@@ -23,9 +23,9 @@ pub fn tie(runs: &mut Vec<Run>, reads: Vec<BTreeSet<StackId>>) -> Vec<RunId> {
         run.then.clone_from(&destroys);
         let reading = Run {
             id: RunId::derive(&[run.id.as_str(), "reads"]),
-            op: Op::Preview,
+            kind: RunKind::FindReads,
             reason: "the order of a destroy depends on its state".into(),
-            options: Options { only_finds_reads: true, ..Options::default() },
+            options: Options::default(),
             ..run.clone()
         };
         run.together = Some(Together { runs: destroys.clone(), reading: reading.id.clone(), reads });

@@ -8,7 +8,7 @@ use stackturn_core::{
     lane::Merge,
     order,
     order::Node,
-    run::{Ending, FailedRun, Op, Options, Origin, Outcome, Run, Source},
+    run::{Actor, Cause, Ending, FailedRun, Op, Options, Outcome, Run, RunKind, Source},
 };
 use stackturn_project::survey::Stack;
 
@@ -17,13 +17,20 @@ use crate::{Engine, Records};
 
 /// What the runs of one trigger have in common.
 pub struct Trigger {
-    /// The comment, commit or request. The same cause gives the same runs.
-    pub cause: String,
-    pub op: Op,
+    /// The comment, commit or request. The same key gives the same runs.
+    pub key: String,
+    pub kind: RunKind,
     pub source: Source,
-    pub origin: Origin,
-    pub actor: String,
+    pub cause: Cause,
+    pub actor: Actor,
     pub options: Options,
+    pub is_repeat: bool,
+}
+
+impl Trigger {
+    pub fn new(key: String, kind: RunKind, source: Source, cause: Cause, actor: Actor) -> Self {
+        Self { key, kind, source, cause, actor, options: Options::default(), is_repeat: false }
+    }
 }
 
 /// A run that is not stored yet.
@@ -43,8 +50,12 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
     {
         source.head = base;
     }
-    let cause = engine.job().map_or(trigger.cause.clone(), |job| format!("{} in {}", trigger.cause, job.id()));
-    let id = RunId::derive(&[&source.repo.key(), &cause, &stack.stack.key(), trigger.op.name()]);
+    let mut kind = trigger.kind.clone();
+    if kind == RunKind::Preview && stack.is_removed() {
+        kind = RunKind::CountResources;
+    }
+    let key = engine.job().map_or(trigger.key.clone(), |job| format!("{} in {}", trigger.key, job.id()));
+    let id = RunId::derive(&[&source.repo.key(), &key, &stack.stack.key(), kind.op().name()]);
     let mut run = Run {
         moved_to: (stack.home != stack.stack.dir).then(|| stack.stack.dir.clone()),
         actor: trigger.actor.clone(),
@@ -53,7 +64,8 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
         lock: stack.lock.clone(),
         options: Options { life: stack.life, ..trigger.options.clone() },
         placement: pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
-        ..Run::new(id, trigger.op, stack.identity(), source, trigger.origin.clone(), engine.clock.now())
+        is_repeat: trigger.is_repeat,
+        ..Run::new(id, kind, stack.identity(), source, trigger.cause.clone(), engine.clock.now())
     };
     // A workflow has runners, whose names we do not know.
     if let Err(problem) = pools.get(&run.placement.pool)
@@ -67,15 +79,15 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
 /// The run of `hooks.on_failure` after `failed`, with the same code and settings.
 pub fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> Run {
     let id = RunId::derive(&[failed.id.as_str(), Op::Hook.name()]);
-    let origin = Origin::Failure { is_reviewed: failed.is_reviewed() };
+    let cause = Cause::Failure { is_reviewed: failed.is_reviewed() };
     Run {
         moved_to: failed.moved_to.clone(),
         actor: failed.actor.clone(),
         reason: format!("run `{}` has ended as {}", failed.id, failure.outcome),
         settings: failed.settings.clone(),
-        options: Options { failure: Some(failure), ..Options::default() },
+
         placement: failed.placement.clone(),
-        ..Run::new(id, Op::Hook, failed.stack.clone(), failed.source.clone(), origin, now)
+        ..Run::new(id, RunKind::FailureHook(failure), failed.stack.clone(), failed.source.clone(), cause, now)
     }
 }
 
@@ -91,14 +103,14 @@ pub async fn store_together(records: &Records, drafts: Vec<Draft>) -> Result<Vec
             records.edit_lane(&run.source.repo, &run.stack, |lane| lane.add_reads(&references)).await?;
         }
         let mut known = BTreeSet::new();
-        if !is_alone && run.op.changes_state() {
+        if !is_alone && run.op().changes_state() {
             known = records.lane(&run.source.repo, &run.stack).await?.reads;
         }
         known.extend(references.iter().filter_map(|name| run.stack.id.referenced(name)));
         reads.push(known);
         runs.push(run);
     }
-    let is_destroy = runs.first().is_some_and(|run| run.op == Op::Destroy);
+    let is_destroy = runs.first().is_some_and(|run| run.op() == Op::Destroy);
     let ids = if is_destroy && !is_alone { destroy_order::tie(&mut runs, reads) } else { tie(&mut runs, &reads) };
     for run in &runs {
         // A decision that a crash undid may have stored it already, beside fewer runs than this one has.
@@ -119,7 +131,7 @@ pub async fn store_together(records: &Records, drafts: Vec<Draft>) -> Result<Vec
 /// Fills in `after` and `then`, given the stacks that each run reads, and returns the order in which to start.
 fn tie(runs: &mut [Run], reads: &[BTreeSet<StackId>]) -> Vec<RunId> {
     let ids: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
-    if runs.first().is_none_or(|run| run.op != Op::Up) {
+    if runs.first().is_none_or(|run| run.op() != Op::Up) {
         return ids;
     }
     let mut nodes = Vec::new();

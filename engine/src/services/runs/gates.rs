@@ -6,7 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     config::Settings,
     rules::merge::Arrival,
-    run::{Origin, Run},
+    run::{Cause, Run},
 };
 use stackturn_project::Range;
 
@@ -14,10 +14,10 @@ use crate::Engine;
 
 /// What the gates must judge. That is nothing, for any run but the merge deploy of a gated stack.
 pub async fn arrivals(engine: &Engine, run: &Run, settings: &Settings) -> Result<Vec<Arrival>> {
-    let (Origin::Merge { branch, sequence }, Some(repo)) = (&run.origin, &run.source.repo.github) else {
+    let (Cause::Merge { branch, sequence, .. }, Some(repo)) = (&run.cause, &run.source.repo.github) else {
         return Ok(Vec::new());
     };
-    if !settings.is_gated() || run.options.released_by.is_some() {
+    if !settings.is_gated() || run.cause.released_by().is_some() {
         return Ok(Vec::new());
     }
     let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
@@ -27,7 +27,7 @@ pub async fn arrivals(engine: &Engine, run: &Run, settings: &Settings) -> Result
             let range = Range { from: from.clone(), to: run.source.head.clone(), trusted: access.trusted };
             engine.sources.repos.commits_affecting(&access.remote, &run.located(), &range).await?
         }
-        // The branch is new, or an older server stored the run.
+        // The branch is new, or its stack has no gates on record.
         None if *sequence == 1 => Some(vec![run.source.head.clone()]),
         None => None,
     };

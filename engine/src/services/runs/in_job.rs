@@ -6,7 +6,7 @@ use stackturn_core::{
     freeze::Freeze,
     gates,
     rules::recheck::refused,
-    run::{Ending, Frozen, Origin, Outcome, Run},
+    run::{Ending, Frozen, Cause, Outcome, Run},
 };
 use stackturn_github::webhook::Event;
 use stackturn_project::Range;
@@ -34,16 +34,16 @@ pub async fn untaken(engine: &Engine, job: &dyn Job, run: &Run) -> Result<Option
 
 /// Whoever runs a command's job again needs the rights that its author needs.
 pub async fn rerun_refusal(engine: &Engine, run: &Run, settings: &Settings) -> Result<Option<String>> {
-    let (Some(login), Some(author), Some(key)) = (engine.rerun_by(), run.asked_by(), &run.source.repo.github) else {
+    let (Some(login), Some(author), Some(key)) = (engine.rerun_by(), run.actor.login(), &run.source.repo.github) else {
         return Ok(None);
     };
-    if login == author || !run.op.changes_state() {
+    if login == author || !run.op().changes_state() {
         return Ok(None);
     }
     let (forge, name) = engine.github(key).await?;
     let actor = stackturn_github::actor(forge, &name, login, &[settings]).await?;
     let mut why = gates::actor_refusal(settings, &actor);
-    if why.is_none() && stackturn_core::freeze::applies_to(run.op, &run.options) {
+    if why.is_none() && stackturn_core::freeze::applies_to(&run.kind) {
         let freeze = stackturn_github::binding_freeze(forge, &name, &settings.freeze, engine.clock.now(), Some(login));
         why = freeze.await?.map(|freeze| freeze.refusal());
     }
@@ -59,7 +59,7 @@ pub async fn put_off(engine: &Engine, run: &Run, freeze: &Freeze) -> Result<Endi
 /// A job does not hear of newer pushes, and one with `[skip ci]` has no job. So a merge deploy looks at its branch,
 /// and the job starts over at the tip if that has changed the stack.
 pub async fn overtaken(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
-    let (Origin::Merge { branch, .. }, Some(key), Some(_)) = (&run.origin, &run.source.repo.github, engine.job())
+    let (Cause::Merge { branch, .. }, Some(key), Some(_)) = (&run.cause, &run.source.repo.github, engine.job())
     else {
         return Ok(None);
     };
@@ -74,7 +74,7 @@ pub async fn overtaken(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
         return Ok(None);
     }
     let message = format!("`{branch}` has moved on to `{}`.", tip.short());
-    let push = Event::Push { branch: branch.clone(), before: Some(range.from), after: tip, by: run.actor.clone() };
+    let push = Event::Push { branch: branch.clone(), before: Some(range.from), after: tip, by: run.actor.to_string() };
     engine.tasks.post(&Subject::Branch(key.clone(), branch.clone()), Some(Message::Event(push, String::new()))).await?;
     Ok(Some(Ending::new(Outcome::Superseded, message)))
 }

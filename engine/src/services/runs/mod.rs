@@ -45,7 +45,7 @@ pub async fn stop(engine: &Engine, id: &RunId, ending: Ending) -> Result<()> {
 
 /// [`stop`], for an operator.
 pub async fn cancel(engine: &Engine, run: &Run, who: &str, via: Via) -> Result<()> {
-    if run.op.changes_state() && run.ending().is_none() {
+    if run.op().changes_state() && run.ending().is_none() {
         engine.records.audit(&engine.new_entry(Action::Cancel, who, via).about(run)).await?;
     }
     let message =

@@ -64,7 +64,7 @@ pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
     if run.ending().is_some() && lane.newest_merge.as_ref().is_some_and(|merge| merge.run == run.id) {
         kinds.push(Kind::Release);
     }
-    let has_not_recovered = run.op == Op::Recover && run.outcome() == Some(Outcome::Failed);
+    let has_not_recovered = run.op() == Op::Recover && run.outcome() == Some(Outcome::Failed);
     if has_not_recovered || lane.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id)) {
         kinds.push(Kind::Recover);
     }

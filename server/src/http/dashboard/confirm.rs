@@ -39,7 +39,7 @@ pub fn verb(operation: &Operation) -> &'static str {
 
 pub fn subject(operation: &Operation) -> String {
     match &operation.what {
-        What::Cancel(run) => format!("{} of {}", run.op, run.stack.id),
+        What::Cancel(run) => format!("{} of {}", run.op(), run.stack.id),
         What::Review(view) => view.stack.clone(),
         _ => operation.lane.stack.id.to_string(),
     }
@@ -87,7 +87,7 @@ fn stop_warning(run: &Run) -> Markup {
         return html! { p { "No worker has it yet, so it ends at once." } };
     };
     html! {
-        @if !run.op.changes_state() {
+        @if !run.op().changes_state() {
             p { "It changes nothing, so it is safe to stop." }
         } @else { p.notice.warning {
             @if attempt.phase == Phase::Applying { "Pulumi is changing the stack. It finishes " }

@@ -107,7 +107,7 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
 pub fn run_badge(run: &Run) -> Markup {
     match run.ending() {
         None => badge(Tone::Busy, run.activity()),
-        Some(ending) if run.op == Op::Drift && ending.outcome == Outcome::Succeeded && !ending.counts.is_empty() => {
+        Some(ending) if run.op() == Op::Drift && ending.outcome == Outcome::Succeeded && !ending.counts.is_empty() => {
             badge(Tone::Warning, "found drift")
         }
         Some(ending) => outcome_badge(ending.outcome),

@@ -58,7 +58,7 @@ fn findings(run: &Run, report: &Report) -> Markup {
         (block("Policy findings", &report.policies))
         @if report.has_changes() {
             (diff::changes(if report.is_drift { "Drift" } else { "Changes" }, report))
-        } @else if run.outcome() == Some(Outcome::Succeeded) && report != &Report::default() && run.op != Op::Recover {
+        } @else if run.outcome() == Some(Outcome::Succeeded) && report != &Report::default() && run.op() != Op::Recover {
             p.notice.good { "Result: " (report.describe()) "." }
         }
         @if !report.warnings.is_empty() {
@@ -86,7 +86,7 @@ fn facts(links: &Links, run: &Run) -> Markup {
         dt { "Started" } dd { (date(run.created)) }
         @if let Some(base) = &run.source.base { dt { "Merged into" } dd { (links.commit(repo, base)) } }
         @if !run.approved_by.is_empty() { dt { "Approved by" } dd { (links.people(repo, &run.approved_by)) } }
-        @if let Some(login) = &run.options.released_by { dt { "Released by" } dd { (links.person(repo, login)) } }
+        @if let Some(login) = run.cause.released_by() { dt { "Released by" } dd { (links.person(repo, login)) } }
         @if !run.options.targets.is_empty() { dt { "Targets" } dd { @for urn in &run.options.targets { div { code { (name(urn)) } } } } }
         dt { "Pool" } dd { (run.placement.pool) @if let Some(why) = &run.placement.reason { ": " (sentence(why)) } }
         @if let Some(memory) = run.memory { dt { "Peak memory" } dd { (memory.peak) ", in the build" } }
@@ -117,7 +117,7 @@ pub async fn show(
     let run = visible(&app, &viewer, &id).await?;
     let repo = run.source.repo.key();
     // Until a deploy has a report of its own, the preview that it is pinned to says what it is doing.
-    let reviewed = records.run_if_any(run.options.reviewed.as_ref().filter(|_| run.ending().is_none())).await?;
+    let reviewed = records.run_if_any(run.kind.reviewed().filter(|_| run.ending().is_none())).await?;
     // The script follows the log by itself.
     let tail = async { if fields.get("live").is_some() { Ok(None) } else { records.log_tail(&run).await.map(Some) } };
     let (report, tail, links, buttons) = tokio::try_join!(
@@ -134,7 +134,7 @@ pub async fn show(
     let content = html! {
         #summary data-live {
             .heading {
-                h1 { (run.op) " " a href=(stack_path(&Lane::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " (run_badge(&run)) }
+                h1 { (run.op()) " " a href=(stack_path(&Lane::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " (run_badge(&run)) }
                 .buttons { (buttons) }
             }
             p.byline {
@@ -153,7 +153,7 @@ pub async fn show(
     };
     // What can be done about a run is known only once its end has been seen to.
     let refresh = (!run.announced).then_some(1);
-    Ok(Page { title: format!("{} {}: {}", run.op, run.stack.id, run.activity()), content, refresh })
+    Ok(Page { title: format!("{} {}: {}", run.op(), run.stack.id, run.activity()), content, refresh })
 }
 
 pub async fn log(

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use stackturn_core::{
     StackId, Timestamp,
     render::text::clip,
-    run::{Op, Origin, Outcome, Run},
+    run::{Op, Cause, Outcome, Run},
 };
 use stackturn_engine::{
     context::Engine,
@@ -31,15 +31,15 @@ const PAGE: usize = 30;
 const MAX_LISTS: usize = 40;
 
 pub fn actor(links: &Links, run: &Run) -> Markup {
-    match run.origin {
-        Origin::Laptop => html! { (name(&run.actor)) " on a laptop" },
-        _ => links.person(&run.source.repo.key(), &run.actor),
+    match run.cause {
+        Cause::Laptop => html! { (name(run.actor.name())) " on a laptop" },
+        _ => links.person(&run.source.repo.key(), run.actor.name()),
     }
 }
 
 fn result(run: &Run) -> String {
     let Some(ending) = run.ending() else { return String::new() };
-    match (run.op, ending.outcome) {
+    match (run.op(), ending.outcome) {
         (Op::Drift, Outcome::Succeeded) => ending.counts.describe_drift(),
         (Op::Up | Op::Preview, Outcome::Succeeded) if ending.counts.is_empty() => "no resource changes".into(),
         _ => ending.counts.describe(run.reached_applying()),
@@ -53,7 +53,7 @@ pub async fn table(engine: &Engine, runs: &[Run]) -> Result<Markup> {
         @let repo = run.source.repo.key();
         tr {
             td {
-                a.strong href={ "/runs/" (run.id) } { (run.op) " " (name(run.stack.id.as_str())) }
+                a.strong href={ "/runs/" (run.id) } { (run.op()) " " (name(run.stack.id.as_str())) }
                 small { (links.repo(&repo)) (links.pulls(&repo, &run.pulls)) }
             }
             td { (run_badge(run)) }
@@ -114,9 +114,9 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
         sight.has(&repo)
             && wanted.repo.matches(&repo)
             && wanted.stack.matches(run.stack.id.as_str())
-            && wanted.person.matches(&run.actor)
+            && wanted.person.matches(run.actor.name())
             && wanted.pull.is_none_or(|number| run.pulls.contains(&number))
-            && fields.get("op").is_none_or(|op| op == run.op.name())
+            && fields.get("op").is_none_or(|op| op == run.op().name())
             && fields.get("status").is_none_or(|status| status == run.outcome().map_or("active", Outcome::name))
     };
     let lists = lists(&estate, &sight, &wanted, &fields);

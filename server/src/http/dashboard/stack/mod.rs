@@ -97,7 +97,7 @@ async fn history(engine: &Engine, lane: &Lane) -> Result<Markup> {
     let repo = lane.repo.key();
     // Previews and checks would crowd the changes out.
     let is_wanted = |run: &Run| {
-        run.stack == lane.stack && run.source.repo.key() == repo && (run.op.changes_state() || run.ending().is_none())
+        run.stack == lane.stack && run.source.repo.key() == repo && (run.op().changes_state() || run.ending().is_none())
     };
     let (runs, next) = engine.records.search_runs(search, is_wanted).await?;
     let filters = [("repo", repo.as_str()), ("stack", lane.stack.id.as_str())];

@@ -1,11 +1,16 @@
 //! The envelope around everything that is stored or queued: `{"v": FORMAT, "data": …}`.
 
+mod format_1;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::Problem;
 
 /// Raise this, with a migration, when a change makes new data unreadable to older binaries.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+
+/// A lock's row stays in this format, so that all versions exclude each other.
+const LOCK_FORMAT: u32 = 1;
 
 /// A worker sends its [`VERSION`] in this header. Only one of the server's own version keeps all of the server's rules.
 pub const VERSION_HEADER: &str = "stackturn-version";
@@ -28,6 +33,24 @@ pub fn encode<T: Serialize>(data: &T) -> String {
     serde_json::to_string(&Envelope { v: FORMAT, data }).expect("stored types have only string keys")
 }
 
+pub fn encode_for_lock<T: Serialize>(data: &T) -> String {
+serde_json::to_string(&Envelope { v: LOCK_FORMAT, data }).expect("stored types have only string keys")
+}
+
+/// Also upgrades a record of an earlier format.
+pub fn decode_record<R: Record>(bytes: &[u8]) -> anyhow::Result<R> {
+if let Ok(Envelope { v: FORMAT, data }) = serde_json::from_slice::<Envelope<R>>(bytes) {
+return Ok(data);
+}
+let Envelope { v, mut data } = serde_json::from_slice::<Envelope<serde_json::Value>>(bytes)?;
+check_format(v)?;
+if v == 1 && data.is_object() {
+format_1::upgrade(R::KIND, &mut data);
+}
+Ok(serde_json::from_value(data)?)
+}
+
+/// For messages, reports and others whose shape is the same in every format.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
     let parsed = serde_json::from_slice::<Envelope<T>>(bytes);
     // A newer format may not parse at all, and its number is then the better thing to report.

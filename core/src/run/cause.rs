@@ -1,0 +1,110 @@
+//! Why a run exists, and who is behind it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::RunId;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Pull {
+        number: u64,
+    },
+    Merge {
+        branch: String,
+        /// Counts the stack's merge deploys, so that the newest is known without git.
+        sequence: u64,
+        /// Who let it go ahead after it was held. A repeat of a released deploy keeps the name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        released_by: Option<String>,
+    },
+    MergeQueue,
+    Submit {
+        reference: String,
+    },
+    /// A drift check or a repair. `deploy` is the stack's last deploy at the time, if it had one.
+    Drift {
+        deploy: Option<RunId>,
+        is_scheduled: bool,
+    },
+    /// A preview of a pull request's base, which shows what was pending without the pull request.
+    Base,
+    /// The deploy or the teardown of one of this pull request's review stacks.
+    Review {
+        number: u64,
+    },
+    /// The end of a stack whose files this pull request has taken off `branch`.
+    Removal {
+        number: u64,
+        branch: String,
+    },
+    /// `hooks.on_failure` of a run whose code was reviewed or not.
+    Failure {
+        is_reviewed: bool,
+    },
+    /// A change that the wrapper or watch mode has reported. No worker ever has it.
+    Laptop,
+}
+
+impl Cause {
+    pub fn merge(branch: &str, sequence: u64) -> Self {
+        Self::Merge { branch: branch.to_owned(), sequence, released_by: None }
+    }
+
+    pub fn pull(&self) -> Option<u64> {
+        match self {
+            Self::Pull { number } | Self::Review { number } | Self::Removal { number, .. } => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub fn released_by(&self) -> Option<&String> {
+        if let Self::Merge { released_by, .. } = self { released_by.as_ref() } else { None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Actor {
+    /// The GitHub user who asked for it in a comment.
+    Commenter(String),
+    /// The GitHub user who asked for it in the dashboard.
+    DashboardUser(String),
+    /// The holder of `STACKTURN_TOKEN`, in the dashboard.
+    DashboardToken,
+    /// The holder of that token, through the API, under a name that no one has checked.
+    Api(String),
+    /// An account on someone's own machine.
+    Laptop(String),
+    /// No one asked for it. The name is that of whoever pushed or merged, or of the schedule.
+    Event(String),
+}
+
+impl Actor {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Commenter(name)
+            | Self::DashboardUser(name)
+            | Self::Api(name)
+            | Self::Laptop(name)
+            | Self::Event(name) => name,
+            Self::DashboardToken => "the token's holder",
+        }
+    }
+
+    /// The GitHub user who has asked, and whose rights therefore count.
+    pub fn login(&self) -> Option<&str> {
+        match self {
+            Self::Commenter(login) | Self::DashboardUser(login) => Some(login),
+            Self::DashboardToken | Self::Api(_) | Self::Laptop(_) | Self::Event(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
