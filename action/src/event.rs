@@ -10,11 +10,12 @@ use stackturn_project::{GitRepos, Query};
 use crate::{
     Finish, Job, StepResult,
     commands::Verbs,
+    context::{Context, Trigger},
     host,
-    host::context::{Context, Trigger},
     machine::JobMachine,
     plan,
-    records::{branch::DefaultBranch, seal::Trust},
+    records::branch::DefaultBranch,
+    seal::Trust,
 };
 
 #[derive(PartialEq)]
@@ -108,10 +109,10 @@ fn trigger(job: &Job) -> Result<Option<Trigger>> {
         )),
     }
     Ok(match webhook::parse(name, job.event.to_string().as_bytes())? {
-        Some((_, Event::Command { number, said })) => Some(Trigger::Command { number, said }),
-        Some((_, Event::IssueCommand { number, said })) => {
+        Some((_, Event::Command { number, comment })) => Some(Trigger::Command { number, comment }),
+        Some((_, Event::IssueCommand { number, comment })) => {
             let body = job.event["issue"]["body"].as_str().unwrap_or_default().to_owned();
-            Some(Trigger::IssueCommand { number, said, body })
+            Some(Trigger::IssueCommand { number, comment, body })
         }
         Some((_, Event::Push { branch, before, after, by })) => Some(Trigger::Push { branch, before, after, by }),
         Some((_, Event::MergeGroup { head, base, wanted: true })) => Some(Trigger::MergeGroup { head, base }),

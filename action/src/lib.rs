@@ -6,6 +6,7 @@
 mod cache;
 mod checkout;
 pub mod commands;
+pub mod context;
 mod event;
 mod explicit;
 mod finish;
@@ -17,6 +18,7 @@ mod plan;
 mod post;
 mod receivers;
 pub mod records;
+pub mod seal;
 mod workflow;
 
 use std::{
@@ -28,23 +30,20 @@ use std::{
 };
 
 use anyhow::Result;
-use cache::Cache;
-use event::Mode;
-pub use finish::{Finish, StepResult};
-use inputs::Inputs;
 use serde_json::Value;
-use stackturn_core::{
-    Problem, RepoName, Secret,
-    changes::Counts,
-    config::LockBlock,
-    render::{Comment, Status},
-};
+use stackturn_core::{Problem, RepoName, Secret, changes::Counts, config::LockBlock, render::Comment, status::Status};
 use stackturn_github::{Auth, GitHub};
 use stackturn_lock::{Lock, Tables};
 use stackturn_pipeline::{environment, pulumi::Identity, runner::Runner};
 use stackturn_project::git::Git;
 use tokio_util::sync::CancellationToken;
+
+use cache::Cache;
+use event::Mode;
+use inputs::Inputs;
 use workflow::Workflow;
+
+pub use finish::{Finish, StepResult};
 
 /// Variables through which a program could read our token, or set the outputs and variables of later steps.
 const HIDDEN: [&str; 6] =

@@ -13,8 +13,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     Problem, RunId,
-    config::PreviewMode,
-    notice::{Message, Receiver, Undelivered},
+    config::{PreviewMode, receiver::Receiver},
+    notice::{Message, Undelivered},
     render::Comment,
     run::{Cause, Repo, Run, RunKind, Source},
 };
@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Job,
     checkout::{Checkout, Ready},
-    host::context::Machine,
+    context::Machine,
 };
 
 pub struct JobMachine {

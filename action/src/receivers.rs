@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use stackturn_core::{
     Secret,
-    notice::{Message, Receiver, Undelivered},
+    config::receiver::Receiver,
+    notice::{Message, Undelivered},
 };
 
 use crate::Job;

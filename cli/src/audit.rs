@@ -3,7 +3,7 @@
 use anyhow::Result;
 use reqwest::Method;
 use serde::Serialize;
-use stackturn_core::{audit::Entry, render::text::clip};
+use stackturn_core::{audit::Entry, text::clip};
 use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
 
 use crate::{

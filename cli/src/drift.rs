@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use stackturn_core::{
     Problem,
-    render::diff::{Detail, tree},
+    diff::{Detail, tree},
     run::Outcome,
 };
 use stackturn_pipeline::deploy::check_drift;
@@ -13,7 +13,8 @@ use stackturn_pipeline::deploy::check_drift;
 use crate::{
     args::Drift,
     local::Local,
-    terminal::{self, print, print_json},
+    terminal,
+    terminal::{print, print_json},
 };
 
 /// It is none of Pulumi's own codes.

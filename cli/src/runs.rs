@@ -10,7 +10,7 @@ use anyhow::Result;
 use reqwest::Method;
 use stackturn_core::{
     Problem, RunId,
-    render::diff::{Detail, tree},
+    diff::{Detail, tree},
     report::Report,
     run::{Op, Outcome},
 };

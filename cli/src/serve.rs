@@ -9,7 +9,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     Problem, Secret,
-    notice::{Message, Receiver, Undelivered},
+    config::receiver::Receiver,
+    notice::{Message, Undelivered},
     pattern::Pattern,
     run::Repo,
 };

@@ -22,7 +22,7 @@ pub fn note(text: impl Display) {
 }
 
 pub fn print_table<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
-    let cells = |row: [String; N]| row.map(|cell| stackturn_core::render::text::one_line(&cell));
+    let cells = |row: [String; N]| row.map(|cell| stackturn_core::text::one_line(&cell));
     let rows: Vec<_> = std::iter::once(heading.map(str::to_owned)).chain(rows).map(cells).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));

@@ -34,7 +34,7 @@ pub async fn run(arguments: args::Worker) -> Result<u8> {
         backend::known_token(service.worker_token.as_ref(), service.locking.data_dir.as_deref(), "worker-token");
     if token.is_none() {
         tracing::warn!(
-            "without STACKTURN_WORKER_TOKEN this worker cannot run GitHub repositories, and lanes move slowly"
+            "without STACKTURN_WORKER_TOKEN this worker cannot run GitHub repositories, and queues move slowly"
         );
     }
     let link = HttpLink::new(service.url.as_deref().unwrap_or("http://127.0.0.1:8484"), token.clone())?;

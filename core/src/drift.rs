@@ -9,11 +9,11 @@ use crate::{
     Timestamp,
     changes::{Change, ChangeOp, kind_and_name, mark},
     config::Settings,
+    diff::diff_within,
     digest,
-    gates::quoted,
-    render::{diff_within, text::clip},
     report::Report,
     run::{Options, Outcome},
+    text::{clip, quoted},
 };
 
 /// The diff and the URNs may each take this many bytes, so that all of it fits into an issue.
@@ -149,7 +149,7 @@ fn fitting<'a>(changes: impl Iterator<Item = &'a Change>) -> impl Iterator<Item 
 
 impl DriftState {
     /// Whether someone should know of it.
-    pub fn is_news(&self) -> bool {
+    pub fn is_notable(&self) -> bool {
         self.drift.is_some() || self.failure.is_some()
     }
 
@@ -305,9 +305,9 @@ pub(crate) mod tests {
         check(&mut state, &["web"], "first");
         repair(&mut state, Outcome::Failed);
         check(&mut state, &[], "first");
-        assert!(state.is_news());
+        assert!(state.is_notable());
         check(&mut state, &[], "second");
-        assert!(!state.is_news());
+        assert!(!state.is_notable());
     }
 
     #[test]

@@ -4,10 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Problem, Timestamp, gates,
-    gates::{Person, quoted},
-    render::text::one_line,
-    run::kind::RunKind,
+    Problem, Timestamp,
+    text::{one_line, quoted},
 };
 
 const MAX_REASON: usize = 300;
@@ -20,37 +18,6 @@ pub struct Freeze {
     pub reason: String,
     /// The logins and teams that may change the stack all the same.
     pub except: Vec<String>,
-}
-
-/// Whether a freeze stops such a run.
-pub fn applies_to(kind: &RunKind) -> bool {
-    match kind {
-        RunKind::Deploy(_)
-        | RunKind::Undo(_)
-        | RunKind::Repair(_)
-        | RunKind::Refresh(_)
-        | RunKind::Destroy(_)
-        | RunKind::DestroyAndRemove(_) => true,
-        // A review stack must still be torn down.
-        RunKind::ReviewDeploy(_) | RunKind::Teardown(_) => false,
-        // These change no resource.
-        RunKind::Preview
-        | RunKind::CountResources
-        | RunKind::FindReads
-        | RunKind::DriftCheck
-        | RunKind::RemoveIfEmpty
-        | RunKind::Recover(_)
-        | RunKind::FailureHook(_) => false,
-    }
-}
-
-/// Of the freezes that hold for `actor` now, the one that ends last. A change that no person has asked for, such as a
-/// merge deploy, has no actor.
-pub fn binding<'a>(freezes: &'a [Freeze], now: Timestamp, actor: Option<&Person>) -> Option<&'a Freeze> {
-    let excepts =
-        |freeze: &Freeze| actor.is_some_and(|actor| gates::unlisted(&freeze.except, "except", actor).is_none());
-    let binding = freezes.iter().filter(|freeze| freeze.is_in_force(now) && !excepts(freeze));
-    binding.max_by_key(|freeze| freeze.until.unwrap_or(Timestamp(u64::MAX)))
 }
 
 impl Freeze {
@@ -115,7 +82,11 @@ impl Freeze {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{config::Config, rules::examples::settings};
+    use crate::{
+        config::Config,
+        gates::Person,
+        rules::{examples::settings, freeze::binding},
+    };
 
     #[test]
     fn the_freeze_that_ends_last_binds_all_but_its_exceptions() {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CommitSha,
     config::{DeployMode, Requirement, Settings},
+    text::quoted,
 };
 
 pub const DEPLOY_NEVER: &str = "It has `deploy: never`.";
@@ -203,14 +204,4 @@ pub fn unmet(settings: &Settings, facts: &Facts) -> Vec<String> {
         }
     }
     closed
-}
-
-/// The first few names in code spans.
-pub fn quoted(names: &[impl std::fmt::Display]) -> String {
-    const SHOWN: usize = 8;
-    let list: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => list.join(", "),
-        more => format!("{} and {more} more", list.join(", ")),
-    }
 }

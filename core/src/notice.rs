@@ -2,48 +2,16 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CommitSha, Problem, StackId, Timestamp,
+    CommitSha, StackId, Timestamp,
     changes::Counts,
+    config::receiver::Event,
     drift::DriftState,
-    render::text::clip,
     run::{Op, Outcome, kind::RunKind},
+    text::clip,
 };
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Receiver {
-    /// The name of the secret that holds its address.
-    pub to: String,
-    /// `slack`, `teams` or `json`.
-    pub format: Format,
-    /// Any of `deployed`, `failed`, `held`, `drift` and `teardown_failed`. Default: all.
-    pub on: Option<Vec<Event>>,
-    /// The name of a secret with a key, with which each message is signed as Standard Webhooks say.
-    pub sign: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    Slack,
-    Teams,
-    Json,
-}
-
-// In the order in which a grouped message has them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Event {
-    Failed,
-    TeardownFailed,
-    Held,
-    Drift,
-    Deployed,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
@@ -88,29 +56,6 @@ impl Undelivered {
     }
 }
 
-impl Receiver {
-    pub fn wants(&self, event: Event) -> bool {
-        self.on.as_ref().is_none_or(|events| events.contains(&event))
-    }
-
-    /// Whether messages to both go to one place in one form.
-    pub fn is_same_place(&self, other: &Self) -> bool {
-        self.to == other.to && self.format == other.format && self.sign == other.sign
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Problem> {
-        let is_name = |name: &String| StackId::new("secret", name).is_ok() && !name.starts_with("whsec_");
-        if is_name(&self.to) && self.sign.iter().all(is_name) {
-            return Ok(());
-        }
-        // The value is not repeated, since it is likely to be the secret itself.
-        Err(Problem::usage(
-            "`to` and `sign` in `notify` take the name of a secret",
-            "Store the address or the key as a secret, and replace one that has been committed.",
-        ))
-    }
-}
-
 /// Whether a run has ended in the way that `on_failure` and the event `failed` are for.
 pub fn is_failure(op: Op, outcome: Outcome) -> bool {
     op.changes_state() && matches!(outcome, Outcome::Failed | Outcome::Interrupted)
@@ -121,8 +66,8 @@ impl Event {
         let op = kind.op();
         // A review stack's pull request hears of each push's deploy, and that is enough.
         if let Some(review) = kind.review() {
-            let is_news = op == Op::Destroy && is_failure(op, outcome) && !review.is_retry;
-            return is_news.then_some(Self::TeardownFailed);
+            let is_notable = op == Op::Destroy && is_failure(op, outcome) && !review.is_retry;
+            return is_notable.then_some(Self::TeardownFailed);
         }
         match (op, outcome) {
             _ if is_failure(op, outcome) => Some(Self::Failed),
@@ -164,7 +109,7 @@ pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
 mod tests {
     use super::*;
     use crate::{
-        config::Config,
+        config::{Config, receiver::Event},
         run::{ReviewRun, kind::FailedRun},
     };
 

@@ -2,7 +2,7 @@
 
 use globset::{GlobBuilder, GlobSet};
 
-use crate::{Problem, render::text::clip};
+use crate::{Problem, text::clip};
 
 pub const MAX_LENGTH: usize = 1000;
 pub const MAX_NESTING: usize = 10;

@@ -134,7 +134,7 @@ impl Pools {
     pub fn get(&self, name: &str) -> Result<&Pool, Problem> {
         self.0.iter().find(|pool| pool.name == name).ok_or_else(|| {
             let names: Vec<_> = self.0.iter().map(|pool| &pool.name).collect();
-            let hint = format!("Use one of {}, or add it to `STACKTURN_POOLS`.", crate::gates::quoted(&names));
+            let hint = format!("Use one of {}, or add it to `STACKTURN_POOLS`.", crate::text::quoted(&names));
             Problem::usage(format!("There is no pool `{name}`"), hint)
         })
     }

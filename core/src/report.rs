@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{
     changes::{Change, ChangeSet, Counts, Omitted, PropertyChange},
     policy::{Finding, FindingKey, Level},
-    render::text::plural,
+    text::plural,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

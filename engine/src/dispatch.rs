@@ -31,11 +31,11 @@ impl Handler<Subject> for Engine {
             Subject::Run(id) => run::reconcile(self, id).boxed(),
             Subject::Drift(repo, stack) => drift::stack::reconcile(self, repo, stack, inbox).boxed(),
             Subject::DriftSchedules(repo) => drift::discover::reconcile(self, repo).boxed(),
-            Subject::Catalogue(repo) => stack_index::reconcile(self, repo).boxed(),
+            Subject::StackIndex(repo) => stack_index::reconcile(self, repo).boxed(),
             Subject::DriftScheduler => drift::scheduler::reconcile(self).boxed(),
             Subject::Reviews(repo) => review_sweep::sweep(self, repo).boxed(),
             Subject::Outbox(id) => notifications::send_next(self, id).boxed(),
-            Subject::Chores => maintenance::run(self).boxed(),
+            Subject::Maintenance => maintenance::run(self).boxed(),
         };
         round.await.map_err(|error| Failure { retry: retry_for(&error), error })
     }
@@ -66,7 +66,7 @@ fn retry_for(error: &anyhow::Error) -> Retry {
 impl Engine {
     /// Works until `stop`, then finishes the rounds in progress.
     pub async fn work(&self, stop: &CancellationToken) {
-        self.tasks.work(self, &Subject::Chores, stop).await;
+        self.tasks.work(self, &Subject::Maintenance, stop).await;
     }
 
     /// For a job: does all that is due, and says when there will be more.

@@ -14,10 +14,9 @@ pub mod handlers;
 pub mod messages;
 pub mod services;
 
-pub use context::host::{Duty, Job, Trouble};
 pub use context::{
     Engine,
-    host::Host,
+    host::{Duty, Host, Job, Trouble},
     settings::Settings,
     sources::{Access, Notifier, Sources},
 };

@@ -1,7 +1,7 @@
 //! What the engine's tasks are about, and the messages that they get.
 
 use serde::{Deserialize, Serialize};
-use stackturn_core::{CommitSha, RepoName, RunId, StackRef, lane::Lane, run::Repo};
+use stackturn_core::{CommitSha, RepoName, RunId, StackRef, run::Repo, stack_record::StackRecord};
 use stackturn_github::webhook::Event;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +13,8 @@ pub enum Subject {
     Branch(RepoName, String),
     Run(RunId),
     /// Which stacks a repository's default branch has.
-    Catalogue(Repo),
+    #[serde(rename = "catalogue")]
+    StackIndex(Repo),
     /// One stack's drift.
     Drift(Repo, StackRef),
     /// Which of a repository's stacks are checked, and how often.
@@ -23,7 +24,8 @@ pub enum Subject {
     Reviews(RepoName),
     /// One receiver's notifications.
     Outbox(String),
-    Chores,
+    #[serde(rename = "chores")]
+    Maintenance,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,12 +71,12 @@ impl Subject {
     /// It keeps something up between events. A workflow has its schedule for that.
     pub fn needs_server(&self) -> bool {
         match self {
-            Self::Catalogue(_)
+            Self::StackIndex(_)
             | Self::DriftSchedules(_)
             | Self::DriftScheduler
             | Self::Reviews(_)
             | Self::Outbox(_)
-            | Self::Chores => true,
+            | Self::Maintenance => true,
             Self::Delivery(..)
             | Self::Pull(..)
             | Self::MergeGroup(..)
@@ -95,13 +97,13 @@ impl stackturn_tasks::Subject for Subject {
             Self::MergeGroup(repo, head) => format!("group {repo}@{head}"),
             Self::Branch(repo, branch) => return format!("branch {} {branch}", repo.lower_case()),
             Self::Run(id) => format!("run {id}"),
-            Self::Drift(repo, stack) => return format!("drift {}", Lane::id(repo, stack)),
-            Self::Catalogue(repo) => return format!("catalogue {}", repo.key()),
+            Self::Drift(repo, stack) => return format!("drift {}", StackRecord::id(repo, stack)),
+            Self::StackIndex(repo) => return format!("catalogue {}", repo.key()),
             Self::DriftSchedules(repo) => format!("schedules {repo}"),
             Self::DriftScheduler => "scheduler".into(),
             Self::Reviews(repo) => format!("reviews {repo}"),
             Self::Outbox(id) => format!("outbox {id}"),
-            Self::Chores => "chores".into(),
+            Self::Maintenance => "chores".into(),
         };
         key.to_lowercase()
     }
@@ -110,9 +112,9 @@ impl stackturn_tasks::Subject for Subject {
         match self {
             Self::Delivery(..) => "deliveries".into(),
             Self::Run(_) => "runs".into(),
-            Self::Chores | Self::DriftScheduler => "chores".into(),
+            Self::Maintenance | Self::DriftScheduler => "chores".into(),
             Self::DriftSchedules(_) => "schedules".into(),
-            Self::Catalogue(_) => "catalogues".into(),
+            Self::StackIndex(_) => "catalogues".into(),
             Self::Reviews(_) => "reviews".into(),
             Self::Outbox(id) => format!("outbox {id}"),
             Self::Drift(repo, _) => format!("drift {}", repo.key()),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
     gates::{CheckState, PullRequest, Stance},
-    render::text::clip,
+    text::clip,
 };
 
 use crate::{

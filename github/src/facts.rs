@@ -6,8 +6,10 @@ use anyhow::Result;
 use stackturn_core::{
     RepoName, Timestamp,
     config::{Requirement, Settings},
-    freeze::{self, Freeze},
-    gates::{self, Person, Facts, Intent, PullRequest},
+    freeze::Freeze,
+    gates,
+    gates::{Facts, Intent, Person, PullRequest},
+    rules::freeze,
 };
 
 use crate::{Forge, Membership};

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command, render::drift, run::Cause};
+use stackturn_core::{CommitSha, RepoName, Secret, Timestamp, command, render::drift};
 
 use crate::CHECK_NAME;
 
@@ -47,12 +47,14 @@ pub enum Event {
     },
     Command {
         number: u64,
-        said: CommandComment,
+        #[serde(rename = "said")]
+        comment: CommandComment,
     },
     /// On what looks like a drift issue.
     IssueCommand {
         number: u64,
-        said: CommandComment,
+        #[serde(rename = "said")]
+        comment: CommandComment,
     },
     Rerun {
         numbers: Vec<u64>,
@@ -84,7 +86,7 @@ pub struct CommandComment {
 #[derive(Deserialize)]
 struct Payload {
     action: Option<String>,
-    repository: Option<Cause>,
+    repository: Option<Origin>,
     sender: Option<User>,
     pull_request: Option<Numbered>,
     issue: Option<Issue>,
@@ -103,7 +105,7 @@ struct Payload {
 
 /// The repository that a webhook is from.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Cause {
+pub struct Origin {
     pub id: Option<u64>,
     pub full_name: RepoName,
 }
@@ -150,7 +152,7 @@ struct MergeGroup {
 }
 
 /// `None` for an event or action that we have no use for. An error is a payload that GitHub would not send.
-pub fn parse(name: &str, body: &[u8]) -> Result<Option<(Cause, Event)>> {
+pub fn parse(name: &str, body: &[u8]) -> Result<Option<(Origin, Event)>> {
     if !EVENTS.contains(&name) {
         return serde_json::from_slice::<serde::de::IgnoredAny>(body).map(|_| None).context("the body is not JSON");
     }
@@ -184,12 +186,16 @@ impl Payload {
                 let lines = command::find(comment.body.as_deref().unwrap_or_default());
                 let person = comment.user.filter(|user| user.kind.as_deref() != Some("Bot"));
                 let at = Timestamp::parse(&comment.created_at).context("the comment has no time")?;
-                let said = person.map(|user| CommandComment { comment: comment.id, author: user.login, at, lines });
-                let Some(said) = said.filter(|said| !said.lines.is_empty()) else { return Ok(None) };
+                let command_comment =
+                    person.map(|user| CommandComment { comment: comment.id, author: user.login, at, lines });
+                let Some(command_comment) = command_comment.filter(|command_comment| !command_comment.lines.is_empty())
+                else {
+                    return Ok(None);
+                };
                 if issue.pull_request.is_some() {
-                    Some(Event::Command { number: issue.number, said })
+                    Some(Event::Command { number: issue.number, comment: command_comment })
                 } else if issue.body.is_some_and(|body| body.contains(drift::MARKER)) {
-                    Some(Event::IssueCommand { number: issue.number, said })
+                    Some(Event::IssueCommand { number: issue.number, comment: command_comment })
                 } else {
                     None
                 }

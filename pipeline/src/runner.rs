@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use stackturn_core::{
     redact::{MASK, Redactor},
-    render::text::clip,
+    text::clip,
 };
 use stackturn_lock::Permit;
 use tempfile::TempDir;
@@ -24,7 +24,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::supervisor::{self, Confinement, Exit, Spec, Streams};
+use crate::{
+    supervisor,
+    supervisor::{Confinement, Exit, Spec, Streams},
+};
 
 /// Takes each line of output, already redacted.
 pub type Log = Arc<dyn Fn(&str) + Send + Sync>;

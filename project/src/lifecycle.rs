@@ -6,10 +6,8 @@ use stackturn_core::{
     config::Config,
     gates::PullRequest,
     review_stacks::{Code, Offer, Rule, Step, Template},
-    rules::{
-        lifecycle::{Life, REMOVED_HERE},
-        policy::PACK_CHANGED,
-    },
+    rules::{lifecycle::REMOVED_HERE, policy::PACK_CHANGED},
+    run::Life,
 };
 
 use crate::{

@@ -3,8 +3,8 @@
 use stackturn_core::{
     Problem, StackId, StackRef,
     config::{Config, LockBlock},
-    gates::quoted,
-    rules::identity::{self, Place},
+    rules::{identity, identity::Place},
+    text::quoted,
 };
 
 use crate::discover::Project;

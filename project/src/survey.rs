@@ -8,14 +8,15 @@ use stackturn_core::{
     config::{Config, LockBlock, Settings},
     pattern::Pattern,
     pools::Estimate,
-    render::text::plural,
-    rules::lifecycle::Life,
+    run::Life,
+    text::plural,
 };
 
 use crate::{
     Query, Tree,
     affected::{Affected, Index},
-    discover::{self, Project},
+    discover,
+    discover::Project,
     inputs::{Manifests, gaps, submodules},
     memory,
     moves::Trusted,
@@ -88,7 +89,7 @@ impl Stack {
         self.reasons[query.since.iter().position(|since| since == commit)?].clone()
     }
 
-    /// The name of its lane and its claim.
+    /// The name of its queue and its claim.
     pub fn identity(&self) -> StackRef {
         StackRef { id: self.stack.id.clone(), dir: self.home.clone() }
     }

@@ -2,12 +2,10 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::RunId;
-use stackturn_core::Secret;
-use stackturn_core::run::Ending;
-use stackturn_core::run::PullId;
-use stackturn_core::run::Repo;
-use stackturn_core::run::SubmoduleGrant;
+use stackturn_core::{
+    RunId, Secret,
+    run::{Ending, PullId, Repo, SubmoduleGrant},
+};
 
 /// The way to the engine, which alone can talk to GitHub.
 #[async_trait]

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackturn_core::{RunId, Timestamp, lane::Lane, rules::schedule::is_overdue};
-use stackturn_engine::{context::Engine, db::drift::DriftBoard};
+use stackturn_core::{RunId, Timestamp, rules::schedule::is_overdue, stack_record::StackRecord};
+use stackturn_engine::{context::Engine, db::drift::DriftRecord};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -38,14 +38,14 @@ pub struct DriftView {
 }
 
 /// `None` for a stack that has no schedule and was never checked.
-pub(crate) async fn view(engine: &Engine, lane: &Lane) -> Result<Option<DriftView>> {
-    let id = Lane::id(&lane.repo, &lane.stack);
-    let (schedule, board) =
-        tokio::try_join!(engine.records.schedule(&id), engine.records.store.get::<DriftBoard>(&id))?;
-    if schedule.is_none() && board.is_none() {
+pub(crate) async fn view(engine: &Engine, stack_record: &StackRecord) -> Result<Option<DriftView>> {
+    let id = StackRecord::id(&stack_record.repo, &stack_record.stack);
+    let (schedule, pull_record) =
+        tokio::try_join!(engine.records.schedule(&id), engine.records.store.get::<DriftRecord>(&id))?;
+    if schedule.is_none() && pull_record.is_none() {
         return Ok(None);
     }
-    let DriftBoard { state, checked, run, issue, .. } = board.unwrap_or_default();
+    let DriftRecord { state, checked, run, issue, .. } = pull_record.unwrap_or_default();
     let is_late = schedule.as_ref().is_some_and(|schedule| {
         is_overdue(schedule.every, schedule.since.max(checked.unwrap_or_default()), engine.clock.now())
     });

@@ -7,9 +7,9 @@ use stackturn_core::{
     Problem, Timestamp,
     audit::{Action, Entry, Via},
     freeze::Freeze,
-    gates::quoted,
-    lane::Lane,
     pattern::Pattern,
+    stack_record::StackRecord,
+    text::quoted,
 };
 use stackturn_engine::{
     context::Engine,
@@ -63,12 +63,13 @@ pub struct FreezeView {
 pub async fn list(engine: &Engine) -> Result<Vec<FreezeView>> {
     let Freezes(mut all) = engine.records.freezes().await?;
     all.retain(|set| !set.freeze.is_over(engine.clock.now()));
-    let lanes = if all.is_empty() { Vec::new() } else { engine.records.store.list::<Lane>("").await? };
+    let stack_records = if all.is_empty() { Vec::new() } else { engine.records.store.list::<StackRecord>("").await? };
     let mut views = Vec::new();
     for set in all {
         let glob = Pattern::stack(&set.stacks)?;
-        let covered =
-            lanes.iter().filter(|(_, lane)| glob.is_match(lane.stack.id.as_str()) && set.holds_in(&lane.repo));
+        let covered = stack_records.iter().filter(|(_, stack_record)| {
+            glob.is_match(stack_record.stack.id.as_str()) && set.holds_in(&stack_record.repo)
+        });
         views.push(FreezeView { covers: covered.count(), freeze: set });
     }
     Ok(views)

@@ -7,10 +7,10 @@ use stackturn_engine::{
     messages::{Message, Subject},
     services::names,
 };
-use stackturn_github::webhook::{Event, Cause};
+use stackturn_github::webhook::{Event, Origin};
 
 /// False for a repository outside the allow-list. Only after `Ok` may GitHub be told that the event arrived.
-pub async fn accept(engine: &Engine, delivery: &str, from: Cause, event: Event) -> Result<bool> {
+pub async fn accept(engine: &Engine, delivery: &str, from: Origin, event: Event) -> Result<bool> {
     if !engine.settings.allows(from.full_name.as_str()) {
         return Ok(false);
     }

@@ -7,11 +7,10 @@ use stackturn_core::{
     CommitSha, Problem, StackId, StackRef,
     changes::Counts,
     config::Settings,
-    freeze,
-    lane::Lane,
-    render::text::{clip, one_line},
-    rules::lifecycle::Life,
-    run::{Actor, Cause, Consent, Ending, Op, Outcome, Phase, Repo, Run, RunKind, Source},
+    rules::freeze,
+    run::{Actor, Cause, Consent, Ending, Life, Op, Outcome, Phase, Repo, Run, RunKind, Source},
+    stack_record::StackRecord,
+    text::{clip, one_line},
 };
 use stackturn_engine::{
     context::Engine,
@@ -54,28 +53,28 @@ pub struct LocalChange {
     pub detail: String,
 }
 
-/// The stack's lane, under the names that the server has for it and its repository.
-async fn lane_of(engine: &Engine, local: &LocalStack) -> Result<Lane> {
+/// The stack's record, under the names that the server has for it and its repository.
+async fn record_of(engine: &Engine, local: &LocalStack) -> Result<StackRecord> {
     let mut repo = Repo { url: local.repo.clone(), github: github_name(engine, &local.repo) };
     engine.settings.check_listed(&repo.key())?;
     if let Some(name) = &repo.github {
         repo.github = Some(engine.records.key_for_filter(name.as_str()).await?.parse()?);
     }
-    let lanes = engine.records.lanes(&repo, &format!("{}@", local.stack)).await?;
-    let lane = match &lanes[..] {
+    let stack_records = engine.records.stack_records(&repo, &format!("{}@", local.stack)).await?;
+    let stack_record = match &stack_records[..] {
         // The checkout may be from before or after a move of the project's folder.
         [only] => only.clone(),
-        _ => engine.records.lane(&repo, &StackRef { id: local.stack.clone(), dir: local.dir.clone() }).await?,
+        _ => engine.records.stack_record(&repo, &StackRef { id: local.stack.clone(), dir: local.dir.clone() }).await?,
     };
-    Ok(Lane { repo, ..lane })
+    Ok(StackRecord { repo, ..stack_record })
 }
 
 pub(crate) async fn objections(engine: &Engine, local: &LocalStack) -> Result<Objections> {
-    let lane = lane_of(engine, local).await?;
-    let settings = stacks::settings_of(engine, &lane).await?;
-    let freezes = engine.records.freezes().await?.of(&lane.repo, &lane.stack.id, &settings);
+    let stack_record = record_of(engine, local).await?;
+    let settings = stacks::settings_of(engine, &stack_record).await?;
+    let freezes = engine.records.freezes().await?.of(&stack_record.repo, &stack_record.stack.id, &settings);
     let freeze = freeze::binding(&freezes, engine.clock.now(), None).map(|freeze| freeze.term());
-    Ok(Objections { claim: engine.records.claim_on(&lane).await?, freeze })
+    Ok(Objections { claim: engine.records.claim_on(&stack_record).await?, freeze })
 }
 
 /// Stores the change as a run that has ended, so that all follows from it that follows from any other.
@@ -84,15 +83,15 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
     if !change.op.changes_state() || !has_ended {
         return Err(Problem::usage("that is not the end of a state change", "See `/api/v1/openapi.json`.").into());
     }
-    let lane = lane_of(engine, &change.place).await?;
+    let stack_record = record_of(engine, &change.place).await?;
     // The record matters more than the notifications, which are all that the settings are needed for.
-    let settings = stacks::settings_of(engine, &lane).await.unwrap_or_else(|error| {
-        tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", lane.stack.id);
+    let settings = stacks::settings_of(engine, &stack_record).await.unwrap_or_else(|error| {
+        tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", stack_record.stack.id);
         Settings::default()
     });
     let stack = Stack {
-        home: lane.stack.dir.clone(),
-        stack: lane.stack,
+        home: stack_record.stack.dir.clone(),
+        stack: stack_record.stack,
         runtime: String::new(),
         known_from: String::new(),
         settings: Settings { notify: settings.notify, ..Settings::default() },
@@ -102,7 +101,8 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
         life: Life::Kept,
     };
     let kind = RunKind::asked_as(change.op, Consent::default(), Vec::new()).context("no laptop runs a hook")?;
-    let source = Source { repo: lane.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() };
+    let source =
+        Source { repo: stack_record.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() };
     let actor = Actor::Laptop(one_line(&clip(&change.actor, 100)).replace('`', "'"));
     let trigger = Trigger::new(format!("laptop {}", change.key), kind, source, Cause::Laptop, actor);
     let mut run = runs::draft(engine, &trigger, &stack, "it was run on a laptop").await?.run;

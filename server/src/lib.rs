@@ -1,10 +1,10 @@
 //! The server: it hosts the engine over a durable store, and adds the webhook, the API and the dashboard.
 
 pub mod drift;
-pub mod estate;
 pub mod freezes;
 pub mod http;
 pub mod intake;
+pub mod inventory;
 pub mod laptops;
 pub mod metrics;
 pub mod operations;

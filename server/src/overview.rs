@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stackturn_core::{
     RunId, StackId,
-    lane::{Deploy, Lane},
     pools::{Pool, WorkerInfo},
     record,
     record::Record,
+    stack_record::{Deploy, StackRecord},
 };
 use stackturn_engine::context::Engine;
 use stackturn_lock::{Occupant, Tables};
@@ -32,7 +32,8 @@ pub struct StackView {
     /// The pull request that was closed or unlocked, and whose change the stack still has.
     pub abandoned_by: Option<u64>,
     /// Its state-changing runs, in order.
-    pub lane: Vec<RunId>,
+    #[serde(rename = "lane")]
+    pub queue: Vec<RunId>,
     /// Null for a stack that has no schedule and was never checked.
     pub drift: Option<DriftView>,
 }
@@ -52,48 +53,55 @@ pub struct PoolView {
     pub workers: Vec<WorkerInfo>,
 }
 
-/// A page of lanes, and the cursor of the next.
-pub(crate) async fn lanes(engine: &Engine, after: Option<&str>) -> Result<(Vec<Lane>, Option<String>)> {
+/// A page of records, and the cursor of the next.
+pub(crate) async fn stack_records(engine: &Engine, after: Option<&str>) -> Result<(Vec<StackRecord>, Option<String>)> {
     let items = engine
         .records
         .store
         .table
-        .list(Lane::KIND, Range { after: after.filter(|after| !after.is_empty()), descending: false, limit: PAGE })
+        .list(
+            StackRecord::KIND,
+            Range { after: after.filter(|after| !after.is_empty()), descending: false, limit: PAGE },
+        )
         .await?;
     let next = items.last().filter(|_| items.len() == PAGE).map(|item| item.key.clone());
     Ok((items.iter().map(|item| record::decode(item.body.as_bytes())).collect::<Result<_>>()?, next))
 }
 
 /// Who has the stack's lock, as far as its last run has shown where that is.
-pub(crate) async fn occupant(tables: &Tables, lane: &Lane) -> Result<Option<Occupant>> {
-    let Some((block, id)) = &lane.lock else { return Ok(None) };
+pub(crate) async fn occupant(tables: &Tables, stack_record: &StackRecord) -> Result<Option<Occupant>> {
+    let Some((block, id)) = &stack_record.lock else { return Ok(None) };
     tables.lock(block.as_ref(), id.clone()).await?.occupant().await
 }
 
-pub(crate) async fn stack_views(engine: &Engine, lanes: Vec<Lane>, tables: &Tables) -> Result<Vec<StackView>> {
-    let view = |lane: Lane| async move {
-        let claim = engine.records.claim_on(&lane).await?;
-        let lock = occupant(tables, &lane)
+pub(crate) async fn stack_views(
+    engine: &Engine,
+    stack_records: Vec<StackRecord>,
+    tables: &Tables,
+) -> Result<Vec<StackView>> {
+    let view = |stack_record: StackRecord| async move {
+        let claim = engine.records.claim_on(&stack_record).await?;
+        let lock = occupant(tables, &stack_record)
             .await
             .map_or(Some("unknown: the server cannot read the lock table".into()), |holder| {
                 holder.map(|holder| holder.to_string())
             });
-        let id = Lane::id(&lane.repo, &lane.stack);
-        let repo = lane.repo.key();
+        let id = StackRecord::id(&stack_record.repo, &stack_record.stack);
+        let repo = stack_record.repo.key();
         Ok(StackView {
             id,
             repo,
-            drift: drift::view(engine, &lane).await?,
-            stack: lane.stack.id,
-            dir: lane.stack.dir,
-            last_deploy: lane.last_deploy,
+            drift: drift::view(engine, &stack_record).await?,
+            stack: stack_record.stack.id,
+            dir: stack_record.stack.dir,
+            last_deploy: stack_record.last_deploy,
             lock,
             claim,
-            abandoned_by: lane.changed_by.filter(|change| change.is_abandoned).map(|change| change.number),
-            lane: lane.queue,
+            abandoned_by: stack_record.changed_by.filter(|change| change.is_abandoned).map(|change| change.number),
+            queue: stack_record.queue,
         })
     };
-    futures::future::try_join_all(lanes.into_iter().map(view)).await
+    futures::future::try_join_all(stack_records.into_iter().map(view)).await
 }
 
 pub(crate) async fn pool_views(engine: &Engine) -> Result<Vec<PoolView>> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackturn_core::{Timestamp, notice::Format};
+use stackturn_core::{Timestamp, config::receiver::Format};
 use stackturn_engine::db::{Records, outbox::Outbox};
 
 /// An address that has been sent notifications.

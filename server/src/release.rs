@@ -25,8 +25,8 @@ pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: &str)
         let hint = "Submit it again, or repeat the command on its pull request.";
         bail!(Problem::usage(format!("run `{}` is not a merge deploy", held.id), hint));
     }
-    let lane = engine.records.lane(&held.source.repo, &held.stack).await?;
-    if let Some(newer) = lane.superseding(held) {
+    let stack_record = engine.records.stack_record(&held.source.repo, &held.stack).await?;
+    if let Some(newer) = stack_record.superseding(held) {
         let hint = format!("See `stackturn runs show {}`.", newer.run);
         bail!(Problem::new(format!("a newer deploy has taken the place of run `{}`", held.id), hint));
     }
@@ -34,7 +34,7 @@ pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: &str)
         let hint = "Lift the freeze, or have someone in its `except` comment `/pulumi up` on the merged pull request.";
         bail!(Problem::new(format!("run `{}` waits {}", held.id, held.detail().unwrap_or_default()), hint));
     }
-    let Some(stopped) = Stopped::of(engine, lane).await? else {
+    let Some(stopped) = Stopped::of(engine, stack_record).await? else {
         let hint = "Only a merge deploy that stopped short can be released.";
         bail!(Problem::new(format!("run `{}` has the status `{}`", held.id, held.status()), hint));
     };

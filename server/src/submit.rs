@@ -9,10 +9,10 @@ use stackturn_core::{
     CommitSha, Problem, RepoName, StackId,
     audit::{Action, Entry, Via},
     config::DeployMode,
-    freeze,
-    gates::quoted,
     redact::MIN_LENGTH,
+    rules::freeze,
     run::{Actor, Cause, Consent, Op, Options, Repo, Run, RunKind},
+    text::quoted,
 };
 use stackturn_engine::{
     context::{Engine, sources::Access},
@@ -95,7 +95,7 @@ impl Submission {
     }
 }
 
-/// One of the App's repositories, however its URL is spelt, so that its claims and lanes apply.
+/// One of the App's repositories, however its URL is spelt, so that its claims and records apply.
 pub(crate) fn github_name(engine: &Engine, url: &str) -> Option<RepoName> {
     engine.sources.forge.as_ref()?;
     let web = url::Url::parse(&engine.settings.github_url).ok()?;
@@ -160,8 +160,8 @@ pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &
             ..engine.new_entry(Action::Refusal, actor, Via::Api)
         };
         engine.audit_refusal(check(engine, wanted, &access, stack, &head).await, refusal).await?;
-        let lane = engine.records.lane(&source.repo, &stack.identity()).await?;
-        if let Some(held) = engine.records.run_if_any(lane.held.as_ref()).await?
+        let stack_record = engine.records.stack_record(&source.repo, &stack.identity()).await?;
+        if let Some(held) = engine.records.run_if_any(stack_record.held.as_ref()).await?
             && wanted.confirm
             && held.op() == wanted.op
             && held.source.head == head

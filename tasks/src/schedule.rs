@@ -83,11 +83,11 @@ impl Agenda {
 
 impl Tasks {
     /// Works until `stop`, then finishes the rounds in progress. `standing` is a subject that always has a task.
-    pub async fn work<S: Subject>(&self, handler: &dyn Handler<S>, standing: &S, stop: &CancellationToken) {
+    pub async fn work<S: Subject>(&self, handler: &dyn Handler<S>, permanent: &S, stop: &CancellationToken) {
         let mut calls = self.calls.lock().await;
         let mut agenda = Agenda::default();
         let mut running = FuturesUnordered::<BoxFuture<Finished>>::new();
-        running.push(self.sweep(standing, true, stop).boxed());
+        running.push(self.sweep(permanent, true, stop).boxed());
         while !running.is_empty() {
             while !stop.is_cancelled()
                 && let Some(key) = agenda.next()
@@ -108,7 +108,7 @@ impl Tasks {
                             }
                             agenda.call(key);
                         }
-                        running.push(self.sweep(standing, false, stop).boxed());
+                        running.push(self.sweep(permanent, false, stop).boxed());
                     }
                 },
                 Some(key) = calls.recv() => agenda.call(key),
@@ -129,7 +129,7 @@ impl Tasks {
     }
 
     /// The sweeper. It reads only the open tasks.
-    async fn sweep<S: Subject>(&self, standing: &S, starting: bool, stop: &CancellationToken) -> Finished {
+    async fn sweep<S: Subject>(&self, permanent: &S, starting: bool, stop: &CancellationToken) -> Finished {
         let pause = if starting { Duration::ZERO } else { self.lease / 6 };
         if stop.run_until_cancelled(sleep(pause)).await.is_none() {
             return Finished::Sweep(Vec::new());
@@ -137,8 +137,8 @@ impl Tasks {
         self.staleness.forget_old();
         let tasks =
             self.store.list::<Task<S>>("").await.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
-        if tasks.iter().all(|(_, task)| task.subject != *standing)
-            && let Err(error) = self.post(standing, None).await
+        if tasks.iter().all(|(_, task)| task.subject != *permanent)
+            && let Err(error) = self.post(permanent, None).await
         {
             tracing::warn!("{error:#}");
         }

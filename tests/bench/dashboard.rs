@@ -7,8 +7,8 @@ use serde_json::json;
 use stackturn_core::{
     RunId, StackRef,
     audit::{Action, Via},
-    lane::Lane,
     run::{Ending, Outcome, Phase, Run, log_folder, log_part},
+    stack_record::StackRecord,
 };
 use stackturn_engine::db::stack_index::Listed;
 use stackturn_store::{Store, dynamo::DynamoTable, s3::S3Blobs};
@@ -29,8 +29,8 @@ use crate::{
 const STACKS: u64 = 10_000;
 
 /// Each stack has had one deploy, of which one in a hundred has failed.
-async fn store_estate(scene: &Scene) {
-    let server = cluster(scene).coordinator();
+async fn store_stacks(scene: &Scene) {
+    let server = cluster(scene).engine();
     let model = stackturn_server::submit(&server, &submission(0), "bench", &crate::server::sealer()).await.unwrap();
     let records = &server.records;
     let stack = |number: u64| StackRef {
@@ -45,13 +45,13 @@ async fn store_estate(scene: &Scene) {
             Ending::new(if number.is_multiple_of(100) { Outcome::Failed } else { Outcome::Succeeded }, ""),
             run.created,
         );
-        let mut lane = Lane::new(&run.source.repo, &run.stack);
-        lane.reads.insert(stack(number / 10).id);
-        lane.enter(&run.id);
-        lane.note_standing(&run, None);
-        lane.leave(&run);
+        let mut stack_record = StackRecord::new(&run.source.repo, &run.stack);
+        stack_record.reads.insert(stack(number / 10).id);
+        stack_record.enter(&run.id);
+        stack_record.note_troubles(&run, None);
+        stack_record.leave(&run);
         records.store.create(run.id.as_str(), &run).await.unwrap();
-        records.store.create(&Lane::id(&lane.repo, &lane.stack), &lane).await.unwrap();
+        records.store.create(&StackRecord::id(&stack_record.repo, &stack_record.stack), &stack_record).await.unwrap();
         records.index(&run).await.unwrap();
         records.index_ending(&run).await.unwrap();
         let entry = stackturn_core::audit::Entry::new(Action::Change, run.id.as_str(), run.created, "bench", Via::Api);
@@ -59,12 +59,12 @@ async fn store_estate(scene: &Scene) {
     };
     futures::stream::iter(0..STACKS).for_each_concurrent(200, store).await;
     let listed: Vec<_> = (0..STACKS).map(|number| Listed { stack: stack(number), freeze: Vec::new() }).collect();
-    records.store_catalogue(&model.source.repo, &listed).await.unwrap();
+    records.store_index(&model.source.repo, &listed).await.unwrap();
 }
 
 pub fn pages() {
     let mut scene = Scene::new(Sandbox::default());
-    RUNTIME.block_on(store_estate(&scene));
+    RUNTIME.block_on(store_stacks(&scene));
     scene.set("STACKTURN_SLOTS", "0");
     scene.serve();
     let visitor = Visitor::with_token(&scene);

@@ -124,7 +124,7 @@ pub fn warm() {
                 scene.open(&change(&text))
             };
             scene.webhooks = true;
-            times[index].push(timed(|| (scene.notify_pull(pull, "synchronize"), scene.board(pull, &text))));
+            times[index].push(timed(|| (scene.notify_pull(pull, "synchronize"), scene.pull_record(pull, &text))));
         }
     }
     let names = [

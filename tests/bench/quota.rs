@@ -15,7 +15,7 @@ use stackturn_core::{
     history::{Note, Refreshed},
     pattern::Pattern,
     report::Report,
-    run::{FailedRun, Op, Options, RecoveryPlan, Run},
+    run::{FailedRun, Op, RecoveryPlan, Run},
 };
 use stackturn_engine::{
     Host,

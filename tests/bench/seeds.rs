@@ -1,4 +1,4 @@
-//! `simulate [COUNT [FIRST]]`, on every core. With a count of 1 it prints the seed's trace.
+//! `simulate [COUNT [FIRST]]`, on every core. Odd seeds have jobs, and even ones servers. With a count of 1 it prints the seed's trace.
 
 use std::{
     process::ExitCode,
@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use stackturn_tests::sim::{simulate, world::Sabotage};
+use stackturn_tests::sim::{conversation::Door, simulate, world::Sabotage};
 
 pub fn run(count: u64, first: u64) -> ExitCode {
     let started = Instant::now();
@@ -14,7 +14,7 @@ pub fn run(count: u64, first: u64) -> ExitCode {
     let work = || {
         while let Some(number) = Some(taken.fetch_add(1, Relaxed)).filter(|number| *number < count) {
             let seed = first + number;
-            let verdict = simulate(first + number, None);
+            let verdict = simulate(if seed % 2 == 1 { Door::Action } else { Door::Server }, seed, None);
             if count == 1 {
                 println!("{}", verdict.trace.join("\n"));
             }
@@ -45,8 +45,9 @@ pub fn run(count: u64, first: u64) -> ExitCode {
 /// The suite starts its search for each missing safeguard at the seed that this prints.
 pub fn sabotage() -> ExitCode {
     for (sabotage, promise) in Sabotage::ALL {
-        let shows_it =
-            |seed: &u64| simulate(*seed, Some(sabotage)).violations.iter().any(|found| found.starts_with(promise));
+        let shows_it = |seed: &u64| {
+            simulate(Door::Server, *seed, Some(sabotage)).violations.iter().any(|found| found.starts_with(promise))
+        };
         println!("{sabotage:?}: {:?}", (0..100_000).find(shows_it));
     }
     ExitCode::SUCCESS

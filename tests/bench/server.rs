@@ -158,7 +158,7 @@ pub fn scale() {
 pub fn lists() {
     let mut scene = Scene::new(Sandbox::default());
     RUNTIME.block_on(async {
-        let server = cluster(&scene).coordinator();
+        let server = cluster(&scene).engine();
         let model = stackturn_server::submit(&server, &submission(0), "bench", &sealer()).await.unwrap();
         let store = async |number: u64| {
             let mut run = StoredRun {
@@ -188,7 +188,7 @@ pub fn lists() {
 pub fn audit() {
     let mut scene = Scene::new(Sandbox::default());
     RUNTIME.block_on(async {
-        let server = cluster(&scene).coordinator();
+        let server = cluster(&scene).engine();
         let start = Timestamp::read("2025-01-01").unwrap();
         let store = async |number: u64| {
             let at = Timestamp(start.0 + number * 60_000);

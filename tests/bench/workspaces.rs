@@ -43,7 +43,8 @@ fn measure(mut scene: Scene, laptop: &str, program: impl Fn(&str) -> Files) {
         scene.webhooks = false;
         let pull = scene.open(&program(&text));
         scene.webhooks = true;
-        on_server.push(timed(|| (scene.notify_pull(pull, "opened"), has!(scene.board(pull, &text), "✅ previewed"))));
+        on_server
+            .push(timed(|| (scene.notify_pull(pull, "opened"), has!(scene.pull_record(pull, &text), "✅ previewed"))));
         pulls.push(pull);
         std::thread::sleep(Duration::from_secs(2));
     }

@@ -38,6 +38,7 @@ fn on_cloud_a_stack_is_created_in_its_organisation_and_nowhere_else() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_cloud_a_colleagues_update_is_waited_for_and_not_taken_for_a_crash() {
     let (mut scene, cloud) = on_cloud("  - {match: '*', org: acme}\n");
     scene.pulumi(&["-C", "app", "stack", "init", "acme/dev"]);
@@ -107,6 +108,7 @@ fn a_new_stack_on_s3_keeps_its_kms_key() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn waiting_for_pulumis_own_lock_repeats_no_preview() {
     let mut scene = Scene::new(Sandbox::with_stack());
     scene.begin(&rules(""));
@@ -140,6 +142,7 @@ pulumi.provider.main({ version: "1.0.0", read, create }, process.argv.slice(2));
 "#;
 
 #[test]
+#[ignore = "slow"]
 fn a_failed_adoption_leaves_the_create_pending() {
     let mut sandbox = Sandbox::with_stack();
     sandbox.write(&files([

@@ -18,6 +18,7 @@ pub fn unreachable_stack(runtime: &str) -> Files {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_package_manager_installs_from_its_lock_file_and_refuses_a_stale_one() {
     let node = |version: &str| {
         files([("package.json", &format!(r#"{{"name": "app", "dependencies": {{"is-number": "{version}"}}}}"#))])

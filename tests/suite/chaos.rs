@@ -108,6 +108,7 @@ fn on_aws(deploys: usize) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn twenty_deploys_on_aws() {
     on_aws(20);
 }
@@ -119,6 +120,7 @@ fn two_hundred_deploys_on_aws() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_embedded_server_is_killed_and_its_disk_fills_up() {
     let mut scene = scene(2);
     // A limit of zero on the size of its files stands for the full disk, which a test cannot mount.

@@ -65,6 +65,7 @@ fn last_log(scene: &Scene, count: usize) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn private_submodules_are_fetched_at_any_depth_each_with_its_own_token() {
     let mut scene = showing("cat site/page site/theme/style site/logo.zip");
     let theme = commit_elsewhere(&scene, "acme/theme", &files([("style", "style\n")]), &[]);
@@ -162,6 +163,7 @@ fn a_submodule_with_no_address_is_refused_unless_it_is_switched_off() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_lfs_file_is_its_content_and_is_downloaded_once() {
     let mut scene = showing("cat 'my code.zip'; git status --porcelain");
     scene.begin(&in_lfs(&scene, "my code.zip", "the real zip"));

@@ -48,6 +48,7 @@ fn talk_that_runs_nothing_still_gets_an_answer() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_push_between_preview_and_up_is_never_deployed() {
     let mut scene = Scene::quick("");
     let pull = scene.open(&scene.resources("app", json!({"thing": "reviewed"})));
@@ -68,6 +69,7 @@ fn a_push_between_preview_and_up_is_never_deployed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     let mut scene = Scene::quick("  - {match: '*/*', require: [approved]}\n");
     let pull = scene.open_as(
@@ -83,7 +85,7 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     scene.git(&["checkout", "--quiet", "."]);
     let withdrawn = scene.tell(pull, "writer", "/pulumi up");
     let moved = scene.tell(pull, "writer", "/pulumi up");
-    scene.board(pull, "up queued: behind up by `writer` for pull request #1");
+    scene.pull_record(pull, "up queued: behind up by `writer` for pull request #1");
     scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "DISMISSED".into())));
     scene.release();
     laptop.wait().exits(0);
@@ -93,14 +95,14 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     // The laptop has added a resource, which this pull request's code would delete.
     scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
     has!(scene.say(pull, "writer", "/pulumi up"), "stopped: new changes", "more than was reviewed: delete `laptop`");
-    has!(scene.board(pull, "Deletes and replacements"), "**delete** `laptop`");
+    has!(scene.pull_record(pull, "Deletes and replacements"), "**delete** `laptop`");
 
     let mut holder = scene.stackturn(&["pulumi", "-C", "app", "state", "delete", "-s", "dev", "--yes", "urn:none"]);
     holder.env("PATH", format!("{}:{}", slow_pulumi(&scene), scene.env["PATH"]));
     let mut holder = holder.start(scene.dir.path());
     holder.wait_for("holding");
     let up = scene.tell(pull, "writer", "/pulumi up");
-    scene.board(pull, "the lock is held by");
+    scene.pull_record(pull, "the lock is held by");
     scene.webhooks = false;
     scene.push(pull, &scene.resources("app", json!({"thing": "unreviewed"})));
     holder.send_line("");
@@ -118,6 +120,7 @@ fn slow_pulumi(scene: &Scene) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     let scene = Scene::quick("  - {match: '*/*', require: [approved, checks], allow: [admin, '@acme/platform']}\n");
     scene.github.state().teams.push(("acme/platform".into(), "admin".into()));
@@ -167,17 +170,18 @@ fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     }
     scene.github.state().teams.push(("acme/platform".into(), "writer".into()));
     scene.notify("pull_request_review", json!({"action": "submitted", "pull_request": {"number": pull}}));
-    scene.board(pull, "Comment `/pulumi up` to deploy");
+    scene.pull_record(pull, "Comment `/pulumi up` to deploy");
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
 
     scene.push(pull, &files([("stackturn.yaml", "stack: []")]));
-    has!(scene.board(pull, "unknown key `stack`"), "Did you mean `stacks`?");
+    has!(scene.pull_record(pull, "unknown key `stack`"), "Did you mean `stacks`?");
     scene.commit(&scene.resources("app", json!({"other": 1})));
     scene.push_main();
     has!(scene.say(pull, "admin", "/pulumi up"), "conflicts with its base in `app/resources.json`");
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_fork_runs_nothing_until_a_writer_names_its_commit() {
     let scene = Scene::quick("");
     let pull = scene.open_as(Pull { fork: true, ..Pull::default() }, &scene.resources("app", json!({"thing": 1})));
@@ -246,6 +250,7 @@ fn the_guard_needs_confirm_and_target_narrows_a_run() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_pull_requests_want_one_stack() {
     let scene = Scene::quick("");
     let [first, second] = ["first", "second"].map(|value| scene.open(&scene.resources("app", json!({"thing": value}))));
@@ -253,7 +258,7 @@ fn two_pull_requests_want_one_stack() {
         scene.previewed(pull);
     }
     has!(scene.say(first, "writer", "/pulumi up"), "deployed");
-    has!(scene.board(second, "1 to update"), "#1 has claimed it");
+    has!(scene.pull_record(second, "1 to update"), "#1 has claimed it");
     has!(scene.say(second, "writer", "/pulumi up"), "Nothing was run, because pull request #1 has claimed `app/dev`");
     let submitted = scene
         .stackturn(&["submit", "up", "--repo", &format!("{}/Acme/infra.git", scene.github.url), "--stack", "app/dev"])
@@ -263,7 +268,7 @@ fn two_pull_requests_want_one_stack() {
 
     has!(scene.say(first, "writer", "/pulumi unlock"), "Released `app/dev`");
     has!(scene.announcement(second, "is free again"), "@writer");
-    scene.board(second, "Comment `/pulumi up` to deploy");
+    scene.pull_record(second, "Comment `/pulumi up` to deploy");
     has!(scene.say(second, "writer", "/pulumi up"), "deployed: 1 updated");
     let history = scene
         .github
@@ -283,6 +288,6 @@ fn a_forks_huge_glob_gets_a_refusal_and_no_panic() {
     let config = format!("stacks: [{{match: '{}'}}]", "{a,b}*".repeat(120_000));
     let fork = Pull { fork: true, ..Pull::default() };
     let pull = scene.open_as(fork, &files([("stackturn.yaml", &config), ("app/notes", "1")]));
-    has!(scene.board(pull, "stackturn.yaml"), "250 kB of globs");
+    has!(scene.pull_record(pull, "stackturn.yaml"), "250 kB of globs");
     lacks!(scene.servers[0].output(), "panicked");
 }

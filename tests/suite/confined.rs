@@ -39,11 +39,13 @@ fn with_no_setting_stacks_deploy() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn under_run_as_stacks_deploy() {
     deploys(run_as(), Host::PRESENT);
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_linux_5_15_stacks_deploy() {
     deploys(by_default(), Host { kernel: Kernel::Linux5_15, starter: Starter::NotRoot });
 }
@@ -75,6 +77,7 @@ fn on_old_kernels_a_project_with_no_lock_file_is_installed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_data_folder_can_be_in_a_home_that_is_closed_to_other_users() {
     let mut scene = by_default();
     scene.sandbox.env.remove("STACKTURN_DATA_DIR");

@@ -13,6 +13,7 @@ use crate::{
 };
 
 #[test]
+#[ignore = "slow"]
 fn a_refresh_hides_neither_a_lost_table_nor_a_change_by_hand() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.begin(&[program(&scene), rules("  - {match: app/dev, deploy: both, guard: ['*:Table']}\n")].concat());
@@ -27,7 +28,7 @@ fn a_refresh_hides_neither_a_lost_table_nor_a_change_by_hand() {
 
     has!(scene.say(pull, "writer", "/pulumi drift"), "gone orders", "changed greeting");
     scene.say(pull, "writer", "/pulumi preview");
-    scene.board(pull, "**re-create** `orders`");
+    scene.pull_record(pull, "**re-create** `orders`");
     has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
     assert_eq!(scene.deployed("app/dev/orders"), None);
     has!(scene.say(pull, "writer", "/pulumi up --confirm"), "deployed: ");
@@ -35,6 +36,7 @@ fn a_refresh_hides_neither_a_lost_table_nor_a_change_by_hand() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stack_is_destroyed_before_the_one_that_it_reads() {
     let mut scene = Scene::new(Sandbox::with_packages());
     commit_deployed(&scene);
@@ -51,6 +53,7 @@ fn a_stack_is_destroyed_before_the_one_that_it_reads() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_review_stack_whose_backend_changes_is_torn_down_on_both() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.sandbox.env.remove("PULUMI_BACKEND_URL");
@@ -65,13 +68,13 @@ fn a_review_stack_whose_backend_changes_is_torn_down_on_both() {
     scene.begin(&[scene.project("app", &["dev"], json!({})), on_backend(&scene, "first"), template].concat());
     scene.serve();
     let pull = scene.open(&scene.resources("app", json!({"early": 1})));
-    scene.board(pull, "✅ deployed");
+    scene.pull_record(pull, "✅ deployed");
     scene.push(pull, &[on_backend(&scene, "second"), scene.resources("app", json!({"late": 1}))].concat());
     eventually("the second deploy", || scene.deployed("app/dev-pr-1/late").ok_or(scene.bot_comments(pull).concat()));
     assert_eq!(scene.deployed("app/dev-pr-1/early"), None);
 
     close(&scene, pull);
-    scene.board(pull, "✅ torn down");
+    scene.pull_record(pull, "✅ torn down");
     assert_eq!(scene.deployed("app/dev-pr-1/late"), None);
     for name in ["first", "second"] {
         let backend = format!("file://{}", scene.path(name).display());

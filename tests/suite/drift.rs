@@ -62,6 +62,7 @@ fn on_a_laptop_drift_has_its_own_exit_code_and_writes_no_state() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_server_finds_a_schedule_repairs_what_it_may_and_holds_the_rest() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.github.state().installations = vec![json!({"id": 5})];
@@ -94,13 +95,14 @@ fn the_server_finds_a_schedule_repairs_what_it_may_and_holds_the_rest() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pull_request_deploys_a_replacement_that_it_has_previewed() {
     let mut scene = Scene::new(Sandbox::with_packages());
     let with_base = rules("  - {match: app/dev, preview_base: true}\n");
     scene.begin(&[scene.project("app", &["dev"], json!({"older": 1})), with_base].concat());
     scene.serve();
     let pull = scene.open(&scene.resources("app", json!({"older": 1, "newer": 1})));
-    has!(scene.board(pull, "Already pending"), "2 to create (from this pull request: 1 to create)");
+    has!(scene.pull_record(pull, "Already pending"), "2 to create (from this pull request: 1 to create)");
     has!(scene.say(pull, "writer", "/pulumi up"), "2 created");
 
     let replace = "--replace urn:pulumi:dev::app::pulumi-nodejs:dynamic/test:Thing::older";

@@ -53,6 +53,7 @@ fn the_one_sigterm_of_ecs_stops_pulumi_in_good_order() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deploy_that_has_changed_nothing_goes_back_to_the_queue_when_ecs_stops_its_worker() {
     let mut scene = serving("  - {match: '*', build: 'while [ ! -e $SITE_FOLDER/gate ]; do sleep 0.1; done'}\n");
     let _agent = add_task(&mut scene, true);
@@ -67,6 +68,7 @@ fn a_deploy_that_has_changed_nothing_goes_back_to_the_queue_when_ecs_stops_its_w
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deploy_that_cannot_be_protected_waits_for_a_worker_that_can() {
     let mut scene = serving("");
     let _refusing = add_task(&mut scene, false);

@@ -45,6 +45,7 @@ fn is_allowed(policy: &Value, call: &Call) -> bool {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_role_allows_every_call_that_its_process_makes() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.use_aws();

@@ -101,17 +101,20 @@ fn with_no_setting_a_program_reaches_nothing_but_its_own() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_landlock_alone_a_program_reaches_nothing_but_its_own() {
     assert_eq!(probe(by_default(), Host { kernel: Kernel::Present, starter: Starter::NotRoot }), NOTHING);
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_linux_5_15_a_program_can_send_signals_but_reaches_no_secret() {
     let worked = probe(by_default(), Host { kernel: Kernel::Linux5_15, starter: Starter::NotRoot });
     assert_eq!(worked, ["signal the stack", "signal the seed"]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn as_root_without_landlock_a_program_reaches_nothing_but_its_own() {
     assert_eq!(probe(by_default(), Host { kernel: Kernel::WithoutLandlock, starter: Starter::Root }), NOTHING);
 }

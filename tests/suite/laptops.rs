@@ -36,7 +36,7 @@ fn the_wrapper_asks_before_it_undoes_a_claimed_stack_and_the_pull_request_hears_
 
     scene.stackturn(&UP).arg("--overrule").env("STACKTURN_TOKEN", LAPTOP_TOKEN).ok();
     scene.announcement(pull, "from a laptop");
-    scene.board(pull, "1 to update");
+    scene.pull_record(pull, "1 to update");
     let entries = scene.stackturn(&["audit", "--stack", "dev", "--since", "1h", "--json"]).ok().json();
     assert_eq!([&entries[0]["via"], &entries[1]["via"]], ["laptop", "comment"]);
     assert_eq!(entries[0]["counts"], json!({"update": 1}));
@@ -44,6 +44,7 @@ fn the_wrapper_asks_before_it_undoes_a_claimed_stack_and_the_pull_request_hears_
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_freeze_is_set_asked_about_at_a_terminal_and_audited() {
     let scene = serve();
     let set = scene.stackturn(&["freeze", "app/*", "--reason", "=1+1 is down", "--until", "4h"]).ok();

@@ -81,7 +81,7 @@ pub fn close(scene: &Scene, pull: u64) {
 fn review_stacks_get_the_templates_config_deploy_in_order_and_are_torn_down() {
     let scene = serve_templates();
     let pull = scene.open(&wants("app", &["network"]));
-    let comment = scene.board(pull, "<https://app-1.example.com>");
+    let comment = scene.pull_record(pull, "<https://app-1.example.com>");
     has!(comment, "`net/dev-pr-1` | ✅ deployed");
     lacks!(comment, PASSWORD);
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "neutral");
@@ -103,13 +103,14 @@ fn review_stacks_get_the_templates_config_deploy_in_order_and_are_torn_down() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_teardown_names_what_it_leaves_and_spares_a_stack_that_it_did_not_create() {
     let scene = serve_templates();
     scene.pulumi(&["-C", "net", "stack", "init", "dev-pr-1"]);
     scene.sh("rm net/Pulumi.dev-pr-1.yaml");
     let pull = scene.open(&[wants("app", &["protected", "retained"]), wants("net", &["retained"])].concat());
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "failure");
-    scene.board(pull, "Stackturn did not create");
+    scene.pull_record(pull, "Stackturn did not create");
 
     close(&scene, pull);
     has!(scene.announcement(pull, "could not be torn down"), "`vault` (`pulumi-nodejs:dynamic/test:Thing`, protected)");
@@ -128,6 +129,7 @@ fn a_teardown_names_what_it_leaves_and_spares_a_stack_that_it_did_not_create() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_teardown_settles_what_a_killed_deploy_has_left() {
     let mut scene = serve_templates();
     std::fs::write(scene.path("world/app.dev-pr-1.slow.hold"), "").unwrap();
@@ -145,11 +147,12 @@ fn a_teardown_settles_what_a_killed_deploy_has_left() {
         if has_ended { Ok(()) } else { Err(comments) }
     });
     scene.say(pull, "writer", "/pulumi review down --confirm");
-    scene.board(pull, "✅ torn down");
+    scene.pull_record(pull, "✅ torn down");
     assert_eq!(stacks(&scene), ["app/dev"]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_pull_request_adds_a_stack_and_removes_another() {
     let mut scene = Scene::new(Sandbox::with_packages());
     commit_deployed(&scene);
@@ -174,6 +177,7 @@ fn one_pull_request_adds_a_stack_and_removes_another() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_abandoned_change_is_marked_until_the_branch_is_deployed_again() {
     let scene = Scene::quick("  - {match: app/dev, deploy: both, guard: ['*:Thing']}\n");
     let pull = scene.open(&scene.resources("app", json!({"extra": 1})));

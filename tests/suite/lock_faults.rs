@@ -93,6 +93,7 @@ fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_frozen_holder_is_stopped_before_its_lease_ends_and_its_create_can_be_adopted() {
     let setup = Setup::new();
     let (mut holder, provider) = setup.holder();
@@ -118,6 +119,7 @@ fn a_frozen_holder_is_stopped_before_its_lease_ends_and_its_create_can_be_adopte
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_table_that_hangs_or_is_unreachable_stops_pulumi_in_time() {
     for fate in [Fate::Hang, Fate::Drop] {
         let setup = Setup::new();

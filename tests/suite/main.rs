@@ -27,6 +27,7 @@ mod infra;
 mod intake;
 mod isolation;
 mod laptops;
+mod layers;
 mod lifecycle;
 mod lock_faults;
 mod merges;

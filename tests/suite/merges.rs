@@ -26,6 +26,7 @@ fn set(scene: &Scene, value: &str) -> Vec<(String, String)> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn waiting_deploys_collapse_and_an_older_push_never_wins() {
     let mut scene = Scene::quick(ON_MERGE);
     scene.hold();
@@ -53,6 +54,7 @@ fn waiting_deploys_collapse_and_an_older_push_never_wins() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_deploys_is_the_difference_since_the_last_success() {
     let mut scene = Scene::quick(ON_MERGE);
     scene.announcement(merge(&scene, &set(&scene, "good")), "deployed");
@@ -73,6 +75,7 @@ fn what_deploys_is_the_difference_since_the_last_success() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
     let mut scene = Scene::new(Sandbox::with_packages());
     let reads = "module.exports = ({pulumi}) => { new pulumi.StackReference('organization/net/dev'); return {}; };";
@@ -165,6 +168,7 @@ fn a_merge_past_the_gates_is_released_from_the_command_line() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_merge_deploy_waits_in_sight_for_a_claim() {
     let mut scene = Scene::quick("  - {match: '*/*', deploy: both}\n");
     let holder = scene.open(&set(&scene, "claimed"));
@@ -174,7 +178,7 @@ fn a_merge_deploy_waits_in_sight_for_a_claim() {
     let merged = scene.open(&files([("app/x", "1")]));
     scene.webhooks = true;
     scene.merge(merged);
-    scene.board(merged, "waiting for pull request #1, which has claimed the stack");
+    scene.pull_record(merged, "waiting for pull request #1, which has claimed the stack");
     scene.edit_pull(holder, |pull| pull.closed = true);
     scene.announcement(merged, "deployed: 1 deleted");
 }

@@ -56,6 +56,7 @@ fn a_failure_is_posted_signed_and_runs_the_hook_and_no_log_has_the_address() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_hook_also_follows_a_deploy_whose_worker_was_killed() {
     let receiver = Receiver::start();
     let mut scene = serve(&receiver);

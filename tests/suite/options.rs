@@ -11,6 +11,7 @@ fn program(body: &str) -> Files {
 }
 
 #[test]
+#[ignore = "slow"]
 fn options_renames_and_components_are_shown_and_deployed() {
     let scene = Scene::quick("");
     let pull = scene

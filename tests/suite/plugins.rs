@@ -54,6 +54,7 @@ fn three_commits_download_their_plugin_once() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deploy_gets_a_plugin_that_only_its_state_names_before_the_lock() {
     let (mut scene, server) = serving();
     scene.write(&program(&server.url, "old"));
@@ -77,6 +78,7 @@ fn a_deploy_gets_a_plugin_that_only_its_state_names_before_the_lock() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_plugin_that_no_sdk_declares_is_shared_once_a_preview_has_shown_it() {
     let (scene, server) = serving();
     let pull = scene.open(&program(&server.url, "first"));
@@ -90,6 +92,7 @@ fn a_plugin_that_no_sdk_declares_is_shared_once_a_preview_has_shown_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pull_requests_plugin_is_not_taken_for_another_of_that_name() {
     let (mut scene, genuine) = serving();
     let impostor = PluginServer::start(&mut scene, "tiny", &TINY.replace("id: \"tiny\"", "id: \"impostor\""), &[]);

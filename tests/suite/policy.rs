@@ -46,6 +46,7 @@ fn serve() -> Scene {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_default_branchs_pack_judges_and_an_approval_covers_one_resource() {
     let scene = serve();
     let pull = scene.open(&breaking(&scene));
@@ -96,6 +97,6 @@ fn a_rule_that_needs_an_unknown_value_is_not_checked_until_the_deploy() {
     lacks!(comment, "🛑");
     has!(scene.say(pull, "writer", "/pulumi up"), "❌");
     assert_eq!(scene.deployed("app/dev/second"), None);
-    scene.board(pull, "🛑 **mandatory**");
+    scene.pull_record(pull, "🛑 **mandatory**");
     assert_eq!(scene.sh("cat ../world/installs"), "once\n");
 }

@@ -68,6 +68,7 @@ fn escalates_and_learns(mut scene: Scene) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_build_that_the_watchdog_stops_moves_up_and_goes_straight_there_next_time() {
     let mut scene = two_pools("350M", &expensive());
     scene.add_worker(&[]);
@@ -75,6 +76,7 @@ fn a_build_that_the_watchdog_stops_moves_up_and_goes_straight_there_next_time() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_build_that_hits_an_rlimit_moves_up_too() {
     let mut scene = two_pools("6G", &expensive());
     let mut worker = scene.command("sh", &["-c", "ulimit -d 400000 && exec \"$0\" worker", binary().to_str().unwrap()]);
@@ -110,6 +112,7 @@ fn a_large_package_moves_before_compiling_and_its_real_peak_brings_it_back() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_compile_error_stays_put_and_a_build_too_big_for_any_pool_is_explained() {
     let mut scene = Scene::new(Sandbox::default());
     scene

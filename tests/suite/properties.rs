@@ -12,8 +12,9 @@ use stackturn_core::{
     config::Config,
     events::EventReader,
     redact::Redactor,
-    render::{Comment, Row, Status},
+    render::{Comment, Row},
     report::Report,
+    status::Status,
 };
 
 fn pieces(choices: &'static [&'static str], most: usize) -> impl Strategy<Value = String> + Clone {

@@ -115,7 +115,7 @@ fn the_recipes_for_a_rename_and_for_review_stacks() {
     merge_rules(&scene, "Give each pull request a stack");
     let output = "export const host: string = `${pulumi.getStack()}.example.com`;\n";
     let pull = scene.open(&with_more(&scene, "infra/src/index.ts", output));
-    has!(scene.board(pull, "dev-pr-2.example.com"), "site/dev-pr-2");
+    has!(scene.pull_record(pull, "dev-pr-2.example.com"), "site/dev-pr-2");
     scene.merge(pull);
-    scene.board(pull, "torn down");
+    scene.pull_record(pull, "torn down");
 }

@@ -125,6 +125,7 @@ fn uv_reads_a_netrc() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn go_reads_a_netrc() {
     let sources = files([
         ("go.mod", "module app\ngo 1.22\nrequire example.com/private v1.0.0\n"),

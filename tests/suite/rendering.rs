@@ -1,7 +1,10 @@
 //! `stackturn render`, on a real engine log and on made-up events for the shapes that need a cloud.
 
 use serde_json::{Value, json};
-use stackturn_core::render::{COMMENT_LIMIT, Comment, Row, Status};
+use stackturn_core::{
+    render::{COMMENT_LIMIT, Comment, Row},
+    status::Status,
+};
 use stackturn_tests::{
     has, lacks,
     process::{Output, Run},

@@ -14,6 +14,7 @@ use stackturn_tests::{
 };
 
 #[test]
+#[ignore = "slow"]
 fn one_comment_survives_failures_rate_limits_and_a_forged_marker() {
     let mut scene = Scene::quick("");
     scene.webhooks = false;

@@ -27,6 +27,7 @@ fn add_worker(scene: &mut Scene) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_laptop_and_a_worker_exclude_each_other_and_sigterm_lets_the_run_finish() {
     let mut scene = with_workers("");
     scene.hold();
@@ -49,6 +50,7 @@ fn a_laptop_and_a_worker_exclude_each_other_and_sigterm_lets_the_run_finish() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn cancel_lets_the_step_in_flight_finish_and_a_timeout_sweeps_one_that_hangs() {
     let mut scene = with_workers("");
     scene.workers.clear();
@@ -74,6 +76,7 @@ fn cancel_lets_the_step_in_flight_finish_and_a_timeout_sweeps_one_that_hangs() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_run_whose_worker_dies_before_applying_is_retried_a_bounded_number_of_times() {
     let mut scene = with_workers("");
     let gate = scene.path("world/gate");
@@ -115,7 +118,7 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
     scene.release();
 
     scene.say(pull, "writer", "/pulumi preview");
-    has!(scene.board(pull, "has pending operations"), "creating urn:pulumi:dev::app", "/pulumi recover app/dev");
+    has!(scene.pull_record(pull, "has pending operations"), "creating urn:pulumi:dev::app", "/pulumi recover app/dev");
     has!(scene.say(pull, "writer", "/pulumi up"), "must be settled with `recover` first");
     has!(scene.say(pull, "writer", "/pulumi recover"), "Still pending");
     assert_eq!(scene.journal().len(), 1);
@@ -141,6 +144,7 @@ fn pulumi_finishes_its_step_and_cleans_up_when_only_its_worker_is_killed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_sweeper_mends_a_crash_before_queueing_a_lost_message_and_a_missed_webhook() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.use_aws();

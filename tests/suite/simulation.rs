@@ -1,13 +1,36 @@
 //! A fixed set of seeds. `scripts/bench simulate` runs many more.
 
-use stackturn_tests::sim::{simulate, world::Sabotage};
+use std::ops::Range;
+
+use stackturn_tests::sim::{Verdict, conversation::Door, simulate, world::Sabotage};
+
+fn check(door: Door, seeds: Range<u64>) -> Vec<Verdict> {
+    let mut verdicts = Vec::new();
+    for seed in seeds {
+        let verdict = simulate(door, seed, None);
+        assert!(verdict.violations.is_empty(), "{door:?}, seed {seed}: {:#?}", verdict.violations);
+        verdicts.push(verdict);
+    }
+    verdicts
+}
 
 #[test]
-fn the_promises_hold_whatever_fails() {
-    let verdicts: Vec<_> = (0..32).map(|seed| simulate(seed, None)).collect();
-    for (seed, verdict) in verdicts.iter().enumerate() {
-        assert!(verdict.violations.is_empty(), "seed {seed}: {:#?}", verdict.violations);
-    }
+fn the_promises_hold_for_jobs_whatever_fails() {
+    let verdicts = check(Door::Action, 0..24);
+    assert!(verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 40, "too little happened");
+    assert!(verdicts.iter().any(|verdict| verdict.review_stacks > 1), "no review stacks were created");
+}
+
+#[test]
+fn the_promises_hold_for_servers_in_a_few_seeds() {
+    let verdicts = check(Door::Server, 32..40);
+    assert!(verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 10, "too little happened");
+}
+
+#[test]
+#[ignore = "takes two minutes"]
+fn the_promises_hold_for_servers_whatever_fails() {
+    let verdicts = check(Door::Server, 0..32);
     assert!(
         verdicts.iter().map(|verdict| verdict.deploys).sum::<usize>() > 40,
         "too little happened to prove anything"
@@ -20,8 +43,8 @@ fn the_promises_hold_whatever_fails() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..2 {
-        assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace);
+    for (door, seed) in [(Door::Server, 0), (Door::Server, 1), (Door::Action, 0)] {
+        assert_eq!(simulate(door, seed, None).trace, simulate(door, seed, None).trace);
     }
 }
 
@@ -31,7 +54,10 @@ fn the_checkers_notice_each_missing_safeguard() {
     // `scripts/bench simulate sabotage` finds the seeds anew.
     for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([0, 96, 10, 0]) {
         let caught = (first..first + 5000).find(|seed| {
-            simulate(*seed, Some(sabotage)).violations.iter().any(|violation| violation.starts_with(promise))
+            simulate(Door::Server, *seed, Some(sabotage))
+                .violations
+                .iter()
+                .any(|violation| violation.starts_with(promise))
         });
         assert!(caught.is_some(), "{sabotage:?} went unnoticed");
         println!("{sabotage:?}: {caught:?}");

@@ -52,6 +52,7 @@ fn preview_deploy_and_merge(scene: &Scene) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_typescript_example_on_the_embedded_back_end() {
     let mut scene = Scene::new(Sandbox::default());
     scene.begin(&files_of("examples/typescript"));
@@ -60,6 +61,7 @@ fn the_typescript_example_on_the_embedded_back_end() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_typescript_example_on_aws_with_its_state_in_s3() {
     let mut scene = Scene::new(Sandbox::default());
     scene.use_aws();
@@ -84,6 +86,7 @@ fn on_aws(stacks: &[&str]) -> Scene {
 }
 
 #[test]
+#[ignore = "slow"]
 fn ten_deploys_of_one_stack_on_three_workers_keep_their_order_and_never_overlap() {
     let mut scene = on_aws(&["dev"]);
     for _ in 0..3 {

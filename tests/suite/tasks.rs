@@ -52,9 +52,9 @@ async fn a_handlers_panic_ends_neither_the_server_nor_the_inbox() {
         tasks.post(&Inbox("pull".into()), Some(message)).await.unwrap();
     }
     let handler = Fragile::default();
-    let standing = Inbox("chores".into());
+    let troubles = Inbox("chores".into());
     let never = CancellationToken::new();
-    let ended = tokio::time::timeout(Duration::from_secs(600), tasks.work(&handler, &standing, &never)).await;
+    let ended = tokio::time::timeout(Duration::from_secs(600), tasks.work(&handler, &troubles, &never)).await;
     assert!(ended.is_err(), "it must still be working");
     assert_eq!(*handler.0.lock().unwrap(), "a[! dropped]b");
 }

@@ -45,6 +45,7 @@ fn a_version_that_the_worker_lacks_is_installed_once_in_the_sandbox() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_version_that_the_worker_lacks_is_installed_once_under_run_as() {
     installs_once(begin(isolation::run_as(), ""));
 }

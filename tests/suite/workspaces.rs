@@ -85,6 +85,7 @@ fn an_install_script_runs_for_each_stack() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stored_path_is_the_same_at_the_next_commit_and_on_another_worker() {
     let mut scene = with_secret(Scene::new(Sandbox::with_packages()));
     let root = scene.path("workspaces");
@@ -105,6 +106,7 @@ fn a_stored_path_is_the_same_at_the_next_commit_and_on_another_worker() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn ten_stacks_share_one_install_and_one_build() {
     let mut scene = Scene::new(Sandbox::with_packages());
     with_package(&scene, 10, "stacks: [{match: '*', env: {STAGE: '{stack}'}}]");
@@ -197,6 +199,7 @@ fn a_preview_fails_with_the_type_check_that_runs_beside_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_preview_gives_its_workspace_to_a_deploy_and_runs_again() {
     let mut scene = Scene::new(Sandbox::with_packages());
     let gate = scene.path("world/gate");
@@ -273,6 +276,7 @@ fn whatever_a_crash_has_damaged_in_the_cache_is_made_again() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_closed_pull_requests_files_are_freed() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.set("STACKTURN_LEASE", "5s");

@@ -5,17 +5,20 @@ use async_trait::async_trait;
 use stackturn_core::{
     Problem, StackId, StackRef,
     command::Verb,
-    freeze,
-    lane::Lane,
     policy::Accepted,
+    rules::freeze,
     run::{Cause, Op, Run, RunKind},
+    stack_record::StackRecord,
 };
 use stackturn_engine::{Duty, Job, Trouble};
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState};
 use stackturn_project::Range;
 
-use super::context::Trigger;
-use crate::records::{accepted, memory::Memory, reviews, seal};
+use crate::{
+    context::Trigger,
+    records::{accepted, memory::Memory, reviews},
+    seal,
+};
 
 const NEEDS_DEPLOYMENTS: &str = "Its gates need a record of its holds, which the Action keeps in Deployments.";
 
@@ -44,8 +47,11 @@ impl Memory {
             (Op::Drift, _) if verbs.runs(Op::Drift) => Duty::Take,
             // With a deploy's credentials, only the code that has been deployed may run.
             (Op::Drift, _) => {
-                let lane = self.store.get::<Lane>(&Lane::id(&run.source.repo, &run.stack)).await?;
-                let deployed = lane.and_then(|lane| lane.last_deploy).map(|deploy| (deploy.commit, deploy.base));
+                let stack_record =
+                    self.store.get::<StackRecord>(&StackRecord::id(&run.source.repo, &run.stack)).await?;
+                let deployed = stack_record
+                    .and_then(|stack_record| stack_record.last_deploy)
+                    .map(|deploy| (deploy.commit, deploy.base));
                 take_if(verbs.runs(Op::Up) && deployed == Some((run.source.head.clone(), run.source.base.clone())))
             }
             (_, Cause::Merge { .. }) => {
@@ -65,11 +71,11 @@ impl Memory {
         if run.settings.no_deployments {
             return Ok(Some(format!("{NEEDS_DEPLOYMENTS} Remove `deployments: false` from its rule.")));
         }
-        let lane = self.store.get::<Lane>(&Lane::id(&run.source.repo, &run.stack)).await?;
+        let stack_record = self.store.get::<StackRecord>(&StackRecord::id(&run.source.repo, &run.stack)).await?;
         if self.has_gate_start(&run.stack.id) {
             return Ok(None);
         }
-        let cleared = lane.and_then(|lane| lane.cleared().cloned());
+        let cleared = stack_record.and_then(|stack_record| stack_record.cleared().cloned());
         let mut start = Deployment {
             commit: run.source.head.clone(),
             environment: run.stack.id.to_string(),

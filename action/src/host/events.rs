@@ -7,22 +7,21 @@ use anyhow::{Result, bail};
 use stackturn_core::{
     CommitSha, Fault, Problem, StackRef,
     command::{Command, Verb},
-    freeze,
     gates::PullState,
-    lane::Lane,
     render::drift::Kept,
-    rules::repair,
+    rules::{freeze, repair},
     run::{Frozen, Op},
+    stack_record::StackRecord,
 };
 use stackturn_engine::{
     Job, Message, Subject, Trouble,
-    db::{Recall, drift::Schedule, pull_request::Board},
+    db::{Recall, drift::Schedule, pull_request::PullRecord},
 };
 use stackturn_github::webhook::Event;
 use stackturn_project::{Query, survey::Stack};
 
-use super::{context::Trigger, session::Session, status};
-use crate::records::issues;
+use super::{session::Session, status};
+use crate::{context::Trigger, records::issues};
 
 /// Returns a command that is due, and that another job must take.
 pub async fn post(session: &Session) -> Result<Option<Verb>> {
@@ -31,15 +30,15 @@ pub async fn post(session: &Session) -> Result<Option<Verb>> {
     let drifted = issues::recall(&session.memory).await?;
     match session.memory.trigger.clone() {
         Trigger::Pull { number, head } => session.tell_pull(number, Message::Preview(head)).await?,
-        Trigger::Command { number, said } => {
-            if Command::parse(&said.lines)?.verb == Verb::Status {
+        Trigger::Command { number, comment } => {
+            if Command::parse(&comment.lines)?.verb == Verb::Status {
                 status::recall_runs(session, number).await?;
             }
-            session.tell_pull(number, event(Event::Command { number, said })).await?;
+            session.tell_pull(number, event(Event::Command { number, comment })).await?;
         }
-        Trigger::IssueCommand { number, said, .. } => {
+        Trigger::IssueCommand { number, comment, .. } => {
             for (_, kept) in drifted.iter().filter(|(issue, _)| *issue == number) {
-                let command = Event::IssueCommand { number, said: said.clone() };
+                let command = Event::IssueCommand { number, comment: comment.clone() };
                 tell_drift(session, &kept.stack, event(command)).await?;
             }
         }
@@ -63,7 +62,7 @@ async fn tell_drift(session: &Session, stack: &StackRef, message: Message) -> Re
     let repo = session.memory.branch().await?.remote.repo.clone();
     session.memory.recall_stack(stack).await?;
     if message == Message::Unscheduled {
-        session.memory.store.remove::<Schedule>(&Lane::id(&repo, stack)).await?;
+        session.memory.store.remove::<Schedule>(&StackRecord::id(&repo, stack)).await?;
     }
     session.post(Subject::Drift(repo, stack.clone()), message).await
 }
@@ -71,8 +70,8 @@ async fn tell_drift(session: &Session, stack: &StackRef, message: Message) -> Re
 /// Has the engine see to what a pull request that is no longer open has left in the stack.
 async fn settle(session: &Session, number: u64, stack: StackRef) -> Result<()> {
     session.memory.recall_pull(number).await?;
-    let id = Board::id(&session.context.repo, number);
-    session.memory.store.edit(&id, |board: &mut Board| board.changed.push(stack.clone())).await?;
+    let id = PullRecord::id(&session.context.repo, number);
+    session.memory.store.edit(&id, |pull_record: &mut PullRecord| pull_record.changed.push(stack.clone())).await?;
     session.tell_pull(number, Message::Event(Event::Pull { number }, String::new())).await
 }
 
@@ -89,8 +88,8 @@ async fn remove_emptied(session: &Session, branch: &str, before: &CommitSha, aft
         Err(Fault::Transient(error)) => return Err(error),
     };
     for stack in removed {
-        let lane = session.engine.records.lane(&default.remote.repo, &stack.identity()).await?;
-        if let Some(change) = lane.changed_by.filter(|change| change.destroy.is_some())
+        let stack_record = session.engine.records.stack_record(&default.remote.repo, &stack.identity()).await?;
+        if let Some(change) = stack_record.changed_by.filter(|change| change.destroy.is_some())
             && context.forge.pull(&context.repo, change.number).await?.state == PullState::Merged
         {
             settle(session, change.number, stack.identity()).await?;
@@ -141,13 +140,13 @@ async fn catch_up(session: &Session, stacks: &[Stack]) -> Result<Option<Verb>> {
     let mut abandoned = Vec::new();
     let mut thawed = BTreeSet::new();
     for stack in stacks {
-        let lane = records.lane(&default.remote.repo, &stack.identity()).await?;
-        if let Some(change) = &lane.changed_by
+        let stack_record = records.stack_record(&default.remote.repo, &stack.identity()).await?;
+        if let Some(change) = &stack_record.changed_by
             && context.forge.pull(&context.repo, change.number).await?.state == PullState::Closed
         {
             abandoned.push((change.number, stack.identity()));
         }
-        let newest = records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+        let newest = records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
         let is_frozen = freeze::binding(&stack.settings.freeze, context.clock.now(), None).is_some();
         if newest.is_some_and(|run| run.frozen == Some(Frozen::Now)) && !is_frozen {
             thawed.insert(stack.settings.deploy_branch(&default.name));

@@ -3,7 +3,6 @@
 //! The engine gets a store in memory, which [`crate::records`] fills from GitHub, and one worker. Once it is idle,
 //! the job says what it has done. Runs never outlive the job, so a deploy's job trusts no other job's decision.
 
-pub mod context;
 mod duties;
 mod events;
 mod results;
@@ -18,8 +17,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use stackturn_core::{command::Verb, run::Cause};
 
-use crate::finish::Finish;
-use context::{Context, Trigger};
+use crate::{
+    context::{Context, Trigger},
+    finish::Finish,
+};
 use results::Teller;
 use session::Session;
 

@@ -4,14 +4,17 @@ use anyhow::Result;
 use stackturn_core::{
     command::{Command, Verb},
     gates::PullState,
-    lane::Lane,
-    render::{Row, Status, text::code},
+    render::Row,
     run::{Cause, Op, Outcome, Run, RunKind},
+    stack_record::StackRecord,
+    status::Status,
+    text::code,
 };
-use stackturn_engine::{Job, Summary, db::pull_request::Board};
+use stackturn_engine::{Job, Summary, db::pull_request::PullRecord};
 
-use super::{context::Trigger, session::Session, status::CommitStatus};
+use super::{session::Session, status::CommitStatus};
 use crate::{
+    context::Trigger,
     finish::{Finish, StepResult},
     post,
     post::Post,
@@ -50,8 +53,8 @@ impl<'a> Teller<'a> {
     }
 
     fn verb(&self) -> Option<Verb> {
-        let Trigger::Command { said, .. } = &self.session.memory.trigger else { return None };
-        Command::parse(&said.lines).ok().map(|command| command.verb)
+        let Trigger::Command { comment: command_comment, .. } = &self.session.memory.trigger else { return None };
+        Command::parse(&command_comment.lines).ok().map(|command| command.verb)
     }
 
     /// Those of `all` that get a row.
@@ -62,9 +65,9 @@ impl<'a> Teller<'a> {
             let follows_deploy =
                 run.op() == Op::Drift && run.is_repeat && !self.session.memory.trigger.is_about_drift();
             let is_replaced = run.outcome() == Some(Outcome::Superseded)
-                && all
-                    .iter()
-                    .any(|other| other.stack == run.stack && other.op() == run.op() && other.outcome() != run.outcome());
+                && all.iter().any(|other| {
+                    other.stack == run.stack && other.op() == run.op() && other.outcome() != run.outcome()
+                });
             if !(run.is_left || is_helper || follows_deploy || is_replaced) {
                 shown.push(run.clone());
             }
@@ -92,7 +95,7 @@ impl<'a> Teller<'a> {
     async fn summary(&self, name: impl std::fmt::Display, number: u64, runs: Vec<Run>, is_own: bool) -> Result<Told> {
         let context = &self.session.context;
         let with_idle = is_own && self.session.memory.trigger.previews();
-        let id = Board::id(&context.repo, name);
+        let id = PullRecord::id(&context.repo, name);
         let mut summary = self.session.engine.summary(&context.repo, id, number, &runs, with_idle).await?;
         summary.comment.link = Some(context.link.clone());
         for (row, run) in summary.comment.rows.iter_mut().zip(&runs) {
@@ -101,7 +104,7 @@ impl<'a> Teller<'a> {
                     self.session
                         .engine
                         .records
-                        .drift_state(&Lane::id(&run.source.repo, &run.stack))
+                        .drift_state(&StackRecord::id(&run.source.repo, &run.stack))
                         .await?
                         .failure
                         .is_none(),
@@ -280,7 +283,7 @@ impl<'a> Teller<'a> {
             name = format!("{} again", context.id);
             body = post::plain_body(&name, comment);
         }
-        let post = Post { number, name: &name, body: &body, head, may_add: head.is_none() || comment.is_news() };
+        let post = Post { number, name: &name, body: &body, head, may_add: head.is_none() || comment.is_notable() };
         if !post::post(&*context.forge, &context.repo, &post).await? {
             context.machine.annotate("notice", post::CANNOT_COMMENT);
         }

@@ -6,20 +6,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use stackturn_core::{
     command::{Command, Verb},
-    render::{Comment, Status},
+    render::Comment,
     run::Outcome,
+    status::Status,
 };
 use stackturn_engine::{Message, db::Recall};
 use stackturn_github::webhook::Event;
 use stackturn_lock::Permit;
 
-use super::{
-    context::{Context, Trigger},
-    routing,
-    session::Session,
-    status::CommitStatus,
-};
+use super::{routing, session::Session, status::CommitStatus};
 use crate::{
+    context::{Context, Trigger},
     finish::{Finish, StepResult},
     records::{branch::DefaultBranch, reviews},
 };
@@ -31,8 +28,8 @@ pub async fn run(context: &Arc<Context>, trigger: &Trigger) -> Result<Finish> {
             Ok(Finish::nothing(StepResult::Skipped))
         }
         Trigger::Pull { number, .. } => Box::pin(with_lock(context, *number, trigger)).await,
-        Trigger::Command { number, said }
-            if Command::parse(&said.lines).is_ok_and(|command| command.verb == Verb::Review) =>
+        Trigger::Command { number, comment: command_comment }
+            if Command::parse(&command_comment.lines).is_ok_and(|command| command.verb == Verb::Review) =>
         {
             if let Some(finish) = routing::answer_or_pass_on(context, trigger).await? {
                 return Ok(finish);
@@ -81,8 +78,10 @@ async fn with_lock(context: &Arc<Context>, number: u64, trigger: &Trigger) -> Re
 async fn work(session: &Arc<Session>, permit: &Permit, number: u64) -> Result<Finish> {
     session.memory.recall_pull(number).await?;
     session.tell_pull(number, Message::TemplatesChanged).await?;
-    if let Trigger::Command { said, .. } = session.memory.trigger.clone() {
-        session.tell_pull(number, Message::Event(Event::Command { number, said }, String::new())).await?;
+    if let Trigger::Command { comment: command_comment, .. } = session.memory.trigger.clone() {
+        session
+            .tell_pull(number, Message::Event(Event::Command { number, comment: command_comment }, String::new()))
+            .await?;
     }
     let mut status = CommitStatus::new(session);
     let mut has_refused = false;
@@ -102,10 +101,12 @@ async fn work(session: &Arc<Session>, permit: &Permit, number: u64) -> Result<Fi
     let runs = session.own_runs().await?;
     let mut has_failed = session.memory.has_failed();
     for of_stack in runs.chunk_by(|one, other| one.stack == other.stack) {
-        if let Some(last) = of_stack.iter().max_by_key(|run| (run.created, run.outcome() == Some(Outcome::Succeeded))) {
-            has_failed |= last
-                .outcome()
-                .is_some_and(|outcome| outcome == Outcome::Refused || Status::of(last.op(), outcome).0 == Status::Failed);
+        // A teardown that has only listed what it retains is followed by another, perhaps in the same millisecond.
+        let finished = of_stack.iter().filter(|run| run.outcome() != Some(Outcome::Held));
+        if let Some(last) = finished.max_by_key(|run| (run.created, run.outcome() == Some(Outcome::Succeeded))) {
+            has_failed |= last.outcome().is_some_and(|outcome| {
+                outcome == Outcome::Refused || Status::of(last.op(), outcome).0 == Status::Failed
+            });
         }
     }
     let result = match (has_refused, has_failed) {
@@ -118,8 +119,8 @@ async fn work(session: &Arc<Session>, permit: &Permit, number: u64) -> Result<Fi
 
 async fn save(session: &Session, permit: &Permit, number: u64) -> Result<Comment> {
     let context = &session.context;
-    let board = session.engine.records.board(&context.repo, number).await?;
-    let record = &board.reviews;
+    let pull_record = session.engine.records.pull_record(&context.repo, number).await?;
+    let record = &pull_record.reviews;
     let comment = session.review_comment(number).await?;
     reviews::write(context, permit, number, &record.all, &comment).await?;
     // A pull request that waits for room keeps the label, so that the schedule comes back to it.

@@ -4,14 +4,14 @@ use anyhow::Result;
 use stackturn_core::{
     Problem, StackId,
     command::{Command, HELP, Verb},
-    render::text::prose,
     rules::{repair, review_stacks::no_template},
+    text::prose,
 };
 use stackturn_github::webhook::CommandComment;
 
-use super::context::{Context, Trigger};
 use crate::{
     commands::needs_server,
+    context::{Context, Trigger},
     finish::{Finish, StepResult},
     records::{branch::DefaultBranch, issues},
 };
@@ -19,21 +19,21 @@ use crate::{
 /// `None` if the engine is to take the event. Git has fetched nothing for someone who may not write.
 pub async fn answer_or_pass_on(context: &Context, trigger: &Trigger) -> Result<Option<Finish>> {
     match trigger {
-        Trigger::Command { number, said } => route(context, *number, said, None).await,
-        Trigger::IssueCommand { number, said, .. } => {
+        Trigger::Command { number, comment } => route(context, *number, comment, None).await,
+        Trigger::IssueCommand { number, comment, .. } => {
             let all = issues::read(context).await?;
             let Some((_, kept)) = all.iter().find(|(issue, _)| issue.number == *number) else {
                 context.machine.print("This is not the drift issue of one of this job's stacks.");
                 return Ok(Some(Finish::nothing(StepResult::Skipped)));
             };
-            route(context, *number, said, Some(&kept.stack.id)).await
+            route(context, *number, comment, Some(&kept.stack.id)).await
         }
         _ => Ok(None),
     }
 }
 
-fn parse(said: &CommandComment, drifted: Option<&StackId>) -> Result<Command, Problem> {
-    let command = Command::parse(&said.lines)?;
+fn parse(comment: &CommandComment, drifted: Option<&StackId>) -> Result<Command, Problem> {
+    let command = Command::parse(&comment.lines)?;
     if let Some(stack) = drifted {
         repair::issue_command(&command, stack)?;
     }
@@ -44,17 +44,17 @@ fn parse(said: &CommandComment, drifted: Option<&StackId>) -> Result<Command, Pr
 async fn route(
     context: &Context,
     number: u64,
-    said: &CommandComment,
+    comment: &CommandComment,
     drifted: Option<&StackId>,
 ) -> Result<Option<Finish>> {
-    let command = parse(said, drifted);
+    let command = parse(comment, drifted);
     // The job that takes `help` also answers whatever no job can run.
     let verb = command.as_ref().map_or(Verb::Help, |command| command.verb);
     if !context.verbs.takes(verb) && !context.verbs.takes(Verb::Help) {
         return Ok(Some(skip(context, verb)));
     }
     // The reply matters more.
-    let _ = context.forge.react(&context.repo, said.comment).await;
+    let _ = context.forge.react(&context.repo, comment.comment).await;
     let command = match command {
         Ok(command) => command,
         Err(problem) => return refuse(context, number, &problem).await,
@@ -68,9 +68,9 @@ async fn route(
         if !DefaultBranch::read(context).await?.config.mentions_review() {
             return refuse(context, number, &no_template()).await;
         }
-    } else if verb != Verb::Status && !context.forge.can_write(&context.repo, &said.author).await? {
+    } else if verb != Verb::Status && !context.forge.can_write(&context.repo, &comment.author).await? {
         // So no job with a deploy's credentials is started either.
-        return refuse(context, number, &command.needs_write_access(&said.author)).await;
+        return refuse(context, number, &command.needs_write_access(&comment.author)).await;
     }
     Ok((!context.verbs.takes(verb)).then(|| skip(context, verb)))
 }

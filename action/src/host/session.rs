@@ -9,11 +9,11 @@ use stackturn_core::{
     record,
     render::Comment,
     rules::review_stacks,
-    run::{Ending, Op, Cause, Outcome, Run},
+    run::{Cause, Ending, Op, Outcome, Run},
 };
 use stackturn_engine::{
     Engine, Host, Message, Settings, Sources, Subject,
-    db::pull_request::{Board, Reply},
+    db::pull_request::{PullRecord, Reply},
     services::{replies, runs},
 };
 use stackturn_github::ApiError;
@@ -22,8 +22,8 @@ use stackturn_queue::{Ready, memory::MemoryQueue};
 use stackturn_worker::{Worker, WorkflowJob};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::context::{Context, Trigger};
 use crate::{
+    context::{Context, Trigger},
     post::{CANNOT_COMMENT, patiently},
     records::{memory::Memory, reviews},
 };
@@ -150,7 +150,7 @@ impl WorkflowJob for Session {
     /// A review stack is on record before it exists.
     async fn before_applying(&self, run: &Run) -> Result<()> {
         let (Cause::Review { number }, Some(permit)) = (&run.cause, &self.permit) else { return Ok(()) };
-        let mut record = self.engine.records.board(&self.context.repo, *number).await?.reviews;
+        let mut record = self.engine.records.pull_record(&self.context.repo, *number).await?.reviews;
         if let Some((_, step)) = &record.running {
             review_stacks::note_applying(&mut record.all, step, self.context.clock.now());
         }
@@ -172,15 +172,15 @@ impl WorkflowJob for Session {
 impl Session {
     pub async fn review_comment(&self, number: u64) -> Result<Comment> {
         let repo = &self.context.repo;
-        let summary = self.engine.summary(repo, Board::id(repo, number), number, &[], false).await?;
+        let summary = self.engine.summary(repo, PullRecord::id(repo, number), number, &[], false).await?;
         Ok(Comment { commit: None, ..summary.comment })
     }
 
     /// Posts what the engine has had to say on the pull request, and returns it.
     pub async fn send_replies(&self, number: u64) -> Result<Vec<Reply>> {
         let Context { forge, repo, machine, id, .. } = &*self.context;
-        let take = |board: &mut Board| std::mem::take(&mut board.replies);
-        let replies = self.memory.store.edit(&Board::id(repo, number), take).await?.unwrap_or_default();
+        let take = |pull_record: &mut PullRecord| std::mem::take(&mut pull_record.replies);
+        let replies = self.memory.store.edit(&PullRecord::id(repo, number), take).await?.unwrap_or_default();
         let mut texts = Vec::new();
         for reply in &replies {
             machine.print(&reply.markdown);

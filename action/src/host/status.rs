@@ -6,21 +6,24 @@ use anyhow::Result;
 use stackturn_core::{
     CommitSha, Fault, RunId,
     gates::PullState,
-    render::{Row, Status},
+    render::Row,
     rules::{check, check::PastRun, preview::ASKED_FOR},
     run::{Cause, Ending, Op, Outcome, Run, Source, State},
+    status::Status,
 };
-use stackturn_engine::{Job, db::pull_request::Board};
+use stackturn_engine::{Job, db::pull_request::PullRecord};
 use stackturn_github::ApiError;
 use stackturn_project::{Query, survey::Survey};
 
 use super::{
-    context::Trigger,
     session::Session,
     status_log,
     status_log::{Checklist, Entry, Log},
 };
-use crate::records::{comments::recalled_kind, pulls::add_run};
+use crate::{
+    context::Trigger,
+    records::{comments::recalled_kind, pulls::add_run},
+};
 
 pub struct CommitStatus<'a> {
     session: &'a Session,
@@ -42,15 +45,15 @@ impl Head {
     async fn read(session: &Session) -> Result<Option<Self>> {
         let context = &session.context;
         let default = session.memory.branch().await?;
-        let mut board = Board::default();
+        let mut record = PullRecord::default();
         let mut base_branch = String::new();
         let query = match (&session.memory.trigger, session.memory.trigger.pull()) {
             (Trigger::MergeGroup { head, base }, _) => {
                 Query { since: vec![base.clone()], ..Query::at(head, &default.tip) }
             }
             (_, Some(number)) => {
-                board = session.engine.records.board(&context.repo, number).await?;
-                let pull = match board.pull.clone() {
+                record = session.engine.records.pull_record(&context.repo, number).await?;
+                let pull = match record.pull.clone() {
                     Some(pull) => pull,
                     None => context.forge.pull(&context.repo, number).await?,
                 };
@@ -70,7 +73,7 @@ impl Head {
             Err(Fault::Transient(error)) => return Err(error),
         };
         let mut checklist = Checklist::new(&survey, &base_branch, |stack| {
-            stack.reason().is_some() || board.changed.contains(&stack.identity())
+            stack.reason().is_some() || record.changed.contains(&stack.identity())
         });
         if let Some(number) = session.memory.trigger.pull() {
             checklist = checklist.with_reviews(&survey, number);
@@ -97,25 +100,25 @@ impl<'a> CommitStatus<'a> {
 
     /// Says that those of the runs which have not ended are in progress.
     pub async fn begin(&mut self, runs: &[Run]) {
-        let news: Vec<_> = runs.iter().filter(|run| run.ending().is_none()).map(|run| (run, None)).collect();
-        self.publish(news, false).await;
+        let updates: Vec<_> = runs.iter().filter(|run| run.ending().is_none()).map(|run| (run, None)).collect();
+        self.publish(updates, false).await;
     }
 
     /// Says how the runs have ended. False if the status could not be set.
     pub async fn end(&mut self, rows: &[Row], runs: &[Run], has_approved: bool) -> bool {
-        let mut news = Vec::new();
+        let mut updates = Vec::new();
         for (place, run) in runs.iter().enumerate() {
             if let Some(outcome) = run.outcome() {
-                news.push((run, Some(logged_outcome(run, outcome, rows.get(place)))));
+                updates.push((run, Some(logged_outcome(run, outcome, rows.get(place)))));
             }
         }
-        self.publish(news, has_approved).await;
+        self.publish(updates, has_approved).await;
         self.is_set
     }
 
-    async fn publish(&mut self, mut news: Vec<(&Run, Option<Outcome>)>, has_approved: bool) {
+    async fn publish(&mut self, mut updates: Vec<(&Run, Option<Outcome>)>, has_approved: bool) {
         let memory = &self.session.memory;
-        news.retain(|(run, outcome)| {
+        updates.retain(|(run, outcome)| {
             // A teardown only takes its deploy back, once it has succeeded.
             let is_teardown = run.op() == Op::Destroy && run.kind.review().is_some();
             let counts = run.op() != Op::Drift && (!is_teardown || *outcome == Some(Outcome::Succeeded));
@@ -124,11 +127,11 @@ impl<'a> CommitStatus<'a> {
         // A head with nothing to preview gets its status too.
         let is_due =
             memory.trigger.previews() && !memory.keeps_review_stacks() && self.written.is_empty() && !self.is_set;
-        if news.is_empty() && !has_approved && !is_due {
+        if updates.is_empty() && !has_approved && !is_due {
             return;
         }
         let context = &self.session.context;
-        match self.write(&news, has_approved).await {
+        match self.write(&updates, has_approved).await {
             Ok(()) => self.is_set = true,
             Err(error) if ApiError::is_forbidden(&error) => {
                 context
@@ -139,13 +142,13 @@ impl<'a> CommitStatus<'a> {
         }
     }
 
-    async fn write(&mut self, news: &[(&Run, Option<Outcome>)], has_approved: bool) -> Result<()> {
+    async fn write(&mut self, updates: &[(&Run, Option<Outcome>)], has_approved: bool) -> Result<()> {
         if self.head.is_none() {
             self.head = Head::read(self.session).await?;
         }
         let Some(head) = &self.head else { return Ok(()) };
         let mut entries = Vec::new();
-        for (run, outcome) in news {
+        for (run, outcome) in updates {
             // A fork's review stack can be of an older commit, the one that was named.
             if run.kind.review().is_none() || run.op() != Op::Up || run.source.head == head.commit {
                 let past = PastRun { op: run.op(), outcome: *outcome, has_targets: !run.options.targets.is_empty() };
@@ -165,7 +168,7 @@ async fn judged_again(session: &Session, head: &Head) -> Result<Vec<Entry>> {
     let Some(number) = session.memory.trigger.pull() else { return Ok(Vec::new()) };
     let log = Log::read(&session.context, &head.commit).await?;
     let mut entries = Vec::new();
-    for id in records.board(&session.context.repo, number).await?.previews() {
+    for id in records.pull_record(&session.context.repo, number).await?.previews() {
         let Some(preview) = records.run(&id).await? else { continue };
         let Some(mut report) = records.report(&preview).await?.filter(|report| !report.findings.is_empty()) else {
             continue;
@@ -197,11 +200,11 @@ pub async fn recall_runs(session: &Session, number: u64) -> Result<()> {
         other => other?,
     };
     let default = session.memory.branch().await?;
-    let mut board = session.engine.records.board(&context.repo, number).await?;
+    let mut record = session.engine.records.pull_record(&context.repo, number).await?;
     for stack in &head.survey.stacks {
         let logged = head.checklist.runs(&log, &stack.stack);
         let Some(current) = check::current(&logged) else { continue };
-        if current.outcome.is_some() && board.find(&stack.stack).is_some() {
+        if current.outcome.is_some() && record.find(&stack.stack).is_some() {
             continue;
         }
         let id = RunId::derive(&[&context.id, "logged", &stack.stack.key()]);
@@ -222,10 +225,10 @@ pub async fn recall_runs(session: &Session, number: u64) -> Result<()> {
         run.reason = stack.reason().unwrap_or(ASKED_FOR).into();
         run.state = match current.outcome {
             Some(outcome) => State::Ended(Ending::new(outcome, "")),
-            None => State::InLane { behind: Some("another job has it".into()) },
+            None => State::InQueue { behind: Some("another job has it".into()) },
         };
-        add_run(&mut board, &run);
+        add_run(&mut record, &run);
         session.memory.put_run(run, None).await?;
     }
-    session.memory.store.update(&Board::id(&context.repo, number), |stored| *stored = Some(board.clone())).await
+    session.memory.store.update(&PullRecord::id(&context.repo, number), |stored| *stored = Some(record.clone())).await
 }

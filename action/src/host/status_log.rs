@@ -11,18 +11,18 @@ use stackturn_core::{
     CommitSha, StackId, StackRef,
     config::PreviewMode,
     digest,
-    render::{Status as RowStatus, text::plural},
     rules::{
         check,
-        check::{PastRun, Standing, Verdict},
+        check::{Coverage, PastRun, Verdict},
     },
     run::{Op, Outcome},
+    status::Status as RowStatus,
+    text::plural,
 };
 use stackturn_github::{Status, StatusState};
 use stackturn_project::survey::{Stack, Survey};
 
-use super::context::Context;
-use crate::post::patiently;
+use crate::{context::Context, post::patiently};
 
 const FRAGMENT: &str = "#stackturn=";
 
@@ -126,7 +126,7 @@ impl Checklist {
     }
 
     fn status(&self, log: &Log, link: String) -> Status {
-        let mut standings = Vec::new();
+        let mut coverages = Vec::new();
         let mut unfinished: Vec<(RowStatus, &StackId, String)> = Vec::new();
         for Listed { stack, is_affected, is_exempt } in &self.stacks {
             let runs = self.runs(log, stack);
@@ -134,24 +134,24 @@ impl Checklist {
             if current.is_none() && (*is_exempt || !is_affected) {
                 continue;
             }
-            let standing = Standing::after(&runs);
-            match (standing, current) {
-                (Standing::Run(RowStatus::Done), _) => {}
-                (Standing::Run(status), Some(run)) => unfinished.push((status, &stack.id, run.status().1)),
+            let coverage = Coverage::after(&runs);
+            match (coverage, current) {
+                (Coverage::Run(RowStatus::Done), _) => {}
+                (Coverage::Run(status), Some(run)) => unfinished.push((status, &stack.id, run.status().1)),
                 _ => unfinished.push((RowStatus::Idle, &stack.id, "has no full preview yet".into())),
             }
-            standings.push(standing);
+            coverages.push(coverage);
         }
         unfinished.sort();
-        let state = match check::verdict(&standings, self.has_errors) {
+        let state = match check::verdict(&coverages, self.has_errors) {
             Verdict::Passed => StatusState::Success,
             Verdict::Failed => StatusState::Failure,
             Verdict::InProgress | Verdict::NeedsSomeone => StatusState::Pending,
         };
         let description = match &unfinished[..] {
             _ if self.has_errors => "the stacks cannot all be read".into(),
-            [] if standings.is_empty() => "no stack needs a preview".into(),
-            [] => format!("{} passed", plural(standings.len(), "stack")),
+            [] if coverages.is_empty() => "no stack needs a preview".into(),
+            [] => format!("{} passed", plural(coverages.len(), "stack")),
             [(_, id, words)] => format!("{:.60}: {words}", id.as_str()),
             [(_, id, words), more @ ..] => format!("{:.60}: {words}, and {} more", id.as_str(), more.len()),
         };

@@ -12,8 +12,8 @@ use stackturn_core::{
 use stackturn_github::{Deployment, DeploymentPayload, DeploymentState};
 use stackturn_lock::Lock;
 
-use super::{memory::Memory, seal};
-use crate::host::context::Trigger;
+use super::memory::Memory;
+use crate::{context::Trigger, seal};
 
 fn environment(stack: &StackId) -> String {
     format!("{stack} policy")

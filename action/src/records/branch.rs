@@ -4,7 +4,7 @@ use anyhow::Result;
 use stackturn_core::{CommitSha, Fault, StackRef, config::Config, run::Repo};
 use stackturn_project::git::Remote;
 
-use crate::host::context::Context;
+use crate::context::Context;
 
 pub struct DefaultBranch {
     pub repository_id: u64,

@@ -13,11 +13,12 @@ use flate2::{
 };
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
-    CommitSha, RunId, StackRef, Timestamp, record,
-    render::{COMMENT_LIMIT, Comment, Row, Status, cut, diff},
+    CommitSha, RunId, StackRef, Timestamp, diff, record,
+    render::{COMMENT_LIMIT, Comment, Row, cut},
     report::Report,
     rules::pending::Split,
     run::{Cause, Consent, Ending, Flags, Op, Outcome, Phase, Run, RunKind, Source},
+    status::Status,
 };
 
 use super::{branch::DefaultBranch, first_format};

@@ -2,9 +2,9 @@
 
 use stackturn_core::{
     CommitSha, RunId, StackId, StackRef,
-    lane::{Cleared, Deploy, Lane, Merge, PullChange},
     rules::lifecycle::ABANDONED,
     run::{Cause, Consent, Ending, Frozen, Outcome, Repo, Run, RunKind, Source},
+    stack_record::{Cleared, Deploy, Merge, PullChange, StackRecord},
 };
 use stackturn_github::PastDeployment;
 
@@ -41,24 +41,24 @@ impl History {
     }
 
     /// The stack's record, and the runs that it names.
-    pub fn replay(&self, whose: &Whose) -> (Lane, Vec<Run>) {
-        let mut lane = Lane::new(whose.repo, whose.stack);
-        lane.cleared = self.cleared().map(|commit| Cleared { sequence: 0, commit: commit.clone() });
-        let Some(newest) = self.deploys().next() else { return (lane, Vec::new()) };
+    pub fn replay(&self, whose: &Whose) -> (StackRecord, Vec<Run>) {
+        let mut stack_record = StackRecord::new(whose.repo, whose.stack);
+        stack_record.cleared = self.cleared().map(|commit| Cleared { sequence: 0, commit: commit.clone() });
+        let Some(newest) = self.deploys().next() else { return (stack_record, Vec::new()) };
         let payload = &newest.payload;
-        lane.touched = !(payload.from_merge && payload.succeeded);
-        lane.is_at_last_deploy = payload.succeeded && !payload.partial;
-        lane.reads.clone_from(&payload.reads);
+        stack_record.touched = !(payload.from_merge && payload.succeeded);
+        stack_record.is_at_last_deploy = payload.succeeded && !payload.partial;
+        stack_record.reads.clone_from(&payload.reads);
 
         let mut runs = vec![run_of(newest, whose)];
         if let Some(number) = payload.pull {
             let destroy = payload.destroyed.then(|| runs[0].id.clone());
-            lane.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
+            stack_record.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
         }
         if let Some(past) = self.deploys().find(|past| past.payload.succeeded) {
             let run = run_of(past, whose);
             let Source { head, base, .. } = run.source.clone();
-            lane.last_deploy = Some(Deploy {
+            stack_record.last_deploy = Some(Deploy {
                 run: run.id.clone(),
                 commit: head,
                 base,
@@ -68,14 +68,14 @@ impl History {
             runs.push(run);
         }
         if let Some(past) = self.deploys().find(|past| past.payload.from_merge && past.payload.succeeded) {
-            lane.last_merge = Merge::of(&run_of(past, whose));
+            stack_record.last_merge = Merge::of(&run_of(past, whose));
         }
         if let Some(past) = self.deploys().find(|past| past.payload.from_merge) {
             let run = run_of(past, whose);
-            lane.newest_merge = Merge::of(&run);
+            stack_record.newest_merge = Merge::of(&run);
             runs.push(run);
         }
-        (lane, runs)
+        (stack_record, runs)
     }
 }
 

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use stackturn_core::{
     digest,
-    lane::Lane,
-    render::drift::{self, Kept},
+    render::{drift, drift::Kept},
+    stack_record::StackRecord,
 };
-use stackturn_engine::db::drift::{Alert, DriftBoard};
+use stackturn_engine::db::drift::{Alert, DriftRecord};
 use stackturn_github::{ApiError, Issue};
 
 use super::{history::run_id, memory::Memory};
-use crate::host::context::{Context, Trigger};
+use crate::context::{Context, Trigger};
 
 /// The issues of the job's stacks, newest first. A token that may not read them finds none.
 pub async fn read(context: &Context) -> Result<Vec<(Issue, Kept)>> {
@@ -42,20 +42,20 @@ pub async fn recall(memory: &Memory) -> Result<Vec<(u64, Kept)>> {
         let is_as_commented = matches!(&memory.trigger, Trigger::IssueCommand { body, .. } if *body == issue.body);
         kept.state.hidden_since = kept.state.hidden_since.map(|deploy| run_id(&deploy, &kept.stack.id).to_string());
 
-        let mut board = DriftBoard::default();
-        board.state = kept.state.clone();
-        board.issue.number = Some(issue.number);
-        board.issue.may_be_open = true;
+        let mut record = DriftRecord::default();
+        record.state = kept.state.clone();
+        record.issue.number = Some(issue.number);
+        record.issue.may_be_open = true;
         // An open issue that someone has edited is written again, and `--confirm` counts only after that.
-        if is_whole || !kept.state.is_news() {
-            board.issue.digest = digest([kept.encode()]);
+        if is_whole || !kept.state.is_notable() {
+            record.issue.digest = digest([kept.encode()]);
         }
         if is_whole && is_as_commented {
-            board.issue.awaiting_confirm = kept.state.awaiting_confirm();
+            record.issue.awaiting_confirm = kept.state.awaiting_confirm();
         }
-        let id = Lane::id(repo, &kept.stack);
-        if memory.store.create(&id, &board).await?
-            && let Some(alert) = Alert::of(repo, &kept.stack, &board)
+        let id = StackRecord::id(repo, &kept.stack);
+        if memory.store.create(&id, &record).await?
+            && let Some(alert) = Alert::of(repo, &kept.stack, &record)
         {
             memory.store.create(&id, &alert).await?;
         }

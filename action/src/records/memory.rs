@@ -16,13 +16,12 @@ use stackturn_github::{ApiError, Deployment, PastDeployment};
 use stackturn_store::Store;
 use tokio::sync::OnceCell;
 
-use super::{
-    branch::DefaultBranch,
-    comments::{self, PastRun},
-    history::History,
-    seal::{self, Place},
+use super::{branch::DefaultBranch, comments, comments::PastRun, history::History};
+use crate::{
+    context::{Context, Trigger},
+    seal,
+    seal::Place,
 };
-use crate::host::context::{Context, Trigger};
 
 pub struct Memory {
     pub context: Arc<Context>,

@@ -17,5 +17,4 @@ pub mod issues;
 pub mod memory;
 pub mod pulls;
 pub mod reviews;
-pub mod seal;
 mod stacks;

@@ -12,7 +12,7 @@ use stackturn_core::{
 };
 use stackturn_lock::Permit;
 
-use crate::{host::context::Context, post::patiently};
+use crate::{context::Context, post::patiently};
 
 const PREFIX: &str = "<!-- stackturn review ";
 /// It is on each pull request of which something may exist, so that one call finds them all.

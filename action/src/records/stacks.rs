@@ -5,17 +5,17 @@ use stackturn_core::{
     RunId, StackRef,
     command::Verb,
     gates::{PullRequest, PullState},
-    lane::{Lane, Merge},
     rules::lifecycle::ABANDONED,
     run::{Cause, Consent, Ending, Op, Outcome, Run, RunKind, Source, State},
+    stack_record::{Merge, StackRecord},
 };
 use stackturn_engine::db::drift::{Schedule, Stage};
 
 use super::{history::Whose, memory::Memory};
-use crate::host::context::Trigger;
+use crate::context::Trigger;
 
 impl Memory {
-    async fn replay(&self, stack: &StackRef) -> Result<(Lane, Vec<Run>)> {
+    async fn replay(&self, stack: &StackRef) -> Result<(StackRecord, Vec<Run>)> {
         let default = self.branch().await?;
         let settings = self.settings(stack).await?;
         let history = self.history(&stack.id, &settings).await?.unwrap_or_default();
@@ -44,15 +44,15 @@ impl Memory {
         }
         let default = self.branch().await?;
         let settings = self.settings(stack).await?;
-        let (mut lane, runs) = self.replay(stack).await?;
+        let (mut stack_record, runs) = self.replay(stack).await?;
         let may_deploy = !self.trigger.previews() || context.verbs.runs(Op::Up);
-        if lane.cleared.is_none()
+        if stack_record.cleared.is_none()
             && settings.is_gated()
             && settings.deploy.on_merge()
             && may_deploy
             && let Some(commit) = default.gated_since(context, stack).await?
         {
-            lane.start_gates_after(&commit);
+            stack_record.start_gates_after(&commit);
         }
         for run in runs {
             self.put_run(run, None).await?;
@@ -60,34 +60,36 @@ impl Memory {
         if let Trigger::Command { number, .. } = self.trigger {
             let pull = context.forge.pull(&context.repo, number).await?;
             if pull.state == PullState::Open {
-                lane.watchers.insert(number);
+                stack_record.watchers.insert(number);
             } else {
-                self.offer_stopped_merge(&mut lane, &pull).await?;
+                self.offer_stopped_merge(&mut stack_record, &pull).await?;
             }
         }
-        let id = Lane::id(&lane.repo, stack);
+        let id = StackRecord::id(&stack_record.repo, stack);
         if let Some(every) = settings.drift_period() {
             let since = context.clock.now();
             let schedule =
-                Schedule { repo: lane.repo.clone(), stack: stack.clone(), every, since, stage: Stage::Running };
+                Schedule { repo: stack_record.repo.clone(), stack: stack.clone(), every, since, stage: Stage::Running };
             self.store.create(&id, &schedule).await?;
         }
-        self.store.create(&id, &lane).await?;
+        self.store.create(&id, &stack_record).await?;
         self.known().stacks.insert(stack.clone());
         Ok(())
     }
 
     /// For a command on a pull request that is not open: the merge deploy that its `/pulumi up` would take up.
-    async fn offer_stopped_merge(&self, lane: &mut Lane, pull: &PullRequest) -> Result<()> {
+    async fn offer_stopped_merge(&self, stack_record: &mut StackRecord, pull: &PullRequest) -> Result<()> {
         let context = &self.context;
         if pull.state == PullState::Closed
-            && lane.changed_by.as_ref().is_some_and(|change| change.number == pull.number)
+            && stack_record.changed_by.as_ref().is_some_and(|change| change.number == pull.number)
         {
-            let undo = self.owed_undo(&lane.stack, pull).await?;
-            lane.newest_merge = Merge::of(&undo);
+            let undo = self.owed_undo(&stack_record.stack, pull).await?;
+            stack_record.newest_merge = Merge::of(&undo);
             return self.put_run(undo, None).await;
         }
-        let Some(newest) = lane.newest_merge.as_ref().filter(|_| lane.newest_merge != lane.last_merge) else {
+        let Some(newest) =
+            stack_record.newest_merge.as_ref().filter(|_| stack_record.newest_merge != stack_record.last_merge)
+        else {
             return Ok(());
         };
         let Some(mut run) = self.store.get::<Run>(newest.run.as_str()).await? else { return Ok(()) };
@@ -140,16 +142,16 @@ impl Memory {
                 self.put_run(run, None).await?;
             }
         }
-        let take_in = |lane: &mut Lane| {
-            lane.last_merge.clone_from(&present.last_merge);
-            lane.last_deploy.clone_from(&present.last_deploy);
-            lane.is_at_last_deploy = present.is_at_last_deploy;
-            lane.changed_by.clone_from(&present.changed_by);
+        let take_in = |stack_record: &mut StackRecord| {
+            stack_record.last_merge.clone_from(&present.last_merge);
+            stack_record.last_deploy.clone_from(&present.last_deploy);
+            stack_record.is_at_last_deploy = present.is_at_last_deploy;
+            stack_record.changed_by.clone_from(&present.changed_by);
             // One with a sequence is this job's own release or deploy.
-            if present.cleared.is_some() && lane.cleared.as_ref().is_none_or(|cleared| cleared.sequence == 0) {
-                lane.cleared.clone_from(&present.cleared);
+            if present.cleared.is_some() && stack_record.cleared.as_ref().is_none_or(|cleared| cleared.sequence == 0) {
+                stack_record.cleared.clone_from(&present.cleared);
             }
         };
-        self.store.edit(&Lane::id(&present.repo, stack), take_in).await.map(drop)
+        self.store.edit(&StackRecord::id(&present.repo, stack), take_in).await.map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! `doctor`'s check of the GitHub App, and of each place where it is installed.
 
 use anyhow::{Result, bail};
-use stackturn_core::{Problem, render::text::plural};
+use stackturn_core::{Problem, text::plural};
 use stackturn_github::{Grants, webhook::EVENTS};
 
 use super::{

@@ -27,9 +27,9 @@ pub fn check(service: &Service, key_file: Option<&PathBuf>) -> Result<Finding> {
     if !landlock {
         open.push("files and sockets that are open to every user");
     }
-    let mut said = format!("{}\nleft open: {}", plan.describe(), open.join("; "));
+    let mut comment = format!("{}\nleft open: {}", plan.describe(), open.join("; "));
     if support == Support::Files {
-        said += "\nthis kernel's Landlock lets no program move a file to another folder, which some installs need";
+        comment += "\nthis kernel's Landlock lets no program move a file to another folder, which some installs need";
     }
-    Ok(Finding::Good(said))
+    Ok(Finding::Good(comment))
 }

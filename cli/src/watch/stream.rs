@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use stackturn_core::{Timestamp, render::text::one_line};
+use stackturn_core::{Timestamp, text::one_line};
 use stackturn_pipeline::runner::Log;
 
 const COLOURS: [u8; 10] = [36, 35, 33, 32, 34, 96, 95, 93, 92, 94];

@@ -94,7 +94,7 @@ struct Locked<'a> {
 impl Locked<'_> {
     async fn run(&self, permit: Permit, creates: bool) -> Result<u8> {
         let pulumi = &self.local.pulumi;
-        let said = std::sync::Once::new();
+        let comment = std::sync::Once::new();
         loop {
             let state = if creates { Some(settled(pulumi, self.lock, &permit).await?) } else { None };
             let locks = match state {
@@ -114,7 +114,7 @@ impl Locked<'_> {
                     }
                 }
             };
-            let on_wait = |text: &str| said.call_once(|| note(format_args!("Waiting: {text}")));
+            let on_wait = |text: &str| comment.call_once(|| note(format_args!("Waiting: {text}")));
             let cancel = &self.foreground.stop;
             let wait = NativeWait { pulumi, lock: self.lock, permit: &permit, deadline: self.deadline, cancel };
             wait.until_free(locks, &on_wait).await?;

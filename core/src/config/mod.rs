@@ -4,6 +4,7 @@ mod effective;
 mod limits;
 mod policy;
 mod raw;
+pub mod receiver;
 mod review;
 mod settings;
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{notice::Receiver, tools::Tool};
+use crate::{config::receiver::Receiver, tools::Tool};
 
 /// Stackturn's settings for one repository.
 #[derive(Debug, Default, Deserialize, JsonSchema)]

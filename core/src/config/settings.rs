@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     Problem, RepoName, StackId, Timestamp,
+    config::receiver::Receiver,
     freeze::Freeze,
-    notice::Receiver,
     pattern,
     tools::{Range, Tool},
 };

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{EventReader, keep};
 use crate::{
     policy::{Finding, Level},
-    render::text::clip,
+    text::clip,
 };
 
 /// How the message begins of a rule that has read a value which a preview does not know.

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     changes::{Change, ChangeOp, PropertyChange, RENAMED},
+    property_path::is_etag,
     redact::{MASK, Redactor},
-    rules::noise::is_etag,
 };
 
 #[derive(Deserialize)]

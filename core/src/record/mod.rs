@@ -34,20 +34,20 @@ pub fn encode<T: Serialize>(data: &T) -> String {
 }
 
 pub fn encode_for_lock<T: Serialize>(data: &T) -> String {
-serde_json::to_string(&Envelope { v: LOCK_FORMAT, data }).expect("stored types have only string keys")
+    serde_json::to_string(&Envelope { v: LOCK_FORMAT, data }).expect("stored types have only string keys")
 }
 
 /// Also upgrades a record of an earlier format.
 pub fn decode_record<R: Record>(bytes: &[u8]) -> anyhow::Result<R> {
-if let Ok(Envelope { v: FORMAT, data }) = serde_json::from_slice::<Envelope<R>>(bytes) {
-return Ok(data);
-}
-let Envelope { v, mut data } = serde_json::from_slice::<Envelope<serde_json::Value>>(bytes)?;
-check_format(v)?;
-if v == 1 && data.is_object() {
-format_1::upgrade(R::KIND, &mut data);
-}
-Ok(serde_json::from_value(data)?)
+    if let Ok(Envelope { v: FORMAT, data }) = serde_json::from_slice::<Envelope<R>>(bytes) {
+        return Ok(data);
+    }
+    let Envelope { v, mut data } = serde_json::from_slice::<Envelope<serde_json::Value>>(bytes)?;
+    check_format(v)?;
+    if v == 1 && data.is_object() {
+        format_1::upgrade(R::KIND, &mut data);
+    }
+    Ok(serde_json::from_value(data)?)
 }
 
 /// For messages, reports and others whose shape is the same in every format.

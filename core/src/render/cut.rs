@@ -1,8 +1,6 @@
 //! A report cut down to what a comment can both show and keep.
 
-use super::text::clip;
-use crate::policy::Finding;
-use crate::{changes::Omitted, report::Report};
+use crate::{changes::Omitted, policy::Finding, report::Report, text::clip};
 
 /// With at most `keep` each of its changes, findings and the like, the worst first. What no comment shows is left out.
 pub fn report(whole: &Report, keep: usize) -> Report {
@@ -10,7 +8,7 @@ pub fn report(whole: &Report, keep: usize) -> Report {
     if cut.changes.len() > keep {
         cut.changes.sort_by_key(|change| (!change.guarded, !change.op.is_destructive()));
         cut.omitted = Some(Omitted::of(&cut.changes.split_off(keep)));
-        let shown: Vec<_> = super::diff::outline(&cut).iter().map(|node| node.urn.to_owned()).collect();
+        let shown: Vec<_> = crate::diff::outline(&cut).iter().map(|node| node.urn.to_owned()).collect();
         cut.parents.retain(|urn, _| shown.contains(urn));
     }
     if cut.findings.len() > keep {

@@ -3,21 +3,20 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Row, Status, diff_within,
-    text::{code, fenced, plural, prose},
-};
+use super::Row;
 use crate::{
     StackId, Timestamp,
     changes::kind_and_name,
+    diff::diff_within,
     digest,
     drift::{DriftState, Failure, Finding},
-    gates::quoted,
     ids::StackRef,
     record,
     report::Report,
     rules::repair::MAX_IN_A_ROW,
     run::Outcome,
+    status::Status,
+    text::{code, fenced, plural, prose, quoted},
 };
 
 /// Every drift issue has this label, and a body that starts with the marker.
@@ -78,7 +77,7 @@ pub fn issue(stack: &StackId, state: &DriftState, link: Option<&str>) -> Issue {
     parts.extend(link.map(|link| format!("[Full diff and logs]({link})")));
     let is_only_failure = state.failure.is_some() && state.drift.is_none();
     let title = if is_only_failure { format!("Drift check failed: {stack}") } else { format!("Drift: {stack}") };
-    Issue { title, markdown: parts.join("\n\n"), is_open: state.is_news() }
+    Issue { title, markdown: parts.join("\n\n"), is_open: state.is_notable() }
 }
 
 /// For a stack whose schedule has been removed.

@@ -4,18 +4,15 @@
 //! are then put in reading order. Each part is cut only between whole blocks, so the result is always valid.
 
 pub mod cut;
-pub mod diff;
 pub mod drift;
 pub mod next;
 pub mod notices;
 mod policy;
 pub mod review_stacks;
-mod sections;
-pub mod text;
+pub(crate) mod sections;
+pub mod upstream;
 
 use std::{collections::BTreeMap, sync::Arc};
-
-use serde::{Deserialize, Serialize};
 
 use crate::{
     CommitSha,
@@ -23,10 +20,10 @@ use crate::{
     report::Report,
     rules::pending::Split,
     run::{Op, Outcome},
+    status::Status,
+    text,
+    text::{plural, prose},
 };
-use text::{plural, prose};
-
-pub(crate) use sections::diff_within;
 
 /// GitHub refuses comments and check summaries a little above this.
 pub const COMMENT_LIMIT: usize = 65_000;
@@ -57,18 +54,6 @@ pub struct Row {
     pub split: Option<Split>,
 }
 
-/// In the order in which rows are shown.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Failed,
-    /// It stopped short and needs a person.
-    Attention,
-    Done,
-    Active,
-    Idle,
-}
-
 impl Row {
     /// With no link and no report.
     pub fn new(name: impl Into<String>, status: Status, state: impl Into<String>, reason: impl Into<String>) -> Self {
@@ -88,47 +73,6 @@ impl Row {
         let report = report.into();
         let (status, state) = Status::with_report(op, outcome, &report);
         Self { report: Some(report), ..Self::new(name, status, state, "") }
-    }
-}
-
-impl Status {
-    pub fn icon(self) -> &'static str {
-        match self {
-            Self::Failed => "❌",
-            Self::Attention => "✋",
-            Self::Done => "✅",
-            Self::Active => "⏳",
-            Self::Idle => "⏸️",
-        }
-    }
-
-    /// A run that finds drift or a breach of policy has succeeded, but must not look as if all were well.
-    pub fn with_report(op: Op, outcome: Outcome, report: &Report) -> (Self, String) {
-        if report.is_drift && report.has_changes() {
-            return (Self::Attention, "drifted".into());
-        }
-        if op == Op::Preview && outcome == Outcome::Succeeded && report.breaks_policy() {
-            return Self::of(op, Outcome::Held);
-        }
-        Self::of(op, outcome)
-    }
-
-    /// The status and the words for a run that has ended.
-    pub fn of(op: Op, outcome: Outcome) -> (Self, String) {
-        match (outcome, op) {
-            (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
-            (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
-            (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
-            (Outcome::Succeeded, Op::Hook) => (Self::Done, "hook ran".into()),
-            (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
-            (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),
-            (Outcome::Failed, Op::Drift) => (Self::Failed, "drift check failed".into()),
-            (Outcome::Succeeded, _) => (Self::Done, format!("{op}ed")),
-            (Outcome::Failed | Outcome::Interrupted, _) => (Self::Failed, format!("{op} {outcome}")),
-            (Outcome::Changed, _) => (Self::Attention, format!("{op} stopped: new changes")),
-            (Outcome::Held | Outcome::Refused, _) => (Self::Attention, format!("{op} {outcome}")),
-            (Outcome::Cancelled | Outcome::Skipped | Outcome::Superseded, _) => (Self::Idle, format!("{op} {outcome}")),
-        }
     }
 }
 
@@ -176,7 +120,7 @@ impl Comment {
     }
 
     /// Whether it tells a reader anything that a green check would not.
-    pub fn is_news(&self) -> bool {
+    pub fn is_notable(&self) -> bool {
         !self.notes.is_empty()
             || self.rows.iter().any(|row| match (row.status, &row.report) {
                 (Status::Active, None) => false,

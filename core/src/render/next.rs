@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use crate::{
     config::{DeployMode, Settings},
     freeze::Freeze,
-    gates::quoted,
     report::Report,
     rules::policy,
     run::{Flags, Op},
+    text::quoted,
 };
 
 /// A stack whose preview succeeded.

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::text::{clip, one_line};
 use crate::{
+    config::receiver::{Event, Format},
     digest,
-    notice::{Event, Format, Message, Notice},
+    notice::{Message, Notice},
     run::{Op, Outcome},
+    text::{clip, one_line},
 };
 
 const MAX_LINES: usize = 15;

@@ -1,16 +1,14 @@
 //! Policy findings in a comment, under their resources.
 
-use super::{
-    Row, sections,
-    text::{clip, code, prose},
-};
+use super::{Row, sections};
 use crate::{
     changes::kind_and_name,
     policy::{Finding, Level},
+    text::{clip, code, prose},
 };
 
 fn line(finding: &Finding) -> String {
-    let standing = match (&finding.accepted_by, finding.level) {
+    let troubles = match (&finding.accepted_by, finding.level) {
         (Some(login), _) => format!("✅ accepted by {}", code(login)),
         (None, Level::Mandatory) => "🛑 **mandatory**".into(),
         (None, Level::NotChecked) => "❔ not checked".into(),
@@ -19,7 +17,7 @@ fn line(finding: &Finding) -> String {
         (None, Level::Remediated) => "🔧 remediated".into(),
     };
     let rule = code(&format!("{}/{}", finding.pack, finding.rule));
-    format!("  - {standing}, {rule}: {}", prose(&clip(&finding.message, 500))).trim_end_matches([' ', ':']).to_owned()
+    format!("  - {troubles}, {rule}: {}", prose(&clip(&finding.message, 500))).trim_end_matches([' ', ':']).to_owned()
 }
 
 pub(super) fn findings(rows: &[&Row], room: usize) -> String {

@@ -2,20 +2,21 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{
-    Comment, Row, Status, sections,
-    text::{cell, code},
-};
+use super::{Comment, Row, sections};
 use crate::{
-    changes::kind_and_name,
     gates::PullRequest,
-    report::{LeftBecause, Report},
-    review_stacks::{LastDeploy, Listed, ReviewStack, ReviewStacks, Step},
+    report::Report,
+    review_stacks::{LastDeploy, ReviewStack, ReviewStacks, Step},
     rules::{
-        check::Standing,
-        review_stacks::{Aim, Plan, REASON, Stage},
+        check::Coverage,
+        review_stacks::{
+            Aim, Plan, REASON, Stage,
+            sentences::{failed_teardown, retained},
+        },
     },
     run::{Op, Outcome},
+    status::Status,
+    text::{cell, code},
 };
 
 /// What is known of a pull request's review stacks at one moment.
@@ -28,16 +29,16 @@ pub struct Shown<'a> {
 
 impl Shown<'_> {
     /// Returns what they add to the check: only a deploy that is still to come, or has failed.
-    pub fn add_to(&self, comment: &mut Comment) -> Vec<Standing> {
+    pub fn add_to(&self, comment: &mut Comment) -> Vec<Coverage> {
         let number = self.pull.number;
-        let mut standings = Vec::new();
+        let mut coverages = Vec::new();
         for (place, stack) in self.all.stacks.iter().enumerate() {
             let aim = &self.plan.aims[place];
             comment.notes.extend(retained(stack, number));
             comment.notes.extend(failed_teardown(stack, number));
             let Some(row) = self.row(stack, aim, &self.plan.stages[place]) else { continue };
             if *aim == Aim::Deployed && matches!(row.status, Status::Active | Status::Failed) {
-                standings.push(Standing::Run(row.status));
+                coverages.push(Coverage::Run(row.status));
             }
             if *aim == Aim::Deployed && row.status == Status::Failed {
                 comment.next.push(self.after_failure(stack));
@@ -47,7 +48,7 @@ impl Shown<'_> {
             }
             comment.rows.push(row);
         }
-        standings
+        coverages
     }
 
     fn row(&self, stack: &ReviewStack, aim: &Aim, stage: &Stage) -> Option<Row> {
@@ -105,44 +106,6 @@ fn deployed(stack: &ReviewStack, deploy: &LastDeploy) -> (Status, String) {
         (Outcome::Refused, _) => (Status::Failed, "up refused".into()),
         (outcome, _) => Status::of(Op::Up, outcome),
     }
-}
-
-fn names(listed: &Listed) -> String {
-    let mut names = Vec::new();
-    for left in &listed.first {
-        let (kind, name) = kind_and_name(&left.urn);
-        names.push(format!("`{name}` (`{kind}`{})", left.why.suffix()));
-    }
-    names.join(", ") + if listed.has_more { " and more, which the log lists" } else { "" }
-}
-
-pub fn retained(stack: &ReviewStack, pull: u64) -> Option<String> {
-    if stack.retained.is_empty() {
-        return None;
-    }
-    Some(format!(
-        "`{}` leaves resources behind that have `retainOnDelete`: {}. Delete them by hand, then comment \
-         `/pulumi review forget`.",
-        stack.name(pull),
-        names(&stack.retained)
-    ))
-}
-
-pub fn failed_teardown(stack: &ReviewStack, pull: u64) -> Option<String> {
-    let failure = stack.failure.as_ref()?;
-    let mut text = format!("The review stack `{}` could not be torn down, and may still cost money.", stack.name(pull));
-    if !failure.left.is_empty() {
-        text += &format!(" It still has {}.", names(&failure.left));
-    }
-    if failure.left.first.iter().any(|left| left.why == LeftBecause::Imported) {
-        text += " A teardown deletes nothing that was imported. `/pulumi review down --confirm` leaves that as it is, and deletes the rest.";
-        return Some(text);
-    }
-    text += " Stackturn keeps trying, and `/pulumi review down` tries at once.";
-    if failure.left.first.iter().any(|left| matches!(left.why, LeftBecause::Protected | LeftBecause::Pending)) {
-        text += " With `--confirm` it also deletes what is protected, and forgets what was perhaps created.";
-    }
-    Some(text)
 }
 
 pub(super) fn outputs(stacks: &[(String, BTreeMap<String, String>)], room: usize) -> String {

@@ -1,13 +1,12 @@
 //! The parts of a comment. Each takes the room that it may use, and returns whole Markdown blocks within it.
 
-use super::{
-    Row, Status,
-    diff::{Detail, tree},
-    text::{cell, clip, code, fenced, html_code, plural, prose},
-};
+use super::Row;
 use crate::{
     changes::{ChangeOp, kind_and_name},
+    diff::{diff_within, head},
     report::Report,
+    status::Status,
+    text::{cell, clip, code, fenced, html_code, plural, prose},
 };
 
 /// Kept free in each section for its closing "and N more".
@@ -158,15 +157,6 @@ fn with_reports<'a>(rows: &[&'a Row], wanted: impl Fn(&Report) -> bool) -> Vec<(
     rows.iter().filter_map(|row| Some((*row, row.report.as_deref().filter(|report| wanted(report))?))).collect()
 }
 
-/// Whole lines from the start of `text`.
-fn head(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.to_owned();
-    }
-    let start = &text[..text.floor_char_boundary(limit)];
-    format!("{}\n… cut to fit", start.rsplit_once('\n').map_or(start, |(lines, _)| lines))
-}
-
 pub fn errors(rows: &[&Row], room: usize) -> String {
     let failed = with_reports(rows, |report| !report.errors.is_empty() || !report.pending.is_empty());
     shared(&failed, room, |row, report, room| {
@@ -215,15 +205,6 @@ pub fn details(rows: &[&Row], room: usize) -> String {
         }
         format!("<details><summary>{}: {}</summary>\n\n{body}</details>\n\n", html_code(&row.name), summary.join(", "))
     })
-}
-
-/// With values, if they fit.
-pub(crate) fn diff_within(report: &Report, room: usize) -> String {
-    let diff = tree(report, Detail::Values(40), room);
-    if diff.len() <= room {
-        return diff;
-    }
-    head(&format!("# values left out to fit\n{}", tree(report, Detail::Names, room)), room)
 }
 
 fn diffs(row: &Row, report: &Report, room: usize) -> String {

@@ -1,8 +1,8 @@
 //! What a pull request's check says.
 
 use crate::{
-    render::{Row, Status},
     run::{Op, Outcome},
+    status::Status,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub enum Verdict {
 
 /// How one affected stack stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Coverage {
     /// It has `preview: never`.
     Exempt,
     /// It is not previewed, or only in part.
@@ -23,7 +23,7 @@ pub enum Standing {
     Run(Status),
 }
 
-impl Standing {
+impl Coverage {
     /// `is_partial` says that the stack's preview had `--target`.
     pub fn of_run(status: Status, is_partial: bool) -> Self {
         if is_partial && status == Status::Done { Self::Unchecked } else { Self::Run(status) }
@@ -63,26 +63,16 @@ pub fn current(runs: &[PastRun]) -> Option<&PastRun> {
 }
 
 /// `has_errors` says that something could not be read, so there may be stacks that we do not know of.
-pub fn verdict(stacks: &[Standing], has_errors: bool) -> Verdict {
-    let any = |status| stacks.contains(&Standing::Run(status));
+pub fn verdict(stacks: &[Coverage], has_errors: bool) -> Verdict {
+    let any = |status| stacks.contains(&Coverage::Run(status));
     if any(Status::Active) {
         Verdict::InProgress
     } else if has_errors || any(Status::Failed) {
         Verdict::Failed
-    } else if any(Status::Attention) || any(Status::Idle) || stacks.contains(&Standing::Unchecked) {
+    } else if any(Status::Attention) || any(Status::Idle) || stacks.contains(&Coverage::Unchecked) {
         Verdict::NeedsSomeone
     } else {
         Verdict::Passed
-    }
-}
-
-/// Call it after [`super::upstream::mark_waiting`]. A preview that failed while it waits for another stack's outputs
-/// is no failure yet, but it has not passed either.
-pub fn excuse_waiting(standings: &mut [Standing], rows: &[Row]) {
-    for (standing, row) in standings.iter_mut().zip(rows) {
-        if *standing == Standing::Run(Status::Failed) && row.status == Status::Idle {
-            *standing = Standing::Unchecked;
-        }
     }
 }
 
@@ -100,7 +90,7 @@ pub fn change_replaces_preview(op: Op, outcome: Option<Outcome>, preview_passed:
 
 #[cfg(test)]
 mod tests {
-    use super::{Standing::*, *};
+    use super::{Coverage::*, *};
 
     #[test]
     fn it_passes_only_when_every_stack_has() {
@@ -135,7 +125,7 @@ mod tests {
             (vec![PastRun { has_targets: true, ..previewed }, run(Op::Up, Outcome::Succeeded)], Unchecked),
         ];
         for (runs, expected) in cases {
-            assert_eq!(Standing::after(&runs), expected, "{runs:?}");
+            assert_eq!(Coverage::after(&runs), expected, "{runs:?}");
         }
     }
 

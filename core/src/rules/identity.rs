@@ -1,5 +1,5 @@
 //! Which stack a project is after its folder has moved. Pulumi knows a stack by its name and backend alone, so a move
-//! must not shed the stack's rules, claim or lane.
+//! must not shed the stack's rules, claim or record.
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Place<'a> {

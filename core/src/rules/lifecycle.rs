@@ -1,56 +1,19 @@
 //! Stacks that a pull request adds, removes, or deploys and then gives up.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     StackId,
     config::{DeployMode, Settings},
-    render::text::plural,
     report::Report,
-    run::{Options, Outcome, kind::RunKind},
+    run::{
+        Options, Outcome,
+        kind::RunKind,
+        life::{AfterMerge, Life},
+    },
+    text::plural,
 };
 
 pub const REMOVED_HERE: &str = "this pull request removes it";
 pub const ABANDONED: &str = "a pull request left a change in it";
-
-/// What a pull request does to a stack's files.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Life {
-    #[default]
-    Kept,
-    /// It adds them, and no rule on the default branch would create the stack.
-    New(AfterMerge),
-    Removed,
-}
-
-/// What the pull request's own `stackturn.yaml` says of a stack that it adds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AfterMerge {
-    NotCreated,
-    CreatedByFirstRun,
-    CreatedAndDeployed,
-}
-
-impl Life {
-    pub fn is_kept(&self) -> bool {
-        *self == Self::Kept
-    }
-
-    /// `present` are the default branch's settings for the stack, and `next` the pull request's.
-    pub fn of_added(present: &Settings, next: &Settings) -> Self {
-        if present.create {
-            Self::Kept
-        } else if !next.create {
-            Self::New(AfterMerge::NotCreated)
-        } else if next.deploy.on_merge() {
-            Self::New(AfterMerge::CreatedAndDeployed)
-        } else {
-            Self::New(AfterMerge::CreatedByFirstRun)
-        }
-    }
-}
 
 /// A run that has ended.
 pub struct Ended<'a> {
@@ -159,7 +122,13 @@ pub fn abandoned(stack: &StackId, is_open: bool, undoing: Undoing) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{rules::examples::settings, run::kind::RunKind};
+    use crate::{
+        rules::examples::settings,
+        run::{
+            kind::RunKind,
+            life::{AfterMerge, Life},
+        },
+    };
 
     #[test]
     fn a_new_stack_is_judged_by_both_versions_of_the_settings() {

@@ -3,7 +3,9 @@
 use crate::{
     CommitSha,
     config::Settings,
-    gates::{self, Person, Facts, Stance, quoted},
+    gates,
+    gates::{Facts, Person, Stance},
+    text::quoted,
 };
 
 /// Each commit costs calls to GitHub, so a deploy that brings more than this to a gated stack is held unread.

@@ -5,6 +5,7 @@ pub mod authorize;
 pub mod check;
 pub mod command;
 pub mod deletes;
+pub mod freeze;
 pub mod identity;
 pub mod lifecycle;
 pub mod merge;
@@ -23,7 +24,6 @@ pub mod review_stacks;
 pub mod schedule;
 pub mod select;
 pub mod teardown;
-pub mod upstream;
 pub mod values;
 
 /// Snapshots for the tables of cases.

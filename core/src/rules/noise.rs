@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     changes::{Change, kind_and_name},
     pattern::ResourcePatterns,
+    property_path::{is_etag, parts},
     report::{Report, Tracked},
 };
 
@@ -31,14 +32,6 @@ fn keep_properties(change: &mut Change, tracked: &Tracked) -> bool {
     let is_ignored = |path: &str| tracked.ignore_changes.iter().any(|pattern| covers(pattern, path));
     change.properties.retain(|property| !is_etag(&property.path) && !is_ignored(&property.path));
     !change.properties.is_empty()
-}
-
-fn parts(path: &str) -> Vec<&str> {
-    path.split(['.', '[', ']', '"']).filter(|part| !part.is_empty()).collect()
-}
-
-pub(crate) fn is_etag(path: &str) -> bool {
-    parts(path).last().is_some_and(|name| name.eq_ignore_ascii_case("etag"))
 }
 
 /// Whether an entry of `ignoreChanges` names the path, or something above it.

@@ -3,7 +3,7 @@
 use crate::{
     config::{DeployMode, Settings},
     freeze::Freeze,
-    gates::{self, Person, Facts, Intent, PullRequest},
+    gates::{self, Facts, Intent, Person, PullRequest},
 };
 
 /// What an action asks of a person.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Timestamp,
-    notice::{Event, Format, Notice, Undelivered},
+    config::receiver::{Event, Format},
+    notice::{Notice, Undelivered},
 };
 
 /// How long a chat's notice waits for others that may share its message.

@@ -6,10 +6,11 @@ use crate::{
     changes::kind_and_name,
     command::Command,
     config::Settings,
-    gates::{self, Person, PullRequest, quoted},
+    gates,
+    gates::{Person, PullRequest},
     policy::{Accepted, Finding, FindingKey, Level},
-    render::text::plural,
     run::{Ending, Outcome},
+    text::{plural, quoted},
 };
 
 /// For one stack. They must fit into a run's record and into a Deployment.

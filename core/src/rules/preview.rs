@@ -1,6 +1,6 @@
 //! Which of a pull request's stacks are previewed, and why the others wait.
 
-use crate::{StackId, config::PreviewMode, render::text::plural};
+use crate::{StackId, config::PreviewMode, text::plural};
 
 /// Why a stack stays with a pull request that no longer changes it: the preview is then of the rollback.
 pub const DEPLOYED_HERE: &str = "this pull request has deployed it";

@@ -86,12 +86,15 @@ pub fn decide(state: &DriftState, settings: &Settings, situation: Situation, ask
         with_dependents: wanted.iter().any(|finding| finding.is_gone),
         follows_failure: state.is_hidden() || wanted.iter().any(|finding| finding.is_refreshed),
     };
-    Verdict::Repair(repair, Box::new(Options {
-        targets: wanted.iter().map(|finding| finding.urn.clone()).collect(),
-        flags: Flags { refresh: true, ..Flags::default() },
-        
-        ..Options::default()
-    }))
+    Verdict::Repair(
+        repair,
+        Box::new(Options {
+            targets: wanted.iter().map(|finding| finding.urn.clone()).collect(),
+            flags: Flags { refresh: true, ..Flags::default() },
+
+            ..Options::default()
+        }),
+    )
 }
 
 pub fn is_automatic_for(settings: &Settings) -> bool {

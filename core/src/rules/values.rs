@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     changes::{Change, kind_and_name, mark},
     events::values::UNKNOWN,
-    render::text::clip,
+    text::clip,
 };
 
 /// By a mark of the resource and the path.

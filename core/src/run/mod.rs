@@ -2,6 +2,7 @@
 
 pub(crate) mod cause;
 pub(crate) mod kind;
+pub(crate) mod life;
 mod names;
 pub(crate) mod options;
 mod source;
@@ -9,13 +10,14 @@ mod transitions;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use names::{Op, Outcome, Phase};
 pub use cause::{Actor, Cause};
 pub use kind::{Consent, FailedRun, RecoveryPlan, Repair, ReviewRun, RunKind};
+pub use life::{AfterMerge, Life};
+pub use names::{Op, Outcome, Phase};
 pub use options::{Flags, Options};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use source::{ PullId, Repo, Source, SubmoduleGrant};
+pub use source::{PullId, Repo, Source, SubmoduleGrant};
 
 use crate::{
     RunId, StackId, StackRef, Timestamp,
@@ -41,12 +43,13 @@ pub enum Recording {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// Blocked by something other than the lock, so it holds no place in the lane.
+    /// Blocked by something other than the lock, so it holds no place in the queue.
     Waiting {
         on: Option<String>,
     },
-    /// In its lane, behind other runs.
-    InLane {
+    /// In its record, behind other runs.
+    #[serde(rename = "in_lane")]
+    InQueue {
         behind: Option<String>,
     },
     /// A worker of its pool may take it.
@@ -92,22 +95,22 @@ impl Ending {
 pub struct Run {
     pub id: RunId,
     pub kind: RunKind,
-    /// The name under which its lane and claim are kept.
+    /// The name under which its record and claim are kept.
     pub stack: StackRef,
     /// The project's folder in this commit, if it has moved from the one in `stack`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
     pub source: Source,
     pub cause: Cause,
-pub actor: Actor,
-/// For people to read. Nothing is decided by it.
-pub reason: String,
+    pub actor: Actor,
+    /// For people to read. Nothing is decided by it.
+    pub reason: String,
     pub settings: Settings,
     pub lock: Option<LockBlock>,
     pub options: Options,
-/// No one has asked for this preview or drift check, so it gives way to all other runs.
-#[serde(default, skip_serializing_if = "std::ops::Not::not")]
-pub is_repeat: bool,
+    /// No one has asked for this preview or drift check, so it gives way to all other runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
     /// Runs of the same trigger that must succeed first, and those that wait for this one.
     pub after: Vec<RunId>,
     pub then: Vec<RunId>,
@@ -183,16 +186,16 @@ impl Record for Run {
 impl Run {
     /// It has no options, and is tied to no other run.
     pub fn new(id: RunId, kind: RunKind, stack: StackRef, source: Source, cause: Cause, created: Timestamp) -> Self {
-Self {
-id,
-kind,
+        Self {
+            id,
+            kind,
             stack,
             moved_to: None,
             source,
             pulls: Vec::from_iter(cause.pull()),
-cause,
-actor: Actor::Event(String::new()),
-is_repeat: false,
+            cause,
+            actor: Actor::Event(String::new()),
+            is_repeat: false,
             reason: String::new(),
             settings: Settings::default(),
             lock: None,
@@ -247,14 +250,14 @@ is_repeat: false,
     }
 
     pub fn op(&self) -> Op {
-self.kind.op()
-}
+        self.kind.op()
+    }
 
-/// One word for where the run stands.
+    /// One word for where the run stands.
     pub fn status(&self) -> &'static str {
         match &self.state {
             State::Waiting { .. } => "waiting",
-            State::InLane { .. } | State::Ready { .. } => "queued",
+            State::InQueue { .. } | State::Ready { .. } => "queued",
             State::Running(attempt) if attempt.phase < Phase::LockWait => "building",
             State::Running(_) => "running",
             State::Ended(ending) => ending.outcome.name(),
@@ -273,7 +276,7 @@ self.kind.op()
     /// What it waits for, or how it ended.
     pub fn detail(&self) -> Option<&str> {
         match &self.state {
-            State::Waiting { on: note } | State::InLane { behind: note } | State::Ready { note } => note.as_deref(),
+            State::Waiting { on: note } | State::InQueue { behind: note } | State::Ready { note } => note.as_deref(),
             State::Running(attempt) => attempt.note.as_deref(),
             State::Ended(ending) => Some(ending.message.as_str()).filter(|message| !message.is_empty()),
         }

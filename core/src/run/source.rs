@@ -13,7 +13,7 @@ pub struct Repo {
 }
 
 impl Repo {
-    /// One spelling for the repository, under which its lanes, claims and caches are kept.
+    /// One spelling for the repository, under which its records, claims and caches are kept.
     pub fn key(&self) -> String {
         match &self.github {
             Some(name) => name.lower_case(),

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use stackturn_core::Problem;
-use stackturn_core::RunId;
-use stackturn_core::pattern::Pattern;
-use stackturn_core::pools::Pools;
+use stackturn_core::{Problem, RunId, pattern::Pattern, pools::Pools};
 
 pub struct Settings {
     /// Where people reach the dashboard. With none, comments carry no links.

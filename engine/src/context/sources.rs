@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
     CommitSha,
-    notice::{Message, Receiver, Undelivered},
+    config::receiver::Receiver,
+    notice::{Message, Undelivered},
     run::Repo,
 };
 use stackturn_github::Forge;

@@ -1,4 +1,4 @@
-//! What the store holds of drift. A stack's records have the id of its lane.
+//! What the store holds of drift. A stack's records have the id of its queue.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use stackturn_store::Range;
 
 use crate::Records;
 
-/// The partition of turns, whose keys are a time and a lane's id.
+/// The partition of turns, whose keys are a time and a record's id.
 const TURNS: &str = "drift-turns";
 const REMEMBERED: usize = 100;
 
@@ -47,24 +47,24 @@ impl Record for Schedule {
 /// One due time of one stack.
 pub struct Turn {
     pub due: Timestamp,
-    pub lane: String,
+    pub stack_key: String,
 }
 
 impl Turn {
     fn key(&self) -> String {
-        format!("{} {}", self.due.sort_key(), self.lane)
+        format!("{} {}", self.due.sort_key(), self.stack_key)
     }
 
     fn read(key: &str) -> Option<Self> {
-        let (due, lane) = key.split_once(' ')?;
-        Some(Self { due: Timestamp(due.parse().ok()?), lane: lane.to_owned() })
+        let (due, stack_record) = key.split_once(' ')?;
+        Some(Self { due: Timestamp(due.parse().ok()?), stack_key: stack_record.to_owned() })
     }
 }
 
 /// One stack's drift, and what GitHub has been told of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct DriftBoard {
+pub struct DriftRecord {
     pub state: DriftState,
     /// When a check last had a result.
     pub checked: Option<Timestamp>,
@@ -80,11 +80,11 @@ pub struct DriftBoard {
     handled: Vec<String>,
 }
 
-impl Record for DriftBoard {
+impl Record for DriftRecord {
     const KIND: &'static str = "drift";
 }
 
-impl DriftBoard {
+impl DriftRecord {
     /// True the first time.
     pub fn first_time(&mut self, key: String) -> bool {
         if self.handled.contains(&key) {
@@ -120,14 +120,14 @@ pub struct Alert {
 }
 
 impl Alert {
-    pub fn of(repo: &Repo, stack: &StackRef, board: &DriftBoard) -> Option<Self> {
-        let state = &board.state;
-        state.is_news().then(|| Self {
+    pub fn of(repo: &Repo, stack: &StackRef, pull_record: &DriftRecord) -> Option<Self> {
+        let state = &pull_record.state;
+        state.is_notable().then(|| Self {
             repo: repo.key(),
             stack: stack.clone(),
             drift: state.drift.as_ref().map(|drift| (drift.since, drift.summary.clone())),
             is_failing: state.failure.is_some(),
-            issue: board.issue.number,
+            issue: pull_record.issue.number,
         })
     }
     pub fn signs(&self) -> DriftSigns {
@@ -157,12 +157,12 @@ impl IssueOwner {
 }
 
 impl Records {
-    pub async fn drift_state(&self, lane: &str) -> Result<DriftState> {
-        Ok(self.store.get::<DriftBoard>(lane).await?.unwrap_or_default().state)
+    pub async fn drift_state(&self, stack_record: &str) -> Result<DriftState> {
+        Ok(self.store.get::<DriftRecord>(stack_record).await?.unwrap_or_default().state)
     }
 
-    pub async fn schedule(&self, lane: &str) -> Result<Option<Schedule>> {
-        Ok(self.store.get::<Schedule>(lane).await?.filter(|schedule| schedule.stage != Stage::Removed))
+    pub async fn schedule(&self, stack_record: &str) -> Result<Option<Schedule>> {
+        Ok(self.store.get::<Schedule>(stack_record).await?.filter(|schedule| schedule.stage != Stage::Removed))
     }
 
     pub async fn schedules(&self, repo: &Repo) -> Result<Vec<(String, Schedule)>> {

@@ -20,11 +20,11 @@ use futures::{StreamExt, TryStreamExt};
 use stackturn_core::{
     RepoName, RunId, StackId, StackRef, Timestamp,
     claims::Claims,
-    lane::Lane,
     policy::Accepted,
     pools::WorkerInfo,
     report::Report,
     run::{Repo, Run},
+    stack_record::StackRecord,
 };
 use stackturn_store::{Item, Range, Store};
 
@@ -92,26 +92,28 @@ impl Records {
         }
     }
 
-    pub async fn lane(&self, repo: &Repo, stack: &StackRef) -> Result<Lane> {
+    pub async fn stack_record(&self, repo: &Repo, stack: &StackRef) -> Result<StackRecord> {
         self.recall_stack(stack).await?;
-        Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_else(|| Lane::new(repo, stack)))
+        Ok(self.store.get(&StackRecord::id(repo, stack)).await?.unwrap_or_else(|| StackRecord::new(repo, stack)))
     }
 
-    /// The repository's lanes whose stacks' names start with `prefix`.
-    pub async fn lanes(&self, repo: &Repo, prefix: &str) -> Result<Vec<Lane>> {
-        let found = self.store.list::<Lane>(&format!("{} {prefix}", repo.key())).await?;
-        Ok(found.into_iter().map(|(_, lane)| lane).collect())
+    /// The repository's records whose stacks' names start with `prefix`.
+    pub async fn stack_records(&self, repo: &Repo, prefix: &str) -> Result<Vec<StackRecord>> {
+        let found = self.store.list::<StackRecord>(&format!("{} {prefix}", repo.key())).await?;
+        Ok(found.into_iter().map(|(_, stack_record)| stack_record).collect())
     }
 
-    pub async fn edit_lane<T>(
+    pub async fn edit_stack_record<T>(
         &self,
         repo: &Repo,
         stack: &StackRef,
-        mut change: impl FnMut(&mut Lane) -> T + Send,
+        mut change: impl FnMut(&mut StackRecord) -> T + Send,
     ) -> Result<T> {
         self.recall_stack(stack).await?;
         self.store
-            .update(&Lane::id(repo, stack), |lane| change(lane.get_or_insert_with(|| Lane::new(repo, stack))))
+            .update(&StackRecord::id(repo, stack), |stack_record| {
+                change(stack_record.get_or_insert_with(|| StackRecord::new(repo, stack)))
+            })
             .await
     }
 
@@ -119,10 +121,10 @@ impl Records {
         Ok(self.store.get(&repo.lower_case()).await?.unwrap_or_default())
     }
 
-    /// The pull request that has claimed the lane's stack.
-    pub async fn claim_on(&self, lane: &Lane) -> Result<Option<u64>> {
-        let Some(repo) = &lane.repo.github else { return Ok(None) };
-        Ok(self.claims(repo).await?.holder(&lane.stack))
+    /// The pull request that has claimed the record's stack.
+    pub async fn claim_on(&self, stack_record: &StackRecord) -> Result<Option<u64>> {
+        let Some(repo) = &stack_record.repo.github else { return Ok(None) };
+        Ok(self.claims(repo).await?.holder(&stack_record.stack))
     }
 
     pub async fn edit_claims<T>(&self, repo: &RepoName, mut change: impl FnMut(&mut Claims) -> T + Send) -> Result<T> {
@@ -139,7 +141,7 @@ impl Records {
         if let Some(recall) = &self.recall {
             return recall.accepted(&stack.id).await;
         }
-        Ok(self.store.get(&Lane::id(repo, stack)).await?.unwrap_or_default())
+        Ok(self.store.get(&StackRecord::id(repo, stack)).await?.unwrap_or_default())
     }
 
     pub async fn live_workers(&self, now: Timestamp) -> Result<Vec<WorkerInfo>> {

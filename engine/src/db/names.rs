@@ -1,6 +1,6 @@
 //! A repository's key and its present name.
 //!
-//! Claims, lanes, boards, runs and secrets are kept under the *key*: the name by which we first knew the repository.
+//! Claims, records, runs and secrets are kept under the *key*: the name by which we first knew the repository.
 //! It stays the same through a rename or a transfer. GitHub is always called by the present name, because a new
 //! repository can take the old one.
 

@@ -2,12 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use stackturn_core::{
-    notice::{Notice, Receiver},
-    record::Record,
-    rules::outbox::Pace,
-    run::Repo,
-};
+use stackturn_core::{config::receiver::Receiver, notice::Notice, record::Record, rules::outbox::Pace, run::Repo};
 use stackturn_store::Range;
 
 use crate::Records;

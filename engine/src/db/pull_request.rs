@@ -1,4 +1,4 @@
-//! A board as it is stored.
+//! A pull request's record as it is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,10 +8,10 @@ use stackturn_core::{
     CommitSha, RepoName, RunId, StackId, StackRef, Timestamp,
     gates::{PullRequest, PullState},
     record::Record,
-    render::text::prose,
     review_stacks::{ReviewStacks, Step},
     rules::preview::Decision,
     run::{Ending, PullId, Run},
+    text::prose,
 };
 
 use crate::Records;
@@ -23,11 +23,11 @@ pub const COMMAND_KEY: &str = "comment-";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Board {
+pub struct PullRecord {
     pub revision: u64,
     /// As last read.
     pub pull: Option<PullRequest>,
-    /// Set, to the board's revision at the time, while it is due to be read once more.
+    /// Set, to the record's revision at the time, while it is due to be read once more.
     pub look_again: Option<u64>,
     /// Counts the heads that it has had.
     pub generation: u64,
@@ -75,7 +75,7 @@ impl Reviews {
     }
 }
 
-impl Record for Board {
+impl Record for PullRecord {
     const KIND: &'static str = "board";
 }
 
@@ -177,7 +177,7 @@ pub struct Shown {
     pub edited: Timestamp,
 }
 
-impl Board {
+impl PullRecord {
     pub fn id(repo: &RepoName, name: impl std::fmt::Display) -> String {
         format!("{}#{name}", repo.lower_case())
     }
@@ -290,7 +290,7 @@ pub async fn previewed_references(
 ) -> Result<BTreeMap<StackRef, BTreeSet<String>>> {
     let mut references = BTreeMap::new();
     for number in pulls {
-        for run in records.runs(records.board(repo, *number).await?.previews()).await? {
+        for run in records.runs(records.pull_record(repo, *number).await?.previews()).await? {
             let report = records.report(&run).await?.unwrap_or_default();
             references.insert(run.stack, report.references);
         }
@@ -300,19 +300,19 @@ pub async fn previewed_references(
 
 /// As of our last look.
 pub async fn is_closed(records: &Records, id: &PullId) -> Result<bool> {
-    let board: Board = records.store.get(&Board::id(&id.repo, id.number)).await?.unwrap_or_default();
-    Ok(board.pull.is_some_and(|pull| pull.state != PullState::Open))
+    let record: PullRecord = records.store.get(&PullRecord::id(&id.repo, id.number)).await?.unwrap_or_default();
+    Ok(record.pull.is_some_and(|pull| pull.state != PullState::Open))
 }
 
 pub async fn review_stacks(records: &Records, repo: &RepoName, number: u64) -> Result<ReviewStacks> {
-    let board: Board = records.store.get(&Board::id(repo, number)).await?.unwrap_or_default();
-    Ok(board.reviews.all)
+    let record: PullRecord = records.store.get(&PullRecord::id(repo, number)).await?.unwrap_or_default();
+    Ok(record.reviews.all)
 }
 
 impl Records {
-    pub async fn board(&self, repo: &RepoName, number: u64) -> Result<Board> {
+    pub async fn pull_record(&self, repo: &RepoName, number: u64) -> Result<PullRecord> {
         self.recall_pull(number).await?;
-        Ok(self.store.get(&Board::id(repo, number)).await?.unwrap_or_default())
+        Ok(self.store.get(&PullRecord::id(repo, number)).await?.unwrap_or_default())
     }
 
     /// A merge group has the number 0, and nothing to recall.
@@ -334,20 +334,20 @@ mod tests {
 
     #[test]
     fn news_of_many_stacks_pushes_out_neither_a_command_nor_a_wait() {
-        let mut board = Board::default();
-        assert!(board.first_time("comment-1"));
+        let mut record = PullRecord::default();
+        assert!(record.first_time("comment-1"));
         for number in 0..1000 {
-            board.start_waiting(&stack(number));
-            board.first_time(&format!("shows {number}"));
+            record.start_waiting(&stack(number));
+            record.first_time(&format!("shows {number}"));
         }
-        assert!(!board.first_time("comment-1"));
-        assert!((0..1000).all(|number| board.stop_waiting(&stack(number))));
-        assert!(!board.stop_waiting(&stack(0)));
+        assert!(!record.first_time("comment-1"));
+        assert!((0..1000).all(|number| record.stop_waiting(&stack(number))));
+        assert!(!record.stop_waiting(&stack(0)));
     }
 
     #[test]
     fn a_wait_that_version_0_2_0_has_stored_ends_once() {
-        let mut board: Board = serde_json::from_str(r#"{"handled": ["waits app/s0@app"]}"#).unwrap();
-        assert_eq!([board.stop_waiting(&stack(0)), board.stop_waiting(&stack(0))], [true, false]);
+        let mut record: PullRecord = serde_json::from_str(r#"{"handled": ["waits app/s0@app"]}"#).unwrap();
+        assert_eq!([record.stop_waiting(&stack(0)), record.stop_waiting(&stack(0))], [true, false]);
     }
 }

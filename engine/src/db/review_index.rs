@@ -29,7 +29,7 @@ pub struct ListedPull {
     /// Those that had no room, each with its `max`.
     pub waits_for: Vec<(StackId, usize)>,
     pub due: Option<Timestamp>,
-    /// The [`fingerprint`] that its board has seen.
+    /// The [`fingerprint`] that its record has seen.
     pub seen: Option<String>,
     /// How many of its teardowns have failed or left something.
     pub troubles: usize,

@@ -213,7 +213,7 @@ impl Records {
             if !run.announced {
                 return Ok(false);
             }
-            
+
             self.store.blobs.delete_folder(&blob_folder(&run.id)).await?;
             let by_status = [ACTIVE.into(), status_list("interrupted"), status_list(run.status())];
             for partition in partitions(&run).iter().chain(&by_status).filter(|partition| *partition != ALL) {

@@ -23,7 +23,7 @@ impl Record for Part {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Listed {
-    /// The name of its lane.
+    /// The name of its queue.
     pub stack: StackRef,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub freeze: Vec<Freeze>,
@@ -42,7 +42,7 @@ pub fn part_id(repo: &Repo, number: usize) -> String {
 }
 
 impl Records {
-    pub async fn store_catalogue(&self, repo: &Repo, listed: &[Listed]) -> Result<()> {
+    pub async fn store_index(&self, repo: &Repo, listed: &[Listed]) -> Result<()> {
         let mut old = self.store.list::<Part>(&format!("{} ", repo.key())).await?;
         let mut chunks: Vec<_> = listed.chunks(STACKS_IN_A_PART).collect();
         if chunks.is_empty() {

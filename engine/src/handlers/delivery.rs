@@ -33,8 +33,8 @@ pub(crate) async fn route(engine: &Engine, repo: &RepoName, inbox: &[Message]) -
         let pull = |number: &u64| Subject::Pull(repo.clone(), *number);
         let subjects = match event {
             Event::Pull { number } | Event::Command { number, .. } => vec![pull(number)],
-            Event::IssueCommand { number, said } => {
-                Vec::from_iter(subject_of_issue(engine, repo, *number, said.at).await?)
+            Event::IssueCommand { number, comment } => {
+                Vec::from_iter(subject_of_issue(engine, repo, *number, comment.at).await?)
             }
             Event::Rerun { numbers, commit, .. } if numbers.is_empty() => {
                 let mut subjects: Vec<_> = engine.records.pulls_at(repo, commit).await?.iter().map(pull).collect();
@@ -52,11 +52,11 @@ pub(crate) async fn route(engine: &Engine, repo: &RepoName, inbox: &[Message]) -
             engine.tasks.post(subject, Some(message.clone())).await?;
         }
         // GitHub keeps one reaction however often it is sent. The reply matters more, so a failure is not retried.
-        if let Event::Command { said, .. } | Event::IssueCommand { said, .. } = event
+        if let Event::Command { comment, .. } | Event::IssueCommand { comment, .. } = event
             && !subjects.is_empty()
         {
             let (forge, name) = engine.github(repo).await?;
-            if let Err(error) = forge.react(&name, said.comment).await {
+            if let Err(error) = forge.react(&name, comment.comment).await {
                 tracing::warn!("{error:#}");
             }
         }

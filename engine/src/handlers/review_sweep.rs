@@ -12,13 +12,13 @@ const SWEEP_EVERY: Duration = Duration::from_secs(120);
 
 /// It never fails, since the task engine would try less and less often.
 pub(crate) async fn sweep(engine: &Engine, repo: &RepoName) -> Result<Next> {
-    Ok(wake_boards(engine, repo).await.unwrap_or_else(|error| {
+    Ok(wake_pulls(engine, repo).await.unwrap_or_else(|error| {
         tracing::warn!(%repo, "the review stacks were not swept: {error:#}");
         Next::After(SWEEP_EVERY)
     }))
 }
 
-async fn wake_boards(engine: &Engine, repo: &RepoName) -> Result<Next> {
+async fn wake_pulls(engine: &Engine, repo: &RepoName) -> Result<Next> {
     let index = engine.records.review_index(repo).await?;
     if index.0.is_empty() {
         return Ok(Next::Done);

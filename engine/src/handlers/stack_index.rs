@@ -1,7 +1,7 @@
 //! Reads which stacks a repository's default branch has.
 
 use anyhow::Result;
-use stackturn_core::{Fault, health::Standing, lane::Lane, run::Repo};
+use stackturn_core::{Fault, run::Repo, stack_record::StackRecord, troubles::Troubles};
 use stackturn_github::ApiError;
 use stackturn_tasks::Next;
 
@@ -16,8 +16,10 @@ use crate::{
 
 pub(crate) async fn reconcile(engine: &Engine, repo: &Repo) -> Result<Next> {
     let records = &engine.records;
-    for lane in records.lanes(repo, "").await?.iter().filter(|lane| lane.standing.is_none()) {
-        learn_standing(records, lane).await?;
+    for stack_record in
+        records.stack_records(repo, "").await?.iter().filter(|stack_record| stack_record.troubles.is_none())
+    {
+        learn_troubles(records, stack_record).await?;
     }
     let why = match read(engine, repo).await.map_err(Fault::from) {
         Ok(()) => return Ok(Next::Done),
@@ -40,24 +42,28 @@ async fn read(engine: &Engine, repo: &Repo) -> Result<()> {
     for stack in &survey.stacks {
         listed.push(Listed { stack: stack.identity(), freeze: stack.settings.freeze.clone() });
     }
-    engine.records.store_catalogue(&access.remote.repo, &listed).await?;
+    engine.records.store_index(&access.remote.repo, &listed).await?;
     engine.records.store.update(&repo.key(), |record| *record = Some(ReadFrom(access.trusted.clone()))).await
 }
 
-/// For a lane of version 0.1.0, which did not remember how its stack's runs had ended.
-async fn learn_standing(records: &Records, lane: &Lane) -> Result<()> {
+/// For a record of version 0.1.0, which did not remember how its stack's runs had ended.
+async fn learn_troubles(records: &Records, stack_record: &StackRecord) -> Result<()> {
     let filter = Filter {
-        repo: Some(lane.repo.key()),
-        stack: Some(lane.stack.id.to_string()),
+        repo: Some(stack_record.repo.key()),
+        stack: Some(stack_record.stack.id.to_string()),
         limit: Some(100),
         ..Filter::default()
     };
     let mut runs = records.list_runs(&filter).await?.0;
-    runs.retain(|run| run.stack == lane.stack && run.op().changes_state());
+    runs.retain(|run| run.stack == stack_record.stack && run.op().changes_state());
     runs.sort_by_key(|run| run.ended);
-    let mut standing = Standing::default();
+    let mut troubles = Troubles::default();
     for run in &runs {
-        standing.note(run, records.report(run).await?.as_ref());
+        troubles.note(run, records.report(run).await?.as_ref());
     }
-    records.edit_lane(&lane.repo, &lane.stack, |lane| _ = lane.standing.get_or_insert(standing.clone())).await
+    records
+        .edit_stack_record(&stack_record.repo, &stack_record.stack, |stack_record| {
+            _ = stack_record.troubles.get_or_insert(troubles.clone())
+        })
+        .await
 }

@@ -5,12 +5,12 @@ use stackturn_core::{
     Fault, StackRef,
     config::Settings,
     drift::DriftState,
-    lane::Lane,
     rules::{
         repair,
         repair::{Asker, SCHEDULE, Situation, Verdict},
     },
     run::{Actor, Cause, Op, Repo, Run, RunKind, Source},
+    stack_record::StackRecord,
 };
 use stackturn_project::survey::Stack;
 
@@ -31,10 +31,10 @@ struct Code {
 }
 
 /// That of the stack's last deploy, under the present settings. `None` if there was none, or it cannot be read.
-async fn deployed_code(engine: &Engine, access: &Access, lane: &Lane) -> Result<Option<Code>> {
-    let Some(deploy) = &lane.last_deploy else { return Ok(None) };
+async fn deployed_code(engine: &Engine, access: &Access, stack_record: &StackRecord) -> Result<Option<Code>> {
+    let Some(deploy) = &stack_record.last_deploy else { return Ok(None) };
     let source = Source { base: deploy.base.clone(), ..stacks::source_at(access, &deploy.commit) };
-    match stacks::find(engine, access, &source, &lane.stack).await.map_err(Fault::from) {
+    match stacks::find(engine, access, &source, &stack_record.stack).await.map_err(Fault::from) {
         Ok(found) => Ok(found.map(|stack| Code { source, stack })),
         Err(Fault::User(_)) => Ok(None),
         Err(Fault::Transient(error)) => Err(error),
@@ -49,19 +49,19 @@ async fn branch_code(engine: &Engine, access: &Access, identity: &StackRef) -> R
     Ok(Code { stack: stacks::find(engine, access, &source, identity).await?.ok_or_else(missing)?, source })
 }
 
-fn cause(lane: &Lane, is_scheduled: bool) -> Cause {
-    Cause::Drift { deploy: lane.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
+fn cause(stack_record: &StackRecord, is_scheduled: bool) -> Cause {
+    Cause::Drift { deploy: stack_record.last_deploy.as_ref().map(|deploy| deploy.run.clone()), is_scheduled }
 }
 
 /// Whether the stack has been deployed since this check or repair was made.
-pub fn is_outdated(run: &Run, lane: &Lane) -> bool {
-    let present = lane.last_deploy.as_ref().map(|deploy| &deploy.run);
+pub fn is_outdated(run: &Run, stack_record: &StackRecord) -> bool {
+    let present = stack_record.last_deploy.as_ref().map(|deploy| &deploy.run);
     matches!(&run.cause, Cause::Drift { deploy, .. } if deploy.as_ref() != present)
 }
 
 /// What a repair would run.
 pub struct Repair {
-    lane: Lane,
+    stack_record: StackRecord,
     code: Option<Code>,
     pub settings: Settings,
 }
@@ -69,13 +69,13 @@ pub struct Repair {
 impl Repair {
     pub async fn load(engine: &Engine, repo: &Repo, stack: &StackRef) -> Result<Self> {
         let access = engine.access_to(repo).await?;
-        let lane = engine.records.lane(repo, stack).await?;
-        let code = deployed_code(engine, &access, &lane).await?;
+        let stack_record = engine.records.stack_record(repo, stack).await?;
+        let code = deployed_code(engine, &access, &stack_record).await?;
         let settings = match &code {
             Some(code) => code.stack.settings.clone(),
             None => stacks::present_settings(engine, &access, stack).await?,
         };
-        Ok(Self { lane, code, settings })
+        Ok(Self { stack_record, code, settings })
     }
 
     /// The run, not stored yet, if there is something to repair. A refusal is a problem whose hint says why.
@@ -87,7 +87,7 @@ impl Repair {
         key: &str,
         actor: Actor,
     ) -> Result<Option<Run>> {
-        let claim = engine.records.claim_on(&self.lane).await?;
+        let claim = engine.records.claim_on(&self.stack_record).await?;
         let situation = Situation { claim, has_deployed_code: self.code.is_some() };
         let (repair, options, code) = match (repair::decide(state, &self.settings, situation, asker), self.code) {
             (Verdict::Repair(repair, options), Some(code)) => (repair, *options, code),
@@ -95,8 +95,10 @@ impl Repair {
             _ => return Ok(None),
         };
         let kind = RunKind::Repair(repair);
-        let trigger =
-            Trigger { options, ..Trigger::new(key.to_owned(), kind, code.source, cause(&self.lane, false), actor) };
+        let trigger = Trigger {
+            options,
+            ..Trigger::new(key.to_owned(), kind, code.source, cause(&self.stack_record, false), actor)
+        };
         Ok(Some(runs::draft(engine, &trigger, &code.stack, "it has drifted").await?.run))
     }
 }
@@ -109,12 +111,12 @@ pub async fn draft(
     key: &str,
     occasion: Occasion,
 ) -> Result<Run> {
-    let lane = engine.records.lane(&access.remote.repo, identity).await?;
-    let code = match deployed_code(engine, access, &lane).await? {
+    let stack_record = engine.records.stack_record(&access.remote.repo, identity).await?;
+    let code = match deployed_code(engine, access, &stack_record).await? {
         Some(code) => code,
         None => branch_code(engine, access, identity).await?,
     };
-    let cause = cause(&lane, occasion == Occasion::Turn);
+    let cause = cause(&stack_record, occasion == Occasion::Turn);
     let is_repeat = !matches!(occasion, Occasion::AskedBy(_));
     let schedule = Actor::Event(SCHEDULE.into());
     let (actor, reason) = match occasion {
@@ -132,14 +134,14 @@ pub async fn run_has_ended(engine: &Engine, run: &Run) -> Result<()> {
     if let Cause::Drift { is_scheduled: true, .. } = run.cause {
         engine.tasks.post(&Subject::DriftScheduler, None).await?;
     }
-    let is_news = match run.cause {
+    let is_notable = match run.cause {
         Cause::Drift { .. } => true,
         _ if run.reached_applying() || run.op() == Op::Recover => {
-            engine.records.store.get::<Alert>(&Lane::id(repo, &run.stack)).await?.is_some()
+            engine.records.store.get::<Alert>(&StackRecord::id(repo, &run.stack)).await?.is_some()
         }
         _ => false,
     };
-    if is_news {
+    if is_notable {
         engine
             .tasks
             .post(&Subject::Drift(repo.clone(), run.stack.clone()), Some(Message::Ended(run.id.clone())))

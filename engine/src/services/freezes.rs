@@ -1,10 +1,7 @@
 //! What the freezes mean for a run.
 
 use anyhow::Result;
-use stackturn_core::config::Settings;
-use stackturn_core::freeze;
-use stackturn_core::freeze::Freeze;
-use stackturn_core::run::Run;
+use stackturn_core::{config::Settings, freeze::Freeze, rules::freeze, run::Run};
 
 use crate::Engine;
 

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use stackturn_core::{
     CommitSha, RepoName, RunId,
-    lane::Lane,
     run::{Actor, Cause, Consent, Run, RunKind},
+    stack_record::StackRecord,
 };
 
 use super::{post::tell_pull, runs::draft::Trigger, stacks};
 use crate::{Engine, Message, context::sources::Access};
 
-/// For the lane's next merge deploy.
-pub fn trigger(access: &Access, lane: &Lane, branch: &str, commit: &CommitSha, actor: Actor) -> Trigger {
-    let sequence = lane.newest_merge.as_ref().map_or(1, |newest| newest.sequence + 1);
+/// For the record's next merge deploy.
+pub fn trigger(access: &Access, stack_record: &StackRecord, branch: &str, commit: &CommitSha, actor: Actor) -> Trigger {
+    let sequence = stack_record.newest_merge.as_ref().map_or(1, |newest| newest.sequence + 1);
     let key = format!("merge {commit} {sequence}");
     let kind = RunKind::Deploy(Consent::default());
     Trigger::new(key, kind, stacks::source_at(access, commit), Cause::merge(branch, sequence), actor)

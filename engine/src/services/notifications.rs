@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use stackturn_core::{
+    config::receiver::{Event, Receiver},
     digest, notice,
-    notice::{Event, Notice, Receiver},
+    notice::Notice,
     rules::outbox::Pace,
     run::{Repo, Run},
 };

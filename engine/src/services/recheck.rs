@@ -7,12 +7,12 @@ use stackturn_core::{
     freeze::Freeze,
     gates,
     gates::{Intent, Stance},
-    lane::Lane,
     rules::{
         access, authorize, authorize::Gates, lifecycle, merge, merge::Clearance, operator, operator::Need, recheck,
         recheck::refused, repair, repair::Situation, review_stacks,
     },
     run::{Cause, Ending, Frozen, Op, Outcome, Passed, Run, Source, State},
+    stack_record::StackRecord,
 };
 use stackturn_github::Forge;
 
@@ -42,27 +42,27 @@ pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
     if let Some(job) = engine.job() {
         job.recall_again(&run.stack).await?;
     }
-    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
-    if let Some(newer) = lane.superseding(run) {
+    let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
+    if let Some(newer) = stack_record.superseding(run) {
         return Ok(Some(superseded_by(newer)));
     }
     if let Some(ending) = in_job::overtaken(engine, run).await? {
         return Ok(Some(ending));
     }
-    if let Some(why) = claim_refusal(engine, run, &lane).await? {
+    if let Some(why) = claim_refusal(engine, run, &stack_record).await? {
         return Ok(Some(refused(&why)));
     }
-    match against_settings(engine, run, gates, &lane).await.map_err(Fault::from) {
+    match against_settings(engine, run, gates, &stack_record).await.map_err(Fault::from) {
         Ok(ending) => Ok(ending),
         Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
         Err(Fault::Transient(error)) => Err(error),
     }
 }
 
-async fn claim_refusal(engine: &Engine, run: &Run, lane: &Lane) -> Result<Option<String>> {
+async fn claim_refusal(engine: &Engine, run: &Run, stack_record: &StackRecord) -> Result<Option<String>> {
     let Some(repo) = &run.source.repo.github else { return Ok(None) };
     let holder = engine.records.claims(repo).await?.holder(&run.stack);
-    let last = engine.records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
+    let last = engine.records.run_if_any(stack_record.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
     Ok(recheck::claim_refusal(run.op(), &run.cause, holder, last.as_ref().map(|last| &last.cause)))
 }
 
@@ -70,7 +70,12 @@ async fn github_of<'a>(engine: &'a Engine, run: &Run) -> Result<(&'a dyn Forge, 
     engine.github(run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?).await
 }
 
-async fn against_settings(engine: &Engine, run: &Run, gates: Gates<'_>, lane: &Lane) -> Result<Option<Ending>> {
+async fn against_settings(
+    engine: &Engine,
+    run: &Run,
+    gates: Gates<'_>,
+    stack_record: &StackRecord,
+) -> Result<Option<Ending>> {
     let access = engine.access_to(&run.source.repo).await?;
     let present = match &run.cause {
         Cause::Removal { .. } => stacks::present_settings(engine, &access, &run.stack).await?,
@@ -79,7 +84,7 @@ async fn against_settings(engine: &Engine, run: &Run, gates: Gates<'_>, lane: &L
     let mut passed = Passed::default();
     let refusal = match gates {
         Gates::PullRequest { number, .. } => {
-            pull_refusal(engine, &access, run, lane, &present, number, &mut passed).await?
+            pull_refusal(engine, &access, run, stack_record, &present, number, &mut passed).await?
         }
         Gates::Merge { branch, .. } => recheck::merge_refusal(&present, branch, &access.default_branch),
         Gates::Removal { branch, .. } | Gates::EmptyRemoval { branch }
@@ -89,7 +94,7 @@ async fn against_settings(engine: &Engine, run: &Run, gates: Gates<'_>, lane: &L
         }
         Gates::Removal { number, login, .. } => removal_refusal(engine, run, &present, number, login).await?,
         Gates::EmptyRemoval { .. } => recheck::submission_refusal(&present, &present),
-        Gates::Repair { login } => repair_refusal(engine, run, lane, &present, login).await?,
+        Gates::Repair { login } => repair_refusal(engine, run, stack_record, &present, login).await?,
         Gates::Recovery { login } => recovery_refusal(engine, run, &present, login).await?,
         Gates::Token => recheck::submission_refusal(&present, &run.settings),
         Gates::ReviewDeploy { .. } | Gates::Teardown => Some(NO_RULE.into()),
@@ -149,11 +154,11 @@ async fn present_settings(engine: &Engine, access: &Access, run: &Run) -> Result
 async fn repair_refusal(
     engine: &Engine,
     run: &Run,
-    lane: &Lane,
+    stack_record: &StackRecord,
     present: &Settings,
     login: Option<&str>,
 ) -> Result<Option<String>> {
-    if drift_checks::is_outdated(run, lane) {
+    if drift_checks::is_outdated(run, stack_record) {
         return Ok(Some(repair::deployed_meanwhile()));
     }
     let is_automatic = run.kind.is_automatic_repair();
@@ -181,7 +186,7 @@ async fn pull_refusal(
     engine: &Engine,
     access: &Access,
     run: &Run,
-    lane: &Lane,
+    stack_record: &StackRecord,
     present: &Settings,
     number: u64,
     passed: &mut Passed,
@@ -205,7 +210,7 @@ async fn pull_refusal(
     }
     passed.approved_by = facts.reviewers(Stance::Approved).into_iter().cloned().collect();
     if run.op() == Op::Up
-        && let Some(merged) = &lane.last_merge
+        && let Some(merged) = &stack_record.last_merge
         && let Some(base) = &run.source.base
         && !engine.sources.repos.includes(&access.remote, base, &merged.commit).await?
     {

@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 use stackturn_core::{
     Problem,
-    lane::Lane,
     report::Report,
     rules::recheck,
     run::{Actor, Cause, Consent, Outcome, Run, RunKind},
+    stack_record::StackRecord,
 };
 
 use super::{merges, runs, runs::draft::Draft, stacks};
@@ -16,18 +16,18 @@ use crate::{Engine, context::sources::Access};
 pub struct Stopped {
     pub run: Run,
     pub report: Report,
-    lane: Lane,
+    stack_record: StackRecord,
 }
 
 impl Stopped {
-    pub async fn of(engine: &Engine, lane: Lane) -> Result<Option<Self>> {
-        let newest = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+    pub async fn of(engine: &Engine, stack_record: StackRecord) -> Result<Option<Self>> {
+        let newest = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
         let Some(run) = newest else { return Ok(None) };
         if matches!(run.outcome(), None | Some(Outcome::Succeeded)) && !run.waits_for_freeze() {
             return Ok(None);
         }
         let report = engine.records.report(&run).await?.unwrap_or_default();
-        Ok(Some(Self { run, report, lane }))
+        Ok(Some(Self { run, report, stack_record }))
     }
 
     pub fn is_held(&self) -> bool {
@@ -42,7 +42,7 @@ impl Stopped {
     pub async fn repeat(self, engine: &Engine, access: &Access, actor: Actor) -> Result<Draft> {
         let run = &self.run;
         let Cause::Merge { branch, .. } = &run.cause else { bail!("run {} is no merge deploy", run.id) };
-        let mut trigger = merges::trigger(access, &self.lane, branch, &run.source.head, actor.clone());
+        let mut trigger = merges::trigger(access, &self.stack_record, branch, &run.source.head, actor.clone());
         // A decision that a crash undid may have stored someone else's release of the same run.
         trigger.key += &format!(" by {actor}");
         let cannot = |why: String| Problem::new(format!("`{}` cannot be deployed", run.stack.id), why);

@@ -1,7 +1,7 @@
 //! When a repository's list of stacks is read again.
 
 use anyhow::Result;
-use stackturn_core::{lane::Lane, run::Repo};
+use stackturn_core::{run::Repo, stack_record::StackRecord};
 
 use crate::{
     Engine, Records, Subject,
@@ -12,7 +12,7 @@ use crate::{
 pub async fn read_soon(engine: &Engine, repo: &Repo) -> Result<()> {
     // A task's subject never changes, and a GitHub repository's URL can.
     let url = if repo.github.is_some() { String::new() } else { repo.url.clone() };
-    engine.tasks.post(&Subject::Catalogue(Repo { url, github: repo.github.clone() }), None).await
+    engine.tasks.post(&Subject::StackIndex(Repo { url, github: repo.github.clone() }), None).await
 }
 
 /// Has the repository read again if its default branch has moved.
@@ -25,7 +25,8 @@ pub async fn keep_current(engine: &Engine, access: &Access) -> Result<()> {
 }
 
 /// Nothing is fetched from a URL that only a laptop has named.
-pub async fn may_be_read(records: &Records, lane: &Lane) -> Result<bool> {
-    let has_run_here = lane.repo.github.is_some() || lane.last_deploy.is_some() || lane.lock.is_some();
-    Ok(has_run_here || records.store.get::<Part>(&part_id(&lane.repo, 0)).await?.is_some())
+pub async fn may_be_read(records: &Records, stack_record: &StackRecord) -> Result<bool> {
+    let has_run_here =
+        stack_record.repo.github.is_some() || stack_record.last_deploy.is_some() || stack_record.lock.is_some();
+    Ok(has_run_here || records.store.get::<Part>(&part_id(&stack_record.repo, 0)).await?.is_some())
 }

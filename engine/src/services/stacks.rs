@@ -1,4 +1,4 @@
-//! A commit's stacks, each under the name that its lane and its claim have.
+//! A commit's stacks, each under the name that its record and its claim have.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use anyhow::Result;
 use stackturn_core::{
     CommitSha, StackId, StackRef,
     config::Settings,
-    lane::Lane,
     rules::{identity, identity::Place},
     run::Source,
+    stack_record::StackRecord,
 };
 use stackturn_project::{
     Query,
@@ -30,14 +30,14 @@ pub fn source_at(access: &Access, commit: &CommitSha) -> Source {
 
 pub async fn survey(engine: &Engine, access: &Access, query: &Query) -> Result<Survey> {
     let mut survey = engine.sources.repos.survey(&access.remote, query).await?;
-    follow_moves(&mut survey.stacks, &engine.records.lanes(&access.remote.repo, "").await?);
+    follow_moves(&mut survey.stacks, &engine.records.stack_records(&access.remote.repo, "").await?);
     Ok(survey)
 }
 
 /// The same with the stacks that have been removed since the query's first commit.
 pub async fn survey_with_removed(engine: &Engine, access: &Access, query: &Query) -> Result<Survey> {
     let mut survey = engine.sources.repos.survey(&access.remote, query).await?.with_removed();
-    follow_moves(&mut survey.stacks, &engine.records.lanes(&access.remote.repo, "").await?);
+    follow_moves(&mut survey.stacks, &engine.records.stack_records(&access.remote.repo, "").await?);
     Ok(survey)
 }
 
@@ -47,18 +47,18 @@ pub async fn is_on_branch(engine: &Engine, access: &Access, branch: &str, id: &S
     Ok(engine.sources.repos.survey(&access.remote, &query).await?.has(id))
 }
 
-/// [`survey`] for a caller that needs only the stacks named `id`, which spares reading every lane.
+/// [`survey`] for a caller that needs only the stacks named `id`, which spares reading every record.
 pub async fn survey_for(engine: &Engine, access: &Access, source: &Source, id: &StackId) -> Result<Survey> {
     let mut survey = engine.sources.repos.survey(&access.remote, &query(source)).await?;
-    follow_moves(&mut survey.stacks, &engine.records.lanes(&access.remote.repo, &format!("{id}@")).await?);
+    follow_moves(&mut survey.stacks, &engine.records.stack_records(&access.remote.repo, &format!("{id}@")).await?);
     Ok(survey)
 }
 
-/// Git shows a move only until it is merged. From then on, the lane remembers the stack's first folder.
-pub fn follow_moves(stacks: &mut [Stack], lanes: &[Lane]) {
+/// Git shows a move only until it is merged. From then on, the record remembers the stack's first folder.
+pub fn follow_moves(stacks: &mut [Stack], stack_records: &[StackRecord]) {
     let mut known: BTreeMap<&StackId, Vec<&str>> = BTreeMap::new();
-    for lane in lanes {
-        known.entry(&lane.stack.id).or_default().push(&lane.stack.dir);
+    for stack_record in stack_records {
+        known.entry(&stack_record.stack.id).or_default().push(&stack_record.stack.dir);
     }
     let mut present: BTreeMap<StackId, Vec<String>> = BTreeMap::new();
     for stack in stacks.iter() {
@@ -73,7 +73,7 @@ pub fn follow_moves(stacks: &mut [Stack], lanes: &[Lane]) {
     }
 }
 
-/// The stack whose lane is named `identity`, as `source` has it.
+/// The stack whose record is named `identity`, as `source` has it.
 pub async fn find(engine: &Engine, access: &Access, source: &Source, identity: &StackRef) -> Result<Option<Stack>> {
     let survey = survey_for(engine, access, source, &identity.id).await?;
     Ok(survey.stacks.into_iter().find(|stack| stack.identity() == *identity))
@@ -88,9 +88,9 @@ pub async fn present_settings(engine: &Engine, access: &Access, identity: &Stack
 }
 
 /// [`present_settings`], for a stack whose repository may be one that only a laptop has named.
-pub async fn settings_of(engine: &Engine, lane: &Lane) -> Result<Settings> {
-    if !stack_index::may_be_read(&engine.records, lane).await? {
+pub async fn settings_of(engine: &Engine, stack_record: &StackRecord) -> Result<Settings> {
+    if !stack_index::may_be_read(&engine.records, stack_record).await? {
         return Ok(Settings::default());
     }
-    present_settings(engine, &engine.access_to(&lane.repo).await?, &lane.stack).await
+    present_settings(engine, &engine.access_to(&stack_record.repo).await?, &stack_record.stack).await
 }

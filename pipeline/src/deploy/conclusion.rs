@@ -1,7 +1,7 @@
 use stackturn_core::{
-    render::text::clip,
     report::Report,
     run::{Op, Outcome},
+    text::clip,
 };
 
 use crate::build::StepFailed;

@@ -4,13 +4,13 @@ use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     history::{Note, Update},
-    render::text::plural,
     report::{Leftover, Report},
     rules::{
         teardown,
         teardown::{Imports, Owner},
     },
     run::{Op, Outcome, RecoveryPlan, ReviewRun},
+    text::plural,
 };
 use stackturn_lock::Permit;
 

@@ -36,25 +36,26 @@ fn administer(tool: &str, arguments: &[&str]) -> String {
 
 /// Creates it if there is none.
 fn group(name: &str) -> Result<u32> {
-    let mut said = String::new();
+    let mut comment = String::new();
     if Group::from_name(name)?.is_none() {
-        said = administer("groupadd", &["--system", "--", name]);
+        comment = administer("groupadd", &["--system", "--", name]);
     }
     let group =
-        Group::from_name(name)?.with_context(|| format!("`groupadd` cannot create the group `{name}`: {said}"))?;
+        Group::from_name(name)?.with_context(|| format!("`groupadd` cannot create the group `{name}`: {comment}"))?;
     Ok(group.gid.as_raw())
 }
 
 /// Creates it if there is none.
 fn user(name: &str, gid: u32) -> Result<Account> {
-    let mut said = String::new();
+    let mut comment = String::new();
     if User::from_name(name)?.is_none() {
-        said = administer(
+        comment = administer(
             "useradd",
             &["--system", "--no-create-home", "--shell", "/bin/sh", "--gid", &gid.to_string(), "--", name],
         );
     }
-    let user = User::from_name(name)?.with_context(|| format!("`useradd` cannot create the user `{name}`: {said}"))?;
+    let user =
+        User::from_name(name)?.with_context(|| format!("`useradd` cannot create the user `{name}`: {comment}"))?;
     ensure!(!user.uid.is_root(), "the user `{name}` needs a user id of its own");
     Ok(Account { uid: user.uid.as_raw(), gid })
 }

@@ -17,8 +17,7 @@ use stackturn_core::{
     config::{Only, Settings},
     digest,
     pools::BuildMemory,
-    rules::lifecycle::Life,
-    run::{Op, Options, Repo, RunKind},
+    run::{Life, Op, Options, Repo, RunKind},
 };
 use stackturn_project::{Tree, discover::Project, paths, plan, plan::Plan};
 use stackturn_workspace::FileLock;

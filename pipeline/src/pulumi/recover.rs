@@ -4,10 +4,9 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use stackturn_core::{
     Problem,
-    gates::quoted,
-    render::text::plural,
     report::Report,
-    run::{Op, RecoveryPlan, Phase},
+    run::{Op, Phase, RecoveryPlan},
+    text::{plural, quoted},
 };
 use stackturn_lock::{Holder, Permit};
 

@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{ARGUMENT, Deadlines, Exit, News, Order, Spec, processes, uptime};
+use super::{ARGUMENT, Deadlines, Exit, Order, Spec, Update, processes, uptime};
 
 pub struct Streams {
     pub stdin: Stdio,
@@ -31,7 +31,7 @@ pub struct Running {
     pub process: Child,
     pub pid: u32,
     permit: Option<Permit>,
-    news: Lines<BufReader<OwnedReadHalf>>,
+    updates: Lines<BufReader<OwnedReadHalf>>,
     orders: OwnedWriteHalf,
     interrupts: (Interrupter, mpsc::UnboundedReceiver<()>),
 }
@@ -77,21 +77,26 @@ pub async fn start(binary: &Path, spec: Spec, streams: Streams, permit: Option<&
     // What we send holds the child's secrets, and a sandboxed program has our user.
     let peer = connection.peer_cred()?.pid().map(|pid| pid as u32);
     ensure!(peer.is_none() || peer == process.id(), "another process took the supervisor's place");
-    let (news, mut orders) = connection.into_split();
+    let (updates, mut orders) = connection.into_split();
     process.stdin = stdin;
     let program = spec.command.first().cloned().unwrap_or_default();
     send(&mut orders, &Order::Start(Box::new(spec), permit.map(|permit| deadlines(*permit.term.borrow())))).await;
-    let mut news = BufReader::new(news).lines();
-    match news.next_line().await?.map(|line| serde_json::from_str(&line)).transpose()? {
-        Some(News::Started(pid)) => {
-            Ok(Running { process, pid, permit: permit.cloned(), news, orders, interrupts: mpsc::unbounded_channel() })
-        }
-        Some(News::CouldNotRun(why)) => Err(Problem::new(
+    let mut updates = BufReader::new(updates).lines();
+    match updates.next_line().await?.map(|line| serde_json::from_str(&line)).transpose()? {
+        Some(Update::Started(pid)) => Ok(Running {
+            process,
+            pid,
+            permit: permit.cloned(),
+            updates,
+            orders,
+            interrupts: mpsc::unbounded_channel(),
+        }),
+        Some(Update::CouldNotRun(why)) => Err(Problem::new(
             format!("cannot run `{program}`: {why}"),
             "Install it, and make sure that it is on `PATH`.",
         )
         .into()),
-        Some(News::CouldNotStart(why)) => bail!("did not run `{program}`: {why}"),
+        Some(Update::CouldNotStart(why)) => bail!("did not run `{program}`: {why}"),
         _ => bail!("the supervisor ended before it ran `{program}`"),
     }
 }
@@ -116,7 +121,7 @@ impl Running {
                 Some(*term.borrow_and_update())
             };
             let order = tokio::select! {
-                line = self.news.next_line() => break line,
+                line = self.updates.next_line() => break line,
                 Some(term) = renewed => Order::Renew(deadlines(term)),
                 Some(()) = self.interrupts.1.recv() => Order::Interrupt,
                 () = stop.cancelled(), if !stopped => {
@@ -127,7 +132,7 @@ impl Running {
             send(&mut self.orders, &order).await;
         };
         let exit = match last.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
-            Some(News::Ended(exit)) => exit,
+            Some(Update::Ended(exit)) => exit,
             // Someone killed the supervisor, so its job falls to us.
             _ => {
                 let child = HashSet::from([self.pid as i32]);

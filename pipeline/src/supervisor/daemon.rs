@@ -32,7 +32,7 @@ use nix::{
 };
 use stackturn_workspace::{Account, FileLock};
 
-use super::{Deadlines, Exit, News, Order, Spec, processes, uptime};
+use super::{Deadlines, Exit, Order, Spec, Update, processes, uptime};
 use crate::isolation::{confine, open_passages};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -52,7 +52,7 @@ pub fn main(socket: &Path) -> Result<()> {
     let mut lines =
         BufReader::new(parent.try_clone()?).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
     let Some(Order::Start(spec, deadlines)) = lines.next() else { bail!("the parent sent no command") };
-    let mut tell = |news: News| drop(writeln!(parent, "{}", serde_json::json!(news)));
+    let mut tell = |updates: Update| drop(writeln!(parent, "{}", serde_json::json!(updates)));
     let open = |path| OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path).ok();
     let pipes: Vec<File> = spec.pipes.iter().filter_map(open).collect();
     let held = spec.confinement.holds.iter().map(|path| FileLock::shared(path)).collect::<Result<Vec<_>>>()?;
@@ -62,13 +62,13 @@ pub fn main(socket: &Path) -> Result<()> {
             let why = error.to_string();
             let is_from_system =
                 error.downcast_ref::<std::io::Error>().is_some_and(|error| error.raw_os_error().is_some());
-            tell(if is_from_system { News::CouldNotRun(why) } else { News::CouldNotStart(why) });
+            tell(if is_from_system { Update::CouldNotRun(why) } else { Update::CouldNotStart(why) });
             return Ok(());
         }
     };
     // A service manager signals every process of a unit. Only the parent decides what that means for the child.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGTSTP]).thread_block()?;
-    tell(News::Started(child));
+    tell(Update::Started(child));
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || lines.all(|order| sender.send(order).is_ok()));
     let mut watch = Watch {
@@ -82,7 +82,7 @@ pub fn main(socket: &Path) -> Result<()> {
     watch.until_exit(&orders, &pipes);
     watch.sweep();
     drop(held);
-    tell(News::Ended(watch.exit));
+    tell(Update::Ended(watch.exit));
     Ok(())
 }
 

@@ -85,7 +85,7 @@ enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-enum News {
+enum Update {
     Started(u32),
     /// The system could not run the program.
     CouldNotRun(String),

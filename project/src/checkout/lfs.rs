@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
-use stackturn_core::{CommitSha, Problem, gates::quoted};
+use stackturn_core::{CommitSha, Problem, text::quoted};
 
 use super::Part;
 use crate::git::{Outage, with_retries};

@@ -12,9 +12,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use stackturn_core::{CommitSha, Problem, digest, run::Repo, text::quoted};
+
 pub(crate) use remote::with_retries;
 pub use remote::{FetchOptions, Outage, Remote, check_url};
-use stackturn_core::{CommitSha, Problem, digest, gates::quoted, run::Repo};
 
 /// A repository on this machine: a bare mirror, or someone's checkout.
 #[derive(Debug, Clone)]

@@ -19,7 +19,7 @@ use stackturn_core::{
     changes::Counts,
     pools::Bytes,
     report::Report,
-    run::{Op, Cause, Outcome, Phase, Run, State as RunState},
+    run::{Cause, Op, Outcome, Phase, Run, State as RunState},
 };
 use stackturn_engine::{context::Engine, db::run_lists::Filter, services::runs};
 use stackturn_store::Sealer;
@@ -207,8 +207,8 @@ pub(crate) async fn stacks(
     _: Admin,
     Query(cursor): Query<Cursor>,
 ) -> Result<Json<StackPage>, Failure> {
-    let (lanes, next) = overview::lanes(&app.engine, cursor.after.as_deref()).await?;
-    Ok(Json(StackPage { stacks: overview::stack_views(&app.engine, lanes, &app.tables).await?, next }))
+    let (stack_records, next) = overview::stack_records(&app.engine, cursor.after.as_deref()).await?;
+    Ok(Json(StackPage { stacks: overview::stack_views(&app.engine, stack_records, &app.tables).await?, next }))
 }
 
 async fn pools(State(app): Shared, _: Admin) -> Result<Json<Vec<PoolView>>, Failure> {

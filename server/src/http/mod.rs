@@ -23,8 +23,8 @@ use stackturn_engine::context::Engine;
 use stackturn_lock::Tables;
 
 use crate::{
-    estate,
-    estate::{Estate, Readings},
+    inventory,
+    inventory::{Inventory, Readings},
     metrics::Metrics,
 };
 
@@ -45,8 +45,8 @@ pub struct App {
 }
 
 impl App {
-    async fn estate(&self) -> anyhow::Result<Arc<Estate>> {
-        estate::latest(&self.engine, &self.readings).await
+    async fn inventory(&self) -> anyhow::Result<Arc<Inventory>> {
+        inventory::latest(&self.engine, &self.readings).await
     }
 }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use stackturn_core::{
     config::{DeployMode, Settings},
-    freeze, gates,
-    rules::{operator, operator::Need},
+    gates,
+    rules::{freeze, operator, operator::Need},
 };
 use stackturn_engine::{context::Engine, services::stacks};
 
@@ -16,16 +16,16 @@ impl Operation {
         match &self.what {
             What::Cancel(run) => Ok(run.settings.clone()),
             What::Review(_) => Ok(Settings::default()),
-            _ => stacks::settings_of(engine, &self.lane).await,
+            _ => stacks::settings_of(engine, &self.stack_record).await,
         }
     }
 
     /// Why `operator` may not do it now, if the stack has these settings.
     pub async fn refusal(&self, engine: &Engine, operator: &Operator, settings: &Settings) -> Result<Option<String>> {
-        let repo = &self.lane.repo;
+        let repo = &self.stack_record.repo;
         let mut freezes = Vec::new();
         if matches!(self.what, What::Release(_) | What::Repair(_)) {
-            freezes = engine.records.freezes().await?.of(repo, &self.lane.stack.id, settings);
+            freezes = engine.records.freezes().await?.of(repo, &self.stack_record.stack.id, settings);
         }
         let now = engine.clock.now();
         let Some(login) = operator.login() else {

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use stackturn_core::{
     Problem, digest,
     drift::DriftState,
-    lane::Lane,
     rules::{repair, repair::Situation},
     run::{Actor, Run},
+    stack_record::StackRecord,
 };
 use stackturn_engine::{context::Engine, db::freezes::ServerFreeze, services::release::Stopped};
 use stackturn_lock::Tables;
@@ -103,10 +103,10 @@ impl Kind {
 /// What an operation is about.
 #[derive(Clone)]
 pub struct Target {
-    pub lane: Lane,
+    pub stack_record: StackRecord,
     /// For `Cancel`.
     pub run: Option<Run>,
-    /// For a review stack, whose template the lane is.
+    /// For a review stack, whose template the record is.
     pub pull: Option<u64>,
 }
 
@@ -124,7 +124,7 @@ pub struct Answers {
 
 pub struct Operation {
     pub kind: Kind,
-    pub lane: Lane,
+    pub stack_record: StackRecord,
     pub what: What,
 }
 
@@ -147,33 +147,34 @@ fn nothing_to_do(cause: impl Into<String>) -> Problem {
 impl Operation {
     /// It fails with a [`Problem`] where there is nothing to do.
     pub async fn load(engine: &Engine, tables: &Tables, kind: Kind, target: Target) -> Result<Self> {
-        let Target { lane, run, pull } = target;
+        let Target { stack_record, run, pull } = target;
         let what = match kind {
             Kind::Cancel => {
                 let run = run.filter(|run| run.ending().is_none() && run.stop.is_none());
                 What::Cancel(Box::new(run.ok_or_else(|| nothing_to_do("The run has ended, or is stopping already"))?))
             }
             Kind::Release => {
-                let stopped = Stopped::of(engine, lane.clone()).await?;
+                let stopped = Stopped::of(engine, stack_record.clone()).await?;
                 What::Release(Box::new(stopped.ok_or_else(|| nothing_to_do("No merge deploy has stopped short"))?))
             }
-            Kind::Recover => What::Recover(Box::new(Recovery::load(engine, &lane).await?)),
-            Kind::Repair => What::Repair(Box::new(repairable(engine, &lane).await?)),
+            Kind::Recover => What::Recover(Box::new(Recovery::load(engine, &stack_record).await?)),
+            Kind::Repair => What::Repair(Box::new(repairable(engine, &stack_record).await?)),
             Kind::Check => What::Check,
-            Kind::Unlock => What::Unlock(Box::new(Holds::load(engine, tables, &lane).await?)),
-            Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(engine, &lane).await?) {
+            Kind::Unlock => What::Unlock(Box::new(Holds::load(engine, tables, &stack_record).await?)),
+            Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(engine, &stack_record).await?) {
                 (Kind::Freeze, None) => What::Freeze,
                 (Kind::Unfreeze, Some(set)) => What::Unfreeze(set),
                 (_, None) => bail!(nothing_to_do("No freeze was set for this stack alone")),
                 (_, Some(_)) => bail!(nothing_to_do("The stack has a freeze of its own already")),
             },
             Kind::Teardown | Kind::Forget => {
-                let all = review_stacks::of_template(&engine.records, &lane.repo.key(), &lane.stack.id).await?;
+                let all = review_stacks::of_template(&engine.records, &stack_record.repo.key(), &stack_record.stack.id)
+                    .await?;
                 let found = all.into_iter().find(|view| Some(view.pull) == pull && fits(kind, view));
                 What::Review(found.ok_or_else(|| nothing_to_do("Nothing of that review stack is left for this"))?)
             }
         };
-        Ok(Self { kind, lane, what })
+        Ok(Self { kind, stack_record, what })
     }
 
     /// It changes with whatever the operation's page warns of.
@@ -199,13 +200,15 @@ pub(crate) fn fits(kind: Kind, view: &ReviewStackView) -> bool {
     if kind == Kind::Teardown { view.commit.is_some() } else { view.status != LIVE }
 }
 
-async fn repairable(engine: &Engine, lane: &Lane) -> Result<DriftState> {
-    let state = engine.records.drift_state(&Lane::id(&lane.repo, &lane.stack)).await?;
+async fn repairable(engine: &Engine, stack_record: &StackRecord) -> Result<DriftState> {
+    let state = engine.records.drift_state(&StackRecord::id(&stack_record.repo, &stack_record.stack)).await?;
     if state.drift.is_none() {
         bail!(nothing_to_do("No drift is known"));
     }
-    let situation =
-        Situation { claim: engine.records.claim_on(lane).await?, has_deployed_code: lane.last_deploy.is_some() };
+    let situation = Situation {
+        claim: engine.records.claim_on(stack_record).await?,
+        has_deployed_code: stack_record.last_deploy.is_some(),
+    };
     match repair::refusal(&Default::default(), situation, false) {
         Some(why) => bail!(repair::refused(why)),
         None => Ok(state),
@@ -213,8 +216,9 @@ async fn repairable(engine: &Engine, lane: &Lane) -> Result<DriftState> {
 }
 
 /// The server's freeze of this one stack in this one repository.
-async fn own_freeze(engine: &Engine, lane: &Lane) -> Result<Option<ServerFreeze>> {
-    let is_own = |set: &ServerFreeze| set.stacks == lane.stack.id.as_str() && set.repo == Some(lane.repo.key());
+async fn own_freeze(engine: &Engine, stack_record: &StackRecord) -> Result<Option<ServerFreeze>> {
+    let is_own =
+        |set: &ServerFreeze| set.stacks == stack_record.stack.id.as_str() && set.repo == Some(stack_record.repo.key());
     let all = engine.records.freezes().await?.0;
     Ok(all.into_iter().find(|set| is_own(set) && !set.freeze.is_over(engine.clock.now())))
 }

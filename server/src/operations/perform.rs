@@ -5,9 +5,9 @@ use stackturn_core::{
     Problem, RunId,
     audit::{Action, Entry, Via},
     drift::DriftState,
-    lane::Lane,
     rules::{repair, repair::Asker},
     run::Run,
+    stack_record::StackRecord,
 };
 use stackturn_engine::{
     context::Engine,
@@ -34,9 +34,9 @@ pub enum Performed {
     Refused(String),
 }
 
-fn entry(engine: &Engine, action: Action, lane: &Lane, by: &Operator) -> Entry {
+fn entry(engine: &Engine, action: Action, stack_record: &StackRecord, by: &Operator) -> Entry {
     let entry = engine.new_entry(action, by.name(), Via::Dashboard);
-    Entry { repo: Some(lane.repo.key()), stack: Some(lane.stack.id.to_string()), ..entry }
+    Entry { repo: Some(stack_record.repo.key()), stack: Some(stack_record.stack.id.to_string()), ..entry }
 }
 
 /// What does not work is recorded here. What does is recorded where it happens, as for any other front door.
@@ -48,7 +48,7 @@ pub async fn perform(
     target: Target,
     answers: &Answers,
 ) -> Result<Performed> {
-    let refusal = entry(engine, Action::Refusal, &target.lane, by);
+    let refusal = entry(engine, Action::Refusal, &target.stack_record, by);
     let result = Box::pin(attempt(engine, tables, by, kind, target, answers)).await;
     let why = match &result {
         Ok(Performed::Done(_)) => return result,
@@ -75,27 +75,28 @@ async fn attempt(
         let cause = "Nothing was done, because the stack has changed since that page was opened";
         bail!(Problem::new(cause, "Open it again, and read what it says now."));
     }
-    let lane = &operation.lane;
+    let stack_record = &operation.stack_record;
     let run = match operation.what {
         What::Cancel(run) => {
             runs::cancel(engine, &run, by.name(), Via::Dashboard).await?;
             Some(*run)
         }
         What::Release(stopped) => Some(release(engine, *stopped, by, answers).await?),
-        What::Recover(recovery) => Some(recovery.start(engine, lane, by, answers).await?),
-        What::Repair(state) => Some(start_repair(engine, lane, &state, by, answers).await?),
+        What::Recover(recovery) => Some(recovery.start(engine, stack_record, by, answers).await?),
+        What::Repair(state) => Some(start_repair(engine, stack_record, &state, by, answers).await?),
         What::Check => {
-            let access = engine.access_to(&lane.repo).await?;
+            let access = engine.access_to(&stack_record.repo).await?;
             let check =
-                drift_checks::draft(engine, &access, &lane.stack, &random_id(), Occasion::AskedBy(by.actor())).await?;
+                drift_checks::draft(engine, &access, &stack_record.stack, &random_id(), Occasion::AskedBy(by.actor()))
+                    .await?;
             Some(runs::launch(engine, check).await?)
         }
         What::Unlock(holds) => {
-            holds.release(engine, tables, lane, by).await?;
+            holds.release(engine, tables, stack_record, by).await?;
             None
         }
         What::Freeze => {
-            freeze(engine, lane, by, answers).await?;
+            freeze(engine, stack_record, by, answers).await?;
             None
         }
         What::Unfreeze(set) => {
@@ -103,7 +104,7 @@ async fn attempt(
             None
         }
         What::Review(view) => {
-            review(engine, lane, kind, &view, by, answers).await?;
+            review(engine, stack_record, kind, &view, by, answers).await?;
             None
         }
     };
@@ -120,12 +121,12 @@ async fn release(engine: &Engine, stopped: Stopped, by: &Operator, answers: &Ans
     }
     let access = engine.access_to(&stopped.run.source.repo).await?;
     let draft = stopped.repeat(engine, &access, by.actor()).await?;
-release::launch(engine, draft.run).await
+    release::launch(engine, draft.run).await
 }
 
 async fn start_repair(
     engine: &Engine,
-    lane: &Lane,
+    stack_record: &StackRecord,
     state: &DriftState,
     by: &Operator,
     answers: &Answers,
@@ -134,17 +135,17 @@ async fn start_repair(
         bail!(needs_confirm("What has drifted held data, and a new one would be empty"));
     }
     let asker = Asker::Person { confirms: answers.confirm, in_time: true };
-    let repair = Repair::load(engine, &lane.repo, &lane.stack).await?;
+    let repair = Repair::load(engine, &stack_record.repo, &stack_record.stack).await?;
     let Some(run) = repair.draft(engine, state, asker, &random_id(), by.actor()).await? else {
         bail!(repair::refused("There is nothing to repair.".into()));
     };
     runs::launch(engine, run).await
 }
 
-async fn freeze(engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) -> Result<()> {
+async fn freeze(engine: &Engine, stack_record: &StackRecord, by: &Operator, answers: &Answers) -> Result<()> {
     let wanted = NewFreeze {
-        stacks: vec![lane.stack.id.to_string()],
-        repo: Some(lane.repo.key()),
+        stacks: vec![stack_record.stack.id.to_string()],
+        repo: Some(stack_record.repo.key()),
         reason: answers.reason.clone(),
         until: answers.until.clone(),
         except: Vec::new(),
@@ -153,10 +154,10 @@ async fn freeze(engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) 
     freezes::freeze(engine, &wanted, Via::Dashboard).await
 }
 
-/// Only the pull request's board may change its review stacks, so it is given the command that a comment would hold.
+/// Only the pull request's record may change its review stacks, so it is given the command that a comment would hold.
 async fn review(
     engine: &Engine,
-    lane: &Lane,
+    stack_record: &StackRecord,
     kind: Kind,
     view: &ReviewStackView,
     by: &Operator,
@@ -167,7 +168,7 @@ async fn review(
     }
     let verb = if kind == Kind::Teardown { "down" } else { "forget" };
     let line = format!("/pulumi review {verb} {}{}", view.template, if answers.confirm { " --confirm" } else { "" });
-    let mut entry = entry(engine, Action::Teardown, lane, by);
+    let mut entry = entry(engine, Action::Teardown, stack_record, by);
     entry.stack = Some(view.stack.clone());
     entry.pulls = vec![view.pull];
     entry.detail = format!("`{line}`");

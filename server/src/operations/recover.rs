@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 use stackturn_core::{
     Problem,
-    lane::Lane,
     report::PendingOperation,
     rules::{access, access::Code},
     run::{Cause, RecoveryPlan, Run, RunKind, Source},
+    stack_record::StackRecord,
 };
 use stackturn_engine::{
     context::{Engine, sources::Access},
@@ -27,17 +27,19 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    pub(super) async fn load(engine: &Engine, lane: &Lane) -> Result<Self> {
+    pub(super) async fn load(engine: &Engine, stack_record: &StackRecord) -> Result<Self> {
         let records = &engine.records;
-        let unsettled = lane.standing.as_ref().and_then(|standing| standing.unsettled.as_ref()).map(|mark| &mark.run);
-        let cause = records.run_if_any(unsettled.or(lane.last_deploy.as_ref().map(|deploy| &deploy.run))).await?;
+        let unsettled =
+            stack_record.troubles.as_ref().and_then(|troubles| troubles.unsettled.as_ref()).map(|mark| &mark.run);
+        let cause =
+            records.run_if_any(unsettled.or(stack_record.last_deploy.as_ref().map(|deploy| &deploy.run))).await?;
         let mut pending = Vec::new();
         if let Some(run) = cause.as_ref()
             && unsettled.is_some()
         {
             pending = records.report(run).await?.unwrap_or_default().pending;
         }
-        let pull = cause.as_ref().and_then(|run| run.pulls.first().copied()).or(records.claim_on(lane).await?);
+        let pull = cause.as_ref().and_then(|run| run.pulls.first().copied()).or(records.claim_on(stack_record).await?);
         Ok(Self { cause, pending, pull })
     }
 
@@ -63,15 +65,15 @@ impl Recovery {
     }
 
     /// The code that may be used, the best first.
-    async fn sources(&self, engine: &Engine, access: &Access, lane: &Lane) -> Result<Vec<Source>> {
-        let settings = stacks::present_settings(engine, access, &lane.stack).await?;
+    async fn sources(&self, engine: &Engine, access: &Access, stack_record: &StackRecord) -> Result<Vec<Source>> {
+        let settings = stacks::present_settings(engine, access, &stack_record.stack).await?;
         let tip = engine.sources.branch_tip(access, settings.deploy_branch(&access.default_branch)).await?;
         let mut sources = vec![stacks::source_at(access, &tip)];
         let Some(cause) = self.cause.as_ref().filter(|run| run.cause != Cause::Laptop) else { return Ok(sources) };
         let its_code = Source { base: cause.source.base.clone(), ..stacks::source_at(access, &cause.source.head) };
         if cause.is_reviewed() {
             sources.push(its_code);
-        } else if let (Some(number), Some(key)) = (cause.pulls.first(), &lane.repo.github) {
+        } else if let (Some(number), Some(key)) = (cause.pulls.first(), &stack_record.repo.github) {
             let (forge, name) = engine.github(key).await?;
             let pull = forge.pull(&name, *number).await?;
             if access::code_for_recover(&settings, &pull) == Code::PullRequest {
@@ -81,24 +83,33 @@ impl Recovery {
         Ok(sources)
     }
 
-    pub(super) async fn start(&self, engine: &Engine, lane: &Lane, by: &Operator, answers: &Answers) -> Result<Run> {
+    pub(super) async fn start(
+        &self,
+        engine: &Engine,
+        stack_record: &StackRecord,
+        by: &Operator,
+        answers: &Answers,
+    ) -> Result<Run> {
         let plan = self.plan(answers)?;
-        let access = engine.access_to(&lane.repo).await?;
-        for source in self.sources(engine, &access, lane).await? {
-            let Some(stack) = stacks::find(engine, &access, &source, &lane.stack).await? else { continue };
+        let access = engine.access_to(&stack_record.repo).await?;
+        for source in self.sources(engine, &access, stack_record).await? {
+            let Some(stack) = stacks::find(engine, &access, &source, &stack_record.stack).await? else { continue };
             let cause = Cause::Submit { reference: source.head.to_string() };
             let trigger = Trigger::new(random_id(), RunKind::Recover(plan), source, cause, by.actor());
             let mut run = runs::draft(engine, &trigger, &stack, "it was asked for").await?.run;
             run.pulls.extend(self.pull);
             let run = runs::launch(engine, run).await?;
-            if let (Some(repo), Some(number)) = (&lane.repo.github, self.pull) {
+            if let (Some(repo), Some(number)) = (&stack_record.repo.github, self.pull) {
                 let title = format!("The recovery that `{}` started in the dashboard", by.name());
                 tell_pull(engine, repo, number, Message::Started { title, run: run.id.clone() }).await?;
             }
             return Ok(run);
         }
         bail!(Problem::new(
-            format!("Neither its deploy branch nor an open pull request that may deploy it has `{}`", lane.stack.id),
+            format!(
+                "Neither its deploy branch nor an open pull request that may deploy it has `{}`",
+                stack_record.stack.id
+            ),
             "Reopen the pull request that added it, or run `stackturn recover` in a checkout that has it.",
         ))
     }

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use stackturn_core::{
     audit::{Action, Via},
-    lane::Lane,
     run::{Ending, Outcome, Run},
+    stack_record::StackRecord,
 };
 use stackturn_engine::{
     context::Engine,
@@ -23,20 +23,20 @@ use crate::overview;
 pub struct Holds {
     pub claim: Option<u64>,
     pub lease: Option<Holder>,
-    /// The first run of its lane.
+    /// The first run of its queue.
     pub run: Option<Run>,
 }
 
 impl Holds {
-    pub(super) async fn load(engine: &Engine, tables: &Tables, lane: &Lane) -> Result<Self> {
-        let claim = engine.records.claim_on(lane).await?;
-        let run = engine.records.run_if_any(lane.queue.first()).await?.filter(|run| run.ending().is_none());
-        // The lane learns its lock's name a little later than a first run does.
-        let mut lane = lane.clone();
+    pub(super) async fn load(engine: &Engine, tables: &Tables, stack_record: &StackRecord) -> Result<Self> {
+        let claim = engine.records.claim_on(stack_record).await?;
+        let run = engine.records.run_if_any(stack_record.queue.first()).await?.filter(|run| run.ending().is_none());
+        // The record learns its lock's name a little later than a first run does.
+        let mut stack_record = stack_record.clone();
         if let Some(run) = &run {
-            lane.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(lane.lock);
+            stack_record.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(stack_record.lock);
         }
-        let lease = match overview::occupant(tables, &lane).await? {
+        let lease = match overview::occupant(tables, &stack_record).await? {
             Some(Occupant::Lease(holder)) => Some(holder),
             // Nothing can tell its owner to stop, so that takes `stackturn locks release --force`.
             Some(Occupant::Foreign { .. }) | None => None,
@@ -77,22 +77,28 @@ impl Holds {
         sentences.join(" ")
     }
 
-    pub(super) async fn release(&self, engine: &Engine, tables: &Tables, lane: &Lane, by: &Operator) -> Result<()> {
+    pub(super) async fn release(
+        &self,
+        engine: &Engine,
+        tables: &Tables,
+        stack_record: &StackRecord,
+        by: &Operator,
+    ) -> Result<()> {
         let who = by.name();
-        let sentence = format!("`{who}` has unlocked `{}` in the dashboard. {}", lane.stack.id, self.effects());
+        let sentence = format!("`{who}` has unlocked `{}` in the dashboard. {}", stack_record.stack.id, self.effects());
         let mut entry = engine.new_entry(Action::Unlock, who, Via::Dashboard);
-        entry.repo = Some(lane.repo.key());
-        entry.stack = Some(lane.stack.id.to_string());
+        entry.repo = Some(stack_record.repo.key());
+        entry.stack = Some(stack_record.stack.id.to_string());
         entry.pulls = self.pulls();
         entry.detail = self.effects();
         engine.records.audit(&entry).await?;
-        if let Some(repo) = &lane.repo.github {
+        if let Some(repo) = &stack_record.repo.github {
             for number in self.pulls() {
                 let notice = Message::Notice { key: random_id(), sentence: format!("🔓 {sentence}") };
                 tell_pull(engine, repo, number, notice).await?;
             }
             if let Some(number) = self.claim {
-                claims::release(engine, repo, number, Some(std::slice::from_ref(&lane.stack))).await?;
+                claims::release(engine, repo, number, Some(std::slice::from_ref(&stack_record.stack))).await?;
                 reread_pull(engine, repo, number).await?;
             }
         }
@@ -100,7 +106,7 @@ impl Holds {
             // Its worker stops Pulumi in good order and then releases the lock, which a revoked lease leaves no time for.
             let ending = Ending::new(Outcome::Cancelled, format!("`{who}` stopped it, to unlock the stack."));
             runs::stop(engine, &run.id, ending).await?;
-        } else if let (Some(holder), Some((block, id))) = (&self.lease, &lane.lock) {
+        } else if let (Some(holder), Some((block, id))) = (&self.lease, &stack_record.lock) {
             tables.lock(block.as_ref(), id.clone()).await?.free_from(holder).await?;
         }
         Ok(())

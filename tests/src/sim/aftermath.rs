@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::PullState,
     history::UpdateKind,
     record,
-    run::{Op, Cause, Outcome, Run, State as RunState},
+    run::{Cause, Op, Outcome, Run, State as RunState},
 };
 
 use super::{git, judge, world::State};
@@ -28,15 +28,15 @@ pub fn is_calm(state: &State) -> bool {
 /// Every task and run ends, and every command has its reply.
 pub fn unfinished(state: &State) -> Vec<String> {
     let mut found = Vec::new();
-    let is_standing = |key: &str| matches!(key, "chores" | "scheduler") || key.starts_with("reviews ");
-    for (_, key) in state.items.keys().filter(|(partition, key)| partition == "task" && !is_standing(key)) {
+    let is_permanent = |key: &str| matches!(key, "chores" | "scheduler") || key.starts_with("reviews ");
+    for (_, key) in state.items.keys().filter(|(partition, key)| partition == "task" && !is_permanent(key)) {
         found.push(format!("progress: the task {key} never ends"));
     }
     if state.unacknowledged > 0 {
         found.push("progress: a webhook is never taken".into());
     }
-    for command in state.commands.iter().filter(|command| answer(state, command.said.comment).is_none()) {
-        found.push(format!("promise 5: comment {} has no answer", command.said.comment));
+    for command in state.commands.iter().filter(|command| answer(state, command.comment.comment).is_none()) {
+        found.push(format!("promise 5: comment {} has no answer", command.comment.comment));
     }
     for run in state.runs() {
         if run.ending().is_none() && (run.is_started() || state.entered.contains(&run.id)) {
@@ -59,8 +59,10 @@ pub fn misreported(state: &State) -> Vec<String> {
         }
     }
     for run in runs.iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
-        let Some(command) = state.commands.iter().find(|command| command.said.author == run.actor.name()) else { continue };
-        let Some(reply) = answer(state, command.said.comment) else { continue };
+        let Some(command) = state.commands.iter().find(|command| command.comment.author == run.actor.name()) else {
+            continue;
+        };
+        let Some(reply) = answer(state, command.comment.comment) else { continue };
         let mut outcomes = reply.lines().filter(|line| line.starts_with("- ") && !line.starts_with("- 🚫"));
         if !outcomes.any(|line| line.contains(run.stack.id.as_str())) {
             found.push(format!("promise 5: {} deployed {}, but the reply is {reply:?}", run.id, run.stack.id));
@@ -190,9 +192,9 @@ pub fn untold(state: &State) -> Vec<String> {
         if !audited.iter().any(|(_, item)| item.body.contains(run.id.as_str()) && is_its_entry(&item.body)) {
             found.push(format!("audit: {} has no entry that says {outcome}", run.id));
         }
-        let is_news = run.op() == Op::Up && run.kind.review().is_none() && outcome != Outcome::Cancelled;
+        let is_notable = run.op() == Op::Up && run.kind.review().is_none() && outcome != Outcome::Cancelled;
         let parts = [run.stack.id.as_str(), run.source.head.as_str(), run.actor.name(), outcome.name()];
-        if is_news && !heard.iter().any(|message| parts.iter().all(|part| message.body.contains(part))) {
+        if is_notable && !heard.iter().any(|message| parts.iter().all(|part| message.body.contains(part))) {
             found.push(format!("notify: no one has heard that {} is {outcome}", run.id));
         }
     }

@@ -35,7 +35,7 @@ const POOLS: &str = "standard=7G,large=48G";
 /// Dropping it is a crash.
 pub struct Process {
     frozen_until: Arc<Mutex<Instant>>,
-    _task: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Process {
@@ -55,7 +55,11 @@ impl Process {
             })
             .await;
         });
-        Self { frozen_until, _task: AbortOnDropHandle::new(task) }
+        Self { frozen_until, task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.task.is_finished()
     }
 
     pub fn freeze(&self, time: Duration) {
@@ -70,6 +74,8 @@ pub struct Cluster {
     pub queue: Arc<dyn Queue>,
     /// What the load balancer has behind it.
     pub servers: Arc<Mutex<Vec<Arc<Engine>>>>,
+    /// A repository that has only the Action has these in the place of all that.
+    pub jobs: Arc<Mutex<Vec<Process>>>,
 }
 
 impl Cluster {
@@ -80,6 +86,7 @@ impl Cluster {
             store: Store { table: shared.clone(), blobs: shared.clone() },
             queue: shared,
             servers: Arc::default(),
+            jobs: Arc::default(),
         }
     }
 
@@ -90,7 +97,7 @@ impl Cluster {
         Arc::new(move || UNIX_EPOCH + Duration::from_millis(outside.now().0 + skew - 600_000))
     }
 
-    pub fn coordinator(&self) -> Arc<Engine> {
+    pub fn engine(&self) -> Arc<Engine> {
         let hour = Duration::from_secs(3600);
         let settings = Settings {
             url: None,
@@ -116,7 +123,7 @@ impl Cluster {
 
     /// Takes the place `number` behind the load balancer.
     pub fn start_server(&self, number: usize) -> Process {
-        let server = self.coordinator();
+        let server = self.engine();
         let mut all = self.servers.lock().unwrap();
         let end = (number + 1).min(all.len());
         all.splice(number..end, [server.clone()]);

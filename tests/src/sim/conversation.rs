@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use stackturn_action::host::context::Trigger;
+use stackturn_action::context::Trigger;
 use stackturn_core::{
     config::Config,
     gates::{PullRequest, PullState, Stance},
@@ -141,28 +141,17 @@ impl Talk {
     pub fn send(&self, event: Event) {
         match self.door {
             Door::Server => workload::deliver(&self.cluster, event),
-            Door::Action => self.start_job(event),
+            Door::Action => {
+                if let Some(trigger) = job::trigger(&self.outside, event) {
+                    self.start_jobs(&trigger);
+                }
+            }
         }
     }
 
     /// Two minutes, which the transcript leaves out.
     pub async fn pass_quietly(&self) {
         sleep(Duration::from_secs(120)).await;
-    }
-
-    fn start_job(&self, event: Event) {
-        let trigger = match event {
-            Event::Pull { number } => Trigger::Pull { number, head: Some(self.outside.head(number)) },
-            Event::Command { number, said } => Trigger::Command { number, said },
-            Event::IssueCommand { number, said } => {
-                let issues = &self.outside.state().github.issues;
-                let body = issues.iter().find(|(issue, _)| issue.number == number).unwrap().0.body.clone();
-                Trigger::IssueCommand { number, said, body }
-            }
-            Event::Push { branch, before, after, by } => Trigger::Push { branch, before, after, by },
-            _ => return,
-        };
-        self.start_jobs(&trigger);
     }
 
     fn start_jobs(&self, trigger: &Trigger) {
@@ -293,9 +282,7 @@ impl Talk {
             for minute in 0.. {
                 assert!(minute < 2000, "the checks never come");
                 let mut runs = self.outside.state().runs();
-                runs.retain(|run| {
-                    run.created >= start && matches!(run.cause, Cause::Drift { is_scheduled: true, .. })
-                });
+                runs.retain(|run| run.created >= start && matches!(run.cause, Cause::Drift { is_scheduled: true, .. }));
                 if runs.iter().map(|run| &run.stack).collect::<BTreeSet<_>>().len() >= schedules {
                     break;
                 }

@@ -37,8 +37,8 @@ pub fn note_shown(state: &mut State, body: &str, stack: Option<&str>, at: Timest
 }
 
 fn was_shown(state: &State, run: &Run, place: &str) -> bool {
-    let asked = state.commands.iter().find(|command| command.said.author == run.actor.name());
-    asked.zip(state.shown_deletes.get(place)).is_some_and(|(command, shown)| *shown <= command.said.at)
+    let asked = state.commands.iter().find(|command| command.comment.author == run.actor.name());
+    asked.zip(state.shown_deletes.get(place)).is_some_and(|(command, shown)| *shown <= command.comment.at)
 }
 
 /// `changes` are about to be made. `imports` are the names of the resources that they adopt.

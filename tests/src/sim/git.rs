@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{CommitSha, Problem, StackId, StackRef, config::Config, rules::lifecycle::Life};
+use stackturn_core::{CommitSha, Problem, StackId, StackRef, config::Config, run::Life};
 use stackturn_project::{
     Query, Range, Repos,
     git::Remote,

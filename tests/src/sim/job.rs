@@ -7,13 +7,12 @@ use async_trait::async_trait;
 use stackturn_action::{
     StepResult,
     commands::Verbs,
-    host::{
-        self,
-        context::{Context, Machine, Trigger},
-    },
-    records::seal::Trust,
+    context::{Context, Machine, Trigger},
+    host,
+    seal::Trust,
 };
 use stackturn_core::{render::Comment, rules::select::Filter, run::Run};
+use stackturn_github::webhook::Event;
 use stackturn_lock::Lock;
 use tokio_util::sync::CancellationToken;
 
@@ -41,6 +40,21 @@ impl Job {
 impl Default for Job {
     fn default() -> Self {
         Self::ALL
+    }
+}
+
+/// `None` for an event that starts no workflow.
+pub fn trigger(outside: &Outside, event: Event) -> Option<Trigger> {
+    match event {
+        Event::Pull { number } => Some(Trigger::Pull { number, head: Some(outside.head(number)) }),
+        Event::Command { number, comment } => Some(Trigger::Command { number, comment }),
+        Event::IssueCommand { number, comment } => {
+            let issues = &outside.state().github.issues;
+            let body = issues.iter().find(|(issue, _)| issue.number == number).unwrap().0.body.clone();
+            Some(Trigger::IssueCommand { number, comment, body })
+        }
+        Event::Push { branch, before, after, by } => Some(Trigger::Push { branch, before, after, by }),
+        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@ use stackturn_core::{
     config::DeployMode,
     gates::{PullState, Stance},
     report::Report,
-    run::{Op, Cause, Run},
+    run::{Cause, Op, Run},
 };
 use stackturn_github::{Check, CheckConclusion};
 
@@ -47,7 +47,7 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
     state.check(state.applied.iter().all(|earlier| earlier.run != *id), || format!("promise 4: {id} deploys twice"));
     let place = |id| state.entered.iter().position(|entered| entered == id);
     let in_order = state.applied.iter().all(|earlier| earlier.stack != stack || place(&earlier.run) <= place(id));
-    state.check(in_order, || format!("lane order: {id} comes after a later run"));
+    state.check(in_order, || format!("queue order: {id} comes after a later run"));
     // Only `up` is checked once more after its state has been looked at.
     state.check(!under_lock.is_disabled || run.op() != Op::Up, || format!("gates: {id} deploys past `never`"));
     let is_frozen = state.is_frozen && under_lock.freeze == Some(state.freezes) && run.kind.review().is_none();
@@ -96,7 +96,10 @@ pub fn review_change(state: &mut State, stack: &StackId) {
 }
 
 fn has_confirmed(state: &State, run: &Run) -> bool {
-    state.commands.iter().any(|command| command.said.author == run.actor.name() && command.said.lines[0].contains("--confirm"))
+    state
+        .commands
+        .iter()
+        .any(|command| command.comment.author == run.actor.name() && command.comment.lines[0].contains("--confirm"))
 }
 
 fn is_approved(state: &State, number: u64) -> bool {
@@ -134,7 +137,11 @@ fn merge_deploy(state: &mut State, run: &Run) {
 fn pull_deploy(state: &mut State, run: &Run, number: u64, report: &Report, under_lock: &UnderLock) {
     let id = &run.id;
     let stack = run.stack.id.as_str();
-    let asked = state.commands.iter().rfind(|command| command.said.author == run.actor.name()).map(|command| command.said.at);
+    let asked = state
+        .commands
+        .iter()
+        .rfind(|command| command.comment.author == run.actor.name())
+        .map(|command| command.comment.at);
     let was_head = under_lock.heads.contains(&run.source.head);
     // A preview with no changes needs no comment.
     let was_shown =
@@ -148,9 +155,15 @@ fn pull_deploy(state: &mut State, run: &Run, number: u64, report: &Report, under
     state.check(may, || format!("gates: {id} deploys past them"));
     if let Some(holder) = state.applied.iter().rfind(|earlier| earlier.stack == stack).and_then(|earlier| earlier.pull)
     {
-        let has_unlocked =
-            state.commands.iter().any(|command| command.number == holder && command.said.lines[0].contains("unlock"));
-        let is_free = holder == number || has_unlocked || state.github.pulls[&holder].state != PullState::Open;
+        let has_unlocked = state
+            .commands
+            .iter()
+            .any(|command| command.number == holder && command.comment.lines[0].contains("unlock"));
+        // The Action has no claims.
+        let is_free = state.has_only_action
+            || holder == number
+            || has_unlocked
+            || state.github.pulls[&holder].state != PullState::Open;
         state.check(is_free, || format!("claims: {id} deploys over #{holder}"));
     }
 }

@@ -1,4 +1,4 @@
-//! The deterministic simulation. The real coordinator, lanes, lock and worker run on one thread in paused time, and
+//! The deterministic simulation. The real engine, lock and worker run, in a server or in jobs, on one thread in paused time, and
 //! one seed picks what people do and what goes wrong. [`conversation`] runs scripts in the same world.
 
 mod aftermath;
@@ -14,17 +14,19 @@ mod people;
 mod pulumi;
 mod receivers;
 mod storage;
+mod workflow;
 mod workload;
 pub mod world;
 
 use std::{ops::RangeInclusive, time::Duration};
 
 use cluster::Cluster;
+use conversation::Door;
 use stackturn_core::{
     StackRef,
     gates::PullState,
-    lane::Lane,
     run::{Outcome, Repo},
+    stack_record::StackRecord,
 };
 use tokio::time::sleep;
 use world::{Outside, Sabotage, State};
@@ -47,46 +49,18 @@ pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
 }
 
-pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
+pub fn simulate(door: Door, seed: u64, sabotage: Option<Sabotage>) -> Verdict {
     in_paused_time(async {
         let outside = Outside::new(seed, &workload::FILES, true, sabotage);
         let cluster = Cluster::new(&outside);
-        start_gates(&cluster).await;
         if outside.below(4) == 0 {
             outside.state().deployed.insert(workload::NAMESAKE.into(), [("theirs".into(), "1".into())].into());
         }
-        let start = |number: usize| match number {
-            0 | 1 => cluster.start_server(number),
-            2 => cluster.start_worker("worker-2".into(), &["standard"]),
-            _ => cluster.start_worker(format!("worker-{number}"), &["standard", "large"]),
+        outside.state().has_only_action = door == Door::Action;
+        let violations = match door {
+            Door::Server => run_servers(&cluster).await,
+            Door::Action => workflow::run(&cluster).await,
         };
-        let mut processes: Vec<_> = (0..5).map(start).collect();
-        let mut laptops = Vec::new();
-        let steps = outside.state().random.usize(STEPS);
-        for _ in 0..steps {
-            workload::act(&cluster).await;
-            outside.wait_up_to(30_000).await;
-            let victim = outside.below(5) as usize;
-            match outside.below(16) {
-                0..=3 => processes[victim] = start(victim),
-                4 | 5 => processes[victim].freeze(Duration::from_millis(outside.below(70_000))),
-                6 => laptops.push(workload::laptop(&cluster)),
-                7 | 8 => {
-                    laptops.pop();
-                }
-                9 => {
-                    // The hardest case for the lock: its holder stalls, and someone else wants the stack.
-                    let time = Duration::from_millis(outside.below(70_000));
-                    for worker in &mut processes[2..] {
-                        worker.freeze(time);
-                    }
-                    outside.stall_leases(time);
-                    laptops.push(workload::laptop(&cluster));
-                }
-                _ => {}
-            }
-        }
-        let violations = wind_down(&cluster).await;
         let state = outside.state();
         let holds = state.runs().iter().filter(|run| run.outcome() == Some(Outcome::Held)).count();
         let repairs = state.runs().iter().filter(|run| run.kind.repair().is_some() && run.reached_applying()).count();
@@ -106,13 +80,51 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Verdict {
     })
 }
 
+/// Returns what the checkers have found.
+async fn run_servers(cluster: &Cluster) -> Vec<String> {
+    let outside = &cluster.outside;
+    start_gates(cluster).await;
+    let start = |number: usize| match number {
+        0 | 1 => cluster.start_server(number),
+        2 => cluster.start_worker("worker-2".into(), &["standard"]),
+        _ => cluster.start_worker(format!("worker-{number}"), &["standard", "large"]),
+    };
+    let mut processes: Vec<_> = (0..5).map(start).collect();
+    let mut laptops = Vec::new();
+    let steps = outside.state().random.usize(STEPS);
+    for _ in 0..steps {
+        workload::act(cluster).await;
+        outside.wait_up_to(30_000).await;
+        let victim = outside.below(5) as usize;
+        match outside.below(16) {
+            0..=3 => processes[victim] = start(victim),
+            4 | 5 => processes[victim].freeze(Duration::from_millis(outside.below(70_000))),
+            6 => laptops.push(workload::laptop(cluster)),
+            7 | 8 => {
+                laptops.pop();
+            }
+            9 => {
+                // The hardest case for the lock: its holder stalls, and someone else wants the stack.
+                let time = Duration::from_millis(outside.below(70_000));
+                for worker in &mut processes[2..] {
+                    worker.freeze(time);
+                }
+                outside.stall_leases(time);
+                laptops.push(workload::laptop(cluster));
+            }
+            _ => {}
+        }
+    }
+    wind_down(cluster).await
+}
+
 /// The server has known the gated stack since the first commit. Before its first preview or push, nothing is judged.
 async fn start_gates(cluster: &Cluster) {
     let repo = Repo { url: "/simulated".into(), github: Some("acme/infra".parse().unwrap()) };
     let stack = StackRef { id: judge::GATED.parse().unwrap(), dir: "infra".into() };
-    let mut lane = Lane::new(&repo, &stack);
-    lane.start_gates_after(cluster.outside.state().git.main());
-    while cluster.store.create(&Lane::id(&repo, &stack), &lane).await.is_err() {}
+    let mut stack_record = StackRecord::new(&repo, &stack);
+    stack_record.start_gates_after(cluster.outside.state().git.main());
+    while cluster.store.create(&StackRecord::id(&repo, &stack), &stack_record).await.is_err() {}
 }
 
 /// Ends the faults, lets everything settle, and returns what the checkers have found.

@@ -80,9 +80,9 @@ impl Outside {
     pub fn comment(&self, number: u64, author: &str, line: &str) -> Event {
         let at = self.whole_second();
         let state = &mut *self.state();
-        let said = CommandComment { comment: state.id(), author: author.into(), at, lines: vec![line.into()] };
-        state.commands.push(Command { number, said: said.clone() });
-        if number >= FIRST_ISSUE { Event::IssueCommand { number, said } } else { Event::Command { number, said } }
+        let comment = CommandComment { comment: state.id(), author: author.into(), at, lines: vec![line.into()] };
+        state.commands.push(Command { number, comment: comment.clone() });
+        if number >= FIRST_ISSUE { Event::IssueCommand { number, comment } } else { Event::Command { number, comment } }
     }
 
     /// Nothing happens if it conflicts.

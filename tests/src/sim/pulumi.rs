@@ -21,8 +21,7 @@ use stackturn_core::{
     history::{Note, Refreshed, Update, UpdateKind},
     policy::{Finding, Level},
     report::{PendingOperation, Report, Tracked},
-    rules::lifecycle::Life,
-    run::{FailedRun, Op, Options, RecoveryPlan, Run, RunKind},
+    run::{FailedRun, Life, Op, Options, RecoveryPlan, Run, RunKind},
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
@@ -114,6 +113,7 @@ impl RunPreparer for Outside {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.wait_up_to(10_000).await;
         let run = job.run;
+        self.state().job_runs.push(run.clone());
         let commit = self.state().git.code(run.source.base.as_ref(), &run.source.head)?;
         let template = format!("{}/{}", run.stack.id.project(), run.settings.config_stack(&run.stack.id));
         let folder = self.state().git.files(&commit).get(&template).cloned();

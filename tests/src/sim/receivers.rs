@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 use stackturn_core::{
-    notice::{Message, Receiver, Undelivered},
+    config::receiver::Receiver,
+    notice::{Message, Undelivered},
     run::Repo,
 };
 use stackturn_engine::context::sources::Notifier;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{lane::Lane, record};
+use stackturn_core::{record, stack_record::StackRecord};
 use stackturn_lock::{LockTable, Row};
 use stackturn_queue::{Delivery, Depth, Queue};
 use stackturn_store::{Blobs, Item, Range, Table};
@@ -29,7 +29,7 @@ impl Table for Outside {
             }
             let Some(body) = body else { return state.items.remove(&place).is_some() || expected.is_none() };
             if partition == "lane" {
-                let queue = |body: &str| record::decode::<Lane>(body.as_bytes()).unwrap().queue;
+                let queue = |body: &str| record::decode::<StackRecord>(body.as_bytes()).unwrap().queue;
                 let before = state.items.get(&place).map(|item| queue(&item.body)).unwrap_or_default();
                 // A merge deploy that meets a freeze leaves the lane, and later takes a new place.
                 for run in queue(body).into_iter().filter(|run| !before.contains(run)) {

@@ -6,7 +6,7 @@ use stackturn_core::{
     gates::{PullState, Stance},
     history::{Update, UpdateKind},
 };
-use stackturn_github::webhook::{Event, Cause};
+use stackturn_github::webhook::{Event, Origin};
 use stackturn_server::{
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
     intake,
@@ -16,9 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     cluster::{Cluster, Process},
-    git::{self, CONFIG_FILE},
+    git,
+    git::CONFIG_FILE,
+    job,
     judge::GATED,
     pulumi::update,
+    workflow,
     world::Outside,
 };
 
@@ -69,6 +72,12 @@ pub fn deliver(cluster: &Cluster, event: Event) {
     let outside = &cluster.outside;
     let id = outside.state().id().to_string();
     outside.note(format!("{event:?}"));
+    if outside.state().has_only_action {
+        if let Some(trigger) = job::trigger(outside, event) {
+            workflow::start_jobs(cluster, &trigger);
+        }
+        return;
+    }
     if let Event::Pull { number } = event {
         if outside.fault(8) {
             outside.state().unheard.insert(number);
@@ -88,7 +97,7 @@ async fn send(cluster: Cluster, id: String, event: Event) {
     let id = &id;
     let event = &event;
     let accept = |server: std::sync::Arc<_>| async move {
-        intake::accept(&server, id, Cause { id: Some(1), full_name: "acme/infra".parse()? }, event.clone()).await
+        intake::accept(&server, id, Origin { id: Some(1), full_name: "acme/infra".parse()? }, event.clone()).await
     };
     while cluster.request(accept).await.is_err() {
         outside.wait_up_to(30_000).await;
@@ -210,7 +219,7 @@ pub async fn act(cluster: &Cluster) {
     if outside.below(6) == 0 {
         review(cluster);
     }
-    if outside.below(12) == 0 {
+    if outside.below(12) == 0 && !outside.state().has_only_action {
         toggle_freeze(cluster).await;
     }
     let edits = edits(outside);

@@ -41,7 +41,7 @@ impl Sabotage {
 
 pub struct Command {
     pub number: u64,
-    pub said: CommandComment,
+    pub comment: CommandComment,
 }
 
 /// A deploy by the server.
@@ -107,6 +107,10 @@ pub struct State {
     pub credentialed: Vec<CommitSha>,
     /// Every run that has entered a lane, in order.
     pub entered: Vec<RunId>,
+    /// The repository has no server.
+    pub has_only_action: bool,
+    /// With that: the runs that jobs have begun.
+    pub job_runs: Vec<Run>,
     pub applied: Vec<Applied>,
     pub merge_deployed: BTreeMap<String, CommitSha>,
     /// What each receiver has been sent, by the name of its address. `Err` is a try that it refused.
@@ -156,8 +160,11 @@ impl State {
         real
     }
 
-    /// The server's runs, as the store has them.
+    /// The server's runs, as the store has them, or else the jobs'.
     pub fn runs(&self) -> Vec<Run> {
+        if self.has_only_action {
+            return self.job_runs.clone();
+        }
         let items = self.items.iter().filter(|((partition, _), _)| partition.starts_with("run#"));
         items.map(|(_, item)| record::decode(item.body.as_bytes()).unwrap()).collect()
     }

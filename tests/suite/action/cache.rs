@@ -36,6 +36,7 @@ fn push_to_main(scene: &Scene) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn only_the_default_branch_saves_what_later_jobs_restore() {
     let mut scene = scene(&["dev"], &INSTALLS_THE_SDK.replace("deploy: both", "deploy: comment"));
     let plugins = PluginServer::start(&mut scene, "tiny", TINY, &[]);

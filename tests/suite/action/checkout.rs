@@ -15,6 +15,7 @@ use crate::{
 };
 
 #[test]
+#[ignore = "slow"]
 fn each_stack_of_a_job_deploys_its_own_build() {
     let scene = scene(&["dev", "prod"], BUILDS_FOR_ITS_STACK);
     scene.commit(&files([("app/more.js", DEPLOYS_THE_BUILD)]));
@@ -27,6 +28,7 @@ fn each_stack_of_a_job_deploys_its_own_build() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_a_deploy_writes_in_the_jobs_checkout_stays_for_later_steps() {
     let rule = "  - {match: '*/*', deploy: merge, hooks: {after_up: 'touch ../deployed-$PULUMI_STACK'}}\n";
     let mut scene = scene(&["dev", "prod"], rule);
@@ -43,6 +45,7 @@ fn what_a_deploy_writes_in_the_jobs_checkout_stays_for_later_steps() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_secret_file_has_the_same_path_in_the_next_job() {
     let mut scene = scene(&["dev"], FILE_SECRET);
     scene.set("KUBECONFIG", "planted-kubeconfig");

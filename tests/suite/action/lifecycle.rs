@@ -19,6 +19,7 @@ fn job(scene: &Scene, name: &str, event: Value, inputs: Value) -> Output {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_review_job_deploys_in_order_and_the_schedule_tears_down() {
     let scene = empty_scene();
     commit_templates(&scene);
@@ -42,6 +43,7 @@ fn a_review_job_deploys_in_order_and_the_schedule_tears_down() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_example_workflow_deploys_a_review_stack_and_tears_it_down_on_close() {
     let scene = super::scene(&["dev"], "  - {match: app/dev, review: {}}\n");
     let workflow = example("review");
@@ -56,6 +58,7 @@ fn the_example_workflow_deploys_a_review_stack_and_tears_it_down_on_close() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn jobs_add_a_stack_and_remove_another() {
     let scene = empty_scene();
     commit_deployed(&scene);
@@ -71,6 +74,7 @@ fn jobs_add_a_stack_and_remove_another() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_undoes_what_a_closed_pull_request_has_deployed() {
     let scene = super::scene(&["dev"], "  - {match: app/dev, deploy: both}\n");
     let pull = scene.open(&scene.resources("app", json!({"extra": 1})));

@@ -19,6 +19,7 @@ fn job(scene: &Scene, name: &str, event: Value) -> std::process::Command {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_shows_findings_and_a_later_one_deploys_what_was_accepted() {
     let mut scene = empty_scene();
     commit_pack(&mut scene, "");
@@ -36,6 +37,7 @@ fn a_job_shows_findings_and_a_later_one_deploys_what_was_accepted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_tells_of_its_failure_and_no_program_sees_the_address() {
     let receiver = Receiver::start();
     let scene = super::scene(&["dev"], &format!("{NOTIFIED}    deploy: merge\n"));

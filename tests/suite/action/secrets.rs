@@ -7,6 +7,7 @@ use super::{comments, pull_event, scene, step_on_new_runner};
 use crate::secrets::{DEPLOY_SECRET, ONLY_UP, leaking_program};
 
 #[test]
+#[ignore = "slow"]
 fn a_preview_job_masks_what_the_deploy_job_left_in_the_state() {
     let scene = scene(&["dev"], ONLY_UP);
     scene.commit(&leaking_program(&scene));

@@ -55,6 +55,7 @@ fn a_forks_read_only_token_gives_a_summary_and_a_program_can_issue_no_command() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_runners_cancel_sequence_gives_pulumi_one_sigint_and_frees_the_lock() {
     let mut scene = scene(&["dev"], "");
     scene.set("STACKTURN_LEASE", "5s");

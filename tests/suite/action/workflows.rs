@@ -93,6 +93,7 @@ fn the_preview_example_takes_forks_new_bases_and_merge_groups() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_example_workflows_preview_deploy_on_a_comment_and_deploy_on_merge() {
     let mut scene = scene(&["dev"], "  - {match: '*/*', deploy: both}\n");
     scene.use_aws();

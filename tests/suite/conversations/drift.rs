@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stackturn_core::run::{Op, Cause, Outcome};
+use stackturn_core::run::{Cause, Op, Outcome};
 use stackturn_tests::{
     has, lacks,
     sim::conversation::{BOTH, Door, Talk, config, play},

@@ -7,7 +7,7 @@ use stackturn_core::{
     audit::{Action, Via},
     gates::Stance,
     health::Health,
-    lane::Lane,
+    stack_record::StackRecord,
 };
 use stackturn_engine::db::audit::search::AuditFilter;
 use stackturn_lock::Tables;
@@ -21,14 +21,18 @@ use super::converse;
 
 const SERVER: &[Door] = &[Door::Server];
 
-async fn lane(talk: &Talk, stack: &str) -> Lane {
+async fn stack_record(talk: &Talk, stack: &str) -> StackRecord {
     let wanted = StackRef { id: stack.parse().unwrap(), dir: stack.split('/').next().unwrap().into() };
-    let lanes = talk.server().records.store.list::<Lane>("").await.unwrap();
-    lanes.into_iter().map(|(_, lane)| lane).find(|lane| lane.stack == wanted).unwrap()
+    let stack_records = talk.server().records.store.list::<StackRecord>("").await.unwrap();
+    stack_records
+        .into_iter()
+        .map(|(_, stack_record)| stack_record)
+        .find(|stack_record| stack_record.stack == wanted)
+        .unwrap()
 }
 
 async fn health(talk: &Talk, stack: &str) -> Health {
-    Health::of(&lane(talk, stack).await, Default::default())
+    Health::of(&stack_record(talk, stack).await, Default::default())
 }
 
 /// Opens the action's page for `app/prod`, says yes, and returns `done` or why not.
@@ -36,7 +40,11 @@ async fn press(talk: &mut Talk, who: &str, kind: Kind, answers: Answers) -> Stri
     let folder = tempfile::tempdir().unwrap();
     let tables = Tables::new(None, folder.path().join("locks.db"), Duration::from_secs(30));
     let server = talk.server();
-    let target = Target { lane: Lane { lock: None, ..lane(talk, "app/prod").await }, run: None, pull: Some(1) };
+    let target = Target {
+        stack_record: StackRecord { lock: None, ..stack_record(talk, "app/prod").await },
+        run: None,
+        pull: Some(1),
+    };
     let seen = Box::pin(Operation::load(&server, &tables, kind, target.clone())).await.map(|shown| shown.fingerprint());
     let answers = Answers { seen: seen.unwrap_or_default(), ..answers };
     let operator = if who == "token" { Operator::Token } else { Operator::Person(who.into()) };
@@ -146,15 +154,15 @@ fn a_review_stack_is_torn_down_by_a_writer() {
 }
 
 #[test]
-fn a_lane_of_the_first_release_learns_from_its_runs_that_it_was_destroyed() {
+fn a_stack_record_of_the_first_release_learns_from_its_runs_that_it_was_destroyed() {
     play(SERVER, "", async |talk| {
         let pull = talk.open(&[("net/dev/vpc", "2")]).await;
         talk.say(pull, "writer", "/pulumi up").await;
         talk.say(pull, "writer", "/pulumi destroy net/dev --confirm").await;
         assert_eq!(health(talk, "net/dev").await, Health::Destroyed);
-        let old = lane(talk, "net/dev").await;
-        let forget = |lane: &mut Lane| lane.standing = None;
-        talk.server().records.store.edit(&Lane::id(&old.repo, &old.stack), forget).await.unwrap();
+        let old = stack_record(talk, "net/dev").await;
+        let forget = |stack_record: &mut StackRecord| stack_record.troubles = None;
+        talk.server().records.store.edit(&StackRecord::id(&old.repo, &old.stack), forget).await.unwrap();
         assert_eq!(health(talk, "net/dev").await, Health::Unknown);
         talk.push_main(&[("app/dev/web", "2")]).await;
         assert_eq!(health(talk, "net/dev").await, Health::Destroyed);

@@ -14,7 +14,7 @@ const SERVER: &[Door] = &[Door::Server];
 const BOTH_WAYS: &str = "{match: '*/*', deploy: both}";
 
 #[test]
-fn a_folder_that_moves_keeps_its_claim_and_its_lane() {
+fn a_folder_that_moves_keeps_its_claim_and_its_record() {
     converse!(SERVER, BOTH_WAYS, async |talk| {
         let holder = talk.open(&[("app/dev/web", "2")]).await;
         talk.say(holder, "writer", "/pulumi up").await;

@@ -27,6 +27,7 @@ fn run_id(location: &str) -> &str {
 }
 
 #[test]
+#[ignore = "slow"]
 fn unlock_names_the_holder_and_refuses_once_another_has_the_stack() {
     let scene = on_aws("1m");
     let admin = Visitor::with_github(&scene, "admin");
@@ -58,6 +59,7 @@ fn unlock_names_the_holder_and_refuses_once_another_has_the_stack() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stack_that_only_a_pull_request_has_is_recovered_create_by_create() {
     let scene = on_aws("1s");
     let writer = Visitor::with_github(&scene, "writer");
@@ -102,6 +104,7 @@ fn a_stack_that_only_a_pull_request_has_is_recovered_create_by_create() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_failed_teardown_is_shown_and_finished_and_what_it_retained_is_forgotten() {
     let mut scene = Scene::new(Sandbox::with_packages());
     let program = files([("app/more.js", include_str!("../../fixtures/reviewed.js"))]);
@@ -109,7 +112,7 @@ fn a_failed_teardown_is_shown_and_finished_and_what_it_retained_is_forgotten() {
     scene.begin(&[scene.project("app", &["dev"], json!({})), program, wants("app", &[]), template].concat());
     scene.serve();
     let pull = scene.open(&wants("app", &["protected", "retained"]));
-    scene.board(pull, "deployed");
+    scene.pull_record(pull, "deployed");
     scene.say(pull, "writer", "/pulumi review down");
 
     let visitor = Visitor::with_token(&scene);

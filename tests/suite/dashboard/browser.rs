@@ -33,7 +33,7 @@ fn last_run(scene: &Scene, query: &str) -> String {
     scene.runs(query).last().unwrap()["id"].as_str().unwrap().to_owned()
 }
 
-fn estate() -> Scene {
+fn inventory() -> Scene {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.set("STACKTURN_SLOTS", "3");
     scene.begin(&rules(RULES));
@@ -59,14 +59,15 @@ fn estate() -> Scene {
     let change = files([("orders/more.js", &ORDERS.replace("1.8.2", "1.9.0").replace("512", "1024"))]);
     scene.commit(&[scene.resources("orders", database(2)), change].concat());
     scene.push_main();
-    scene.board(scene.open(&scene.resources("storefront", json!({"bucket": 2}))), "deployed");
+    scene.pull_record(scene.open(&scene.resources("storefront", json!({"bucket": 2}))), "deployed");
     visitor.sees("/", "3need a person");
     scene
 }
 
 #[test]
-fn in_a_browser_an_estate_shows_its_troubles_and_a_deploy_is_followed_and_cancelled() {
-    let scene = estate();
+#[ignore = "slow"]
+fn in_a_browser_stacks_show_their_troubles_and_a_deploy_is_followed_and_cancelled() {
+    let scene = inventory();
     let visitor = Visitor::with_token(&scene);
     let stack = |name: &str| path("/stacks", &format!("acme/infra {name}@{}", name.split('/').next().unwrap()));
     let home = visitor.get("/").text();

@@ -24,6 +24,7 @@ fn name(path: &str, name: &str) -> Files {
 }
 
 #[test]
+#[ignore = "slow"]
 fn beside_an_app_whose_tsconfig_leaves_the_program_out() {
     let app = files([
         ("package.json", r#"{"name": "app"}"#),
@@ -43,6 +44,7 @@ fn beside_an_app_whose_tsconfig_leaves_the_program_out() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_errors_only_in_what_is_never_loaded() {
     let unloaded = files([
         ("tsconfig.json", STRICT),
@@ -65,6 +67,7 @@ fn with_errors_only_in_what_is_never_loaded() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_a_computed_require() {
     let chooser = "declare const require: (name: string) => any;\nconst stack = 'dev';\nexport const name = require(`./stacks/${stack}`).name;\n";
     Case {

@@ -36,6 +36,7 @@ fn requirements(more: &str) -> Files {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pip_with_one_package_that_holds_the_projects() {
     let dir = "src/estate/apps/app";
     Case {

@@ -65,7 +65,7 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(worker: &'a Worker, run: Run, ticket: String, abort: &CancellationToken) -> Self {
-        // A worker needs the folder that the commit has, and never the name of the lane.
+        // A worker needs the folder that the commit has, and never the name of the queue.
         let run = Run { stack: run.located(), ..run };
         let log = RunLog::new(&run, worker.job.clone());
         let cancel = abort.child_token();

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use stackturn_core::{
     Problem,
-    run::{Op, Cause, PullId, Run},
+    run::{Cause, Op, PullId, Run},
 };
 use stackturn_pipeline::{
     Layers, Sharing,

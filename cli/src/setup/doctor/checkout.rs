@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use stackturn_core::{
     Problem, StackId,
     config::Settings,
-    render::text::plural,
     run::{Op, Repo},
+    text::plural,
     tools::{Tool, Wish},
 };
 use stackturn_lock::aws::aws_config;

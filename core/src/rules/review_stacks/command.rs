@@ -4,9 +4,13 @@ use super::{Aim, Plan};
 use crate::{
     Problem, StackId, Timestamp,
     command::{Command, ReviewAction},
-    gates::{PullRequest, PullState, quoted},
+    gates::{PullRequest, PullState},
     review_stacks::{Offer, ReviewStack, ReviewStacks, Wish},
-    rules::select::{self, Candidate, Filter},
+    rules::{
+        select,
+        select::{Candidate, Filter},
+    },
+    text::quoted,
 };
 
 pub fn no_template() -> Problem {

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
+use super::sentences;
 use crate::{
     Timestamp,
     changes::ChangeOp,
-    render::{review_stacks as render, text::clip},
     report::{LeftBecause, Leftover, Report},
     review_stacks::{FailedTeardown, LastDeploy, Listed, Live, ReviewStack, ReviewStacks, Step},
     run::{Op, Outcome},
+    text::clip,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5 * 60);
@@ -132,7 +133,7 @@ fn end_teardown(stack: &mut ReviewStack, ended: &Ended, pull: u64, now: Timestam
         stack.was_torn_down = ended.outcome == Outcome::Succeeded;
         let had_failed = stack.failure.take().is_some();
         let name = stack.name(pull);
-        return match render::retained(stack, pull) {
+        return match sentences::retained(stack, pull) {
             _ if !stack.was_torn_down => Some(format!("⚠️ `{name}` was not torn down. {}", ended.message)),
             Some(retained) => Some(format!("⚠️ {retained}")),
             None => had_failed.then(|| format!("✅ The review stack `{name}` has now been torn down.")),
@@ -148,9 +149,9 @@ fn end_teardown(stack: &mut ReviewStack, ended: &Ended, pull: u64, now: Timestam
         // This try never got to read the state.
         left = earlier.left.clone();
     }
-    let is_news = was_confirmed || earlier.is_none_or(|earlier| earlier.left != left);
+    let is_notable = was_confirmed || earlier.is_none_or(|earlier| earlier.left != left);
     let pause = (FIRST_PAUSE * 2u32.pow(tries.min(10))).min(LONGEST_PAUSE);
     stack.failure =
         Some(FailedTeardown { tries: tries + 1, next_try: now.plus(pause), message: error(ended, room), left });
-    render::failed_teardown(stack, pull).filter(|_| is_news).map(|text| format!("❌ {text}"))
+    sentences::failed_teardown(stack, pull).filter(|_| is_notable).map(|text| format!("❌ {text}"))
 }

@@ -6,6 +6,7 @@
 mod command;
 mod ending;
 mod plan;
+pub mod sentences;
 #[cfg(test)]
 mod tests;
 

@@ -146,8 +146,8 @@ pub(super) fn is_left_to_successor(run: &Run) -> bool {
 async fn with_successors(engine: &Engine, ids: &[RunId]) -> Result<Vec<RunId>> {
     let mut current = Vec::new();
     for run in engine.records.runs(ids.to_vec()).await? {
-        let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
-        let newer = lane.superseding(&run).filter(|_| is_left_to_successor(&run));
+        let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
+        let newer = stack_record.superseding(&run).filter(|_| is_left_to_successor(&run));
         current.push(newer.map_or(&run.id, |newer| &newer.run).clone());
     }
     Ok(current)

@@ -5,7 +5,7 @@ mod audience;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
-use stackturn_core::{CommitSha, Fault, RepoName, RunId, lane::Lane, rules::merge, run::Actor};
+use stackturn_core::{CommitSha, Fault, RepoName, RunId, rules::merge, run::Actor, stack_record::StackRecord};
 use stackturn_github::{ORDER_LAG, webhook::Event};
 use stackturn_project::Query;
 use stackturn_tasks::Next;
@@ -71,18 +71,21 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     if engine.job().is_some() {
         for stack in sources.repos.survey(&access.remote, &Query::at(&tip, &access.trusted)).await?.stacks {
             if stack.settings.deploys_on_merge_into(push.branch, &access.default_branch) {
-                engine.records.lane(repo, &stack.identity()).await?;
+                engine.records.stack_record(repo, &stack.identity()).await?;
             }
         }
     }
-    let lanes = engine.records.lanes(repo, "").await?;
-    let mut since: Vec<_> = lanes.iter().filter_map(|lane| Some(lane.last_merge.as_ref()?.commit.clone())).collect();
+    let stack_records = engine.records.stack_records(repo, "").await?;
+    let mut since: Vec<_> = stack_records
+        .iter()
+        .filter_map(|stack_record| Some(stack_record.last_merge.as_ref()?.commit.clone()))
+        .collect();
     since.sort();
     since.dedup();
     since.splice(..0, push.before.cloned());
     let query = Query { head: tip.clone(), base: None, trusted: access.trusted.clone(), since };
     let mut survey = sources.repos.survey(&access.remote, &query).await?;
-    stacks::follow_moves(&mut survey.stacks, &lanes);
+    stacks::follow_moves(&mut survey.stacks, &stack_records);
     survey.stacks.retain(|stack| stack.settings.deploys_on_merge_into(push.branch, &access.default_branch));
     if survey.stacks.is_empty() && survey.errors.is_empty() {
         return Ok(Plan::default());
@@ -91,24 +94,25 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     push.find_pulls(engine, &access, if changed > 1 { ORDER_LAG } else { Duration::ZERO }).await?;
     let mut references = pull_request::previewed_references(&engine.records, push.repo, &push.pulls).await?;
     let claims = engine.records.claims(push.repo).await?;
-    let lanes: BTreeMap<_, _> = lanes.iter().map(|lane| (&lane.stack, lane)).collect();
+    let stack_records: BTreeMap<_, _> =
+        stack_records.iter().map(|stack_record| (&stack_record.stack, stack_record)).collect();
 
     let mut plan = Plan { errors: survey.errors, ..Plan::default() };
     for stack in &survey.stacks {
         let identity = stack.identity();
-        let new_lane = Lane::new(repo, &identity);
-        let lane = lanes.get(&identity).copied().unwrap_or(&new_lane);
+        let new_record = StackRecord::new(repo, &identity);
+        let stack_record = stack_records.get(&identity).copied().unwrap_or(&new_record);
         let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
         let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
-        let is_under_way = is_under_way(engine, lane, &tip).await?;
-        let changed_since_deploy = match &lane.last_merge {
+        let is_under_way = is_under_way(engine, stack_record, &tip).await?;
+        let changed_since_deploy = match &stack_record.last_merge {
             Some(last) if !is_under_way => changed_since(&last.commit),
             _ => changed_by_push.clone(),
         };
         let claimed = claims.holder(&identity).is_some_and(|holder| !push.pulls.contains(&holder));
-        let facts = merge::Push { changed_by_push, changed_since_deploy, owed: lane.owes_deploy(), claimed };
+        let facts = merge::Push { changed_by_push, changed_since_deploy, owed: stack_record.owes_deploy(), claimed };
         let Some(reason) = merge::reason_to_deploy(facts) else { continue };
-        match &lane.newest_merge {
+        match &stack_record.newest_merge {
             Some(newest) if is_under_way => {
                 plan.under_way.push(newest.run.clone());
                 continue;
@@ -117,13 +121,16 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
             Some(_) => {}
             None => {
                 if let Some(before) = push.before {
-                    engine.records.edit_lane(repo, &identity, |lane| lane.start_gates_after(before)).await?;
+                    engine
+                        .records
+                        .edit_stack_record(repo, &identity, |stack_record| stack_record.start_gates_after(before))
+                        .await?;
                 }
             }
         }
-        let trigger = trigger(&access, lane, push.branch, &tip, Actor::Event(by.to_owned()));
+        let trigger = trigger(&access, stack_record, push.branch, &tip, Actor::Event(by.to_owned()));
         let mut draft = runs::draft(engine, &trigger, stack, &reason).await?;
-        draft.run.pulls = inherited_pulls(engine, lane, &push.pulls).await?;
+        draft.run.pulls = inherited_pulls(engine, stack_record, &push.pulls).await?;
         draft.references = references.remove(&identity).unwrap_or_default();
         plan.drafts.push(draft);
     }
@@ -131,8 +138,10 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
 }
 
 /// Whether the stack's newest merge deploy is that of `tip`. A job that is run again repeats one that has ended.
-async fn is_under_way(engine: &Engine, lane: &Lane, tip: &CommitSha) -> Result<bool> {
-    let Some(newest) = lane.newest_merge.as_ref().filter(|newest| newest.commit == *tip) else { return Ok(false) };
+async fn is_under_way(engine: &Engine, stack_record: &StackRecord, tip: &CommitSha) -> Result<bool> {
+    let Some(newest) = stack_record.newest_merge.as_ref().filter(|newest| newest.commit == *tip) else {
+        return Ok(false);
+    };
     if engine.job().is_none() {
         return Ok(true);
     }
@@ -151,9 +160,9 @@ async fn carry_out(engine: &Engine, push: &Push<'_>, plan: Plan) -> Result<()> {
         runs::start(engine, id).await?;
         let Some(run) = records.run(id).await? else { continue };
         // A release of an older commit has taken the same place in the sequence. The next round takes the next.
-        let lane = records.lane(&run.source.repo, &run.stack).await?;
+        let stack_record = records.stack_record(&run.source.repo, &run.stack).await?;
         ensure!(
-            lane.superseding(&run).is_none() || run.is_left,
+            stack_record.superseding(&run).is_none() || run.is_left,
             "another deploy of `{}` came at the same moment",
             run.stack.id
         );
@@ -167,9 +176,9 @@ async fn carry_out(engine: &Engine, push: &Push<'_>, plan: Plan) -> Result<()> {
 }
 
 /// A deploy that takes the place of one that has not happened also reports to that one's pull requests.
-async fn inherited_pulls(engine: &Engine, lane: &Lane, own: &[u64]) -> Result<Vec<u64>> {
+async fn inherited_pulls(engine: &Engine, stack_record: &StackRecord, own: &[u64]) -> Result<Vec<u64>> {
     let mut pulls = own.to_vec();
-    if let Some(earlier) = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?
+    if let Some(earlier) = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?
         && audience::is_left_to_successor(&earlier)
         && !earlier.kind.is_undo()
     {

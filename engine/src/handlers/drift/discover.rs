@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use stackturn_core::{Fault, RepoName, lane::Lane, rules::schedule::extra_turn};
+use stackturn_core::{Fault, RepoName, rules::schedule::extra_turn, stack_record::StackRecord};
 use stackturn_github::ApiError;
 use stackturn_tasks::Next;
 
@@ -35,27 +35,33 @@ async fn read_schedules(engine: &Engine, key: &RepoName) -> Result<()> {
     let survey = stacks::survey(engine, &access, &stacks::query(&stacks::source_at(&access, &access.trusted))).await?;
     for stack in &survey.stacks {
         let Some(every) = stack.settings.drift_period() else { continue };
-        let lane = Lane::id(repo, &stack.identity());
-        if known.remove(&lane).is_some_and(|schedule| schedule.every == every && schedule.stage == Stage::Running) {
+        let stack_record = StackRecord::id(repo, &stack.identity());
+        if known
+            .remove(&stack_record)
+            .is_some_and(|schedule| schedule.every == every && schedule.stage == Stage::Running)
+        {
             continue;
         }
-        // A stack is followed to another folder only if it has a lane.
-        engine.records.edit_lane(repo, &stack.identity(), |_| ()).await?;
+        // A stack is followed to another folder only if it has a record.
+        engine.records.edit_stack_record(repo, &stack.identity(), |_| ()).await?;
         let since = engine.clock.now();
         let schedule = Schedule { repo: repo.clone(), stack: stack.identity(), every, since, stage: Stage::New };
-        store.update(&lane, |record| *record = Some(schedule.clone())).await?;
-        engine.records.add_turn(&Turn { due: extra_turn(&lane, every, since), lane: lane.clone() }).await?;
-        store.edit(&lane, |schedule: &mut Schedule| schedule.stage = Stage::Running).await?;
+        store.update(&stack_record, |record| *record = Some(schedule.clone())).await?;
+        engine
+            .records
+            .add_turn(&Turn { due: extra_turn(&stack_record, every, since), stack_key: stack_record.clone() })
+            .await?;
+        store.edit(&stack_record, |schedule: &mut Schedule| schedule.stage = Stage::Running).await?;
     }
     engine.tasks.post(&Subject::DriftScheduler, None).await?;
-    for (lane, schedule) in known {
+    for (stack_record, schedule) in known {
         // It may be missing only because its project file is broken.
         if !survey.errors.is_empty() && survey.stacks.iter().all(|stack| stack.identity() != schedule.stack) {
             continue;
         }
-        store.edit(&lane, |schedule: &mut Schedule| schedule.stage = Stage::Removed).await?;
+        store.edit(&stack_record, |schedule: &mut Schedule| schedule.stage = Stage::Removed).await?;
         engine.tasks.post(&Subject::Drift(schedule.repo, schedule.stack), Some(Message::Unscheduled)).await?;
-        store.remove::<Schedule>(&lane).await?;
+        store.remove::<Schedule>(&stack_record).await?;
     }
     Ok(())
 }

@@ -6,37 +6,37 @@ use stackturn_core::{
     run::{Repo, Run},
 };
 
-use crate::{Engine, db::drift::DriftBoard, services::runs};
+use crate::{Engine, db::drift::DriftRecord, services::runs};
 
-pub(super) struct OpenDrift<'a> {
+pub(super) struct DriftRound<'a> {
     pub engine: &'a Engine,
     pub repo: &'a Repo,
     pub stack: &'a StackRef,
     pub id: String,
-    pub board: DriftBoard,
-    pub saved: DriftBoard,
+    pub record: DriftRecord,
+    pub saved: DriftRecord,
 }
 
-impl OpenDrift<'_> {
+impl DriftRound<'_> {
     /// Fails if another server has written meanwhile, which happens only when this one has lost its lease.
     pub async fn save(&mut self) -> Result<()> {
-        if self.board == self.saved {
+        if self.record == self.saved {
             return Ok(());
         }
-        let write = |stored: &mut Option<DriftBoard>| {
+        let write = |stored: &mut Option<DriftRecord>| {
             if *stored.get_or_insert_default() == self.saved {
-                *stored = Some(self.board.clone());
+                *stored = Some(self.record.clone());
             }
-            stored.as_ref() == Some(&self.board)
+            stored.as_ref() == Some(&self.record)
         };
         ensure!(self.engine.records.store.update(&self.id, write).await?, "another server changed {}", self.id);
-        self.saved = self.board.clone();
+        self.saved = self.record.clone();
         Ok(())
     }
 
     pub async fn act(&mut self) -> Result<()> {
         self.save().await?;
-        for id in std::mem::take(&mut self.board.to_start) {
+        for id in std::mem::take(&mut self.record.to_start) {
             runs::start(self.engine, &id).await?;
         }
         self.save().await
@@ -44,7 +44,7 @@ impl OpenDrift<'_> {
 
     pub async fn add_run(&mut self, run: Run) -> Result<RunId> {
         self.engine.records.store.create(run.id.as_str(), &run).await?;
-        self.board.to_start.push(run.id.clone());
+        self.record.to_start.push(run.id.clone());
         Ok(run.id)
     }
 }

@@ -43,11 +43,11 @@ pub(crate) async fn reconcile(engine: &Engine) -> Result<Next> {
             engine.tasks.staleness.forget(BACKLOG);
             return Ok(Next::After(turn.due.since(now).min(LONGEST_PAUSE)));
         }
-        if let Some(schedule) = records.schedule(&turn.lane).await? {
+        if let Some(schedule) = records.schedule(&turn.stack_key).await? {
             if !take_turn(engine, &turn, &schedule).await? {
                 return Ok(Next::After(engine.settings.lease));
             }
-            let next = Turn { due: next_turn(&turn.lane, schedule.every, now), lane: turn.lane.clone() };
+            let next = Turn { due: next_turn(&turn.stack_key, schedule.every, now), stack_key: turn.stack_key.clone() };
             records.add_turn(&next).await?;
         }
         records.remove_turn(&turn).await?;

@@ -1,6 +1,6 @@
 //! One stack's drift: what its checks, its repairs and the commands on its issue lead to.
 //!
-//! As on a pull request's board, each decision is saved before its runs start or GitHub hears of it.
+//! As on a pull request's record, each decision is saved before its runs start or GitHub hears of it.
 
 use anyhow::{Result, bail};
 use stackturn_core::{
@@ -9,9 +9,7 @@ use stackturn_core::{
     command::Command,
     drift::{Checked, Ended},
     gates,
-    lane::Lane,
-    notice,
-    render::{drift as render, text::prose},
+    render::drift as render,
     report::Report,
     rules::{
         repair,
@@ -19,15 +17,17 @@ use stackturn_core::{
         schedule,
     },
     run::{Actor, Cause, Op, Outcome, Repo, Run},
+    stack_record::StackRecord,
+    text::prose,
 };
 use stackturn_github::webhook::{CommandComment, Event};
 use stackturn_tasks::Next;
 
-use super::{issue, round::OpenDrift};
+use super::{issue, round::DriftRound};
 use crate::{
     Engine, Message, Subject,
     context::host::Trouble,
-    db::drift::{DriftBoard, Turn},
+    db::drift::{DriftRecord, Turn},
     services::{
         drift_checks,
         drift_checks::{Occasion, Repair},
@@ -36,33 +36,35 @@ use crate::{
 };
 
 pub(crate) async fn reconcile(engine: &Engine, repo: &Repo, stack: &StackRef, inbox: &[Message]) -> Result<Next> {
-    let id = Lane::id(repo, stack);
-    let board: DriftBoard = engine.records.store.get(&id).await?.unwrap_or_default();
-    let mut open = OpenDrift { engine, repo, stack, id, saved: board.clone(), board };
-    open.act().await?;
+    let id = StackRecord::id(repo, stack);
+    let record: DriftRecord = engine.records.store.get(&id).await?.unwrap_or_default();
+    let mut round = DriftRound { engine, repo, stack, id, saved: record.clone(), record };
+    round.act().await?;
     for message in inbox {
-        open.read(message).await?;
-        open.act().await?;
+        round.read(message).await?;
+        round.act().await?;
     }
-    issue::publish(&mut open).await
+    issue::publish(&mut round).await
 }
 
-impl OpenDrift<'_> {
+impl DriftRound<'_> {
     async fn read(&mut self, message: &Message) -> Result<()> {
         match message {
             Message::Ended(id) => self.ended(id).await,
             Message::CheckDue => self.check_or_note("turn", Occasion::Turn).await,
             Message::NotChecked(why) => self.not_checked(why).await,
             Message::CheckFailed(why) => {
-                self.board.state.note_failure(why, self.engine.clock.now());
+                self.record.state.note_failure(why, self.engine.clock.now());
                 Ok(())
             }
             Message::Unscheduled => {
-                self.board.state = Default::default();
-                self.board.checked = None;
+                self.record.state = Default::default();
+                self.record.checked = None;
                 Ok(())
             }
-            Message::Event(Event::IssueCommand { said, .. }, _) => self.answer(said).await,
+            Message::Event(Event::IssueCommand { comment: command_comment, .. }, _) => {
+                self.answer(command_comment).await
+            }
             _ => Ok(()),
         }
     }
@@ -70,8 +72,8 @@ impl OpenDrift<'_> {
     async fn not_checked(&mut self, why: &str) -> Result<()> {
         let Some(schedule) = self.engine.records.schedule(&self.id).await? else { return Ok(()) };
         let now = self.engine.clock.now();
-        if schedule::is_overdue(schedule.every, schedule.since.max(self.board.checked.unwrap_or_default()), now) {
-            self.board.state.note_failure(&format!("The check is overdue. {why}"), now);
+        if schedule::is_overdue(schedule.every, schedule.since.max(self.record.checked.unwrap_or_default()), now) {
+            self.record.state.note_failure(&format!("The check is overdue. {why}"), now);
         }
         Ok(())
     }
@@ -80,7 +82,7 @@ impl OpenDrift<'_> {
         let records = &self.engine.records;
         let Some(schedule) = records.schedule(&self.id).await? else { return Ok(()) };
         let due = schedule::extra_turn(&self.id, schedule.every, self.engine.clock.now());
-        records.add_turn(&Turn { due, lane: self.id.clone() }).await?;
+        records.add_turn(&Turn { due, stack_key: self.id.clone() }).await?;
         self.engine.tasks.post(&Subject::DriftScheduler, None).await
     }
 
@@ -89,29 +91,29 @@ impl OpenDrift<'_> {
         let Some(run) = records.run(id).await? else { return Ok(()) };
         let Some(ending) = run.ending() else { return Ok(()) };
         // A worker that was taken for lost can correct an ending.
-        if !self.board.first_time(format!("{id} {}", ending.outcome)) {
+        if !self.record.first_time(format!("{id} {}", ending.outcome)) {
             return Ok(());
         }
-        let lane = records.lane(self.repo, self.stack).await?;
+        let stack_record = records.stack_record(self.repo, self.stack).await?;
         let report = records.report(&run).await?.unwrap_or_default();
-        let deploy = lane.last_deploy.as_ref().map(|deploy| deploy.run.as_str());
+        let deploy = stack_record.last_deploy.as_ref().map(|deploy| deploy.run.as_str());
         let mut ended = Ended { outcome: ending.outcome, message: &ending.message, report: &report, deploy };
         let overtaken = repair::deployed_meanwhile();
-        if run.op() == Op::Drift && drift_checks::is_outdated(&run, &lane) {
+        if run.op() == Op::Drift && drift_checks::is_outdated(&run, &stack_record) {
             ended.outcome = Outcome::Superseded;
             ended.message = &overtaken;
         }
-        let before = self.board.state.clone();
+        let before = self.record.state.clone();
         if run.op() == Op::Drift {
             self.checked(&run, &ended).await?;
-            if let Some(event) = notice::Event::of_check(&before, &self.board.state) {
+            if let Some(event) = stackturn_core::config::receiver::Event::of_check(&before, &self.record.state) {
                 notifications::tell(self.engine, &run, event).await?;
             }
-        } else if run.kind.repair().is_some() && !drift_checks::is_outdated(&run, &lane) {
-            self.board.state.note_repair(&ended, &run.options, run.reached_applying());
+        } else if run.kind.repair().is_some() && !drift_checks::is_outdated(&run, &stack_record) {
+            self.record.state.note_repair(&ended, &run.options, run.reached_applying());
         }
-        if self.board.state != before {
-            self.board.run = Some(run.id.clone());
+        if self.record.state != before {
+            self.record.run = Some(run.id.clone());
         }
         self.reply_for(&run, ended.outcome, ended.message, &report);
         if run.reached_applying() || run.op() == Op::Recover {
@@ -122,20 +124,20 @@ impl OpenDrift<'_> {
     }
 
     fn reply_for(&mut self, run: &Run, outcome: Outcome, message: &str, report: &Report) {
-        for (comment, _) in self.board.requests.extract_if(.., |(_, id)| *id == run.id) {
+        for (comment, _) in self.record.requests.extract_if(.., |(_, id)| *id == run.id) {
             let link = self.engine.settings.run_link(&run.id);
             let markdown = match run.op() {
                 Op::Drift => render::check_reply(outcome, message, report),
                 _ => render::repair_reply(outcome, message, report, link.as_deref()),
             };
-            self.board.replies.push((comment, markdown));
+            self.record.replies.push((comment, markdown));
         }
     }
 
     async fn checked(&mut self, run: &Run, ended: &Ended<'_>) -> Result<()> {
         let now = self.engine.clock.now();
-        match self.board.state.note_check(ended, &run.settings, now) {
-            Checked::Known => self.board.checked = Some(now),
+        match self.record.state.note_check(ended, &run.settings, now) {
+            Checked::Known => self.record.checked = Some(now),
             Checked::Failed => return Ok(()),
             Checked::ThrownAway => {
                 self.not_checked(ended.message).await?;
@@ -143,12 +145,12 @@ impl OpenDrift<'_> {
             }
         }
         let is_scheduled = matches!(run.cause, Cause::Drift { is_scheduled: true, .. });
-        if !is_scheduled || self.board.state.drift.is_none() || !repair::is_automatic_for(&run.settings) {
+        if !is_scheduled || self.record.state.drift.is_none() || !repair::is_automatic_for(&run.settings) {
             return Ok(());
         }
         match self.repair(&format!("repair {}", run.id), None).await.map_err(Fault::from) {
             Ok(_) => {}
-            Err(Fault::User(problem)) => self.board.state.note_refusal(&problem.hint),
+            Err(Fault::User(problem)) => self.record.state.note_refusal(&problem.hint),
             Err(Fault::Transient(error)) => return Err(error),
         }
         Ok(())
@@ -157,7 +159,7 @@ impl OpenDrift<'_> {
     async fn check_or_note(&mut self, cause: &str, occasion: Occasion) -> Result<()> {
         match self.check(cause, occasion).await.map_err(Fault::from) {
             Ok(_) => {}
-            Err(Fault::User(problem)) => self.board.state.note_failure(&problem.sentence(), self.engine.clock.now()),
+            Err(Fault::User(problem)) => self.record.state.note_failure(&problem.sentence(), self.engine.clock.now()),
             Err(Fault::Transient(error)) => return Err(error),
         }
         Ok(())
@@ -173,40 +175,42 @@ impl OpenDrift<'_> {
         let engine = self.engine;
         let repair = Repair::load(engine, self.repo, self.stack).await?;
         let mut asker = Asker::Schedule;
-        if let (Some((said, confirms)), Some(key)) = (asked, &self.repo.github) {
+        if let (Some((command_comment, confirms)), Some(key)) = (asked, &self.repo.github) {
             let (forge, name) = engine.github(key).await?;
-            let actor = stackturn_github::actor(forge, &name, &said.author, &[&repair.settings]).await?;
+            let actor = stackturn_github::actor(forge, &name, &command_comment.author, &[&repair.settings]).await?;
             if let Some(why) = gates::actor_refusal(&repair.settings, &actor) {
                 bail!(repair::refused(why));
             }
-            let shown = &self.board.issue;
-            let in_time =
-                shown.awaiting_confirm == self.board.state.awaiting_confirm() && shown.awaiting_since <= said.at;
+            let shown = &self.record.issue;
+            let in_time = shown.awaiting_confirm == self.record.state.awaiting_confirm()
+                && shown.awaiting_since <= command_comment.at;
             asker = Asker::Person { confirms, in_time };
         }
         let actor = match asked {
-            Some((said, _)) => Actor::Commenter(said.author.clone()),
+            Some((command_comment, _)) => Actor::Commenter(command_comment.author.clone()),
             None => Actor::Event(repair::SCHEDULE.into()),
         };
-        let Some(run) = repair.draft(engine, &self.board.state, asker, cause, actor).await? else { return Ok(None) };
+        let Some(run) = repair.draft(engine, &self.record.state, asker, cause, actor).await? else { return Ok(None) };
         if let Some(freeze) = freezes::binding(engine, &run, &run.settings).await? {
             bail!(repair::refused(freeze.refusal()));
         }
         self.add_run(run).await.map(Some)
     }
 
-    async fn answer(&mut self, said: &CommandComment) -> Result<()> {
-        if !self.board.first_time(format!("comment {}", said.comment)) {
+    async fn answer(&mut self, command_comment: &CommandComment) -> Result<()> {
+        if !self.record.first_time(format!("comment {}", command_comment.comment)) {
             return Ok(());
         }
-        match self.obey(said).await.map_err(Fault::from) {
-            Ok(Some(run)) => self.board.requests.push((said.comment, run)),
-            Ok(None) => self.board.replies.push((said.comment, repair::ISSUE_HELP.into())),
+        match self.obey(command_comment).await.map_err(Fault::from) {
+            Ok(Some(run)) => self.record.requests.push((command_comment.comment, run)),
+            Ok(None) => self.record.replies.push((command_comment.comment, repair::ISSUE_HELP.into())),
             Err(Fault::User(problem)) => {
                 if let Some(job) = self.engine.job() {
                     job.report(Trouble::Failure, &problem.sentence());
                 }
-                self.board.replies.push((said.comment, format!("🚫 {}", prose(problem.sentence().trim_end()))));
+                self.record
+                    .replies
+                    .push((command_comment.comment, format!("🚫 {}", prose(problem.sentence().trim_end()))));
             }
             Err(Fault::Transient(error)) => return Err(error),
         }
@@ -214,16 +218,20 @@ impl OpenDrift<'_> {
     }
 
     /// Returns the run whose end answers the command. `help` has none.
-    async fn obey(&mut self, said: &CommandComment) -> Result<Option<RunId>> {
-        let command = Command::parse(&said.lines)?;
+    async fn obey(&mut self, command_comment: &CommandComment) -> Result<Option<RunId>> {
+        let command = Command::parse(&command_comment.lines)?;
         let meant = repair::issue_command(&command, &self.stack.id)?;
         let Some(key) = self.repo.github.as_ref().filter(|_| meant != IssueCommand::Help) else { return Ok(None) };
         let (forge, name) = self.engine.github(key).await?;
-        let cause = format!("issue comment {}", said.comment);
+        let cause = format!("issue comment {}", command_comment.comment);
         let result = match meant {
-            _ if !forge.can_write(&name, &said.author).await? => Err(command.needs_write_access(&said.author).into()),
-            IssueCommand::Repair => self.repair(&cause, Some((said, command.confirm))).await,
-            _ => self.check(&cause, Occasion::AskedBy(Actor::Commenter(said.author.clone()))).await.map(Some),
+            _ if !forge.can_write(&name, &command_comment.author).await? => {
+                Err(command.needs_write_access(&command_comment.author).into())
+            }
+            IssueCommand::Repair => self.repair(&cause, Some((command_comment, command.confirm))).await,
+            _ => {
+                self.check(&cause, Occasion::AskedBy(Actor::Commenter(command_comment.author.clone()))).await.map(Some)
+            }
         };
         if meant != IssueCommand::Repair {
             return result;
@@ -232,7 +240,7 @@ impl OpenDrift<'_> {
             repo: Some(self.repo.key()),
             stack: Some(self.stack.id.to_string()),
             op: Some(Op::Up),
-            ..Entry::new(Action::Refusal, &cause, said.at, &said.author, Via::Comment)
+            ..Entry::new(Action::Refusal, &cause, command_comment.at, &command_comment.author, Via::Comment)
         };
         self.engine.audit_refusal(result, refusal).await
     }

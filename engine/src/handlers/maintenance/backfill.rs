@@ -1,15 +1,13 @@
 //! Brings the runs and the dashboard's actions that were stored before there was an audit trail into it, once.
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde::Serialize;
-use stackturn_core::Timestamp;
-use stackturn_core::audit::Action;
-use stackturn_core::audit::Entry;
-use stackturn_core::audit::Via;
-use stackturn_core::record::Record;
-use stackturn_core::run::Op;
-use stackturn_core::run::Repo;
+use serde::{Deserialize, Serialize};
+use stackturn_core::{
+    Timestamp,
+    audit::{Action, Entry, Via},
+    record::Record,
+    run::{Op, Repo},
+};
 
 use crate::Records;
 

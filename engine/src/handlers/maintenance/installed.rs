@@ -31,7 +31,7 @@ impl Record for Installed {
     const KIND: &'static str = "installed";
 }
 
-/// A chore.
+/// Part of the maintenance.
 pub(crate) async fn find_repositories(engine: &Engine) -> Result<()> {
     let Some(forge) = &engine.sources.forge else { return Ok(()) };
     let now = engine.clock.now();

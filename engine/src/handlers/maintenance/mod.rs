@@ -29,7 +29,7 @@ impl Record for StillMissing {
 }
 
 pub(crate) async fn run(engine: &Engine) -> Result<Next> {
-    // One chore's failure must not stop the others.
+    // One job's failure must not stop the others.
     let redelivered = redeliver(engine).await;
     let found = installed::find_repositories(engine).await;
     let has_more = backfill::backfill(&engine.records).await? || delete_old(engine).await?;

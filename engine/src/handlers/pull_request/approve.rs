@@ -6,16 +6,16 @@ use stackturn_core::{
     changes::kind_and_name,
     command::Command,
     gates::PullRequest,
-    lane::Lane,
     policy::{Accepted, FindingKey},
-    render::text::{clip, prose},
     report::Report,
     rules::{policy, policy::Shown},
     run::Run,
+    stack_record::StackRecord,
+    text::{clip, prose},
 };
 use stackturn_github::webhook::CommandComment;
 
-use super::{OpenBoard, asked::Answer, audit, snapshot::Snapshot, view};
+use super::{PullRound, asked::Answer, audit, snapshot::Snapshot, view};
 use crate::{
     Message,
     services::{post::tell_pull, stacks},
@@ -24,30 +24,30 @@ use crate::{
 const MAX_LINES: usize = 30;
 
 pub async fn obey(
-    open: &OpenBoard<'_>,
-    said: &CommandComment,
+    round: &PullRound<'_>,
+    comment: &CommandComment,
     command: &Command,
     pull: &PullRequest,
 ) -> Result<Answer> {
-    let snapshot = Snapshot::load(open).await?;
+    let snapshot = Snapshot::load(round).await?;
     let mut lines = Vec::new();
     let mut is_refused = false;
-    for entry in command.select(&open.board.entries, |entry| &entry.stack.id)? {
+    for entry in command.select(&round.record.entries, |entry| &entry.stack.id)? {
         let Some((run, report)) = view::shown_report(entry, &snapshot) else { continue };
         let keys = report.mandatory_findings();
-        if keys.is_empty() || !open.engine.covers(&run.stack.id) {
+        if keys.is_empty() || !round.engine.covers(&run.stack.id) {
             continue;
         }
-        let shown = Shown { keys, in_time: open.board.had_shown(&run.id, said.at) };
-        let result = decide(open, said, command, pull, run, &shown).await?;
+        let shown = Shown { keys, in_time: round.record.had_shown(&run.id, comment.at) };
+        let result = decide(round, comment, command, pull, run, &shown).await?;
         is_refused |= result.is_err();
         let (action, detail) = match &result {
             Ok(keys) if command.revoke => (Action::PolicyRevocation, describe(report, keys)),
             Ok(keys) => (Action::PolicyApproval, describe(report, keys)),
             Err(why) => (Action::Refusal, format!("`/pulumi approve`: {why}")),
         };
-        audit::record(open, said, action, &run.stack.id, &detail).await?;
-        let open_count = open.engine.records.accepted(&run.source.repo, &run.stack).await?.count_open(&shown.keys);
+        audit::record(round, comment, action, &run.stack.id, &detail).await?;
+        let open_count = round.engine.records.accepted(&run.source.repo, &run.stack).await?.count_open(&shown.keys);
         let mut line = policy::reply(&run.stack.id, command, &result, open_count);
         if report.has_more_findings {
             line += " It has more than a comment can record. Comment `/pulumi preview` to get to the others.";
@@ -67,36 +67,36 @@ pub async fn obey(
 
 /// The inner error says why nothing was accepted or revoked.
 async fn decide(
-    open: &OpenBoard<'_>,
-    said: &CommandComment,
+    round: &PullRound<'_>,
+    comment: &CommandComment,
     command: &Command,
     pull: &PullRequest,
     run: &Run,
     shown: &Shown,
 ) -> Result<Result<Vec<FindingKey>, String>> {
-    let engine = open.engine;
-    let settings = stacks::present_settings(engine, &engine.access(open.repo).await?, &run.stack).await?;
-    for login in std::iter::once(said.author.as_str()).chain(engine.rerun_by()) {
+    let engine = round.engine;
+    let settings = stacks::present_settings(engine, &engine.access(round.repo).await?, &run.stack).await?;
+    for login in std::iter::once(comment.author.as_str()).chain(engine.rerun_by()) {
         let approvers = settings.policy.approvers.iter().collect();
-        let actor = stackturn_github::actor_among(open.forge()?, &open.name, login, approvers).await?;
+        let actor = stackturn_github::actor_among(round.forge()?, &round.name, login, approvers).await?;
         if let Some(why) = policy::approver_refusal(&settings, &actor, pull, command) {
             return Ok(Err(why));
         }
     }
     let mut result = Ok(Vec::new());
-    let mut approve = |accepted: &mut Accepted| result = policy::approve(accepted, shown, command, &said.author);
+    let mut approve = |accepted: &mut Accepted| result = policy::approve(accepted, shown, command, &comment.author);
     if let Some(job) = engine.job() {
         job.edit_accepted(run, command.revoke, &mut approve).await?;
     } else {
-        let id = Lane::id(&run.source.repo, &run.stack);
+        let id = StackRecord::id(&run.source.repo, &run.stack);
         engine
             .records
             .store
             .update(&id, |accepted: &mut Option<Accepted>| approve(accepted.get_or_insert_default()))
             .await?;
     }
-    for number in engine.records.lane(&run.source.repo, &run.stack).await?.watchers {
-        tell_pull(engine, open.repo, number, Message::Approved).await?;
+    for number in engine.records.stack_record(&run.source.repo, &run.stack).await?.watchers {
+        tell_pull(engine, round.repo, number, Message::Approved).await?;
     }
     Ok(result)
 }

@@ -15,13 +15,13 @@ use stackturn_project::survey::Stack;
 
 use super::previews::MergedPull;
 use crate::{
-    db::pull_request::{Board, COMMAND_KEY, Request},
+    db::pull_request::{COMMAND_KEY, PullRecord, Request},
     services::runs::draft::Trigger,
 };
 
 /// A command that starts runs, from someone with write access.
 pub struct RunCommand<'a> {
-    pub said: &'a CommandComment,
+    pub comment: &'a CommandComment,
     pub command: &'a Command,
     pub merged: &'a MergedPull,
 }
@@ -33,13 +33,13 @@ pub enum Answer {
     Later(Request),
 }
 
-pub fn key(said: &CommandComment) -> String {
-    format!("{COMMAND_KEY}{}", said.comment)
+pub fn key(comment: &CommandComment) -> String {
+    format!("{COMMAND_KEY}{}", comment.comment)
 }
 
 impl<'a> RunCommand<'a> {
     pub fn actor(&self) -> Actor {
-        Actor::Commenter(self.said.author.clone())
+        Actor::Commenter(self.comment.author.clone())
     }
 
     /// With the command's targets.
@@ -50,14 +50,14 @@ impl<'a> RunCommand<'a> {
     }
 
     pub fn key(&self) -> String {
-        key(self.said)
+        key(self.comment)
     }
 
-    pub fn stacks(&self, board: &Board) -> Result<Vec<&'a Stack>, Problem> {
+    pub fn stacks(&self, record: &PullRecord) -> Result<Vec<&'a Stack>, Problem> {
         let all = &self.merged.survey.stacks;
         let mut candidates = Vec::new();
         for stack in all {
-            let involved = self.merged.reason(stack).is_some() || board.find(&stack.stack).is_some();
+            let involved = self.merged.reason(stack).is_some() || record.find(&stack.stack).is_some();
             candidates.push(Candidate { id: &stack.stack.id, involved });
         }
         Ok(select::stacks(self.command, &candidates, &Filter::default())?
@@ -67,7 +67,7 @@ impl<'a> RunCommand<'a> {
     }
 
     pub fn answer_after(&self, runs: Vec<RunId>, left_out: Vec<String>) -> Answer {
-        let title = format!("`/pulumi {}` from `{}`", self.command.verb.name(), self.said.author);
+        let title = format!("`/pulumi {}` from `{}`", self.command.verb.name(), self.comment.author);
         Answer::Later(Request { key: self.key(), title, runs, left_out })
     }
 }

@@ -8,44 +8,44 @@ use stackturn_core::{
 };
 use stackturn_github::webhook::CommandComment;
 
-use super::OpenBoard;
+use super::PullRound;
 
 /// A command that is refused as a whole is recorded for this many of its stacks. Anyone who can comment can cause one.
 const MAX_STACKS: usize = 20;
 
 pub fn entry(
-    open: &OpenBoard<'_>,
-    said: &CommandComment,
+    round: &PullRound<'_>,
+    comment: &CommandComment,
     action: Action,
     stack: Option<&StackId>,
     detail: &str,
 ) -> Entry {
-    let cause = format!("{} comment {} {stack:?}", open.repo, said.comment);
-    let mut entry = Entry::new(action, &cause, said.at, &said.author, Via::Comment);
-    entry.repo = Some(open.repo.lower_case());
+    let cause = format!("{} comment {} {stack:?}", round.repo, comment.comment);
+    let mut entry = Entry::new(action, &cause, comment.at, &comment.author, Via::Comment);
+    entry.repo = Some(round.repo.lower_case());
     entry.stack = stack.map(StackId::to_string);
-    entry.commit = open.board.pull.as_ref().map(|pull| pull.head.clone());
-    entry.pulls = vec![open.number];
+    entry.commit = round.record.pull.as_ref().map(|pull| pull.head.clone());
+    entry.pulls = vec![round.number];
     entry.detail = detail.to_owned();
-    if let Ok(Command { verb: Verb::Run(op), .. }) = Command::parse(&said.lines) {
+    if let Ok(Command { verb: Verb::Run(op), .. }) = Command::parse(&comment.lines) {
         entry.op = Some(op);
     }
     entry
 }
 
 pub async fn record(
-    open: &OpenBoard<'_>,
-    said: &CommandComment,
+    round: &PullRound<'_>,
+    comment: &CommandComment,
     action: Action,
     stack: &StackId,
     detail: &str,
 ) -> Result<()> {
-    open.engine.records.audit(&entry(open, said, action, Some(stack), detail)).await
+    round.engine.records.audit(&entry(round, comment, action, Some(stack), detail)).await
 }
 
 /// For a command that has done nothing at all. One that could not have changed anything is left out.
-pub async fn refusal(open: &OpenBoard<'_>, said: &CommandComment, why: &str) -> Result<()> {
-    let Ok(command) = Command::parse(&said.lines) else { return Ok(()) };
+pub async fn refusal(round: &PullRound<'_>, comment: &CommandComment, why: &str) -> Result<()> {
+    let Ok(command) = Command::parse(&comment.lines) else { return Ok(()) };
     let could_change = match command.verb {
         Verb::Run(op) => op.changes_state(),
         verb => !matches!(verb, Verb::Status | Verb::Help),
@@ -54,12 +54,12 @@ pub async fn refusal(open: &OpenBoard<'_>, said: &CommandComment, why: &str) -> 
         return Ok(());
     }
     let detail = format!("`/pulumi {}`: {why}", command.verb.name());
-    let covered = command.select(&open.board.entries, |entry| &entry.stack.id).unwrap_or_default();
+    let covered = command.select(&round.record.entries, |entry| &entry.stack.id).unwrap_or_default();
     if covered.is_empty() {
-        return open.engine.records.audit(&entry(open, said, Action::Refusal, None, &detail)).await;
+        return round.engine.records.audit(&entry(round, comment, Action::Refusal, None, &detail)).await;
     }
     for one in covered.iter().take(MAX_STACKS) {
-        record(open, said, Action::Refusal, &one.stack.id, &detail).await?;
+        record(round, comment, Action::Refusal, &one.stack.id, &detail).await?;
     }
     Ok(())
 }

@@ -4,63 +4,65 @@ use anyhow::Result;
 use stackturn_core::{
     Fault, RunId,
     gates::{PullRequest, PullState},
-    lane::Lane,
     rules::{
         lifecycle,
         lifecycle::{ABANDONED, REMOVED_HERE, Undoing},
     },
     run::{Actor, Cause, Consent, Repo, Run, RunKind},
+    stack_record::StackRecord,
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState};
 
-use super::OpenBoard;
+use super::PullRound;
 use crate::{
     context::sources::Access,
     db::pull_request::Request,
     services::{merges, runs, runs::draft::Trigger, stacks},
 };
 
-pub async fn settle(open: &mut OpenBoard<'_>) -> Result<()> {
-    let Some(pull) = open.board.pull.clone().filter(|_| !open.board.changed.is_empty()) else { return Ok(()) };
-    let engine = open.engine;
-    let claimed = engine.records.claims(open.repo).await?.held_by(open.number);
-    let mut released = open.board.changed.clone();
+pub async fn settle(round: &mut PullRound<'_>) -> Result<()> {
+    let Some(pull) = round.record.pull.clone().filter(|_| !round.record.changed.is_empty()) else { return Ok(()) };
+    let engine = round.engine;
+    let claimed = engine.records.claims(round.repo).await?.held_by(round.number);
+    let mut released = round.record.changed.clone();
     released.retain(|stack| !claimed.contains(stack));
     if released.is_empty() {
         return Ok(());
     }
-    let repo = Repo { url: String::new(), github: Some(open.repo.clone()) };
+    let repo = Repo { url: String::new(), github: Some(round.repo.clone()) };
     for stack in released {
-        let lane = engine.records.lane(&repo, &stack).await?;
-        let queued = engine.records.runs(lane.queue.clone()).await?;
+        let stack_record = engine.records.stack_record(&repo, &stack).await?;
+        let queued = engine.records.runs(stack_record.queue.clone()).await?;
         // The end of that run brings us back here.
-        if queued.iter().any(|run| run.cause == Cause::Pull { number: open.number }) {
+        if queued.iter().any(|run| run.cause == Cause::Pull { number: round.number }) {
             continue;
         }
-        open.board.changed.retain(|other| *other != stack);
-        let Some(change) = lane.changed_by.as_ref().filter(|change| change.number == open.number) else { continue };
+        round.record.changed.retain(|other| *other != stack);
+        let Some(change) = stack_record.changed_by.as_ref().filter(|change| change.number == round.number) else {
+            continue;
+        };
         let result = match (pull.state, &change.destroy) {
-            (PullState::Merged, Some(destroy)) => remove(open, &pull, destroy).await,
+            (PullState::Merged, Some(destroy)) => remove(round, &pull, destroy).await,
             (PullState::Merged, None) => Ok(()),
-            _ => abandon(open, &pull, &lane).await,
+            _ => abandon(round, &pull, &stack_record).await,
         };
         match result.map_err(Fault::from) {
             Ok(()) => {}
             Err(Fault::User(problem)) => {
                 let why = problem.sentence();
-                open.board.announce(&format!("⚠️ `{}` stays as this pull request has left it. {why}", stack.id));
+                round.record.announce(&format!("⚠️ `{}` stays as this pull request has left it. {why}", stack.id));
             }
             Err(Fault::Transient(error)) => return Err(error),
         }
     }
-    open.act().await
+    round.act().await
 }
 
 /// Takes a stack that the pull request has destroyed off the backend, if its merge has removed the files.
-async fn remove(open: &mut OpenBoard<'_>, pull: &PullRequest, destroy: &RunId) -> Result<()> {
-    let engine = open.engine;
+async fn remove(round: &mut PullRound<'_>, pull: &PullRequest, destroy: &RunId) -> Result<()> {
+    let engine = round.engine;
     let Some(destroy) = engine.records.run(destroy).await? else { return Ok(()) };
-    let access = engine.access(open.repo).await?;
+    let access = engine.access(round.repo).await?;
     let branch = destroy.settings.deploy_branch(&access.default_branch);
     if branch != pull.base_branch || stacks::is_on_branch(engine, &access, branch, &destroy.stack.id).await? {
         return Ok(());
@@ -70,36 +72,36 @@ async fn remove(open: &mut OpenBoard<'_>, pull: &PullRequest, destroy: &RunId) -
     let cause = Cause::Removal { number: pull.number, branch: branch.to_owned() };
     let trigger = Trigger::new(key, RunKind::RemoveIfEmpty, destroy.source.clone(), cause, destroy.actor.clone());
     let run = runs::draft(engine, &trigger, &stack, REMOVED_HERE).await?.run;
-    start(open, &run, format!("The removal of `{}`", run.stack.id)).await
+    start(round, &run, format!("The removal of `{}`", run.stack.id)).await
 }
 
-async fn abandon(open: &mut OpenBoard<'_>, pull: &PullRequest, lane: &Lane) -> Result<()> {
-    let engine = open.engine;
-    let mark = |lane: &mut Lane| {
-        if let Some(change) = lane.changed_by.as_mut().filter(|change| change.number == pull.number) {
+async fn abandon(round: &mut PullRound<'_>, pull: &PullRequest, stack_record: &StackRecord) -> Result<()> {
+    let engine = round.engine;
+    let mark = |stack_record: &mut StackRecord| {
+        if let Some(change) = stack_record.changed_by.as_mut().filter(|change| change.number == pull.number) {
             change.is_abandoned = true;
         }
     };
-    engine.records.edit_lane(&lane.repo, &lane.stack, mark).await?;
-    // After the lane was read, so that the tip is no older than its newest merge deploy.
-    let access = engine.access(open.repo).await?;
-    let settings = stacks::present_settings(engine, &access, &lane.stack).await?;
+    engine.records.edit_stack_record(&stack_record.repo, &stack_record.stack, mark).await?;
+    // After the record was read, so that the tip is no older than its newest merge deploy.
+    let access = engine.access(round.repo).await?;
+    let settings = stacks::present_settings(engine, &access, &stack_record.stack).await?;
     let branch = settings.deploy_branch(&access.default_branch);
-    let undoing = deploy_again(open, &access, pull, lane, branch).await?;
+    let undoing = deploy_again(round, &access, pull, stack_record, branch).await?;
     if !matches!(undoing, Undoing::Now(_)) && !settings.no_deployments {
-        mark_environment(open, pull, lane).await?;
+        mark_environment(round, pull, stack_record).await?;
     }
-    open.board.announce(&lifecycle::abandoned(&lane.stack.id, pull.state == PullState::Open, undoing));
+    round.record.announce(&lifecycle::abandoned(&stack_record.stack.id, pull.state == PullState::Open, undoing));
     Ok(())
 }
 
 /// Turns the stack's environment red on GitHub.
-async fn mark_environment(open: &OpenBoard<'_>, pull: &PullRequest, lane: &Lane) -> Result<()> {
+async fn mark_environment(round: &PullRound<'_>, pull: &PullRequest, stack_record: &StackRecord) -> Result<()> {
     let run = format!("abandoned by #{}", pull.number);
-    let reads = lane.reads.clone();
+    let reads = stack_record.reads.clone();
     let mut deployment = Deployment {
         commit: pull.head.clone(),
-        environment: lane.stack.id.to_string(),
+        environment: stack_record.stack.id.to_string(),
         state: DeploymentState::Failure,
         payload: DeploymentPayload {
             run,
@@ -111,10 +113,10 @@ async fn mark_environment(open: &OpenBoard<'_>, pull: &PullRequest, lane: &Lane)
         link: None,
         transient: None,
     };
-    if let Some(job) = open.engine.job() {
+    if let Some(job) = round.engine.job() {
         job.seal(&mut deployment).await?;
     }
-    match open.forge()?.record_deployment(&open.name, &deployment, true).await {
+    match round.forge()?.record_deployment(&round.name, &deployment, true).await {
         // The job for `closed` often may only read them, and the comment says the same.
         Err(error) if ApiError::refusal(&error).is_some() => Ok(()),
         other => other,
@@ -122,17 +124,17 @@ async fn mark_environment(open: &OpenBoard<'_>, pull: &PullRequest, lane: &Lane)
 }
 
 async fn deploy_again<'a>(
-    open: &mut OpenBoard<'_>,
+    round: &mut PullRound<'_>,
     access: &Access,
     pull: &PullRequest,
-    lane: &Lane,
+    stack_record: &StackRecord,
     branch: &'a str,
 ) -> Result<Undoing<'a>> {
-    let engine = open.engine;
+    let engine = round.engine;
     let tip = engine.sources.branch_tip(access, branch).await?;
-    let mut trigger = merges::trigger(access, lane, branch, &tip, Actor::Event(pull.author.clone()));
+    let mut trigger = merges::trigger(access, stack_record, branch, &tip, Actor::Event(pull.author.clone()));
     trigger.kind = RunKind::Undo(Consent::default());
-    let Some(stack) = stacks::find(engine, access, &trigger.source, &lane.stack).await? else {
+    let Some(stack) = stacks::find(engine, access, &trigger.source, &stack_record.stack).await? else {
         return Ok(Undoing::Never);
     };
     if !stack.settings.deploy.on_merge() {
@@ -141,7 +143,7 @@ async fn deploy_again<'a>(
     if engine.job().is_some_and(|job| !job.deploys_branches()) {
         return Ok(Undoing::Later(branch));
     }
-    let newest = engine.records.run_if_any(lane.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+    let newest = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
     // It has been waiting for the claim.
     if newest.is_some_and(|newest| newest.ending().is_none()) {
         return Ok(Undoing::Now(branch));
@@ -151,19 +153,19 @@ async fn deploy_again<'a>(
 
     // An open pull request's rows are about its own code.
     if pull.state != PullState::Open {
-        open.board.set_change(&run);
+        round.record.set_change(&run);
     }
-    start(open, &run, format!("The deploy of `{}`", tip.short())).await?;
+    start(round, &run, format!("The deploy of `{}`", tip.short())).await?;
     Ok(Undoing::Now(branch))
 }
 
-async fn start(open: &mut OpenBoard<'_>, run: &Run, title: String) -> Result<()> {
+async fn start(round: &mut PullRound<'_>, run: &Run, title: String) -> Result<()> {
     // A push may have stored the same merge deploy.
-    if !open.engine.records.store.create(run.id.as_str(), run).await? {
-        merges::add_pulls(open.engine, &run.id, &run.pulls).await?;
+    if !round.engine.records.store.create(run.id.as_str(), run).await? {
+        merges::add_pulls(round.engine, &run.id, &run.pulls).await?;
     }
     let key = format!("after-{}", run.id);
-    open.board.requests.push(Request { key, title, runs: vec![run.id.clone()], left_out: Vec::new() });
-    open.board.to_start.push(run.id.clone());
+    round.record.requests.push(Request { key, title, runs: vec![run.id.clone()], left_out: Vec::new() });
+    round.record.to_start.push(run.id.clone());
     Ok(())
 }

@@ -18,7 +18,7 @@ use stackturn_core::{
 use stackturn_project::survey::Stack;
 
 use super::{
-    OpenBoard,
+    PullRound,
     asked::{Answer, RunCommand},
     audit, snapshot,
 };
@@ -51,23 +51,23 @@ impl Steps {
         self.drafts.is_empty() && self.left_out.is_empty()
     }
 
-    pub(super) async fn launch(self, open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    pub(super) async fn launch(self, round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
         for draft in &self.drafts {
             let run = &draft.run;
-            open.board.set_change(run);
+            round.record.set_change(run);
             let is_claimed = matches!(run.cause, Cause::Pull { .. }) && matches!(run.op(), Op::Up | Op::Destroy);
-            if is_claimed && !open.board.changed.contains(&run.stack) {
-                open.board.changed.push(run.stack.clone());
+            if is_claimed && !round.record.changed.contains(&run.stack) {
+                round.record.changed.push(run.stack.clone());
             }
         }
         let own: Vec<_> = self.drafts.iter().map(|draft| draft.run.id.clone()).collect();
-        let mut ids = runs::store_together(&open.engine.records, self.drafts).await?;
-        open.board.to_start.extend(ids.iter().cloned());
+        let mut ids = runs::store_together(&round.engine.records, self.drafts).await?;
+        round.record.to_start.extend(ids.iter().cloned());
         // The reply leaves out the runs that only find the order.
         ids.retain(|id| own.contains(id));
         let mut left_out = Vec::new();
-        for (stack, why) in self.left_out.iter().filter(|(stack, _)| open.engine.covers(stack)) {
-            audit::record(open, asked.said, Action::Refusal, stack, why).await?;
+        for (stack, why) in self.left_out.iter().filter(|(stack, _)| round.engine.covers(stack)) {
+            audit::record(round, asked.comment, Action::Refusal, stack, why).await?;
             left_out.push(format!("`{stack}`: {why}"));
         }
         Ok(asked.answer_after(ids, left_out))
@@ -76,79 +76,79 @@ impl Steps {
 
 /// For each stack, why the command's author may not act on it now.
 pub(super) async fn closed_gates(
-    open: &OpenBoard<'_>,
+    round: &PullRound<'_>,
     asked: &RunCommand<'_>,
     intent: Intent,
     stacks: &[&Stack],
 ) -> Result<Vec<Option<String>>> {
     let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
-    let forge = open.forge()?;
-    let author = &asked.said.author;
+    let forge = round.forge()?;
+    let author = &asked.comment.author;
     let mut closed =
-        stackturn_github::closed_gates(forge, &open.name, author, &asked.merged.pull, intent, &settings).await?;
+        stackturn_github::closed_gates(forge, &round.name, author, &asked.merged.pull, intent, &settings).await?;
     if asked.command.verb == Verb::Run(Op::Recover) {
         return Ok(closed);
     }
-    let all = open.engine.records.freezes().await?;
+    let all = round.engine.records.freezes().await?;
     let repo = &asked.merged.source.repo;
     let freezes: Vec<_> = stacks.iter().map(|stack| all.of(repo, &stack.stack.id, &stack.settings)).collect();
-    stackturn_github::close_frozen(forge, &open.name, author, &freezes, open.engine.clock.now(), &mut closed).await?;
+    stackturn_github::close_frozen(forge, &round.name, author, &freezes, round.engine.clock.now(), &mut closed).await?;
     Ok(closed)
 }
 
-pub async fn change(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, op: Op) -> Result<Answer> {
-    let stacks = asked.stacks(&open.board)?;
+pub async fn change(round: &mut PullRound<'_>, asked: &RunCommand<'_>, op: Op) -> Result<Answer> {
+    let stacks = asked.stacks(&round.record)?;
     let intent = if op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
-    let closed = closed_gates(open, asked, intent, &stacks).await?;
+    let closed = closed_gates(round, asked, intent, &stacks).await?;
     let mut steps = Steps::default();
     for (stack, closed) in stacks.iter().zip(closed) {
         let step = match closed {
             Some(why) => Step::LeaveOut(why),
-            None if op == Op::Up => up(open, asked, stack).await?,
-            None => other_change(open, asked, op, stack, stacks.len() == 1).await?,
+            None if op == Op::Up => up(round, asked, stack).await?,
+            None => other_change(round, asked, op, stack, stacks.len() == 1).await?,
         };
         steps.add(stack, step);
     }
     if steps.is_empty() {
         bail!(rule::nothing_to_deploy());
     }
-    claim(open, op, &steps.drafts).await?;
-    steps.launch(open, asked).await
+    claim(round, op, &steps.drafts).await?;
+    steps.launch(round, asked).await
 }
 
 /// The stack's last state change, unless a preview or a new head has come since.
-async fn last_change(open: &OpenBoard<'_>, stack: &Stack) -> Result<Option<Run>> {
-    let entry = open.board.find(&stack.stack).filter(|entry| !entry.previewed_since);
-    open.engine.records.run_if_any(entry.and_then(|entry| entry.change.as_ref())).await
+async fn last_change(round: &PullRound<'_>, stack: &Stack) -> Result<Option<Run>> {
+    let entry = round.record.find(&stack.stack).filter(|entry| !entry.previewed_since);
+    round.engine.records.run_if_any(entry.and_then(|entry| entry.change.as_ref())).await
 }
 
 /// The newest preview of the head. An `up` that stopped short has shown a newer one of its own.
-async fn last_preview(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
+async fn last_preview(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
     let has_stopped = |run: &Run| run.op() == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held));
-    let mut preview = last_change(open, stack).await?.filter(has_stopped);
+    let mut preview = last_change(round, stack).await?.filter(has_stopped);
     if preview.is_none() {
-        let id = open.board.find(&stack.stack).and_then(|entry| entry.preview.as_ref());
-        preview = open.engine.records.run_if_any(id).await?;
+        let id = round.record.find(&stack.stack).and_then(|entry| entry.preview.as_ref());
+        preview = round.engine.records.run_if_any(id).await?;
     }
     Ok(preview.filter(|run| run.source.head == asked.merged.pull.head))
 }
 
 /// Whether the stack's last deploy ran this very code, in full, and nothing has changed the stack since.
-async fn is_deployed(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<bool> {
-    let records = &open.engine.records;
+async fn is_deployed(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<bool> {
+    let records = &round.engine.records;
     let source = &asked.merged.source;
-    let lane = records.lane(&source.repo, &stack.identity()).await?;
-    let last = records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
-    Ok(lane.is_at_last_deploy && last.is_some_and(|last| last.source == *source))
+    let stack_record = records.stack_record(&source.repo, &stack.identity()).await?;
+    let last = records.run_if_any(stack_record.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
+    Ok(stack_record.is_at_last_deploy && last.is_some_and(|last| last.source == *source))
 }
 
-async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Step> {
+async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Step> {
     let command = asked.command;
-    let last = last_preview(open, asked, stack).await?;
+    let last = last_preview(round, asked, stack).await?;
     let mut report = None;
     let mut preview = Preview::Missing;
     if let Some(last) = &last {
-        report = snapshot::marked_report(open, last).await?;
+        report = snapshot::marked_report(round, last).await?;
         preview = match (last.outcome(), &report) {
             (None, _) => Preview::Running,
             (_, Some(report)) if report.is_uncreated => Preview::OfUncreated,
@@ -158,10 +158,10 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
             }
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
                 let shown = Shown {
-                    in_time: open.board.had_shown(&last.id, asked.said.at),
+                    in_time: round.record.had_shown(&last.id, asked.comment.at),
                     loses_data: rule::loses_data(report.guarded().map(|change| &change.urn), &command.targets),
                 };
-                Preview::succeeded(shown, report.has_changes(), is_deployed(open, asked, stack).await?)
+                Preview::succeeded(shown, report.has_changes(), is_deployed(round, asked, stack).await?)
             }
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), None) => Preview::NotShown,
             (Some(outcome), _) => Preview::Unsuccessful(outcome),
@@ -177,23 +177,23 @@ async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack) -> 
     }
     let reviewed = last.map(|last| last.id);
     let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);
-    open.board.entry(&stack.stack, reason).preview.clone_from(&reviewed);
+    round.record.entry(&stack.stack, reason).preview.clone_from(&reviewed);
     let confirmed = if command.confirm { reviewed.clone() } else { None };
     let mut trigger =
         asked.trigger(RunKind::Deploy(Consent { reviewed, confirmed, has_confirm_flag: command.confirm }));
     trigger.options.flags = command.flags.clone();
-    let mut draft = runs::draft(open.engine, &trigger, stack, reason).await?;
+    let mut draft = runs::draft(round.engine, &trigger, stack, reason).await?;
     draft.references = report.unwrap_or_default().references;
     Ok(Step::Run(Box::new(draft)))
 }
 
 /// With the confirmation of a held run that the comment has shown.
-pub(super) async fn consent(open: &OpenBoard<'_>, asked: &RunCommand<'_>, op: Op, stack: &Stack) -> Result<Consent> {
+pub(super) async fn consent(round: &PullRound<'_>, asked: &RunCommand<'_>, op: Op, stack: &Stack) -> Result<Consent> {
     let mut consent = Consent { has_confirm_flag: asked.command.confirm, ..Consent::default() };
-    if let Some(held) = last_change(open, stack).await?
+    if let Some(held) = last_change(round, stack).await?
         && held.op() == op
         && held.outcome() == Some(Outcome::Held)
-        && open.board.had_shown(&held.id, asked.said.at)
+        && round.record.had_shown(&held.id, asked.comment.at)
     {
         consent.confirmed = Some(held.id);
     }
@@ -202,14 +202,14 @@ pub(super) async fn consent(open: &OpenBoard<'_>, asked: &RunCommand<'_>, op: Op
 
 /// `refresh`, `destroy` or `recover`. `is_alone` says that the command covers no other stack.
 async fn other_change(
-    open: &OpenBoard<'_>,
+    round: &PullRound<'_>,
     asked: &RunCommand<'_>,
     op: Op,
     stack: &Stack,
     is_alone: bool,
 ) -> Result<Step> {
     let RunCommand { command, merged, .. } = asked;
-    let consent = consent(open, asked, op, stack).await?;
+    let consent = consent(round, asked, op, stack).await?;
     let kind = RunKind::asked_as(op, consent, command.adopted_by(&stack.stack.id, is_alone));
     let mut trigger = asked.trigger(kind.context("no command runs a hook")?);
     let mut stack = stack.clone();
@@ -217,27 +217,27 @@ async fn other_change(
     if op == Op::Recover && access::code_for_recover(&stack.settings, &merged.pull) == Code::DeployBranch {
         let branch = stack.settings.deploy_branch(&merged.access.default_branch);
         trigger.source =
-            stacks::source_at(&merged.access, &open.engine.sources.branch_tip(&merged.access, branch).await?);
-        match stacks::find(open.engine, &merged.access, &trigger.source, &stack.identity()).await? {
+            stacks::source_at(&merged.access, &round.engine.sources.branch_tip(&merged.access, branch).await?);
+        match stacks::find(round.engine, &merged.access, &trigger.source, &stack.identity()).await? {
             Some(found) => stack = found,
             None => return Ok(Step::LeaveOut(access::not_on_deploy_branch(branch))),
         }
     }
-    let mut draft = runs::draft(open.engine, &trigger, &stack, &reason).await?;
+    let mut draft = runs::draft(round.engine, &trigger, &stack, &reason).await?;
     if op == Op::Destroy
-        && let Some(preview) = last_preview(open, asked, &stack).await?
+        && let Some(preview) = last_preview(round, asked, &stack).await?
     {
-        draft.references = open.engine.records.report(&preview).await?.unwrap_or_default().references;
+        draft.references = round.engine.records.report(&preview).await?.unwrap_or_default().references;
     }
     Ok(Step::Run(Box::new(draft)))
 }
 
-async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()> {
-    let records = &open.engine.records;
+async fn claim(round: &mut PullRound<'_>, op: Op, drafts: &[Draft]) -> Result<()> {
+    let records = &round.engine.records;
     let stacks: Vec<_> = drafts.iter().map(|draft| draft.run.stack.clone()).collect();
     let taken = match op {
-        Op::Up | Op::Destroy => records.edit_claims(open.repo, |claims| claims.claim(open.number, &stacks)).await?,
-        Op::Refresh => records.claims(open.repo).await?.held_by_others(open.number, &stacks),
+        Op::Up | Op::Destroy => records.edit_claims(round.repo, |claims| claims.claim(round.number, &stacks)).await?,
+        Op::Refresh => records.claims(round.repo).await?.held_by_others(round.number, &stacks),
         Op::Preview | Op::Recover | Op::Drift | Op::Hook => Vec::new(),
     };
     if taken.is_empty() {
@@ -245,10 +245,10 @@ async fn claim(open: &mut OpenBoard<'_>, op: Op, drafts: &[Draft]) -> Result<()>
     }
     let mut holders = Vec::new();
     for (stack, holder) in &taken {
-        open.board.start_waiting(stack);
+        round.record.start_waiting(stack);
         if holders.len() < 8 {
             holders.push(format!("pull request #{holder} has claimed `{}`", stack.id));
-            reread_pull(open.engine, open.repo, *holder).await?;
+            reread_pull(round.engine, round.repo, *holder).await?;
         }
     }
     bail!(Problem::new(

@@ -15,7 +15,7 @@ use stackturn_github::webhook::Event;
 use stackturn_project::{Query, survey::Survey};
 use stackturn_tasks::Next;
 
-use super::{Board, OpenBoard, publish::write_check, snapshot::Snapshot, view};
+use super::{PullRecord, PullRound, publish::write_check, snapshot::Snapshot, view};
 use crate::{
     Engine, Message,
     services::{runs, runs::draft::Trigger, stacks},
@@ -27,41 +27,41 @@ pub(crate) async fn reconcile_merge_group(
     head: &CommitSha,
     inbox: &[Message],
 ) -> Result<Next> {
-    let mut open = OpenBoard::load(engine, repo, Board::id(repo, head), 0).await?;
+    let mut round = PullRound::load(engine, repo, PullRecord::id(repo, head), 0).await?;
     for message in inbox {
         match message {
-            Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if open.board.generation == 0 => {
-                preview_group(&mut open, head, base).await?;
+            Message::Event(Event::MergeGroup { base, wanted: true, .. }, _) if round.record.generation == 0 => {
+                preview_group(&mut round, head, base).await?;
             }
             Message::Event(Event::MergeGroup { wanted: false, .. }, _) => {
-                for id in open.board.previews() {
-                    open.board.to_stop.push((id, Ending::new(Outcome::Cancelled, "It left the merge queue.")));
+                for id in round.record.previews() {
+                    round.record.to_stop.push((id, Ending::new(Outcome::Cancelled, "It left the merge queue.")));
                 }
             }
             Message::Event(Event::Rerun { .. }, delivery) => {
-                if let Some(base) = open.board.group_base.clone()
-                    && open.board.first_time(delivery)
+                if let Some(base) = round.record.group_base.clone()
+                    && round.record.first_time(delivery)
                 {
-                    preview_group(&mut open, head, &base).await?;
+                    preview_group(&mut round, head, &base).await?;
                 }
             }
             _ => {}
         }
     }
-    open.act().await?;
-    if open.board.generation == 0 || engine.job().is_some() {
+    round.act().await?;
+    if round.record.generation == 0 || engine.job().is_some() {
         return Ok(Next::Done);
     }
-    let view = view::of(&open, &Snapshot::load(&open).await?);
+    let view = view::of(&round, &Snapshot::load(&round).await?);
     let next = if view.conclusion.is_some() { Next::Done } else { Next::After(Duration::from_secs(30)) };
-    write_check(&mut open, head, "merge-group".into(), view).await?;
-    open.save().await?;
+    write_check(&mut round, head, "merge-group".into(), view).await?;
+    round.save().await?;
     Ok(next)
 }
 
-async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &CommitSha) -> Result<()> {
-    let engine = open.engine;
-    let access = engine.access(open.repo).await?;
+async fn preview_group(round: &mut PullRound<'_>, head: &CommitSha, base: &CommitSha) -> Result<()> {
+    let engine = round.engine;
+    let access = engine.access(round.repo).await?;
     let source = stacks::source_at(&access, head);
     let query = Query { since: vec![base.clone()], ..stacks::query(&source) };
     let survey = match stacks::survey(engine, &access, &query).await.map_err(Fault::from) {
@@ -69,14 +69,14 @@ async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &Commit
         Err(Fault::User(problem)) => Survey { errors: vec![problem.sentence()], ..Survey::default() },
         Err(Fault::Transient(error)) => return Err(error),
     };
-    let board = &mut open.board;
-    board.generation += 1;
-    board.group_base = Some(base.clone());
-    board.shown.check_digest.clear();
-    board.errors = survey.errors;
-    board.notes = survey.notes;
+    let record = &mut round.record;
+    record.generation += 1;
+    record.group_base = Some(base.clone());
+    record.shown.check_digest.clear();
+    record.errors = survey.errors;
+    record.notes = survey.notes;
     let trigger = Trigger {
-        key: format!("group {head} {}", board.generation),
+        key: format!("group {head} {}", record.generation),
         kind: RunKind::Preview,
         is_repeat: false,
         source,
@@ -90,10 +90,10 @@ async fn preview_group(open: &mut OpenBoard<'_>, head: &CommitSha, base: &Commit
         // No one can comment on a group, so every preview counts as asked for.
         if preview::decide(stack.settings.preview, true, &Situation::default()) == Decision::Preview {
             let draft = runs::draft(engine, &trigger, stack, reason).await?;
-            board.entry(&stack.stack, reason).preview = Some(draft.run.id.clone());
+            record.entry(&stack.stack, reason).preview = Some(draft.run.id.clone());
             drafts.push(draft);
         }
     }
-    board.to_start.extend(runs::store_together(&engine.records, drafts).await?);
+    record.to_start.extend(runs::store_together(&engine.records, drafts).await?);
     Ok(())
 }

@@ -14,7 +14,7 @@ use stackturn_core::{
 use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
 
 use super::{
-    OpenBoard,
+    PullRound,
     asked::{Answer, RunCommand},
     deploy::{Step, Steps, change, closed_gates, consent},
     previews::MergedPull,
@@ -22,21 +22,21 @@ use super::{
 use crate::services::{merges, release::Stopped, runs, stacks};
 
 /// Destroys and removes stacks whose files the merge has deleted, with the code from before it.
-pub async fn destroy(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
-    let engine = open.engine;
+pub async fn destroy(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let engine = round.engine;
     let MergedPull { access, pull, .. } = asked.merged;
     let found = removed_by_merge(&*engine.sources.repos, &access.remote, pull, &access.default_branch, &access.trusted);
-    let Some((mut removed, query)) = found.await? else { return change(open, asked, Op::Destroy).await };
-    stacks::follow_moves(&mut removed, &engine.records.lanes(&access.remote.repo, "").await?);
+    let Some((mut removed, query)) = found.await? else { return change(round, asked, Op::Destroy).await };
+    stacks::follow_moves(&mut removed, &engine.records.stack_records(&access.remote.repo, "").await?);
     let picked = asked.command.select(&removed, |stack| &stack.stack.id)?;
-    let closed = closed_gates(open, asked, Intent::Maintain, &picked).await?;
+    let closed = closed_gates(round, asked, Intent::Maintain, &picked).await?;
     let mut steps = Steps::default();
     for (stack, closed) in picked.iter().zip(closed) {
         if let Some(why) = closed {
             steps.add(stack, Step::LeaveOut(why));
             continue;
         }
-        let consent = consent(open, asked, Op::Destroy, stack).await?;
+        let consent = consent(round, asked, Op::Destroy, stack).await?;
         let is_whole = asked.command.targets.is_empty();
         let mut trigger =
             asked.trigger(if is_whole { RunKind::DestroyAndRemove(consent) } else { RunKind::Destroy(consent) });
@@ -44,42 +44,42 @@ pub async fn destroy(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result
         trigger.source = Source { head: query.head.clone(), trusted: query.trusted.clone(), ..trigger.source };
         steps.add(stack, Step::Run(Box::new(runs::draft(engine, &trigger, stack, REMOVED_HERE).await?)));
     }
-    steps.launch(open, asked).await
+    steps.launch(round, asked).await
 }
 
 /// `/pulumi up` on a pull request that is not open: releases a held merge deploy, or repeats one that did not succeed.
-pub async fn up(open: &mut OpenBoard<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
-    let stacks = asked.stacks(&open.board)?;
-    let closed = closed_gates(open, asked, Intent::Release, &stacks).await?;
+pub async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
+    let stacks = asked.stacks(&round.record)?;
+    let closed = closed_gates(round, asked, Intent::Release, &stacks).await?;
     let mut steps = Steps::default();
     for (stack, closed) in stacks.iter().zip(closed) {
-        let lane = open.engine.records.lane(&asked.merged.source.repo, &stack.identity()).await?;
-        let Some(stopped) = Stopped::of(open.engine, lane).await? else { continue };
+        let stack_record = round.engine.records.stack_record(&asked.merged.source.repo, &stack.identity()).await?;
+        let Some(stopped) = Stopped::of(round.engine, stack_record).await? else { continue };
         let step = match closed {
             Some(why) => Step::LeaveOut(why),
-            None => release(open, asked, stack, stopped).await?,
+            None => release(round, asked, stack, stopped).await?,
         };
         steps.add(stack, step);
     }
     if steps.is_empty() {
         bail!(rule::nothing_to_release(&asked.merged.pull));
     }
-    steps.launch(open, asked).await
+    steps.launch(round, asked).await
 }
 
-async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mut stopped: Stopped) -> Result<Step> {
-    let RunCommand { said, command, merged } = asked;
+async fn release(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack, mut stopped: Stopped) -> Result<Step> {
+    let RunCommand { comment, command, merged } = asked;
     // GitHub named the pull request too late for it to be told of its own merge's deploy.
-    if !stopped.run.pulls.contains(&open.number) && merged.pull.merge_commit.as_ref() == Some(&stopped.run.source.head)
+    if !stopped.run.pulls.contains(&round.number) && merged.pull.merge_commit.as_ref() == Some(&stopped.run.source.head)
     {
-        merges::add_pulls(open.engine, &stopped.run.id, &[open.number]).await?;
-        merges::show_runs(open.engine, open.repo, std::slice::from_ref(&stopped.run.id)).await?;
-        stopped.run.pulls.push(open.number);
+        merges::add_pulls(round.engine, &stopped.run.id, &[round.number]).await?;
+        merges::show_runs(round.engine, round.repo, std::slice::from_ref(&stopped.run.id)).await?;
+        stopped.run.pulls.push(round.number);
     }
-    let last = if !stopped.run.pulls.contains(&open.number) {
+    let last = if !stopped.run.pulls.contains(&round.number) {
         MergeDeploy::OfAnother(stopped.run.source.head.clone())
     } else if stopped.is_held() {
-        let in_time = open.board.had_shown(&stopped.run.id, said.at);
+        let in_time = round.record.had_shown(&stopped.run.id, comment.at);
         MergeDeploy::Held(Shown { in_time, loses_data: stopped.loses_data() })
     } else {
         MergeDeploy::Failed
@@ -88,7 +88,7 @@ async fn release(open: &OpenBoard<'_>, asked: &RunCommand<'_>, stack: &Stack, mu
         Verdict::LeaveOut(why) => Ok(Step::LeaveOut(why)),
         Verdict::NothingToDo => Ok(Step::Nothing),
         Verdict::Deploy => {
-            match stopped.repeat(open.engine, &merged.access, asked.actor()).await.map_err(Fault::from) {
+            match stopped.repeat(round.engine, &merged.access, asked.actor()).await.map_err(Fault::from) {
                 Ok(draft) => Ok(Step::Run(Box::new(draft))),
                 Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
                 Err(Fault::Transient(error)) => Err(error),

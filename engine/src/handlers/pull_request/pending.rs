@@ -4,13 +4,13 @@ use anyhow::Result;
 use stackturn_core::{
     Fault, RunId,
     gates::PullState,
-    lane::Lane,
     rules::pending,
     run::{Actor, Cause, Outcome, Run, RunKind, Source},
+    stack_record::StackRecord,
 };
 use stackturn_project::{Query, survey::Survey};
 
-use super::OpenBoard;
+use super::PullRound;
 use crate::{
     Engine,
     context::sources::Access,
@@ -19,17 +19,17 @@ use crate::{
 };
 
 /// True if an entry has gained a preview of its base.
-pub async fn preview_bases(open: &mut OpenBoard<'_>) -> Result<bool> {
-    if open.board.pull.as_ref().is_none_or(|pull| pull.state != PullState::Open) {
+pub async fn preview_bases(round: &mut PullRound<'_>) -> Result<bool> {
+    if round.record.pull.as_ref().is_none_or(|pull| pull.state != PullState::Open) {
         return Ok(false);
     }
-    let engine = open.engine;
-    let undecided = open.board.entries.iter().filter(|entry| !entry.is_compared());
+    let engine = round.engine;
+    let undecided = round.record.entries.iter().filter(|entry| !entry.is_compared());
     let previews = engine.records.runs(undecided.filter_map(|entry| entry.preview.clone()).collect()).await?;
     if previews.is_empty() {
         return Ok(false);
     }
-    let claimed = engine.records.claims(open.repo).await?.held_by(open.number);
+    let claimed = engine.records.claims(round.repo).await?.held_by(round.number);
     let mut reader = Reader { engine, access: None, surveys: Vec::new() };
     let mut has_gained = false;
     for preview in previews {
@@ -39,10 +39,10 @@ pub async fn preview_bases(open: &mut OpenBoard<'_>) -> Result<bool> {
             Err(Fault::Transient(error)) => return Err(error),
         };
         has_gained |= base.is_some();
-        open.board.entry(&preview.located(), &preview.reason).compared =
+        round.record.entry(&preview.located(), &preview.reason).compared =
             Some(Compared { preview: preview.id.clone(), base });
     }
-    open.save().await?;
+    round.save().await?;
     Ok(has_gained)
 }
 
@@ -68,8 +68,10 @@ impl Reader<'_> {
     }
 
     /// Whether nothing that affects the stack differs between `base` and its last deploy.
-    async fn is_deployed(&mut self, base: &Source, lane: &Lane) -> Result<bool> {
-        let Some(deploy) = lane.last_deploy.as_ref().filter(|_| lane.is_at_last_deploy) else { return Ok(false) };
+    async fn is_deployed(&mut self, base: &Source, stack_record: &StackRecord) -> Result<bool> {
+        let Some(deploy) = stack_record.last_deploy.as_ref().filter(|_| stack_record.is_at_last_deploy) else {
+            return Ok(false);
+        };
         if deploy.commit == base.head && deploy.base.is_none() {
             return Ok(true);
         }
@@ -77,7 +79,7 @@ impl Reader<'_> {
         let query = Query { head: deploy.commit.clone(), base: deploy.base.clone(), since, ..stacks::query(base) };
         match self.survey(base, query).await.map_err(Fault::from) {
             Ok(survey) => {
-                Ok(survey.stacks.iter().any(|stack| stack.identity() == lane.stack && stack.reason().is_none()))
+                Ok(survey.stacks.iter().any(|stack| stack.identity() == stack_record.stack && stack.reason().is_none()))
             }
             Err(Fault::User(_)) => Ok(false),
             Err(Fault::Transient(error)) => Err(error),
@@ -94,7 +96,7 @@ impl Reader<'_> {
             return Ok(None);
         }
         let source = Source { head: commit, base: None, ..preview.source.clone() };
-        if self.is_deployed(&source, &engine.records.lane(&source.repo, &preview.stack).await?).await? {
+        if self.is_deployed(&source, &engine.records.stack_record(&source.repo, &preview.stack).await?).await? {
             return Ok(None);
         }
         let survey = self.survey(&source, stacks::query(&source)).await?;

@@ -1,4 +1,4 @@
-//! Tells GitHub where a board stands: the one comment and the check.
+//! Tells GitHub where a pull request's record stands: the one comment and the check.
 //!
 //! It always writes the present state, so a slow run cannot overwrite a newer one. Before anything is created it
 //! looks for what an earlier try may have left.
@@ -15,67 +15,67 @@ use stackturn_github::{ApiError, Check, CheckConclusion};
 use stackturn_tasks::Next;
 
 use super::{
-    OpenBoard, replies, snapshot,
+    PullRound, replies, snapshot,
     snapshot::{Runs, Snapshot},
     view,
     view::View,
 };
-use crate::db::pull_request::{Board, Request};
+use crate::db::pull_request::{PullRecord, Request};
 
 const MARKER: &str = "<!-- stackturn -->";
 
-pub async fn publish(open: &mut OpenBoard<'_>) -> Result<Next> {
-    let runs = snapshot::load_runs(open).await?;
+pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
+    let runs = snapshot::load_runs(round).await?;
     let is_active = runs.values().any(|run| run.ending().is_none());
-    let source_digest = source_digest(&open.board, &runs);
+    let source_digest = source_digest(&round.record, &runs);
     let has_ended =
         |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
-    let answered: Vec<_> = open.board.requests.extract_if(.., has_ended).collect();
+    let answered: Vec<_> = round.record.requests.extract_if(.., has_ended).collect();
     // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
-    let shown = &open.board.shown;
-    let now = open.engine.clock.now();
+    let shown = &round.record.shown;
+    let now = round.engine.clock.now();
     let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
     let has_paused = shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
     let mut result = Ok(());
     if !answered.is_empty() || (source_digest != shown.source_digest && (has_paused || !is_active)) {
-        let snapshot = Snapshot::of(open, runs).await?;
+        let snapshot = Snapshot::of(round, runs).await?;
         for request in &answered {
-            let markdown = replies::outcome(open, request, &snapshot);
-            open.board.reply(&request.key, markdown);
+            let markdown = replies::outcome(round, request, &snapshot);
+            round.record.reply(&request.key, markdown);
         }
-        result = show(open, snapshot).await;
-        open.board.shown.source_digest = if result.is_ok() { source_digest } else { String::new() };
+        result = show(round, snapshot).await;
+        round.record.shown.source_digest = if result.is_ok() { source_digest } else { String::new() };
     }
     // A refusal, such as for a missing permission, may last. Commands must get their answers all the same.
     if result.as_ref().err().is_none_or(|error| ApiError::refusal(error).is_some()) {
-        open.save().await?;
-        replies::send(open).await?;
+        round.save().await?;
+        replies::send(round).await?;
     }
     result?;
     Ok(if is_active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
 }
 
-fn source_digest(board: &Board, runs: &Runs) -> String {
+fn source_digest(record: &PullRecord, runs: &Runs) -> String {
     let states: Vec<_> = runs.values().map(|run| (&run.id, run.status(), run.detail(), &run.placement.pool)).collect();
-    digest([&format!("{:?} {} {states:?} {:?}", board.pull, board.generation, board.reviews)])
+    digest([&format!("{:?} {} {states:?} {:?}", record.pull, record.generation, record.reviews)])
 }
 
-async fn show(open: &mut OpenBoard<'_>, snapshot: Snapshot) -> Result<()> {
-    let Some(pull) = open.board.pull.clone() else { return Ok(()) };
-    let snapshot = snapshot.with_gates(open).await?;
-    let view = view::of(open, &snapshot);
-    let at = write_comment(open, &view.comment).await?;
-    open.board.published.retain(|id, _| snapshot.runs.contains_key(id));
+async fn show(round: &mut PullRound<'_>, snapshot: Snapshot) -> Result<()> {
+    let Some(pull) = round.record.pull.clone() else { return Ok(()) };
+    let snapshot = snapshot.with_gates(round).await?;
+    let view = view::of(round, &snapshot);
+    let at = write_comment(round, &view.comment).await?;
+    round.record.published.retain(|id, _| snapshot.runs.contains_key(id));
     for id in &view.results {
-        open.board.published.entry(id.clone()).or_insert(at);
+        round.record.published.entry(id.clone()).or_insert(at);
     }
-    open.save().await?;
+    round.save().await?;
     // After a close, only the check in progress is finished. A head that came with the close has had no preview.
-    let in_progress = open.board.shown.check.clone().map(|(commit, _)| commit);
+    let in_progress = round.record.shown.check.clone().map(|(commit, _)| commit);
     let commit = if pull.state == PullState::Open { Some(pull.head) } else { in_progress };
     if let Some(commit) = commit {
-        let external_id = format!("pull-{}", open.number);
-        write_check(open, &commit, external_id, view).await?;
+        let external_id = format!("pull-{}", round.number);
+        write_check(round, &commit, external_id, view).await?;
     }
     Ok(())
 }
@@ -85,39 +85,39 @@ fn body(comment: &Comment, limit: usize) -> String {
 }
 
 /// Returns the time from which a reader can have seen it.
-async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Timestamp> {
-    let now = open.engine.clock.now();
+async fn write_comment(round: &mut PullRound<'_>, comment: &Comment) -> Result<Timestamp> {
+    let now = round.engine.clock.now();
     let whole_second = Timestamp(now.0 / 1000 * 1000);
     let full = body(comment, COMMENT_LIMIT);
-    if digest([&full]) == open.board.shown.comment_digest {
-        open.board.shown.edits = open.board.shown.edits.max(1);
+    if digest([&full]) == round.record.shown.comment_digest {
+        round.record.shown.edits = round.record.shown.edits.max(1);
         return Ok(whole_second);
     }
-    if open.board.shown.comment.is_none() {
-        let own = open.forge()?.own_comments(&open.name, open.number).await?;
+    if round.record.shown.comment.is_none() {
+        let own = round.forge()?.own_comments(&round.name, round.number).await?;
         if let Some(found) = own.into_iter().find(|own| own.body.starts_with(MARKER)) {
-            open.board.shown.comment = Some(found.id);
+            round.record.shown.comment = Some(found.id);
             if found.body == full {
-                open.board.shown.comment_digest = digest([&full]);
+                round.record.shown.comment_digest = digest([&full]);
                 return Ok(found.updated);
             }
         }
     }
     // After a lost reply or a crash, what GitHub has is not known.
-    open.board.shown.comment_digest.clear();
-    open.save().await?;
-    let mut written = put_comment(open, comment, &full).await;
+    round.record.shown.comment_digest.clear();
+    round.save().await?;
+    let mut written = put_comment(round, comment, &full).await;
     if written.as_ref().is_err_and(ApiError::is_too_long) {
-        written = put_comment(open, comment, &body(comment, COMMENT_LIMIT / 4)).await;
+        written = put_comment(round, comment, &body(comment, COMMENT_LIMIT / 4)).await;
     }
-    let shown = &mut open.board.shown;
+    let shown = &mut round.record.shown;
     let written = match written {
         Ok(written) => written,
         Err(error) => {
             // It may have been deleted and made anew without our hearing, so the next try looks again.
             shown.comment = None;
             shown.source_digest.clear();
-            open.save().await?;
+            round.save().await?;
             return Err(error);
         }
     };
@@ -129,22 +129,26 @@ async fn write_comment(open: &mut OpenBoard<'_>, comment: &Comment) -> Result<Ti
 }
 
 /// Edits the comment. If there is none, it adds one only for news.
-async fn put_comment(open: &OpenBoard<'_>, comment: &Comment, body: &str) -> Result<Option<stackturn_github::Comment>> {
-    let forge = open.forge()?;
-    if let Some(id) = open.board.shown.comment
-        && let Some(edited) = forge.edit_comment(&open.name, id, body).await?
+async fn put_comment(
+    round: &PullRound<'_>,
+    comment: &Comment,
+    body: &str,
+) -> Result<Option<stackturn_github::Comment>> {
+    let forge = round.forge()?;
+    if let Some(id) = round.record.shown.comment
+        && let Some(edited) = forge.edit_comment(&round.name, id, body).await?
     {
         return Ok(Some(edited));
     }
-    if !comment.is_news() {
+    if !comment.is_notable() {
         return Ok(None);
     }
-    forge.add_comment(&open.name, open.number, body).await.map(Some)
+    forge.add_comment(&round.name, round.number, body).await.map(Some)
 }
 
 /// Two writes for each time that work begins: one to say so, and one with the result.
-pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
-    let forge = open.forge()?;
+pub async fn write_check(round: &mut PullRound<'_>, commit: &CommitSha, external_id: String, view: View) -> Result<()> {
+    let forge = round.forge()?;
     let mut check = Check {
         commit: commit.clone(),
         external_id,
@@ -160,13 +164,13 @@ pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_
     }
     let results = view.conclusion.map(|conclusion| (conclusion, &view.results));
     let state = digest([commit.as_str(), &format!("{results:?}"), &check.title]);
-    if state == open.board.shown.check_digest {
+    if state == round.record.shown.check_digest {
         return Ok(());
     }
     // After a lost reply or a crash, what GitHub has is not known.
-    open.board.shown.check_digest.clear();
-    open.save().await?;
-    let shown = &mut open.board.shown;
+    round.record.shown.check_digest.clear();
+    round.save().await?;
+    let shown = &mut round.record.shown;
     if let Some((old, id)) = shown.check.clone().filter(|(old, _)| old != commit) {
         let superseded = Check {
             commit: old,
@@ -175,7 +179,7 @@ pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_
             summary: format!("A newer commit, {commit}, took its place."),
             ..check.clone()
         };
-        forge.put_check(&open.name, Some(id), &superseded).await?;
+        forge.put_check(&round.name, Some(id), &superseded).await?;
         shown.check = None;
     }
     if view.conclusion.is_some() {
@@ -183,9 +187,9 @@ pub async fn write_check(open: &mut OpenBoard<'_>, commit: &CommitSha, external_
     }
     let in_progress = match &shown.check {
         Some((_, id)) => Some(*id),
-        None => forge.open_check(&open.name, commit, &check.external_id).await?,
+        None => forge.open_check(&round.name, commit, &check.external_id).await?,
     };
-    let id = forge.put_check(&open.name, in_progress, &check).await?;
+    let id = forge.put_check(&round.name, in_progress, &check).await?;
     shown.check = check.conclusion.is_none().then(|| (commit.clone(), id));
     shown.check_digest = state;
     Ok(())

@@ -2,25 +2,24 @@
 
 use anyhow::Result;
 use stackturn_core::{
-    render::{
-        Status, drift,
-        text::{code, prose},
-    },
+    render::drift,
     rules::merge,
     run::{Ending, Op, Outcome, Run, RunKind},
+    status::Status,
+    text::{code, prose},
 };
 
-use super::{OpenBoard, snapshot::Snapshot, view::is_held_by_guard};
+use super::{PullRound, snapshot::Snapshot, view::is_held_by_guard};
 use crate::db::pull_request::Request;
 
 const MAX_LINES: usize = 15;
 const DRIFT_ROOM: usize = 2500;
 
-pub fn outcome(open: &OpenBoard<'_>, request: &Request, snapshot: &Snapshot) -> String {
+pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) -> String {
     let mut ended = Vec::new();
     for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
         if let Some(ending) = run.ending() {
-            ended.push(line(open, run, ending, snapshot));
+            ended.push(line(round, run, ending, snapshot));
         }
     }
     ended.sort_by_key(|(status, _)| *status);
@@ -41,7 +40,7 @@ pub fn outcome(open: &OpenBoard<'_>, request: &Request, snapshot: &Snapshot) -> 
     reply
 }
 
-fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
+fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
     let (status, mut words) = match snapshot.report(run) {
         Some(report) => Status::with_report(run.op(), ending.outcome, report),
         None => Status::of(run.op(), ending.outcome),
@@ -53,7 +52,7 @@ fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
     let mut sentences = vec![format!("{words}."), ending.message.clone()];
-    if ending.outcome == Outcome::Held && open.board.is_undone_by(run) {
+    if ending.outcome == Outcome::Held && round.record.is_undone_by(run) {
         // Here, `/pulumi up` would deploy the pull request again.
         sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
     } else if is_held_by_guard(run, snapshot) {
@@ -70,18 +69,18 @@ fn line(open: &OpenBoard<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -
     sentences.retain(|sentence| !sentence.is_empty());
     let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));
     if status != Status::Done
-        && let Some(link) = open.engine.settings.run_link(&run.id)
+        && let Some(link) = round.engine.settings.run_link(&run.id)
     {
         line += &format!(" [Log]({link})");
     }
     (status, line)
 }
 
-pub async fn send(open: &mut OpenBoard<'_>) -> Result<()> {
-    if open.board.replies.is_empty() {
+pub async fn send(round: &mut PullRound<'_>) -> Result<()> {
+    if round.record.replies.is_empty() {
         return Ok(());
     }
-    let replies = open.board.replies.drain(..).map(|reply| (reply.key, reply.markdown)).collect();
-    crate::services::replies::send_once(open.forge()?, &open.name, open.number, replies).await?;
-    open.save().await
+    let replies = round.record.replies.drain(..).map(|reply| (reply.key, reply.markdown)).collect();
+    crate::services::replies::send_once(round.forge()?, &round.name, round.number, replies).await?;
+    round.save().await
 }

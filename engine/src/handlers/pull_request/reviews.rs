@@ -5,7 +5,6 @@ use stackturn_core::{
     Fault, StackId,
     command::{Command, ReviewAction},
     gates::{PullRequest, PullState},
-    render::text::prose,
     report::Report,
     review_stacks::Step,
     rules::{
@@ -13,11 +12,12 @@ use stackturn_core::{
         review_stacks::{Ended, Plan, Stage},
     },
     run::{Actor, Cause, Op, Outcome, Run, Source},
+    text::prose,
 };
 use stackturn_project::lifecycle::review_stack;
 
 use super::{
-    OpenBoard,
+    PullRound,
     asked::Answer,
     previews,
     previews::{MergedPull, take_offer},
@@ -27,52 +27,52 @@ use crate::{
     services::{runs, runs::draft::Trigger},
 };
 
-pub async fn obey(open: &mut OpenBoard<'_>, command: &Command, pull: &PullRequest) -> Result<Answer> {
+pub async fn obey(round: &mut PullRound<'_>, command: &Command, pull: &PullRequest) -> Result<Answer> {
     let needs_offer = command.review == ReviewAction::Up && pull.state == PullState::Open;
-    let offer = if needs_offer { MergedPull::load(open, pull).await?.review_offer() } else { None };
-    let reply = rule::obey(&mut open.board.reviews.all, command, pull, offer.as_ref(), open.engine.clock.now())?;
+    let offer = if needs_offer { MergedPull::load(round, pull).await?.review_offer() } else { None };
+    let reply = rule::obey(&mut round.record.reviews.all, command, pull, offer.as_ref(), round.engine.clock.now())?;
     if needs_offer {
-        take_offer(open, offer.as_ref());
+        take_offer(round, offer.as_ref());
     }
     Ok(Answer::Now(prose(&reply)))
 }
 
-pub async fn obey_dashboard(open: &mut OpenBoard<'_>, key: &str, by: &str, line: &str) -> Result<()> {
-    if !open.board.first_time(key) {
+pub async fn obey_dashboard(round: &mut PullRound<'_>, key: &str, by: &str, line: &str) -> Result<()> {
+    if !round.record.first_time(key) {
         return Ok(());
     }
-    let pull = previews::sync(open).await?;
+    let pull = previews::sync(round).await?;
     let command = Command::parse(&[line.to_owned()])?;
-    let reply = rule::obey(&mut open.board.reviews.all, &command, &pull, None, open.engine.clock.now());
+    let reply = rule::obey(&mut round.record.reviews.all, &command, &pull, None, round.engine.clock.now());
     let reply = reply.unwrap_or_else(|problem| problem.sentence());
-    open.board.announce(&format!("`{by}` has asked in the dashboard for `{line}`. {reply}"));
+    round.record.announce(&format!("`{by}` has asked in the dashboard for `{line}`. {reply}"));
     Ok(())
 }
 
-pub async fn advance(open: &mut OpenBoard<'_>) -> Result<()> {
-    if open.board.reviews.is_empty() {
+pub async fn advance(round: &mut PullRound<'_>) -> Result<()> {
+    if round.record.reviews.is_empty() {
         return Ok(());
     }
-    let has_ended = collect(open).await?;
+    let has_ended = collect(round).await?;
     if has_ended {
-        previews::sync(open).await?;
+        previews::sync(round).await?;
     }
-    let Some(pull) = open.board.pull.clone() else { return Ok(()) };
+    let Some(pull) = round.record.pull.clone() else { return Ok(()) };
     // The run may have shown that its stack reads another template's.
     if has_ended {
-        read_templates(open, &pull).await?;
+        read_templates(round, &pull).await?;
     }
-    if open.board.reviews.running.is_none() {
-        start_next(open, &pull, has_ended).await?;
+    if round.record.reviews.running.is_none() {
+        start_next(round, &pull, has_ended).await?;
     }
-    open.act().await?;
-    update_index(open, &pull).await
+    round.act().await?;
+    update_index(round, &pull).await
 }
 
 /// True if a run has ended since the last round.
-async fn collect(open: &mut OpenBoard<'_>) -> Result<bool> {
-    let Some((id, step)) = open.board.reviews.running.clone() else { return Ok(false) };
-    let records = &open.engine.records;
+async fn collect(round: &mut PullRound<'_>) -> Result<bool> {
+    let Some((id, step)) = round.record.reviews.running.clone() else { return Ok(false) };
+    let records = &round.engine.records;
     let run = records.run(&id).await?;
     if run.as_ref().is_some_and(|run| run.ending().is_none()) {
         return Ok(false);
@@ -87,40 +87,40 @@ async fn collect(open: &mut OpenBoard<'_>) -> Result<bool> {
         ended.message = &ending.message;
     }
     if run.as_ref().is_none_or(Run::reached_applying) {
-        rule::note_applying(&mut open.board.reviews.all, &step, open.engine.clock.now());
+        rule::note_applying(&mut round.record.reviews.all, &step, round.engine.clock.now());
     }
-    open.board.reviews.running = None;
-    note_end(open, &step, &ended);
+    round.record.reviews.running = None;
+    note_end(round, &step, &ended);
     Ok(true)
 }
 
-fn note_end(open: &mut OpenBoard<'_>, step: &Step, ended: &Ended) {
-    let notice = rule::note_end(&mut open.board.reviews.all, step, ended, open.number, open.engine.clock.now());
+fn note_end(round: &mut PullRound<'_>, step: &Step, ended: &Ended) {
+    let notice = rule::note_end(&mut round.record.reviews.all, step, ended, round.number, round.engine.clock.now());
     if let Some(notice) = notice {
-        open.board.announce(&notice);
+        round.record.announce(&notice);
     }
 }
 
 /// The default branch has changed, and may have lost a template.
-pub async fn reread_templates(open: &mut OpenBoard<'_>) -> Result<()> {
-    let pull = previews::sync(open).await?;
-    read_templates(open, &pull).await
+pub async fn reread_templates(round: &mut PullRound<'_>) -> Result<()> {
+    let pull = previews::sync(round).await?;
+    read_templates(round, &pull).await
 }
 
-async fn read_templates(open: &mut OpenBoard<'_>, pull: &PullRequest) -> Result<()> {
+async fn read_templates(round: &mut PullRound<'_>, pull: &PullRequest) -> Result<()> {
     if pull.state != PullState::Open {
         return Ok(());
     }
-    let offer = match MergedPull::load(open, pull).await.map_err(Fault::from) {
+    let offer = match MergedPull::load(round, pull).await.map_err(Fault::from) {
         Ok(merged) => merged.review_offer(),
         Err(Fault::User(_)) => None,
         Err(Fault::Transient(error)) => return Err(error),
     };
-    take_offer(open, offer.as_ref());
+    take_offer(round, offer.as_ref());
     if offer.is_none() {
-        let access = open.engine.access(open.repo).await?;
-        match open.engine.sources.repos.config(&access.remote, &access.trusted).await.map_err(Fault::from) {
-            Ok(config) => rule::drop_removed_templates(&mut open.board.reviews.all, &config),
+        let access = round.engine.access(round.repo).await?;
+        match round.engine.sources.repos.config(&access.remote, &access.trusted).await.map_err(Fault::from) {
+            Ok(config) => rule::drop_removed_templates(&mut round.record.reviews.all, &config),
             // Settings that cannot be read remove nothing.
             Err(Fault::User(_)) => {}
             Err(Fault::Transient(error)) => return Err(error),
@@ -130,60 +130,60 @@ async fn read_templates(open: &mut OpenBoard<'_>, pull: &PullRequest) -> Result<
 }
 
 /// `is_fresh` says that the templates have just been read.
-async fn start_next(open: &mut OpenBoard<'_>, pull: &PullRequest, mut is_fresh: bool) -> Result<()> {
-    let engine = open.engine;
-    let index = engine.records.review_index(open.repo).await?;
-    let reviews = &mut open.board.reviews;
+async fn start_next(round: &mut PullRound<'_>, pull: &PullRequest, mut is_fresh: bool) -> Result<()> {
+    let engine = round.engine;
+    let index = engine.records.review_index(round.repo).await?;
+    let reviews = &mut round.record.reviews;
     let crowded =
         reviews.all.stacks.iter().filter(|stack| !index.has_room(pull.number, &stack.template, stack.rule.max));
     reviews.full = crowded.map(|stack| stack.template.clone()).collect();
     loop {
         let now = engine.clock.now();
-        for notice in rule::update(&mut open.board.reviews.all, pull, now) {
-            open.board.announce(&notice);
+        for notice in rule::update(&mut round.record.reviews.all, pull, now) {
+            round.record.announce(&notice);
         }
-        let reviews = &open.board.reviews;
+        let reviews = &round.record.reviews;
         let Some(step) = Plan::new(&reviews.all, pull, now, &reviews.full).next else { return Ok(()) };
         // A deploy gets the base and the settings as they are now.
         if step.op == Op::Up && !is_fresh {
-            read_templates(open, pull).await?;
+            read_templates(round, pull).await?;
             is_fresh = true;
             continue;
         }
-        if !has_place(open, pull, &step.template).await? {
-            open.board.reviews.full.push(step.template);
+        if !has_place(round, pull, &step.template).await? {
+            round.record.reviews.full.push(step.template);
             continue;
         }
-        match store_run(open, pull, &step).await.map_err(Fault::from) {
+        match store_run(round, pull, &step).await.map_err(Fault::from) {
             Ok(()) => return Ok(()),
             Err(Fault::User(problem)) => {
                 let report = &Report::default();
-                note_end(open, &step, &Ended { outcome: Outcome::Failed, message: &problem.sentence(), report });
+                note_end(round, &step, &Ended { outcome: Outcome::Failed, message: &problem.sentence(), report });
             }
             Err(Fault::Transient(error)) => return Err(error),
         }
     }
 }
 
-async fn has_place(open: &mut OpenBoard<'_>, pull: &PullRequest, template: &StackId) -> Result<bool> {
-    let Some(stack) = open.board.reviews.all.find(template).filter(|stack| stack.live.is_none()) else {
+async fn has_place(round: &mut PullRound<'_>, pull: &PullRequest, template: &StackId) -> Result<bool> {
+    let Some(stack) = round.record.reviews.all.find(template).filter(|stack| stack.live.is_none()) else {
         return Ok(true);
     };
     let max = stack.rule.max;
-    if let Some(job) = open.engine.job() {
+    if let Some(job) = round.engine.job() {
         return job.has_room(pull.number, template, max).await;
     }
-    // Saved first, so that a crash leaves no entry that the board does not know of.
-    open.board.reviews.is_listed = true;
-    open.save().await?;
-    crate::services::review_stacks::take_place(open.engine, open.repo, pull, template, max).await
+    // Saved first, so that a crash leaves no entry that the record does not know of.
+    round.record.reviews.is_listed = true;
+    round.save().await?;
+    crate::services::review_stacks::take_place(round.engine, round.repo, pull, template, max).await
 }
 
-async fn store_run(open: &mut OpenBoard<'_>, pull: &PullRequest, step: &Step) -> Result<()> {
-    let engine = open.engine;
-    let access = engine.access(open.repo).await?;
+async fn store_run(round: &mut PullRound<'_>, pull: &PullRequest, step: &Step) -> Result<()> {
+    let engine = round.engine;
+    let access = engine.access(round.repo).await?;
     let (stack, _, query) = review_stack(&*engine.sources.repos, &access.remote, step, pull.number).await?;
-    let all = &open.board.reviews.all;
+    let all = &round.record.reviews.all;
     let kind = all.run_kind(step);
     // A decision that a crash undid may have stored another run under the same number.
     let key = format!("review {} {:?} {kind:?}", all.runs, step.code);
@@ -192,15 +192,15 @@ async fn store_run(open: &mut OpenBoard<'_>, pull: &PullRequest, step: &Step) ->
     let trigger = Trigger::new(key, kind, source, cause, Actor::Event(pull.author.clone()));
     let run = runs::draft(engine, &trigger, &stack, rule::REASON).await?.run;
     engine.records.store.create(run.id.as_str(), &run).await?;
-    open.board.reviews.running = Some((run.id.clone(), step.clone()));
-    open.board.to_start.push(run.id);
-    open.board.shown.edits = 0;
+    round.record.reviews.running = Some((run.id.clone(), step.clone()));
+    round.record.to_start.push(run.id);
+    round.record.shown.edits = 0;
     Ok(())
 }
 
-async fn update_index(open: &mut OpenBoard<'_>, pull: &PullRequest) -> Result<()> {
-    let reviews = &open.board.reviews;
-    let plan = Plan::new(&reviews.all, pull, open.engine.clock.now(), &reviews.full);
+async fn update_index(round: &mut PullRound<'_>, pull: &PullRequest) -> Result<()> {
+    let reviews = &round.record.reviews;
+    let plan = Plan::new(&reviews.all, pull, round.engine.clock.now(), &reviews.full);
     let running = reviews.running.as_ref().map(|(_, step)| &step.template);
     let mut entry = ListedPull { seen: fingerprint(pull), ..ListedPull::default() };
     if running.is_none() {
@@ -219,9 +219,9 @@ async fn update_index(open: &mut OpenBoard<'_>, pull: &PullRequest) -> Result<()
     if !is_needed && !reviews.is_listed {
         return Ok(());
     }
-    open.board.reviews.is_listed = true;
-    open.save().await?;
-    open.engine.records.list_reviews(open.repo, open.number, is_needed.then_some(&entry)).await?;
-    open.board.reviews.is_listed = is_needed;
-    open.save().await
+    round.record.reviews.is_listed = true;
+    round.save().await?;
+    round.engine.records.list_reviews(round.repo, round.number, is_needed.then_some(&entry)).await?;
+    round.record.reviews.is_listed = is_needed;
+    round.save().await
 }

@@ -5,15 +5,16 @@ use anyhow::Result;
 use stackturn_core::{
     RepoName, StackRef,
     gates::{PullRequest, PullState},
-    render::{Comment, Status},
+    render::Comment,
     rules::merge,
     run::{Op, Run},
+    status::Status,
 };
 
-use super::{round::OpenBoard, snapshot::Snapshot, view};
+use super::{round::PullRound, snapshot::Snapshot, view};
 use crate::{
     context::Engine,
-    db::pull_request::{Board, Entry},
+    db::pull_request::{Entry, PullRecord},
 };
 
 pub struct Summary {
@@ -39,37 +40,37 @@ impl Engine {
         runs: &[Run],
         with_idle: bool,
     ) -> Result<Summary> {
-        let mut open = OpenBoard::load(self, repo, id, number).await?;
+        let mut round = PullRound::load(self, repo, id, number).await?;
         // The record only serves to make the comment, and is never saved.
-        let all = std::mem::take(&mut open.board.entries);
-        open.board.entries = runs.iter().map(|run| entry_for(run, &all)).collect();
+        let all = std::mem::take(&mut round.record.entries);
+        round.record.entries = runs.iter().map(|run| entry_for(run, &all)).collect();
         let mut waiting = Vec::new();
         for entry in all.into_iter().filter(|entry| with_idle && self.covers(&entry.stack.id)) {
             if let Some(idle) = &entry.idle {
                 waiting.extend(idle.holds_up_check.then(|| entry.stack.clone()));
-                open.board.entries.push(entry);
+                round.record.entries.push(entry);
             }
         }
-        let mut snapshot = Snapshot::load(&open).await?.with_gates(&open).await?;
+        let mut snapshot = Snapshot::load(&round).await?.with_gates(&round).await?;
         for run in snapshot.runs.values_mut() {
             // The workflow has chosen the runner.
             run.placement.reason = None;
         }
-        let mut comment = view::of(&open, &snapshot).comment;
-        add_what_replies_say(&mut comment, &open.board, runs);
-        let is_open = open.board.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open);
+        let mut comment = view::of(&round, &snapshot).comment;
+        add_what_replies_say(&mut comment, &round.record, runs);
+        let is_open = round.record.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open);
         if !is_open || runs.iter().any(|run| run.op() == Op::Drift) {
             // None of these runs has the pull request's code.
             comment.commit = runs.first().filter(|run| run.op() != Op::Drift).map(|run| run.source.head.clone());
             comment.base_branch = None;
         }
-        let requests = &open.board.requests;
+        let requests = &round.record.requests;
         Ok(Summary {
             comment,
             ran_nothing: requests.iter().any(|request| request.runs.is_empty() && !request.left_out.is_empty()),
-            has_errors: !open.board.errors.is_empty(),
+            has_errors: !round.record.errors.is_empty(),
             waiting,
-            pull: open.board.pull,
+            pull: round.record.pull,
         })
     }
 }
@@ -85,8 +86,8 @@ fn entry_for(run: &Run, all: &[Entry]) -> Entry {
     entry
 }
 
-fn add_what_replies_say(comment: &mut Comment, board: &Board, runs: &[Run]) {
-    for request in &board.requests {
+fn add_what_replies_say(comment: &mut Comment, record: &PullRecord, runs: &[Run]) {
+    for request in &record.requests {
         comment.notes.extend(request.left_out.iter().map(|why| format!("🚫 {why}")));
     }
     for (row, run) in comment.rows.iter_mut().zip(runs) {

@@ -1,27 +1,27 @@
-//! A board as the renderer takes it. Nothing here waits for anything.
+//! A pull request's record as the renderer takes it. Nothing here waits for anything.
 
 use std::sync::Arc;
 
 use stackturn_core::{
-    RunId, StackRef, Timestamp, freeze, gates,
+    RunId, StackRef, Timestamp, gates,
     gates::{Intent, PullRequest, PullState},
-    render::{Comment, Row, Status, drift, next, next::Previewed, review_stacks},
+    render::{Comment, Row, drift, next, next::Previewed, review_stacks, upstream},
     report::{Annotation, Report},
     rules::{
         check,
-        check::{Standing, Verdict},
-        pending,
+        check::{Coverage, Verdict},
+        freeze, pending,
         pending::Split,
         review_stacks::Plan,
-        upstream,
     },
-    run::{Op, Cause, Outcome, Run, State},
+    run::{Cause, Op, Outcome, Run, State},
+    status::Status,
 };
 use stackturn_github::CheckConclusion;
 use stackturn_project::paths;
 
-use super::{OpenBoard, snapshot::Snapshot};
-use crate::db::pull_request::{Board, Entry};
+use super::{PullRound, snapshot::Snapshot};
+use crate::db::pull_request::{Entry, PullRecord};
 
 pub struct View {
     pub comment: Comment,
@@ -38,16 +38,16 @@ struct Reported<'a> {
     report: Arc<Report>,
 }
 
-pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
-    let board = &open.board;
-    let mut comment = Comment { notes: [board.errors.clone(), board.notes.clone()].concat(), ..Comment::default() };
+pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
+    let record = &round.record;
+    let mut comment = Comment { notes: [record.errors.clone(), record.notes.clone()].concat(), ..Comment::default() };
     let mut results = Vec::new();
     let mut reported = Vec::new();
-    let mut standings = Vec::new();
+    let mut coverages = Vec::new();
     let mut ids = Vec::new();
     let mut merge_commit = None;
-    for entry in &board.entries {
-        let mut row = Row::new(name(board, entry), Status::Idle, "", &entry.reason);
+    for entry in &record.entries {
+        let mut row = Row::new(name(record, entry), Status::Idle, "", &entry.reason);
         let preview = snapshot.run(&entry.preview);
         comment.notes.extend(drift_warning(preview.map_or(&entry.stack, |preview| &preview.stack), snapshot));
         let Some(run) = current(entry, snapshot) else {
@@ -58,13 +58,13 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
                 None => "its preview has expired; comment `/pulumi preview`".into(),
             };
             let is_exempt = entry.idle.as_ref().is_some_and(|idle| !idle.holds_up_check);
-            standings.push(if is_exempt { Standing::Exempt } else { Standing::Unchecked });
+            coverages.push(if is_exempt { Coverage::Exempt } else { Coverage::Unchecked });
             ids.push(&entry.stack.id);
             comment.rows.push(row);
             continue;
         };
         describe(&mut row, entry, run);
-        row.link = open.engine.settings.link(&format!("/runs/{}", run.id));
+        row.link = round.engine.settings.link(&format!("/runs/{}", run.id));
         if matches!(run.cause, Cause::Merge { .. }) {
             merge_commit.get_or_insert(&run.source.head);
         }
@@ -91,32 +91,32 @@ pub fn of(open: &OpenBoard<'_>, snapshot: &Snapshot) -> View {
         }
         let is_partial = !matches!(run.cause, Cause::Merge { .. })
             && preview.is_some_and(|preview| !preview.options.targets.is_empty());
-        standings.push(Standing::of_run(row.status, is_partial));
+        coverages.push(Coverage::of_run(row.status, is_partial));
         ids.push(&entry.stack.id);
         comment.rows.push(row);
     }
     comment.notes.extend(upstream::mark_waiting(&mut comment.rows, &ids));
-    check::excuse_waiting(&mut standings, &comment.rows);
-    if let Some(pull) = &board.pull {
-        comment.next = next_steps(board, pull, snapshot, &reported, &comment, open.engine.clock.now());
-        let reviews = &board.reviews;
-        let plan = &Plan::new(&reviews.all, pull, open.engine.clock.now(), &reviews.full);
+    upstream::excuse_waiting(&mut coverages, &comment.rows);
+    if let Some(pull) = &record.pull {
+        comment.next = next_steps(record, pull, snapshot, &reported, &comment, round.engine.clock.now());
+        let reviews = &record.reviews;
+        let plan = &Plan::new(&reviews.all, pull, round.engine.clock.now(), &reviews.full);
         let running = reviews.running.as_ref().map(|(_, step)| step);
-        standings.extend(review_stacks::Shown { all: &reviews.all, plan, pull, running }.add_to(&mut comment));
+        coverages.extend(review_stacks::Shown { all: &reviews.all, plan, pull, running }.add_to(&mut comment));
         comment.commit = Some(merge_commit.unwrap_or(&pull.head).clone());
         if merge_commit.is_none() {
             comment.base_branch = Some(pull.base_branch.clone());
         }
         if !comment.rows.is_empty() {
-            comment.link = open.engine.settings.link(&format!("/runs?repo={}&pull={}", open.name, open.number));
+            comment.link = round.engine.settings.link(&format!("/runs?repo={}&pull={}", round.name, round.number));
         }
     }
     let has_run = comment.rows.iter().any(|row| row.report.is_some());
-    let conclusion = match check::verdict(&standings, !board.errors.is_empty()) {
+    let conclusion = match check::verdict(&coverages, !record.errors.is_empty()) {
         Verdict::InProgress => None,
         Verdict::Failed => Some(CheckConclusion::Failure),
         Verdict::NeedsSomeone => Some(CheckConclusion::ActionRequired),
-        Verdict::Passed if !has_run && comment.is_news() => Some(CheckConclusion::Neutral),
+        Verdict::Passed if !has_run && comment.is_notable() => Some(CheckConclusion::Neutral),
         Verdict::Passed => Some(CheckConclusion::Success),
     };
     let mut annotations: Vec<_> = reported.iter().flat_map(|one| one.report.annotations.clone()).collect();
@@ -136,8 +136,8 @@ fn split(entry: &Entry, preview: &Run, snapshot: &Snapshot) -> Option<Split> {
     pending::split(snapshot.report(preview)?, snapshot.report(base)?)
 }
 
-fn name(board: &Board, entry: &Entry) -> String {
-    if board.entries.iter().any(|other| other.stack.id == entry.stack.id && other.stack != entry.stack) {
+fn name(record: &PullRecord, entry: &Entry) -> String {
+    if record.entries.iter().any(|other| other.stack.id == entry.stack.id && other.stack != entry.stack) {
         format!("{} ({})", entry.stack.id, paths::shown(&entry.stack.dir))
     } else {
         entry.stack.id.to_string()
@@ -211,7 +211,9 @@ fn note(row: &Row, run: &Run) -> Option<String> {
             (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
         }
         // These can last, so they are worth a comment even before there is a result.
-        State::Waiting { on: Some(on) } if run.after.is_empty() && run.together.is_none() && run.op().changes_state() => {
+        State::Waiting { on: Some(on) }
+            if run.after.is_empty() && run.together.is_none() && run.op().changes_state() =>
+        {
             Some(format!("The deploy of `{}` waits {on}.", row.name))
         }
         State::Ready { note: Some(_) } => {
@@ -229,7 +231,7 @@ fn names(reported: &[Reported], wanted: impl Fn(&Reported) -> bool) -> Option<St
 }
 
 fn next_steps(
-    board: &Board,
+    record: &PullRecord,
     pull: &PullRequest,
     snapshot: &Snapshot,
     reported: &[Reported],
@@ -250,7 +252,7 @@ fn next_steps(
     if pull.state != PullState::Open {
         return steps;
     }
-    if board.is_unvouched(pull) && !comment.rows.is_empty() {
+    if record.is_unvouched(pull) && !comment.rows.is_empty() {
         steps.push(format!(
             "A preview runs this fork's code. Someone with write access should read it, then comment `/pulumi preview --sha {}`.",
             pull.head

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackturn_core::{
-    lane::Merge,
     report::Report,
-    run::{Frozen, Op, Cause, Outcome, Recording, Run},
+    run::{Cause, Frozen, Op, Outcome, Recording, Run},
+    stack_record::Merge,
 };
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, Transient};
 use stackturn_tasks::Next;
@@ -83,9 +83,9 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
         return Ok(Next::After(pause));
     }
     let (forge, name) = engine.github(repo).await?;
-    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
     // A late success would make GitHub show this commit as the live one.
-    let is_replaced = match &lane.last_deploy {
+    let is_replaced = match &stack_record.last_deploy {
         Some(last) => last.run != run.id && last.at > run.created,
         None => run.kind.review().is_some() && ended.has_deployed(),
     };
@@ -111,12 +111,12 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
             trusted: Some(run.source.trusted.clone()),
             pull: if let Cause::Pull { number } = run.cause { Some(number) } else { None },
             pulls: if ended.from_merge { run.pulls.clone() } else { Vec::new() },
-            reads: lane.reads.clone(),
+            reads: stack_record.reads.clone(),
             undo: run.kind.is_undo(),
             destroyed: is_whole_destroy && ended.outcome == Outcome::Succeeded,
             frozen: run.frozen == Some(Frozen::Now),
             held: ended.outcome == Outcome::Held,
-            cleared: if ended.from_merge { lane.cleared().cloned() } else { None },
+            cleared: if ended.from_merge { stack_record.cleared().cloned() } else { None },
             approved_by: run.approved_by.clone(),
             released_by: run.cause.released_by().cloned(),
             ..DeploymentPayload::default()

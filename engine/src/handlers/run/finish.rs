@@ -3,13 +3,13 @@
 use anyhow::Result;
 use stackturn_core::{
     RepoName,
-    lane::{Lane, Merge},
+    config::receiver::Event,
     notice,
-    notice::Event,
     pools::Learned,
+    render::upstream,
     report::Report,
-    rules::upstream,
-    run::{FailedRun, Op, Cause, Outcome, Recording, Run},
+    run::{Cause, FailedRun, Op, Outcome, Recording, Run},
+    stack_record::{Merge, StackRecord},
 };
 use stackturn_tasks::Next;
 
@@ -32,36 +32,39 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
     }
     let records = &engine.records;
     let report = if run.op().changes_state() { records.report(run).await? } else { None };
-    let settle = |lane: &mut Lane| {
-        if let Some(learned) = run.memory.and_then(|used| Learned::update(lane.memory.as_ref(), used, &run.placement)) {
-            lane.memory = Some(learned);
+    let settle = |stack_record: &mut StackRecord| {
+        if let Some(learned) =
+            run.memory.and_then(|used| Learned::update(stack_record.memory.as_ref(), used, &run.placement))
+        {
+            stack_record.memory = Some(learned);
         }
         // One that failed before it was admitted still leaves its commit undeployed.
         if let Some(merge) = Merge::of(run) {
-            lane.offer(merge);
+            stack_record.offer(merge);
         }
-        lane.note_standing(run, report.as_ref());
-        lane.leave(run);
+        stack_record.note_troubles(run, report.as_ref());
+        stack_record.leave(run);
         if run.cause == Cause::Laptop {
-            lane.note_outside_change();
+            stack_record.note_outside_change();
         }
         if let Some(report) = report.as_ref()
             && run.op() == Op::Up
         {
-            lane.settle_reads(&run.id, &run.options, &report.references);
+            stack_record.settle_reads(&run.id, &run.options, &report.references);
         }
-        lane.clone()
+        stack_record.clone()
     };
-    let lane = records.edit_lane(&run.source.repo, &run.stack, settle).await?;
+    let stack_record = records.edit_stack_record(&run.source.repo, &run.stack, settle).await?;
     if run.op().changes_state()
-        && let Some(next) = lane.queue.first()
+        && let Some(next) = stack_record.queue.first()
     {
         wake_run(engine, next).await?;
     }
     let has_removed = run.kind.is_removal() && run.outcome() == Some(Outcome::Succeeded);
     if run.kind.review().is_some() || has_removed {
-        let forget = |lane: &mut Option<Lane>| _ = lane.take_if(|lane| lane.is_unused());
-        records.store.update(&Lane::id(&run.source.repo, &run.stack), forget).await?;
+        let forget =
+            |stack_record: &mut Option<StackRecord>| _ = stack_record.take_if(|stack_record| stack_record.is_unused());
+        records.store.update(&StackRecord::id(&run.source.repo, &run.stack), forget).await?;
     }
     if run.is_repeat {
         repeats::leave(engine, run).await?;
@@ -75,7 +78,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
     }
     let report = report.filter(|_| run.op() == Op::Up);
     if let Some(repo) = &run.source.repo.github {
-        tell_boards(engine, run, report.as_ref(), repo, &lane).await?;
+        tell_pulls(engine, run, report.as_ref(), repo, &stack_record).await?;
     }
     if run.announced {
         return deployment::record(engine, run).await;
@@ -115,7 +118,9 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
 
 /// The hook is a run of its own, so that it also follows a run whose worker was lost.
 async fn start_failure_hook(engine: &Engine, run: &Run) -> Result<()> {
-    let Some(ending) = run.ending().filter(|ending| notice::is_failure(run.op(), ending.outcome)) else { return Ok(()) };
+    let Some(ending) = run.ending().filter(|ending| notice::is_failure(run.op(), ending.outcome)) else {
+        return Ok(());
+    };
     // Code that no worker has taken may not have passed the gates.
     if run.settings.hooks.on_failure.is_none() || run.attempts == 0 {
         return Ok(());
@@ -131,15 +136,21 @@ async fn start_failure_hook(engine: &Engine, run: &Run) -> Result<()> {
     runs::launch(engine, failure_hook(run, failure, engine.clock.now())).await.map(drop)
 }
 
-async fn tell_boards(engine: &Engine, run: &Run, report: Option<&Report>, repo: &RepoName, lane: &Lane) -> Result<()> {
+async fn tell_pulls(
+    engine: &Engine,
+    run: &Run,
+    report: Option<&Report>,
+    repo: &RepoName,
+    stack_record: &StackRecord,
+) -> Result<()> {
     let wrote_nothing = run.outcome() == Some(Outcome::Succeeded)
         && run.op() != Op::Recover
         && run.cause != Cause::Laptop
         && run.ending().is_some_and(|ending| ending.counts.is_empty())
         && !report.is_some_and(upstream::outdates_readers);
-    // This comes first, so that a board does not show the run's end beside a preview that it has outdated.
+    // This comes first, so that a pull request's record does not show the run's end beside a preview that it has outdated.
     if run.reached_applying() && !wrote_nothing && !run.announced {
-        for number in &lane.watchers {
+        for number in &stack_record.watchers {
             tell_pull(engine, repo, *number, Message::Outdated { stack: run.stack.clone(), by: run.id.clone() })
                 .await?;
         }

@@ -27,7 +27,7 @@ pub(crate) async fn reconcile(engine: &Engine, id: &RunId) -> Result<Next> {
             State::Waiting { .. } => {
                 (admit::admit(engine, &run).await?, Next::After(pause_while_waiting(engine, &run)))
             }
-            State::InLane { .. } => (admit::advance(engine, &run).await?, Next::Done),
+            State::InQueue { .. } => (admit::advance(engine, &run).await?, Next::Done),
             // A job's one worker is never lost, and never busy for anyone else.
             State::Ready { .. } if engine.job().is_some() => {
                 watch::send(engine, &run).await?;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stackturn_core::{
-    lane::Merge,
     record,
     run::{Attempt, Ending, Outcome, Run, State},
+    stack_record::Merge,
 };
 use stackturn_queue::Ready;
 use stackturn_tasks::Next;
@@ -52,7 +52,7 @@ pub(super) async fn offer(engine: &Engine, run: &Run) -> Result<(Run, Next)> {
         );
         Some(Ending::new(Outcome::Failed, message))
     } else if Merge::of(run).is_some() {
-        engine.records.lane(&run.source.repo, &run.stack).await?.superseding(run).map(superseded_by)
+        engine.records.stack_record(&run.source.repo, &run.stack).await?.superseding(run).map(superseded_by)
     } else {
         None
     };
@@ -68,7 +68,9 @@ pub(super) async fn check_pulse(engine: &Engine, run: &Run, attempt: &Attempt) -
     if let Some(id) = &run.lock_key {
         engine
             .records
-            .edit_lane(&run.source.repo, &run.stack, |lane| lane.lock = Some((run.lock.clone(), id.clone())))
+            .edit_stack_record(&run.source.repo, &run.stack, |stack_record| {
+                stack_record.lock = Some((run.lock.clone(), id.clone()))
+            })
             .await?;
     }
     let pulse = format!("{} {} {}", attempt.ticket, attempt.beat, attempt.phase);

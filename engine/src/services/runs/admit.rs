@@ -1,4 +1,4 @@
-//! Into the lane, and to its front.
+//! Into the stack's queue, and to its front.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use stackturn_core::{
     Fault, Timestamp,
     claims::{Claims, Waiter},
     freeze::Freeze,
-    lane::{Lane, MAX_QUEUE, Merge},
     rules::{
         merge,
         merge::{Arrival, Clearance},
         recheck::refused,
     },
-    run::{Ending, Frozen, Cause, Outcome, Run, State},
+    run::{Cause, Ending, Frozen, Outcome, Run, State},
+    stack_record::{MAX_QUEUE, Merge, StackRecord},
 };
 use stackturn_github::{MERGE_LAG, using_reserve};
 use stackturn_project::Range;
@@ -48,14 +48,14 @@ pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
     let mut block = blocker(engine, run).await?;
     if block.is_none()
         && run.op().changes_state()
-        && !records.edit_lane(&run.source.repo, &run.stack, |lane| lane.enter(&run.id)).await?
+        && !records.edit_stack_record(&run.source.repo, &run.stack, |stack_record| stack_record.enter(&run.id)).await?
     {
         let why = format!("{MAX_QUEUE} runs are already queued for this stack.");
         block = Some(Block::End(Ending::new(Outcome::Failed, why)));
     }
     let now = engine.clock.now();
     let admitted = records.edit_run(&run.id, |run| note_block(run, block.as_ref(), now)).await?;
-    // Cancelled while we were putting it in the lane, perhaps after its own task had tidied up.
+    // Cancelled while we were putting it in the queue, perhaps after its own task had tidied up.
     if admitted.ending().is_some() && run.op().changes_state() {
         wake_run(engine, &run.id).await?;
     }
@@ -73,7 +73,7 @@ fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
     }
     let since = if let Some(Frozen::EndedAt(ended)) = run.frozen { ended } else { run.created };
     match block {
-        None if run.op().changes_state() => run.state = State::InLane { behind: None },
+        None if run.op().changes_state() => run.state = State::InQueue { behind: None },
         None => run.make_ready(now),
         Some(Block::End(ending) | Block::PutOff(ending)) => run.end(ending.clone(), now),
         Some(Block::Wait(on)) if now.since(since) > LONGEST_WAIT => {
@@ -93,26 +93,26 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
         return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
     }
     let Some(merge) = Merge::of(run) else { return order_block(engine, run).await };
-    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
-    if lane.queue.contains(&run.id) {
+    let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
+    if stack_record.queue.contains(&run.id) {
         // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
         if run.frozen != Some(Frozen::Now) {
             return Ok(None);
         }
-        leave_lane(engine, run).await?;
+        leave_queue(engine, run).await?;
     }
-    let offer = |lane: &mut Lane| {
+    let offer = |stack_record: &mut StackRecord| {
         if run.cause.released_by().is_some() {
-            lane.clear(merge.clone());
+            stack_record.clear(merge.clone());
         }
-        lane.offer(merge.clone());
-        lane.superseding(run).map(superseded_by)
+        stack_record.offer(merge.clone());
+        stack_record.superseding(run).map(superseded_by)
     };
-    if let Some(ending) = engine.records.edit_lane(&run.source.repo, &run.stack, offer).await? {
+    if let Some(ending) = engine.records.edit_stack_record(&run.source.repo, &run.stack, offer).await? {
         return Ok(Some(Block::End(ending)));
     }
-    // It would find that out by itself on its turn, but it should not sit in the lane until then.
-    if let Some(older) = lane.newest_merge.as_ref().filter(|older| older.sequence < merge.sequence) {
+    // It would find that out by itself on its turn, but it should not sit in the queue until then.
+    if let Some(older) = stack_record.newest_merge.as_ref().filter(|older| older.sequence < merge.sequence) {
         wake_run(engine, &older.run).await?;
     }
     if let Some(ending) = in_job::overtaken(engine, run).await? {
@@ -130,19 +130,19 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if let Some(block) = claim_block(engine, run).await? {
         return Ok(Some(block));
     }
-    if lane.touched && engine.job().is_none() && is_overtaken(engine, run).await? {
+    if stack_record.touched && engine.job().is_none() && is_overtaken(engine, run).await? {
         return Ok(Some(Block::Wait("for the deploy of a newer commit".into())));
     }
     using_reserve(gate_block(engine, run)).await
 }
 
 /// For a merge deploy that has met a freeze under the lock. `recover` must not wait behind it.
-async fn leave_lane(engine: &Engine, run: &Run) -> Result<()> {
-    let leave = |lane: &mut Lane| {
-        lane.queue.retain(|id| *id != run.id);
-        lane.queue.first().cloned()
+async fn leave_queue(engine: &Engine, run: &Run) -> Result<()> {
+    let leave = |stack_record: &mut StackRecord| {
+        stack_record.queue.retain(|id| *id != run.id);
+        stack_record.queue.first().cloned()
     };
-    match engine.records.edit_lane(&run.source.repo, &run.stack, leave).await? {
+    match engine.records.edit_stack_record(&run.source.repo, &run.stack, leave).await? {
         Some(next) => wake_run(engine, &next).await,
         None => Ok(()),
     }
@@ -258,27 +258,28 @@ async fn gate_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     }
 }
 
-/// Makes a run ready once it is first in its lane. Whoever leaves the lane wakes the next.
+/// Makes a run ready once it is first in its queue. Whoever leaves the queue wakes the next.
 pub async fn advance(engine: &Engine, run: &Run) -> Result<Run> {
-    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
+    let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
     let now = engine.clock.now();
-    let superseded = lane.superseding(run).map(superseded_by);
-    let place = lane.queue.iter().position(|id| *id == run.id).unwrap_or(0);
-    let ahead = engine.records.run_if_any(lane.queue[..place].last()).await?;
-    // A server that was frozen can put a run back in the lane after it has ended, and then crash.
+    let superseded = stack_record.superseding(run).map(superseded_by);
+    let place = stack_record.queue.iter().position(|id| *id == run.id).unwrap_or(0);
+    let ahead = engine.records.run_if_any(stack_record.queue[..place].last()).await?;
+    // A server that was frozen can put a run back in the queue after it has ended, and then crash.
     if let Some(ahead) = ahead.as_ref().filter(|ahead| ahead.ending().is_some()) {
         wake_run(engine, &ahead.id).await?;
     }
     let advance = |run: &mut Run| match (&run.state, &superseded) {
-        (State::InLane { .. }, Some(ending)) => run.end(ending.clone(), now),
-        (State::InLane { .. }, None) if place == 0 => {
+        (State::InQueue { .. }, Some(ending)) => run.end(ending.clone(), now),
+        (State::InQueue { .. }, None) if place == 0 => {
             // The runs before it may have shown what the build needs.
             let guess = run.placement.guess.clone();
-            run.placement = engine.settings.pools.place(run.settings.pool.as_deref(), lane.memory.as_ref(), guess);
+            run.placement =
+                engine.settings.pools.place(run.settings.pool.as_deref(), stack_record.memory.as_ref(), guess);
             run.make_ready(now);
         }
-        (State::InLane { .. }, None) => {
-            run.state = State::InLane { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
+        (State::InQueue { .. }, None) => {
+            run.state = State::InQueue { behind: ahead.as_ref().map(|ahead| format!("behind {}", ahead.label())) }
         }
         _ => {}
     };

@@ -1,8 +1,8 @@
 //! What keeps a run from going ahead.
 
 use stackturn_core::{
-    lane::Merge,
     run::{Ending, Outcome},
+    stack_record::Merge,
 };
 
 pub enum Block {

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use stackturn_core::{
-    RunId, StackId, Timestamp,
-    lane::Merge,
-    order,
+    RunId, StackId, Timestamp, order,
     order::Node,
     run::{Actor, Cause, Ending, FailedRun, Op, Options, Outcome, Run, RunKind, Source},
+    stack_record::Merge,
 };
 use stackturn_project::survey::Stack;
 
@@ -42,7 +41,7 @@ pub struct Draft {
 
 pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &str) -> Result<Draft> {
     let pools = &engine.settings.pools;
-    let lane = engine.records.lane(&trigger.source.repo, &stack.identity()).await?;
+    let stack_record = engine.records.stack_record(&trigger.source.repo, &stack.identity()).await?;
     let mut source = trigger.source.clone();
     // Only the base still has its code.
     if stack.is_removed()
@@ -63,7 +62,7 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
         settings: stack.settings.clone(),
         lock: stack.lock.clone(),
         options: Options { life: stack.life, ..trigger.options.clone() },
-        placement: pools.place(stack.settings.pool.as_deref(), lane.memory.as_ref(), stack.guess.clone()),
+        placement: pools.place(stack.settings.pool.as_deref(), stack_record.memory.as_ref(), stack.guess.clone()),
         is_repeat: trigger.is_repeat,
         ..Run::new(id, kind, stack.identity(), source, trigger.cause.clone(), engine.clock.now())
     };
@@ -100,11 +99,13 @@ pub async fn store_together(records: &Records, drafts: Vec<Draft>) -> Result<Vec
     for Draft { run, references } in drafts {
         // If this deploy is skipped, the next push has no preview to learn the order from.
         if Merge::of(&run).is_some() && !references.is_empty() {
-            records.edit_lane(&run.source.repo, &run.stack, |lane| lane.add_reads(&references)).await?;
+            records
+                .edit_stack_record(&run.source.repo, &run.stack, |stack_record| stack_record.add_reads(&references))
+                .await?;
         }
         let mut known = BTreeSet::new();
         if !is_alone && run.op().changes_state() {
-            known = records.lane(&run.source.repo, &run.stack).await?.reads;
+            known = records.stack_record(&run.source.repo, &run.stack).await?.reads;
         }
         known.extend(references.iter().filter_map(|name| run.stack.id.referenced(name)));
         reads.push(known);

@@ -20,8 +20,8 @@ pub async fn arrivals(engine: &Engine, run: &Run, settings: &Settings) -> Result
     if !settings.is_gated() || run.cause.released_by().is_some() {
         return Ok(Vec::new());
     }
-    let lane = engine.records.lane(&run.source.repo, &run.stack).await?;
-    let commits = match lane.cleared() {
+    let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
+    let commits = match stack_record.cleared() {
         Some(from) => {
             let access = engine.access(repo).await?;
             let range = Range { from: from.clone(), to: run.source.head.clone(), trusted: access.trusted };

@@ -5,8 +5,8 @@ use stackturn_core::{
     config::Settings,
     freeze::Freeze,
     gates,
-    rules::recheck::refused,
-    run::{Ending, Frozen, Cause, Outcome, Run},
+    rules::{freeze, recheck::refused},
+    run::{Cause, Ending, Frozen, Outcome, Run},
 };
 use stackturn_github::webhook::Event;
 use stackturn_project::Range;
@@ -43,7 +43,7 @@ pub async fn rerun_refusal(engine: &Engine, run: &Run, settings: &Settings) -> R
     let (forge, name) = engine.github(key).await?;
     let actor = stackturn_github::actor(forge, &name, login, &[settings]).await?;
     let mut why = gates::actor_refusal(settings, &actor);
-    if why.is_none() && stackturn_core::freeze::applies_to(&run.kind) {
+    if why.is_none() && freeze::applies_to(&run.kind) {
         let freeze = stackturn_github::binding_freeze(forge, &name, &settings.freeze, engine.clock.now(), Some(login));
         why = freeze.await?.map(|freeze| freeze.refusal());
     }
@@ -59,8 +59,7 @@ pub async fn put_off(engine: &Engine, run: &Run, freeze: &Freeze) -> Result<Endi
 /// A job does not hear of newer pushes, and one with `[skip ci]` has no job. So a merge deploy looks at its branch,
 /// and the job starts over at the tip if that has changed the stack.
 pub async fn overtaken(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
-    let (Cause::Merge { branch, .. }, Some(key), Some(_)) = (&run.cause, &run.source.repo.github, engine.job())
-    else {
+    let (Cause::Merge { branch, .. }, Some(key), Some(_)) = (&run.cause, &run.source.repo.github, engine.job()) else {
         return Ok(None);
     };
     let access = engine.access(key).await?;

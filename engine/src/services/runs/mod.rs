@@ -19,10 +19,10 @@ use stackturn_core::{
 use super::post::wake_run;
 use crate::{Engine, Subject};
 
-/// Sets a stored run going. It takes its place in the lane before this returns, so runs keep the order in which they
+/// Sets a stored run going. It takes its place in the queue before this returns, so runs keep the order in which they
 /// were started.
 pub async fn start(engine: &Engine, id: &RunId) -> Result<()> {
-    // The task comes first: a run that a crash left in its lane with no task would hold up everyone behind.
+    // The task comes first: a run that a crash left in its queue with no task would hold up everyone behind.
     let subject = Subject::Run(id.clone());
     engine.tasks.post_quietly(&subject, None).await?;
     if let Some(run) = engine.records.run(id).await?
@@ -37,7 +37,7 @@ pub async fn start(engine: &Engine, id: &RunId) -> Result<()> {
 /// Ends a run that no worker has, or asks its worker to stop.
 pub async fn stop(engine: &Engine, id: &RunId, ending: Ending) -> Result<()> {
     let now = engine.clock.now();
-    // Posted before too: a run that ends with no task would never leave its lane.
+    // Posted before too: a run that ends with no task would never leave its queue.
     wake_run(engine, id).await?;
     engine.records.store.edit(id.as_str(), |run: &mut Run| run.request_stop(ending.clone(), now)).await?;
     wake_run(engine, id).await
@@ -53,7 +53,7 @@ pub async fn cancel(engine: &Engine, run: &Run, who: &str, via: Via) -> Result<(
     stop(engine, &run.id, Ending::new(Outcome::Cancelled, message)).await
 }
 
-/// Stores and starts a run that no board or branch would come back for after a crash.
+/// Stores and starts a run that no record or branch would come back for after a crash.
 pub async fn launch(engine: &Engine, run: Run) -> Result<Run> {
     wake_run(engine, &run.id).await?;
     engine.records.store.create(run.id.as_str(), &run).await?;

@@ -11,8 +11,8 @@ use maud::{Markup, html};
 use stackturn_core::{
     Fault,
     config::Settings,
-    lane::Lane,
     run::{Op, Outcome, Run},
+    stack_record::StackRecord,
 };
 
 use super::{
@@ -23,14 +23,14 @@ use super::{
     viewer::Viewer,
 };
 use crate::{
-    estate,
     http::{App, Failure, Shared},
+    inventory,
     operations::{Answers, Kind, Operation, Performed, Target},
 };
 
 /// A link to the operation's page, if there is something to do and the viewer may do it.
 pub async fn offer(app: &App, viewer: &Viewer, kind: Kind, target: Target, settings: &Settings) -> Markup {
-    let mut pairs = vec![("id", Lane::id(&target.lane.repo, &target.lane.stack))];
+    let mut pairs = vec![("id", StackRecord::id(&target.stack_record.repo, &target.stack_record.stack))];
     if let Some(run) = &target.run {
         pairs[0].1 = run.id.to_string();
     }
@@ -56,20 +56,20 @@ pub async fn offer(app: &App, viewer: &Viewer, kind: Kind, target: Target, setti
 
 /// They are offered by the run's own settings, so that its page needs no git.
 pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
-    let lane = app.engine.records.lane(&run.source.repo, &run.stack).await?;
+    let stack_record = app.engine.records.stack_record(&run.source.repo, &run.stack).await?;
     let mut kinds = Vec::new();
     if run.ending().is_none() {
         kinds.push(Kind::Cancel);
     }
-    if run.ending().is_some() && lane.newest_merge.as_ref().is_some_and(|merge| merge.run == run.id) {
+    if run.ending().is_some() && stack_record.newest_merge.as_ref().is_some_and(|merge| merge.run == run.id) {
         kinds.push(Kind::Release);
     }
     let has_not_recovered = run.op() == Op::Recover && run.outcome() == Some(Outcome::Failed);
-    if has_not_recovered || lane.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id)) {
+    if has_not_recovered || stack_record.troubles.as_ref().is_some_and(|troubles| troubles.rests_on(&run.id)) {
         kinds.push(Kind::Recover);
     }
     Ok(html! { @for kind in kinds {
-        @let target = Target { lane: lane.clone(), run: (kind == Kind::Cancel).then(|| run.clone()), pull: None };
+        @let target = Target { stack_record: stack_record.clone(), run: (kind == Kind::Cancel).then(|| run.clone()), pull: None };
         (offer(app, viewer, kind, target, &run.settings).await)
     } })
 }
@@ -79,15 +79,15 @@ async fn target(app: &App, viewer: &Viewer, action: &str, fields: &Fields) -> Re
     let kind = Kind::ALL.into_iter().find(|kind| kind.name() == action).ok_or_else(unknown)?;
     if kind == Kind::Cancel {
         let run = run::visible(app, viewer, fields.text("id")).await?;
-        let lane = app.engine.records.lane(&run.source.repo, &run.stack).await?;
-        return Ok((kind, Target { lane, run: Some(run), pull: None }));
+        let stack_record = app.engine.records.stack_record(&run.source.repo, &run.stack).await?;
+        return Ok((kind, Target { stack_record, run: Some(run), pull: None }));
     }
-    let lane = stack::visible(app, viewer, fields.text("id")).await?;
-    Ok((kind, Target { lane, run: None, pull: fields.text("pull").parse().ok() }))
+    let stack_record = stack::visible(app, viewer, fields.text("id")).await?;
+    Ok((kind, Target { stack_record, run: None, pull: fields.text("pull").parse().ok() }))
 }
 
-fn forbidden(lane: &Lane, why: String) -> HtmlError {
-    Failure::new(StatusCode::FORBIDDEN, format!("you may not do that to `{}`", lane.stack.id), why).into()
+fn forbidden(stack_record: &StackRecord, why: String) -> HtmlError {
+    Failure::new(StatusCode::FORBIDDEN, format!("you may not do that to `{}`", stack_record.stack.id), why).into()
 }
 
 pub async fn confirm(
@@ -99,9 +99,9 @@ pub async fn confirm(
     let engine = &app.engine;
     let (kind, target) = target(&app, &viewer, &action, &fields).await?;
     let operation = Operation::load(engine, &app.tables, kind, target).await?;
-    let lane = &operation.lane;
+    let stack_record = &operation.stack_record;
     if let Some(why) = operation.refusal(engine, viewer.operator(), &operation.settings(engine).await?).await? {
-        return Err(forbidden(lane, why));
+        return Err(forbidden(stack_record, why));
     }
     let verb = confirm::verb(&operation);
     let back = match kind {
@@ -141,18 +141,20 @@ pub async fn perform(
 ) -> Result<Redirect, HtmlError> {
     viewer.check_csrf(&fields)?;
     let (kind, target) = target(&app, &viewer, &action, &fields).await?;
-    let lane = target.lane.clone();
+    let stack_record = target.stack_record.clone();
     let answers = answers(&fields);
     // A browser that goes away must not leave it half done.
     let work = tokio::spawn(async move {
         let result =
             crate::operations::perform(&app.engine, &app.tables, viewer.operator(), kind, target, &answers).await;
-        estate::outdate(&app.readings).await;
+        inventory::outdate(&app.readings).await;
         result
     });
     match work.await?? {
-        Performed::Refused(why) => Err(forbidden(&lane, why)),
+        Performed::Refused(why) => Err(forbidden(&stack_record, why)),
         Performed::Done(Some(run)) => Ok(Redirect::to(&format!("/runs/{run}"))),
-        Performed::Done(None) => Ok(Redirect::to(&stack_path(&Lane::id(&lane.repo, &lane.stack)))),
+        Performed::Done(None) => {
+            Ok(Redirect::to(&stack_path(&StackRecord::id(&stack_record.repo, &stack_record.stack))))
+        }
     }
 }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde::Serialize;
 use stackturn_core::{
     audit::{Action, Entry, Via},
-    render::text::clip,
+    text::clip,
 };
 use stackturn_engine::{context::Engine, db::audit::search::AuditFilter};
 
@@ -115,9 +115,9 @@ fn row(links: &Links, entry: &Entry) -> Markup {
 
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
     let engine = &app.engine;
-    let estate = app.estate().await?;
-    let sight = viewer.sight(&app, &estate).await?;
-    let wanted = Filters::read(engine, &estate, &fields).await?;
+    let inventory = app.inventory().await?;
+    let sight = viewer.sight(&app, &inventory).await?;
+    let wanted = Filters::read(engine, &inventory, &fields).await?;
     let (entries, next) = search(engine, &sight, &wanted, fields.get("action")).await?;
     let links = Links::load(engine, entries.iter().filter_map(|entry| entry.repo.clone()).collect()).await?;
     let actions = Action::ALL.map(word);

@@ -41,12 +41,12 @@ pub fn subject(operation: &Operation) -> String {
     match &operation.what {
         What::Cancel(run) => format!("{} of {}", run.op(), run.stack.id),
         What::Review(view) => view.stack.clone(),
-        _ => operation.lane.stack.id.to_string(),
+        _ => operation.stack_record.stack.id.to_string(),
     }
 }
 
 pub async fn explain(engine: &Engine, operation: &Operation) -> Result<Markup> {
-    let repo = operation.lane.repo.key();
+    let repo = operation.stack_record.repo.key();
     let links = Links::load(engine, vec![repo.clone()]).await?;
     Ok(match &operation.what {
         What::Cancel(run) => html! { p { "This stops the " (run_link(run)) } (stop_warning(run)) },

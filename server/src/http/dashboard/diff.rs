@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use stackturn_core::{
     changes::{ChangeOp, kind_and_name},
-    render::diff::{Node, outline, values},
+    diff::{Node, outline, values},
     report::Report,
 };
 

@@ -7,7 +7,7 @@ use stackturn_core::{Problem, Timestamp};
 use stackturn_engine::context::Engine;
 
 use super::{Fields, parts::with_query};
-use crate::estate::Estate;
+use crate::inventory::Inventory;
 
 /// What someone has typed for a name. The whole of a known name means only that one, so `app/dev` leaves out `app/dev2`.
 pub enum Wanted {
@@ -41,16 +41,16 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub async fn read(engine: &Engine, estate: &Estate, fields: &Fields) -> anyhow::Result<Self> {
+    pub async fn read(engine: &Engine, inventory: &Inventory, fields: &Fields) -> anyhow::Result<Self> {
         let mut repo = Wanted::part(fields.get("repo"));
         if let Some(text) = fields.get("repo") {
             let key = engine.records.key_for_filter(text).await?;
-            if let Some(known) = estate.repos.keys().find(|known| known.eq_ignore_ascii_case(&key)) {
+            if let Some(known) = inventory.repos.keys().find(|known| known.eq_ignore_ascii_case(&key)) {
                 repo = Wanted::Whole(known.clone());
             }
         }
         let mut stack = Wanted::part(fields.get("stack"));
-        if estate.stacks.values().any(|known| known.lane.stack.id.as_str() == fields.text("stack")) {
+        if inventory.stacks.values().any(|known| known.stack_record.stack.id.as_str() == fields.text("stack")) {
             stack = Wanted::Whole(fields.text("stack").to_owned());
         }
         let until = fields.get("until").map(read_until).transpose()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{Form, extract::State, http::StatusCode, response::Redirect};
 use maud::{Markup, html};
-use stackturn_core::{Problem, audit::Via, digest, render::text::plural};
+use stackturn_core::{Problem, audit::Via, digest, text::plural};
 use stackturn_engine::db::freezes::ServerFreeze;
 
 use super::{
@@ -14,9 +14,10 @@ use super::{
     viewer::Viewer,
 };
 use crate::{
-    estate, freezes,
+    freezes,
     freezes::NewFreeze,
     http::{Failure, Shared},
+    inventory,
 };
 
 fn fingerprint(set: &ServerFreeze) -> String {
@@ -36,12 +37,12 @@ fn new_freeze(viewer: &Viewer) -> Markup {
 pub async fn show(State(app): Shared, viewer: Viewer) -> Result<Page, HtmlError> {
     let engine = &app.engine;
     let now = engine.clock.now();
-    let estate = app.estate().await?;
-    let sight = viewer.sight(&app, &estate).await?;
+    let inventory = app.inventory().await?;
+    let sight = viewer.sight(&app, &inventory).await?;
     let mut set = engine.records.freezes().await?.0;
     set.retain(|one| !one.freeze.is_over(now) && sight.has_scope(one.repo.as_ref()));
     let mut planned: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (id, known) in estate.stacks.iter().filter(|(_, known)| sight.has(&known.repo)) {
+    for (id, known) in inventory.stacks.iter().filter(|(_, known)| sight.has(&known.repo)) {
         for freeze in known.planned.iter().flatten().filter(|freeze| !freeze.is_over(now)) {
             planned.entry((freeze.from, freeze.extent())).or_default().push((id, known, freeze));
         }
@@ -58,7 +59,7 @@ pub async fn show(State(app): Shared, viewer: Viewer) -> Result<Page, HtmlError>
         @let (id, known, freeze) = covered[0];
         tr {
             td {
-                a.strong href=(stack_path(id)) { (name(known.lane.stack.id.as_str())) }
+                a.strong href=(stack_path(id)) { (name(known.stack_record.stack.id.as_str())) }
                 @if covered.len() > 1 { small { "and " (plural(covered.len() - 1, "other")) } }
             }
             td.wide { (freeze_term(freeze)) @if let Some(from) = freeze.from { small { "from " (date(from)) } } }
@@ -104,6 +105,6 @@ pub async fn change(State(app): Shared, viewer: Viewer, Form(fields): Form<Field
         };
         freezes::freeze(engine, &wanted, Via::Dashboard).await?;
     }
-    estate::outdate(&app.readings).await;
+    inventory::outdate(&app.readings).await;
     Ok(Redirect::to("/freezes"))
 }

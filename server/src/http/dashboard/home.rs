@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use stackturn_core::{Timestamp, health::Health, render::text::plural};
+use stackturn_core::{Timestamp, health::Health, text::plural};
 use stackturn_engine::context::Engine;
 
 use super::{
@@ -17,15 +17,15 @@ use super::{
     viewer::{Sight, Viewer},
 };
 use crate::{
-    estate::{Estate, Known},
     http::Shared,
+    inventory::{Inventory, Known},
 };
 
 const PAGE: usize = 60;
 const MOST_URGENT: usize = 12;
 const MOST_RUNNING: usize = 8;
 
-/// Each with the id of its lane.
+/// Each with the id of its queue.
 type Stacks<'a> = Vec<(&'a String, &'a Known)>;
 
 /// The values of `show`, with their words.
@@ -60,8 +60,8 @@ fn trouble(id: &str, known: &Known, now: Timestamp) -> Markup {
     let drift = known.alert.as_ref().and_then(|alert| alert.drift.as_ref());
     html! { li {
         span { (health_badge(known.health)) }
-        span { a.strong href=(stack_path(id)) { (name(known.lane.stack.id.as_str())) } }
-        @if let Some(mark) = known.lane.trouble() {
+        span { a.strong href=(stack_path(id)) { (name(known.stack_record.stack.id.as_str())) } }
+        @if let Some(mark) = known.stack_record.trouble() {
             span { (sentence(mark.message.trim_end_matches('.'))) ". " a.whole href={ "/runs/" (mark.run) } { "See the run" } }
             small { (ago(now, mark.at)) }
         } @else if let Some((since, summary)) = drift {
@@ -75,11 +75,11 @@ fn trouble(id: &str, known: &Known, now: Timestamp) -> Markup {
     } }
 }
 
-fn attention(estate: &Estate, sight: &Sight, stacks: &Stacks, now: Timestamp) -> Markup {
+fn attention(inventory: &Inventory, sight: &Sight, stacks: &Stacks, now: Timestamp) -> Markup {
     let mut troubled = stacks.clone();
     troubled.retain(|(_, known)| known.needs_person());
     troubled.sort_by_key(|(_, known)| known.health);
-    let leftovers: Vec<_> = estate.leftovers.iter().filter(|view| sight.has(&view.repo)).collect();
+    let leftovers: Vec<_> = inventory.leftovers.iter().filter(|view| sight.has(&view.repo)).collect();
     let mut freezes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (id, known) in stacks {
         for freeze in &known.freezes {
@@ -94,7 +94,7 @@ fn attention(estate: &Estate, sight: &Sight, stacks: &Stacks, now: Timestamp) ->
             ul.troubles {
                 @for (id, known) in troubled.iter().take(MOST_URGENT) { (trouble(id, known, now)) }
                 @for view in leftovers.iter().take(MOST_URGENT) {
-                    @let template = stacks.iter().find(|(_, known)| known.repo == view.repo && known.lane.stack.id == view.template);
+                    @let template = stacks.iter().find(|(_, known)| known.repo == view.repo && known.stack_record.stack.id == view.template);
                     li {
                         span { @if view.error.is_some() { (badge(Tone::Bad, "teardown failed")) } @else { (badge(Tone::Warning, "left resources")) } }
                         span { a.strong href=[template.map(|(id, _)| stack_path(id) + "#reviews")] { (name(&view.stack)) } }
@@ -106,7 +106,7 @@ fn attention(estate: &Estate, sight: &Sight, stacks: &Stacks, now: Timestamp) ->
                     li {
                         span { (badge(Tone::Cold, "frozen")) }
                         span {
-                            @if covered.len() == 1 { a.strong href=(stack_path(id)) { (name(known.lane.stack.id.as_str())) } }
+                            @if covered.len() == 1 { a.strong href=(stack_path(id)) { (name(known.stack_record.stack.id.as_str())) } }
                             @else { a.strong href="/?show=frozen#stacks" { (plural(covered.len(), "stack")) } }
                         }
                         span { (freeze_term(freeze)) }
@@ -119,21 +119,21 @@ fn attention(estate: &Estate, sight: &Sight, stacks: &Stacks, now: Timestamp) ->
 }
 
 fn stack_row(links: &Links, id: &str, known: &Known, now: Timestamp) -> Markup {
-    let lane = &known.lane;
+    let stack_record = &known.stack_record;
     html! { li {
-        span { a.strong href=(stack_path(id)) aria-label=(lane.stack.id) { (name(lane.stack.id.stack())) }
-            @if let Some(number) = lane.review_of() { " " small { "for" (links.pulls(&known.repo, &[number])) } }
+        span { a.strong href=(stack_path(id)) aria-label=(stack_record.stack.id) { (name(stack_record.stack.id.stack())) }
+            @if let Some(number) = stack_record.review_of() { " " small { "for" (links.pulls(&known.repo, &[number])) } }
         }
         span {
             (health_badge(known.health))
-            @if !lane.queue.is_empty() { " " (badge(Tone::Busy, "in progress")) }
+            @if !stack_record.queue.is_empty() { " " (badge(Tone::Busy, "in progress")) }
             @if !known.freezes.is_empty() { " " (badge(Tone::Cold, "frozen")) }
             @if known.has_leftovers { " " (badge(Tone::Warning, "review stack left over")) }
         }
         small {
-            @if let Some(mark) = lane.destroyed() {
+            @if let Some(mark) = stack_record.destroyed() {
                 (ago(now, mark.at))
-            } @else if let Some(deploy) = &lane.last_deploy {
+            } @else if let Some(deploy) = &stack_record.last_deploy {
                 (links.commit(&known.repo, &deploy.commit)) " by " (links.person(&known.repo, &deploy.actor)) ", " (ago(now, deploy.at))
             }
         }
@@ -143,19 +143,21 @@ fn stack_row(links: &Links, id: &str, known: &Known, now: Timestamp) -> Markup {
 /// The order of their ids would put `dev-pr-1` before `dev`.
 fn by_name<'a>(stacks: &[(&'a String, &'a Known)]) -> Stacks<'a> {
     let mut sorted = stacks.to_vec();
-    sorted.sort_by_key(|(_, known)| &known.lane.stack.id);
+    sorted.sort_by_key(|(_, known)| &known.stack_record.stack.id);
     sorted
 }
 
 async fn projects(engine: &Engine, page: &[(&String, &Known)]) -> Result<Markup> {
     let links = Links::load(engine, page.iter().map(|(_, known)| known.repo.clone()).collect()).await?;
     let now = engine.clock.now();
-    let is_same = |a: &Known, b: &Known| a.repo == b.repo && a.lane.stack.id.project() == b.lane.stack.id.project();
+    let is_same = |a: &Known, b: &Known| {
+        a.repo == b.repo && a.stack_record.stack.id.project() == b.stack_record.stack.id.project()
+    };
     Ok(html! { @for project in page.chunk_by(|a, b| is_same(a.1, b.1)) {
         @let project = by_name(project);
         @let first = project[0].1;
         section.card.project {
-            h3 { (name(first.lane.stack.id.project())) small { (links.repo(&first.repo)) } }
+            h3 { (name(first.stack_record.stack.id.project())) small { (links.repo(&first.repo)) } }
             ul { @for (id, known) in &project { (stack_row(&links, id, known, now)) } }
         }
     } })
@@ -164,10 +166,11 @@ async fn projects(engine: &Engine, page: &[(&String, &Known)]) -> Result<Markup>
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
     let engine = &app.engine;
     let now = engine.clock.now();
-    let estate = app.estate().await?;
-    let sight = viewer.sight(&app, &estate).await?;
+    let inventory = app.inventory().await?;
+    let sight = viewer.sight(&app, &inventory).await?;
     let (running, runs_more) = run_list::active(engine, &sight, MOST_RUNNING).await?;
-    let stacks: Stacks = estate.stacks.iter().filter(|(_, known)| sight.has(&known.repo) && known.exists()).collect();
+    let stacks: Stacks =
+        inventory.stacks.iter().filter(|(_, known)| sight.has(&known.repo) && known.exists()).collect();
 
     let search = fields.text("q").to_lowercase();
     let mut found = stacks.clone();
@@ -181,8 +184,8 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     let content = html! {
         (tiles(&stacks, fields.text("show")))
         #attention data-live {
-            @if now.since(estate.read_at).as_secs() >= 10 { p.quiet { "The stacks are shown as they were at " (estate.read_at) "." } }
-            (attention(&estate, &sight, &stacks, now))
+            @if now.since(inventory.read_at).as_secs() >= 10 { p.quiet { "The stacks are shown as they were at " (inventory.read_at) "." } }
+            (attention(&inventory, &sight, &stacks, now))
         }
         #running data-live { @if !running.is_empty() { section.card {
             h2 { "Running" }

@@ -6,9 +6,9 @@ use maud::{Markup, html};
 use stackturn_core::{
     Timestamp,
     freeze::Freeze,
-    gates::quoted,
     health::Health,
     run::{Op, Outcome, Run},
+    text::quoted,
 };
 
 /// One of our sentences, in which backticks mark names.
@@ -57,8 +57,8 @@ pub fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
     format!("{path}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
 }
 
-pub fn stack_path(lane: &str) -> String {
-    with_query("/stacks", &[("id", lane)])
+pub fn stack_path(stack_record: &str) -> String {
+    with_query("/stacks", &[("id", stack_record)])
 }
 
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use axum::{extract::State, http::StatusCode};
 use maud::html;
-use stackturn_core::render::text::plural;
+use stackturn_core::text::plural;
 
 use super::{
     frame::{HtmlError, Page},

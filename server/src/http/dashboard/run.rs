@@ -10,9 +10,9 @@ use axum::{
 use maud::{Markup, html};
 use stackturn_core::{
     Timestamp,
-    lane::Lane,
     report::Report,
     run::{Op, Outcome, Phase, Run, State as RunState},
+    stack_record::StackRecord,
 };
 use stackturn_engine::db::logs::{LogPage, Tail};
 
@@ -134,7 +134,7 @@ pub async fn show(
     let content = html! {
         #summary data-live {
             .heading {
-                h1 { (run.op()) " " a href=(stack_path(&Lane::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " (run_badge(&run)) }
+                h1 { (run.op()) " " a href=(stack_path(&StackRecord::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " (run_badge(&run)) }
                 .buttons { (buttons) }
             }
             p.byline {

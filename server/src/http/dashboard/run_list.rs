@@ -7,8 +7,8 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 use stackturn_core::{
     StackId, Timestamp,
-    render::text::clip,
-    run::{Op, Cause, Outcome, Run},
+    run::{Cause, Op, Outcome, Run},
+    text::clip,
 };
 use stackturn_engine::{
     context::Engine,
@@ -24,7 +24,7 @@ use super::{
     parts::{ago, empty, name, run_badge, sentence, span},
     viewer::{Sight, Viewer},
 };
-use crate::{estate::Estate, http::Shared};
+use crate::{http::Shared, inventory::Inventory};
 
 const PAGE: usize = 30;
 /// Merging more lists than this costs more than reading the list of all runs.
@@ -75,8 +75,8 @@ pub async fn active(engine: &Engine, sight: &Sight, limit: usize) -> Result<(Vec
 }
 
 /// The narrowest lists that hold every match.
-fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> Vec<String> {
-    let repos: Vec<_> = estate.repos.keys().filter(|key| sight.has(key) && wanted.repo.matches(key)).collect();
+fn lists(inventory: &Inventory, sight: &Sight, wanted: &Filters, fields: &Fields) -> Vec<String> {
+    let repos: Vec<_> = inventory.repos.keys().filter(|key| sight.has(key) && wanted.repo.matches(key)).collect();
     let has_few_repos = repos.len() <= MAX_LISTS;
     if let Some(number) = wanted.pull
         && has_few_repos
@@ -87,8 +87,8 @@ fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> V
         return vec![run_lists::status_list("active")];
     }
     if let Some(typed) = fields.get("stack") {
-        let known = estate.stacks.values().filter(|known| sight.has(&known.repo));
-        let mut stacks: BTreeSet<_> = known.map(|known| known.lane.stack.id.as_str()).collect();
+        let known = inventory.stacks.values().filter(|known| sight.has(&known.repo));
+        let mut stacks: BTreeSet<_> = known.map(|known| known.stack_record.stack.id.as_str()).collect();
         stacks.retain(|stack| wanted.stack.matches(stack));
         // A stack that has been removed still has its runs.
         stacks.extend(typed.parse::<StackId>().is_ok().then_some(typed));
@@ -106,9 +106,9 @@ fn lists(estate: &Estate, sight: &Sight, wanted: &Filters, fields: &Fields) -> V
 
 pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
     let engine = &app.engine;
-    let estate = app.estate().await?;
-    let sight = viewer.sight(&app, &estate).await?;
-    let wanted = Filters::read(engine, &estate, &fields).await?;
+    let inventory = app.inventory().await?;
+    let sight = viewer.sight(&app, &inventory).await?;
+    let wanted = Filters::read(engine, &inventory, &fields).await?;
     let matches = |run: &Run| {
         let repo = run.source.repo.key();
         sight.has(&repo)
@@ -119,7 +119,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             && fields.get("op").is_none_or(|op| op == run.op().name())
             && fields.get("status").is_none_or(|status| status == run.outcome().map_or("active", Outcome::name))
     };
-    let lists = lists(&estate, &sight, &wanted, &fields);
+    let lists = lists(&inventory, &sight, &wanted, &fields);
     let search = Search { lists, after: wanted.after.clone(), since: wanted.since, limit: PAGE };
     let (runs, next) = engine.records.search_runs(search, matches).await?;
 

@@ -20,8 +20,8 @@ use tokio::time::Instant;
 
 use super::{Fields, parts::with_query, session::Session};
 use crate::{
-    estate::Estate,
     http::{App, Failure, auth::is_token},
+    inventory::Inventory,
     operations::Operator,
 };
 
@@ -107,12 +107,12 @@ impl Viewer {
         self.remembered(format!("read {}", repo.key()), ask).await
     }
 
-    pub async fn sight(&self, app: &App, estate: &Estate) -> Result<Sight> {
+    pub async fn sight(&self, app: &App, inventory: &Inventory) -> Result<Sight> {
         if self.has_token() {
             return Ok(Sight::Everything);
         }
         let mut questions = Vec::new();
-        for (key, repo) in &estate.repos {
+        for (key, repo) in &inventory.repos {
             questions.push(async move { anyhow::Ok(self.can_read(app, repo).await?.then(|| key.clone())) });
         }
         let answers: Vec<_> = futures::stream::iter(questions).buffered(16).try_collect().await?;

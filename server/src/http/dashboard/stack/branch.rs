@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
-use stackturn_core::{CommitSha, Problem, config::Settings, lane::Lane};
+use stackturn_core::{CommitSha, Problem, config::Settings, stack_record::StackRecord};
 use stackturn_engine::{
     context::{Engine, sources::Access},
     services::{stack_index, stacks},
@@ -29,36 +29,39 @@ pub struct Tip {
     stack: Option<Stack>,
 }
 
-async fn find(engine: &Engine, access: &Access, lane: &Lane, tip: &CommitSha) -> Result<Option<Stack>> {
-    let since = Vec::from_iter(lane.last_deploy.as_ref().map(|deploy| deploy.commit.clone()));
+async fn find(engine: &Engine, access: &Access, stack_record: &StackRecord, tip: &CommitSha) -> Result<Option<Stack>> {
+    let since = Vec::from_iter(stack_record.last_deploy.as_ref().map(|deploy| deploy.commit.clone()));
     let mut survey =
         engine.sources.repos.survey(&access.remote, &Query { since, ..Query::at(tip, &access.trusted) }).await?;
-    stacks::follow_moves(&mut survey.stacks, &engine.records.lanes(&lane.repo, &format!("{}@", lane.stack.id)).await?);
-    Ok(survey.stacks.into_iter().find(|stack| stack.identity() == lane.stack))
+    stacks::follow_moves(
+        &mut survey.stacks,
+        &engine.records.stack_records(&stack_record.repo, &format!("{}@", stack_record.stack.id)).await?,
+    );
+    Ok(survey.stacks.into_iter().find(|stack| stack.identity() == stack_record.stack))
 }
 
-async fn tip(engine: &Engine, lane: &Lane) -> Result<Tip> {
-    if !stack_index::may_be_read(&engine.records, lane).await? {
+async fn tip(engine: &Engine, stack_record: &StackRecord) -> Result<Tip> {
+    if !stack_index::may_be_read(&engine.records, stack_record).await? {
         anyhow::bail!(Problem::new("Only a laptop has named it", "Submit a run to have it read."));
     }
-    let access = engine.access_to(&lane.repo).await?;
+    let access = engine.access_to(&stack_record.repo).await?;
     stack_index::keep_current(engine, &access).await?;
-    let mut stack = find(engine, &access, lane, &access.trusted).await?;
+    let mut stack = find(engine, &access, stack_record, &access.trusted).await?;
     let settings = match &stack {
         Some(stack) => stack.settings.clone(),
-        None => engine.sources.repos.config(&access.remote, &access.trusted).await?.settings(&lane.stack)?,
+        None => engine.sources.repos.config(&access.remote, &access.trusted).await?.settings(&stack_record.stack)?,
     };
     let name = settings.deploy_branch(&access.default_branch).to_owned();
     let commit = engine.sources.branch_tip(&access, &name).await?;
     if commit != access.trusted {
-        stack = find(engine, &access, lane, &commit).await?;
+        stack = find(engine, &access, stack_record, &commit).await?;
     }
     Ok(Tip { name, commit, settings, stack })
 }
 
 impl Branch {
-    pub async fn read(engine: &Engine, lane: &Lane) -> Self {
-        match tip(engine, lane).await {
+    pub async fn read(engine: &Engine, stack_record: &StackRecord) -> Self {
+        match tip(engine, stack_record).await {
             Ok(tip) => Self::Read(Box::new(tip)),
             Err(error) => Self::Unreadable(error.downcast_ref().map_or(error.to_string(), Problem::sentence)),
         }
@@ -68,23 +71,23 @@ impl Branch {
         if let Self::Read(tip) = self { Some(&tip.settings) } else { None }
     }
 
-    pub fn describe(&self, links: &Links, lane: &Lane) -> Markup {
+    pub fn describe(&self, links: &Links, stack_record: &StackRecord) -> Markup {
         let tip = match self {
             Self::Read(tip) => tip,
             Self::Unreadable(why) => {
                 return html! { p.notice.warning { "The repository cannot be read. " (sentence(why)) } };
             }
             Self::Unread => {
-                let path = stack_path(&Lane::id(&lane.repo, &lane.stack)) + "&full=1";
+                let path = stack_path(&StackRecord::id(&stack_record.repo, &stack_record.stack)) + "&full=1";
                 return html! { p.quiet { a href=(path) { "Read the branch, the settings and the actions" } } };
             }
         };
-        let repo = &lane.repo.key();
+        let repo = &stack_record.repo.key();
         let branch = html! {
             @if tip.name == "HEAD" { "The default branch" } @else { code { (tip.name) } } ", at " (links.commit(repo, &tip.commit)) ","
         };
-        let is_destroyed = lane.destroyed().is_some();
-        html! { p { @match (&tip.stack, lane.last_deploy.as_ref().filter(|_| !is_destroyed)) {
+        let is_destroyed = stack_record.destroyed().is_some();
+        html! { p { @match (&tip.stack, stack_record.last_deploy.as_ref().filter(|_| !is_destroyed)) {
             (None, _) => { (branch) " does not have this stack." }
             (Some(_), None) => { (branch) " has this stack." }
             (Some(stack), Some(deploy)) => @match stack.reason() {
@@ -94,7 +97,7 @@ impl Branch {
                     (badge(Tone::Warning, if is_of_pull { "branch differs" } else { "branch is ahead" })) " " (branch)
                     @if is_of_pull { " differs from the pull request's code: " } @else { " has changes that are not deployed: " }
                     (sentence(reason)) ". "
-                    @if lane.repo.github.is_some() { (links.to(repo, &format!("/compare/{}..{}", deploy.commit, tip.commit), html! { "Compare" })) }
+                    @if stack_record.repo.github.is_some() { (links.to(repo, &format!("/compare/{}..{}", deploy.commit, tip.commit), html! { "Compare" })) }
                 }
             }
         } } }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use maud::{Markup, html};
-use stackturn_core::{Timestamp, drift::DriftState, lane::Lane};
+use stackturn_core::{Timestamp, drift::DriftState, stack_record::StackRecord};
 use stackturn_engine::context::Engine;
 
 use crate::{
@@ -23,9 +23,9 @@ pub struct Drift {
 }
 
 impl Drift {
-    pub async fn load(engine: &Engine, lane: &Lane) -> Result<Self> {
-        let id = Lane::id(&lane.repo, &lane.stack);
-        let (view, state) = tokio::try_join!(drift::view(engine, lane), engine.records.drift_state(&id))?;
+    pub async fn load(engine: &Engine, stack_record: &StackRecord) -> Result<Self> {
+        let id = StackRecord::id(&stack_record.repo, &stack_record.stack);
+        let (view, state) = tokio::try_join!(drift::view(engine, stack_record), engine.records.drift_state(&id))?;
         Ok(Self { view, state })
     }
 
@@ -46,7 +46,7 @@ impl Drift {
                 @if let Some(drift) = &self.state.drift { " " (drift.summary) ", first seen " (ago(now, drift.since)) "." }
                 @if let Some(checked) = view.checked { " Last checked " (ago(now, checked)) "." }
                 @if let Some(seconds) = view.every_seconds { " It is checked every " (span(Duration::from_secs(seconds))) "." }
-                @if self.state.is_news() {
+                @if self.state.is_notable() {
                     @if let Some(run) = &view.run { " " a href={ "/runs/" (run) } { "See the run" } }
                     @if let Some(number) = view.issue { " · " (links.to(repo, &format!("/issues/{number}"), html! { "Issue #" (number) })) }
                 }

@@ -13,7 +13,7 @@ use axum::{
     http::StatusCode,
 };
 use maud::{Markup, html};
-use stackturn_core::{Timestamp, digest, health::Health, lane::Lane, run::Run};
+use stackturn_core::{Timestamp, digest, health::Health, run::Run, stack_record::StackRecord};
 use stackturn_engine::{
     context::Engine,
     db::{run_lists, run_lists::Search},
@@ -38,8 +38,8 @@ use status::Status;
 const HISTORY: usize = 15;
 
 /// The actions that are worth asking about.
-fn kinds(lane: &Lane, health: Health) -> Vec<Kind> {
-    if lane.review_of().is_some() {
+fn kinds(stack_record: &StackRecord, health: Health) -> Vec<Kind> {
+    if stack_record.review_of().is_some() {
         return Vec::new();
     }
     let mut kinds =
@@ -48,39 +48,39 @@ fn kinds(lane: &Lane, health: Health) -> Vec<Kind> {
     kinds
 }
 
-/// The stack's lane, which is empty if it has never run. A stack that they may not read does not exist.
-pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<Lane, Failure> {
+/// The stack's record, which is empty if it has never run. A stack that they may not read does not exist.
+pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<StackRecord, Failure> {
     let mut found = None;
     if !id.is_empty() {
-        found = app.engine.records.store.get::<Lane>(id).await?;
+        found = app.engine.records.store.get::<StackRecord>(id).await?;
     }
     if found.is_none() {
-        found = app.estate().await?.stacks.get(id).map(|known| known.lane.clone());
+        found = app.inventory().await?.stacks.get(id).map(|known| known.stack_record.clone());
     }
     match found {
-        Some(lane) if viewer.can_read(app, &lane.repo).await? => Ok(lane),
+        Some(stack_record) if viewer.can_read(app, &stack_record.repo).await? => Ok(stack_record),
         _ => Err(Failure::new(StatusCode::NOT_FOUND, "there is no such stack", "It may have been removed.")),
     }
 }
 
-fn deployed(links: &Links, lane: &Lane, last: Option<&Run>, now: Timestamp) -> Markup {
-    let repo = &lane.repo.key();
-    if let Some(mark) = lane.destroyed() {
+fn deployed(links: &Links, stack_record: &StackRecord, last: Option<&Run>, now: Timestamp) -> Markup {
+    let repo = &stack_record.repo.key();
+    if let Some(mark) = stack_record.destroyed() {
         return html! { p { "Nothing. It was " a href={ "/runs/" (mark.run) } { "destroyed" } " " (ago(now, mark.at)) "." } };
     }
-    let Some(deploy) = &lane.last_deploy else { return html! { p { "This server has not deployed it yet." } } };
+    let Some(deploy) = &stack_record.last_deploy else { return html! { p { "This server has not deployed it yet." } } };
     html! {
         p {
             (links.commit(repo, &deploy.commit))
             @if let Some(run) = last.filter(|run| !run.pulls.is_empty()) { " from" (links.pulls(repo, &run.pulls)) }
             ", " a href=[last.map(|run| format!("/runs/{}", run.id))] { "deployed" } " by " (links.person(repo, &deploy.actor)) " " (ago(now, deploy.at)) "."
         }
-        @if !lane.is_at_last_deploy { p.quiet { "The stack may differ from that commit: the deploy had targets or config, or another run has changed it since." } }
+        @if !stack_record.is_at_last_deploy { p.quiet { "The stack may differ from that commit: the deploy had targets or config, or another run has changed it since." } }
     }
 }
 
-async fn outputs(engine: &Engine, lane: &Lane, last: Option<&Run>) -> Result<Markup> {
-    if lane.last_deploy.is_none() || lane.destroyed().is_some() {
+async fn outputs(engine: &Engine, stack_record: &StackRecord, last: Option<&Run>) -> Result<Markup> {
+    if stack_record.last_deploy.is_none() || stack_record.destroyed().is_some() {
         return Ok(empty("It has none until it is deployed."));
     }
     let Some(run) = last else { return Ok(empty("Its last deploy's run is no longer stored.")) };
@@ -91,16 +91,18 @@ async fn outputs(engine: &Engine, lane: &Lane, last: Option<&Run>) -> Result<Mar
     })
 }
 
-async fn history(engine: &Engine, lane: &Lane) -> Result<Markup> {
-    let lists = vec![run_lists::stack_list(lane.stack.id.as_str())];
+async fn history(engine: &Engine, stack_record: &StackRecord) -> Result<Markup> {
+    let lists = vec![run_lists::stack_list(stack_record.stack.id.as_str())];
     let search = Search { lists, after: None, since: Timestamp::default(), limit: HISTORY };
-    let repo = lane.repo.key();
+    let repo = stack_record.repo.key();
     // Previews and checks would crowd the changes out.
     let is_wanted = |run: &Run| {
-        run.stack == lane.stack && run.source.repo.key() == repo && (run.op().changes_state() || run.ending().is_none())
+        run.stack == stack_record.stack
+            && run.source.repo.key() == repo
+            && (run.op().changes_state() || run.ending().is_none())
     };
     let (runs, next) = engine.records.search_runs(search, is_wanted).await?;
-    let filters = [("repo", repo.as_str()), ("stack", lane.stack.id.as_str())];
+    let filters = [("repo", repo.as_str()), ("stack", stack_record.stack.id.as_str())];
     Ok(html! {
         @if !runs.is_empty() { (run_list::table(engine, &runs).await?) }
         @else { (empty(if next.is_some() { "None of its latest runs has changed it." } else { "No stored run has changed it." })) }
@@ -116,52 +118,52 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     let records = &engine.records;
     let now = engine.clock.now();
     let id = fields.text("id");
-    let lane = visible(&app, &viewer, id).await?;
-    let repo = lane.repo.key();
-    let estate = app.estate().await?;
+    let stack_record = visible(&app, &viewer, id).await?;
+    let repo = stack_record.repo.key();
+    let inventory = app.inventory().await?;
     let (sight, state, last, links, history, drift, reviews) = tokio::try_join!(
-        viewer.sight(&app, &estate),
-        Status::load(&app, &estate, id, &lane),
-        records.run_if_any(lane.last_deploy.as_ref().map(|deploy| &deploy.run)),
+        viewer.sight(&app, &inventory),
+        Status::load(&app, &inventory, id, &stack_record),
+        records.run_if_any(stack_record.last_deploy.as_ref().map(|deploy| &deploy.run)),
         Links::load(engine, vec![repo.clone()]),
-        history(engine, &lane),
-        drift::Drift::load(engine, &lane),
-        review_stacks::of_template(records, &repo, &lane.stack.id),
+        history(engine, &stack_record),
+        drift::Drift::load(engine, &stack_record),
+        review_stacks::of_template(records, &repo, &stack_record.stack.id),
     )?;
     let statuses: Vec<_> = reviews.iter().map(|view| (view.pull, view.status)).collect();
     // The script asks for the slow parts again whenever this changes.
-    let version = digest([format!("{lane:?} {state:?} {statuses:?}")]);
+    let version = digest([format!("{stack_record:?} {state:?} {statuses:?}")]);
     let mut branch = Branch::Unread;
     if fields.get("full").is_some() {
-        branch = Branch::read(engine, &lane).await;
+        branch = Branch::read(engine, &stack_record).await;
     }
-    let target = Target { lane: lane.clone(), run: None, pull: None };
+    let target = Target { stack_record: stack_record.clone(), run: None, pull: None };
     let content = html! {
         .heading {
             h1 #title data-live data-version=(version) {
-                (name(lane.stack.id.as_str())) " " (health_badge(state.health))
+                (name(stack_record.stack.id.as_str())) " " (health_badge(state.health))
                 @if !state.freezes.is_empty() { " " (badge(Tone::Cold, "frozen")) }
             }
             .buttons #actions data-slow {
                 @if let Some(settings) = branch.settings() {
-                    @for kind in kinds(&lane, state.health) { (actions::offer(&app, &viewer, kind, target.clone(), settings).await) }
+                    @for kind in kinds(&stack_record, state.health) { (actions::offer(&app, &viewer, kind, target.clone(), settings).await) }
                 }
             }
         }
-        p.byline { (links.repo(&repo)) @if !lane.stack.dir.is_empty() { ", in " code { (name(&lane.stack.dir)) } } }
-        #notices data-live { (state.notices(&links, &lane, now)) }
+        p.byline { (links.repo(&repo)) @if !stack_record.stack.dir.is_empty() { ", in " code { (name(&stack_record.stack.dir)) } } }
+        #notices data-live { (state.notices(&links, &stack_record, now)) }
         .columns {
             (section("Deployed", html! {
-                #deployed data-live { (deployed(&links, &lane, last.as_ref(), now)) }
-                #branch data-slow { (branch.describe(&links, &lane)) }
+                #deployed data-live { (deployed(&links, &stack_record, last.as_ref(), now)) }
+                #branch data-slow { (branch.describe(&links, &stack_record)) }
             }))
-            (section("Outputs", html! { #outputs data-live { (outputs(engine, &lane, last.as_ref()).await?) } }))
+            (section("Outputs", html! { #outputs data-live { (outputs(engine, &stack_record, last.as_ref()).await?) } }))
         }
         (section("Drift", html! { #drift data-live { (drift.describe(&links, &repo, now)) } }))
         #reviews data-slow { (reviews::list(&app, &viewer, &links, &target, &reviews, &branch).await) }
-        (section("Stack references", html! { #graph data-live { (graph::picture(&estate, &sight, &lane, state.health)) } }))
+        (section("Stack references", html! { #graph data-live { (graph::picture(&inventory, &sight, &stack_record, state.health)) } }))
         (section("History", html! { #history data-live { (history) } }))
         (section("Effective settings", html! { #settings data-slow { (settings::describe(&branch)) } }))
     };
-    Ok(Page { title: lane.stack.id.to_string(), content, refresh: Some(3) })
+    Ok(Page { title: stack_record.stack.id.to_string(), content, refresh: Some(3) })
 }

@@ -1,7 +1,7 @@
 //! The review stacks of a template.
 
 use maud::{Markup, html};
-use stackturn_core::render::text::plural;
+use stackturn_core::text::plural;
 
 use super::branch::Branch;
 use crate::{

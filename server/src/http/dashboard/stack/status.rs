@@ -6,14 +6,13 @@ use stackturn_core::{
     Timestamp,
     freeze::Freeze,
     health::{DriftSigns, Health},
-    lane::Lane,
     run::Outcome,
+    stack_record::StackRecord,
 };
 use stackturn_engine::db::drift::Alert;
 use stackturn_lock::Occupant;
 
 use crate::{
-    estate::Estate,
     http::{
         App,
         dashboard::{
@@ -21,6 +20,7 @@ use crate::{
             parts::{ago, freeze_term, sentence},
         },
     },
+    inventory::Inventory,
     overview,
 };
 
@@ -34,33 +34,35 @@ pub struct Status {
 }
 
 impl Status {
-    pub async fn load(app: &App, estate: &Estate, id: &str, lane: &Lane) -> Result<Self> {
+    pub async fn load(app: &App, inventory: &Inventory, id: &str, stack_record: &StackRecord) -> Result<Self> {
         let records = &app.engine.records;
         let (alert, claim, set) =
-            tokio::try_join!(records.store.get::<Alert>(id), records.claim_on(lane), records.freezes())?;
-        let lock = match overview::occupant(&app.tables, lane).await {
+            tokio::try_join!(records.store.get::<Alert>(id), records.claim_on(stack_record), records.freezes())?;
+        let lock = match overview::occupant(&app.tables, stack_record).await {
             Ok(occupant) => occupant.as_ref().map(Occupant::to_string),
             Err(_) => Some("someone or no one: the server cannot read the lock table".into()),
         };
-        let mut freezes = estate.stacks.get(id).and_then(|known| known.planned.clone()).unwrap_or_default();
-        if lane.review_of().is_none() {
-            freezes.extend(set.matchers().covering(&lane.repo, &lane.stack.id).map(|one| one.freeze.clone()));
+        let mut freezes = inventory.stacks.get(id).and_then(|known| known.planned.clone()).unwrap_or_default();
+        if stack_record.review_of().is_none() {
+            freezes.extend(
+                set.matchers().covering(&stack_record.repo, &stack_record.stack.id).map(|one| one.freeze.clone()),
+            );
         }
         freezes.retain(|freeze| freeze.is_in_force(app.engine.clock.now()));
-        let health = Health::of(lane, alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
+        let health = Health::of(stack_record, alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
         Ok(Self { health, claim, lock, freezes })
     }
 
-    pub fn notices(&self, links: &Links, lane: &Lane, now: Timestamp) -> Markup {
-        let repo = &lane.repo.key();
+    pub fn notices(&self, links: &Links, stack_record: &StackRecord, now: Timestamp) -> Markup {
+        let repo = &stack_record.repo.key();
         html! {
-            @if let Some(mark) = lane.trouble() { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
+            @if let Some(mark) = stack_record.trouble() { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
                 a.strong href={ "/runs/" (mark.run) } { (mark.op) " " (mark.outcome) } " " (ago(now, mark.at)) ". "
-                @if self.health == Health::Failed && mark.outcome == Outcome::Interrupted && lane.review_of().is_none() {
+                @if self.health == Health::Failed && mark.outcome == Outcome::Interrupted && stack_record.review_of().is_none() {
                     "The stack has been recovered since, but may be partly deployed. Deploy it again."
                 } @else { (sentence(&mark.message)) }
             } }
-            @if let Some(change) = lane.changed_by.as_ref().filter(|change| change.is_abandoned) {
+            @if let Some(change) = stack_record.changed_by.as_ref().filter(|change| change.is_abandoned) {
                 p.notice.warning { "It still has the change of" (links.pulls(repo, &[change.number])) ", which was closed or unlocked." }
             }
             @for freeze in &self.freezes { p.notice.cold { "Frozen: " (freeze_term(freeze)) "." } }
@@ -68,12 +70,12 @@ impl Status {
                 p.notice { "It is claimed by" (links.pulls(repo, &[number])) ". Nothing else deploys until that is merged, closed or unlocked." }
             }
             @if let Some(holder) = &self.lock { p.notice.busy {
-                @match lane.queue.first().filter(|run| holder.contains(run.as_str())) {
+                @match stack_record.queue.first().filter(|run| holder.contains(run.as_str())) {
                     Some(run) => { "A run is changing it, and has its lock. " a href={ "/runs/" (run) } { "Follow the run" } }
                     None => { "It is locked by " (sentence(holder)) "." }
                 }
             } }
-            @if let Some(number) = lane.review_of() {
+            @if let Some(number) = stack_record.review_of() {
                 p.notice { "It is a review stack of" (links.pulls(repo, &[number])) ", and is torn down from its template's page." }
             }
         }

@@ -12,7 +12,7 @@ use stackturn_project::Repos;
 use stackturn_worker::RunPreparer;
 use tokio_util::sync::CancellationToken;
 
-use crate::{commands::Verbs, records::seal::Trust};
+use crate::{commands::Verbs, seal::Trust};
 
 /// The events that ask for something.
 #[derive(Debug, Clone)]
@@ -24,12 +24,12 @@ pub enum Trigger {
     },
     Command {
         number: u64,
-        said: CommandComment,
+        comment: CommandComment,
     },
     /// On what looks like a drift issue. `body` is the issue's at that moment.
     IssueCommand {
         number: u64,
-        said: CommandComment,
+        comment: CommandComment,
         body: String,
     },
     /// `schedule` or `workflow_dispatch`.

@@ -1,7 +1,7 @@
 //! Every stack that the server knows of, with its health.
 //!
 //! Reading them all is dear when there are thousands. So one reading serves for twenty times as long as it took, which
-//! for a small estate is no time at all.
+//! for a few stacks is no time at all.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,8 +14,8 @@ use stackturn_core::{
     Timestamp,
     freeze::Freeze,
     health::{DriftSigns, Health},
-    lane::Lane,
     run::Repo,
+    stack_record::StackRecord,
 };
 use stackturn_engine::{
     context::Engine,
@@ -31,9 +31,9 @@ const REUSE: u32 = 20;
 const PATIENCE: Duration = Duration::from_millis(150);
 const OLDEST: Duration = Duration::from_secs(300);
 
-pub(crate) struct Estate {
+pub(crate) struct Inventory {
     pub read_at: Timestamp,
-    /// By the id of their lanes, and so by repository and project.
+    /// By the id of their records, and so by repository and project.
     pub stacks: BTreeMap<String, Known>,
     /// By key.
     pub repos: BTreeMap<String, Repo>,
@@ -43,7 +43,7 @@ pub(crate) struct Estate {
 
 pub(crate) struct Known {
     /// An empty one for a stack that has never run.
-    pub lane: Lane,
+    pub stack_record: StackRecord,
     pub repo: String,
     pub health: Health,
     pub alert: Option<Alert>,
@@ -51,15 +51,15 @@ pub(crate) struct Known {
     pub planned: Option<Vec<Freeze>>,
     /// Those in force, wherever they were set.
     pub freezes: Vec<Freeze>,
-    /// One of the estate's leftovers was a copy of it.
+    /// One of the inventory's leftovers was a copy of it.
     pub has_leftovers: bool,
 }
 
 impl Known {
-    fn of(lane: Lane) -> Self {
+    fn of(stack_record: StackRecord) -> Self {
         Self {
-            repo: lane.repo.key(),
-            lane,
+            repo: stack_record.repo.key(),
+            stack_record,
             health: Health::Unknown,
             alert: None,
             planned: None,
@@ -70,34 +70,37 @@ impl Known {
 
     /// False for one that the default branch lacks and that nothing has changed, as after a pull request's preview.
     pub fn exists(&self) -> bool {
-        let lane = &self.lane;
-        let was_changed = lane.touched || lane.last_deploy.is_some() || self.health == Health::NeedsRecovery;
-        self.planned.is_some() || was_changed || !lane.queue.is_empty()
+        let stack_record = &self.stack_record;
+        let was_changed =
+            stack_record.touched || stack_record.last_deploy.is_some() || self.health == Health::NeedsRecovery;
+        self.planned.is_some() || was_changed || !stack_record.queue.is_empty()
     }
 
     /// A review stack's trouble is its pull request's.
     pub fn needs_person(&self) -> bool {
-        self.health.needs_person() && self.lane.review_of().is_none()
+        self.health.needs_person() && self.stack_record.review_of().is_none()
     }
 }
 
-impl Estate {
+impl Inventory {
     async fn read(engine: &Engine) -> Result<Self> {
         let records = &engine.records;
         let now = engine.clock.now();
-        let (lanes, parts, alerts, freezes, leftovers) = tokio::try_join!(
-            records.store.list::<Lane>(""),
+        let (stack_records, parts, alerts, freezes, leftovers) = tokio::try_join!(
+            records.store.list::<StackRecord>(""),
             records.store.list::<Part>(""),
             records.store.list::<Alert>(""),
             records.freezes(),
             review_stacks::troubled(records),
         )?;
-        let mut stacks: BTreeMap<_, _> = lanes.into_iter().map(|(id, lane)| (id, Known::of(lane))).collect();
+        let mut stacks: BTreeMap<_, _> =
+            stack_records.into_iter().map(|(id, stack_record)| (id, Known::of(stack_record))).collect();
         let mut repos = BTreeMap::new();
         for (_, part) in parts {
             for listed in part.stacks {
-                let entry = stacks.entry(Lane::id(&part.repo, &listed.stack));
-                entry.or_insert_with(|| Known::of(Lane::new(&part.repo, &listed.stack))).planned = Some(listed.freeze);
+                let entry = stacks.entry(StackRecord::id(&part.repo, &listed.stack));
+                entry.or_insert_with(|| Known::of(StackRecord::new(&part.repo, &listed.stack))).planned =
+                    Some(listed.freeze);
             }
             repos.insert(part.repo.key(), part.repo);
         }
@@ -109,21 +112,21 @@ impl Estate {
         let matchers = freezes.matchers();
         let mut unread = BTreeSet::new();
         for known in stacks.values_mut() {
-            let lane = &known.lane;
-            known.health = Health::of(lane, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
+            let stack_record = &known.stack_record;
+            known.health = Health::of(stack_record, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
             known.has_leftovers =
-                leftovers.iter().any(|view| view.repo == known.repo && view.template == lane.stack.id);
-            if lane.review_of().is_none() {
-                let set = matchers.covering(&lane.repo, &lane.stack.id).map(|set| &set.freeze);
+                leftovers.iter().any(|view| view.repo == known.repo && view.template == stack_record.stack.id);
+            if stack_record.review_of().is_none() {
+                let set = matchers.covering(&stack_record.repo, &stack_record.stack.id).map(|set| &set.freeze);
                 let all = set.chain(known.planned.iter().flatten());
                 known.freezes = all.filter(|freeze| freeze.is_in_force(now)).cloned().collect();
             }
             let is_new = !repos.contains_key(&known.repo);
             if is_new {
-                repos.insert(known.repo.clone(), lane.repo.clone());
+                repos.insert(known.repo.clone(), stack_record.repo.clone());
             }
             // A repository elsewhere is read when a run is submitted, and never because a laptop has named it.
-            if known.health == Health::Unknown || (is_new && lane.repo.github.is_some()) {
+            if known.health == Health::Unknown || (is_new && stack_record.repo.github.is_some()) {
                 unread.insert(known.repo.clone());
             }
         }
@@ -136,7 +139,7 @@ impl Estate {
 
 #[derive(Clone)]
 struct Reading {
-    estate: Arc<Estate>,
+    inventory: Arc<Inventory>,
     ended: Instant,
     took: Duration,
 }
@@ -149,32 +152,32 @@ pub struct Readings {
 }
 
 impl Readings {
-    async fn current(&self) -> Option<Arc<Estate>> {
+    async fn current(&self) -> Option<Arc<Inventory>> {
         let last = self.last.lock().await.clone()?;
-        (last.ended.elapsed() < last.took * REUSE).then_some(last.estate)
+        (last.ended.elapsed() < last.took * REUSE).then_some(last.inventory)
     }
 }
 
-async fn read_again(engine: Arc<Engine>, readings: Arc<Readings>) -> Result<Arc<Estate>> {
+async fn read_again(engine: Arc<Engine>, readings: Arc<Readings>) -> Result<Arc<Inventory>> {
     let _turn = readings.turn.lock().await;
-    if let Some(estate) = readings.current().await {
-        return Ok(estate);
+    if let Some(inventory) = readings.current().await {
+        return Ok(inventory);
     }
     let started = Instant::now();
-    let estate = Arc::new(Estate::read(&engine).await?);
+    let inventory = Arc::new(Inventory::read(&engine).await?);
     *readings.last.lock().await =
-        Some(Reading { estate: estate.clone(), ended: Instant::now(), took: started.elapsed() });
-    Ok(estate)
+        Some(Reading { inventory: inventory.clone(), ended: Instant::now(), took: started.elapsed() });
+    Ok(inventory)
 }
 
-pub(crate) async fn latest(engine: &Arc<Engine>, readings: &Arc<Readings>) -> Result<Arc<Estate>> {
-    if let Some(estate) = readings.current().await {
-        return Ok(estate);
+pub(crate) async fn latest(engine: &Arc<Engine>, readings: &Arc<Readings>) -> Result<Arc<Inventory>> {
+    if let Some(inventory) = readings.current().await {
+        return Ok(inventory);
     }
     let last = readings.last.lock().await.clone();
     let reading = tokio::spawn(read_again(engine.clone(), readings.clone()));
     match last.filter(|last| last.took > PATIENCE && last.ended.elapsed() < OLDEST) {
-        Some(last) => Ok(last.estate),
+        Some(last) => Ok(last.inventory),
         None => reading.await?,
     }
 }

@@ -9,12 +9,12 @@ use std::{
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use super::text::{clip, one_line};
 use crate::{
     changes::{Change, ChangeOp, Omitted, PropertyChange, kind_and_name},
     events::values::UNKNOWN,
     redact::MASK,
     report::Report,
+    text::{clip, one_line},
 };
 
 const SHORT_VALUE: usize = 70;
@@ -200,4 +200,22 @@ fn raw(value: Option<&Value>) -> String {
         let _ = writeln!(wrapped, "{line}");
     }
     wrapped
+}
+
+/// With values, if they fit.
+pub(crate) fn diff_within(report: &Report, room: usize) -> String {
+    let diff = tree(report, Detail::Values(40), room);
+    if diff.len() <= room {
+        return diff;
+    }
+    head(&format!("# values left out to fit\n{}", tree(report, Detail::Names, room)), room)
+}
+
+/// Whole lines from the start of `text`.
+pub(crate) fn head(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let start = &text[..text.floor_char_boundary(limit)];
+    format!("{}\n… cut to fit", start.rsplit_once('\n').map_or(start, |(lines, _)| lines))
 }

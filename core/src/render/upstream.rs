@@ -1,12 +1,7 @@
 //! Stacks of one pull request that read each other. A StackReference reads what is deployed, so a preview cannot see
 //! what the pull request would change upstream.
 
-use crate::{
-    StackId,
-    gates::quoted,
-    render::{Row, Status},
-    report::Report,
-};
+use crate::{StackId, render::Row, report::Report, rules::check::Coverage, status::Status, text::quoted};
 
 /// Whether `stack` reads `upstream`, given the names that its StackReferences gave.
 pub fn reads<'a>(stack: &StackId, references: impl IntoIterator<Item = &'a String>, upstream: &StackId) -> bool {
@@ -60,6 +55,16 @@ pub fn mark_waiting(rows: &mut [Row], ids: &[&StackId]) -> Vec<String> {
         }
     }
     notes
+}
+
+/// Call it after [`super::upstream::mark_waiting`]. A preview that failed while it waits for another stack's outputs
+/// is no failure yet, but it has not passed either.
+pub fn excuse_waiting(coverages: &mut [Coverage], rows: &[Row]) {
+    for (coverage, row) in coverages.iter_mut().zip(rows) {
+        if *coverage == Coverage::Run(Status::Failed) && row.status == Status::Idle {
+            *coverage = Coverage::Unchecked;
+        }
+    }
 }
 
 #[cfg(test)]

@@ -104,6 +104,16 @@ pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first few names in code spans.
+pub fn quoted(names: &[impl std::fmt::Display]) -> String {
+    const SHOWN: usize = 8;
+    let list: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    match names.len().saturating_sub(SHOWN) {
+        0 => list.join(", "),
+        more => format!("{} and {more} more", list.join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

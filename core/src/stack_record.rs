@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CommitSha, RunId, StackId, StackRef, Timestamp,
     config::LockBlock,
-    health::{Mark, Standing},
     pools::Learned,
     record::Record,
     report::Report,
-    run::{Op, Options, Cause, Outcome, Repo, Run},
+    run::{Cause, Op, Options, Outcome, Repo, Run},
+    troubles::{Mark, Troubles},
 };
 
 /// Keeps the record far below DynamoDB's item limit.
 pub const MAX_QUEUE: usize = 1000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lane {
+pub struct StackRecord {
     pub repo: Repo,
     pub stack: StackRef,
     /// Only the first may run.
@@ -47,9 +47,10 @@ pub struct Lane {
     pub memory: Option<Learned>,
     /// The project's `lock` block and the row's id, as of the last run.
     pub lock: Option<(Option<LockBlock>, String)>,
-    /// `None` in a lane of version 0.1.0, until its runs have been read.
+    /// `None` in a record of version 0.1.0, until its runs have been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub standing: Option<Standing>,
+    #[serde(rename = "standing")]
+    pub troubles: Option<Troubles>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +87,7 @@ pub struct PullChange {
     pub is_abandoned: bool,
 }
 
-impl Record for Lane {
+impl Record for StackRecord {
     const KIND: &'static str = "lane";
     const LISTED: bool = true;
 }
@@ -98,7 +99,7 @@ impl Merge {
     }
 }
 
-impl Lane {
+impl StackRecord {
     pub fn id(repo: &Repo, stack: &StackRef) -> String {
         format!("{} {}", repo.key(), stack.key())
     }
@@ -120,11 +121,11 @@ impl Lane {
             reads: BTreeSet::new(),
             memory: None,
             lock: None,
-            standing: Some(Standing::default()),
+            troubles: Some(Troubles::default()),
         }
     }
 
-    /// False when the lane is full.
+    /// False when the queue is full.
     pub fn enter(&mut self, run: &RunId) -> bool {
         if !self.queue.contains(run) && self.queue.len() < MAX_QUEUE {
             self.queue.push(run.clone());
@@ -191,21 +192,21 @@ impl Lane {
 
     /// For a review stack: its pull request.
     pub fn review_of(&self) -> Option<u64> {
-        self.standing.as_ref()?.review_of
+        self.troubles.as_ref()?.review_of
     }
 
     /// Set while the stack stands as a `destroy` has left it.
     pub fn destroyed(&self) -> Option<&Mark> {
-        self.standing.as_ref()?.destroyed.as_ref()
+        self.troubles.as_ref()?.destroyed.as_ref()
     }
 
     /// The run that has left the stack in trouble.
     pub fn trouble(&self) -> Option<&Mark> {
-        let standing = self.standing.as_ref()?;
-        standing.unsettled.as_ref().or(standing.stopped.as_ref())
+        let troubles = self.troubles.as_ref()?;
+        troubles.unsettled.as_ref().or(troubles.stopped.as_ref())
     }
 
-    /// A review stack's lane is needed only while the stack exists.
+    /// A review stack's record is needed only while the stack exists.
     pub fn is_unused(&self) -> bool {
         self.queue.is_empty() && self.last_deploy.is_none()
     }
@@ -231,17 +232,17 @@ impl Lane {
     }
 
     /// Call it before [`Self::leave`]. A run's end may be handled again after a crash, and must then not undo a later one's.
-    pub fn note_standing(&mut self, run: &Run, report: Option<&Report>) {
+    pub fn note_troubles(&mut self, run: &Run, report: Option<&Report>) {
         let had_no_place = run.timeline.is_empty() || run.cause == Cause::Laptop;
-        let is_news = self.queue.contains(&run.id)
-            || self.standing.as_ref().is_some_and(|standing| standing.rests_on(&run.id))
+        let is_notable = self.queue.contains(&run.id)
+            || self.troubles.as_ref().is_some_and(|troubles| troubles.rests_on(&run.id))
             || (had_no_place && !run.announced && self.superseding(run).is_none());
-        if is_news && run.op().changes_state() {
-            self.standing.get_or_insert_default().note(run, report);
+        if is_notable && run.op().changes_state() {
+            self.troubles.get_or_insert_default().note(run, report);
         }
     }
 
-    /// Takes an ended run out of the lane and remembers what it did. Repeating it changes nothing.
+    /// Takes an ended run out of the queue and remembers what it did. Repeating it changes nothing.
     pub fn leave(&mut self, run: &Run) {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
         self.queue.remove(place);
@@ -289,26 +290,26 @@ mod tests {
     use super::*;
 
     /// The projects that a stack reads after a run that read `new`, when `old` was known before.
-    fn reads_after(change: impl Fn(&mut Lane, &mut Options)) -> String {
+    fn reads_after(change: impl Fn(&mut StackRecord, &mut Options)) -> String {
         let stack = StackRef { id: StackId::new("app", "dev").unwrap(), dir: String::new() };
-        let mut lane = Lane::new(&Repo { url: String::new(), github: None }, &stack);
+        let mut stack_record = StackRecord::new(&Repo { url: String::new(), github: None }, &stack);
         let run = RunId::derive(&["run"]);
         let commit: CommitSha = "1".repeat(40).parse().unwrap();
-        lane.last_deploy =
+        stack_record.last_deploy =
             Some(Deploy { run: run.clone(), commit, base: None, actor: String::new(), at: Timestamp::default() });
-        lane.add_reads(&["organization/old/dev".to_owned()]);
+        stack_record.add_reads(&["organization/old/dev".to_owned()]);
         let mut options = Options::default();
-        change(&mut lane, &mut options);
-        lane.settle_reads(&run, &options, &["organization/new/dev".to_owned()].into());
-        lane.reads.iter().map(StackId::project).collect::<Vec<_>>().join(" ")
+        change(&mut stack_record, &mut options);
+        stack_record.settle_reads(&run, &options, &["organization/new/dev".to_owned()].into());
+        stack_record.reads.iter().map(StackId::project).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn a_read_is_forgotten_only_after_a_whole_deploy_with_no_merge_waiting() {
         assert_eq!(reads_after(|_, _| {}), "new");
-        assert_eq!(reads_after(|lane, _| lane.last_deploy = None), "new old");
+        assert_eq!(reads_after(|stack_record, _| stack_record.last_deploy = None), "new old");
         assert_eq!(reads_after(|_, options| options.targets.push("urn".into())), "new old");
         let waiting = Merge { sequence: 1, run: RunId::derive(&["merge"]), commit: "2".repeat(40).parse().unwrap() };
-        assert_eq!(reads_after(|lane, _| lane.offer(waiting.clone())), "new old");
+        assert_eq!(reads_after(|stack_record, _| stack_record.offer(waiting.clone())), "new old");
     }
 }

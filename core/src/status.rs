@@ -1,0 +1,61 @@
+//! How a run looks at a glance, in a row of a comment and in a check.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    report::Report,
+    run::{Op, Outcome},
+};
+
+/// In the order in which rows are shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Failed,
+    /// It stopped short and needs a person.
+    Attention,
+    Done,
+    Active,
+    Idle,
+}
+
+impl Status {
+    pub fn icon(self) -> &'static str {
+        match self {
+            Self::Failed => "❌",
+            Self::Attention => "✋",
+            Self::Done => "✅",
+            Self::Active => "⏳",
+            Self::Idle => "⏸️",
+        }
+    }
+
+    /// A run that finds drift or a breach of policy has succeeded, but must not look as if all were well.
+    pub fn with_report(op: Op, outcome: Outcome, report: &Report) -> (Self, String) {
+        if report.is_drift && report.has_changes() {
+            return (Self::Attention, "drifted".into());
+        }
+        if op == Op::Preview && outcome == Outcome::Succeeded && report.breaks_policy() {
+            return Self::of(op, Outcome::Held);
+        }
+        Self::of(op, outcome)
+    }
+
+    /// The status and the words for a run that has ended.
+    pub fn of(op: Op, outcome: Outcome) -> (Self, String) {
+        match (outcome, op) {
+            (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
+            (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
+            (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
+            (Outcome::Succeeded, Op::Hook) => (Self::Done, "hook ran".into()),
+            (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
+            (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),
+            (Outcome::Failed, Op::Drift) => (Self::Failed, "drift check failed".into()),
+            (Outcome::Succeeded, _) => (Self::Done, format!("{op}ed")),
+            (Outcome::Failed | Outcome::Interrupted, _) => (Self::Failed, format!("{op} {outcome}")),
+            (Outcome::Changed, _) => (Self::Attention, format!("{op} stopped: new changes")),
+            (Outcome::Held | Outcome::Refused, _) => (Self::Attention, format!("{op} {outcome}")),
+            (Outcome::Cancelled | Outcome::Skipped | Outcome::Superseded, _) => (Self::Idle, format!("{op} {outcome}")),
+        }
+    }
+}
