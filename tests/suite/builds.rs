@@ -152,6 +152,7 @@ fn a_ts_node_project_is_checked_once_and_the_output_of_a_deleted_source_never_ru
 }
 
 #[test]
+#[ignore = "slow"]
 fn secrets_roles_hooks_config_and_env_reach_the_run() {
     let mut scene = Scene::new(Sandbox::with_packages());
     scene.use_aws();

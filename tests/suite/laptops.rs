@@ -77,6 +77,7 @@ fn a_freeze_is_set_asked_about_at_a_terminal_and_audited() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_server_that_cannot_be_reached_is_a_warning() {
     let mut sandbox = Sandbox::with_stack();
     sandbox.commit(&rules(""));

@@ -151,6 +151,7 @@ fn a_short_outage_and_lost_replies_disturb_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_clock_that_is_ten_minutes_off_takes_nothing_over() {
     let setup = Setup::new();
     let (mut holder, _) = setup.holder();

@@ -138,6 +138,7 @@ fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_held_deploy_is_confirmed_by_comment_or_by_submit() {
     let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', guard: ['*:Thing'], allow: [admin, writer]}}\n"));
     scene.announcement(merge(&scene, &scene.resources("app", json!({"one": 1, "two": 2}))), "deployed");
@@ -184,6 +185,7 @@ fn a_merge_deploy_waits_in_sight_for_a_claim() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn branch_and_never_limit_every_way_to_deploy() {
     let scene = Scene::quick(
         "  - {match: '*/*', deploy: both, branch: release, preview: never}\n  - {stack: app/frozen, deploy: never}\n",

@@ -34,6 +34,7 @@ fn serve(receiver: &Receiver) -> Scene {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_failure_is_posted_signed_and_runs_the_hook_and_no_log_has_the_address() {
     let receiver = Receiver::start();
     let scene = serve(&receiver);

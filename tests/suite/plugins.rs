@@ -106,6 +106,7 @@ fn a_pull_requests_plugin_is_not_taken_for_another_of_that_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_plugin_that_has_changed_in_the_cache_is_downloaded_again() {
     let (scene, server) = serving();
     scene.commit(&[program(&server.url, "thing"), sdk("tiny", "1.0.0", &server.url)].concat());

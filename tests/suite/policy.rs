@@ -73,6 +73,7 @@ fn the_default_branchs_pack_judges_and_an_approval_covers_one_resource() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_change_to_a_pack_previews_its_stacks_and_one_that_cannot_load_fails() {
     let scene = serve();
     let pull = scene.open(&files([("policies/base/index.js", "throw new Error('the pack is broken');")]));

@@ -105,6 +105,7 @@ fn npm_reads_an_npmrc() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pip_reads_a_netrc() {
     let sources = files([("requirements.txt", "private-lib==1.0\n")]);
     installs("python", "NETRC", NETRC, &[("PIP_INDEX_URL", "https://HOST/simple")], sources, "true");

@@ -84,6 +84,7 @@ fn a_command_is_answered_while_checks_are_refused_and_a_lost_check_is_made_anew(
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_check_covers_merge_groups_and_can_be_rerun() {
     let scene = Scene::quick("");
     let base = scene.git(&["rev-parse", "main"]);

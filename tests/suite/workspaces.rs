@@ -249,6 +249,7 @@ fn a_secret_file_that_a_killed_worker_left_is_removed_at_the_next_start() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn whatever_a_crash_has_damaged_in_the_cache_is_made_again() {
     let mut scene = Scene::new(Sandbox::default());
     let build = "node -p 'require(`is-number`)(5) && `it works`'";

@@ -42,10 +42,6 @@ impl Receiver {
         self.on.as_ref().is_none_or(|events| events.contains(&event))
     }
 
-    /// Whether messages to both go to one place in one form.
-    pub fn is_same_place(&self, other: &Self) -> bool {
-        self.to == other.to && self.format == other.format && self.sign == other.sign
-    }
 
     pub(crate) fn check(&self) -> Result<(), Problem> {
         let is_name = |name: &String| StackId::new("secret", name).is_ok() && !name.starts_with("whsec_");

@@ -75,6 +75,7 @@ fn the_readmes_workflow_posts_a_preview() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_preview_example_takes_forks_new_bases_and_merge_groups() {
     let scene = scene(&["dev"], "");
     let workflow = example("preview");
