@@ -13,7 +13,7 @@ use crate::{
 };
 
 const TABLE_ROWS: usize = 50;
-const COLUMNS: [&str; 17] = [
+const COLUMNS: [&str; 19] = [
     "time",
     "action",
     "actor",
@@ -31,6 +31,8 @@ const COLUMNS: [&str; 17] = [
     "changes",
     "detail",
     "run",
+    "approvals",
+    "overruled",
 ];
 
 pub async fn run(arguments: Audit) -> Result<u8> {
@@ -95,13 +97,15 @@ fn as_text(cell: String) -> String {
     if is_formula || cell.trim().parse::<f64>().is_ok() { format!("'{cell}") } else { cell }
 }
 
-fn csv_row(entry: &Entry) -> [String; 17] {
+fn csv_row(entry: &Entry) -> [String; COLUMNS.len()] {
     let pulls: Vec<_> = entry.pulls.iter().map(|number| format!("#{number}")).collect();
     let gates = match &entry.gates {
         Some(gates) if gates.is_empty() => "none".into(),
         Some(gates) => gates.join(" "),
         None => String::new(),
     };
+    let approvals: Vec<_> =
+        entry.approvals.iter().map(|approval| format!("{}@{}", approval.by, approval.commit)).collect();
     let cells = [
         entry.at.to_string(),
         name(entry.action),
@@ -120,6 +124,8 @@ fn csv_row(entry: &Entry) -> [String; 17] {
         entry.counts.describe(true),
         entry.detail.clone(),
         name(&entry.run),
+        approvals.join(" "),
+        entry.overruled.join(" "),
     ];
     cells.map(as_text)
 }

@@ -10,6 +10,7 @@ use stackturn_server::http::ErrorBody;
 
 use crate::{args::Server, backend};
 
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     url: String,

@@ -7,7 +7,7 @@ use stackturn_server::freezes::{FreezeView, NewFreeze, Unfreeze};
 use crate::{
     args,
     client::Client,
-    terminal::{note, print, print_json, print_table},
+    terminal::{print, print_json, print_table},
 };
 
 pub async fn freeze(arguments: args::Freeze) -> Result<u8> {
@@ -24,12 +24,6 @@ pub async fn freeze(arguments: args::Freeze) -> Result<u8> {
         by: Some(stackturn_pipeline::account()),
     };
     let all: Vec<FreezeView> = client.send(client.request(Method::POST, "/freezes").json(&wanted)).await?;
-    for view in all.iter().filter(|view| view.covers == 0 && wanted.stacks.contains(&view.freeze.stacks)) {
-        note(format_args!(
-            "warning: `{}` matches no stack that has had a run here. Check its spelling.",
-            view.freeze.stacks
-        ));
-    }
     show(&all, arguments.server.json)
 }
 

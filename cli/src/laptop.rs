@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::Method;
+use stackturn_core::audit::Entry;
 use stackturn_core::{
     CommitSha, StackId,
     changes::Counts,
@@ -13,6 +14,7 @@ use stackturn_core::{
 };
 use stackturn_pipeline::{pulumi::Identity, runner::Log};
 use stackturn_project::git::Git;
+use stackturn_server::laptops::LocalUnlock;
 use stackturn_server::{
     http::api::RunView,
     laptops::{LocalChange, LocalStack, Objections},
@@ -26,6 +28,7 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
+#[derive(Clone)]
 pub struct Reporter {
     client: Client,
     stack: LocalStack,
@@ -91,6 +94,16 @@ impl Reporter {
         }
     }
 
+    /// For the other stack of `pulumi state move`, as `--dest` names it.
+    pub fn for_destination(&self, name: &str) -> Result<Self> {
+        let mut parts = name.rsplit('/');
+        let stack = parts.next().unwrap_or_default();
+        // With two parts, the first is an organisation.
+        let project = parts.next().filter(|_| name.matches('/').count() == 2).unwrap_or(self.stack.stack.project());
+        let stack = LocalStack { stack: StackId::new(project, stack)?, ..self.stack.clone() };
+        Ok(Self { stack, ..self.clone() })
+    }
+
     /// A sentence for each reason not to change the stack now.
     pub async fn objections(&self) -> Vec<String> {
         let request = self.client.request(Method::GET, "/laptop/objections").query(&self.stack).timeout(PATIENCE);
@@ -143,4 +156,11 @@ impl Reporter {
         let request = self.client.request(Method::POST, "/laptop/changes").json(&body).timeout(PATIENCE);
         self.client.send::<RunView>(request).await.map(drop)
     }
+}
+
+/// Tells the server, if one is given, that a lock was taken from its holder.
+pub async fn report_unlock(server: &Server, lock: &str, holder: &str) -> Result<()> {
+    let client = Client::new(server)?;
+    let body = LocalUnlock { lock: lock.to_owned(), holder: holder.to_owned(), actor: stackturn_pipeline::account() };
+    client.send::<Entry>(client.request(Method::POST, "/laptop/unlocks").json(&body).timeout(PATIENCE)).await.map(drop)
 }

@@ -4,6 +4,8 @@ use anyhow::Result;
 use stackturn_core::{Problem, ProblemKind};
 use stackturn_lock::{Occupant, Released};
 
+use crate::args::Server;
+use crate::laptop;
 use crate::{
     args::{LockAction, Locks},
     local::Local,
@@ -54,17 +56,21 @@ pub async fn run(arguments: Locks) -> Result<u8> {
             local.lock(&local.identify().await?, &arguments.locking).await?
         }
     };
-    match lock.occupant().await? {
+    let occupant = lock.occupant().await?;
+    match &occupant {
         Some(occupant @ Occupant::Lease(_)) => {
             note(format_args!("Revoking the lease of {occupant}, and waiting until it has stopped."))
         }
         Some(occupant) if force => note(format_args!("Deleting the row of {occupant}.")),
         _ => {}
     }
-    print(format_args!(
-        "{} {}",
-        lock.id,
-        if lock.free(force).await? == Released::Freed { "is released" } else { "was not held" }
-    ))
-    .map(|()| 0)
+    let is_freed = lock.free(force).await? == Released::Freed;
+    let url = arguments.server_url.filter(|url| !url.is_empty());
+    if let (true, Some(occupant), Some(url)) = (is_freed, occupant, url) {
+        let server = Server { url, token: arguments.server_token, data_dir: arguments.locking.data_dir, json: false };
+        if let Err(error) = laptop::report_unlock(&server, &lock.id, &occupant.to_string()).await {
+            note(format_args!("warning: the server has no record of this release: {error}"));
+        }
+    }
+    print(format_args!("{} {}", lock.id, if is_freed { "is released" } else { "was not held" })).map(|()| 0)
 }

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::gates::Approval;
+use crate::text::quoted;
 use crate::{
     CommitSha, RunId, Timestamp,
     changes::Counts,
@@ -78,6 +80,12 @@ pub struct Entry {
     pub pulls: Vec<u64>,
     /// Who had approved the pull requests, where the stack's gates asked.
     pub approved_by: Vec<String>,
+    /// Each of those approvals, with the commit that it was given on.
+    #[serde(default)]
+    pub approvals: Vec<Approval>,
+    /// What would have stopped it for anyone else, or without `--confirm`: `after` and `freeze`.
+    #[serde(default)]
+    pub overruled: Vec<String>,
     pub released_by: Option<String>,
     /// Who had accepted its policy findings.
     pub accepted_by: Vec<String>,
@@ -104,6 +112,8 @@ impl Entry {
             commit: None,
             pulls: Vec::new(),
             approved_by: Vec::new(),
+            approvals: Vec::new(),
+            overruled: Vec::new(),
             released_by: None,
             accepted_by: Vec::new(),
             gates: None,
@@ -138,7 +148,7 @@ fn via(run: &Run) -> Via {
         Actor::DashboardUser(_) | Actor::DashboardToken => Via::Dashboard,
         Actor::Api(_) => Via::Api,
         Actor::Laptop(_) => Via::Laptop,
-        Actor::Event(_) if matches!(run.cause, Cause::Merge { .. }) => Via::Merge,
+        Actor::Event(_) if matches!(run.cause, Cause::Merge { .. }) && !run.kind.is_undo() => Via::Merge,
         Actor::Event(_) => Via::Automatic,
     }
 }
@@ -151,9 +161,14 @@ pub fn at_start(run: &Run) -> Vec<Entry> {
     if run.cause.released_by().is_some_and(|name| name == run.actor.name()) {
         entries.push(entry(Action::Release));
     }
-    if run.kind.has_confirmation() {
-        let detail = run.kind.confirmed().map(|shown| format!("It covers the guarded changes of run `{shown}`."));
-        entries.push(Entry { detail: detail.unwrap_or_default(), ..entry(Action::Confirmation) });
+    if run.kind.has_confirmation() || !run.ahead_of.is_empty() {
+        let mut sentences = Vec::from_iter(
+            run.kind.confirmed().map(|shown| format!("It covers the guarded changes of run `{shown}`.")),
+        );
+        if !run.ahead_of.is_empty() {
+            sentences.push(format!("It overrules `after`, and goes ahead of {}.", quoted(&run.ahead_of)));
+        }
+        entries.push(Entry { detail: sentences.join(" "), ..entry(Action::Confirmation) });
     }
     entries
 }
@@ -177,7 +192,7 @@ pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
         // A teardown has only listed what it will retain.
         Outcome::Held if run.kind.review().is_some() => return None,
         Outcome::Held => Action::Hold,
-        Outcome::Refused | Outcome::Changed => Action::Refusal,
+        Outcome::Refused | Outcome::Changed | Outcome::Skipped => Action::Refusal,
         _ => Action::Change,
     };
     // A worker that was taken for lost can correct the outcome, which is then a second entry.
@@ -185,7 +200,21 @@ pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
     let mut entry = Entry::new(action, &cause, run.ended.unwrap_or(run.created), run.actor.name(), via(run)).about(run);
     entry.outcome = Some(ending.outcome);
     entry.detail.clone_from(&ending.message);
+    if run.kind.is_undo() {
+        entry.detail = format!("It takes back a pull request's deploy. {}", ending.message).trim_end().to_owned();
+    }
     entry.gates = gates(run);
+    if let Some(passed) = run.passed.as_ref().filter(|_| run.reached_applying()) {
+        entry.approvals.clone_from(&passed.approvals);
+        entry.overruled.extend((!run.ahead_of.is_empty()).then(|| "after".to_owned()));
+        entry.overruled.extend(passed.is_past_freeze.then(|| "freeze".to_owned()));
+    }
+    // An undo, or a recovery with no pull request, has had no approval to judge.
+    if let Some(gates) = entry.gates.as_mut().filter(|_| {
+        run.approved_by.is_empty() && run.passed.as_ref().is_some_and(|passed| passed.approved_by.is_empty())
+    }) {
+        gates.retain(|gate| gate != "approved");
+    }
     entry.released_by = run.cause.released_by().cloned();
     entry.approved_by.clone_from(&run.approved_by);
     entry.approved_by.extend(run.passed.iter().flat_map(|passed| passed.approved_by.clone()));

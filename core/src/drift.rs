@@ -82,6 +82,9 @@ pub struct Finding {
     pub is_refreshed: bool,
     /// The same for as long as the same properties have drifted.
     mark: String,
+    /// See [`values_mark`]. Empty in a finding of version 0.2.0, so its repair first shows the values.
+    #[serde(default)]
+    pub values: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +117,12 @@ pub enum Checked {
     ThrownAway,
 }
 
+/// The same for as long as the resource's real values are.
+pub fn values_mark(change: &Change) -> String {
+    let values: Vec<_> = change.properties.iter().map(|property| (&property.path, &property.new)).collect();
+    mark(&[&change.urn, change.op.name(), &serde_json::json!(values).to_string()])
+}
+
 fn finding_mark(change: &Change) -> String {
     let mut parts = vec![change.urn.as_str(), change.op.name()];
     parts.extend(change.properties.iter().map(|property| property.path.as_str()));
@@ -128,6 +137,7 @@ impl Finding {
             needs_confirm: change.guarded,
             is_refreshed: report.refreshed.contains(&change.urn),
             mark: finding_mark(change),
+            values: values_mark(change),
         }
     }
 }
@@ -183,6 +193,13 @@ impl DriftState {
         urns.sort();
         urns.dedup();
         urns
+    }
+
+    /// All that a person who asks for a repair says yes to.
+    pub fn proposal(&self) -> Vec<String> {
+        let mut all = self.awaiting_confirm();
+        all.extend(self.findings().iter().map(|finding| finding.values.clone()).filter(|mark| !mark.is_empty()));
+        all
     }
 
     pub fn note_check(&mut self, check: &Ended, settings: &Settings, now: Timestamp) -> Checked {
@@ -245,6 +262,13 @@ impl DriftState {
         if repair.outcome == Outcome::Succeeded {
             self.stopped = None;
             return;
+        }
+        // Its message shows the newer values, and checks may not, once a repair has failed part-way.
+        for change in repair.report.changes.iter().filter(|_| repair.report.is_drift) {
+            let findings = self.drift.iter_mut().flat_map(|drift| &mut drift.findings);
+            for finding in findings.filter(|finding| finding.urn == change.urn) {
+                finding.values = values_mark(change);
+            }
         }
         let mut held = Vec::new();
         if repair.outcome == Outcome::Held {

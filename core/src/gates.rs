@@ -1,12 +1,10 @@
 //! Who may change a stack from a pull request, and when. Decided from a snapshot, so that the same rule runs when
 //! the command arrives and again under the lock.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CommitSha,
+    CommitSha, Timestamp,
     config::{DeployMode, Requirement, Settings},
     text::quoted,
 };
@@ -60,18 +58,39 @@ pub enum CheckState {
     Failed,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Review {
+    pub by: String,
+    pub stance: Stance,
+    /// The head that it was given on. `None` if GitHub no longer has that commit.
+    pub commit: Option<CommitSha>,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Approval {
+    pub by: String,
+    pub commit: CommitSha,
+    #[serde(skip)]
+    pub at: Timestamp,
+}
+
 /// What the gates need to know. Parts that no rule asks for may stay empty.
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
-    /// Each writer's latest review.
-    pub stances: BTreeMap<String, Stance>,
+    /// The writers whose latest review approves.
+    pub approvals: Vec<Approval>,
+    /// Those whose latest review requests changes.
+    pub objectors: Vec<String>,
+    /// Why an approval was left out, as a sentence.
+    pub uncounted: Option<String>,
     /// Every check but our own.
     pub checks: Vec<(String, CheckState)>,
 }
 
 impl Facts {
-    pub fn reviewers(&self, wanted: Stance) -> Vec<&String> {
-        self.stances.iter().filter(|(_, stance)| **stance == wanted).map(|(login, _)| login).collect()
+    pub fn approvers(&self) -> Vec<String> {
+        self.approvals.iter().map(|approval| approval.by.clone()).collect()
     }
 }
 
@@ -188,11 +207,11 @@ pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &F
 pub fn unmet(settings: &Settings, facts: &Facts) -> Vec<String> {
     let mut closed = Vec::new();
     if settings.require.contains(&Requirement::Approved) {
-        let objectors = facts.reviewers(Stance::ChangesRequested);
-        if !objectors.is_empty() {
-            closed.push(format!("Changes were requested by {}.", quoted(&objectors)));
-        } else if facts.reviewers(Stance::Approved).is_empty() {
+        if !facts.objectors.is_empty() {
+            closed.push(format!("Changes were requested by {}.", quoted(&facts.objectors)));
+        } else if facts.approvals.is_empty() {
             closed.push("It needs an approval from someone with write access.".into());
+            closed.extend(facts.uncounted.clone());
         }
     }
     if settings.require.contains(&Requirement::Checks) {

@@ -6,6 +6,7 @@ pub mod changes;
 pub mod claims;
 pub mod command;
 pub mod config;
+pub mod consent;
 pub mod diff;
 pub mod drift;
 pub mod events;

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 
-use crate::{changes::mark, record::Record};
+use crate::changes::mark;
+use crate::record::Record;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "PolicyFinding")]
@@ -74,9 +76,24 @@ impl Accepted {
         keys.iter().filter(|key| !self.0.contains_key(&key.finding)).count()
     }
 
+    /// For the findings of the review stack `own`, which count as those of its template.
+    pub fn mark_as_template(&self, findings: &mut [Finding], own: &str, template: &str) {
+        for finding in findings {
+            let as_template = Finding {
+                urn: finding.urn.replace(own, template),
+                message: finding.message.replace(own, template),
+                ..finding.clone()
+            };
+            finding.accepted_by = self.0.get(&as_template.key().finding).cloned();
+        }
+    }
+
     pub fn mark(&self, findings: &mut [Finding]) {
         for finding in findings {
             finding.accepted_by = self.0.get(&finding.key().finding).cloned();
         }
     }
 }
+
+/// For one stack. They must fit into a run's record and into a Deployment.
+pub const MAX_ACCEPTED: usize = 1000;

@@ -37,6 +37,9 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// The first hundred findings, as text.
     pub policies: Vec<String>,
+    /// Pulumi has deployed it all, and only `hooks.after_up` has failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed_after_up: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
     /// In a comment's copy: it had no room for all those that are open.

@@ -8,6 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use crate::run::Actor;
 use crate::{
     CommitSha, StackId, Timestamp,
     config::Settings,
@@ -69,6 +70,9 @@ pub struct ReviewStack {
     pub wish: Option<Wish>,
     /// The last command had `--confirm`, which counts for one run.
     pub is_confirmed: bool,
+    /// Who gave that command. They are the actor of that run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_by: Option<Actor>,
     pub has_label: bool,
     /// The templates whose review stacks its program reads.
     pub reads: BTreeSet<StackId>,
@@ -202,6 +206,7 @@ impl ReviewStack {
             relation: if template.is_affected { Relation::Affected } else { Relation::Unaffected },
             wish: None,
             is_confirmed: false,
+            asked_by: None,
             has_label: false,
             reads: BTreeSet::new(),
             live: None,
@@ -251,8 +256,18 @@ impl ReviewStacks {
         self.stacks.iter().filter_map(ReviewStack::due).min()
     }
 
-    pub fn run_kind(&self, step: &Step) -> RunKind {
-        let mut review = ReviewRun { mark: self.mark.clone(), ..ReviewRun::default() };
+    /// Whoever has asked for the step. Else a deploy is the author's, and a teardown is Stackturn's own doing.
+    pub fn actor(&self, step: &Step, author: &str) -> Actor {
+        match self.find(&step.template).and_then(|stack| stack.asked_by.clone()) {
+            Some(actor) => actor,
+            None if step.op == Op::Up => Actor::Event(author.to_owned()),
+            None => Actor::stackturn(),
+        }
+    }
+
+    pub fn run_kind(&self, step: &Step, own: &StackId) -> RunKind {
+        let names = (step.template.stack().to_owned(), own.stack().to_owned());
+        let mut review = ReviewRun { mark: self.mark.clone(), names, ..ReviewRun::default() };
         if let Some(stack) = self.find(&step.template) {
             review.is_confirmed = stack.is_confirmed;
             review.may_exist = stack.live.is_some();

@@ -29,6 +29,9 @@ pub struct StackRecord {
     /// Up to this commit of the deploy branch, the stack's gates have been passed or overruled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cleared: Option<Cleared>,
+    /// Up to this commit of the default branch, each change to the stack's rules has passed the gates or been released.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules_at: Option<CommitSha>,
     /// Something else has changed the stack since `last_merge`.
     pub touched: bool,
     pub last_deploy: Option<Deploy>,
@@ -112,6 +115,7 @@ impl StackRecord {
             newest_merge: None,
             last_merge: None,
             cleared: None,
+            rules_at: None,
             touched: false,
             last_deploy: None,
             is_at_last_deploy: false,
@@ -144,11 +148,6 @@ impl StackRecord {
     pub fn superseding(&self, run: &Run) -> Option<&Merge> {
         let own = Merge::of(run)?;
         self.newest_merge.as_ref().filter(|newest| newest.sequence >= own.sequence && newest.run != own.run)
-    }
-
-    /// Whether the next push must deploy the stack, whatever it changes.
-    pub fn owes_deploy(&self) -> bool {
-        self.touched || self.newest_merge != self.last_merge
     }
 
     /// The commit after which merges must still pass the gates.
@@ -243,7 +242,7 @@ impl StackRecord {
     }
 
     /// Takes an ended run out of the queue and remembers what it did. Repeating it changes nothing.
-    pub fn leave(&mut self, run: &Run) {
+    pub fn leave(&mut self, run: &Run, report: Option<&Report>) {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
         self.queue.remove(place);
         self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
@@ -263,15 +262,19 @@ impl StackRecord {
         if run.reached_applying() && matches!(run.op(), Op::Up | Op::Destroy) {
             self.note_change(run);
         }
+        let is_live =
+            run.outcome() == Some(Outcome::Succeeded) || report.is_some_and(|report| report.has_failed_after_up);
+        if run.op() == Op::Up && is_live && run.kind.repair().is_none() {
+            self.last_deploy = Some(Deploy {
+                run: run.id.clone(),
+                commit: run.source.head.clone(),
+                base: run.source.base.clone(),
+                actor: run.actor.to_string(),
+                at: run.ended.unwrap_or_default(),
+            });
+        }
         match (run.op(), run.outcome()) {
             (Op::Up, Some(Outcome::Succeeded)) => {
-                self.last_deploy = Some(Deploy {
-                    run: run.id.clone(),
-                    commit: run.source.head.clone(),
-                    base: run.source.base.clone(),
-                    actor: run.actor.to_string(),
-                    at: run.ended.unwrap_or_default(),
-                });
                 self.is_at_last_deploy = run.options.targets.is_empty() && !run.options.has_config();
                 self.held = None;
                 if let Some(merge) = Merge::of(run) {

@@ -47,6 +47,7 @@ impl Status {
             (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
             (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
             (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
+            (Outcome::Succeeded, Op::State) => (Self::Done, "state edited".into()),
             (Outcome::Succeeded, Op::Hook) => (Self::Done, "hook ran".into()),
             (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
             (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),

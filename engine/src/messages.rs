@@ -1,6 +1,7 @@
 //! What the engine's tasks are about, and the messages that they get.
 
 use serde::{Deserialize, Serialize};
+use stackturn_core::run::Actor;
 use stackturn_core::{CommitSha, RepoName, RunId, StackRef, run::Repo, stack_record::StackRecord};
 use stackturn_github::webhook::Event;
 
@@ -48,7 +49,9 @@ pub enum Message {
     /// Someone has started this run in the dashboard, and it gets a reply when it has ended.
     Started { title: String, run: RunId },
     /// Someone with write access has asked in the dashboard for what this `/pulumi review` command does.
-    Review { key: String, by: String, line: String },
+    Review { key: String, by: Actor, line: String },
+    /// Someone is ending the pull request's claim on this stack in the dashboard.
+    Unlocked { stack: StackRef, by: Actor },
     /// The default branch has moved, and the pull request has review stacks.
     TemplatesChanged,
     /// The drift of one of its stacks has changed.

@@ -8,7 +8,7 @@ use octocrab::models::reactions::ReactionContent;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stackturn_core::{
-    CommitSha, RepoName, Secret, Timestamp,
+    CommitSha, RepoName, Secret, Timestamp, gates,
     gates::{CheckState, PullRequest, Stance},
     text::clip,
 };
@@ -16,6 +16,7 @@ use stackturn_core::{
 use crate::{
     ApiError, CHECK_NAME, Check, Comment, Deployment, Forge, GitHub, Grants, Installation, Issue, IssueText,
     Membership, Missing, Repository, Status, StatusState, checks,
+    checks::Own,
     client::read,
     deliveries,
     deployment::PastDeployment,
@@ -189,8 +190,8 @@ impl Forge for GitHub {
         Ok(if seen.is_some() { Membership::Outsider } else { Membership::Unknown })
     }
 
-    async fn reviews(&self, repo: &RepoName, number: u64) -> Result<Vec<(String, Stance)>> {
-        let mut stances = Vec::new();
+    async fn reviews(&self, repo: &RepoName, number: u64) -> Result<Vec<gates::Review>> {
+        let mut reviews = Vec::new();
         for review in self.list::<Review>(repo, &format!("/pulls/{number}/reviews")).await? {
             let stance = match review.state.as_str() {
                 "APPROVED" => Stance::Approved,
@@ -199,24 +200,19 @@ impl Forge for GitHub {
                 _ => continue,
             };
             if let Some(user) = review.user {
-                stances.push((user.login, stance));
+                let at = review.submitted_at.as_deref().map(Timestamp::read).transpose()?.unwrap_or_default();
+                reviews.push(gates::Review { by: user.login, stance, commit: review.commit_id, at });
             }
         }
-        Ok(stances)
+        Ok(reviews)
     }
 
     async fn other_checks(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<(String, CheckState)>> {
-        let mut runs: Vec<CheckRun> = self.list(repo, &format!("/commits/{commit}/check-runs")).await?;
-        // Our own jobs still show that their workflow has run again.
-        let mut workflows: Option<Vec<WorkflowRun>> = Some(Vec::new());
-        if checks::needs_workflow_runs(&runs) {
-            workflows = unless_forbidden(self.list(repo, &format!("/actions/runs?head_sha={commit}")).await)?;
-        }
-        match self.app_id() {
-            Some(id) => runs.retain(|run| run.app_id() != Some(id)),
-            None => runs.retain(|run| !run.is_action_job(self.workflow_run.as_deref())),
-        }
-        let mut all = checks::current(&runs, workflows.as_deref());
+        let runs: Vec<CheckRun> = self.list(repo, &format!("/commits/{commit}/check-runs")).await?;
+        let workflows: Option<Vec<WorkflowRun>> =
+            unless_forbidden(self.list(repo, &format!("/actions/runs?head_sha={commit}")).await)?;
+        let own = Own { app: self.app_id(), workflow_run: self.workflow_run.as_deref() };
+        let mut all = checks::current(&runs, workflows.as_deref(), own);
         for status in self.list::<CommitStatus>(repo, &format!("/commits/{commit}/status")).await? {
             let state = match status.state {
                 StatusState::Success => CheckState::Passed,

@@ -88,6 +88,12 @@ pub struct DeploymentPayload {
     /// It had `--target`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// Pulumi has deployed it all, and only `hooks.after_up` has failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failed_after_up: bool,
+    /// Up to this commit, the changes to the stack's rules have passed the gates or been released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules_at: Option<CommitSha>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub held: bool,
     /// A merge deploy that is to be repeated once a freeze has ended.
@@ -148,7 +154,7 @@ impl Ended {
             (Op::Up, Outcome::Succeeded) => Some(DeploymentState::Success),
             (Op::Destroy, Outcome::Succeeded) => Some(DeploymentState::Inactive),
             (Op::Up | Op::Destroy, _) => Some(DeploymentState::Failure),
-            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift | Op::Hook, _) => None,
+            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift | Op::State | Op::Hook, _) => None,
         }
     }
 

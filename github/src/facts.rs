@@ -7,8 +7,7 @@ use stackturn_core::{
     RepoName, Timestamp,
     config::{Requirement, Settings},
     freeze::Freeze,
-    gates,
-    gates::{Facts, Intent, Person, PullRequest},
+    gates::{Approval, Facts, Person, PullRequest, Review, Stance},
     rules::freeze,
 };
 
@@ -19,10 +18,16 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
     let mut facts = Facts::default();
     if required(Requirement::Approved) {
         // Later reviews replace earlier ones. Anyone can review a public repository, so only writers count.
-        let latest: BTreeMap<_, _> = forge.reviews(repo, pull.number).await?.into_iter().collect();
-        for (login, stance) in latest {
-            if login != pull.author && forge.can_write(repo, &login).await? {
-                facts.stances.insert(login, stance);
+        let reviews = forge.reviews(repo, pull.number).await?;
+        let latest: BTreeMap<_, _> = reviews.into_iter().map(|review| (review.by.clone(), review)).collect();
+        for Review { by, stance, commit, at } in latest.into_values() {
+            if by == pull.author || !forge.can_write(repo, &by).await? {
+                continue;
+            }
+            match (stance, commit) {
+                (Stance::Approved, Some(commit)) => facts.approvals.push(Approval { by, commit, at }),
+                (Stance::ChangesRequested, _) => facts.objectors.push(by),
+                (Stance::Approved, None) | (Stance::Dismissed, _) => {}
             }
         }
     }
@@ -51,19 +56,6 @@ pub async fn actor_among(forge: &dyn Forge, repo: &RepoName, login: &str, entrie
         }
     }
     Ok(actor)
-}
-
-/// For each stack, why `login` may not act on it now.
-pub async fn closed_gates(
-    forge: &dyn Forge,
-    repo: &RepoName,
-    login: &str,
-    pull: &PullRequest,
-    intent: Intent,
-    stacks: &[&Settings],
-) -> Result<Vec<Option<String>>> {
-    let (actor, facts) = tokio::try_join!(actor(forge, repo, login, stacks), facts(forge, repo, pull, stacks))?;
-    Ok(stacks.iter().map(|settings| gates::refusal(settings, intent, pull, &actor, &facts)).collect())
 }
 
 /// The freeze that stops a change which `login` has asked for, or no person has.

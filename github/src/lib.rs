@@ -21,6 +21,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stackturn_core::{
+    CommitSha, RepoName, Secret, Timestamp,
+    gates::{CheckState, PullRequest, Review},
+    report::Annotation,
+};
+
 pub use auth::Auth;
 pub use budget::using_reserve;
 pub use client::GitHub;
@@ -29,17 +37,10 @@ pub use deployment::{
     Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, PastDeployment, Seal, Transient,
 };
 pub use error::ApiError;
-pub use facts::{actor, actor_among, binding_freeze, close_frozen, closed_gates, facts};
+pub use facts::{actor, actor_among, binding_freeze, close_frozen, facts};
 pub use issues::put_drift_issue;
-pub use merges::{MERGE_LAG, Merged, ORDER_LAG, arrivals};
+pub use merges::{MERGE_LAG, Merged, ORDER_LAG};
 pub use replies::{Grants, Installation};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use stackturn_core::{
-    CommitSha, RepoName, Secret, Timestamp,
-    gates::{CheckState, PullRequest, Stance},
-    report::Annotation,
-};
 
 /// The server's check and the Action's commit status, which branch protection can require.
 pub const CHECK_NAME: &str = "stackturn";
@@ -150,7 +151,7 @@ pub trait Forge: Send + Sync {
     async fn can_write(&self, repo: &RepoName, login: &str) -> Result<bool>;
     async fn membership(&self, repo: &RepoName, team: &str, login: &str) -> Result<Membership>;
     /// Oldest first, without those that take no stance.
-    async fn reviews(&self, repo: &RepoName, number: u64) -> Result<Vec<(String, Stance)>>;
+    async fn reviews(&self, repo: &RepoName, number: u64) -> Result<Vec<Review>>;
     /// Check runs and commit statuses, without our own and without those that a later run has replaced.
     async fn other_checks(&self, repo: &RepoName, commit: &CommitSha) -> Result<Vec<(String, CheckState)>>;
 

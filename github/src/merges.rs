@@ -1,17 +1,12 @@
 //! Finds out which pull requests brought commits to a deploy branch, and what the gates need to know of them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use stackturn_core::{
-    CommitSha, RepoName,
-    config::{Requirement, Settings},
-    gates::Stance,
-    rules::merge::{Arrival, MAX_COMMITS},
-};
+use stackturn_core::{CommitSha, RepoName};
 use tokio::time::{Instant, sleep};
 
-use crate::{Forge, actor, facts};
+use crate::Forge;
 
 /// How long GitHub may take to say which pull request brought a commit. After that it counts as pushed directly.
 pub const MERGE_LAG: Duration = Duration::from_secs(60);
@@ -24,6 +19,8 @@ pub struct Merged {
     pub pulls: Vec<u64>,
     /// The commits for which it names no pull request.
     pub unexplained: Vec<CommitSha>,
+    /// For each pull request that [`Self::find`] has found, the first of the commits that it brought.
+    pub first_commits: BTreeMap<u64, CommitSha>,
 }
 
 impl Merged {
@@ -49,7 +46,7 @@ impl Merged {
     }
 
     /// Asks again about unexplained commits for as long as `patience` lasts.
-    async fn find(
+    pub async fn find(
         forge: &dyn Forge,
         repo: &RepoName,
         branch: &str,
@@ -58,7 +55,7 @@ impl Merged {
     ) -> Result<Self> {
         let deadline = Instant::now() + patience;
         let mut pause = Duration::from_secs(1);
-        let mut merged = Self { pulls: Vec::new(), unexplained: commits.to_vec() };
+        let mut merged = Self { unexplained: commits.to_vec(), ..Self::default() };
         loop {
             merged.ask(forge, repo, branch).await?;
             if merged.unexplained.is_empty() || Instant::now() >= deadline {
@@ -82,9 +79,10 @@ impl Merged {
                 numbers = own.map(|(_, number)| *number).collect();
             }
             if numbers.is_empty() {
-                self.unexplained.push(commit);
+                self.unexplained.push(commit.clone());
             }
             for number in numbers {
+                self.first_commits.entry(number).or_insert(commit.clone());
                 if !self.pulls.contains(&number) {
                     self.pulls.push(number);
                 }
@@ -92,39 +90,4 @@ impl Merged {
         }
         Ok(())
     }
-}
-
-/// `commits` affect the stack and have not been judged, or are `None` if that cannot be told.
-pub async fn arrivals(
-    forge: &dyn Forge,
-    repo: &RepoName,
-    branch: &str,
-    settings: &Settings,
-    commits: Option<Vec<CommitSha>>,
-    patience: Duration,
-) -> Result<Vec<Arrival>> {
-    let Some(commits) = commits.filter(|commits| commits.len() <= MAX_COMMITS) else {
-        return Ok(vec![Arrival::Untraceable]);
-    };
-    let found = Merged::find(forge, repo, branch, &commits, patience).await?;
-    let mut arrivals = Vec::new();
-    for number in found.pulls {
-        arrivals.push(merged(forge, repo, number, settings).await?);
-    }
-    arrivals.extend(found.unexplained.into_iter().map(Arrival::Pushed));
-    Ok(arrivals)
-}
-
-async fn merged(forge: &dyn Forge, repo: &RepoName, number: u64, settings: &Settings) -> Result<Arrival> {
-    let pull = forge.pull(repo, number).await?;
-    // The approvers are recorded, and count for `allow`, even where no approval is required.
-    let reviews = Settings { require: vec![Requirement::Approved], ..Settings::default() };
-    let facts = facts(forge, repo, &pull, &[settings, &reviews]).await?;
-    let mut sponsors = Vec::new();
-    if settings.allow.is_some() {
-        for login in facts.reviewers(Stance::Approved).into_iter().chain(&pull.merged_by) {
-            sponsors.push(actor(forge, repo, login, &[settings]).await?);
-        }
-    }
-    Ok(Arrival::Merged { number, facts, sponsors })
 }

@@ -125,6 +125,10 @@ pub struct ListedPull {
 #[derive(Deserialize)]
 pub struct Review {
     pub state: String,
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub commit_id: Option<CommitSha>,
+    /// One that is still being written has none.
+    pub submitted_at: Option<String>,
     /// Its author's account may be gone.
     #[serde(deserialize_with = "Option::deserialize")]
     pub user: Option<User>,
@@ -224,6 +228,9 @@ pub struct WorkflowRun {
     pub workflow_id: u64,
     pub event: String,
     pub check_suite_id: Option<u64>,
+    pub name: Option<String>,
+    pub status: Option<String>,
+    pub conclusion: Option<String>,
 }
 
 #[derive(Deserialize)]

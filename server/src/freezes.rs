@@ -7,8 +7,6 @@ use stackturn_core::{
     Problem, Timestamp,
     audit::{Action, Entry, Via},
     freeze::Freeze,
-    pattern::Pattern,
-    stack_record::StackRecord,
     text::quoted,
 };
 use stackturn_engine::{
@@ -20,15 +18,17 @@ use stackturn_engine::{
     services::{drift_turns::ID, post::wake_run},
 };
 
+use crate::{freeze_scope, freeze_scope::Known};
+
 /// They share one record.
 const MAX_FREEZES: usize = 200;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewFreeze {
-    /// Globs over `project/stack`. Each takes the place of an earlier freeze of the same glob.
+    /// Globs over `project/stack`. Each must match a stack that the server knows, and adds to any earlier freeze.
     pub stacks: Vec<String>,
-    /// `owner/name`, or the URL of a repository elsewhere. Default: all.
+    /// `owner/name`, or a repository's URL. Default: all.
     pub repo: Option<String>,
     pub reason: String,
     /// A date or a time. Default: until it is lifted.
@@ -55,7 +55,7 @@ pub struct Unfreeze {
 pub struct FreezeView {
     #[serde(flatten)]
     pub freeze: ServerFreeze,
-    /// How many of the stacks that have had a run it covers.
+    /// How many of the stacks that the server knows it covers.
     pub covers: usize,
 }
 
@@ -63,14 +63,13 @@ pub struct FreezeView {
 pub async fn list(engine: &Engine) -> Result<Vec<FreezeView>> {
     let Freezes(mut all) = engine.records.freezes().await?;
     all.retain(|set| !set.freeze.is_over(engine.clock.now()));
-    let stack_records = if all.is_empty() { Vec::new() } else { engine.records.store.list::<StackRecord>("").await? };
+    if all.is_empty() {
+        return Ok(Vec::new());
+    }
+    let known = Known::load(engine).await?;
     let mut views = Vec::new();
     for set in all {
-        let glob = Pattern::stack(&set.stacks)?;
-        let covered = stack_records.iter().filter(|(_, stack_record)| {
-            glob.is_match(stack_record.stack.id.as_str()) && set.holds_in(&stack_record.repo)
-        });
-        views.push(FreezeView { covers: covered.count(), freeze: set });
+        views.push(FreezeView { covers: known.count_covered(&set)?, freeze: set });
     }
     Ok(views)
 }
@@ -87,24 +86,27 @@ async fn audit(engine: &Engine, action: Action, by: &str, via: Via, set: &Server
 }
 
 pub async fn freeze(engine: &Engine, wanted: &NewFreeze, via: Via) -> Result<()> {
-    if wanted.stacks.is_empty() {
+    let globs = freeze_scope::globs(&wanted.stacks);
+    if globs.is_empty() {
         bail!(Problem::usage("a freeze needs stacks", "Name them, or write `*/*` for all."));
     }
     let now = engine.clock.now();
     let until = wanted.until.as_deref().map(Timestamp::read).transpose()?;
     // It has no start, so that it also holds on a server whose clock is behind.
     let freeze = Freeze { from: None, ..Freeze::new(Some(now), until, &wanted.reason, wanted.except.clone())? };
-    let repo = engine.records.repo_key(wanted.repo.as_ref()).await?;
+    let repo = freeze_scope::repo_key(engine, wanted.repo.as_ref()).await?;
     let by = wanted.by.clone().unwrap_or("api".into());
     let mut new = Vec::new();
-    for stacks in &wanted.stacks {
-        Pattern::stack(stacks)?;
-        new.push(ServerFreeze { stacks: stacks.clone(), repo: repo.clone(), by: by.clone(), freeze: freeze.clone() });
+    let known = Known::load(engine).await?;
+    for stacks in globs {
+        let set = ServerFreeze { stacks, repo: repo.clone(), by: by.clone(), freeze: freeze.clone() };
+        known.check(&set)?;
+        new.push(set);
     }
     let add = |record: &mut Option<Freezes>| {
         let Freezes(mut all) = record.clone().unwrap_or_default();
-        let is_replaced = |set: &ServerFreeze| set.repo == repo && wanted.stacks.contains(&set.stacks);
-        all.retain(|set| !set.freeze.is_over(now) && !is_replaced(set));
+        // A request that is repeated sets it once.
+        all.retain(|set| !set.freeze.is_over(now) && !new.contains(set));
         all.extend(new.clone());
         let fits = all.len() <= MAX_FREEZES;
         if fits {
@@ -122,16 +124,21 @@ pub async fn freeze(engine: &Engine, wanted: &NewFreeze, via: Via) -> Result<()>
 }
 
 pub async fn unfreeze(engine: &Engine, wanted: &Unfreeze) -> Result<()> {
-    let repo = engine.records.repo_key(wanted.repo.as_ref()).await?;
+    let repo = freeze_scope::repo_key(engine, wanted.repo.as_ref()).await?;
     let Freezes(mut all) = engine.records.freezes().await?;
     all.retain(|set| !set.freeze.is_over(engine.clock.now()) && (repo.is_none() || set.repo == repo));
-    if let Some(unknown) = wanted.stacks.iter().find(|stacks| all.iter().all(|set| set.stacks != **stacks)) {
+    let globs = freeze_scope::globs(&wanted.stacks);
+    // One of an earlier version may have been stored as the list that it was given as.
+    let is_named = |set: &ServerFreeze| globs.contains(&set.stacks) || wanted.stacks.contains(&set.stacks);
+    let is_stored_whole = all.iter().any(|set| wanted.stacks == [set.stacks.clone()]);
+    if !is_stored_whole && let Some(unknown) = globs.iter().find(|stacks| all.iter().all(|set| set.stacks != **stacks))
+    {
         let known: Vec<_> = all.iter().map(|set| &set.stacks).collect();
         let has = if known.is_empty() { "none".into() } else { quoted(&known) };
         let hint = format!("The server has {has}. A freeze in `stackturn.yaml` is lifted there.");
         bail!(Problem::usage(format!("no freeze was set for `{unknown}`"), hint));
     }
-    all.retain(|set| wanted.stacks.is_empty() || wanted.stacks.contains(&set.stacks));
+    all.retain(|set| wanted.stacks.is_empty() || is_named(set));
     lift(engine, &all, wanted.by.as_deref().unwrap_or("api"), Via::Api).await
 }
 

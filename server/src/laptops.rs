@@ -1,10 +1,11 @@
 //! What the wrapper and watch mode ask before they change a stack, and report afterwards.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, Problem, StackId, StackRef,
+    audit::{Action, Entry, Via},
     changes::Counts,
     config::Settings,
     rules::freeze,
@@ -43,7 +44,7 @@ pub struct LocalChange {
     pub place: LocalStack,
     /// Reporting the same key again records nothing more.
     pub key: String,
-    /// `up`, `destroy`, or `refresh` for all that changes only the state.
+    /// `up`, `destroy`, `refresh`, or `state` for all else that changes the state.
     pub op: Op,
     /// `succeeded`, `failed` or `interrupted`.
     pub outcome: Outcome,
@@ -100,7 +101,7 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
         reasons: Vec::new(),
         life: Life::Kept,
     };
-    let kind = RunKind::asked_as(change.op, Consent::default(), Vec::new()).context("no laptop runs a hook")?;
+    let kind = RunKind::asked_as(change.op, Consent::default(), Vec::new()).unwrap_or(RunKind::StateEdit);
     let source =
         Source { repo: stack_record.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() };
     let actor = Actor::Laptop(one_line(&clip(&change.actor, 100)).replace('`', "'"));
@@ -111,4 +112,27 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
     run.end(Ending { counts: change.counts.clone(), ..ending }, run.created);
     engine.records.index(&run).await?;
     runs::launch(engine, run).await
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LocalUnlock {
+    /// The id of the lock's row.
+    pub lock: String,
+    /// Whom it was taken from.
+    pub holder: String,
+    pub actor: String,
+}
+
+pub(crate) async fn record_unlock(engine: &Engine, unlock: &LocalUnlock) -> Result<Entry> {
+    let text = |given: &str, limit| one_line(&clip(given, limit)).replace('`', "'");
+    let mut entry = engine.new_entry(Action::Unlock, &text(&unlock.actor, 100), Via::Laptop);
+    entry.detail = format!("It took the lock `{}` from {}.", text(&unlock.lock, 500), text(&unlock.holder, 500));
+    let records = engine.records.store.list::<StackRecord>("").await?;
+    let has_lock = |record: &StackRecord| record.lock.as_ref().is_some_and(|(_, id)| *id == unlock.lock);
+    if let Some((_, record)) = records.iter().find(|(_, record)| has_lock(record)) {
+        entry.repo = Some(record.repo.key());
+        entry.stack = Some(record.stack.id.to_string());
+    }
+    engine.records.audit(&entry).await?;
+    Ok(entry)
 }

@@ -1,6 +1,7 @@
 //! The server: it hosts the engine over a durable store, and adds the webhook, the API and the dashboard.
 
 pub mod drift;
+mod freeze_scope;
 pub mod freezes;
 pub mod http;
 pub mod intake;

@@ -15,7 +15,7 @@ use stackturn_engine::{
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Release {
-    /// Allows the guarded changes at which the run was held.
+    /// Allows the guarded changes at which the run was held, and overrules `after`.
     pub confirm: bool,
 }
 
@@ -43,5 +43,5 @@ pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: &str)
         bail!(Problem::new("it would delete, replace or re-create a guarded resource", hint));
     }
     let access = engine.access_to(&held.source.repo).await?;
-    launch(engine, stopped.repeat(engine, &access, Actor::Api(actor.to_owned())).await?.run).await
+    launch(engine, stopped.repeat(engine, &access, Actor::Api(actor.to_owned())).await?, wanted.confirm).await
 }

@@ -170,7 +170,10 @@ pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &
         }
     }
     let Some(kind) = RunKind::asked_as(wanted.op, consent, wanted.adopt.clone()) else {
-        bail!(Problem::usage("a hook cannot be submitted", "It runs by itself after a state change has failed."));
+        bail!(Problem::usage(
+            format!("`{}` cannot be submitted", wanted.op),
+            "Use preview, up, refresh, destroy, recover or drift."
+        ));
     };
     let cause = Cause::Submit { reference: wanted.reference.clone() };
     let trigger = Trigger { options, ..Trigger::new(key, kind, source, cause, by) };

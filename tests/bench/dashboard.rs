@@ -49,7 +49,7 @@ async fn store_stacks(scene: &Scene) {
         stack_record.reads.insert(stack(number / 10).id);
         stack_record.enter(&run.id);
         stack_record.note_troubles(&run, None);
-        stack_record.leave(&run);
+        stack_record.leave(&run, None);
         records.store.create(run.id.as_str(), &run).await.unwrap();
         records.store.create(&StackRecord::id(&stack_record.repo, &stack_record.stack), &stack_record).await.unwrap();
         records.index(&run).await.unwrap();

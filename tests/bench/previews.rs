@@ -124,7 +124,7 @@ pub fn warm() {
                 scene.open(&change(&text))
             };
             scene.webhooks = true;
-            times[index].push(timed(|| (scene.notify_pull(pull, "synchronize"), scene.pull_record(pull, &text))));
+            times[index].push(timed(|| (scene.notify_pull(pull, "synchronize"), scene.main_comment(pull, &text))));
         }
     }
     let names = [

@@ -204,7 +204,7 @@ impl Rig {
     /// An approved pull request with a check that has passed, once it is previewed.
     fn open(&self, file: &str) -> u64 {
         let pull = self.scene.open(&files([(file, "1")]));
-        self.scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+        self.scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
         let head = self.scene.head(pull);
         self.scene.github.state().add_job(&head, 1, "test", "success");
         self.send("pull_request", json!({"action": "opened", "pull_request": {"number": pull}}));

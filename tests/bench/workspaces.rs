@@ -44,7 +44,7 @@ fn measure(mut scene: Scene, laptop: &str, program: impl Fn(&str) -> Files) {
         let pull = scene.open(&program(&text));
         scene.webhooks = true;
         on_server
-            .push(timed(|| (scene.notify_pull(pull, "opened"), has!(scene.pull_record(pull, &text), "✅ previewed"))));
+            .push(timed(|| (scene.notify_pull(pull, "opened"), has!(scene.main_comment(pull, &text), "✅ previewed"))));
         pulls.push(pull);
         std::thread::sleep(Duration::from_secs(2));
     }

@@ -255,7 +255,7 @@ impl Scene {
 
     /// Waits until the one comment holds `text`.
     #[track_caller]
-    pub fn pull_record(&self, number: u64, text: &str) -> String {
+    pub fn main_comment(&self, number: u64, text: &str) -> String {
         self.bot_comment(number, "<!-- stackturn -->", text)
     }
 
@@ -298,7 +298,7 @@ impl Scene {
     #[track_caller]
     pub fn previewed(&self, number: u64) -> String {
         self.check(&self.head(number));
-        self.pull_record(number, &self.head(number))
+        self.main_comment(number, &self.head(number))
     }
 
     /// Waits until a worker has built the default branch's tip of `project`, for later runs to start from.

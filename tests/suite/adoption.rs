@@ -68,9 +68,9 @@ fn an_import_with_a_differing_value_says_that_it_imports() {
 fn a_review_stack_does_not_adopt_a_real_parameter() {
     let (scene, plugin, _proxy) = with_parameter_made_by_hand("  - {match: app/dev, preview: never, review: {}}\n");
     let pull = scene.open(&one_parameter(&plugin.url, "by hand", &recipe()));
-    scene.pull_record(pull, "A review stack imports nothing");
+    scene.main_comment(pull, "A review stack imports nothing");
     close(&scene, pull);
-    scene.pull_record(pull, "✅ torn down");
+    scene.main_comment(pull, "✅ torn down");
     assert_eq!(parameter(&scene, "old"), "by hand v1");
     assert_eq!(stacks(&scene), Vec::<String>::new());
 }
@@ -81,10 +81,10 @@ fn a_real_parameter_that_a_review_stack_imported_unseen_survives_its_teardown() 
     let (scene, plugin, _proxy) = with_parameter_made_by_hand("  - {match: app/dev, preview: never, review: {}}\n");
     let hidden = format!("(pulumi.runtime.isDryRun() ? {{}} : {})", recipe());
     let pull = scene.open(&one_parameter(&plugin.url, "by hand", &hidden));
-    scene.pull_record(pull, "✅ deployed");
+    scene.main_comment(pull, "✅ deployed");
     close(&scene, pull);
     has!(scene.announcement(pull, "could not be torn down"), "`old` (`aws:index/ssmParameter:SsmParameter`, imported)");
     scene.say(pull, "writer", "/pulumi review down --confirm");
-    scene.pull_record(pull, "✅ torn down");
+    scene.main_comment(pull, "✅ torn down");
     assert_eq!(parameter(&scene, "old"), "by hand v1");
 }

@@ -72,10 +72,8 @@ fn a_push_between_preview_and_up_is_never_deployed() {
 #[ignore = "slow"]
 fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     let mut scene = Scene::quick("  - {match: '*/*', require: [approved]}\n");
-    let pull = scene.open_as(
-        Pull { reviews: vec![("reviewer".into(), "APPROVED".into())], ..Pull::default() },
-        &scene.resources("app", json!({"thing": "reviewed"})),
-    );
+    let pull = scene.open(&scene.resources("app", json!({"thing": "reviewed"})));
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     scene.previewed(pull);
     scene.pulumi(&["-C", "app", "stack", "init", "dev"]);
     scene.write(&scene.resources("app", json!({"laptop": "laptop"})));
@@ -85,24 +83,24 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     scene.git(&["checkout", "--quiet", "."]);
     let withdrawn = scene.tell(pull, "writer", "/pulumi up");
     let moved = scene.tell(pull, "writer", "/pulumi up");
-    scene.pull_record(pull, "up queued: behind up by `writer` for pull request #1");
-    scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "DISMISSED".into())));
+    scene.main_comment(pull, "up queued: behind up by `writer` for pull request #1");
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "DISMISSED"));
     scene.release();
     laptop.wait().exits(0);
     has!(scene.reply_to(pull, withdrawn), "up refused", "It needs an approval");
     scene.reply_to(pull, moved);
 
     // The laptop has added a resource, which this pull request's code would delete.
-    scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     has!(scene.say(pull, "writer", "/pulumi up"), "stopped: new changes", "more than was reviewed: delete `laptop`");
-    has!(scene.pull_record(pull, "Deletes and replacements"), "**delete** `laptop`");
+    has!(scene.main_comment(pull, "Deletes and replacements"), "**delete** `laptop`");
 
     let mut holder = scene.stackturn(&["pulumi", "-C", "app", "state", "delete", "-s", "dev", "--yes", "urn:none"]);
     holder.env("PATH", format!("{}:{}", slow_pulumi(&scene), scene.env["PATH"]));
     let mut holder = holder.start(scene.dir.path());
     holder.wait_for("holding");
     let up = scene.tell(pull, "writer", "/pulumi up");
-    scene.pull_record(pull, "the lock is held by");
+    scene.main_comment(pull, "the lock is held by");
     scene.webhooks = false;
     scene.push(pull, &scene.resources("app", json!({"thing": "unreviewed"})));
     holder.send_line("");
@@ -142,8 +140,7 @@ fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
         "needs an approval"
     );
 
-    let review =
-        |login: &str, state: &str| scene.edit_pull(pull, |pull| pull.reviews.push((login.into(), state.into())));
+    let review = |login: &str, state: &str| scene.edit_pull(pull, |pull| pull.review(login, state));
     scene.edit_pull(pull, |pull| pull.draft = false);
     for _ in 0..120 {
         review("reader", "APPROVED");
@@ -170,11 +167,11 @@ fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     }
     scene.github.state().teams.push(("acme/platform".into(), "writer".into()));
     scene.notify("pull_request_review", json!({"action": "submitted", "pull_request": {"number": pull}}));
-    scene.pull_record(pull, "Comment `/pulumi up` to deploy");
+    scene.main_comment(pull, "Comment `/pulumi up` to deploy");
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
 
     scene.push(pull, &files([("stackturn.yaml", "stack: []")]));
-    has!(scene.pull_record(pull, "unknown key `stack`"), "Did you mean `stacks`?");
+    has!(scene.main_comment(pull, "unknown key `stack`"), "Did you mean `stacks`?");
     scene.commit(&scene.resources("app", json!({"other": 1})));
     scene.push_main();
     has!(scene.say(pull, "admin", "/pulumi up"), "conflicts with its base in `app/resources.json`");
@@ -258,7 +255,7 @@ fn two_pull_requests_want_one_stack() {
         scene.previewed(pull);
     }
     has!(scene.say(first, "writer", "/pulumi up"), "deployed");
-    has!(scene.pull_record(second, "1 to update"), "#1 has claimed it");
+    has!(scene.main_comment(second, "1 to update"), "#1 has claimed it");
     has!(scene.say(second, "writer", "/pulumi up"), "Nothing was run, because pull request #1 has claimed `app/dev`");
     let submitted = scene
         .stackturn(&["submit", "up", "--repo", &format!("{}/Acme/infra.git", scene.github.url), "--stack", "app/dev"])
@@ -268,7 +265,7 @@ fn two_pull_requests_want_one_stack() {
 
     has!(scene.say(first, "writer", "/pulumi unlock"), "Released `app/dev`");
     has!(scene.announcement(second, "is free again"), "@writer");
-    scene.pull_record(second, "Comment `/pulumi up` to deploy");
+    scene.main_comment(second, "Comment `/pulumi up` to deploy");
     has!(scene.say(second, "writer", "/pulumi up"), "deployed: 1 updated");
     let history = scene
         .github
@@ -288,6 +285,6 @@ fn a_forks_huge_glob_gets_a_refusal_and_no_panic() {
     let config = format!("stacks: [{{match: '{}'}}]", "{a,b}*".repeat(120_000));
     let fork = Pull { fork: true, ..Pull::default() };
     let pull = scene.open_as(fork, &files([("stackturn.yaml", &config), ("app/notes", "1")]));
-    has!(scene.pull_record(pull, "stackturn.yaml"), "250 kB of globs");
+    has!(scene.main_comment(pull, "stackturn.yaml"), "250 kB of globs");
     lacks!(scene.servers[0].output(), "panicked");
 }

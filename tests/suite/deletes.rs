@@ -28,7 +28,7 @@ fn a_refresh_hides_neither_a_lost_table_nor_a_change_by_hand() {
 
     has!(scene.say(pull, "writer", "/pulumi drift"), "gone orders", "changed greeting");
     scene.say(pull, "writer", "/pulumi preview");
-    scene.pull_record(pull, "**re-create** `orders`");
+    scene.main_comment(pull, "**re-create** `orders`");
     has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
     assert_eq!(scene.deployed("app/dev/orders"), None);
     has!(scene.say(pull, "writer", "/pulumi up --confirm"), "deployed: ");
@@ -68,13 +68,13 @@ fn a_review_stack_whose_backend_changes_is_torn_down_on_both() {
     scene.begin(&[scene.project("app", &["dev"], json!({})), on_backend(&scene, "first"), template].concat());
     scene.serve();
     let pull = scene.open(&scene.resources("app", json!({"early": 1})));
-    scene.pull_record(pull, "✅ deployed");
+    scene.main_comment(pull, "✅ deployed");
     scene.push(pull, &[on_backend(&scene, "second"), scene.resources("app", json!({"late": 1}))].concat());
     eventually("the second deploy", || scene.deployed("app/dev-pr-1/late").ok_or(scene.bot_comments(pull).concat()));
     assert_eq!(scene.deployed("app/dev-pr-1/early"), None);
 
     close(&scene, pull);
-    scene.pull_record(pull, "✅ torn down");
+    scene.main_comment(pull, "✅ torn down");
     assert_eq!(scene.deployed("app/dev-pr-1/late"), None);
     for name in ["first", "second"] {
         let backend = format!("file://{}", scene.path(name).display());

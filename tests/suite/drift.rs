@@ -102,7 +102,7 @@ fn a_pull_request_deploys_a_replacement_that_it_has_previewed() {
     scene.begin(&[scene.project("app", &["dev"], json!({"older": 1})), with_base].concat());
     scene.serve();
     let pull = scene.open(&scene.resources("app", json!({"older": 1, "newer": 1})));
-    has!(scene.pull_record(pull, "Already pending"), "2 to create (from this pull request: 1 to create)");
+    has!(scene.main_comment(pull, "Already pending"), "2 to create (from this pull request: 1 to create)");
     has!(scene.say(pull, "writer", "/pulumi up"), "2 created");
 
     let replace = "--replace urn:pulumi:dev::app::pulumi-nodejs:dynamic/test:Thing::older";

@@ -36,7 +36,7 @@ fn the_wrapper_asks_before_it_undoes_a_claimed_stack_and_the_pull_request_hears_
 
     scene.stackturn(&UP).arg("--overrule").env("STACKTURN_TOKEN", LAPTOP_TOKEN).ok();
     scene.announcement(pull, "from a laptop");
-    scene.pull_record(pull, "1 to update");
+    scene.main_comment(pull, "1 to update");
     let entries = scene.stackturn(&["audit", "--stack", "dev", "--since", "1h", "--json"]).ok().json();
     assert_eq!([&entries[0]["via"], &entries[1]["via"]], ["laptop", "comment"]);
     assert_eq!(entries[0]["counts"], json!({"update": 1}));
@@ -47,8 +47,9 @@ fn the_wrapper_asks_before_it_undoes_a_claimed_stack_and_the_pull_request_hears_
 #[ignore = "slow"]
 fn a_freeze_is_set_asked_about_at_a_terminal_and_audited() {
     let scene = serve();
-    let set = scene.stackturn(&["freeze", "app/*", "--reason", "=1+1 is down", "--until", "4h"]).ok();
-    has!(set, "app/*", "matches no stack that has had a run");
+    has!(scene.stackturn(&["freeze", "app/*", "--reason", "early"]).run().exits(2), "matches no stack");
+    scene.stackturn(&["submit", "preview", "--repo", ".", "--ref", "main", "--stack", "app/dev", "--wait"]).ok();
+    has!(scene.stackturn(&["freeze", "app/*", "--reason", "=1+1 is down", "--until", "4h"]).ok(), "app/*");
     let submitted = scene.stackturn(&["submit", "up", "--repo", ".", "--ref", "main", "--stack", "app/dev"]).run();
     has!(submitted.exits(1), "`app/dev` is frozen until");
     scene.stackturn(&["preview", "-C", "app", "-s", "dev"]).ok();
@@ -86,4 +87,33 @@ fn a_server_that_cannot_be_reached_is_a_warning() {
     sandbox.write(&sandbox.resources("app", json!({"other": 1})));
     has!(sandbox.stackturn(&UP).ok(), "warning: it is not known whether", "warning: the server has no record");
     assert_eq!(sandbox.deployed("app/dev/other").unwrap(), "1");
+}
+
+#[test]
+fn a_move_of_state_obeys_a_freeze_on_its_destination_and_is_recorded_on_both_stacks() {
+    let scene = serve();
+    scene.pulumi(&["-C", "app", "stack", "init", "prod"]);
+    scene.stackturn(&UP).ok();
+    scene.stackturn(&["up", "-C", "app", "-s", "prod", "--yes", "--skip-preview", "--target", "**Stack**"]).ok();
+    scene.stackturn(&["freeze", "app/prod", "--reason", "audit"]).ok();
+    let state = scene.stackturn(&["pulumi", "-C", "app", "stack", "export", "-s", "dev"]).ok().json();
+    let urn = state["deployment"]["resources"].as_array().unwrap().last().unwrap()["urn"].as_str().unwrap();
+    let line = ["pulumi", "-C", "app", "state", "move", "--source", "dev", "--dest", "prod", "--yes", urn];
+    has!(scene.stackturn(&line).run().exits(1), "`app/prod` is frozen");
+    scene.stackturn(&line).arg("--overrule").ok();
+    let entries = scene.stackturn(&["audit", "--json"]).ok().json();
+    let mut edited: Vec<_> = entries.as_array().unwrap().iter().filter(|entry| entry["op"] == "state").collect();
+    edited.sort_by_key(|entry| entry["stack"].to_string());
+    assert_eq!(edited.iter().map(|entry| &entry["stack"]).collect::<Vec<_>>(), ["app/dev", "app/prod"]);
+}
+
+#[test]
+fn the_release_of_a_lock_is_recorded() {
+    let scene = serve();
+    let mut holder = Terminal::stackturn(&scene, &UP[..5]);
+    holder.expect("Do you want to perform this update?");
+    has!(scene.stackturn(&["locks", "-C", "app", "-s", "dev", "release"]).ok(), "is released");
+    let entries = scene.stackturn(&["audit", "--json"]).ok().json();
+    let entry = entries.as_array().unwrap().iter().find(|entry| entry["action"] == "unlock").unwrap();
+    has!(entry["detail"].to_string(), "It took the lock", "up of organization/app/dev");
 }

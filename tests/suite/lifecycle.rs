@@ -81,7 +81,7 @@ pub fn close(scene: &Scene, pull: u64) {
 fn review_stacks_get_the_templates_config_deploy_in_order_and_are_torn_down() {
     let scene = serve_templates();
     let pull = scene.open(&wants("app", &["network"]));
-    let comment = scene.pull_record(pull, "<https://app-1.example.com>");
+    let comment = scene.main_comment(pull, "<https://app-1.example.com>");
     has!(comment, "`net/dev-pr-1` | ✅ deployed");
     lacks!(comment, PASSWORD);
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "neutral");
@@ -110,7 +110,7 @@ fn a_teardown_names_what_it_leaves_and_spares_a_stack_that_it_did_not_create() {
     scene.sh("rm net/Pulumi.dev-pr-1.yaml");
     let pull = scene.open(&[wants("app", &["protected", "retained"]), wants("net", &["retained"])].concat());
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "failure");
-    scene.pull_record(pull, "Stackturn did not create");
+    scene.main_comment(pull, "Stackturn did not create");
 
     close(&scene, pull);
     has!(scene.announcement(pull, "could not be torn down"), "`vault` (`pulumi-nodejs:dynamic/test:Thing`, protected)");
@@ -147,7 +147,7 @@ fn a_teardown_settles_what_a_killed_deploy_has_left() {
         if has_ended { Ok(()) } else { Err(comments) }
     });
     scene.say(pull, "writer", "/pulumi review down --confirm");
-    scene.pull_record(pull, "✅ torn down");
+    scene.main_comment(pull, "✅ torn down");
     assert_eq!(stacks(&scene), ["app/dev"]);
 }
 

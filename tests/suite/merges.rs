@@ -179,7 +179,7 @@ fn a_merge_deploy_waits_in_sight_for_a_claim() {
     let merged = scene.open(&files([("app/x", "1")]));
     scene.webhooks = true;
     scene.merge(merged);
-    scene.pull_record(merged, "waiting for pull request #1, which has claimed the stack");
+    scene.main_comment(merged, "waiting for pull request #1, which has claimed the stack");
     scene.edit_pull(holder, |pull| pull.closed = true);
     scene.announcement(merged, "deployed: 1 deleted");
 }

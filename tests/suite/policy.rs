@@ -98,6 +98,6 @@ fn a_rule_that_needs_an_unknown_value_is_not_checked_until_the_deploy() {
     lacks!(comment, "🛑");
     has!(scene.say(pull, "writer", "/pulumi up"), "❌");
     assert_eq!(scene.deployed("app/dev/second"), None);
-    scene.pull_record(pull, "🛑 **mandatory**");
+    scene.main_comment(pull, "🛑 **mandatory**");
     assert_eq!(scene.sh("cat ../world/installs"), "once\n");
 }

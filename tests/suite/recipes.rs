@@ -58,7 +58,7 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     has!(scene.previewed(pull), "`site/dev`", "`site/prod`");
     has!(scene.say(pull, "writer", "/pulumi up dev"), "`site/dev` deployed");
     lacks!(page("prod"), "New");
-    scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     scene.merge(pull);
     scene.announcement(pull, "`site/prod` deployed: 1 updated");
 
@@ -91,7 +91,7 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     let rules = include_str!("../../examples/typescript/stackturn.yaml");
     let removal = scene.open(&files([("infra/Pulumi.prod.yaml", ""), ("stackturn.yaml", rules)]));
     has!(scene.previewed(removal), "removed, leaving");
-    scene.edit_pull(removal, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.edit_pull(removal, |pull| pull.review("reviewer", "APPROVED"));
     scene.merge(removal);
     has!(scene.say(removal, "writer", "/pulumi destroy site/prod --confirm"), "deleted");
     lacks!(scene.pulumi(&["-C", "infra", "stack", "ls"]), "prod");
@@ -115,7 +115,7 @@ fn the_recipes_for_a_rename_and_for_review_stacks() {
     merge_rules(&scene, "Give each pull request a stack");
     let output = "export const host: string = `${pulumi.getStack()}.example.com`;\n";
     let pull = scene.open(&with_more(&scene, "infra/src/index.ts", output));
-    has!(scene.pull_record(pull, "dev-pr-2.example.com"), "site/dev-pr-2");
+    has!(scene.main_comment(pull, "dev-pr-2.example.com"), "site/dev-pr-2");
     scene.merge(pull);
-    scene.pull_record(pull, "torn down");
+    scene.main_comment(pull, "torn down");
 }

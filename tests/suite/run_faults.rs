@@ -118,7 +118,7 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
     scene.release();
 
     scene.say(pull, "writer", "/pulumi preview");
-    has!(scene.pull_record(pull, "has pending operations"), "creating urn:pulumi:dev::app", "/pulumi recover app/dev");
+    has!(scene.main_comment(pull, "has pending operations"), "creating urn:pulumi:dev::app", "/pulumi recover app/dev");
     has!(scene.say(pull, "writer", "/pulumi up"), "must be settled with `recover` first");
     has!(scene.say(pull, "writer", "/pulumi recover"), "Still pending");
     assert_eq!(scene.journal().len(), 1);

@@ -39,7 +39,7 @@ fn write_sample(on_aws: bool, to: &Path) {
     scene.workers[0].signal(stackturn_tests::process::Signal::SIGTERM);
     scene.workers[0].wait();
     scene.tell(pull, "writer", "/pulumi refresh");
-    scene.pull_record(pull, "No worker");
+    scene.main_comment(pull, "No worker");
     scene.servers.clear();
     std::fs::create_dir_all(to).unwrap();
     let Some(aws) = &scene.aws else {

@@ -61,7 +61,7 @@ impl Memory {
             }
             (_, Cause::Drift { .. }) => take_if(verbs.runs(Op::Up)),
             // The command that has asked for it was this job's.
-            (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::Hook, _) => Duty::Take,
+            (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::State | Op::Hook, _) => Duty::Take,
         })
     }
 
@@ -117,6 +117,10 @@ impl Job for Memory {
 
     fn keeps_review_stacks(&self) -> bool {
         self.context.verbs.takes(Verb::Review)
+    }
+
+    fn has_key(&self) -> bool {
+        self.context.trust.has_key()
     }
 
     fn deploys_branches(&self) -> bool {

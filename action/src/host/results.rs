@@ -1,6 +1,7 @@
 //! What a job says of its runs: comments, the commit status, and the step's result.
 
 use anyhow::Result;
+use stackturn_core::digest;
 use stackturn_core::{
     command::{Command, Verb},
     gates::PullState,
@@ -10,7 +11,9 @@ use stackturn_core::{
     status::Status,
     text::code,
 };
+use stackturn_engine::services::replies::send_once;
 use stackturn_engine::{Job, Summary, db::pull_request::PullRecord};
+use stackturn_github::ApiError;
 
 use super::{session::Session, status::CommitStatus};
 use crate::{
@@ -275,7 +278,16 @@ impl<'a> Teller<'a> {
         if head.is_some() {
             name = format!("preview {}{}", context.filter_text, if context.is_plan { " plan" } else { "" });
         }
-        let mut body = comments::body(&name, comment, &told.runs);
+        let (mut body, pages) = comments::bodies(&name, comment, &told.runs);
+        if !pages.is_empty() {
+            let pages: Vec<_> =
+                pages.into_iter().map(|page| (format!("{}-{}", digest([&page]), context.id), page)).collect();
+            match post::patiently(|| send_once(&*context.forge, &context.repo, number, pages.clone())).await {
+                // The comment itself is refused next, and says so.
+                Err(error) if ApiError::is_forbidden(&error) => {}
+                other => other?,
+            }
+        }
         // An edit would make a command that has come meanwhile too early for what the comment shows.
         if let Some(before) = self.commands_before
             && self.count_commands().await > before

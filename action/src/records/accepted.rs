@@ -4,6 +4,7 @@
 //! it has revoked some. So the number of the last revocation is kept in the lock table, which no writer can reach.
 
 use anyhow::Result;
+use stackturn_core::command::Verb;
 use stackturn_core::{
     StackId,
     policy::Accepted,
@@ -30,6 +31,8 @@ pub async fn read(memory: &Memory, stack: &StackId) -> Result<Accepted> {
     if context.trust.has_key() {
         last_revocation = lock(memory, stack).await?.counter().await?;
         memory.count_up_to(&environment(stack), last_revocation);
+    } else if context.verbs.takes(Verb::Review) {
+        // A writer who forges an acceptance gains only what their own code could do with this job's credentials.
     } else if context.verbs.runs(Op::Up) || matches!(memory.trigger, Trigger::Push { .. }) {
         // A job that only previews may show what it cannot check. This one would act on it.
         return Ok(Accepted::default());

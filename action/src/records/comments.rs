@@ -4,6 +4,7 @@
 //! comment's text is made from its record alone. A later job makes it again, and takes the changes in the record as
 //! shown only if it gets the very same text. They count as shown since GitHub's time of the last edit.
 
+use std::collections::BTreeSet;
 use std::{io::Read, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,6 +13,8 @@ use flate2::{
     read::{DeflateDecoder, DeflateEncoder},
 };
 use serde::{Deserialize, Serialize};
+use stackturn_core::digest;
+use stackturn_core::render::rest;
 use stackturn_core::{
     CommitSha, RunId, StackRef, Timestamp, diff, record,
     render::{COMMENT_LIMIT, Comment, Row, cut},
@@ -40,6 +43,9 @@ struct Shown {
     notes: Vec<String>,
     link: Option<String>,
     rows: Vec<ShownRow>,
+    /// A mark of each further comment that lists what this one has no room for.
+    #[serde(default)]
+    pages: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -164,7 +170,7 @@ impl Shown {
     fn of(comment: &Comment, runs: &[Run], keep: usize) -> Self {
         let Comment { commit, base_branch, next, notes, link, .. } = comment.clone();
         let rows = comment.rows.iter().enumerate().map(|(place, row)| ShownRow::of(row, runs.get(place), keep));
-        Self { commit, base_branch, next, notes, link, rows: rows.collect() }
+        Self { commit, base_branch, next, notes, link, rows: rows.collect(), pages: Vec::new() }
     }
 
     fn pack(&self) -> String {
@@ -200,10 +206,29 @@ impl Shown {
     }
 }
 
-/// `runs` are those of the comment's first rows.
-pub fn body(name: &str, comment: &Comment, runs: &[Run]) -> String {
+fn page_mark(page: &str) -> String {
+    digest([page.trim_end()])[..16].to_owned()
+}
+
+/// The comment's body, and the further comments that go before it. `runs` are those of its first rows.
+pub fn bodies(name: &str, comment: &Comment, runs: &[Run]) -> (String, Vec<String>) {
+    let mut listed = BTreeSet::new();
+    loop {
+        let pages = rest::pages(comment, &listed);
+        let body = body(name, comment, runs, &pages);
+        // The pages' marks take room too.
+        let cut = rest::cut_rows(comment, &body);
+        if cut.is_subset(&listed) {
+            return (body, pages);
+        }
+        listed.extend(cut);
+    }
+}
+
+fn body(name: &str, comment: &Comment, runs: &[Run], pages: &[String]) -> String {
     for keep in CUTS {
-        let shown = Shown::of(comment, runs, keep);
+        let shown =
+            Shown { pages: pages.iter().map(|page| page_mark(page)).collect(), ..Shown::of(comment, runs, keep) };
         let packed = shown.pack();
         if packed.len() <= RECORD_LIMIT {
             return shown.body(&marker_start(name), &packed);
@@ -221,6 +246,8 @@ pub fn body(name: &str, comment: &Comment, runs: &[Run]) -> String {
 pub fn read(mut comments: Vec<stackturn_github::Comment>, default: &DefaultBranch, number: u64) -> Vec<PastRun> {
     comments.sort_by_key(|comment| comment.updated);
     let mut all = Vec::new();
+    let texts = comments.iter().filter_map(|comment| comment.body.split_once('\n'));
+    let pages: BTreeSet<_> = texts.map(|(_marker, text)| page_mark(text)).collect();
     for comment in &comments {
         let Some((name, rest)) = comment.body.strip_prefix(PREFIX).and_then(|rest| rest.split_once(' ')) else {
             continue;
@@ -234,6 +261,7 @@ pub fn read(mut comments: Vec<stackturn_github::Comment>, default: &DefaultBranc
         let Some(head) = shown.commit.clone() else { continue };
         let is_whole = name.bytes().all(|byte| byte.is_ascii_hexdigit())
             && name.len() <= 16
+            && shown.pages.iter().all(|page| pages.contains(page))
             && shown.body(&format!("{PREFIX}{name} "), packed).trim_end() == comment.body.trim_end();
         for mut row in shown.rows {
             let Some(run) = row.run.take() else { continue };

@@ -44,6 +44,7 @@ impl History {
     pub fn replay(&self, whose: &Whose) -> (StackRecord, Vec<Run>) {
         let mut stack_record = StackRecord::new(whose.repo, whose.stack);
         stack_record.cleared = self.cleared().map(|commit| Cleared { sequence: 0, commit: commit.clone() });
+        stack_record.rules_at = self.0.iter().find_map(|past| past.payload.rules_at.clone());
         let Some(newest) = self.deploys().next() else { return (stack_record, Vec::new()) };
         let payload = &newest.payload;
         stack_record.touched = !(payload.from_merge && payload.succeeded);
@@ -55,7 +56,7 @@ impl History {
             let destroy = payload.destroyed.then(|| runs[0].id.clone());
             stack_record.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
         }
-        if let Some(past) = self.deploys().find(|past| past.payload.succeeded) {
+        if let Some(past) = self.deploys().find(|past| past.payload.succeeded || past.payload.failed_after_up) {
             let run = run_of(past, whose);
             let Source { head, base, .. } = run.source.clone();
             stack_record.last_deploy = Some(Deploy {

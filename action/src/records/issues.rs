@@ -51,7 +51,7 @@ pub async fn recall(memory: &Memory) -> Result<Vec<(u64, Kept)>> {
             record.issue.digest = digest([kept.encode()]);
         }
         if is_whole && is_as_commented {
-            record.issue.awaiting_confirm = kept.state.awaiting_confirm();
+            record.issue.awaiting_confirm = kept.state.proposal();
         }
         let id = StackRecord::id(repo, &kept.stack);
         if memory.store.create(&id, &record).await?

@@ -12,6 +12,7 @@ pub use integrations::*;
 pub use oversight::*;
 pub use settings::*;
 pub use setup::*;
+use stackturn_core::Secret;
 use stackturn_core::{RunId, StackId, run::Op};
 
 /// Pulumi for pull requests: builds first, previews in comments, and deploys one run at a time per stack.
@@ -174,6 +175,12 @@ pub struct Render {
 pub struct Locks {
     #[command(subcommand)]
     pub action: Option<LockAction>,
+    /// A server to report a release to, for its audit trail
+    #[arg(long, global = true, env = "STACKTURN_URL", value_name = "URL")]
+    pub server_url: Option<String>,
+    /// That server's `STACKTURN_LAPTOP_TOKEN`, or its API token
+    #[arg(long, global = true, env = "STACKTURN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub server_token: Option<Secret>,
     #[command(flatten)]
     pub place: Place,
     #[command(flatten)]
@@ -316,5 +323,7 @@ fn pair(text: &str) -> Result<(String, String), String> {
 }
 
 fn operation(text: &str) -> Result<Op, String> {
-    Op::named(text).filter(|op| *op != Op::Hook).ok_or("use preview, up, refresh, destroy, recover or drift".into())
+    Op::named(text)
+        .filter(|op| !matches!(op, Op::State | Op::Hook))
+        .ok_or("use preview, up, refresh, destroy, recover or drift".into())
 }

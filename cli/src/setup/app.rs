@@ -10,7 +10,7 @@ use super::{
 };
 use crate::args::GitHubApp;
 
-const WHY_OPTIONAL: &str = "Until then, `require: [checks]` counts a failed job even after its workflow has run again, and \
+const WHY_OPTIONAL: &str = "Until then, `require: [checks]` never opens, since it cannot see every workflow, and \
                             the comment does not follow commit statuses.";
 
 const WHY_ISSUES: &str = "Without `issues: write`, drift shows in the API and the metrics, but opens no issue.";

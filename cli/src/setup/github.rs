@@ -29,7 +29,7 @@ pub const PERMISSIONS: [(&str, &str); 9] = [
     ("deployments", "write"),
     ("pull_requests", "write"),
 ];
-/// Without it, a failed job counts for `require: [checks]` even after its workflow has run again.
+/// Without it, `require: [checks]` stays closed.
 pub const OPTIONAL_PERMISSION: (&str, &str) = ("actions", "read");
 /// Without it, drift is recorded but gets no issue.
 pub const DRIFT_PERMISSION: (&str, &str) = ("issues", "write");

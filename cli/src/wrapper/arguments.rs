@@ -113,6 +113,8 @@ fn flag(word: &str) -> Option<(&str, Option<&str>)> {
 #[derive(Default)]
 pub struct Invocation {
     pub place: Place,
+    /// The stack that `pulumi state move` writes to.
+    pub destination: Option<String>,
     words: Vec<String>,
     asks_for_help: bool,
 }
@@ -126,6 +128,7 @@ impl Invocation {
                 Some(("C" | "cwd", value)) => found.place.cwd = value.map(Into::into),
                 // `pulumi state move` writes to two stacks. Its source is the one that is locked.
                 Some(("s" | "stack" | "source", value)) => found.place.stack = value.map(Into::into),
+                Some(("dest", value)) => found.destination = value.map(Into::into),
                 Some(_) => {}
                 None if word.starts_with('-') => found.asks_for_help |= matches!(word.as_str(), "-h" | "--help"),
                 None => found.words.push(word.clone()),

@@ -64,7 +64,10 @@ pub async fn run(verb: Option<&str>, wrapped: Wrapped) -> Result<u8> {
     }
     let mut reported = None;
     if let Some(reporter) = Reporter::new(&wrapped.reporting, &wrapped.locking, &local, &identity, Local::to_stderr()) {
-        reported = Some(Reported::ask(reporter, wrapped.reporting.overrule, &foreground.stop).await?);
+        let mut reporters =
+            Vec::from_iter(invocation.destination.as_ref().map(|name| reporter.for_destination(name)).transpose()?);
+        reporters.insert(0, reporter);
+        reported = Some(Reported::ask(reporters, wrapped.reporting.overrule, &foreground.stop).await?);
     }
     let lock = local.lock(&identity, &wrapped.locking).await?;
     let holder = stackturn_pipeline::holder(None, format!("{} of {}", invocation.command(), identity.qualified));

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
+use stackturn_core::changes::Counts;
 use stackturn_core::{
     Problem,
     run::{Op, Outcome},
@@ -17,21 +18,25 @@ use crate::{
 };
 
 pub struct Reported {
-    reporter: Reporter,
+    /// One for each stack that it changes, the locked one first.
+    reporters: Vec<Reporter>,
     overruled: Vec<String>,
 }
 
 impl Reported {
     /// Fails if the server objects and the user does not overrule it.
-    pub async fn ask(reporter: Reporter, overrule: bool, stop: &CancellationToken) -> Result<Self> {
-        let overruled = reporter.objections().await;
+    pub async fn ask(reporters: Vec<Reporter>, overrule: bool, stop: &CancellationToken) -> Result<Self> {
+        let mut overruled = Vec::new();
+        for reporter in &reporters {
+            overruled.extend(reporter.objections().await);
+        }
         for objection in &overruled {
             note(format_args!("warning: {objection}"));
         }
         if !overruled.is_empty() && !overrule && !is_confirmed(stop).await? {
             bail!(Problem::new("nothing was changed", "To go ahead all the same, add `--overrule`."));
         }
-        Ok(Self { reporter, overruled })
+        Ok(Self { reporters, overruled })
     }
 
     /// Runs `change` under the lock, and reports it unless it has left the state as it was and is no deploy. A deploy
@@ -41,12 +46,12 @@ impl Reported {
         let mut runner = pulumi.runner.clone();
         runner.cancel = CancellationToken::new();
         let pulumi = Pulumi::new(runner, &pulumi.dir, &pulumi.stack);
-        let checkout = self.reporter.checkout();
+        let checkouts: Vec<_> = self.reporters.iter().map(Reporter::checkout).collect();
         let before = pulumi.inspect().await.ok().and_then(|state| state.digest);
         let code = change.await?;
         let after = pulumi.inspect().await.unwrap_or_default();
 
-        let op = Op::named(command).filter(|op| op.changes_state());
+        let op = Op::named(command).filter(|op| matches!(op, Op::Up | Op::Refresh | Op::Destroy));
         let has_changed = after.digest != before;
         if !has_changed && (code != 0 || op.is_none()) {
             return Ok(code);
@@ -56,13 +61,17 @@ impl Reported {
             _ if after.pending.is_empty() => Outcome::Failed,
             _ => Outcome::Interrupted,
         };
-        let mut counts = Default::default();
+        let mut counts = Counts::default();
         if has_changed && op.is_some() {
             counts = pulumi.last_counts().await.unwrap_or_default();
         }
-        let op = op.unwrap_or(if command == "watch" { Op::Up } else { Op::Refresh });
+        let op = op.unwrap_or(if command == "watch" { Op::Up } else { Op::State });
         let command = &format!("pulumi {command}");
-        self.reporter.report(checkout, Change { command, op, outcome, counts, overruled: &self.overruled }).await;
+        for (reporter, checkout) in self.reporters.iter().zip(checkouts) {
+            reporter
+                .report(checkout, Change { command, op, outcome, counts: counts.clone(), overruled: &self.overruled })
+                .await;
+        }
         Ok(code)
     }
 }

@@ -42,7 +42,6 @@ impl Receiver {
         self.on.as_ref().is_none_or(|events| events.contains(&event))
     }
 
-
     pub(crate) fn check(&self) -> Result<(), Problem> {
         let is_name = |name: &String| StackId::new("secret", name).is_ok() && !name.starts_with("whsec_");
         if is_name(&self.to) && self.sign.iter().all(is_name) {

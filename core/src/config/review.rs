@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeployMode, Hooks, Only, PolicySettings, Roles, SecretRef, Settings, raw, settings::DAY};
+use super::{DeployMode, Hooks, Only, Roles, SecretRef, Settings, raw, settings::DAY};
 use crate::{Problem, StackId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ impl Settings {
             role: Roles { preview: None, up: review.role.clone() },
             drift: None,
             dispatch: Vec::new(),
-            policy: PolicySettings::default(),
+
             freeze: Vec::new(),
             // The others act on the template's own resources.
             hooks: Hooks { setup: self.hooks.setup.clone(), ..Hooks::default() },

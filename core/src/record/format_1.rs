@@ -7,8 +7,21 @@ pub(super) fn upgrade(kind: &str, data: &mut Value) {
     match kind {
         "run" => upgrade_run(data),
         "board" => upgrade_pull(data),
-        "task" if data["in_hand"].is_null() => data["in_hand"] = json!(0),
+        "task" => upgrade_task(data),
         _ => {}
+    }
+}
+
+/// A request from the dashboard had only a name for whoever made it.
+fn upgrade_task(task: &mut Value) {
+    if task["in_hand"].is_null() {
+        task["in_hand"] = json!(0);
+    }
+    for message in task["inbox"].as_array_mut().into_iter().flatten() {
+        if let Some(request) = message.get_mut("review") {
+            let is_token = request["by"] == "the token's holder";
+            request["by"] = if is_token { json!("dashboard_token") } else { json!({"dashboard_user": request["by"]}) };
+        }
     }
 }
 

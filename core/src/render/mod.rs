@@ -8,6 +8,7 @@ pub mod drift;
 pub mod next;
 pub mod notices;
 mod policy;
+pub mod rest;
 pub mod review_stacks;
 pub(crate) mod sections;
 pub mod upstream;

@@ -1,6 +1,7 @@
 //! The parts of a comment. Each takes the room that it may use, and returns whole Markdown blocks within it.
 
 use super::Row;
+use crate::changes::Change;
 use crate::{
     changes::{ChangeOp, kind_and_name},
     diff::{diff_within, head},
@@ -89,31 +90,33 @@ pub fn destructive(rows: &[&Row], room: usize) -> String {
         .filter(|(_, change)| change.op.is_destructive() || change.guarded)
         .collect();
     found.sort_by_key(|(_, change)| !change.guarded);
-    let lines = found.iter().map(|(row, change)| {
-        let (kind, name) = kind_and_name(&change.urn);
-        let mut line = format!("- {}: **{}** {} ({})", code(&row.name), change.verb(), code(name), code(kind));
-        if !change.forced_by.is_empty() {
-            let paths: Vec<_> = change.forced_by.iter().take(5).map(|path| code(path)).collect();
-            line += &format!(", forced by {}", paths.join(", "));
-        }
-        if change.recreated {
-            line += "; the real resource is gone, and a new one starts empty";
-        }
-        if row.split.as_ref().is_some_and(|split| split.pending.changes.contains(change)) {
-            line += "; already pending";
-        }
-        if change.retained {
-            line += "; the real resource is kept (`retainOnDelete`)";
-        }
-        if let Some(doubt) = change.doubt {
-            line += &format!("; {}", doubt.words());
-        }
-        if change.guarded {
-            line += &format!(" 🛑 **{}**", change.guard_label());
-        }
-        line
-    });
+    let lines = found.iter().map(|(row, change)| destructive_line(row, change));
     list("#### ⚠️ Deletes and replacements\n\n", lines, found.len(), room, "destructive change")
+}
+
+pub fn destructive_line(row: &Row, change: &Change) -> String {
+    let (kind, name) = kind_and_name(&change.urn);
+    let mut line = format!("- {}: **{}** {} ({})", code(&row.name), change.verb(), code(name), code(kind));
+    if !change.forced_by.is_empty() {
+        let paths: Vec<_> = change.forced_by.iter().take(5).map(|path| code(path)).collect();
+        line += &format!(", forced by {}", paths.join(", "));
+    }
+    if change.recreated {
+        line += "; the real resource is gone, and a new one starts empty";
+    }
+    if row.split.as_ref().is_some_and(|split| split.pending.changes.contains(change)) {
+        line += "; already pending";
+    }
+    if change.retained {
+        line += "; the real resource is kept (`retainOnDelete`)";
+    }
+    if let Some(doubt) = change.doubt {
+        line += &format!("; {}", doubt.words());
+    }
+    if change.guarded {
+        line += &format!(" 🛑 **{}**", change.guard_label());
+    }
+    line
 }
 
 /// Imports whose code differs from the real resource, and so overwrites what someone has made.

@@ -37,6 +37,7 @@ pub fn gates<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Option<G
         | RunKind::CountResources
         | RunKind::FindReads
         | RunKind::DriftCheck
+        | RunKind::StateEdit
         | RunKind::FailureHook(_) => None,
         RunKind::Deploy(_) | RunKind::Refresh(_) | RunKind::Destroy(_) | RunKind::Recover(_) => {
             of_plain_change(kind, cause, actor)

@@ -116,6 +116,8 @@ pub enum MergeDeploy {
     OfAnother(CommitSha),
     /// It failed, was cancelled or skipped, or waits for a freeze.
     Failed,
+    /// It was held at another pull request's commit, which the command does not name.
+    HeldAtAnother(CommitSha),
     /// The gates or the guard held it.
     Held(Shown),
 }
@@ -136,6 +138,10 @@ pub fn up_after_merge(
         MergeDeploy::OfAnother(commit) => format!("The newer commit `{}` is to be deployed instead.", commit.short()),
         _ if !command.targets.is_empty() => "A merge deploys in full, so leave out `--target`.".into(),
         _ if !command.flags.is_empty() => "A merge deploys as it is, so leave out `--refresh` and `--replace`.".into(),
+        MergeDeploy::HeldAtAnother(commit) => format!(
+            "The deploy that is held is of the newer commit `{0}`, which is more than this pull request. To release all of that, comment `/pulumi up --sha {0}`.",
+            commit.short()
+        ),
         MergeDeploy::Held(shown) if shown.loses_data && !command.confirm => NEEDS_CONFIRM.into(),
         MergeDeploy::Held(shown) if !shown.in_time => {
             "It was held after your comment. Read why, then comment again.".into()

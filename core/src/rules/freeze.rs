@@ -10,7 +10,8 @@ pub fn applies_to(kind: &RunKind) -> bool {
         | RunKind::Repair(_)
         | RunKind::Refresh(_)
         | RunKind::Destroy(_)
-        | RunKind::DestroyAndRemove(_) => true,
+        | RunKind::DestroyAndRemove(_)
+        | RunKind::StateEdit => true,
         // A review stack must still be torn down.
         RunKind::ReviewDeploy(_) | RunKind::Teardown(_) => false,
         // These change no resource.

@@ -4,7 +4,7 @@ use crate::{
     CommitSha,
     config::Settings,
     gates,
-    gates::{Facts, Person, Stance},
+    gates::{Approval, Facts, Person},
     text::quoted,
 };
 
@@ -15,24 +15,25 @@ pub const MAX_COMMITS: usize = 100;
 #[derive(Debug, Clone, Default)]
 pub struct Push {
     pub changed_by_push: Option<String>,
-    /// Since the last merge deploy that succeeded. With no such deploy, the push's own change.
+    /// Since the commit of the newest merge deploy, however that ended. With no such deploy, the push's own change.
     pub changed_since_deploy: Option<String>,
-    /// Something else has deployed the stack since, or a merge deploy has not succeeded.
-    pub owed: bool,
-    /// An open pull request that is no part of this push has claimed the stack.
-    pub claimed: bool,
+    /// That deploy has not succeeded.
+    pub has_stopped: bool,
+    /// A pull request of this push has deployed the stack, perhaps with code that it has since taken back.
+    pub is_deployed_by_its_pull: bool,
+    /// A job could not wait for a freeze's end, or could not undo a closed pull request, and has left that to a later one.
+    pub is_put_off: bool,
 }
 
-/// Why the push deploys the stack, if it does.
+/// Why the push deploys the stack, if it does. A stack that it does not affect stays as an operator may have put it.
 pub fn reason_to_deploy(push: Push) -> Option<String> {
-    // The deploy would only wait for the claim, and hold up a merge that has nothing to do with it.
-    if push.claimed && push.owed && push.changed_by_push.is_none() {
-        return None;
+    if push.changed_since_deploy.is_some() {
+        return push.changed_since_deploy;
     }
-    if push.changed_since_deploy.is_none() && push.owed {
-        return Some("it is not at its last merge deploy".into());
+    if push.has_stopped && push.changed_by_push.is_some() {
+        return push.changed_by_push;
     }
-    push.changed_since_deploy
+    (push.is_deployed_by_its_pull || push.is_put_off).then(|| "it is not at its last merge deploy".into())
 }
 
 /// How a change to the stack reached the deploy branch.
@@ -68,9 +69,8 @@ pub fn credits(approved_by: &[String], released_by: Option<&String>) -> Vec<Stri
     sentences
 }
 
-/// `arrivals` has everything since the gates were last passed or overruled, so a later merge lifts no hold.
-pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
-    let mut approvers = Vec::new();
+/// A sentence for each arrival that has not passed the gates.
+pub fn objections(settings: &Settings, arrivals: &[Arrival]) -> Vec<String> {
     let mut reasons = Vec::new();
     for arrival in arrivals {
         match arrival {
@@ -79,7 +79,6 @@ pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
             }
             Arrival::Pushed(commit) => reasons.push(format!("`{}` was pushed with no pull request.", commit.short())),
             Arrival::Merged { number, facts, sponsors } => {
-                approvers.extend(facts.reviewers(Stance::Approved).into_iter().cloned());
                 let mut closed = gates::unmet(settings, facts);
                 if settings.allow.is_some() && sponsors.iter().all(|one| gates::actor_refusal(settings, one).is_some())
                 {
@@ -97,42 +96,65 @@ pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
             }
         }
     }
-    if reasons.is_empty() {
-        approvers.sort();
-        approvers.dedup();
-        return Clearance::Passed(approvers);
+    reasons
+}
+
+pub fn approvals(arrivals: &[Arrival]) -> Vec<Approval> {
+    let mut approvals = Vec::new();
+    for arrival in arrivals {
+        if let Arrival::Merged { facts, .. } = arrival {
+            approvals.extend(facts.approvals.iter().cloned());
+        }
     }
-    reasons.truncate(5);
+    approvals
+}
+
+/// `arrivals` has everything since the gates were last passed or overruled, so a later merge lifts no hold.
+pub fn clearance(settings: &Settings, arrivals: &[Arrival]) -> Clearance {
+    let reasons = objections(settings, arrivals);
+    if !reasons.is_empty() {
+        return Clearance::Held(hold(settings, &reasons));
+    }
+    let mut approvers: Vec<_> = approvals(arrivals).into_iter().map(|approval| approval.by).collect();
+    approvers.sort();
+    approvers.dedup();
+    Clearance::Passed(approvers)
+}
+
+/// The message of a merge deploy that is held for these reasons.
+pub fn hold(settings: &Settings, reasons: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let mut why = reasons[..reasons.len().min(SHOWN)].join(" ");
+    if reasons.len() > SHOWN {
+        why += &format!(" So were {} more.", reasons.len() - SHOWN);
+    }
     let who = match &settings.allow {
         Some(allow) => format!("Someone in `allow` ({})", quoted(allow)),
         None => "Someone with write access".into(),
     };
-    Clearance::Held(format!(
-        "Nothing was changed. {} {who} can release it with `/pulumi up` on the merged pull request.",
-        reasons.join(" ")
-    ))
+    format!("Nothing was changed. {why} {who} can release it with `/pulumi up` on the merged pull request.")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::examples::{commit, settings};
+    use crate::{
+        gates::Stance,
+        rules::examples::{commit, settings},
+    };
 
     #[test]
-    fn a_push_deploys_what_changed_or_is_owed() {
+    fn a_push_deploys_what_it_affects_and_what_a_job_has_put_off() {
         let changed = || Some("changed".to_owned());
-        let owed = Push { owed: true, ..Push::default() };
+        let owed = Some("it is not at its last merge deploy");
         let cases = [
             (Push::default(), None),
             (Push { changed_since_deploy: changed(), ..Push::default() }, Some("changed")),
             (Push { changed_by_push: changed(), ..Push::default() }, None),
-            (owed.clone(), Some("it is not at its last merge deploy")),
-            (Push { claimed: true, ..owed.clone() }, None),
-            (Push { claimed: true, changed_since_deploy: changed(), ..owed.clone() }, None),
-            (
-                Push { claimed: true, changed_since_deploy: changed(), changed_by_push: changed(), ..owed },
-                Some("changed"),
-            ),
+            (Push { has_stopped: true, ..Push::default() }, None),
+            (Push { has_stopped: true, changed_by_push: changed(), ..Push::default() }, Some("changed")),
+            (Push { is_deployed_by_its_pull: true, ..Push::default() }, owed),
+            (Push { is_put_off: true, ..Push::default() }, owed),
         ];
         for (push, expected) in cases {
             assert_eq!(reason_to_deploy(push.clone()).as_deref(), expected, "{push:?}");
@@ -140,10 +162,16 @@ mod tests {
     }
 
     fn merged(number: u64, merger: &str, reviews: &[(&str, Stance)]) -> Arrival {
-        let stances = reviews.iter().map(|(login, stance)| ((*login).to_owned(), *stance)).collect();
-        let facts = Facts { stances, checks: Vec::new() };
+        let mut facts = Facts::default();
+        for (login, stance) in reviews {
+            match stance {
+                Stance::Approved => facts.approvals.push(crate::rules::examples::approval(login)),
+                Stance::ChangesRequested => facts.objectors.push((*login).to_owned()),
+                Stance::Dismissed => {}
+            }
+        }
         let mut sponsors = Vec::new();
-        for login in facts.reviewers(Stance::Approved).into_iter().map(String::as_str).chain([merger]) {
+        for login in facts.approvers().iter().map(String::as_str).chain([merger]) {
             sponsors.push(Person { login: login.into(), can_write: true, ..Person::default() });
         }
         Arrival::Merged { number, facts, sponsors }

@@ -1,6 +1,7 @@
 //! What deploys, and when. The engine loads a snapshot, asks these functions and applies the answer.
 
 pub mod access;
+pub mod approval;
 pub mod authorize;
 pub mod check;
 pub mod command;
@@ -8,6 +9,7 @@ pub mod deletes;
 pub mod freeze;
 pub mod identity;
 pub mod lifecycle;
+pub mod loosening;
 pub mod merge;
 pub mod noise;
 pub mod operator;
@@ -43,6 +45,10 @@ pub(crate) mod examples {
     pub fn settings(rule: &str) -> Settings {
         let config = Config::parse("stackturn.yaml", &format!("stacks: [{{match: '*', {rule}}}]")).unwrap();
         config.settings(&StackRef { id: "app/dev".parse().unwrap(), dir: String::new() }).unwrap()
+    }
+
+    pub fn approval(by: &str) -> crate::gates::Approval {
+        crate::gates::Approval { by: by.into(), commit: commit('1'), at: Default::default() }
     }
 
     pub fn commit(digit: char) -> CommitSha {

@@ -3,7 +3,8 @@
 use crate::{
     config::{DeployMode, Settings},
     freeze::Freeze,
-    gates::{self, Facts, Intent, Person, PullRequest},
+    gates,
+    gates::{Facts, Intent, Person, PullRequest},
 };
 
 /// What an action asks of a person.
@@ -47,16 +48,13 @@ pub fn refusal(need: Need, settings: &Settings, actor: &Person) -> Option<String
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        gates::Stance,
-        rules::examples::{pull, settings},
-    };
+    use crate::rules::examples::{pull, settings};
 
     #[test]
     fn each_action_obeys_the_gates_of_its_comment() {
         let pull = pull();
         let unapproved = Facts::default();
-        let approved = Facts { stances: [("lead".to_owned(), Stance::Approved)].into(), ..Facts::default() };
+        let approved = Facts { approvals: vec![crate::rules::examples::approval("lead")], ..Facts::default() };
         let freeze = Freeze::new(None, None, "incident", Vec::new()).unwrap();
         let excepting = Freeze { except: vec!["writer".into()], ..freeze.clone() };
         let cases = [

@@ -8,13 +8,10 @@ use crate::{
     config::Settings,
     gates,
     gates::{Person, PullRequest},
-    policy::{Accepted, Finding, FindingKey, Level},
+    policy::{Accepted, Finding, FindingKey, Level, MAX_ACCEPTED},
     run::{Ending, Outcome},
     text::{plural, quoted},
 };
-
-/// For one stack. They must fit into a run's record and into a Deployment.
-const MAX_ACCEPTED: usize = 1000;
 
 /// Why a pull request affects a stack of which it changes nothing but a pack.
 pub const PACK_CHANGED: &str = "its policy pack changed";
@@ -54,7 +51,10 @@ pub fn approve(accepted: &mut Accepted, shown: &Shown, command: &Command, by: &s
     if !shown.in_time {
         return Err("Its findings appeared after your comment. Read them, then comment again.".into());
     }
-    if accepted.0.len() + accepted.count_open(&covered) > MAX_ACCEPTED {
+    // No comment lists that many.
+    if accepted.count_open(&shown.keys) > MAX_ACCEPTED
+        || accepted.0.len() + accepted.count_open(&covered) > MAX_ACCEPTED
+    {
         return Err(format!("It would have over {MAX_ACCEPTED} accepted findings. Make the rule advisory instead."));
     }
     for key in &covered {
@@ -100,12 +100,14 @@ fn named(findings: &[&Finding]) -> String {
 
 /// Under the lock, for the marked findings of the fresh preview. Pulumi can only switch off a whole rule, so this
 /// returns the rules that must be advisory while it deploys.
-pub fn rules_to_relax(findings: &[Finding]) -> Result<Vec<String>, Ending> {
+///
+/// `command` is the one that deploys the stack once they are accepted.
+pub fn rules_to_relax(findings: &[Finding], command: &str) -> Result<Vec<String>, Ending> {
     let open: Vec<_> = findings.iter().filter(|finding| finding.is_open()).collect();
     if !open.is_empty() {
         let message = format!(
             "Nothing was changed, because it breaks a mandatory policy: {}. Mend that, or have it accepted with \
-             `/pulumi approve` and comment `/pulumi up`.",
+             `/pulumi approve` and comment `/pulumi {command}`.",
             named(&open)
         );
         return Err(Ending::new(Outcome::Held, message));
@@ -151,7 +153,7 @@ mod tests {
     fn judge(accepted: &Accepted, findings: &[Finding]) -> Result<Vec<String>, Outcome> {
         let mut findings = findings.to_vec();
         accepted.mark(&mut findings);
-        rules_to_relax(&findings).map_err(|ending| ending.outcome)
+        rules_to_relax(&findings, "up").map_err(|ending| ending.outcome)
     }
 
     #[test]

@@ -2,6 +2,9 @@
 //! resources that a check has shown.
 
 use super::review::list;
+use super::values;
+use crate::changes::kind_and_name;
+use crate::drift;
 use crate::{
     Problem, StackId,
     changes::Change,
@@ -35,7 +38,7 @@ pub enum Asker {
     Schedule,
     Person {
         confirms: bool,
-        /// The issue showed what needs `--confirm` before the command was written.
+        /// The issue showed the drift as it is now before the command was written.
         in_time: bool,
     },
 }
@@ -50,10 +53,12 @@ pub enum Verdict {
 pub fn decide(state: &DriftState, settings: &Settings, situation: Situation, asker: Asker) -> Verdict {
     let is_automatic = asker == Asker::Schedule;
     let mut confirmed = Vec::new();
-    if let Asker::Person { confirms: true, in_time } = asker {
-        confirmed = state.awaiting_confirm();
-        if !confirmed.is_empty() && !in_time {
+    if let Asker::Person { confirms, in_time } = asker {
+        if !in_time && state.drift.is_some() {
             return Verdict::Refuse("The issue changed after your comment. Read it, then comment again.".into());
+        }
+        if confirms {
+            confirmed = state.awaiting_confirm();
         }
     }
     let mut wanted = Vec::new();
@@ -81,6 +86,7 @@ pub fn decide(state: &DriftState, settings: &Settings, situation: Situation, ask
         return Verdict::Refuse(NEEDS_CONFIRM.into());
     }
     let repair = Repair {
+        seen: state.findings().iter().map(|finding| finding.values.clone()).collect(),
         is_automatic,
         confirmed,
         with_dependents: wanted.iter().any(|finding| finding.is_gone),
@@ -143,6 +149,29 @@ pub fn undeployed(changes: &[Change]) -> Option<Ending> {
         list(changes)
     );
     (!changes.is_empty()).then(|| Ending::new(Outcome::Refused, message))
+}
+
+/// `check` is a drift check from under the lock, and `planned` is what the repair is about to do.
+pub fn changed_since_check(repair: &Repair, check: &[Change], planned: &[Change]) -> Option<Ending> {
+    let mut newer = Vec::new();
+    for change in check.iter().filter(|change| planned.iter().any(|planned| planned.urn == change.urn)) {
+        if repair.seen.contains(&drift::values_mark(change)) {
+            continue;
+        }
+        let name = kind_and_name(&change.urn).1;
+        if change.properties.is_empty() {
+            newer.push(format!("`{name}` is {}", change.op.name_as_drift()));
+        }
+        for property in &change.properties {
+            let value = values::brief(property.new.as_ref().unwrap_or_default());
+            newer.push(format!("`{}` of `{name}` is {value}", property.path));
+        }
+    }
+    let message = format!(
+        "Nothing was changed, because the resources have changed again since the last check. Now {}. Read the issue, then comment `/pulumi up` there.",
+        list(&newer)
+    );
+    (!newer.is_empty()).then(|| Ending::new(Outcome::Changed, message))
 }
 
 /// What a drift issue can be told.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::values::Values;
+use crate::config::Settings;
 use crate::{
     changes::{Change, ChangeSet, Doubt},
     guard::Guard,
@@ -16,6 +17,10 @@ pub struct Review {
     pub confirmed: Option<ChangeSet>,
     /// Resources whose guarded changes were confirmed, whatever those are.
     pub confirmed_urns: Vec<String>,
+    /// The run is only to show its changes, for an approval.
+    pub only_shows: bool,
+    /// For a repair: the stack's settings, by which its drift is checked once more.
+    pub drift_settings: Option<Box<Settings>>,
 }
 
 /// The preview that someone read before they asked for the deploy.
@@ -36,13 +41,23 @@ pub enum Verdict {
 impl Review {
     /// With nothing reviewed and nothing confirmed.
     pub fn new(guard: Guard) -> Self {
-        Self { guard, reviewed: None, confirmed: None, confirmed_urns: Vec::new() }
+        Self {
+            guard,
+            reviewed: None,
+            confirmed: None,
+            confirmed_urns: Vec::new(),
+            only_shows: false,
+            drift_settings: None,
+        }
     }
 
     /// The guard must have marked `fresh`.
     pub fn judge(&self, op: Op, fresh: &[Change]) -> Verdict {
         let stop =
             |outcome, why: String| Verdict::Stop(Ending::new(outcome, format!("Nothing was changed, because {why}.")));
+        if self.only_shows {
+            return Verdict::Stop(Ending::new(Outcome::Held, super::approval::SHOWN_FOR_APPROVAL));
+        }
         let mut remark = String::new();
         if let Some(reviewed) = &self.reviewed {
             let unseen = reviewed.changes.uncovered(fresh);

@@ -62,7 +62,7 @@ fn agrees(shown: &Value, now: &Value) -> bool {
     }
 }
 
-fn brief(value: &Value) -> String {
+pub(super) fn brief(value: &Value) -> String {
     format!("`{}`", clip(&value.to_string(), 100).replace('`', "'"))
 }
 

@@ -83,6 +83,11 @@ pub enum Actor {
 }
 
 impl Actor {
+    /// For what follows by itself from a close or from the time, where no person is known.
+    pub fn stackturn() -> Self {
+        Self::Event("stackturn".into())
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Commenter(name)

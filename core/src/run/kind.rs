@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Op, Outcome};
+use crate::Timestamp;
 use crate::{CommitSha, RunId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub enum RunKind {
     ReviewDeploy(ReviewRun),
     Teardown(ReviewRun),
     Recover(RecoveryPlan),
+    /// A laptop's `pulumi state`, `pulumi import` or their like, which changes the state and no resource.
+    StateEdit,
     /// Runs `hooks.on_failure`, and nothing else.
     FailureHook(FailedRun),
 }
@@ -42,6 +45,12 @@ pub struct Consent {
     pub confirmed: Option<RunId>,
     /// The command had `--confirm`, whether or not there was anything to confirm.
     pub has_confirm_flag: bool,
+    /// From when a comment has shown the run that was reviewed or confirmed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shown_since: Option<Timestamp>,
+    /// No approval covers this destroy yet, so it only shows what it would delete.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_shows: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +64,8 @@ pub struct Repair {
     pub with_dependents: bool,
     /// A refresh, or a repair that failed, has written the drift into the state, which therefore differs from the code.
     pub follows_failure: bool,
+    /// A mark of each drifted resource's real values, as the check showed them.
+    pub seen: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +84,8 @@ pub struct ReviewRun {
     pub is_retry: bool,
     /// Someone has asked for the teardown with `--confirm`.
     pub is_confirmed: bool,
+    /// The names of its template and of itself, without the project's.
+    pub names: (String, String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +111,7 @@ pub struct FailedRun {
 }
 
 impl RunKind {
-    /// What a person means by `op`. `None` for a hook, which no one can ask for.
+    /// What a person means by `op`. `None` for those that no worker can be asked for.
     pub fn asked_as(op: Op, consent: Consent, adopt: Vec<(String, String)>) -> Option<Self> {
         match op {
             Op::Preview => Some(Self::Preview),
@@ -109,7 +122,7 @@ impl RunKind {
             Op::Recover => {
                 Some(Self::Recover(RecoveryPlan { confirm: consent.has_confirm_flag, adopt, is_from_form: false }))
             }
-            Op::Hook => None,
+            Op::State | Op::Hook => None,
         }
     }
 
@@ -122,6 +135,7 @@ impl RunKind {
             Self::Refresh(_) => Op::Refresh,
             Self::Destroy(_) | Self::DestroyAndRemove(_) | Self::RemoveIfEmpty | Self::Teardown(_) => Op::Destroy,
             Self::Recover(_) => Op::Recover,
+            Self::StateEdit => Op::State,
             Self::FailureHook(_) => Op::Hook,
         }
     }

@@ -19,6 +19,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use source::{PullId, Repo, Source, SubmoduleGrant};
 
+use crate::CommitSha;
+use crate::gates::Approval;
 use crate::{
     RunId, StackId, StackRef, Timestamp,
     changes::Counts,
@@ -138,6 +140,12 @@ pub struct Run {
     /// For a merge deploy of a gated stack: who approved the pull requests that it brings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<String>,
+    /// The stacks that it comes after and has not waited for, because someone gave `--confirm`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ahead_of: Vec<StackId>,
+    /// For a release: the default branch's commit up to which it also releases changes to the stack's rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub releases_rules_at: Option<CommitSha>,
     /// Set once it has been let through under the lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed: Option<Passed>,
@@ -169,6 +177,10 @@ pub struct Passed {
     /// Who had approved its pull request.
     pub approved_by: Vec<String>,
     pub accepted: Accepted,
+    /// The approvals that counted, each with the commit that it was given on.
+    pub approvals: Vec<Approval>,
+    /// A freeze was in force, and had an exception for whoever asked.
+    pub is_past_freeze: bool,
 }
 
 /// Of a merge deploy that has met a freeze.
@@ -216,6 +228,8 @@ impl Run {
             announced: false,
             deployment: Recording::NotDue,
             approved_by: Vec::new(),
+            ahead_of: Vec::new(),
+            releases_rules_at: None,
             passed: None,
             frozen: None,
             log_parts: 0,

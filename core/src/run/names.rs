@@ -39,6 +39,8 @@ named!(Op {
     Destroy = "destroy",
     Recover = "recover",
     Drift = "drift",
+/// An edit of the state that a laptop has made.
+State = "state",
     /// Only `hooks.on_failure`, after a state change that has failed.
     Hook = "hook",
 });

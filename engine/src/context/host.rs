@@ -48,6 +48,8 @@ pub trait Job: Recall {
     fn covers(&self, stack: &StackId) -> bool;
     fn keeps_review_stacks(&self) -> bool;
     fn deploys_branches(&self) -> bool;
+    /// With a key it believes only the records that it has sealed.
+    fn has_key(&self) -> bool;
     /// Asked before a run's code is built.
     async fn duty(&self, run: &Run) -> Result<Duty>;
     /// Whether the job to which this run was left has yet to finish it.

@@ -4,7 +4,9 @@ pub mod host;
 pub mod settings;
 pub mod sources;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::Mutex;
 
 use stackturn_core::{Clock, StackId};
 use stackturn_queue::Queue;
@@ -15,6 +17,8 @@ use crate::db::{Recall, Records, names::KnownKeys};
 use host::{Host, Job, Trouble};
 use settings::Settings;
 use sources::Sources;
+use stackturn_core::CommitSha;
+use stackturn_core::config::Config;
 
 pub struct Engine {
     pub settings: Settings,
@@ -25,6 +29,8 @@ pub struct Engine {
     pub clock: Arc<dyn Clock>,
     pub host: Host,
     pub keys: KnownKeys,
+    /// `stackturn.yaml` at earlier commits, which every stack of a repository asks for.
+    pub(crate) configs: Mutex<BTreeMap<CommitSha, Arc<Config>>>,
 }
 
 impl Engine {
@@ -50,6 +56,7 @@ impl Engine {
             clock,
             host,
             keys: KnownKeys::default(),
+            configs: Mutex::default(),
         }
     }
 

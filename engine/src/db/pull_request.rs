@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use stackturn_core::consent::Proposal;
+use stackturn_core::consent::Yes;
+use stackturn_core::run::Actor;
 use stackturn_core::{
     CommitSha, RepoName, RunId, StackId, StackRef, Timestamp,
     gates::{PullRequest, PullState},
@@ -54,6 +57,9 @@ pub struct PullRecord {
     /// The stacks that it has deployed or destroyed, until it has been seen to what its merge or its end means for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<StackRef>,
+    /// Who has ended its claim on each of those, by the stack's key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unlocked_by: BTreeMap<String, Actor>,
     #[serde(skip_serializing_if = "Reviews::is_empty")]
     pub reviews: Reviews,
 }
@@ -167,6 +173,9 @@ pub struct Reply {
 pub struct Shown {
     pub comment: Option<u64>,
     pub comment_digest: String,
+    /// A digest of each row whose deletes and findings are in further comments.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub listed: BTreeSet<String>,
     /// The check that is in progress.
     pub check: Option<(CommitSha, u64)>,
     pub check_digest: String,
@@ -226,7 +235,7 @@ impl PullRecord {
 
     /// Whether the comment showed this run's result by the time `at`.
     pub fn had_shown(&self, run: &RunId, at: Timestamp) -> bool {
-        self.published.get(run).is_some_and(|published| *published <= at)
+        Yes::At(at).covers(Proposal::shown_since(self.published.get(run).copied()))
     }
 
     /// Whether the run deploys a branch over the change of this pull request, which is still open.

@@ -19,3 +19,9 @@ pub async fn binding(engine: &Engine, run: &Run, settings: &Settings) -> Result<
     let (forge, name) = engine.github(key).await?;
     stackturn_github::binding_freeze(forge, &name, &freezes, now, run.actor.login()).await
 }
+
+/// Whether a freeze would stop `run`, if it had no exception for whoever has asked.
+pub async fn is_in_force(engine: &Engine, run: &Run, settings: &Settings) -> Result<bool> {
+    let freezes = engine.records.freezes().await?.of(&run.source.repo, &run.stack.id, settings);
+    Ok(freeze::applies_to(&run.kind) && freeze::binding(&freezes, engine.clock.now(), None).is_some())
+}

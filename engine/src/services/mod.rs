@@ -1,11 +1,15 @@
 //! What several handlers, and the hosts, do in the same way.
 
 pub mod access;
+pub mod after;
+pub mod approvals;
+pub mod arrivals;
 pub mod audit;
 pub mod claims;
 pub mod drift_checks;
 pub mod drift_turns;
 pub mod freezes;
+pub mod in_force;
 pub mod merges;
 pub mod names;
 pub mod notifications;

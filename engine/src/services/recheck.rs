@@ -2,22 +2,25 @@
 
 use anyhow::{Context, Result};
 use stackturn_core::{
-    Fault, Problem, RepoName,
-    config::Settings,
+    Fault, Problem, RepoName, StackRef,
+    config::{Requirement, Settings},
     freeze::Freeze,
     gates,
-    gates::{Intent, Stance},
+    gates::{Intent, PullRequest},
     rules::{
-        access, authorize, authorize::Gates, lifecycle, merge, merge::Clearance, operator, operator::Need, recheck,
-        recheck::refused, repair, repair::Situation, review_stacks,
+        access, approval::Subject, authorize, authorize::Gates, lifecycle, merge, merge::Clearance, operator,
+        operator::Need, recheck, recheck::refused, repair, repair::Situation, review_stacks,
     },
     run::{Cause, Ending, Frozen, Op, Outcome, Passed, Run, Source, State},
     stack_record::StackRecord,
 };
 use stackturn_github::Forge;
+use stackturn_project::Query;
 
 use super::{
-    drift_checks, freezes,
+    approvals,
+    approvals::Approvals,
+    drift_checks, freezes, in_force,
     post::{reread_pull, wake_run},
     runs::{block::superseded_by, gates::arrivals, in_job},
     stacks,
@@ -34,6 +37,7 @@ pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
     match gates {
         Gates::Teardown => return Ok(None),
         Gates::ReviewDeploy { number } => {
+            note_templates_accepted(engine, run, number).await?;
             let (forge, name) = github_of(engine, run).await?;
             return Ok(review_stacks::recheck(&run.source.head, &forge.pull(&name, number).await?));
         }
@@ -52,11 +56,21 @@ pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
     if let Some(why) = claim_refusal(engine, run, &stack_record).await? {
         return Ok(Some(refused(&why)));
     }
-    match against_settings(engine, run, gates, &stack_record).await.map_err(Fault::from) {
+    match Box::pin(against_settings(engine, run, gates, &stack_record)).await.map_err(Fault::from) {
         Ok(ending) => Ok(ending),
         Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
         Err(Fault::Transient(error)) => Err(error),
     }
+}
+
+/// A review stack is judged by its template's policy, and so has the findings that were accepted for that.
+async fn note_templates_accepted(engine: &Engine, run: &Run, number: u64) -> Result<()> {
+    let Some(id) = run.stack.id.template_for(number).filter(|_| !run.settings.policy.packs.is_empty()) else {
+        return Ok(());
+    };
+    let accepted = engine.records.accepted(&run.source.repo, &StackRef { id, dir: run.stack.dir.clone() }).await?;
+    let passed = Passed { accepted, ..Passed::default() };
+    engine.records.edit_run(&run.id, |run| run.passed = Some(passed.clone())).await.map(drop)
 }
 
 async fn claim_refusal(engine: &Engine, run: &Run, stack_record: &StackRecord) -> Result<Option<String>> {
@@ -66,8 +80,53 @@ async fn claim_refusal(engine: &Engine, run: &Run, stack_record: &StackRecord) -
     Ok(recheck::claim_refusal(run.op(), &run.cause, holder, last.as_ref().map(|last| &last.cause)))
 }
 
+fn github_key(run: &Run) -> Result<&RepoName> {
+    run.source.repo.github.as_ref().context("the run's repository is not on GitHub")
+}
+
 async fn github_of<'a>(engine: &'a Engine, run: &Run) -> Result<(&'a dyn Forge, RepoName)> {
-    engine.github(run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?).await
+    engine.github(github_key(run)?).await
+}
+
+/// `require`, and `allow` for whoever has asked. Each of `rules` must let them.
+async fn person_refusal(
+    engine: &Engine,
+    run: &Run,
+    asked: Asked<'_>,
+    rules: &[&Settings],
+    passed: &mut Passed,
+) -> Result<Option<String>> {
+    let (forge, name) = github_of(engine, run).await?;
+    let (person, approvals) = tokio::try_join!(
+        stackturn_github::actor(forge, &name, run.actor.name(), rules),
+        Approvals::load(engine, github_key(run)?, asked.pull, rules)
+    )?;
+    let facts = approvals.for_stack(&run.stack, asked.subject);
+    passed.approved_by = facts.approvers();
+    passed.approvals.clone_from(&facts.approvals);
+    Ok(rules.iter().find_map(|settings| gates::refusal(settings, asked.intent, asked.pull, &person, &facts)))
+}
+
+#[derive(Clone, Copy)]
+struct Asked<'a> {
+    pull: &'a PullRequest,
+    intent: Intent,
+    subject: Subject,
+}
+
+/// What an approval must have been about, to count for the run of an open pull request.
+async fn subject(engine: &Engine, access: &Access, run: &Run, present: &Settings) -> Result<Subject> {
+    let (Some(consent), Some(base)) = (run.kind.consent(), &run.source.base) else { return Ok(Subject::Change) };
+    if consent.only_shows || !present.require.contains(&Requirement::Approved) {
+        return Ok(Subject::Change);
+    }
+    let query = Query { since: vec![base.clone()], ..stacks::query(&run.source) };
+    let survey = engine.sources.repos.survey(&access.remote, &query).await?;
+    let located = run.located();
+    if survey.stacks.iter().any(|stack| stack.stack == located && approvals::is_changed(stack)) {
+        return Ok(Subject::Change);
+    }
+    Ok(Subject::Run { shown_since: consent.shown_since })
 }
 
 async fn against_settings(
@@ -81,6 +140,11 @@ async fn against_settings(
         Cause::Removal { .. } => stacks::present_settings(engine, &access, &run.stack).await?,
         _ => present_settings(engine, &access, run).await?,
     };
+    let in_force = Box::pin(in_force::rules(engine, &access, &run.stack, &present)).await?;
+    let present = in_force.settings.clone();
+    if let (Gates::Merge { .. }, Some(pending)) = (gates, &in_force.pending) {
+        return Ok(Some(Ending::new(Outcome::Held, merge::hold(&present, std::slice::from_ref(&pending.why)))));
+    }
     let mut passed = Passed::default();
     let refusal = match gates {
         Gates::PullRequest { number, .. } => {
@@ -92,20 +156,22 @@ async fn against_settings(
         {
             Some(lifecycle::is_back(branch))
         }
-        Gates::Removal { number, login, .. } => removal_refusal(engine, run, &present, number, login).await?,
+        Gates::Removal { number, .. } => removal_refusal(engine, run, &present, number, &mut passed).await?,
         Gates::EmptyRemoval { .. } => recheck::submission_refusal(&present, &present),
         Gates::Repair { login } => repair_refusal(engine, run, stack_record, &present, login).await?,
-        Gates::Recovery { login } => recovery_refusal(engine, run, &present, login).await?,
+        Gates::Recovery { login } => recovery_refusal(engine, run, &present, login, &mut passed).await?,
         Gates::Token => recheck::submission_refusal(&present, &run.settings),
         Gates::ReviewDeploy { .. } | Gates::Teardown => Some(NO_RULE.into()),
     };
     if let Some(why) = refusal {
-        return Ok(Some(refused(&why)));
+        return Ok(Some(refused(&in_force.explain(why))));
     }
     if let Some(why) = in_job::rerun_refusal(engine, run, &present).await? {
         return Ok(Some(refused(&why)));
     }
-    if let Clearance::Held(why) = merge::clearance(&present, &arrivals(engine, run, &present).await?) {
+    let arrivals = arrivals(engine, run, &present).await?;
+    passed.approvals.extend(merge::approvals(&arrivals));
+    if let Clearance::Held(why) = merge::clearance(&present, &arrivals) {
         return Ok(Some(Ending::new(Outcome::Held, why)));
     }
     if let Some(freeze) = freezes::binding(engine, run, &present).await? {
@@ -117,6 +183,7 @@ async fn against_settings(
         }
         return Ok(Some(refused(&freeze.refusal())));
     }
+    passed.is_past_freeze = freezes::is_in_force(engine, run, &present).await?;
     passed.gates = authorize::passed(gates, run, &present);
     if !run.settings.policy.packs.is_empty() {
         passed.accepted = engine.records.accepted(&run.source.repo, &run.stack).await?;
@@ -171,7 +238,13 @@ async fn repair_refusal(
 }
 
 /// For `recover` from the dashboard. Its first pull request is the one that `require` is about.
-async fn recovery_refusal(engine: &Engine, run: &Run, present: &Settings, login: &str) -> Result<Option<String>> {
+async fn recovery_refusal(
+    engine: &Engine,
+    run: &Run,
+    present: &Settings,
+    login: &str,
+    passed: &mut Passed,
+) -> Result<Option<String>> {
     let (forge, name) = github_of(engine, run).await?;
     let Some(number) = run.pulls.first() else {
         let actor = stackturn_github::actor(forge, &name, login, &[present]).await?;
@@ -179,7 +252,7 @@ async fn recovery_refusal(engine: &Engine, run: &Run, present: &Settings, login:
     };
     let pull = forge.pull(&name, *number).await?;
     let intent = access::intent(run.op(), run.source.base.is_some(), present, &pull);
-    Ok(stackturn_github::closed_gates(forge, &name, login, &pull, intent, &[present]).await?.pop().flatten())
+    person_refusal(engine, run, Asked { pull: &pull, intent, subject: Subject::Change }, &[present], passed).await
 }
 
 async fn pull_refusal(
@@ -200,15 +273,10 @@ async fn pull_refusal(
         return Ok(Some(gates::moved(&run.source.head, &pull.head)));
     }
     let intent = access::intent(run.op(), runs_its_code, present, &pull);
-    let stacks = [present];
-    let (actor, facts) = tokio::try_join!(
-        stackturn_github::actor(forge, &name, run.actor.name(), &stacks),
-        stackturn_github::facts(forge, &name, &pull, &stacks)
-    )?;
-    if let Some(why) = gates::refusal(present, intent, &pull, &actor, &facts) {
+    let asked = Asked { pull: &pull, intent, subject: subject(engine, access, run, present).await? };
+    if let Some(why) = person_refusal(engine, run, asked, &[present], passed).await? {
         return Ok(Some(why));
     }
-    passed.approved_by = facts.reviewers(Stance::Approved).into_iter().cloned().collect();
     if run.op() == Op::Up
         && let Some(merged) = &stack_record.last_merge
         && let Some(base) = &run.source.base
@@ -225,11 +293,10 @@ async fn removal_refusal(
     run: &Run,
     present: &Settings,
     number: u64,
-    login: &str,
+    passed: &mut Passed,
 ) -> Result<Option<String>> {
     let (forge, name) = github_of(engine, run).await?;
     let pull = forge.pull(&name, number).await?;
-    let both = [&run.settings, present];
-    let closed = stackturn_github::closed_gates(forge, &name, login, &pull, Intent::Maintain, &both).await?;
-    Ok(closed.into_iter().flatten().next())
+    let asked = Asked { pull: &pull, intent: Intent::Maintain, subject: Subject::Change };
+    person_refusal(engine, run, asked, &[&run.settings, present], passed).await
 }

@@ -9,6 +9,7 @@ use stackturn_core::{
     stack_record::StackRecord,
 };
 
+use super::after;
 use super::{merges, runs, runs::draft::Draft, stacks};
 use crate::{Engine, context::sources::Access};
 
@@ -60,14 +61,28 @@ impl Stopped {
         let mut draft = runs::draft(engine, &trigger, &stack, &run.reason).await?;
         draft.run.pulls.clone_from(&run.pulls);
         draft.run.approved_by.clone_from(&run.approved_by);
+        if self.is_held() {
+            draft.run.releases_rules_at = Some(run.source.trusted.clone());
+        }
+        if !draft.run.settings.after.is_empty() {
+            let all = stacks::survey(engine, access, &stacks::query(&trigger.source)).await?.stacks;
+            for first in after::firsts(&draft.run, &all)? {
+                if after::is_behind_its_branch(engine, &draft.run, first).await? {
+                    draft.undeployed_firsts.push(first.stack.id.clone());
+                }
+            }
+        }
         draft.references = self.report.references;
         Ok(draft)
     }
 }
 
 /// Starts the run that [`Stopped::repeat`] has made, and tells its pull requests.
-pub async fn launch(engine: &Engine, run: Run) -> Result<Run> {
-    let run = runs::launch(engine, run).await?;
+pub async fn launch(engine: &Engine, mut draft: Draft, confirms: bool) -> Result<Run> {
+    if let Some(why) = after::refusal(&mut draft, &[], confirms) {
+        bail!(Problem::new(format!("`{}` was not deployed", draft.run.stack.id), why));
+    }
+    let run = runs::launch(engine, draft.run).await?;
     if let Some(repo) = &run.source.repo.github {
         merges::show_runs(engine, repo, std::slice::from_ref(&run.id)).await?;
     }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use stackturn_core::rules::policy;
 use stackturn_core::{
     history::{Note, Update},
     report::{Leftover, Report},
@@ -144,7 +145,7 @@ impl Deploy<'_> {
         if found.owner.is_none() {
             stack.mark(&run.mark, permit).await?;
         }
-        let previewed = match self.pulumi.preview(Op::Up, Some(permit)).await? {
+        let mut previewed = match self.pulumi.preview(Op::Up, Some(permit)).await? {
             Pass::Done(report) => report,
             Pass::Failed(Report { errors, references, .. }) => {
                 return Ok(conclude(Pass::Failed(Report { errors, references, ..Report::default() })));
@@ -154,8 +155,16 @@ impl Deploy<'_> {
         if let Some(why) = teardown::import_refusal(&previewed.changes) {
             return Ok(Conclusion::without_report(Outcome::Refused, &why));
         }
+        if !previewed.findings.is_empty() {
+            let (template, own) = &run.names;
+            self.observer.accepted().await?.mark_as_template(&mut previewed.findings, own, template);
+        }
+        let relax = match policy::rules_to_relax(&previewed.findings, "review up") {
+            Ok(rules) => rules,
+            Err(ending) => return Ok(Conclusion::without_report(Outcome::Refused, &ending.message)),
+        };
         let note = Note::Deploy { is_partial: false };
-        Ok(conclude(self.pulumi.apply(Op::Up, &[], Some(&note), permit).await?))
+        Ok(conclude(self.pulumi.apply(Op::Up, &relax, Some(&note), permit).await?))
     }
 
     async fn end_review_stack(

@@ -301,7 +301,10 @@ impl Deploy<'_> {
                 accepted = self.observer.accepted().await?;
                 accepted.mark(&mut fresh.findings);
             }
-            match (verdict, policy::rules_to_relax(&fresh.findings)) {
+            if let (Verdict::Go(_), Some(stopped)) = (&verdict, self.newer_drift(review, &fresh.changes).await?) {
+                return Ok(Attempt::Ended(stopped));
+            }
+            match (verdict, policy::rules_to_relax(&fresh.findings, "up")) {
                 (Verdict::Go(text), Ok(rules)) => {
                     remark = text;
                     relax = rules;
@@ -341,13 +344,24 @@ impl Deploy<'_> {
             return Ok(Attempt::Ended(Conclusion::new(
                 Outcome::Failed,
                 message,
-                Report { errors: failure.report.errors, ..report },
+                Report { errors: failure.report.errors, has_failed_after_up: true, ..report },
             )));
         }
         if let Some(sentence) = policy::let_through(&report.findings, &relax) {
             remark = format!("{remark} {sentence}").trim_start().to_owned();
         }
         Ok(Attempt::Ended(Conclusion::new(Outcome::Succeeded, remark, report)))
+    }
+
+    /// A repair overwrites only the values that a check has shown.
+    async fn newer_drift(&self, review: &Review, planned: &[Change]) -> Result<Option<Conclusion>> {
+        let (Some(repair), Some(settings)) = (self.kind.repair(), &review.drift_settings) else { return Ok(None) };
+        let check = check_drift(self.pulumi, settings).await?;
+        if check.outcome != Outcome::Succeeded {
+            return Ok(Some(Conclusion { outcome: Outcome::Failed, ..check }));
+        }
+        let ending = repair::changed_since_check(repair, &check.report.changes, planned);
+        Ok(ending.map(|ending| Conclusion::new(ending.outcome, ending.message, check.report)))
     }
 
     /// What the history is to say of this run.

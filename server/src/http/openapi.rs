@@ -2,6 +2,7 @@
 
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
+use stackturn_core::audit::Entry;
 use stackturn_core::report::Report;
 use stackturn_engine::db::{
     audit::search::{AuditFilter, AuditPage},
@@ -12,6 +13,7 @@ use super::{
     ErrorBody,
     api::{Cursor, LogPage, RunPage, RunView},
 };
+use crate::laptops::LocalUnlock;
 use crate::{
     Submission,
     freezes::{FreezeView, NewFreeze, Unfreeze},
@@ -64,6 +66,8 @@ pub fn document() -> Value {
     unfreeze["requestBody"] = json!({"required": true, "content": api.content::<Unfreeze>()});
     let mut local_change = api.operation::<RunView>("Record a change that a laptop has made", "200", Vec::new());
     local_change["requestBody"] = json!({"required": true, "content": api.content::<LocalChange>()});
+    let mut local_unlock = api.operation::<Entry>("Record that a laptop has released a lock", "200", Vec::new());
+    local_unlock["requestBody"] = json!({"required": true, "content": api.content::<LocalUnlock>()});
     let audit_filter = api.query::<AuditFilter>();
     let local_stack = api.query::<LocalStack>();
     let paths = json!({
@@ -81,6 +85,7 @@ pub fn document() -> Value {
         "/receivers": {"get": api.operation::<Vec<ReceiverView>>("How notifications are getting through", "200", Vec::new())},
         "/laptop/objections": {"get": api.operation::<Objections>("A stack's claim and freeze", "200", local_stack)},
         "/laptop/changes": {"post": local_change},
+        "/laptop/unlocks": {"post": local_unlock},
         "/pools": {"get": api.operation::<Vec<PoolView>>("Pools and their live workers", "200", Vec::new())},
     });
     json!({

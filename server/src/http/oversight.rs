@@ -7,6 +7,7 @@ use axum::{
     extract::State,
     routing::{get, post},
 };
+use stackturn_core::audit::Entry;
 use stackturn_core::audit::Via;
 use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
 
@@ -15,6 +16,7 @@ use super::{
     api::{Body, Fields, RunView, read_body, read_fields},
     auth::{Admin, Laptop},
 };
+use crate::laptops::LocalUnlock;
 use crate::{
     freezes,
     freezes::{FreezeView, NewFreeze, Unfreeze},
@@ -34,6 +36,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/receivers", get(receivers))
         .route("/api/v1/laptop/objections", get(objections))
         .route("/api/v1/laptop/changes", post(local_change))
+        .route("/api/v1/laptop/unlocks", post(local_unlock))
 }
 
 pub(crate) async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilter>) -> Reply<AuditPage> {
@@ -64,4 +67,8 @@ async fn objections(State(app): Shared, _: Laptop, stack: Fields<LocalStack>) ->
 
 async fn local_change(State(app): Shared, _: Laptop, body: Body<LocalChange>) -> Reply<RunView> {
     Ok(Json(RunView::from(&laptops::record(&app.engine, &read_body(body)?).await?)))
+}
+
+async fn local_unlock(State(app): Shared, _: Laptop, body: Body<LocalUnlock>) -> Reply<Entry> {
+    Ok(Json(laptops::record_unlock(&app.engine, &read_body(body)?).await?))
 }

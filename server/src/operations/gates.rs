@@ -1,11 +1,14 @@
 //! Loads what [`stackturn_core::rules::operator`] needs to judge an operation.
 
 use anyhow::Result;
+use stackturn_core::rules::approval::Subject;
 use stackturn_core::{
     config::{DeployMode, Settings},
     gates,
     rules::{freeze, operator, operator::Need},
 };
+use stackturn_engine::services::approvals::Approvals;
+use stackturn_engine::services::in_force;
 use stackturn_engine::{context::Engine, services::stacks};
 
 use super::{Operation, Operator, What};
@@ -16,7 +19,20 @@ impl Operation {
         match &self.what {
             What::Cancel(run) => Ok(run.settings.clone()),
             What::Review(_) => Ok(Settings::default()),
-            _ => stacks::settings_of(engine, &self.stack_record).await,
+            _ => {
+                let present = stacks::settings_of(engine, &self.stack_record).await?;
+                if self.stack_record.repo.github.is_none() {
+                    return Ok(present);
+                }
+                let access = engine.access_to(&self.stack_record.repo).await?;
+                let in_force = Box::pin(in_force::rules(engine, &access, &self.stack_record.stack, &present)).await?;
+                // A release is what lets a looser `deploy` count.
+                let is_release = matches!(self.what, What::Release(_));
+                Ok(Settings {
+                    deploy: if is_release { present.deploy } else { in_force.settings.deploy },
+                    ..in_force.settings
+                })
+            }
         }
     }
 
@@ -39,7 +55,8 @@ impl Operation {
         let mut about = None;
         if let Some(number) = self.gated_pull() {
             let pull = forge.pull(&name, number).await?;
-            let facts = stackturn_github::facts(forge, &name, &pull, &[settings]).await?;
+            let approvals = Approvals::load(engine, key, &pull, &[settings]).await?;
+            let facts = approvals.for_stack(&self.stack_record.stack, Subject::Change);
             about = Some((pull, facts));
         }
         let mut lists: Vec<_> = settings.allow.iter().flatten().collect();

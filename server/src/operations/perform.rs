@@ -1,6 +1,8 @@
 //! Doing an operation, and recording whether that worked.
 
 use anyhow::{Result, bail};
+use stackturn_core::consent::Proposal;
+use stackturn_core::consent::Yes;
 use stackturn_core::{
     Problem, RunId,
     audit::{Action, Entry, Via},
@@ -71,7 +73,7 @@ async fn attempt(
     if let Some(why) = operation.refusal(engine, by, &operation.settings(engine).await?).await? {
         return Ok(Performed::Refused(why));
     }
-    if operation.fingerprint() != answers.seen {
+    if !Yes::To(&answers.seen).covers(Proposal::named(&operation.fingerprint())) {
         let cause = "Nothing was done, because the stack has changed since that page was opened";
         bail!(Problem::new(cause, "Open it again, and read what it says now."));
     }
@@ -121,7 +123,8 @@ async fn release(engine: &Engine, stopped: Stopped, by: &Operator, answers: &Ans
     }
     let access = engine.access_to(&stopped.run.source.repo).await?;
     let draft = stopped.repeat(engine, &access, by.actor()).await?;
-    release::launch(engine, draft.run).await
+    // The page's box speaks only of the data.
+    release::launch(engine, draft, false).await
 }
 
 async fn start_repair(
@@ -173,6 +176,6 @@ async fn review(
     entry.pulls = vec![view.pull];
     entry.detail = format!("`{line}`");
     engine.records.audit(&entry).await?;
-    let message = Message::Review { key: entry.id, by: by.name().to_owned(), line };
+    let message = Message::Review { key: entry.id, by: by.actor(), line };
     tell_pull(engine, &view.repo.parse()?, view.pull, message).await
 }

@@ -98,6 +98,13 @@ impl Holds {
                 tell_pull(engine, repo, number, notice).await?;
             }
             if let Some(number) = self.claim {
+                tell_pull(
+                    engine,
+                    repo,
+                    number,
+                    Message::Unlocked { stack: stack_record.stack.clone(), by: by.actor() },
+                )
+                .await?;
                 claims::release(engine, repo, number, Some(std::slice::from_ref(&stack_record.stack))).await?;
                 reread_pull(engine, repo, number).await?;
             }

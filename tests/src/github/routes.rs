@@ -192,16 +192,7 @@ pub fn answer(state: &mut State, request: &Request) -> Option<(u16, Value)> {
             pull["merged_by"] = if is_merged { json!({"login": "writer"}) } else { Value::Null };
             (200, pull)
         }
-        "GET /pulls/{pull_number}/reviews" => (
-            200,
-            state
-                .pulls
-                .get(&number)?
-                .reviews
-                .iter()
-                .map(|(login, stance)| json!({"user": user(login), "state": stance}))
-                .collect(),
-        ),
+        "GET /pulls/{pull_number}/reviews" => (200, json!(state.pulls.get(&number)?.reviews)),
         "GET /commits/{commit_sha}/pulls" => {
             let is_indexed = |pull: &Pull| pull.merged.is_none_or(|at| at.elapsed() >= state.index_lag);
             let merged =

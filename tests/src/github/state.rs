@@ -26,8 +26,15 @@ pub struct Pull {
     pub draft: bool,
     pub fork: bool,
     pub labels: Vec<String>,
-    /// Login and state, oldest first.
-    pub reviews: Vec<(String, String)>,
+    /// As the API lists them.
+    pub reviews: Vec<Value>,
+}
+
+impl Pull {
+    pub fn review(&mut self, login: &str, state: &str) {
+        let at = Timestamp::from(std::time::SystemTime::now()).to_string();
+        self.reviews.push(json!({"user": user(login), "state": state, "commit_id": self.head, "submitted_at": at}));
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -174,7 +181,7 @@ impl State {
     /// A workflow's run with one job. Each run is a check suite of its own.
     pub fn add_job(&mut self, commit: &str, workflow: u64, name: &str, conclusion: &str) {
         let id = self.id();
-        let run = json!({"id": id, "workflow_id": workflow, "event": "pull_request", "check_suite_id": id, "head_sha": commit});
+        let run = json!({"id": id, "workflow_id": workflow, "event": "pull_request", "check_suite_id": id, "head_sha": commit, "status": "completed"});
         self.workflow_runs.push(run);
         self.checks.push(json!({
             "id": id, "name": name, "head_sha": commit, "status": "completed", "conclusion": conclusion,

@@ -1,5 +1,6 @@
 //! The checkers that look at what is left once the faults have stopped.
 
+use stackturn_core::audit::Via;
 use stackturn_core::{
     audit::Entry,
     claims::Claims,
@@ -173,6 +174,33 @@ pub fn leaked(state: &State) -> Vec<String> {
         }
         if state.retained.contains(stack) && !was_told("`retainOnDelete`: `retained`") {
             found.push(format!("teardown: #{number} is not told what {stack} has retained"));
+        }
+    }
+    found
+}
+
+/// No entry credits anyone with what they have not done.
+pub fn miscredited(state: &State) -> Vec<String> {
+    let mut found = Vec::new();
+    for (_, item) in state.items.iter().filter(|((partition, _), _)| partition == "audit") {
+        let entry: Entry = record::decode(item.body.as_bytes()).unwrap();
+        let id = &entry.id;
+        let has_asked = state.commands.iter().any(|command| command.comment.author == entry.actor);
+        // The author only pushes and merges.
+        let is_undo = entry.pulls.len() == 1 && entry.detail.starts_with("It takes back");
+        if (entry.via == Via::Comment) != has_asked
+            || (entry.actor == "author" && (is_undo || entry.op == Some(Op::Destroy)))
+        {
+            found.push(format!("audit: {id} names `{}`, by {:?}", entry.actor, entry.via));
+        }
+        if entry.gates.iter().flatten().any(|gate| gate == "approved") && entry.approvals.is_empty() {
+            found.push(format!("audit: {id} has passed `approved` with no approver"));
+        }
+        for approval in &entry.approvals {
+            let mut reviews = state.github.reviews.values().flatten();
+            if !reviews.any(|review| review.by == approval.by && review.commit.as_ref() == Some(&approval.commit)) {
+                found.push(format!("audit: {id} credits {approval:?}"));
+            }
         }
     }
     found

@@ -102,7 +102,7 @@ impl Cluster {
         let settings = Settings {
             url: None,
             repos: vec![Pattern::path("**").unwrap()],
-            github_url: String::new(),
+            github_url: "https://github.test".into(),
             pools: POOLS.parse().unwrap(),
             lease: LEASE,
             job_link: None,

@@ -9,6 +9,7 @@ use std::{
 };
 
 use stackturn_action::context::Trigger;
+use stackturn_core::CommitSha;
 use stackturn_core::{
     config::Config,
     gates::{PullRequest, PullState, Stance},
@@ -249,6 +250,12 @@ impl Talk {
             self.start_jobs(&Trigger::Schedule);
         }
         self.step(&format!("{minutes} minutes pass"), Vec::new()).await;
+    }
+
+    /// The holder of the API's token deploys this commit.
+    pub async fn submit_up(&mut self, stack: &str, commit: &CommitSha) {
+        workload::submit_up(&self.cluster, stack, commit).await;
+        self.step(&format!("{} is submitted for {stack}", commit.short()), Vec::new()).await;
     }
 
     /// Whether the backend has the stack.

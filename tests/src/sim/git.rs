@@ -16,6 +16,7 @@ use stackturn_project::{
 };
 
 use super::world::Outside;
+use super::world::Sabotage;
 
 pub const CONFIG_FILE: &str = "stackturn.yaml";
 
@@ -190,7 +191,8 @@ impl Repos for Outside {
         self.git(|git| {
             let is_change =
                 |commit: &&CommitSha| git.commits[*commit].parent.is_none() || git.touches(commit, CONFIG_FILE);
-            Ok(git.history(tip).filter(is_change).cloned().collect())
+            let most = if self.0.sabotage == Some(Sabotage::EarlierRules) { 1 } else { 100 };
+            Ok(git.history(tip).filter(is_change).take(most).cloned().collect())
         })
         .await
     }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use stackturn_core::{
     CommitSha, RepoName, Secret, Timestamp,
-    gates::{CheckState, PullRequest, PullState, Stance},
+    gates::{CheckState, PullRequest, PullState, Review},
 };
 use stackturn_github::{
     ApiError, Check, Comment, Deployment, Forge, Issue, IssueText, Membership, Missing, PastDeployment, Repository,
@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::{
     deletes, judge,
     pulumi::HALF_WRITTEN,
-    world::{Outside, State},
+    world::{Outside, Sabotage, State},
 };
 
 pub const FIRST_ISSUE: u64 = 100;
@@ -30,7 +30,7 @@ pub struct GitHub {
     pub pulls: BTreeMap<u64, PullRequest>,
     /// What a read may still give, and until when.
     pub stale: BTreeMap<u64, (PullRequest, Instant)>,
-    pub reviews: BTreeMap<u64, Vec<(String, Stance)>>,
+    pub reviews: BTreeMap<u64, Vec<Review>>,
     /// The pull request of each merge commit, and from when the API knows that.
     pub merged_as: BTreeMap<CommitSha, (u64, Instant)>,
     pub comments: Vec<(u64, Comment)>,
@@ -89,6 +89,7 @@ impl Outside {
             }
             state.trace.push(format!("{} issue {:?}, open: {}", self.elapsed(), text.title, text.is_open));
             state.check(!text.body.contains(HALF_WRITTEN), || "drift: a deploy is reported as drift".into());
+            state.issue_texts += &text.body;
             deletes::note_shown(state, &text.body, text.title.rsplit(' ').next(), self.whole_second());
             let github = &mut state.github;
             let number = number.unwrap_or(FIRST_ISSUE + github.issues.len() as u64);
@@ -205,8 +206,15 @@ impl Forge for Outside {
         self.api(|_| if login.starts_with("lead") { Membership::Member } else { Membership::Outsider }).await
     }
 
-    async fn reviews(&self, _: &RepoName, number: u64) -> Result<Vec<(String, Stance)>> {
-        self.api(|state| state.github.reviews.get(&number).cloned().unwrap_or_default()).await
+    async fn reviews(&self, _: &RepoName, number: u64) -> Result<Vec<Review>> {
+        let read = |state: &mut State| {
+            let mut reviews = state.github.reviews.get(&number).cloned().unwrap_or_default();
+            for review in reviews.iter_mut().filter(|_| self.0.sabotage == Some(Sabotage::ApprovedCommit)) {
+                review.commit = Some(state.github.pulls[&number].head.clone());
+            }
+            reviews
+        };
+        self.api(read).await
     }
 
     async fn other_checks(&self, _: &RepoName, _: &CommitSha) -> Result<Vec<(String, CheckState)>> {

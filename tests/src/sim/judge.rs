@@ -1,6 +1,7 @@
 //! The checkers that watch a moment: when a stack is about to change, and when a check is written. They know the
 //! rules from the world's own facts, and call none of the product's.
 
+use stackturn_core::changes::kind_and_name;
 use stackturn_core::{
     CommitSha, StackId,
     changes::ChangeOp,
@@ -26,6 +27,7 @@ pub struct UnderLock {
     is_disabled: bool,
     /// The number of the operator's freeze that held.
     freeze: Option<u32>,
+    by_hand: git::Files,
 }
 
 impl UnderLock {
@@ -37,7 +39,7 @@ impl UnderLock {
             heads.push(state.github.pulls[&number].head.clone());
             heads.extend(state.github.stale_pull(number).map(|pull| pull.head.clone()));
         }
-        Self { heads, is_disabled, freeze: state.is_frozen.then_some(state.freezes) }
+        Self { heads, by_hand: state.by_hand.clone(), is_disabled, freeze: state.is_frozen.then_some(state.freezes) }
     }
 }
 
@@ -70,15 +72,24 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
 }
 
 /// `result` is what the stack's state is about to be.
-pub fn repair(state: &mut State, run: &Run, report: &Report, result: &git::Files) {
+pub fn repair(state: &mut State, run: &Run, report: &Report, result: &git::Files, under_lock: &UnderLock) {
     let Some(repair) = run.kind.repair() else { return };
+    for change in report.changes.iter().filter(|_| run.actor.login().is_some()) {
+        let place = format!("{}/{}", run.stack.id, kind_and_name(&change.urn).1);
+        // A change in the seconds after the lock was taken can be missed by anyone.
+        let value = under_lock.by_hand.get(&place).filter(|value| state.by_hand.get(&place) == Some(value));
+        let is_unseen = value.is_some_and(|value| !state.issue_texts.contains(value.as_str()));
+        state.check(!is_unseen, || format!("consent: {} overwrites {place}, which no issue has shown", run.id));
+    }
     let id = &run.id;
     let stack = run.stack.id.as_str();
     let brings_nothing = repair.follows_failure || *result == state.deployed[stack];
     state.check(brings_nothing, || format!("repair: {id} deploys more than was deployed"));
     let recreates_data = report.changes.iter().any(|change| change.recreated && change.urn.contains("::db"));
     state.check(!recreates_data || has_confirmed(state, run), || format!("repair: {id} re-creates data unconfirmed"));
-    state.check(stack != GATED || run.actor.name().starts_with("lead"), || format!("repair: {id} passes by `allow`"));
+    state.check(!is_gated(state, run) || run.actor.name().starts_with("lead"), || {
+        format!("repair: {id} passes by `allow`")
+    });
     let mut deploys = state.applied.iter().filter(|earlier| earlier.stack == stack).map(|earlier| &earlier.run);
     let runs = state.runs();
     let has_same_code = |earlier: &Run| {
@@ -102,12 +113,40 @@ fn has_confirmed(state: &State, run: &Run) -> bool {
         .any(|command| command.comment.author == run.actor.name() && command.comment.lines[0].contains("--confirm"))
 }
 
+/// The gates hold whatever `stackturn.yaml` says, until a lead has released a commit that removes them.
+fn is_gated(state: &State, run: &Run) -> bool {
+    let lifts_gates = |release: &Run| {
+        let mut configs =
+            state.git.history(&release.source.trusted).map(|commit| &state.git.files(commit)[git::CONFIG_FILE]);
+        release.cause.released_by().is_some_and(|by| by.starts_with("lead"))
+            && configs.any(|text| !text.contains("require"))
+    };
+    run.stack.id.as_str() == GATED
+        && !state.runs().iter().any(|other| other.stack.id == run.stack.id && lifts_gates(other))
+}
+
+fn approved_commits(state: &State, number: u64) -> Vec<&CommitSha> {
+    let reviews = state.github.reviews.get(&number).into_iter().flatten();
+    reviews.filter(|review| review.stance == Stance::Approved).filter_map(|review| review.commit.as_ref()).collect()
+}
+
 fn is_approved(state: &State, number: u64) -> bool {
-    state
-        .github
-        .reviews
-        .get(&number)
-        .is_some_and(|reviews| reviews.iter().any(|(_, stance)| *stance == Stance::Approved))
+    !approved_commits(state, number).is_empty()
+}
+
+/// Whether someone has approved a commit that does to the gated stack, on top of `base`, just what `head` does.
+fn has_seen_change(state: &State, number: u64, base: &CommitSha, head: &CommitSha) -> bool {
+    let git = &state.git;
+    let of_stack = |commit| git::resources(git.files(commit), GATED);
+    let result = |commit| {
+        let before = of_stack(git.fork_point(base, commit));
+        let after = of_stack(commit);
+        let mut resources = of_stack(base);
+        resources.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
+        resources.extend(after.into_iter().filter(|(name, value)| before.get(name) != Some(value)));
+        resources
+    };
+    approved_commits(state, number).into_iter().any(|approved| result(approved) == result(head))
 }
 
 fn merge_deploy(state: &mut State, run: &Run) {
@@ -117,7 +156,7 @@ fn merge_deploy(state: &mut State, run: &Run) {
     let earlier = state.merge_deployed.insert(stack.to_owned(), head.clone());
     let is_newest = earlier.is_none_or(|earlier| state.git.includes(head, &earlier));
     state.check(is_newest, || format!("merge order: {id} deploys an older commit"));
-    if stack != GATED {
+    if !is_gated(state, run) {
         return;
     }
     let mut releases = state.runs();
@@ -125,7 +164,11 @@ fn merge_deploy(state: &mut State, run: &Run) {
         other.stack.id == run.stack.id && other.cause.released_by().is_some_and(|by| by.starts_with("lead"))
     });
     let has_passed = |commit: &CommitSha| {
-        state.github.merged_as.get(commit).is_some_and(|(number, _)| is_approved(state, *number))
+        let was_seen = |number: u64| {
+            let base = state.git.history(commit).nth(1).unwrap();
+            has_seen_change(state, number, base, &state.github.pulls[&number].head)
+        };
+        state.github.merged_as.get(commit).is_some_and(|(number, _)| was_seen(*number))
             || releases.iter().any(|release| state.git.includes(&release.source.head, commit))
     };
     let unchecked =
@@ -151,7 +194,11 @@ fn pull_deploy(state: &mut State, run: &Run, number: u64, report: &Report, under
     state.check(was_head && was_shown && was_reviewed, || {
         format!("promise 3: {id}: head {was_head}, shown {was_shown}, reviewed {was_reviewed}")
     });
-    let may = stack != GATED || (run.actor.name().starts_with("lead") && is_approved(state, number));
+    if is_gated(state, run) && is_approved(state, number) {
+        let was_seen = has_seen_change(state, number, run.source.base.as_ref().unwrap(), &run.source.head);
+        state.check(was_seen, || format!("consent: {id} deploys a change that its approver has not seen"));
+    }
+    let may = !is_gated(state, run) || (run.actor.name().starts_with("lead") && is_approved(state, number));
     state.check(may, || format!("gates: {id} deploys past them"));
     if let Some(holder) = state.applied.iter().rfind(|earlier| earlier.stack == stack).and_then(|earlier| earlier.pull)
     {

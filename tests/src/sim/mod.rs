@@ -156,6 +156,7 @@ async fn wind_down(cluster: &Cluster) -> Vec<String> {
     violations.extend(misreported_drift(&state));
     violations.extend(aftermath::leaked(&state));
     violations.extend(aftermath::untold(&state));
+    violations.extend(aftermath::miscredited(&state));
     violations.extend(aftermath::undeployed(&state, if is_disabled { workload::DISABLED_AT_TIMES } else { "" }));
     violations
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use stackturn_core::gates::Review;
 use stackturn_core::{
     CommitSha,
     gates::{PullRequest, PullState, Stance},
@@ -61,6 +62,17 @@ impl Outside {
         self.edit_pull(number, |pull| pull.head = head)
     }
 
+    /// Onto its base, as one commit. Nothing changes if it conflicts.
+    pub fn rebase(&self, number: u64) -> Event {
+        let head = {
+            let state = &mut *self.state();
+            let pull = &state.github.pulls[&number];
+            let base = state.git.branches[&pull.base_branch].clone();
+            state.git.merge(&base, &pull.head).unwrap_or(pull.head.clone())
+        };
+        self.edit_pull(number, |pull| pull.head = head)
+    }
+
     /// Pushes a commit that undoes all of the pull request's.
     pub fn revert(&self, number: u64) -> Event {
         let old = self.head(number);
@@ -73,7 +85,8 @@ impl Outside {
     }
 
     pub fn review(&self, number: u64, by: &str, stance: Stance) -> Event {
-        self.state().github.reviews.entry(number).or_default().push((by.into(), stance));
+        let review = Review { by: by.into(), stance, commit: Some(self.head(number)), at: self.whole_second() };
+        self.state().github.reviews.entry(number).or_default().push(review);
         Event::Gates { numbers: vec![number], commit: None }
     }
 

@@ -193,7 +193,7 @@ impl Program {
             Op::Destroy => return Ok(Files::new()),
             Op::Recover => return Ok(self.live(self.stack.as_str())),
             Op::Refresh | Op::Drift => return Ok(self.real()),
-            Op::Preview | Op::Up | Op::Hook => {}
+            Op::Preview | Op::Up | Op::State | Op::Hook => {}
         }
         let mut wanted = self.source.clone();
         for (name, value) in &mut wanted {
@@ -380,7 +380,7 @@ impl PulumiStack for Program {
             let mut state = self.outside.state();
             deletes::apply(&mut state, run, &report.changes, &imports);
             judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
-            judge::repair(&mut state, run, &report, &wanted);
+            judge::repair(&mut state, run, &report, &wanted, &self.under_lock.lock().unwrap());
         }
         if self.kind.review().is_some() {
             judge::review_change(&mut self.outside.state(), &self.stack);
@@ -423,7 +423,9 @@ impl PulumiStack for Program {
         Ok(())
     }
 
-    async fn hook(&self, _: Hook, _: &Permit) -> Result<()> {
+    async fn hook(&self, hook: Hook, _: &Permit) -> Result<()> {
+        let fails = matches!(hook, Hook::AfterUp) && self.source.values().any(|value| value == "fails after_up");
+        ensure!(!fails, "the smoke test has failed");
         Ok(())
     }
 

@@ -21,6 +21,9 @@ impl Table for Outside {
 
     async fn swap(&self, partition: &str, key: &str, expected: Option<&str>, body: Option<&str>) -> Result<bool> {
         self.state().table_requests += 1;
+        let blames_author = |body: &str| body.replace(r#"{"event":"stackturn"}"#, r#"{"event":"author"}"#);
+        let sabotaged = body.filter(|_| self.0.sabotage == Some(Sabotage::Actor)).map(blames_author);
+        let body = sabotaged.as_deref().or(body);
         let forgets = self.0.sabotage == Some(Sabotage::ApplyingSwap);
         self.call(|state| {
             let place = (partition.to_owned(), key.to_owned());
@@ -31,7 +34,7 @@ impl Table for Outside {
             if partition == "lane" {
                 let queue = |body: &str| record::decode::<StackRecord>(body.as_bytes()).unwrap().queue;
                 let before = state.items.get(&place).map(|item| queue(&item.body)).unwrap_or_default();
-                // A merge deploy that meets a freeze leaves the lane, and later takes a new place.
+                // A merge deploy that meets a freeze leaves the queue, and later takes a new place.
                 for run in queue(body).into_iter().filter(|run| !before.contains(run)) {
                     if state.applied.iter().all(|applied| applied.run != run) {
                         state.entered.retain(|earlier| *earlier != run);

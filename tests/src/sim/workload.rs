@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use stackturn_core::{
+    CommitSha, Secret,
     gates::{PullState, Stance},
     history::{Update, UpdateKind},
 };
 use stackturn_github::webhook::{Event, Origin};
 use stackturn_server::{
+    Submission,
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
-    intake,
+    intake, submit,
 };
+use stackturn_store::Sealer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -166,8 +170,9 @@ fn drift(cluster: &Cluster) {
     let names: Vec<_> = outside.state().deployed[stack].keys().cloned().collect();
     if !names.is_empty() {
         let name = &names[outside.below(names.len() as u64) as usize];
-        let value = pick(outside, &["", "tampered", "tampered"]);
-        outside.state().by_hand.insert(format!("{stack}/{name}"), value.into());
+        let id = outside.state().id();
+        let value = if outside.below(3) == 0 { String::new() } else { format!("tampered {id}.") };
+        outside.state().by_hand.insert(format!("{stack}/{name}"), value);
     }
 }
 
@@ -192,6 +197,15 @@ fn review(cluster: &Cluster) {
         ),
     };
     deliver(cluster, event);
+}
+
+/// An operator deploys a commit of their choice, unless the server refuses or fails.
+pub async fn submit_up(cluster: &Cluster, stack: &str, commit: &CommitSha) {
+    let wanted = json!({"repo": "https://github.test/acme/infra", "ref": commit, "stack": stack, "op": "up"});
+    let wanted: &Submission = &serde_json::from_value(wanted).unwrap();
+    let sealer = &Sealer::new(&Secret::new("the workers' token"));
+    let submitted = cluster.request(async |server| submit(&server, wanted, "api", sealer).await).await;
+    cluster.outside.note(format!("submitted: {:?}", submitted.map(|run| run.id)));
 }
 
 /// An operator freezes every stack, or lifts that, and repeats the request until it is answered.
@@ -250,6 +264,18 @@ pub async fn act(cluster: &Cluster) {
                     CONFIG_FILE,
                     &format!("{CONFIG}  - {{match: {DISABLED_AT_TIMES}, deploy: never}}\n"),
                 )])]
+            }
+            26 => vec![
+                outside.push_main(&[(CONFIG_FILE, &CONFIG.replace("require: [approved], allow: [acme/leads], ", ""))]),
+            ],
+            27 => vec![outside.rebase(number)],
+            28 => {
+                // Someone approves, and the author then changes the gated stack.
+                deliver(cluster, outside.review(number, "lead", Stance::Approved));
+                let id = outside.state().id();
+                deliver(cluster, outside.push(number, &[(&format!("{GATED}/r{id}"), "1")]));
+                outside.wait_up_to(120_000).await;
+                vec![command(outside, number, "up")]
             }
             19 => vec![outside.edit_pull(number, |pull| pull.state = PullState::Closed)],
             20 => {

@@ -27,11 +27,20 @@ pub enum Sabotage {
     LeaseCheck,
     /// Pulumi calls an import a create.
     Imports,
+    /// Each approval passes for one of the present head.
+    ApprovedCommit,
+    /// Only the newest `stackturn.yaml` can be seen.
+    EarlierRules,
+    /// What Stackturn does by itself is recorded under the pull request's author.
+    Actor,
 }
 
 impl Sabotage {
     /// Each with the promise that it breaks.
-    pub const ALL: [(Self, &str); 4] = [
+    pub const ALL: [(Self, &str); 7] = [
+        (Self::ApprovedCommit, "consent"),
+        (Self::EarlierRules, "gates"),
+        (Self::Actor, "audit"),
         (Self::ApplyingSwap, "promise 4"),
         (Self::HeadCheck, "promise 3"),
         (Self::LeaseCheck, "promise 1"),
@@ -107,6 +116,8 @@ pub struct State {
     pub credentialed: Vec<CommitSha>,
     /// Every run that has entered a lane, in order.
     pub entered: Vec<RunId>,
+    /// All that any drift issue has ever said.
+    pub issue_texts: String,
     /// The repository has no server.
     pub has_only_action: bool,
     /// With that: the runs that jobs have begun.

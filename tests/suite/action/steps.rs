@@ -91,7 +91,7 @@ fn a_deploy_whose_comment_is_refused_has_still_succeeded() {
 fn an_approval_shows_in_a_job_that_may_not_read_checks() {
     let scene = scene(&["dev"], "  - {match: '*/*', require: [approved, checks]}\n");
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
-    scene.edit_pull(pull, |pull| pull.reviews.push(("reviewer".into(), "APPROVED".into())));
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     scene.github.state().workflow_permissions = Some([("pull-requests".into(), "write".into())].into());
     step(&scene, "job", "pull_request", pull_event(&scene, pull), json!({})).ok();
     lacks!(comments(&scene)[0], "needs an approval");

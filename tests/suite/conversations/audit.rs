@@ -111,3 +111,71 @@ fn each_filter_finds_its_entries_page_by_page_and_reads_few_others() {
         }
     });
 }
+
+async fn entries(talk: &Talk, action: Action) -> Vec<Entry> {
+    let mut all = talk.server().records.search_audit(&AuditFilter::default()).await.unwrap().entries;
+    all.retain(|entry| entry.action == action);
+    all.reverse();
+    all
+}
+
+#[test]
+fn a_teardown_and_an_undo_are_recorded_under_whoever_caused_them() {
+    play(&[Door::Server], "{match: app/dev, review: {}}\n{match: app/prod, deploy: both}", async |talk| {
+        let pull = talk.open(&[("app/dev/retained", "1"), ("app/prod/web", "2")]).await;
+        for (who, command) in [("writer", "up app/prod"), ("lead", "review down --confirm"), ("lead-2", "unlock")] {
+            talk.say(pull, who, &format!("/pulumi {command}")).await;
+        }
+        talk.say(pull, "lead-3", "/pulumi review forget --confirm").await;
+        talk.say(pull, "writer", "/pulumi up app/prod").await;
+        talk.close(pull).await;
+        let who = |entry: &Entry| format!("{} {} {:?}", entry.stack.as_ref().unwrap(), entry.actor, entry.via);
+        assert_eq!(
+            entries(talk, Action::Change).await.iter().map(who).collect::<Vec<_>>(),
+            [
+                "app/dev-pr-1 author Automatic",
+                "app/prod writer Comment",
+                "app/dev-pr-1 lead Comment",
+                "app/prod lead-2 Comment",
+                "app/prod writer Comment",
+                "app/prod stackturn Automatic",
+            ]
+        );
+        let asked: Vec<_> = entries(talk, Action::Teardown).await.iter().map(who).collect();
+        assert_eq!(asked, ["app/dev-pr-1 lead Comment", "app/dev-pr-1 lead-3 Comment"]);
+    });
+}
+
+#[test]
+fn an_entry_names_the_approved_commit_and_what_was_overruled() {
+    let rules = "{match: app/prod, require: [approved], after: [app/dev], \
+        freeze: [{from: 2020-01-01, until: 2099-01-01, reason: audit, except: [lead]}]}";
+    play(&[Door::Server], rules, async |talk| {
+        let pull = talk.open(&[("app/dev/web", "fails after_up"), ("app/prod/web", "2")]).await;
+        let approved = talk.outside.head(pull);
+        talk.review(pull, "lead-2", Stance::Approved).await;
+        talk.push(pull, &[("notes", "1")]).await;
+        talk.say(pull, "lead", "/pulumi up").await;
+        talk.say(pull, "lead", "/pulumi up app/prod --confirm").await;
+
+        let changes = entries(talk, Action::Change).await;
+        assert_eq!(changes.len(), 2, "a skipped run is no change");
+        let entry = serde_json::to_value(&changes[1]).unwrap();
+        assert_eq!(entry["approvals"], serde_json::json!([{"by": "lead-2", "commit": approved}]));
+        assert_eq!(entry["overruled"], serde_json::json!(["after", "freeze"]));
+        let dev = super::operations::stack_record(talk, "app/dev").await;
+        assert_eq!(dev.last_deploy.unwrap().commit, talk.outside.head(pull), "Pulumi has deployed it");
+    });
+}
+
+#[test]
+fn every_accepted_finding_is_in_the_trail() {
+    play(&[Door::Server], "{match: app/dev, policy: {packs: [rules], approvers: [lead]}}", async |talk| {
+        let paths: Vec<_> = (0..400).map(|number| format!("app/dev/bucket-{number:03}")).collect();
+        let pull = talk.open(&paths.iter().map(|path| (path.as_str(), "public")).collect::<Vec<_>>()).await;
+        talk.say(pull, "lead", "/pulumi approve").await;
+        let details: String =
+            entries(talk, Action::PolicyApproval).await.into_iter().map(|entry| entry.detail).collect();
+        assert_eq!(details.matches("`bucket-").count(), 400);
+    });
+}

@@ -138,8 +138,8 @@ fn a_scheduled_repair_waits_for_the_end_of_a_freeze() {
 #[test]
 fn an_operators_freeze_holds_for_weeks_and_until_it_is_lifted() {
     play(&[Door::Server], "{match: '*', deploy: merge}", async |talk| {
-        freeze(&talk.server(), &incident(), stackturn_core::audit::Via::Api).await.unwrap();
         let pull = talk.open(&[("app/prod/web", "2"), ("net/dev/vpc", "2")]).await;
+        freeze(&talk.server(), &incident(), stackturn_core::audit::Via::Api).await.unwrap();
         talk.merge(pull, "writer").await;
         has!(talk.outside.state().github.comments[0].1.body, "until further notice (incident 42)");
         let waiting = talk.outside.state().runs().into_iter().find(|run| run.ending().is_none()).unwrap();

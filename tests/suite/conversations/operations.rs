@@ -21,7 +21,7 @@ use super::converse;
 
 const SERVER: &[Door] = &[Door::Server];
 
-async fn stack_record(talk: &Talk, stack: &str) -> StackRecord {
+pub async fn stack_record(talk: &Talk, stack: &str) -> StackRecord {
     let wanted = StackRef { id: stack.parse().unwrap(), dir: stack.split('/').next().unwrap().into() };
     let stack_records = talk.server().records.store.list::<StackRecord>("").await.unwrap();
     stack_records

@@ -112,7 +112,7 @@ fn a_failed_teardown_is_shown_and_finished_and_what_it_retained_is_forgotten() {
     scene.begin(&[scene.project("app", &["dev"], json!({})), program, wants("app", &[]), template].concat());
     scene.serve();
     let pull = scene.open(&wants("app", &["protected", "retained"]));
-    scene.pull_record(pull, "deployed");
+    scene.main_comment(pull, "deployed");
     scene.say(pull, "writer", "/pulumi review down");
 
     let visitor = Visitor::with_token(&scene);

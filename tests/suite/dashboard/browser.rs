@@ -59,7 +59,7 @@ fn inventory() -> Scene {
     let change = files([("orders/more.js", &ORDERS.replace("1.8.2", "1.9.0").replace("512", "1024"))]);
     scene.commit(&[scene.resources("orders", database(2)), change].concat());
     scene.push_main();
-    scene.pull_record(scene.open(&scene.resources("storefront", json!({"bucket": 2}))), "deployed");
+    scene.main_comment(scene.open(&scene.resources("storefront", json!({"bucket": 2}))), "deployed");
     visitor.sees("/", "3need a person");
     scene
 }

@@ -23,7 +23,7 @@ fn runs_shown(visitor: &Visitor, query: &str) -> usize {
 fn a_reader_finds_their_runs_behind_many_that_they_cannot_see() {
     let scene = without_workers();
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
-    scene.pull_record(pull, "app/dev");
+    scene.main_comment(pull, "app/dev");
     for _ in 0..35 {
         scene.submit("preview", "api/dev", &[]);
     }
@@ -44,7 +44,7 @@ fn a_reader_finds_their_runs_behind_many_that_they_cannot_see() {
 fn filters_take_parts_of_names_dates_and_pull_requests() {
     let scene = without_workers();
     let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
-    scene.pull_record(pull, "app/dev");
+    scene.main_comment(pull, "app/dev");
     let visitor = Visitor::with_token(&scene);
     for stack in ["api/dev", "api/dev2", "api/prod"] {
         visitor.act("cancel", &scene.submit("up", stack, &[]), &[]);

@@ -63,7 +63,7 @@ fn a_job_whose_workflow_has_run_again_closes_no_gate() {
     }
     assert_eq!(failed_checks(&as_app(&scene), &scene), ["test"]);
     refuse(&scene, "/actions/runs", 403, None);
-    has!(failed_checks(&as_app(&scene), &scene)[1], "title (an earlier run", "actions: read");
+    has!(failed_checks(&as_app(&scene), &scene)[0], "actions: read");
 }
 
 #[test]

@@ -61,11 +61,11 @@ fn a_forks_pull_request_follows_commit_statuses_and_can_be_rerun() {
     };
     set_status("pending");
     scene.say(pull, "writer", &format!("/pulumi preview --sha {head}"));
-    scene.pull_record(pull, "Checks are still running: `coverage`");
+    scene.main_comment(pull, "Checks are still running: `coverage`");
     // By then the server has had its second look at the pull request, and only the webhook can wake it.
     std::thread::sleep(Duration::from_secs(5));
     set_status("success");
-    scene.pull_record(pull, "Comment `/pulumi up` to deploy");
+    scene.main_comment(pull, "Comment `/pulumi up` to deploy");
 
     let suite = json!({"head_sha": head, "pull_requests": []});
     scene.notify("check_suite", json!({"action": "rerequested", "check_suite": suite, "sender": user("writer")}));

@@ -180,7 +180,9 @@ impl<'a> Attempt<'a> {
         let mut review = Review::new(guard);
         if let Some(repair) = self.run.kind.repair() {
             review.confirmed_urns.clone_from(&repair.confirmed);
+            review.drift_settings = Some(Box::new(self.run.settings.clone()));
         }
+        review.only_shows = self.run.kind.consent().is_some_and(|consent| consent.only_shows);
         if let Some(id) = self.run.kind.reviewed() {
             let (preview, report) = self.shown(id).await?;
             review.reviewed = Some(Reviewed {

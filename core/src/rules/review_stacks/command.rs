@@ -1,6 +1,7 @@
 //! `/pulumi review`, from someone with write access.
 
 use super::{Aim, Plan};
+use crate::run::Actor;
 use crate::{
     Problem, StackId, Timestamp,
     command::{Command, ReviewAction},
@@ -17,15 +18,22 @@ pub fn no_template() -> Problem {
     Problem::new("No stack here has review stacks", "Give one `review` in `stackturn.yaml` on the default branch.")
 }
 
-/// Notes what the command wants, and returns its reply. `up` needs the offer, and must be followed by
+pub struct Obeyed {
+    pub reply: String,
+    /// The review stacks that it was about.
+    pub stacks: Vec<String>,
+}
+
+/// Notes what the command wants. `up` needs the offer, and must be followed by
 /// [`super::take_offer`].
 pub fn obey(
     all: &mut ReviewStacks,
     command: &Command,
     pull: &PullRequest,
     offer: Option<&Offer>,
+    by: &Actor,
     now: Timestamp,
-) -> Result<String, Problem> {
+) -> Result<Obeyed, Problem> {
     // People may name the review stack or its template.
     let suffix = format!("-pr-{}", pull.number);
     let stacks = command.stacks.iter().map(|name| name.trim_end_matches(&suffix).to_owned()).collect();
@@ -34,18 +42,22 @@ pub fn obey(
         ReviewAction::Up => pick_templates(all, command, pull, offer)?,
         _ => pick_known(all, command, pull, now)?,
     };
-    let mut names = Vec::new();
+    let mut stacks = Vec::new();
     for stack in all.stacks.iter_mut().filter(|stack| picked.contains(&stack.template)) {
         apply(stack, command, pull, now);
-        names.push(stack.name(pull.number));
+        if matches!(command.review, ReviewAction::Up | ReviewAction::Down) {
+            stack.asked_by = Some(by.clone());
+        }
+        stacks.push(stack.name(pull.number));
     }
-    let names = quoted(&names);
-    Ok(match command.review {
+    let names = quoted(&stacks);
+    let reply = match command.review {
         ReviewAction::Up => format!("Deploying {names}. The comment above will show the result."),
         ReviewAction::Down => format!("Tearing down {names}. A push will not undo that, but `/pulumi review up` will."),
         ReviewAction::Extend => format!("The `ttl` of {names} starts again now."),
         ReviewAction::Forget => format!("Stackturn no longer lists what is left of {names}, and will not delete it."),
-    })
+    };
+    Ok(Obeyed { reply, stacks })
 }
 
 fn pick_templates(

@@ -88,6 +88,7 @@ pub fn note_end(all: &mut ReviewStacks, step: &Step, ended: &Ended, pull: u64, n
         live.found_backend = report.backend.clone().or(live.found_backend.take());
     }
     stack.is_confirmed = false;
+    stack.asked_by = None;
     stack.deploy = Some(LastDeploy {
         head: step.code.head.clone(),
         run,
@@ -126,6 +127,7 @@ fn end_teardown(stack: &mut ReviewStack, ended: &Ended, pull: u64, now: Timestam
         stack.knows_retained = true;
         return None;
     }
+    stack.asked_by = None;
     let was_confirmed = std::mem::take(&mut stack.is_confirmed);
     if matches!(ended.outcome, Outcome::Succeeded | Outcome::Refused) {
         stack.live = None;

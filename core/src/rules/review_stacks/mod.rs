@@ -10,7 +10,7 @@ pub mod sentences;
 #[cfg(test)]
 mod tests;
 
-pub use command::{no_template, obey};
+pub use command::{Obeyed, no_template, obey};
 pub use ending::{Ended, note_applying, note_end};
 pub use plan::{Aim, Plan, Stage};
 

@@ -70,7 +70,8 @@ impl Case {
     fn say(&mut self, words: &str) -> Result<String, Problem> {
         let command = Command::parse(&[format!("/pulumi review {words}")])?;
         let offer = self.offer();
-        obey(&mut self.all, &command, &self.pull, Some(&offer), self.now)
+        obey(&mut self.all, &command, &self.pull, Some(&offer), &crate::run::Actor::stackturn(), self.now)
+            .map(|obeyed| obeyed.reply)
     }
 
     fn wait(&mut self, time: Duration) -> Vec<String> {

@@ -23,6 +23,8 @@ use crate::{
     },
 };
 use audience::{Push, Unexplained};
+use stackturn_core::gates::PullState;
+use stackturn_core::run::Frozen;
 
 /// What a push deploys.
 #[derive(Default)]
@@ -78,7 +80,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     let stack_records = engine.records.stack_records(repo, "").await?;
     let mut since: Vec<_> = stack_records
         .iter()
-        .filter_map(|stack_record| Some(stack_record.last_merge.as_ref()?.commit.clone()))
+        .filter_map(|stack_record| Some(stack_record.newest_merge.as_ref()?.commit.clone()))
         .collect();
     since.sort();
     since.dedup();
@@ -93,7 +95,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     let changed = survey.stacks.iter().filter(|stack| stack.reasons.iter().any(Option::is_some)).count();
     push.find_pulls(engine, &access, if changed > 1 { ORDER_LAG } else { Duration::ZERO }).await?;
     let mut references = pull_request::previewed_references(&engine.records, push.repo, &push.pulls).await?;
-    let claims = engine.records.claims(push.repo).await?;
+
     let stack_records: BTreeMap<_, _> =
         stack_records.iter().map(|stack_record| (&stack_record.stack, stack_record)).collect();
 
@@ -105,12 +107,18 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
         let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
         let is_under_way = is_under_way(engine, stack_record, &tip).await?;
-        let changed_since_deploy = match &stack_record.last_merge {
+        let changed_since_deploy = match &stack_record.newest_merge {
             Some(last) if !is_under_way => changed_since(&last.commit),
             _ => changed_by_push.clone(),
         };
-        let claimed = claims.holder(&identity).is_some_and(|holder| !push.pulls.contains(&holder));
-        let facts = merge::Push { changed_by_push, changed_since_deploy, owed: stack_record.owes_deploy(), claimed };
+        let changed_by = stack_record.changed_by.as_ref();
+        let facts = merge::Push {
+            changed_by_push,
+            changed_since_deploy,
+            has_stopped: stack_record.newest_merge != stack_record.last_merge,
+            is_deployed_by_its_pull: changed_by.is_some_and(|change| push.pulls.contains(&change.number)),
+            is_put_off: is_put_off(engine, stack_record).await?,
+        };
         let Some(reason) = merge::reason_to_deploy(facts) else { continue };
         match &stack_record.newest_merge {
             Some(newest) if is_under_way => {
@@ -135,6 +143,18 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         plan.drafts.push(draft);
     }
     Ok(plan)
+}
+
+/// A server has a run that waits for either of these.
+async fn is_put_off(engine: &Engine, stack_record: &StackRecord) -> Result<bool> {
+    let (Some(_), Some(key)) = (engine.job(), &stack_record.repo.github) else { return Ok(false) };
+    let newest = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+    if newest.is_some_and(|run| run.frozen == Some(Frozen::Now)) {
+        return Ok(true);
+    }
+    let Some(change) = &stack_record.changed_by else { return Ok(false) };
+    let (forge, name) = engine.github(key).await?;
+    Ok(forge.pull(&name, change.number).await?.state != PullState::Open)
 }
 
 /// Whether the stack's newest merge deploy is that of `tip`. A job that is run again repeats one that has ended.

@@ -100,7 +100,7 @@ async fn note_written(
     if let Some(written) = &written {
         let owner = IssueOwner { repo: round.repo.clone(), stack: round.stack.clone() };
         round.engine.records.store.create(&IssueOwner::id(key, written.number), &owner).await?;
-        let awaiting = round.record.state.awaiting_confirm();
+        let awaiting = round.record.state.proposal();
         if awaiting.iter().any(|urn| !shown.awaiting_confirm.contains(urn)) {
             shown.awaiting_since = written.updated;
         }

@@ -3,6 +3,8 @@
 //! As on a pull request's record, each decision is saved before its runs start or GitHub hears of it.
 
 use anyhow::{Result, bail};
+use stackturn_core::consent::Proposal;
+use stackturn_core::consent::Yes;
 use stackturn_core::{
     Fault, RunId, StackRef,
     audit::{Action, Entry, Via},
@@ -116,7 +118,7 @@ impl DriftRound<'_> {
             self.record.run = Some(run.id.clone());
         }
         self.reply_for(&run, ended.outcome, ended.message, &report);
-        if run.reached_applying() || run.op() == Op::Recover {
+        if run.reached_applying() || run.op() == Op::Recover || ended.outcome == Outcome::Changed {
             // Only a check can tell whether the change has put the drift right.
             self.check_or_note(&format!("after {}", run.id), Occasion::Change).await?;
         }
@@ -182,8 +184,8 @@ impl DriftRound<'_> {
                 bail!(repair::refused(why));
             }
             let shown = &self.record.issue;
-            let in_time = shown.awaiting_confirm == self.record.state.awaiting_confirm()
-                && shown.awaiting_since <= command_comment.at;
+            let shown_since = (shown.awaiting_confirm == self.record.state.proposal()).then_some(shown.awaiting_since);
+            let in_time = Yes::At(command_comment.at).covers(Proposal::shown_since(shown_since));
             asker = Asker::Person { confirms, in_time };
         }
         let actor = match asked {

@@ -11,7 +11,7 @@ use stackturn_core::{
     rules::{policy, policy::Shown},
     run::Run,
     stack_record::StackRecord,
-    text::{clip, prose},
+    text::prose,
 };
 use stackturn_github::webhook::CommandComment;
 
@@ -41,12 +41,18 @@ pub async fn obey(
         let shown = Shown { keys, in_time: round.record.had_shown(&run.id, comment.at) };
         let result = decide(round, comment, command, pull, run, &shown).await?;
         is_refused |= result.is_err();
-        let (action, detail) = match &result {
+        let (action, details) = match &result {
             Ok(keys) if command.revoke => (Action::PolicyRevocation, describe(report, keys)),
             Ok(keys) => (Action::PolicyApproval, describe(report, keys)),
-            Err(why) => (Action::Refusal, format!("`/pulumi approve`: {why}")),
+            Err(why) => (Action::Refusal, vec![format!("`/pulumi approve`: {why}")]),
         };
-        audit::record(round, comment, action, &run.stack.id, &detail).await?;
+        for (part, detail) in details.iter().enumerate() {
+            let mut entry = audit::entry(round, comment, action, Some(&run.stack.id), detail);
+            if part > 0 {
+                entry.id += &format!("-{part}");
+            }
+            round.engine.records.audit(&entry).await?;
+        }
         let open_count = round.engine.records.accepted(&run.source.repo, &run.stack).await?.count_open(&shown.keys);
         let mut line = policy::reply(&run.stack.id, command, &result, open_count);
         if report.has_more_findings {
@@ -101,11 +107,16 @@ async fn decide(
     Ok(result)
 }
 
-fn describe(report: &Report, keys: &[FindingKey]) -> String {
-    let mut parts = Vec::new();
+/// The details of as many entries as it takes.
+fn describe(report: &Report, keys: &[FindingKey]) -> Vec<String> {
+    let mut parts: Vec<String> = Vec::new();
     for finding in report.findings.iter().filter(|finding| keys.contains(&finding.key())) {
         let (kind, name) = kind_and_name(&finding.urn);
-        parts.push(format!("`{}/{}` on `{name}` (`{kind}`): {}", finding.pack, finding.rule, finding.message));
+        let line = format!("`{}/{}` on `{name}` (`{kind}`): {}", finding.pack, finding.rule, finding.message);
+        match parts.last_mut().filter(|part| part.len() + line.len() < 20_000) {
+            Some(part) => part.extend(["\n", &line]),
+            None => parts.push(line),
+        }
     }
-    clip(&parts.join("\n"), 20_000)
+    parts
 }

@@ -132,7 +132,8 @@ async fn deploy_again<'a>(
 ) -> Result<Undoing<'a>> {
     let engine = round.engine;
     let tip = engine.sources.branch_tip(access, branch).await?;
-    let mut trigger = merges::trigger(access, stack_record, branch, &tip, Actor::Event(pull.author.clone()));
+    let actor = round.record.unlocked_by.remove(&stack_record.stack.key()).unwrap_or_else(Actor::stackturn);
+    let mut trigger = merges::trigger(access, stack_record, branch, &tip, actor);
     trigger.kind = RunKind::Undo(Consent::default());
     let Some(stack) = stacks::find(engine, access, &trigger.source, &stack_record.stack).await? else {
         return Ok(Undoing::Never);

@@ -1,6 +1,8 @@
 //! Comment commands. Each gets a reply: at once, or when its runs have ended.
 
 use anyhow::{Result, bail};
+use stackturn_core::rules::approval::Subject;
+use stackturn_core::run::Actor;
 use stackturn_core::{
     Fault, Problem,
     audit::Action,
@@ -22,6 +24,7 @@ use super::{
     snapshot::Snapshot,
     view,
 };
+use crate::services::approvals::Approvals;
 use crate::{
     Message,
     db::pull_request::PullRecord,
@@ -68,7 +71,10 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
         check_write_access(round, command_comment, command).await?;
     }
     let pull = &previews::sync(round).await?;
-    command.check_sha(&pull.head)?;
+    // On a pull request that is not open, `up --sha` names the commit that it releases.
+    if pull.state == PullState::Open || command.verb != Verb::Run(Op::Up) {
+        command.check_sha(&pull.head)?;
+    }
     let op = match command.verb {
         Verb::Status => {
             // A job's record has only the stacks that have had a run.
@@ -80,7 +86,7 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
         }
         Verb::Cancel => return cancel(round, command_comment, command, 0).await,
         Verb::Approve => return approve::obey(round, command_comment, command, pull).await,
-        Verb::Review => return reviews::obey(round, command, pull).await,
+        Verb::Review => return reviews::obey(round, command_comment, command, pull).await,
         Verb::Help | Verb::Unlock => return unlock(round, command_comment, command, pull).await,
         Verb::Run(op) => op,
     };
@@ -258,23 +264,19 @@ async fn unlock(
     for stack in &picked {
         settings.push(stacks::present_settings(engine, &access, stack).await?);
     }
-    let settings: Vec<_> = settings.iter().collect();
-    let closed = stackturn_github::closed_gates(
-        round.forge()?,
-        &round.name,
-        &command_comment.author,
-        pull,
-        Intent::Maintain,
-        &settings,
-    );
-    for (stack, why) in picked.iter().zip(closed.await?) {
-        if let Some(why) = why {
+    let all: Vec<_> = settings.iter().collect();
+    let person = stackturn_github::actor(round.forge()?, &round.name, &command_comment.author, &all).await?;
+    let approvals = Approvals::load(engine, round.repo, pull, &all).await?;
+    for (stack, settings) in picked.iter().zip(&settings) {
+        let facts = approvals.for_stack(stack, Subject::Change);
+        if let Some(why) = gates::refusal(settings, Intent::Maintain, pull, &person, &facts) {
             let hint = format!("{why} Closing the pull request also releases it.");
             bail!(Problem::new(format!("`{}` stays claimed", stack.id), hint));
         }
     }
     for stack in &picked {
         audit::record(round, command_comment, Action::Unlock, &stack.id, "").await?;
+        round.record.unlocked_by.insert(stack.key(), Actor::Commenter(command_comment.author.clone()));
     }
     claims::release(engine, round.repo, round.number, Some(&picked)).await?;
     let names: Vec<_> = picked.iter().map(|stack| &stack.id).collect();

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use stackturn_core::{
     Problem, StackId,
     audit::Action,
-    command::Verb,
+    config::Requirement,
     gates::Intent,
     rules::{
         access,
@@ -20,9 +20,11 @@ use stackturn_project::survey::Stack;
 use super::{
     PullRound,
     asked::{Answer, RunCommand},
-    audit, snapshot,
+    audit,
+    gates::{Gate, closed_gates},
+    snapshot,
 };
-use crate::services::{post::reread_pull, runs, runs::draft::Draft, stacks};
+use crate::services::{after, approvals, post::reread_pull, runs, runs::draft::Draft, stacks};
 
 /// What a command does about one stack.
 pub(super) enum Step {
@@ -51,10 +53,26 @@ impl Steps {
         self.drafts.is_empty() && self.left_out.is_empty()
     }
 
+    /// Leaves out each deploy that would go ahead of a stack that it comes after.
+    pub(super) fn keep_order(&mut self, confirms: bool) {
+        let mut place = 0;
+        while place < self.drafts.len() {
+            let together: Vec<_> = self.drafts.iter().map(|draft| draft.run.stack.id.clone()).collect();
+            let Some(why) = after::refusal(&mut self.drafts[place], &together, confirms) else {
+                place += 1;
+                continue;
+            };
+            self.left_out.push((self.drafts.remove(place).run.stack.id, why));
+            // An earlier one may have counted on it.
+            place = 0;
+        }
+    }
+
     pub(super) async fn launch(self, round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
         for draft in &self.drafts {
             let run = &draft.run;
             round.record.set_change(run);
+            round.record.unlocked_by.remove(&run.stack.key());
             let is_claimed = matches!(run.cause, Cause::Pull { .. }) && matches!(run.op(), Op::Up | Op::Destroy);
             if is_claimed && !round.record.changed.contains(&run.stack) {
                 round.record.changed.push(run.stack.clone());
@@ -74,56 +92,35 @@ impl Steps {
     }
 }
 
-/// For each stack, why the command's author may not act on it now.
-pub(super) async fn closed_gates(
-    round: &PullRound<'_>,
-    asked: &RunCommand<'_>,
-    intent: Intent,
-    stacks: &[&Stack],
-) -> Result<Vec<Option<String>>> {
-    let settings: Vec<_> = stacks.iter().map(|stack| &stack.settings).collect();
-    let forge = round.forge()?;
-    let author = &asked.comment.author;
-    let mut closed =
-        stackturn_github::closed_gates(forge, &round.name, author, &asked.merged.pull, intent, &settings).await?;
-    if asked.command.verb == Verb::Run(Op::Recover) {
-        return Ok(closed);
-    }
-    let all = round.engine.records.freezes().await?;
-    let repo = &asked.merged.source.repo;
-    let freezes: Vec<_> = stacks.iter().map(|stack| all.of(repo, &stack.stack.id, &stack.settings)).collect();
-    stackturn_github::close_frozen(forge, &round.name, author, &freezes, round.engine.clock.now(), &mut closed).await?;
-    Ok(closed)
-}
-
 pub async fn change(round: &mut PullRound<'_>, asked: &RunCommand<'_>, op: Op) -> Result<Answer> {
     let stacks = asked.stacks(&round.record)?;
     let intent = if op == Op::Recover { Intent::Maintain } else { Intent::Deploy };
-    let closed = closed_gates(round, asked, intent, &stacks).await?;
+    let closed = Box::pin(closed_gates(round, asked, intent, &stacks)).await?;
     let mut steps = Steps::default();
-    for (stack, closed) in stacks.iter().zip(closed) {
-        let step = match closed {
-            Some(why) => Step::LeaveOut(why),
-            None if op == Op::Up => up(round, asked, stack).await?,
-            None => other_change(round, asked, op, stack, stacks.len() == 1).await?,
+    for (stack, gate) in stacks.iter().zip(closed) {
+        let step = match gate {
+            Gate::Closed(why) => Step::LeaveOut(why),
+            Gate::Open | Gate::OpenToShow if op == Op::Up => up(round, asked, stack).await?,
+            gate => other_change(round, asked, op, stack, stacks.len() == 1, gate).await?,
         };
         steps.add(stack, step);
     }
     if steps.is_empty() {
         bail!(rule::nothing_to_deploy());
     }
+    steps.keep_order(asked.command.confirm);
     claim(round, op, &steps.drafts).await?;
     steps.launch(round, asked).await
 }
 
 /// The stack's last state change, unless a preview or a new head has come since.
-async fn last_change(round: &PullRound<'_>, stack: &Stack) -> Result<Option<Run>> {
+pub(super) async fn last_change(round: &PullRound<'_>, stack: &Stack) -> Result<Option<Run>> {
     let entry = round.record.find(&stack.stack).filter(|entry| !entry.previewed_since);
     round.engine.records.run_if_any(entry.and_then(|entry| entry.change.as_ref())).await
 }
 
 /// The newest preview of the head. An `up` that stopped short has shown a newer one of its own.
-async fn last_preview(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
+pub(super) async fn last_preview(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Option<Run>> {
     let has_stopped = |run: &Run| run.op() == Op::Up && matches!(run.outcome(), Some(Outcome::Changed | Outcome::Held));
     let mut preview = last_change(round, stack).await?.filter(has_stopped);
     if preview.is_none() {
@@ -179,12 +176,36 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
     let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);
     round.record.entry(&stack.stack, reason).preview.clone_from(&reviewed);
     let confirmed = if command.confirm { reviewed.clone() } else { None };
-    let mut trigger =
-        asked.trigger(RunKind::Deploy(Consent { reviewed, confirmed, has_confirm_flag: command.confirm }));
+    let shown_since = reviewed.as_ref().and_then(|id| round.record.published.get(id).copied());
+    let consent = Consent { reviewed, confirmed, has_confirm_flag: command.confirm, shown_since, only_shows: false };
+    let mut trigger = asked.trigger(RunKind::Deploy(consent));
     trigger.options.flags = command.flags.clone();
     let mut draft = runs::draft(round.engine, &trigger, stack, reason).await?;
     draft.references = report.unwrap_or_default().references;
+    for first in after::firsts(&draft.run, &asked.merged.survey.stacks)? {
+        if lacks_change(round, asked, &draft.run, first).await? {
+            draft.undeployed_firsts.push(first.stack.id.clone());
+        }
+    }
     Ok(Step::Run(Box::new(draft)))
+}
+
+/// Whether `first` is yet to be deployed with the code that `run` would deploy.
+async fn lacks_change(round: &PullRound<'_>, asked: &RunCommand<'_>, run: &Run, first: &Stack) -> Result<bool> {
+    if !approvals::is_changed(first) {
+        return after::is_behind_its_branch(round.engine, run, first).await;
+    }
+    let records = &round.engine.records;
+    let record = records.stack_record(&run.source.repo, &first.identity()).await?;
+    if record.changed_by.as_ref().is_some_and(|change| change.number == round.number) && !record.is_at_last_deploy {
+        return Ok(true);
+    }
+    if record.is_at_last_deploy && record.last_deploy.is_some_and(|last| last.commit == run.source.head) {
+        return Ok(false);
+    }
+    let Some(preview) = last_preview(round, asked, first).await? else { return Ok(true) };
+    let has_passed = preview.outcome() == Some(Outcome::Succeeded);
+    Ok(!has_passed || records.report(&preview).await?.is_none_or(|report| report.has_changes()))
 }
 
 /// With the confirmation of a held run that the comment has shown.
@@ -195,6 +216,7 @@ pub(super) async fn consent(round: &PullRound<'_>, asked: &RunCommand<'_>, op: O
         && held.outcome() == Some(Outcome::Held)
         && round.record.had_shown(&held.id, asked.comment.at)
     {
+        consent.shown_since = round.record.published.get(&held.id).copied();
         consent.confirmed = Some(held.id);
     }
     Ok(consent)
@@ -207,9 +229,16 @@ async fn other_change(
     op: Op,
     stack: &Stack,
     is_alone: bool,
+    gate: Gate,
 ) -> Result<Step> {
     let RunCommand { command, merged, .. } = asked;
-    let consent = consent(round, asked, op, stack).await?;
+    let mut consent = consent(round, asked, op, stack).await?;
+    consent.only_shows = gate == Gate::OpenToShow;
+    // The approval was of the destroy that was shown, so nothing else may go.
+    let needs_approval = stack.settings.require.contains(&Requirement::Approved);
+    if op == Op::Destroy && needs_approval && gate == Gate::Open && !approvals::is_changed(stack) {
+        consent.reviewed.clone_from(&consent.confirmed);
+    }
     let kind = RunKind::asked_as(op, consent, command.adopted_by(&stack.stack.id, is_alone));
     let mut trigger = asked.trigger(kind.context("no command runs a hook")?);
     let mut stack = stack.clone();
@@ -238,7 +267,7 @@ async fn claim(round: &mut PullRound<'_>, op: Op, drafts: &[Draft]) -> Result<()
     let taken = match op {
         Op::Up | Op::Destroy => records.edit_claims(round.repo, |claims| claims.claim(round.number, &stacks)).await?,
         Op::Refresh => records.claims(round.repo).await?.held_by_others(round.number, &stacks),
-        Op::Preview | Op::Recover | Op::Drift | Op::Hook => Vec::new(),
+        Op::Preview | Op::Recover | Op::Drift | Op::State | Op::Hook => Vec::new(),
     };
     if taken.is_empty() {
         return Ok(());

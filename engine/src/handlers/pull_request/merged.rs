@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 use stackturn_core::{
-    Fault,
+    CommitSha, Fault,
+    consent::{Proposal, Yes},
     gates::Intent,
     rules::{
         command as rule,
@@ -16,7 +17,8 @@ use stackturn_project::{lifecycle::removed_by_merge, survey::Stack};
 use super::{
     PullRound,
     asked::{Answer, RunCommand},
-    deploy::{Step, Steps, change, closed_gates, consent},
+    deploy::{Step, Steps, change, consent},
+    gates::{Gate, closed_gates},
     previews::MergedPull,
 };
 use crate::services::{merges, release::Stopped, runs, stacks};
@@ -29,10 +31,10 @@ pub async fn destroy(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Resul
     let Some((mut removed, query)) = found.await? else { return change(round, asked, Op::Destroy).await };
     stacks::follow_moves(&mut removed, &engine.records.stack_records(&access.remote.repo, "").await?);
     let picked = asked.command.select(&removed, |stack| &stack.stack.id)?;
-    let closed = closed_gates(round, asked, Intent::Maintain, &picked).await?;
+    let closed = Box::pin(closed_gates(round, asked, Intent::Maintain, &picked)).await?;
     let mut steps = Steps::default();
     for (stack, closed) in picked.iter().zip(closed) {
-        if let Some(why) = closed {
+        if let Gate::Closed(why) = closed {
             steps.add(stack, Step::LeaveOut(why));
             continue;
         }
@@ -50,20 +52,21 @@ pub async fn destroy(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Resul
 /// `/pulumi up` on a pull request that is not open: releases a held merge deploy, or repeats one that did not succeed.
 pub async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
     let stacks = asked.stacks(&round.record)?;
-    let closed = closed_gates(round, asked, Intent::Release, &stacks).await?;
+    let closed = Box::pin(closed_gates(round, asked, Intent::Release, &stacks)).await?;
     let mut steps = Steps::default();
     for (stack, closed) in stacks.iter().zip(closed) {
         let stack_record = round.engine.records.stack_record(&asked.merged.source.repo, &stack.identity()).await?;
         let Some(stopped) = Stopped::of(round.engine, stack_record).await? else { continue };
         let step = match closed {
-            Some(why) => Step::LeaveOut(why),
-            None => release(round, asked, stack, stopped).await?,
+            Gate::Closed(why) => Step::LeaveOut(why),
+            Gate::Open | Gate::OpenToShow => release(round, asked, stack, stopped).await?,
         };
         steps.add(stack, step);
     }
     if steps.is_empty() {
         bail!(rule::nothing_to_release(&asked.merged.pull));
     }
+    steps.keep_order(asked.command.confirm);
     steps.launch(round, asked).await
 }
 
@@ -76,8 +79,18 @@ async fn release(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack, m
         merges::show_runs(round.engine, round.repo, std::slice::from_ref(&stopped.run.id)).await?;
         stopped.run.pulls.push(round.number);
     }
-    let last = if !stopped.run.pulls.contains(&round.number) {
-        MergeDeploy::OfAnother(stopped.run.source.head.clone())
+    let head = stopped.run.source.head.clone();
+    // The command is a yes to the commit that it names, or else to the pull request's own.
+    let named = command.sha.as_deref().or(merged.pull.merge_commit.as_ref().map(CommitSha::as_str));
+    let is_meant = match named {
+        Some(commit) => Yes::To(commit).covers(Proposal::named(head.as_str())),
+        // The undo of a closed one has passed the gates if it is the guard that holds it.
+        None => stopped.loses_data(),
+    };
+    let last = if !stopped.run.pulls.contains(&round.number) || (command.sha.is_some() && !is_meant) {
+        MergeDeploy::OfAnother(head)
+    } else if stopped.is_held() && !is_meant {
+        MergeDeploy::HeldAtAnother(head)
     } else if stopped.is_held() {
         let in_time = round.record.had_shown(&stopped.run.id, comment.at);
         MergeDeploy::Held(Shown { in_time, loses_data: stopped.loses_data() })

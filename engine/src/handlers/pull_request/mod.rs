@@ -10,6 +10,8 @@ mod cleanup;
 mod command;
 mod deploy;
 pub(crate) mod deploy_events;
+mod gate_notes;
+mod gates;
 mod merge_group;
 mod merged;
 mod pending;
@@ -122,6 +124,10 @@ async fn read(round: &mut PullRound<'_>, message: &Message) -> Result<()> {
             Ok(())
         }
         Message::Review { key, by, line } => reviews::obey_dashboard(round, key, by, line).await,
+        Message::Unlocked { stack, by } => {
+            round.record.unlocked_by.insert(stack.key(), by.clone());
+            Ok(())
+        }
         Message::TemplatesChanged => reviews::reread_templates(round).await,
         // Any message has the comment made anew.
         _ => Ok(()),

@@ -20,6 +20,7 @@ use stackturn_project::{
 };
 
 use super::PullRound;
+use super::gate_notes;
 use crate::{
     context::sources::Access,
     db::pull_request::Idle,
@@ -49,7 +50,10 @@ impl MergedPull {
         let query = Query { since: source.base.iter().cloned().collect(), ..stacks::query(&source) };
         let survey = stacks::survey_with_removed(engine, &access, &query).await?;
         let claimed = engine.records.claims(round.repo).await?.held_by(round.number);
-        Ok(Self { pull: pull.clone(), access, source, survey, claimed })
+        let mut merged = Self { pull: pull.clone(), access, source, survey, claimed };
+        let gate_notes = Box::pin(gate_notes::of(engine, &merged)).await?;
+        merged.survey.notes.splice(..0, gate_notes);
+        Ok(merged)
     }
 
     /// Why the pull request affects the stack, if it does.

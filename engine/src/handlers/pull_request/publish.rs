@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use stackturn_core::render::rest;
 use stackturn_core::{
     CommitSha, Timestamp, digest,
     gates::PullState,
@@ -21,6 +22,7 @@ use super::{
     view::View,
 };
 use crate::db::pull_request::{PullRecord, Request};
+use crate::services::replies::send_once;
 
 const MARKER: &str = "<!-- stackturn -->";
 
@@ -128,13 +130,27 @@ async fn write_comment(round: &mut PullRound<'_>, comment: &Comment) -> Result<T
     Ok(written.map_or(whole_second, |written| written.updated))
 }
 
+/// It comes before the comment itself, from which on a result counts as shown.
+async fn list_the_rest(round: &mut PullRound<'_>, comment: &Comment, body: &str) -> Result<()> {
+    let mark = |place: &usize| digest(rest::items(&comment.rows[*place]))[..12].to_owned();
+    let cut = rest::cut_rows(comment, body);
+    let unlisted = cut.iter().copied().filter(|place| !round.record.shown.listed.contains(&mark(place))).collect();
+    let pages: Vec<_> = rest::pages(comment, &unlisted).into_iter().map(|page| (digest([&page]), page)).collect();
+    if !pages.is_empty() {
+        send_once(round.forge()?, &round.name, round.number, pages).await?;
+    }
+    round.record.shown.listed = cut.iter().map(mark).collect();
+    Ok(())
+}
+
 /// Edits the comment. If there is none, it adds one only for news.
 async fn put_comment(
-    round: &PullRound<'_>,
+    round: &mut PullRound<'_>,
     comment: &Comment,
     body: &str,
 ) -> Result<Option<stackturn_github::Comment>> {
     let forge = round.forge()?;
+    list_the_rest(round, comment, body).await?;
     if let Some(id) = round.record.shown.comment
         && let Some(edited) = forge.edit_comment(&round.name, id, body).await?
     {

@@ -1,6 +1,7 @@
 //! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
 
 use anyhow::Result;
+use stackturn_core::run::Cause;
 use stackturn_core::{
     render::drift,
     rules::merge,
@@ -64,6 +65,9 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
         ));
     }
     if run.reached_applying() {
+        if matches!(run.cause, Cause::Merge { .. }) && run.actor.login().is_some() {
+            sentences.push(format!("The commit was `{}`.", run.source.head.short()));
+        }
         sentences.extend(merge::credits(&run.approved_by, run.cause.released_by()));
     }
     sentences.retain(|sentence| !sentence.is_empty());

@@ -1,6 +1,8 @@
 //! A pull request's review stacks, with one run at a time.
 
 use anyhow::Result;
+use stackturn_core::audit::Action;
+use stackturn_core::rules::review_stacks::Obeyed;
 use stackturn_core::{
     Fault, StackId,
     command::{Command, ReviewAction},
@@ -14,8 +16,10 @@ use stackturn_core::{
     run::{Actor, Cause, Op, Outcome, Run, Source},
     text::prose,
 };
+use stackturn_github::webhook::CommandComment;
 use stackturn_project::lifecycle::review_stack;
 
+use super::audit;
 use super::{
     PullRound,
     asked::Answer,
@@ -27,24 +31,36 @@ use crate::{
     services::{runs, runs::draft::Trigger},
 };
 
-pub async fn obey(round: &mut PullRound<'_>, command: &Command, pull: &PullRequest) -> Result<Answer> {
+pub async fn obey(
+    round: &mut PullRound<'_>,
+    comment: &CommandComment,
+    command: &Command,
+    pull: &PullRequest,
+) -> Result<Answer> {
     let needs_offer = command.review == ReviewAction::Up && pull.state == PullState::Open;
     let offer = if needs_offer { MergedPull::load(round, pull).await?.review_offer() } else { None };
-    let reply = rule::obey(&mut round.record.reviews.all, command, pull, offer.as_ref(), round.engine.clock.now())?;
+    let by = Actor::Commenter(comment.author.clone());
+    let Obeyed { reply, stacks } =
+        rule::obey(&mut round.record.reviews.all, command, pull, offer.as_ref(), &by, round.engine.clock.now())?;
+    if matches!(command.review, ReviewAction::Down | ReviewAction::Forget) {
+        for stack in stacks {
+            audit::record(round, comment, Action::Teardown, &stack.parse()?, &reply).await?;
+        }
+    }
     if needs_offer {
         take_offer(round, offer.as_ref());
     }
     Ok(Answer::Now(prose(&reply)))
 }
 
-pub async fn obey_dashboard(round: &mut PullRound<'_>, key: &str, by: &str, line: &str) -> Result<()> {
+pub async fn obey_dashboard(round: &mut PullRound<'_>, key: &str, by: &Actor, line: &str) -> Result<()> {
     if !round.record.first_time(key) {
         return Ok(());
     }
     let pull = previews::sync(round).await?;
     let command = Command::parse(&[line.to_owned()])?;
-    let reply = rule::obey(&mut round.record.reviews.all, &command, &pull, None, round.engine.clock.now());
-    let reply = reply.unwrap_or_else(|problem| problem.sentence());
+    let reply = rule::obey(&mut round.record.reviews.all, &command, &pull, None, by, round.engine.clock.now());
+    let reply = reply.map_or_else(|problem| problem.sentence(), |obeyed| obeyed.reply);
     round.record.announce(&format!("`{by}` has asked in the dashboard for `{line}`. {reply}"));
     Ok(())
 }
@@ -184,12 +200,12 @@ async fn store_run(round: &mut PullRound<'_>, pull: &PullRequest, step: &Step) -
     let access = engine.access(round.repo).await?;
     let (stack, _, query) = review_stack(&*engine.sources.repos, &access.remote, step, pull.number).await?;
     let all = &round.record.reviews.all;
-    let kind = all.run_kind(step);
+    let kind = all.run_kind(step, &stack.stack.id);
     // A decision that a crash undid may have stored another run under the same number.
     let key = format!("review {} {:?} {kind:?}", all.runs, step.code);
     let source = Source { repo: access.remote.repo, head: query.head, base: query.base, trusted: query.trusted };
     let cause = Cause::Review { number: pull.number };
-    let trigger = Trigger::new(key, kind, source, cause, Actor::Event(pull.author.clone()));
+    let trigger = Trigger::new(key, kind, source, cause, all.actor(step, &pull.author));
     let run = runs::draft(engine, &trigger, &stack, rule::REASON).await?.run;
     engine.records.store.create(run.id.as_str(), &run).await?;
     round.record.reviews.running = Some((run.id.clone(), step.clone()));

@@ -7,13 +7,16 @@ use stackturn_core::{
     RunId,
     claims::Claims,
     config::{Requirement, Settings},
-    gates::{Facts, PullState},
+    gates::PullState,
     report::Report,
     run::{Outcome, Run},
 };
 
 use super::PullRound;
-use crate::db::{drift::Alert, freezes::Freezes};
+use crate::{
+    db::{drift::Alert, freezes::Freezes},
+    services::approvals::Approvals,
+};
 
 pub type Runs = BTreeMap<RunId, Run>;
 
@@ -21,7 +24,7 @@ pub type Runs = BTreeMap<RunId, Run>;
 pub struct Snapshot {
     pub runs: Runs,
     reports: BTreeMap<RunId, Arc<Report>>,
-    pub facts: Facts,
+    pub approvals: Approvals,
     pub claims: Claims,
     pub alerts: Vec<Alert>,
     pub freezes: Freezes,
@@ -67,7 +70,7 @@ impl Snapshot {
         };
         let is_deployable = |run: &&Run| self.report(run).is_some_and(|report| !report.applied && report.has_changes());
         let settings: Vec<_> = self.runs.values().filter(is_deployable).map(|run| &run.settings).collect();
-        self.facts = match stackturn_github::facts(round.forge()?, &round.name, pull, &settings).await {
+        let facts = match stackturn_github::facts(round.forge()?, &round.name, pull, &settings).await {
             // A preview's job may lack the permission to read checks, which must not make an approval look missing.
             Err(_) if round.engine.job().is_some() => {
                 let reviews = Settings { require: vec![Requirement::Approved], ..Settings::default() };
@@ -75,6 +78,9 @@ impl Snapshot {
             }
             facts => facts?,
         };
+        // While git cannot be reached, the comment is still written.
+        self.approvals =
+            Box::pin(Approvals::compare(round.engine, round.repo, pull, facts, None)).await.unwrap_or_default();
         self.alerts = round.engine.records.drift_alerts(Some(round.repo)).await?;
         self.claims = round.engine.records.claims(round.repo).await?;
         self.freezes = round.engine.records.freezes().await?;

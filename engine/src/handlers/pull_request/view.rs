@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use stackturn_core::rules::approval::Subject;
 use stackturn_core::{
     RunId, StackRef, Timestamp, gates,
     gates::{Intent, PullRequest, PullState},
@@ -179,10 +180,10 @@ pub fn is_held_by_guard(run: &Run, snapshot: &Snapshot) -> bool {
     run.outcome() == Some(Outcome::Held) && snapshot.report(run).is_some_and(|report| report.guarded().next().is_some())
 }
 
-/// As against held by the guard or by a policy, which have a preview to show.
+/// As against held by the guard, by a policy or for an approval, which have a preview to show.
 fn is_held_by_gates(run: &Run, snapshot: &Snapshot) -> bool {
-    let has_findings = snapshot.report(run).is_some_and(|report| !report.findings.is_empty());
-    run.outcome() == Some(Outcome::Held) && !is_held_by_guard(run, snapshot) && !has_findings
+    let has_preview = snapshot.report(run).is_some_and(|report| report.has_changes() || !report.findings.is_empty());
+    run.outcome() == Some(Outcome::Held) && !has_preview
 }
 
 fn describe(row: &mut Row, entry: &Entry, run: &Run) {
@@ -271,7 +272,8 @@ fn next_steps(
         if !is_deployable {
             continue;
         }
-        let mut closed = gates::closed(&run.settings, Intent::Deploy, pull, &snapshot.facts);
+        let facts = snapshot.approvals.for_stack(&run.stack, Subject::Change);
+        let mut closed = gates::closed(&run.settings, Intent::Deploy, pull, &facts);
         if let Some(holder) = snapshot.claims.holder(&run.stack).filter(|holder| *holder != pull.number) {
             closed.push(format!("Pull request #{holder} has claimed it."));
         }

@@ -108,6 +108,9 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
             succeeded: ended.has_deployed(),
             base: run.source.base.clone(),
             partial: !run.options.targets.is_empty(),
+            failed_after_up: !ended.has_deployed()
+                && stack_record.last_deploy.as_ref().is_some_and(|last| last.run == run.id),
+            rules_at: stack_record.rules_at.clone(),
             trusted: Some(run.source.trusted.clone()),
             pull: if let Cause::Pull { number } = run.cause { Some(number) } else { None },
             pulls: if ended.from_merge { run.pulls.clone() } else { Vec::new() },

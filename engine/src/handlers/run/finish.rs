@@ -43,7 +43,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
             stack_record.offer(merge);
         }
         stack_record.note_troubles(run, report.as_ref());
-        stack_record.leave(run);
+        stack_record.leave(run, report.as_ref());
         if run.cause == Cause::Laptop {
             stack_record.note_outside_change();
         }

@@ -24,6 +24,10 @@ use super::{
     gates::arrivals,
     in_job, repeats,
 };
+use crate::context::sources::Access;
+use crate::services::in_force;
+use crate::services::in_force::InForce;
+use crate::services::in_force::Pending;
 use crate::{
     Engine,
     services::{
@@ -38,6 +42,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long a push's webhook is waited for.
 const LATE_PUSH: Duration = Duration::from_secs(300);
 
+const UNEXPLAINED: &str = "for GitHub to say which pull request brought it";
+
 /// Moves a waiting run on, if nothing but the lock can block it any more.
 pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
     let records = &engine.records;
@@ -45,7 +51,7 @@ pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
         records.index(run).await?;
         records.audit_run(run, None).await?;
     }
-    let mut block = blocker(engine, run).await?;
+    let mut block = Box::pin(blocker(engine, run)).await?;
     if block.is_none()
         && run.op().changes_state()
         && !records.edit_stack_record(&run.source.repo, &run.stack, |stack_record| stack_record.enter(&run.id)).await?
@@ -83,7 +89,42 @@ fn note_block(run: &mut Run, block: Option<&Block>, now: Timestamp) {
     }
 }
 
+/// Gives a state change the rules that are in force, before anything is built with it. Returns it, and why those are
+/// not the default branch's.
+async fn with_rules_in_force(engine: &Engine, run: &Run) -> Result<(Run, Option<Pending>)> {
+    let is_judged = run.op().changes_state() && run.kind.review().is_none() && run.source.repo.github.is_some();
+    if !is_judged {
+        return Ok((run.clone(), None));
+    }
+    if let Some(commit) = &run.releases_rules_at {
+        let release = |stack_record: &mut StackRecord| stack_record.rules_at = Some(commit.clone());
+        engine.records.edit_stack_record(&run.source.repo, &run.stack, release).await?;
+    }
+    let access = Access { trusted: run.source.trusted.clone(), ..engine.access_to(&run.source.repo).await? };
+    let InForce { settings, pending } = Box::pin(in_force::rules(engine, &access, &run.stack, &run.settings)).await?;
+    Ok((Run { settings, ..run.clone() }, pending))
+}
+
+/// Whether GitHub may yet say which pull request has brought a commit that the run's gates judge.
+fn awaits_explanation(engine: &Engine, run: &Run) -> bool {
+    let waited = engine.tasks.staleness.unchanged_for(format!("unexplained {}", run.id), String::new());
+    waited.unwrap_or_default() < MERGE_LAG
+}
+
 async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
+    let (judged, pending) = match with_rules_in_force(engine, run).await.map_err(Fault::from) {
+        Ok(found) => found,
+        Err(Fault::User(problem)) => return Ok(Some(Block::End(refused(&problem.sentence())))),
+        Err(Fault::Transient(error)) => return Err(error),
+    };
+    let is_in_doubt = pending.as_ref().is_some_and(|pending| pending.is_unexplained) && Merge::of(run).is_some();
+    if is_in_doubt && awaits_explanation(engine, run) {
+        return Ok(Some(Block::Wait(UNEXPLAINED.into())));
+    }
+    if judged.settings != run.settings {
+        engine.records.edit_run(&run.id, |run| run.settings.clone_from(&judged.settings)).await?;
+    }
+    let run = &judged;
     if let Some(job) = engine.job()
         && let Some(ending) = in_job::untaken(engine, job, run).await?
     {
@@ -132,6 +173,9 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     }
     if stack_record.touched && engine.job().is_none() && is_overtaken(engine, run).await? {
         return Ok(Some(Block::Wait("for the deploy of a newer commit".into())));
+    }
+    if let Some(pending) = pending {
+        return Ok(Some(Block::End(Ending::new(Outcome::Held, merge::hold(&run.settings, &[pending.why])))));
     }
     using_reserve(gate_block(engine, run)).await
 }
@@ -241,11 +285,8 @@ async fn gate_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
         Err(Fault::User(problem)) => return Ok(Some(Block::End(refused(&problem.sentence())))),
         Err(Fault::Transient(error)) => return Err(error),
     };
-    if arrivals.iter().any(|arrival| matches!(arrival, Arrival::Pushed(_))) {
-        let waited = engine.tasks.staleness.unchanged_for(format!("unexplained {}", run.id), String::new());
-        if waited.unwrap_or_default() < MERGE_LAG {
-            return Ok(Some(Block::Wait("for GitHub to say which pull request brought it".into())));
-        }
+    if arrivals.iter().any(|arrival| matches!(arrival, Arrival::Pushed(_))) && awaits_explanation(engine, run) {
+        return Ok(Some(Block::Wait(UNEXPLAINED.into())));
     }
     match merge::clearance(&run.settings, &arrivals) {
         Clearance::Passed(approvers) => {

@@ -37,6 +37,8 @@ pub struct Draft {
     pub run: Run,
     /// The names that the stack's StackReferences gave in a preview.
     pub references: BTreeSet<String>,
+    /// The stacks that it comes after, and whose own deploy has not succeeded.
+    pub undeployed_firsts: Vec<StackId>,
 }
 
 pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &str) -> Result<Draft> {
@@ -72,7 +74,7 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
     {
         run.end(Ending::new(Outcome::Failed, problem.sentence()), run.created);
     }
-    Ok(Draft { run, references: BTreeSet::new() })
+    Ok(Draft { run, references: BTreeSet::new(), undeployed_firsts: Vec::new() })
 }
 
 /// The run of `hooks.on_failure` after `failed`, with the same code and settings.
@@ -96,7 +98,7 @@ pub async fn store_together(records: &Records, drafts: Vec<Draft>) -> Result<Vec
     let is_alone = drafts.len() == 1;
     let mut runs = Vec::new();
     let mut reads = Vec::new();
-    for Draft { run, references } in drafts {
+    for Draft { run, references, .. } in drafts {
         // If this deploy is skipped, the next push has no preview to learn the order from.
         if Merge::of(&run).is_some() && !references.is_empty() {
             records

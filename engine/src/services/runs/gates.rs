@@ -1,7 +1,5 @@
 //! The gates of a merge deploy.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use stackturn_core::{
     config::Settings,
@@ -10,7 +8,10 @@ use stackturn_core::{
 };
 use stackturn_project::Range;
 
-use crate::Engine;
+use crate::{
+    Engine,
+    services::{arrivals, arrivals::Judged},
+};
 
 /// What the gates must judge. That is nothing, for any run but the merge deploy of a gated stack.
 pub async fn arrivals(engine: &Engine, run: &Run, settings: &Settings) -> Result<Vec<Arrival>> {
@@ -31,6 +32,5 @@ pub async fn arrivals(engine: &Engine, run: &Run, settings: &Settings) -> Result
         None if *sequence == 1 => Some(vec![run.source.head.clone()]),
         None => None,
     };
-    let (forge, name) = engine.github(repo).await?;
-    stackturn_github::arrivals(forge, &name, branch, settings, commits, Duration::ZERO).await
+    Box::pin(arrivals::of(engine, &Judged { repo, branch, stack: &run.stack, settings }, commits)).await
 }
