@@ -110,3 +110,21 @@ fn a_pull_request_deploys_a_replacement_that_it_has_previewed() {
     has!(scene.say(pull, "writer", &format!("/pulumi preview {replace}")), "1 to replace");
     has!(scene.say(pull, "writer", &format!("/pulumi up {replace}")), "1 replaced");
 }
+
+#[test]
+#[ignore = "slow"]
+fn a_repair_stops_at_a_value_that_no_check_has_shown() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    scene.github.state().installations = vec![json!({"id": 5})];
+    scene.begin(&[program(&scene), rules("  - {match: app/dev, drift: {every: 24h}}\n")].concat());
+    scene.serve();
+    let url = format!("{}/acme/infra.git", scene.github.url);
+    scene.ends(&scene.submit_from(&url, "up", "app/dev"), "succeeded");
+    tamper(&scene, "greeting", "goodbye");
+    scene.stackturn(&["submit", "drift", "--repo", &url, "--stack", "app/dev"]).ok();
+    scene.issue("open", "goodbye");
+    tamper(&scene, "greeting", "hotfix");
+    scene.notify("issue_comment", scene.issue_comment_payload("writer", "/pulumi up"));
+    scene.issue("open", "Now `value` of `greeting` is `\"hotfix\"`");
+    assert_eq!(std::fs::read_to_string(scene.path("world/app.dev.greeting")).unwrap(), "hotfix");
+}

@@ -4,7 +4,7 @@ use serde_json::json;
 use stackturn_tests::{
     has, lacks,
     process::Run,
-    sandbox::{Sandbox, files},
+    sandbox::{Files, Sandbox, files},
     scene::{Scene, rules},
     until,
 };
@@ -112,13 +112,7 @@ fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
         "`last/dev` up skipped"
     );
 
-    scene.commit(
-        &[
-            change("net"),
-            files([("stackturn.yaml", &std::fs::read_to_string(scene.path("repo/stackturn.yaml")).unwrap())]),
-        ]
-        .concat(),
-    );
+    scene.commit(&[change("net"), files([("app/notes", "1"), ("last/notes", "1")])].concat());
     scene.hold();
     scene.push_main();
     scene.provider_starts("net");
@@ -210,4 +204,25 @@ fn branch_and_never_limit_every_way_to_deploy() {
     until("the deploy", || scene.runs("status=succeeded").len() == 1);
     assert_eq!((values(&scene).as_str(), scene.runs("").len()), ("released", 1));
     lacks!(scene.bot_comments(pull).join(""), "deployed");
+}
+
+#[test]
+fn an_approval_follows_the_change_through_real_git_and_covers_no_later_change_to_the_gates() {
+    let gated = "  - {match: '*/*', deploy: merge, preview: never, require: [approved]}\n";
+    let scene = Scene::quick(gated);
+    let approved = |value: &str, later: &Files| {
+        let pull = scene.open(&set(&scene, value));
+        scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
+        scene.push(pull, later);
+        scene.merge(pull);
+        pull
+    };
+    has!(scene.announcement(approved("seen", &files([("README.md", "1")])), "deployed"), "Approved by `reviewer`");
+    let changed = approved("also seen", &set(&scene, "unseen"));
+    has!(scene.announcement(changed, "up held"), "the change to this stack is no longer the same");
+    let loosened = approved("third", &rules(&gated.replace(", require: [approved]", "")));
+    has!(scene.announcement(loosened, "up held"), "`require` loses `approved`", "is no longer the same");
+    assert_eq!(values(&scene), "seen");
+    has!(scene.say(loosened, "writer", "/pulumi up"), "deployed");
+    scene.announcement(merge(&scene, &set(&scene, "free")), "deployed");
 }

@@ -101,3 +101,18 @@ fn a_rule_that_needs_an_unknown_value_is_not_checked_until_the_deploy() {
     scene.main_comment(pull, "🛑 **mandatory**");
     assert_eq!(scene.sh("cat ../world/installs"), "once\n");
 }
+
+#[test]
+#[ignore = "slow"]
+fn a_review_stack_is_judged_by_its_templates_pack() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    commit_pack(&mut scene, "  - {match: app/dev, review: {}}\n");
+    scene.serve();
+    let pull = scene.open(&breaking(&scene));
+    scene.main_comment(pull, "comment `/pulumi review up`");
+    scene.main_comment(pull, "🛑 **mandatory**");
+    assert_eq!(scene.deployed("app/dev-pr-1/door"), None);
+    has!(scene.say(pull, "reviewer", "/pulumi approve"), "1 finding accepted");
+    scene.say(pull, "writer", "/pulumi review up");
+    stackturn_tests::eventually("the deploy", || scene.deployed("app/dev-pr-1/door").ok_or(String::new()));
+}

@@ -11,6 +11,7 @@ use stackturn_core::{
     stack_record::StackRecord,
 };
 
+use super::stacks;
 use super::{arrivals, arrivals::Judged};
 use crate::{Engine, context::sources::Access};
 
@@ -42,6 +43,11 @@ impl InForce {
         };
         format!("{refusal} {} {next}", pending.why)
     }
+}
+
+pub async fn settings(engine: &Engine, access: &Access, stack: &StackRef) -> Result<Settings> {
+    let present = stacks::present_settings(engine, access, stack).await?;
+    Ok(Box::pin(rules(engine, access, stack, &present)).await?.settings)
 }
 
 /// `present` are the stack's settings on the default branch.

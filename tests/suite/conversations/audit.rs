@@ -112,7 +112,7 @@ fn each_filter_finds_its_entries_page_by_page_and_reads_few_others() {
     });
 }
 
-async fn entries(talk: &Talk, action: Action) -> Vec<Entry> {
+pub async fn entries(talk: &Talk, action: Action) -> Vec<Entry> {
     let mut all = talk.server().records.search_audit(&AuditFilter::default()).await.unwrap().entries;
     all.retain(|entry| entry.action == action);
     all.reverse();

@@ -72,7 +72,7 @@ fn a_stack_that_the_pull_request_does_not_change_needs_an_approval_of_what_was_s
 }
 
 /// More than one comment can list.
-fn many(prefix: &str) -> Vec<String> {
+pub fn many(prefix: &str) -> Vec<String> {
     (0..700).map(|number| format!("app/dev/{prefix}-{number:04}-{}", "x".repeat(60))).collect()
 }
 

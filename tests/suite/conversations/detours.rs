@@ -68,6 +68,20 @@ fn every_loosened_rule_stays_in_force_whatever_is_approved_later() {
 }
 
 #[test]
+fn an_approver_whom_no_one_has_approved_accepts_nothing() {
+    let rule = |approvers: &str| {
+        format!("{{match: app/dev, allow: [writer], policy: {{packs: [rules], approvers: [{approvers}]}}}}")
+    };
+    play(BOTH, &rule("lead"), async |talk| {
+        talk.push_main(&[("stackturn.yaml", &config(&rule("lead, writer")))]).await;
+        let pull = talk.open(&[("app/dev/web", "public")]).await;
+        talk.say(pull, "writer", "/pulumi approve").await;
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(talk.live("app/dev/web"), "1");
+    });
+}
+
+#[test]
 fn after_holds_for_a_command_until_someone_confirms() {
     for deploy in ["comment", "merge"] {
         let rules = format!("{{match: 'app/*', deploy: {deploy}}}\n{{match: app/prod, after: [app/dev]}}");

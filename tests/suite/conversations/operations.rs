@@ -168,3 +168,19 @@ fn a_stack_record_of_the_first_release_learns_from_its_runs_that_it_was_destroye
         assert_eq!(health(talk, "net/dev").await, Health::Destroyed);
     });
 }
+
+#[test]
+fn what_follows_from_a_button_is_recorded_under_whoever_pressed_it() {
+    play(&[Door::Server], "{match: app/prod, deploy: both, review: {}}", async |talk| {
+        let pull = talk.open(&[("app/prod/web", "2")]).await;
+        talk.say(pull, "writer", "/pulumi up").await;
+        assert_eq!(press(talk, "lead", Kind::Unlock, yes()).await, "done");
+        assert_eq!(press(talk, "lead-2", Kind::Teardown, yes()).await, "done");
+        let changes = super::audit::entries(talk, stackturn_core::audit::Action::Change).await;
+        let who: Vec<_> = changes[2..]
+            .iter()
+            .map(|entry| format!("{:?} {} {:?}", entry.op.unwrap(), entry.actor, entry.via))
+            .collect();
+        assert_eq!(who, ["Up lead Dashboard", "Destroy lead-2 Dashboard"]);
+    });
+}

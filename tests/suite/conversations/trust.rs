@@ -268,3 +268,18 @@ fn a_preview_too_large_for_its_record_says_so_and_deploys_only_if_it_stays_the_s
         assert_eq!([talk.live(&paths[2499]), talk.live("app/dev/stray")], ["1", ""]);
     });
 }
+
+#[test]
+fn a_preview_counts_as_shown_only_while_its_further_comments_are_as_they_were_written() {
+    play(&[Door::Action], "{match: app/dev, deploy: both}", async |talk| {
+        let tables = super::consent::many("db");
+        let with = |value| tables.iter().map(|path| (path.as_str(), value)).collect::<Vec<_>>();
+        talk.push_main(&with("1")).await;
+        let pull = talk.open(&with("")).await;
+        for (_, comment) in &mut talk.outside.state().github.comments {
+            comment.body = comment.body.replace("db-0699", "scratch");
+        }
+        talk.say(pull, "writer", "/pulumi up --confirm").await;
+        assert_eq!(talk.live(&tables[699]), "1");
+    });
+}

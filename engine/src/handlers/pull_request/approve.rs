@@ -18,7 +18,7 @@ use stackturn_github::webhook::CommandComment;
 use super::{PullRound, asked::Answer, audit, snapshot::Snapshot, view};
 use crate::{
     Message,
-    services::{post::tell_pull, stacks},
+    services::{in_force, post::tell_pull},
 };
 
 const MAX_LINES: usize = 30;
@@ -81,7 +81,7 @@ async fn decide(
     shown: &Shown,
 ) -> Result<Result<Vec<FindingKey>, String>> {
     let engine = round.engine;
-    let settings = stacks::present_settings(engine, &engine.access(round.repo).await?, &run.stack).await?;
+    let settings = in_force::settings(engine, &engine.access(round.repo).await?, &run.stack).await?;
     for login in std::iter::once(comment.author.as_str()).chain(engine.rerun_by()) {
         let approvers = settings.policy.approvers.iter().collect();
         let actor = stackturn_github::actor_among(round.forge()?, &round.name, login, approvers).await?;

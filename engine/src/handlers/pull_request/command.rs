@@ -1,8 +1,6 @@
 //! Comment commands. Each gets a reply: at once, or when its runs have ended.
 
 use anyhow::{Result, bail};
-use stackturn_core::rules::approval::Subject;
-use stackturn_core::run::Actor;
 use stackturn_core::{
     Fault, Problem,
     audit::Action,
@@ -10,7 +8,8 @@ use stackturn_core::{
     config::PreviewMode,
     gates,
     gates::{Intent, PullRequest, PullState},
-    run::{Ending, Op, Outcome, RunKind},
+    rules::approval::Subject,
+    run::{Actor, Ending, Op, Outcome, RunKind},
     text::{plural, prose, quoted},
 };
 use stackturn_github::webhook::{CommandComment, Event};
@@ -24,11 +23,10 @@ use super::{
     snapshot::Snapshot,
     view,
 };
-use crate::services::approvals::Approvals;
 use crate::{
     Message,
     db::pull_request::PullRecord,
-    services::{claims, drift_checks, drift_checks::Occasion, stacks},
+    services::{approvals::Approvals, claims, drift_checks, drift_checks::Occasion, in_force},
 };
 
 pub async fn answer(round: &mut PullRound<'_>, command_comment: &CommandComment) -> Result<()> {
@@ -262,7 +260,7 @@ async fn unlock(
     let access = engine.access(round.repo).await?;
     let mut settings = Vec::new();
     for stack in &picked {
-        settings.push(stacks::present_settings(engine, &access, stack).await?);
+        settings.push(in_force::settings(engine, &access, stack).await?);
     }
     let all: Vec<_> = settings.iter().collect();
     let person = stackturn_github::actor(round.forge()?, &round.name, &command_comment.author, &all).await?;
