@@ -109,3 +109,58 @@ fn upgrade_pull(pull: &mut Value) {
     pull["handled"] = json!(handled);
     pull["waiting_for"] = json!(waiting_for);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::{Actor, Cause, Consent, RecoveryPlan, ReviewRun, RunKind};
+
+    #[test]
+    fn a_run_keeps_what_it_does_and_who_has_asked_for_it() {
+        let merge = json!({"merge": {"branch": "main", "sequence": 1}});
+        let pull = json!({"pull": {"number": 1}});
+        let name = || "writer".to_owned();
+        let cases = [
+            (json!({"op": "up", "origin": pull}), RunKind::Deploy(Consent::default()), Actor::Commenter(name())),
+            (
+                json!({"op": "up", "origin": merge, "reason": "a pull request left a change in it"}),
+                RunKind::Undo(Consent::default()),
+                Actor::Event(name()),
+            ),
+            (
+                json!({"op": "up", "origin": merge, "options": {"released_by": "writer"}}),
+                RunKind::Deploy(Consent::default()),
+                Actor::Api(name()),
+            ),
+            (
+                json!({"op": "destroy", "origin": {"review": {"number": 1}}, "options": {"review": {}, "confirm": true}}),
+                RunKind::Teardown(ReviewRun { is_confirmed: true, ..ReviewRun::default() }),
+                Actor::Event(name()),
+            ),
+            (
+                json!({"op": "destroy", "origin": {"removal": {"number": 1, "branch": "main"}}, "options": {"removal": "if_empty"}}),
+                RunKind::RemoveIfEmpty,
+                Actor::Commenter(name()),
+            ),
+            (
+                json!({"op": "recover", "origin": {"submit": {"reference": "main"}}, "options": {"adopt": [], "is_from_dashboard": true}}),
+                RunKind::Recover(RecoveryPlan { is_from_form: true, ..RecoveryPlan::default() }),
+                Actor::DashboardToken,
+            ),
+            (
+                json!({"op": "preview", "origin": pull, "options": {"life": "removed"}}),
+                RunKind::CountResources,
+                Actor::Event(name()),
+            ),
+        ];
+        for (mut run, kind, actor) in cases {
+            run["actor"] = json!("writer");
+            let was_released = run["options"]["released_by"].is_string();
+            upgrade("run", &mut run);
+            let cause: Cause = serde_json::from_value(run["cause"].take()).unwrap();
+            assert_eq!(cause.released_by().is_some(), was_released);
+            assert_eq!(serde_json::from_value::<RunKind>(run["kind"].take()).unwrap(), kind);
+            assert_eq!(serde_json::from_value::<Actor>(run["actor"].take()).unwrap(), actor);
+        }
+    }
+}

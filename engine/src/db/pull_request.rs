@@ -356,7 +356,8 @@ mod tests {
 
     #[test]
     fn a_wait_that_version_0_2_0_has_stored_ends_once() {
-        let mut record: PullRecord = serde_json::from_str(r#"{"handled": ["waits app/s0@app"]}"#).unwrap();
+        let stored = br#"{"v": 1, "data": {"entries": [], "handled": ["waits app/s0@app"]}}"#;
+        let mut record: PullRecord = stackturn_core::record::decode_record(stored).unwrap();
         assert_eq!([record.stop_waiting(&stack(0)), record.stop_waiting(&stack(0))], [true, false]);
     }
 }
