@@ -205,7 +205,7 @@ pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
     }
     entry.gates = gates(run);
     if let Some(passed) = run.passed.as_ref().filter(|_| run.reached_applying()) {
-        entry.approvals.clone_from(&passed.approvals);
+        entry.approvals.clone_from(if passed.approvals.is_empty() { &run.approvals } else { &passed.approvals });
         entry.overruled.extend((!run.ahead_of.is_empty()).then(|| "after".to_owned()));
         entry.overruled.extend(passed.is_past_freeze.then(|| "freeze".to_owned()));
     }

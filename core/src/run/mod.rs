@@ -140,6 +140,9 @@ pub struct Run {
     /// For a merge deploy of a gated stack: who approved the pull requests that it brings.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<String>,
+    /// The same approvals, each with its commit. A repeat of the deploy keeps them, since its gates are not judged again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Approval>,
     /// The stacks that it comes after and has not waited for, because someone gave `--confirm`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ahead_of: Vec<StackId>,
@@ -228,6 +231,7 @@ impl Run {
             announced: false,
             deployment: Recording::NotDue,
             approved_by: Vec::new(),
+            approvals: Vec::new(),
             ahead_of: Vec::new(),
             releases_rules_at: None,
             passed: None,

@@ -61,6 +61,7 @@ impl Stopped {
         let mut draft = runs::draft(engine, &trigger, &stack, &run.reason).await?;
         draft.run.pulls.clone_from(&run.pulls);
         draft.run.approved_by.clone_from(&run.approved_by);
+        draft.run.approvals.clone_from(&run.approvals);
         if self.is_held() {
             draft.run.releases_rules_at = Some(run.source.trusted.clone());
         }

@@ -52,6 +52,7 @@ pub fn misreported(state: &State) -> Vec<String> {
     let mut found = Vec::new();
     let mut runs = state.runs();
     runs.retain(|run| run.kind.repair().is_none());
+    let is_review = |run: &Run| run.kind.review().is_some();
     for run in runs.iter().filter(|run| run.op() == Op::Up && run.reached_applying()) {
         let is_recorded = state.github.deployments.iter().any(|one| one.payload.run == run.id.as_str());
         // A Deployment that GitHub refuses is given up.
@@ -59,7 +60,8 @@ pub fn misreported(state: &State) -> Vec<String> {
             found.push(format!("promise 5: {} has no Deployment", run.id));
         }
     }
-    for run in runs.iter().filter(|run| state.applied.iter().any(|applied| applied.run == run.id)) {
+    // A command about review stacks is answered at once, and the comment has the result.
+    for run in runs.iter().filter(|run| !is_review(run) && state.applied.iter().any(|applied| applied.run == run.id)) {
         let Some(command) = state.commands.iter().find(|command| command.comment.author == run.actor.name()) else {
             continue;
         };

@@ -265,9 +265,13 @@ pub async fn act(cluster: &Cluster) {
                     &format!("{CONFIG}  - {{match: {DISABLED_AT_TIMES}, deploy: never}}\n"),
                 )])]
             }
-            26 => vec![
-                outside.push_main(&[(CONFIG_FILE, &CONFIG.replace("require: [approved], allow: [acme/leads], ", ""))]),
-            ],
+            26 => {
+                let config = {
+                    let git = &outside.state().git;
+                    git.files(git.main())[CONFIG_FILE].replace("require: [approved], allow: [acme/leads], ", "")
+                };
+                vec![outside.push_main(&[(CONFIG_FILE, &config)])]
+            }
             27 => vec![outside.rebase(number)],
             28 => {
                 // Someone approves, and the author then changes the gated stack.

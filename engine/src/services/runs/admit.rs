@@ -291,7 +291,11 @@ async fn gate_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     match merge::clearance(&run.settings, &arrivals) {
         Clearance::Passed(approvers) => {
             if !approvers.is_empty() {
-                engine.records.edit_run(&run.id, |run| run.approved_by.clone_from(&approvers)).await?;
+                let note = |run: &mut Run| {
+                    run.approved_by.clone_from(&approvers);
+                    run.approvals = merge::approvals(&arrivals);
+                };
+                engine.records.edit_run(&run.id, note).await?;
             }
             Ok(None)
         }
