@@ -17,7 +17,7 @@ pub struct Proposal<'a> {
 pub enum Yes<'a> {
     /// To whatever was shown at this time, as in a comment.
     At(Timestamp),
-    /// To the one thing that it names, as an approval does. A commit's name may be short.
+    /// To the one thing that it names, as an approval does.
     To(&'a str),
 }
 
@@ -33,10 +33,9 @@ impl<'a> Proposal<'a> {
 
 impl Yes<'_> {
     pub fn covers(self, proposal: Proposal) -> bool {
-        const SHORTEST_NAME: usize = 7;
         match self {
             Self::At(time) => proposal.shown_since.is_some_and(|since| since <= time),
-            Self::To(name) => name.len() >= SHORTEST_NAME && proposal.name.starts_with(name),
+            Self::To(name) => !name.is_empty() && name == proposal.name,
         }
     }
 }

@@ -150,6 +150,11 @@ impl StackRecord {
         self.newest_merge.as_ref().filter(|newest| newest.sequence >= own.sequence && newest.run != own.run)
     }
 
+    /// Whether its newest merge deploy has not succeeded.
+    pub fn is_behind_its_branch(&self) -> bool {
+        self.newest_merge != self.last_merge
+    }
+
     /// The commit after which merges must still pass the gates.
     pub fn cleared(&self) -> Option<&CommitSha> {
         match &self.cleared {
@@ -183,7 +188,7 @@ impl StackRecord {
     /// deployed: forgetting too early would let this stack deploy ahead of one that it needs.
     pub fn settle_reads(&mut self, run: &RunId, options: &Options, names: &BTreeSet<String>) {
         let is_latest_deploy = self.last_deploy.as_ref().is_some_and(|deploy| deploy.run == *run);
-        if is_latest_deploy && options.targets.is_empty() && self.newest_merge == self.last_merge {
+        if is_latest_deploy && options.targets.is_empty() && !self.is_behind_its_branch() {
             self.reads.clear();
         }
         self.add_reads(names);

@@ -4,11 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{
-    CommitSha, Problem, StackRef,
-    config::{self, Config},
-    rules::policy::PACK_CHANGED,
-};
+use stackturn_core::{CommitSha, Fault, Problem, StackRef, config, config::Config, rules::policy::PACK_CHANGED};
 
 use crate::{
     Range, Tree,
@@ -46,6 +42,15 @@ pub trait Repos: Send + Sync {
     }
 
     async fn config(&self, remote: &Remote, commit: &CommitSha) -> Result<Config>;
+
+    /// `None` if the commit's `stackturn.yaml` is at fault.
+    async fn readable_config(&self, remote: &Remote, commit: &CommitSha) -> Result<Option<Config>> {
+        match self.config(remote, commit).await.map_err(Fault::from) {
+            Ok(config) => Ok(Some(config)),
+            Err(Fault::User(_)) => Ok(None),
+            Err(Fault::Transient(error)) => Err(error),
+        }
+    }
 
     async fn survey(&self, remote: &Remote, query: &Query) -> Result<Survey>;
 

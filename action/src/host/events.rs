@@ -146,7 +146,7 @@ async fn catch_up(session: &Session, stacks: &[Stack]) -> Result<Option<Verb>> {
         {
             abandoned.push((change.number, stack.identity()));
         }
-        let newest = records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+        let newest = records.newest_merge_run(&stack_record).await?;
         let is_frozen = freeze::binding(&stack.settings.freeze, context.clock.now(), None).is_some();
         if newest.is_some_and(|run| run.frozen == Some(Frozen::Now)) && !is_frozen {
             thawed.insert(stack.settings.deploy_branch(&default.name));

@@ -1,7 +1,7 @@
 //! The default branch as the job first finds it.
 
 use anyhow::Result;
-use stackturn_core::{CommitSha, Fault, StackRef, config::Config, run::Repo};
+use stackturn_core::{CommitSha, StackRef, config::Config, run::Repo};
 use stackturn_project::git::Remote;
 
 use crate::context::Context;
@@ -21,7 +21,7 @@ impl DefaultBranch {
         let repo = Repo { url: repository.clone_url, github: Some(context.repo.clone()) };
         let remote = Remote { repo, token: Some(context.forge.read_token(&context.repo).await?) };
         let tip = context.repos.tip(&remote, &repository.default_branch).await?;
-        let config = config_at(context, &remote, &tip).await?.unwrap_or_default();
+        let config = context.repos.readable_config(&remote, &tip).await?.unwrap_or_default();
         Ok(Self { repository_id: repository.id, remote, name: repository.default_branch, tip, config })
     }
 
@@ -31,20 +31,12 @@ impl DefaultBranch {
         let mut since = None;
         for commit in context.repos.config_changes(&self.remote, &self.tip).await? {
             // Settings that could not be read let nothing deploy.
-            let config = config_at(context, &self.remote, &commit).await?;
+            let config = context.repos.readable_config(&self.remote, &commit).await?;
             if config.is_some_and(|config| config.settings(stack).is_ok_and(|settings| !settings.is_gated())) {
                 break;
             }
             since = Some(commit);
         }
         Ok(since)
-    }
-}
-
-async fn config_at(context: &Context, remote: &Remote, commit: &CommitSha) -> Result<Option<Config>> {
-    match context.repos.config(remote, commit).await.map_err(Fault::from) {
-        Ok(config) => Ok(Some(config)),
-        Err(Fault::User(_)) => Ok(None),
-        Err(Fault::Transient(error)) => Err(error),
     }
 }

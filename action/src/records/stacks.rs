@@ -87,9 +87,7 @@ impl Memory {
             stack_record.newest_merge = Merge::of(&undo);
             return self.put_run(undo, None).await;
         }
-        let Some(newest) =
-            stack_record.newest_merge.as_ref().filter(|_| stack_record.newest_merge != stack_record.last_merge)
-        else {
+        let Some(newest) = stack_record.newest_merge.as_ref().filter(|_| stack_record.is_behind_its_branch()) else {
             return Ok(());
         };
         let Some(mut run) = self.store.get::<Run>(newest.run.as_str()).await? else { return Ok(()) };

@@ -57,9 +57,4 @@ impl Records {
     pub async fn freezes(&self) -> Result<Freezes> {
         Ok(self.store.get(ID).await?.unwrap_or_default())
     }
-
-    pub async fn repo_key(&self, name: Option<&String>) -> Result<Option<String>> {
-        let Some(name) = name else { return Ok(None) };
-        Ok(Some(self.key_for_filter(name).await?))
-    }
 }

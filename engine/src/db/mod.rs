@@ -121,6 +121,10 @@ impl Records {
         Ok(self.store.get(&repo.lower_case()).await?.unwrap_or_default())
     }
 
+    pub async fn newest_merge_run(&self, stack_record: &StackRecord) -> Result<Option<Run>> {
+        self.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await
+    }
+
     /// The pull request that has claimed the record's stack.
     pub async fn claim_on(&self, stack_record: &StackRecord) -> Result<Option<u64>> {
         let Some(repo) = &stack_record.repo.github else { return Ok(None) };

@@ -233,9 +233,14 @@ impl PullRecord {
         self.shown.edits = 0;
     }
 
+    /// From when the comment has shown this run's result.
+    pub fn shown_since(&self, run: &RunId) -> Option<Timestamp> {
+        self.published.get(run).copied()
+    }
+
     /// Whether the comment showed this run's result by the time `at`.
     pub fn had_shown(&self, run: &RunId, at: Timestamp) -> bool {
-        Yes::At(at).covers(Proposal::shown_since(self.published.get(run).copied()))
+        Yes::At(at).covers(Proposal::shown_since(self.shown_since(run)))
     }
 
     /// Whether the run deploys a branch over the change of this pull request, which is still open.

@@ -21,7 +21,7 @@ pub fn firsts<'a>(run: &Run, all: &'a [Stack]) -> Result<Vec<&'a Stack>> {
 /// Whether its newest merge deploy has not succeeded.
 pub async fn is_behind_its_branch(engine: &Engine, run: &Run, first: &Stack) -> Result<bool> {
     let record = engine.records.stack_record(&run.source.repo, &first.identity()).await?;
-    Ok(record.newest_merge != record.last_merge)
+    Ok(record.is_behind_its_branch())
 }
 
 /// Why the run may not go ahead, if it may not. With `--confirm` it may, and notes what that overrules.

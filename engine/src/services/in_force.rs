@@ -5,14 +5,13 @@ use std::sync::{Arc, PoisonError};
 
 use anyhow::Result;
 use stackturn_core::{
-    CommitSha, Fault, StackRef,
+    CommitSha, StackRef,
     config::{Config, Settings},
     rules::{loosening, merge, merge::Arrival},
     stack_record::StackRecord,
 };
 
-use super::stacks;
-use super::{arrivals, arrivals::Judged};
+use super::{arrivals, arrivals::Judged, stacks};
 use crate::{Engine, context::sources::Access};
 
 const MOST_CONFIGS: usize = 300;
@@ -142,10 +141,9 @@ async fn settings_at(
     let known: Option<Arc<Config>> = configs().get(commit).cloned();
     let config = match known {
         Some(config) => config,
-        None => match engine.sources.repos.config(&access.remote, commit).await.map_err(Fault::from) {
-            Ok(config) => Arc::new(config),
-            Err(Fault::User(_)) => return Ok(None),
-            Err(Fault::Transient(error)) => return Err(error),
+        None => match engine.sources.repos.readable_config(&access.remote, commit).await? {
+            Some(config) => Arc::new(config),
+            None => return Ok(None),
         },
     };
     if configs().len() >= MOST_CONFIGS {

@@ -264,7 +264,7 @@ async fn pull_refusal(
     number: u64,
     passed: &mut Passed,
 ) -> Result<Option<String>> {
-    let repo = run.source.repo.github.as_ref().context("the run's repository is not on GitHub")?;
+    let repo = github_key(run)?;
     let (forge, name) = engine.github(repo).await?;
     let pull = forge.pull(&name, number).await?;
     let runs_its_code = run.source.base.is_some();

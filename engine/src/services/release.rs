@@ -22,7 +22,7 @@ pub struct Stopped {
 
 impl Stopped {
     pub async fn of(engine: &Engine, stack_record: StackRecord) -> Result<Option<Self>> {
-        let newest = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+        let newest = engine.records.newest_merge_run(&stack_record).await?;
         let Some(run) = newest else { return Ok(None) };
         if matches!(run.outcome(), None | Some(Outcome::Succeeded)) && !run.waits_for_freeze() {
             return Ok(None);

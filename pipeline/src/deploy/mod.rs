@@ -301,7 +301,9 @@ impl Deploy<'_> {
                 accepted = self.observer.accepted().await?;
                 accepted.mark(&mut fresh.findings);
             }
-            if let (Verdict::Go(_), Some(stopped)) = (&verdict, self.newer_drift(review, &fresh.changes).await?) {
+            if matches!(verdict, Verdict::Go(_))
+                && let Some(stopped) = self.newer_drift(review, &fresh.changes).await?
+            {
                 return Ok(Attempt::Ended(stopped));
             }
             match (verdict, policy::rules_to_relax(&fresh.findings, "up")) {

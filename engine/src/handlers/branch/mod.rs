@@ -115,7 +115,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         let facts = merge::Push {
             changed_by_push,
             changed_since_deploy,
-            has_stopped: stack_record.newest_merge != stack_record.last_merge,
+            has_stopped: stack_record.is_behind_its_branch(),
             is_deployed_by_its_pull: changed_by.is_some_and(|change| push.pulls.contains(&change.number)),
             is_put_off: is_put_off(engine, stack_record).await?,
         };
@@ -148,7 +148,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
 /// A server has a run that waits for either of these.
 async fn is_put_off(engine: &Engine, stack_record: &StackRecord) -> Result<bool> {
     let (Some(_), Some(key)) = (engine.job(), &stack_record.repo.github) else { return Ok(false) };
-    let newest = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+    let newest = engine.records.newest_merge_run(stack_record).await?;
     if newest.is_some_and(|run| run.frozen == Some(Frozen::Now)) {
         return Ok(true);
     }
@@ -198,7 +198,7 @@ async fn carry_out(engine: &Engine, push: &Push<'_>, plan: Plan) -> Result<()> {
 /// A deploy that takes the place of one that has not happened also reports to that one's pull requests.
 async fn inherited_pulls(engine: &Engine, stack_record: &StackRecord, own: &[u64]) -> Result<Vec<u64>> {
     let mut pulls = own.to_vec();
-    if let Some(earlier) = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?
+    if let Some(earlier) = engine.records.newest_merge_run(stack_record).await?
         && audience::is_left_to_successor(&earlier)
         && !earlier.kind.is_undo()
     {

@@ -144,7 +144,7 @@ async fn deploy_again<'a>(
     if engine.job().is_some_and(|job| !job.deploys_branches()) {
         return Ok(Undoing::Later(branch));
     }
-    let newest = engine.records.run_if_any(stack_record.newest_merge.as_ref().map(|merge| &merge.run)).await?;
+    let newest = engine.records.newest_merge_run(stack_record).await?;
     // It has been waiting for the claim.
     if newest.is_some_and(|newest| newest.ending().is_none()) {
         return Ok(Undoing::Now(branch));

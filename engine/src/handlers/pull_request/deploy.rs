@@ -176,7 +176,7 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
     let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);
     round.record.entry(&stack.stack, reason).preview.clone_from(&reviewed);
     let confirmed = if command.confirm { reviewed.clone() } else { None };
-    let shown_since = reviewed.as_ref().and_then(|id| round.record.published.get(id).copied());
+    let shown_since = reviewed.as_ref().and_then(|id| round.record.shown_since(id));
     let consent = Consent { reviewed, confirmed, has_confirm_flag: command.confirm, shown_since, only_shows: false };
     let mut trigger = asked.trigger(RunKind::Deploy(consent));
     trigger.options.flags = command.flags.clone();
@@ -216,7 +216,7 @@ pub(super) async fn consent(round: &PullRound<'_>, asked: &RunCommand<'_>, op: O
         && held.outcome() == Some(Outcome::Held)
         && round.record.had_shown(&held.id, asked.comment.at)
     {
-        consent.shown_since = round.record.published.get(&held.id).copied();
+        consent.shown_since = round.record.shown_since(&held.id);
         consent.confirmed = Some(held.id);
     }
     Ok(consent)

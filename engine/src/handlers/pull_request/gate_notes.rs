@@ -1,10 +1,9 @@
 //! What a pull request's comment says of its changes to the gates.
 
 use anyhow::Result;
-use stackturn_core::run::Life;
 use stackturn_core::{
-    Fault,
     rules::{loosening, loosening::GateChange},
+    run::Life,
 };
 
 use super::previews::MergedPull;
@@ -19,11 +18,9 @@ pub async fn of(engine: &Engine, merged: &MergedPull) -> Result<Vec<String>> {
     else {
         return Ok(Vec::new());
     };
-    let config = match engine.sources.repos.config(&access.remote, commit).await.map_err(Fault::from) {
-        Ok(config) => config,
-        // The survey has said what is wrong with it.
-        Err(Fault::User(_)) => return Ok(Vec::new()),
-        Err(Fault::Transient(error)) => return Err(error),
+    // The survey has said what is wrong with one that cannot be read.
+    let Some(config) = engine.sources.repos.readable_config(&access.remote, commit).await? else {
+        return Ok(Vec::new());
     };
     let mut groups: Vec<(Vec<GateChange>, bool, Vec<&str>)> = Vec::new();
     for stack in survey

@@ -95,5 +95,5 @@ async fn subject(round: &PullRound<'_>, asked: &RunCommand<'_>, intent: Intent, 
             .filter(|run| run.op() == Op::Destroy && run.outcome() == Some(Outcome::Held)),
         _ => last_preview(round, asked, stack).await?,
     };
-    Ok(Subject::Run { shown_since: shown.and_then(|run| round.record.published.get(&run.id).copied()) })
+    Ok(Subject::Run { shown_since: shown.and_then(|run| round.record.shown_since(&run.id)) })
 }

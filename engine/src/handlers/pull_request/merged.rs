@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use stackturn_core::{
-    CommitSha, Fault,
+    Fault,
     consent::{Proposal, Yes},
     gates::Intent,
     rules::{
@@ -81,11 +81,11 @@ async fn release(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack, m
     }
     let head = stopped.run.source.head.clone();
     // The command is a yes to the commit that it names, or else to the pull request's own.
-    let named = command.sha.as_deref().or(merged.pull.merge_commit.as_ref().map(CommitSha::as_str));
-    let is_meant = match named {
-        Some(commit) => Yes::To(commit).covers(Proposal::named(head.as_str())),
+    let is_meant = match (&command.sha, &merged.pull.merge_commit) {
+        (Some(_), _) => command.check_sha(&head).is_ok(),
+        (None, Some(own)) => Yes::To(own.as_str()).covers(Proposal::named(head.as_str())),
         // The undo of a closed one has passed the gates if it is the guard that holds it.
-        None => stopped.loses_data(),
+        (None, None) => stopped.loses_data(),
     };
     let last = if !stopped.run.pulls.contains(&round.number) || (command.sha.is_some() && !is_meant) {
         MergeDeploy::OfAnother(head)
