@@ -6,7 +6,7 @@ use stackturn_core::{
     config::Config,
     gates::PullRequest,
     review_stacks::{Code, Offer, Rule, Step, Template},
-    rules::{lifecycle::REMOVED_HERE, policy::PACK_CHANGED},
+    rules::lifecycle::REMOVED_HERE,
     run::Life,
 };
 
@@ -91,11 +91,7 @@ impl Survey {
                 && stack.for_review(number).is_some()
                 && templates.iter().all(|known| known.id != *id)
             {
-                templates.push(Template {
-                    id: id.clone(),
-                    rule,
-                    is_affected: stack.reason().is_some_and(|reason| reason != PACK_CHANGED),
-                });
+                templates.push(Template { id: id.clone(), rule, is_affected: stack.is_changed() });
             }
         }
         (self.errors.is_empty() && !self.has_no_settings).then_some(Offer { code, templates })

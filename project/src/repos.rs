@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::{CommitSha, Fault, Problem, StackRef, config, config::Config, rules::policy::PACK_CHANGED};
+use stackturn_core::{CommitSha, Fault, Problem, StackRef, config, config::Config};
 
 use crate::{
     Range, Tree,
@@ -251,8 +251,9 @@ fn may_change_stacks(changed: &[String]) -> bool {
 /// A change to a policy pack is previewed with the stacks that use it, but its merge deploys none of them.
 fn add_pack_changes(found: &mut Survey, changed: &[String]) {
     for stack in &mut found.stacks {
-        if stack.settings.policy.is_among(changed) {
-            stack.reasons[0].get_or_insert(PACK_CHANGED.into());
+        if stack.reason().is_none() && stack.settings.policy.is_among(changed) {
+            stack.reasons[0] = Some("its policy pack changed".into());
+            stack.has_only_pack_change = true;
         }
     }
 }

@@ -58,6 +58,8 @@ pub struct Stack {
     pub guess: Option<Estimate>,
     /// For each difference that was asked about, why it affects this stack, if it does.
     pub reasons: Vec<Option<String>>,
+    /// The first difference changes a policy pack that judges it, and nothing else of it.
+    pub has_only_pack_change: bool,
     pub life: Life,
 }
 
@@ -82,6 +84,11 @@ impl Stack {
     /// The reason for the first difference.
     pub fn reason(&self) -> Option<&str> {
         self.reasons.first()?.as_deref()
+    }
+
+    /// Whether the first difference changes the stack itself.
+    pub fn is_changed(&self) -> bool {
+        self.reason().is_some() && !self.has_only_pack_change
     }
 
     /// The reason for the difference from `commit`, given the query that found this stack.
@@ -153,6 +160,7 @@ pub(crate) fn survey_against(
                 settings,
                 lock: trusted.lock(project, home),
                 guess: guess.clone(),
+                has_only_pack_change: false,
                 life: Life::Kept,
             });
         }

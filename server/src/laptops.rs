@@ -99,6 +99,7 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
         lock: None,
         guess: None,
         reasons: Vec::new(),
+        has_only_pack_change: false,
         life: Life::Kept,
     };
     let kind = RunKind::asked_as(change.op, Consent::default(), Vec::new()).unwrap_or(RunKind::StateEdit);

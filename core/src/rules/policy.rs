@@ -13,9 +13,6 @@ use crate::{
     text::{plural, quoted},
 };
 
-/// Why a pull request affects a stack of which it changes nothing but a pack.
-pub const PACK_CHANGED: &str = "its policy pack changed";
-
 /// One stack's mandatory findings, as a comment has them.
 pub struct Shown {
     pub keys: Vec<FindingKey>,

@@ -5,12 +5,9 @@ use stackturn_core::{
     CommitSha, Fault, RepoName, StackRef,
     config::{Config, Settings},
     gates::{Facts, PullRequest, PullState},
-    rules::{approval, approval::Subject, loosening, policy::PACK_CHANGED},
+    rules::{approval, approval::Subject, loosening},
 };
-use stackturn_project::{
-    Query,
-    survey::{Stack, Survey},
-};
+use stackturn_project::{Query, survey::Survey};
 
 use crate::{Engine, context::sources::Access};
 
@@ -27,11 +24,6 @@ struct Comparison {
     survey: Survey,
     config_then: Config,
     config_now: Config,
-}
-
-/// Whether the pull request changes the stack itself, and not only a policy pack that judges it.
-pub fn is_changed(stack: &Stack) -> bool {
-    stack.reason().is_some_and(|reason| reason != PACK_CHANGED)
 }
 
 impl Approvals {

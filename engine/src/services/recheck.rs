@@ -18,7 +18,6 @@ use stackturn_github::Forge;
 use stackturn_project::Query;
 
 use super::{
-    approvals,
     approvals::Approvals,
     drift_checks, freezes, in_force,
     post::{reread_pull, wake_run},
@@ -123,7 +122,7 @@ async fn subject(engine: &Engine, access: &Access, run: &Run, present: &Settings
     let query = Query { since: vec![base.clone()], ..stacks::query(&run.source) };
     let survey = engine.sources.repos.survey(&access.remote, &query).await?;
     let located = run.located();
-    if survey.stacks.iter().any(|stack| stack.stack == located && approvals::is_changed(stack)) {
+    if survey.stacks.iter().any(|stack| stack.stack == located && stack.is_changed()) {
         return Ok(Subject::Change);
     }
     Ok(Subject::Run { shown_since: consent.shown_since })

@@ -146,6 +146,7 @@ impl Git {
                 known_from: String::new(),
                 lock: None,
                 guess: None,
+                has_only_pack_change: false,
                 life: Life::Kept,
             });
         }

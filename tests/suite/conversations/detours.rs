@@ -31,6 +31,35 @@ fn a_change_that_removes_the_gates_must_pass_them_or_be_released() {
 }
 
 #[test]
+fn a_merge_deploy_that_has_waited_is_still_held_for_a_loosening() {
+    let rules = |more: &str| {
+        format!("{{match: 'app/*', deploy: merge}}\n{{match: app/prod, after: [app/dev], require: [approved]{more}}}")
+    };
+    play(BOTH, &rules(", guard: ['test:*']"), async |talk| {
+        let unapproved = talk.open(&[("stackturn.yaml", &config(&rules("")))]).await;
+        talk.merge(unapproved, "writer").await;
+        let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2")]).await;
+        talk.review(pull, "lead", Stance::Approved).await;
+        talk.merge(pull, "lead").await;
+        assert_eq!([talk.live("app/dev/web"), talk.live("app/prod/web")], ["2", "1"]);
+        has!(said(talk, pull), "`guard` loses `test:*`");
+    });
+}
+
+#[test]
+fn a_review_stack_obeys_a_policy_that_was_removed_past_the_gates() {
+    let rule = |more: &str| format!("{{match: app/dev, require: [approved], review: {{}}{more}}}");
+    play(BOTH, &rule(", policy: {packs: [rules]}"), async |talk| {
+        talk.workflow.push(stackturn_tests::sim::job::Job { commands: "review", ..Default::default() });
+        talk.push_main(&[("stackturn.yaml", &config(&rule("")))]).await;
+        let pull = talk.open(&[("app/dev/web", "public")]).await;
+        assert_eq!(talk.live("app/dev-pr-1/web"), "");
+        talk.push(pull, &[("app/dev/web", "2")]).await;
+        assert_eq!(talk.live("app/dev-pr-1/web"), "2");
+    });
+}
+
+#[test]
 fn gates_that_were_removed_with_an_approval_are_gone_at_once() {
     play(BOTH, GUARDED, async |talk| {
         let pull = talk.open(&[("stackturn.yaml", &config(OPEN))]).await;

@@ -24,7 +24,7 @@ use super::{
     gates::{Gate, closed_gates},
     snapshot,
 };
-use crate::services::{after, approvals, post::reread_pull, runs, runs::draft::Draft, stacks};
+use crate::services::{after, post::reread_pull, runs, runs::draft::Draft, stacks};
 
 /// What a command does about one stack.
 pub(super) enum Step {
@@ -192,7 +192,7 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
 
 /// Whether `first` is yet to be deployed with the code that `run` would deploy.
 async fn lacks_change(round: &PullRound<'_>, asked: &RunCommand<'_>, run: &Run, first: &Stack) -> Result<bool> {
-    if !approvals::is_changed(first) {
+    if !first.is_changed() {
         return after::is_behind_its_branch(round.engine, run, first).await;
     }
     let records = &round.engine.records;
@@ -236,7 +236,7 @@ async fn other_change(
     consent.only_shows = gate == Gate::OpenToShow;
     // The approval was of the destroy that was shown, so nothing else may go.
     let needs_approval = stack.settings.require.contains(&Requirement::Approved);
-    if op == Op::Destroy && needs_approval && gate == Gate::Open && !approvals::is_changed(stack) {
+    if op == Op::Destroy && needs_approval && gate == Gate::Open && !stack.is_changed() {
         consent.reviewed.clone_from(&consent.confirmed);
     }
     let kind = RunKind::asked_as(op, consent, command.adopted_by(&stack.stack.id, is_alone));

@@ -16,7 +16,7 @@ use super::{
     deploy::{last_change, last_preview},
     round::PullRound,
 };
-use crate::services::{approvals, approvals::Approvals, in_force};
+use crate::services::{approvals::Approvals, in_force};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Gate {
@@ -86,7 +86,7 @@ pub(super) async fn closed_gates(
 
 /// What an approval must have been about.
 async fn subject(round: &PullRound<'_>, asked: &RunCommand<'_>, intent: Intent, stack: &Stack) -> Result<Subject> {
-    if intent != Intent::Deploy || approvals::is_changed(stack) || asked.merged.pull.state != PullState::Open {
+    if intent != Intent::Deploy || stack.is_changed() || asked.merged.pull.state != PullState::Open {
         return Ok(Subject::Change);
     }
     let shown = match asked.command.verb {

@@ -1,6 +1,8 @@
 //! A pull request's review stacks, with one run at a time.
 
+use crate::services::in_force;
 use anyhow::Result;
+use stackturn_core::StackRef;
 use stackturn_core::audit::Action;
 use stackturn_core::rules::review_stacks::Obeyed;
 use stackturn_core::{
@@ -198,7 +200,11 @@ async fn has_place(round: &mut PullRound<'_>, pull: &PullRequest, template: &Sta
 async fn store_run(round: &mut PullRound<'_>, pull: &PullRequest, step: &Step) -> Result<()> {
     let engine = round.engine;
     let access = engine.access(round.repo).await?;
-    let (stack, _, query) = review_stack(&*engine.sources.repos, &access.remote, step, pull.number).await?;
+    let (mut stack, _, query) = review_stack(&*engine.sources.repos, &access.remote, step, pull.number).await?;
+    if step.op == Op::Up {
+        let template = StackRef { id: step.template.clone(), dir: stack.home.clone() };
+        stack.settings.policy = in_force::settings(engine, &access, &template).await?.policy;
+    }
     let all = &round.record.reviews.all;
     let kind = all.run_kind(step, &stack.stack.id);
     // A decision that a crash undid may have stored another run under the same number.

@@ -121,7 +121,8 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if is_in_doubt && awaits_explanation(engine, run) {
         return Ok(Some(Block::Wait(UNEXPLAINED.into())));
     }
-    if judged.settings != run.settings {
+    // A merge deploy is held for a loosening, which its next admission could not see in settings that were tightened.
+    if judged.settings != run.settings && Merge::of(run).is_none() {
         engine.records.edit_run(&run.id, |run| run.settings.clone_from(&judged.settings)).await?;
     }
     let run = &judged;
