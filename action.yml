@@ -18,6 +18,10 @@ inputs:
   build:
     description: "`false` skips the install and the build."
     default: "true"
+  aws-role:
+    description: "The ARN of an AWS role to assume with the job's OIDC token, which takes `id-token: write`. Its credentials are renewed for as long as the step runs."
+  aws-region:
+    description: "The region for `aws-role`. Default: `AWS_REGION`."
   lock-table:
     description: "The DynamoDB table for projects that have no `lock:` block."
   record-key:

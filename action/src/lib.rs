@@ -3,6 +3,7 @@
 //! There is no server here. With no `command`, a job is the [`host`] of the engine for one event, and what must be
 //! remembered is in its [`records`] on GitHub.
 
+mod aws_role;
 mod cache;
 mod checkout;
 pub mod commands;
@@ -121,6 +122,7 @@ impl Job {
     }
 
     async fn run(self: &Arc<Self>) -> Result<Finish> {
+        let _renewal = aws_role::assume(self).await?;
         self.trust_workspace()?;
         match self.inputs.text("command").unwrap_or("auto") {
             "plan" => event::run(self, Mode::Plan).await,

@@ -29,6 +29,7 @@ pub async fn run(arguments: Drift) -> Result<u8> {
         local.pulumi.runner = local.build(&plan).await?;
     }
     local.pulumi.stack.clone_from(&identity.qualified);
+    local.pulumi.run_program = settings.run_program;
     // Pulumi's own listing has the noise in it.
     local.pulumi.runner.log = Arc::new(|_| ());
     let conclusion = check_drift(&local.pulumi, &settings).await?;

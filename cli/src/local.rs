@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use stackturn_core::{
-    StackId, StackRef,
-    config::{self, Settings},
-    short_stack_name,
-};
+use stackturn_core::config::{self, Settings};
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
     build::Builder,
@@ -17,7 +13,7 @@ use stackturn_pipeline::{
 };
 use stackturn_project::{
     Tree,
-    discover::{Project, read_config},
+    discover::Project,
     local::find_project,
     plan::{Plan, plan},
 };
@@ -57,10 +53,7 @@ impl Local {
     /// The stack's rules in `stackturn.yaml`, and how to build it. Installing is left to the user.
     pub fn plan(&self, stack: &str) -> Result<(Settings, Plan)> {
         let tree = Tree::disk(&self.pulumi.runner.root)?;
-        let name = StackId::new(&self.project.name, short_stack_name(stack));
-        let settings = name.map_or(Ok(Settings::default()), |id| {
-            read_config(&tree)?.settings(&StackRef { id, dir: self.project.dir.clone() })
-        })?;
+        let settings = self.project.settings(&tree, stack)?;
         let plan = plan(&tree, &self.project, &settings);
         Ok((settings, plan))
     }

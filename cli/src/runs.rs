@@ -1,5 +1,6 @@
 //! `stackturn submit` and `stackturn runs`.
 
+use crate::args::RunList;
 use std::{
     collections::BTreeMap,
     io::{IsTerminal, Write},
@@ -150,6 +151,7 @@ pub async fn submit(arguments: Submit) -> Result<u8> {
         dir: arguments.dir,
         config: arguments.config.into_iter().collect(),
         targets: arguments.target,
+        options: arguments.options.into(),
         confirm: arguments.decisions.confirm,
         adopt: arguments.decisions.adopt,
         key: None,
@@ -171,7 +173,16 @@ pub async fn submit(arguments: Submit) -> Result<u8> {
 pub async fn run(arguments: Runs) -> Result<u8> {
     let client = Client::new(&arguments.server)?;
     let json = arguments.server.json;
-    match arguments.action.unwrap_or(RunAction::List { stack: None, repo: None, status: None, limit: 30 }) {
+    let action = match arguments.action {
+        None => RunAction::List(arguments.list),
+        Some(_) if arguments.list != RunList::default() => {
+            return Err(
+                Problem::usage("that option must come after `list`", "Write `stackturn runs list` first.").into()
+            );
+        }
+        Some(action) => action,
+    };
+    match action {
         RunAction::Show { id } => {
             client.show(&id, json).await?;
         }
@@ -191,7 +202,8 @@ pub async fn run(arguments: Runs) -> Result<u8> {
             let run: RunView = client.send(request).await?;
             if json { print_json(&run)? } else { print(&run.id)? }
         }
-        RunAction::List { stack, repo, status, limit } => {
+        RunAction::List(RunList { stack, repo, status, limit }) => {
+            let limit = limit.unwrap_or(30);
             let mut runs = Vec::new();
             let mut after = None;
             while runs.len() < limit {

@@ -62,9 +62,31 @@ pub struct Change {
     pub imported: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub remarks: BTreeSet<Remark>,
+    /// The resources whose replacement forces this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub follows: Vec<String>,
 }
 
-/// Why the stack's history asks for a person's word on a change.
+/// What tells one kind of delete or replacement from another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Remark {
+    /// The old resource goes before the new one is created. On a delete, the new one was then not created.
+    DeletedFirst,
+    /// What is deleted is only the copy that an earlier replacement has left behind.
+    OldCopy,
+    /// Such a copy is deleted besides this change.
+    OldCopyToo,
+    /// It has `deletedWith`, and goes with the resource that this names.
+    DeletedWithAnother,
+    Tainted,
+    /// It is a component or a provider, and so stands for nothing in a cloud.
+    Abstract,
+}
+
+/// Why a change needs a person's word, whatever the resource's type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
@@ -76,6 +98,8 @@ pub enum Doubt {
     NotItsOwn,
     /// It holds data, and a refresh without Stackturn has found something gone.
     MayBeLost,
+    /// It has `protect`, which `--ignore-protect` overrules.
+    Protected,
 }
 
 impl Doubt {
@@ -86,6 +110,7 @@ impl Doubt {
             Self::MayBeAdopted => "it may have been imported by hand",
             Self::NotItsOwn => "no one has asked for that",
             Self::MayBeLost => "a refresh has found a resource gone, which may be this one",
+            Self::Protected => "it is protected",
         }
     }
 }
@@ -121,7 +146,39 @@ impl Change {
             recreated: false,
             imported: false,
             doubt: None,
+            remarks: BTreeSet::new(),
+            follows: Vec::new(),
         }
+    }
+
+    /// Whether it deletes or replaces anything.
+    pub fn is_destructive(&self) -> bool {
+        self.op.is_destructive() || self.remarks.contains(&Remark::OldCopyToo)
+    }
+
+    pub(crate) fn is_only_old_copy(&self) -> bool {
+        self.remarks.contains(&Remark::OldCopy)
+    }
+
+    /// How a delete or a replacement goes, in phrases that follow the resource's name.
+    pub fn manner(&self) -> Vec<&'static str> {
+        let mut phrases = Vec::new();
+        for remark in &self.remarks {
+            phrases.push(match remark {
+                Remark::DeletedFirst if self.op == ChangeOp::Delete => {
+                    "it was to be replaced, and no new one was created"
+                }
+                // Nothing real is deleted then.
+                Remark::DeletedFirst if self.retained || self.remarks.contains(&Remark::Abstract) => continue,
+                Remark::DeletedFirst => "the old one is deleted before the new one is created",
+                Remark::OldCopy => "an earlier replacement has left this copy behind, and the present one stays",
+                Remark::OldCopyToo => "the old copy that an earlier replacement has left behind is deleted too",
+                Remark::DeletedWithAnother => "it goes with the resource that its `deletedWith` names",
+                Remark::Tainted => "it is tainted",
+                Remark::Abstract => "it is a component or a provider, and no real resource itself",
+            });
+        }
+        phrases
     }
 
     /// Whether it brings a resource into the stack that the stack did not create.
@@ -147,6 +204,8 @@ impl Change {
             _ if self.recreated => "re-create",
             ChangeOp::Update if self.imported => "import and update",
             ChangeOp::Replace if self.imported => "replace by import",
+            ChangeOp::Replace if self.remarks.contains(&Remark::DeletedFirst) => "delete first, then replace",
+            ChangeOp::Delete if self.is_only_old_copy() => "delete the old copy of",
             op => op.name(),
         }
     }
@@ -154,8 +213,21 @@ impl Change {
     /// One mark for the operation, and one for each changed path.
     fn marks(&self) -> impl Iterator<Item = String> {
         let paths = self.properties.iter().map(|property| property.path.as_str());
-        let import = self.imported.then_some("(imported)");
-        std::iter::once("").chain(import).chain(paths).map(|path| mark(&[&self.urn, self.op.name(), path]))
+        let ways = [
+            (self.imported, "(imported)"),
+            (self.remarks.contains(&Remark::DeletedFirst), "(deleted first)"),
+            (self.remarks.contains(&Remark::OldCopyToo), "(old copy)"),
+        ];
+        // A yes to a delete that keeps the real resource, or takes only an old copy, is none to the full delete.
+        let operation = match self.op {
+            _ if self.is_only_old_copy() => "(only the old copy)",
+            _ if self.retained => "(retained)",
+            _ => "",
+        };
+        std::iter::once(operation)
+            .chain(ways.into_iter().filter_map(|(applies, way)| applies.then_some(way)))
+            .chain(paths)
+            .map(|path| mark(&[&self.urn, self.op.name(), path]))
     }
 }
 
@@ -254,6 +326,9 @@ impl Counts {
             *counts.entry(change.op).or_default() += 1;
             if change.imported && change.op == ChangeOp::Update {
                 *counts.entry(ChangeOp::Import).or_default() += 1;
+            }
+            if change.remarks.contains(&Remark::OldCopyToo) {
+                *counts.entry(ChangeOp::Delete).or_default() += 1;
             }
         }
         Self(counts)

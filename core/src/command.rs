@@ -1,5 +1,6 @@
 //! `/pulumi …` in a pull request comment.
 
+use crate::run::{Options, flags::OPTIONS};
 use std::ops::Range;
 
 use pulldown_cmark::{Event, Parser, Tag};
@@ -30,9 +31,12 @@ pub const HELP: &str = "\
 | `/pulumi approve [STACK…]` | a policy approver accepts the findings shown; `--revoke` takes that back |
 | `/pulumi status` | shows where each stack stands |
 
-`STACK` is `project/stack`, a stack name or a glob. With none, a command covers every stack that the pull request \
-affects. `--target URN` limits `preview`, `up`, `refresh`, `destroy` and `approve` to that resource. `preview` and `up` also take \
-`--refresh` and `--replace URN`, and `up` then needs a preview with the same.";
+`STACK` is `project/stack`, a stack's or a project's name, or a glob. With none, a command covers every stack that the pull \
+request affects.
+
+These options work as in Pulumi: `--target URN`, `--exclude URN`, `--target-dependents`, `--exclude-dependents`, `--replace URN`, \
+`--refresh`, `--ignore-protect`, `--exclude-protected`, `--continue-on-error`, `--run-program` and `--parallel N`. With `--refresh`, \
+`--replace` or `--ignore-protect`, `up` needs a preview that had the same.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -187,7 +191,7 @@ impl Command {
         while let Some(word) = words.next() {
             match word.trim_start_matches(['-', '–', '—', '−', '‐', '‑']) {
                 flag if flag.len() < word.len() => command.flag(flag, &mut words)?,
-                _ => command.stacks.extend(word.split(',').filter(|name| !name.is_empty()).map(str::to_owned)),
+                _ => command.add_stacks(&word),
             }
         }
         if verb == Verb::Review {
@@ -196,6 +200,18 @@ impl Command {
         }
         command.check()?;
         Ok(command)
+    }
+
+    fn add_stacks(&mut self, list: &str) {
+        for name in list.split(',').filter(|name| !name.is_empty()) {
+            // Pulumi's full name has the organisation first.
+            let is_full = name.matches('/').count() == 2;
+            self.stacks.push(name.split_once('/').filter(|_| is_full).map_or(name, |(_, rest)| rest).to_owned());
+        }
+    }
+
+    pub fn options(&self) -> Options {
+        Options { targets: self.targets.clone(), flags: self.flags.clone(), ..Options::default() }
     }
 
     fn verb(word: &str) -> Result<Verb, Problem> {
@@ -214,6 +230,7 @@ impl Command {
     fn flag(&mut self, flag: &str, rest: &mut impl Iterator<Item = String>) -> Result<(), Problem> {
         let (name, inline) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value.to_owned())));
         let name = name.to_lowercase();
+        let switch = inline.as_ref().map_or(Some(true), |value| value.to_lowercase().parse().ok());
         if name == "confirm" && inline.is_none() {
             self.confirm = true;
             return Ok(());
@@ -222,20 +239,34 @@ impl Command {
             self.revoke = true;
             return Ok(());
         }
-        if name == "refresh" && inline.is_none() {
-            self.flags.refresh = true;
+        if switch.is_some_and(|is_on| self.flags.switch(&name, is_on)) {
             return Ok(());
         }
         let value = inline.or_else(|| rest.next()).unwrap_or_default();
         let needs = |what: &str| Problem::usage(format!("`--{name}` needs {what}"), SEE_HELP);
         let is_urn = |text: &str| text.starts_with("urn:pulumi:") && !text.contains(char::is_control);
         match name.as_str() {
-            "confirm" | "refresh" | "revoke" => return Err(needs("no value")),
-            "target" if is_urn(&value) => self.targets.push(value),
+            "confirm" | "revoke" => return Err(needs("no value")),
+            "s" | "stack" if !value.is_empty() => self.add_stacks(&value),
+            "s" | "stack" => return Err(needs("a stack")),
+            "t" | "target" if is_urn(&value) => self.targets.push(value),
+            "x" | "exclude" if is_urn(&value) => {
+                self.flags.exclude.insert(value);
+            }
+            "target-replace" if is_urn(&value) => {
+                self.targets.push(value.clone());
+                self.flags.replace.insert(value);
+            }
+            "p" | "parallel" => {
+                let count = value.parse().ok().filter(|count| *count > 0);
+                self.flags.parallel = Some(count.ok_or_else(|| needs("a number from 1 up"))?);
+            }
             "replace" if is_urn(&value) => {
                 self.flags.replace.insert(value);
             }
-            "target" | "replace" => return Err(needs("a URN, in quotes if it has spaces")),
+            "t" | "target" | "x" | "exclude" | "replace" | "target-replace" => {
+                return Err(needs("a URN, in quotes if it has spaces"));
+            }
             "sha" if (7..=64).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 self.sha = Some(value.to_lowercase());
             }
@@ -244,8 +275,13 @@ impl Command {
                 Some((urn, id)) if is_urn(urn) && !id.is_empty() => self.adopt.push((urn.into(), id.into())),
                 _ => return Err(needs("`URN=ID`")),
             },
+            _ if OPTIONS.iter().any(|(known, _)| *known == name) => return Err(needs("no value, or `=false`")),
+            "clear-pending-creates" | "import-pending-creates" => {
+                return Err(Problem::usage(format!("`--{name}` is not an option here"), "Comment `/pulumi recover`."));
+            }
             _ => {
-                let meant = nearest(&name, ["confirm", "target", "refresh", "replace", "sha", "adopt", "revoke"])
+                let own = ["confirm", "target", "sha", "adopt", "revoke", "stack"];
+                let meant = nearest(&name, own.into_iter().chain(OPTIONS.map(|(known, _)| known)))
                     .map(|name| format!("--{name}"));
                 return Err(unknown("an option", &format!("--{name}"), meant));
             }
@@ -266,8 +302,18 @@ impl Command {
         if self.revoke && self.verb != Verb::Approve {
             return Err(misplaced("--revoke"));
         }
-        if !self.flags.is_empty() && !matches!(self.verb, Verb::Run(Op::Preview | Op::Up)) {
-            return Err(misplaced(if self.flags.refresh { "--refresh" } else { "--replace" }));
+        let op = match (self.verb, self.review) {
+            (Verb::Run(op), _) => Some(op),
+            (Verb::Review, ReviewAction::Up) => Some(Op::Up),
+            (Verb::Review, ReviewAction::Down) => Some(Op::Destroy),
+            _ => None,
+        };
+        self.flags.check(self.verb.name(), op)?;
+        if self.verb == Verb::Review && self.options().is_partial() {
+            return Err(Problem::usage("A review stack is deployed and torn down whole", "Exclude nothing."));
+        }
+        if self.review == ReviewAction::Down && self.flags.ignore_protect && !self.confirm {
+            return Err(Problem::usage("That would delete what is protected", "If that is meant, add `--confirm`."));
         }
         if self.verb == Verb::Run(Op::Destroy) && (self.stacks.is_empty() || !self.confirm) {
             let hint = "Comment `/pulumi destroy PROJECT/STACK --confirm`.";
@@ -318,8 +364,14 @@ impl Command {
             if found.is_empty() {
                 found = matching(&|name| folded.is_match(&name.to_lowercase()));
             }
+            // A destroy must name each stack, or have a glob that shows how far it reaches.
+            if found.is_empty() && self.verb != Verb::Run(Op::Destroy) {
+                found = matching(&|name| {
+                    name.split('/').next().is_some_and(|project| project.eq_ignore_ascii_case(pattern))
+                });
+            }
             if found.is_empty() {
-                let names = known.iter().flat_map(|item| [id(item).as_str(), id(item).stack()]);
+                let names = known.iter().flat_map(|item| [id(item).as_str(), id(item).stack(), id(item).project()]);
                 let hint = nearest(pattern, names).map(|name| format!("Did you mean `{name}`?"));
                 let hint = hint.unwrap_or("`/pulumi status` lists this pull request's stacks.".into());
                 return Err(Problem::usage(format!("No stack here matches `{pattern}`"), hint));

@@ -71,7 +71,7 @@ impl Guard {
         for change in changes {
             // A replacement leaves the stack with an empty resource, even when the old one is kept.
             let is_kept = change.op == ChangeOp::Delete && change.retained;
-            let loses_data = self.holds_data(change) && (change.op.is_destructive() || change.recreated) && !is_kept;
+            let loses_data = self.holds_data(change) && (change.is_destructive() || change.recreated) && !is_kept;
             change.guarded = loses_data || change.doubt.is_some();
         }
     }

@@ -20,17 +20,24 @@ pub struct Finding {
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_by: Option<String>,
+    /// The reason that was given for Pulumi's own exception to the rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exception: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
+    /// It is mandatory, in a pack that the organisation on Pulumi Cloud requires. Only an exception there lets it through.
+    Required,
     Mandatory,
     /// The rule needs a value that a preview does not know.
     NotChecked,
     /// The pack as the pull request has it finds this, and the default branch's does not.
     AfterMerge,
     Advisory,
+    /// Pulumi lets it through, because the pack's config or Pulumi Cloud has an exception for it.
+    Excepted,
     /// The rule has changed the resource's inputs.
     Remediated,
 }

@@ -1,5 +1,6 @@
 //! Everything that a run found out, already free of secrets.
 
+use crate::text::shorten;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -34,6 +35,15 @@ pub struct Report {
     /// The stack's outputs, without any that holds a secret.
     pub outputs: BTreeMap<String, Value>,
     pub errors: Vec<String>,
+    /// The resources on which a provider has failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_resources: Vec<String>,
+    /// Nothing has failed, but a provider is still waiting for a resource.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_awaited: bool,
+    /// The program has replaced a provider, or given a resource another than the state has.
+    #[serde(skip)]
+    pub has_other_provider: bool,
     pub warnings: Vec<String>,
     /// The first hundred findings, as text.
     pub policies: Vec<String>,
@@ -117,6 +127,13 @@ pub struct Tracked {
     /// It was imported, and its code still has the `import` option.
     pub is_imported: bool,
     pub ignore_changes: Vec<String>,
+    /// It is a provider that was given more than its version.
+    pub is_configured_provider: bool,
+    pub has_hooks: bool,
+    pub deleted_with: Option<String>,
+    pub replaced_with: Vec<String>,
+    /// The resources that each property's value comes from. Its own provider is under `provider`.
+    pub property_sources: BTreeMap<String, Vec<String>>,
 }
 
 impl Tracked {
@@ -194,17 +211,40 @@ impl Report {
         mandatory.into_iter().map(Finding::key).collect()
     }
 
-    /// The one line that says most about why it failed.
-    pub fn headline(&self) -> &str {
+    /// The sentence that says most about why it failed.
+    pub fn headline(&self) -> String {
         let error = self.errors.first().map_or("", String::as_str);
         let lines: Vec<_> = error.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let headline = if error.contains("Traceback (most recent call last):") {
-            lines.last()
+        let place = if error.contains("Traceback (most recent call last):") {
+            lines.len() - 1
         } else {
             // A line that ends in a colon only introduces the error.
-            lines.iter().find(|line| !line.ends_with(':')).or(lines.first())
+            lines.iter().position(|line| !line.ends_with(':')).unwrap_or(0)
         };
-        headline.map_or("", |line| line.trim_start_matches("error: "))
+        let Some(first) = lines.get(place) else { return String::new() };
+        let mut headline = first.trim_start_matches("error: ").to_owned();
+        if let Some(reason) =
+            lines.get(place + 1).filter(|line| line.starts_with("because ") || line.starts_with("as "))
+        {
+            headline += &format!(" {reason}");
+        }
+        headline
+    }
+
+    /// As many of its errors as fit into `room` bytes, the last of them without its middle.
+    pub fn errors_within(&self, room: usize) -> String {
+        let mut text = String::new();
+        for error in &self.errors {
+            if !text.is_empty() {
+                text += "\n\n";
+            }
+            let left = room.saturating_sub(text.len());
+            if error.len() > left {
+                return text + &shorten(error, left);
+            }
+            text += error;
+        }
+        text
     }
 
     /// The counts in words. Only for a run that succeeded: a failed one's are partial.

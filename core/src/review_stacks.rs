@@ -1,6 +1,7 @@
 //! One pull request's review stacks, as the server's store and the Action's comment keep them.
 //! [`crate::rules::review_stacks`] changes them.
 
+use crate::run::Flags;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -73,6 +74,9 @@ pub struct ReviewStack {
     /// Who gave that command. They are the actor of that run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked_by: Option<Actor>,
+    /// That command's options, which also count for one run.
+    #[serde(default, skip_serializing_if = "Flags::is_empty")]
+    pub flags: Flags,
     pub has_label: bool,
     /// The templates whose review stacks its program reads.
     pub reads: BTreeSet<StackId>,
@@ -137,6 +141,9 @@ pub struct LastDeploy {
 pub struct FailedTeardown {
     pub tries: u32,
     pub next_try: Timestamp,
+    /// Only a command starts another try.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_given_up: bool,
     pub message: String,
     pub left: Listed,
 }
@@ -207,6 +214,7 @@ impl ReviewStack {
             wish: None,
             is_confirmed: false,
             asked_by: None,
+            flags: Flags::default(),
             has_label: false,
             reads: BTreeSet::new(),
             live: None,
@@ -232,6 +240,7 @@ impl ReviewStack {
     fn due(&self) -> Option<Timestamp> {
         let live = self.live.as_ref()?;
         Some(match &self.failure {
+            Some(failure) if failure.is_given_up => return None,
             Some(failure) => failure.next_try,
             None if live.is_warned => live.expires,
             None => live.expires.minus(self.rule.notice()),
@@ -263,6 +272,17 @@ impl ReviewStacks {
             None if step.op == Op::Up => Actor::Event(author.to_owned()),
             None => Actor::stackturn(),
         }
+    }
+
+    pub fn flags(&self, step: &Step) -> Flags {
+        let Some(stack) = self.find(&step.template) else { return Flags::default() };
+        let mut flags = stack.flags.clone();
+        // A resource that has gone by other means fails every plain destroy, and one that cannot be read every refresh.
+        let tries = stack.failure.as_ref().map_or(0, |failure| failure.tries);
+        if step.op == Op::Destroy && flags.is_empty() {
+            flags.refresh = tries % 2 == 1;
+        }
+        flags
     }
 
     pub fn run_kind(&self, step: &Step, own: &StackId) -> RunKind {

@@ -188,7 +188,7 @@ impl StackRecord {
     /// deployed: forgetting too early would let this stack deploy ahead of one that it needs.
     pub fn settle_reads(&mut self, run: &RunId, options: &Options, names: &BTreeSet<String>) {
         let is_latest_deploy = self.last_deploy.as_ref().is_some_and(|deploy| deploy.run == *run);
-        if is_latest_deploy && options.targets.is_empty() && !self.is_behind_its_branch() {
+        if is_latest_deploy && !options.is_partial() && !self.is_behind_its_branch() {
             self.reads.clear();
         }
         self.add_reads(names);
@@ -216,7 +216,7 @@ impl StackRecord {
     }
 
     fn note_change(&mut self, run: &Run) {
-        let is_whole = run.outcome() == Some(Outcome::Succeeded) && run.options.targets.is_empty();
+        let is_whole = run.outcome() == Some(Outcome::Succeeded) && !run.options.is_partial();
         if let Cause::Pull { number } = run.cause {
             let destroy = (is_whole && run.op() == Op::Destroy).then(|| run.id.clone());
             self.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
@@ -280,7 +280,7 @@ impl StackRecord {
         }
         match (run.op(), run.outcome()) {
             (Op::Up, Some(Outcome::Succeeded)) => {
-                self.is_at_last_deploy = run.options.targets.is_empty() && !run.options.has_config();
+                self.is_at_last_deploy = !run.options.is_partial() && !run.options.has_config();
                 self.held = None;
                 if let Some(merge) = Merge::of(run) {
                     self.last_merge = Some(merge);

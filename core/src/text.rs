@@ -5,6 +5,18 @@ pub fn clip(text: &str, limit: usize) -> String {
     if text.len() <= limit { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(limit)]) }
 }
 
+/// At most `limit` bytes of an error, without its middle. It begins with what failed, and often ends with why.
+pub fn shorten(text: &str, limit: usize) -> String {
+    const GAP: &str = " … ";
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let kept = limit.saturating_sub(GAP.len());
+    let start = &text[..text.floor_char_boundary(kept * 2 / 5)];
+    let end = &text[text.ceil_char_boundary(text.len() - kept * 3 / 5)..];
+    format!("{start}{GAP}{end}")
+}
+
 fn longest_backtick_run(text: &str) -> usize {
     text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
 }

@@ -2,6 +2,7 @@ use std::{
     fmt,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
+use time::{Date, format_description};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,7 +42,22 @@ impl Timestamp {
 
     /// Reads what a person has written: a date, or a date and a time. With no zone, it is UTC.
     pub fn read(text: &str) -> Result<Self, Problem> {
-        let written = text.trim().replacen(' ', "T", 1);
+        let text = text.trim();
+        // `04/01/2027` is not among them, since it has two meanings.
+        for form in [
+            "[year]/[month padding:none]/[day padding:none]",
+            "[day padding:none] MONTH [year]",
+            "MONTH [day padding:none] [year]",
+        ] {
+            for length in ["short", "long"] {
+                let form = form.replace("MONTH", &format!("[month repr:{length} case_sensitive:false]"));
+                let form = format_description::parse_borrowed::<2>(&form).expect("the form is valid");
+                if let Ok(date) = Date::parse(&text.replace(',', ""), &form) {
+                    return Ok(SystemTime::from(date.midnight().assume_utc()).into());
+                }
+            }
+        }
+        let written = text.replace('/', "-").replacen(' ', "T", 1);
         for rest in ["", "Z", "T00:00Z"] {
             if let Ok(time) = OffsetDateTime::parse(&format!("{written}{rest}"), &Iso8601::DEFAULT) {
                 return Ok(SystemTime::from(time).into());

@@ -166,6 +166,8 @@ pub struct Wish {
     pub tool: Tool,
     /// As it is written.
     pub version: String,
+    /// For Java: whose build, as in `temurin`.
+    pub maker: Option<String>,
     /// The file that says it. With none it is the stack's `tools`, and the run fails without that version.
     pub file: Option<String>,
 }

@@ -69,7 +69,7 @@ impl Troubles {
                 at: run.ended.unwrap_or(run.created),
             },
             has_applied: run.reached_applying(),
-            is_whole: run.options.targets.is_empty(),
+            is_whole: !run.options.is_partial(),
             is_shown_elsewhere: !is_merge && !matches!(run.cause, Cause::Submit { .. }),
             // A review stack is torn down, and never recovered.
             leaves_unsettled: is_unsettled && self.review_of.is_none(),

@@ -26,13 +26,11 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: aws-actions/configure-aws-credentials@v5
-        with:
-          role-to-assume: ${{ vars.PREVIEW_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
       - id: stackturn
         uses: OWNER/stackturn@v0.2.0
         with:
+          aws-role: ${{ vars.PREVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           commands: preview, drift, status, help
           cache: true
         env:
@@ -42,7 +40,8 @@ jobs:
     name: Stackturn deploy
     needs: preview
     if: needs.preview.outputs.skipped-command != ''
-    # The deploy role must trust only `repo:ORG/REPO:environment:deploy`, and the environment only deploy branches.
+    # The deploy role must trust only this environment, and the environment only deploy branches. The subject is
+    # `repo:ORG@ORG_ID/REPO@REPO_ID:environment:deploy`, or in an older repository `repo:ORG/REPO:environment:deploy`.
     environment: deploy
     runs-on: ubuntu-latest
     permissions:
@@ -57,12 +56,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: aws-actions/configure-aws-credentials@v5
-        with:
-          role-to-assume: ${{ vars.DEPLOY_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
       - uses: OWNER/stackturn@v0.2.0
         with:
+          aws-role: ${{ vars.DEPLOY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           commands: up, refresh, destroy, recover, approve
           lock-table: ${{ vars.LOCK_TABLE }}
           record-key: ${{ secrets.STACKTURN_RECORD_KEY }} # a secret of the environment, never of the repository

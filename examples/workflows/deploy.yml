@@ -9,7 +9,8 @@ permissions: {}
 jobs:
   deploy:
     name: Stackturn deploy
-    # The deploy role must trust only `repo:ORG/REPO:environment:deploy`, and the environment only deploy branches.
+    # The deploy role must trust only this environment, and the environment only deploy branches. The subject is
+    # `repo:ORG@ORG_ID/REPO@REPO_ID:environment:deploy`, or in an older repository `repo:ORG/REPO:environment:deploy`.
     environment: deploy
     runs-on: ubuntu-latest
     permissions:
@@ -24,12 +25,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: aws-actions/configure-aws-credentials@v5
-        with:
-          role-to-assume: ${{ vars.DEPLOY_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
       - uses: OWNER/stackturn@v0.2.0
         with:
+          aws-role: ${{ vars.DEPLOY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           lock-table: ${{ vars.LOCK_TABLE }}
           record-key: ${{ secrets.STACKTURN_RECORD_KEY }} # a secret of the environment, never of the repository
           cache: true

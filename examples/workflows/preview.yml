@@ -27,14 +27,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      # A fork's run gets no OIDC token.
-      - uses: aws-actions/configure-aws-credentials@v5
-        if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
-        with:
-          role-to-assume: ${{ vars.PREVIEW_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
       - uses: OWNER/stackturn@v0.2.0
         with:
+          aws-role: ${{ vars.PREVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           cache: true
         env:
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}

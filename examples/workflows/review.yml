@@ -33,12 +33,10 @@ jobs:
       statuses: write # the commit status `stackturn`
       id-token: write # for the AWS role
     steps:
-      - uses: aws-actions/configure-aws-credentials@v5
-        with:
-          role-to-assume: ${{ vars.REVIEW_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
       - uses: OWNER/stackturn@v0.2.0
         with:
+          aws-role: ${{ vars.REVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           commands: review
           lock-table: ${{ vars.LOCK_TABLE }}
           cache: true

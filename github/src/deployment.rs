@@ -174,14 +174,47 @@ pub struct Dispatch<'a> {
 }
 
 impl Dispatch<'_> {
+    /// GitHub refuses one of 64 kB. The largest outputs are then left out, and named in `omitted_outputs`.
     pub fn payload(&self) -> Value {
-        json!(self)
+        const ROOM: usize = 60_000;
+        let mut payload = json!(self);
+        let mut outputs: Vec<_> = self.outputs.into_iter().flatten().collect();
+        outputs.sort_by_cached_key(|(name, value)| name.len() + value.to_string().len());
+        let mut size = payload.to_string().len();
+        let mut omitted = Vec::new();
+        while size > ROOM
+            && let Some((name, value)) = outputs.pop()
+        {
+            size -= value.to_string().len();
+            omitted.push(name);
+        }
+        if !omitted.is_empty() {
+            payload["outputs"] = json!(outputs.into_iter().collect::<BTreeMap<_, _>>());
+            // Thousands of names could fill it by themselves.
+            omitted.truncate(100);
+            payload["omitted_outputs"] = json!(omitted);
+        }
+        payload
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::{DeploymentState::*, *};
+
+    #[test]
+    fn a_dispatch_that_is_too_large_loses_only_its_largest_outputs() {
+        let outputs = [("kubeconfig".into(), json!("x".repeat(70_000))), ("url".into(), json!("web"))].into();
+        let repository = "acme/infra".parse().unwrap();
+        let commit = "a".repeat(40).parse().unwrap();
+        let payload =
+            Dispatch { repository: &repository, stack: "app/dev", commit: &commit, run: "1", outputs: Some(&outputs) }
+                .payload();
+        assert_eq!(
+            [&payload["outputs"], &payload["omitted_outputs"]],
+            [&json!({"url": "web"}), &json!(["kubeconfig"])]
+        );
+    }
 
     #[test]
     fn a_deployment_tells_of_what_changed_or_of_a_merge_that_did_not_deploy() {

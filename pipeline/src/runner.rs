@@ -168,6 +168,13 @@ impl Runner {
         self.redactor.borrow().text(text)
     }
 
+    /// For a pipeline's own step, whose variables come before those of `stackturn.yaml`.
+    pub fn add_missing_variables(&mut self, variables: &BTreeMap<String, String>) {
+        for (name, value) in variables {
+            self.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
+
     pub fn say(&self, message: &str) {
         for line in self.redact(message).lines() {
             (self.log)(line);

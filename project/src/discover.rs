@@ -1,5 +1,6 @@
 //! Finds the Pulumi projects in a tree, and the stacks that have a file.
 
+use stackturn_core::{StackRef, config::Settings, short_stack_name};
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Deserializer, de};
@@ -29,6 +30,8 @@ pub struct Project {
     /// It has `packages:`, whose SDKs `pulumi install` generates.
     pub has_packages: bool,
     pub required_pulumi: Option<String>,
+    /// It has `options: {refresh: always}`.
+    pub always_refreshes: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -54,6 +57,12 @@ struct ProjectFile {
     packages: Option<BTreeMap<String, de::IgnoredAny>>,
     required_pulumi_version: Option<String>,
     config: Option<ConfigKey>,
+    options: Option<ProjectOptions>,
+}
+
+#[derive(Deserialize)]
+struct ProjectOptions {
+    refresh: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -174,13 +183,27 @@ impl Project {
             lock: raw.lock.map(|lock| lock.check(file)).transpose()?,
             has_packages: raw.packages.is_some_and(|packages| !packages.is_empty()),
             required_pulumi: raw.required_pulumi_version,
+            always_refreshes: raw.options.is_some_and(|options| options.refresh.as_deref() == Some("always")),
         }))
     }
 
     /// The project whose file is in `dir`.
     pub fn at(tree: &Tree, dir: &str) -> Result<Option<Self>, Problem> {
         let file = PROJECT_FILES.iter().map(|name| paths::join(dir, name)).find(|file| tree.has(file));
-        file.map_or(Ok(None), |file| Self::parse(&file, &tree.read(&file)?))
+        let Some(file) = file else { return Ok(None) };
+        let Some(mut project) = Self::parse(&file, &tree.read(&file)?)? else { return Ok(None) };
+        for (key, path) in [("main", &mut project.main), ("stackConfigDir", &mut project.stack_dir)] {
+            let cause = || format!("`{file}`: `{key}` is a link that leads out of the repository, or to itself");
+            *path = tree.real_path(path).ok_or_else(|| Problem::usage(cause(), "Point it at a folder inside."))?;
+        }
+        Ok(Some(project))
+    }
+
+    /// What the tree's own `stackturn.yaml` says of `stack`, which may have its organisation before it.
+    pub fn settings(&self, tree: &Tree, stack: &str) -> Result<Settings, Problem> {
+        // Pulumi says what is wrong with such a name.
+        let Ok(id) = StackId::new(&self.name, short_stack_name(stack)) else { return Ok(Settings::default()) };
+        read_config(tree)?.settings(&StackRef { id, dir: self.dir.clone() })
     }
 
     /// The source of a local plugin, which is a program with no stacks.
@@ -224,6 +247,12 @@ impl Project {
         let is_file = tree.has(&self.main) || (!tree.is_dir(&self.main) && paths::file_name(&self.main).contains('.'));
         if is_file { paths::parent(&self.main) } else { &self.main }
     }
+}
+
+/// The runtime that a policy pack's `file` names.
+pub(crate) fn policy_runtime(tree: &Tree, file: &str) -> Result<(String, RuntimeOptions), Problem> {
+    let PluginFile { runtime: Runtime(runtime) } = yaml::parse(file, &tree.read(file)?)?;
+    Ok((runtime.name, runtime.options.unwrap_or_default()))
 }
 
 #[derive(Default)]

@@ -15,6 +15,7 @@ mod moves;
 pub mod packs;
 pub mod paths;
 pub mod plan;
+pub mod renames;
 mod repos;
 pub mod survey;
 pub mod tools;

@@ -18,7 +18,7 @@ use crate::{
 
 impl Stack {
     pub fn is_removed(&self) -> bool {
-        self.life == Life::Removed
+        matches!(self.life, Life::Removed | Life::Renamed)
     }
 
     /// The review stack that the pull request `number` gets of it, if it is a template.
@@ -69,6 +69,16 @@ impl Survey {
             }
         }
         Ok(())
+    }
+
+    /// `renames` are old names, each with its new one.
+    pub(crate) fn mark_renamed(&mut self, renames: &[(StackId, StackId)]) {
+        for stack in &mut self.removed {
+            if let Some((_, new)) = renames.iter().find(|(old, _)| *old == stack.stack.id) {
+                stack.life = Life::Renamed;
+                stack.reasons = vec![Some(format!("this pull request renames it to `{new}`"))];
+            }
+        }
     }
 
     /// Lists the removed stacks among the others, as a pull request shows them.

@@ -1,5 +1,6 @@
 //! A policy pack as one commit has it.
 
+use crate::discover::policy_runtime;
 use std::path::Path;
 
 use anyhow::Result;
@@ -25,8 +26,15 @@ impl PackSource {
     /// `None` if the commit lacks the pack.
     pub fn read(git: &Git, commit: &str, pack: &Pack) -> Result<Option<Self>> {
         let tree = Tree::commit(git, commit)?;
-        if !tree.has(&paths::join(&pack.path, "PulumiPolicy.yaml")) {
+        let file = paths::join(&pack.path, "PulumiPolicy.yaml");
+        if !tree.has(&file) {
             return Ok(None);
+        }
+        let (runtime, options) = policy_runtime(&tree, &file)?;
+        // `pulumi install` would fill `venv`, and Pulumi would then start the pack with the machine's Python.
+        if runtime == "python" && options.virtualenv.is_none() && options.toolchain.is_none_or(|name| name == "pip") {
+            let hint = "Write `runtime: {name: python, options: {virtualenv: venv}}`.";
+            return Err(Problem::usage(format!("`{file}` names no `virtualenv`"), hint).into());
         }
         let mut config = Map::new();
         if let Some(path) = &pack.config {

@@ -1,5 +1,6 @@
 //! Repositories as those who decide see them: git's objects, read without a checkout.
 
+use crate::renames::{self, Side};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -237,7 +238,10 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
             survey.drop_undeclared(&old_config, next_config);
         }
         let is_broken = !survey.errors.is_empty();
+        let before = Side { tree: &earlier_tree, stacks: &earlier.stacks };
+        let renames = renames::find(&before, &Side { tree: &tree, stacks: &survey.stacks });
         survey.compare_with(earlier, next_config.as_ref(), is_broken)?;
+        survey.mark_renamed(&renames);
     }
     survey.notes.extend(notes);
     survey.errors.extend(errors);

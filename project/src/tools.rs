@@ -121,7 +121,9 @@ fn pinned(manifests: &Manifests, dir: &str, tool: Tool) -> Option<Wish> {
             if let Some(version) = read(manifests, &file, tool) {
                 // Java's versions can begin with a maker, as in `temurin-21`.
                 let start = if tool == Tool::Java { version.find(|first: char| first.is_ascii_digit()) } else { None };
-                return Some(Wish { tool, version: version[start.unwrap_or(0)..].to_owned(), file: Some(file) });
+                let (maker, version) = version.split_at(start.unwrap_or(0));
+                let maker = maker.strip_suffix('-').map(str::to_owned);
+                return Some(Wish { tool, version: version.to_owned(), maker, file: Some(file) });
             }
         }
     }
@@ -132,7 +134,12 @@ fn pinned(manifests: &Manifests, dir: &str, tool: Tool) -> Option<Wish> {
 fn required(manifests: &Manifests, project: &Project, tool: Tool) -> Option<Wish> {
     let (name, pointers): (&str, &[&str]) = match tool {
         Tool::Pulumi => {
-            return Some(Wish { tool, version: project.required_pulumi.clone()?, file: Some(project.file.clone()) });
+            return Some(Wish {
+                tool,
+                version: project.required_pulumi.clone()?,
+                maker: None,
+                file: Some(project.file.clone()),
+            });
         }
         Tool::Node => ("package.json", &["/devEngines/runtime/version", "/engines/node"]),
         Tool::Python => ("pyproject.toml", &["/project/requires-python", "/tool/poetry/dependencies/python"]),
@@ -142,7 +149,7 @@ fn required(manifests: &Manifests, project: &Project, tool: Tool) -> Option<Wish
         let file = paths::join(dir, name);
         let Some(manifest) = manifests.get(&file) else { continue };
         if let Some(version) = pointers.iter().find_map(|pointer| manifest.pointer(pointer)?.as_str()) {
-            return Some(Wish { tool, version: version.to_owned(), file: Some(file) });
+            return Some(Wish { tool, version: version.to_owned(), maker: None, file: Some(file) });
         }
     }
     None
@@ -153,7 +160,7 @@ fn required(manifests: &Manifests, project: &Project, tool: Tool) -> Option<Wish
 pub fn wishes(manifests: &Manifests, project: &Project, settings: &Settings) -> Vec<Wish> {
     let mut wishes = Vec::new();
     for (tool, version) in &settings.tools {
-        wishes.push(Wish { tool: *tool, version: version.clone(), file: None });
+        wishes.push(Wish { tool: *tool, version: version.clone(), maker: None, file: None });
     }
     let dir = project.program_dir(manifests.tree);
     for tool in tools_of(project).iter().filter(|tool| !settings.tools.contains_key(tool)) {

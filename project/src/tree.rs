@@ -142,27 +142,30 @@ impl Tree {
         paths::resolve(paths::parent(path), &target)
     }
 
+    /// `path` with every link in it followed. `None` if one leads out of the repository, or they make a loop.
+    pub fn real_path(&self, path: &str) -> Option<String> {
+        let mut real = path.to_owned();
+        for _ in 0..MAX_LINKS {
+            let is_link = |part: &&str| self.files.get(*part).is_some_and(|entry| entry.link);
+            let Some(link) = paths::ancestors(&real).find(is_link) else { return Some(real) };
+            real = paths::resolve(&self.link_target(link)?, paths::within(link, &real)?)?;
+        }
+        None
+    }
+
     /// The file as text, following links inside the repository.
     pub fn read(&self, path: &str) -> Result<String, Problem> {
         let unreadable =
             |why: &str| Problem::usage(format!("`{path}` {why}"), "Commit it as a plain file of at most 1 MiB.");
-        let mut target = path.to_owned();
-        for _ in 0..MAX_LINKS {
-            let entry = self.files.get(&target).ok_or_else(|| unreadable("is missing"))?;
-            if entry.link {
-                target = self
-                    .link_target(&target)
-                    .ok_or_else(|| unreadable("is a link that leads out of the repository"))?;
-                continue;
-            }
-            let bytes = self.bytes(&target, entry).map_err(|error| unreadable(&format!("cannot be read: {error}")))?;
-            return if bytes.len() > yaml::MAX_BYTES {
-                Err(unreadable("is larger than 1 MiB"))
-            } else {
-                Ok(yaml::decode_text(&bytes))
-            };
+        let target = self
+            .real_path(path)
+            .ok_or_else(|| unreadable("is a link that leads out of the repository, or to itself"))?;
+        let entry = self.files.get(&target).ok_or_else(|| unreadable("is missing"))?;
+        let bytes = self.bytes(&target, entry).map_err(|error| unreadable(&format!("cannot be read: {error}")))?;
+        if bytes.len() > yaml::MAX_BYTES {
+            return Err(unreadable("is larger than 1 MiB"));
         }
-        Err(unreadable("is a loop of links"))
+        Ok(yaml::decode_text(&bytes))
     }
 
     fn bytes(&self, path: &str, entry: &Entry) -> Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! Runs that are asked for through the API, for any git URL.
 
+use stackturn_core::run::Flags;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
@@ -30,7 +31,7 @@ pub struct Submission {
     pub op: Op,
     /// A git URL, or a path on the server and its workers.
     pub repo: String,
-    /// A branch, a tag or a full commit id.
+    /// A branch, a tag or a commit id.
     #[serde(rename = "ref")]
     pub reference: String,
     pub stack: StackId,
@@ -44,6 +45,8 @@ pub struct Submission {
     pub secret_config: BTreeMap<String, String>,
     #[serde(default)]
     pub targets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Flags::is_empty")]
+    pub options: Flags,
     /// Allows the guarded changes at which the stack's last run was held. For `recover`, forgets pending creates.
     #[serde(default)]
     pub confirm: bool,
@@ -65,7 +68,14 @@ impl Submission {
             }
             secret_config.insert(key.clone(), sealer.seal(key, value)?);
         }
-        Ok(Options { targets: self.targets.clone(), config: self.config.clone(), secret_config, ..Options::default() })
+        self.options.check(self.op.name(), Some(self.op))?;
+        Ok(Options {
+            flags: self.options.clone(),
+            targets: self.targets.clone(),
+            config: self.config.clone(),
+            secret_config,
+            ..Options::default()
+        })
     }
     fn find<'a>(&self, survey: &'a Survey) -> Result<&'a Stack, Problem> {
         let is_wanted =
@@ -130,7 +140,7 @@ async fn resolve(engine: &Engine, access: &Access, reference: &str) -> Result<Co
         Ok(commit) => repos.includes(&access.remote, &commit, &commit).await.is_ok().then_some(commit),
         Err(_) => repos.resolve(&access.remote, reference).await?,
     };
-    let hint = "Give a branch, a tag or a full commit id that has been pushed.";
+    let hint = "Give a branch, a tag or a commit id that has been pushed.";
     Ok(found.ok_or_else(|| Problem::usage(format!("the repository has no `{reference}`"), hint))?)
 }
 

@@ -1,6 +1,7 @@
 //! What GitHub is asked, by counting. The coordinator, the workers, the API client, git and the back ends are real, and
 //! Pulumi only takes the time that it is told to.
 
+use stackturn_core::policy::Finding;
 use std::{
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
@@ -95,7 +96,7 @@ impl PulumiStack for Timed {
         self.preview(Op::Up, permit).await
     }
 
-    async fn apply(&self, _: Op, _: &[String], _: Option<&Note>, _: &Permit) -> Result<Pass> {
+    async fn apply(&self, _: Op, _: &[Finding], _: Option<&Note>, _: &Permit) -> Result<Pass> {
         one_create(self.deploy_time).await
     }
 

@@ -1,5 +1,6 @@
-//! `simulate [COUNT [FIRST]]`, on every core. Odd seeds have jobs, and even ones servers. With a count of 1 it prints the seed's trace.
+//! `simulate [COUNT [FIRST]]`, on every core. Odd seeds have jobs, and even ones servers. With a count of 1 it prints the seed's trace and its runs.
 
+use stackturn_core::run::Run;
 use std::{
     process::ExitCode,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -7,6 +8,16 @@ use std::{
 };
 
 use stackturn_tests::sim::{conversation::Door, simulate, world::Sabotage};
+
+fn describe(run: &Run) -> String {
+    let Run { id, stack, cause, actor, timeline, state, .. } = run;
+    format!(
+        "{id}: {} of {} at {}, {cause:?} by {actor}, {timeline:?}, {state:?}",
+        run.op(),
+        stack.key(),
+        run.source.head.short()
+    )
+}
 
 pub fn run(count: u64, first: u64) -> ExitCode {
     let started = Instant::now();
@@ -17,6 +28,9 @@ pub fn run(count: u64, first: u64) -> ExitCode {
             let verdict = simulate(if seed % 2 == 1 { Door::Action } else { Door::Server }, seed, None);
             if count == 1 {
                 println!("{}", verdict.trace.join("\n"));
+                for run in verdict.runs.iter().filter(|run| run.op().changes_state()) {
+                    println!("{}", describe(run));
+                }
             }
             for violation in &verdict.violations {
                 println!("seed {seed}: {violation}");

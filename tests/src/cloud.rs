@@ -1,8 +1,9 @@
 //! A stand-in for Pulumi Cloud, with the routes that the CLI's own client calls.
 //!
 //! Like the service it lets previews run beside an update, refuses a second update, and never ends an update whose CLI
-//! has died. It has no optional capability, so the CLI sends whole checkpoints.
+//! has died. Each stack has a key of its own. It has no optional capability, so the CLI sends whole checkpoints.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use std::{
     collections::{BTreeMap, HashMap},
     io::Read,
@@ -32,6 +33,8 @@ pub struct Stack {
     pub active: Option<usize>,
     pub previews: usize,
     version: usize,
+    /// Newest first.
+    history: Vec<Value>,
 }
 
 #[derive(Default)]
@@ -107,6 +110,9 @@ impl Service {
                 self.stacks.insert(name, Stack { deployment: body["state"]["deployment"].clone(), ..Stack::default() });
                 Ok(json!({}))
             }
+            ("DELETE", ["stacks", org, project, name]) => {
+                self.stacks.remove(&format!("{org}/{project}/{name}")).map(|_| json!({})).ok_or(MISSING)
+            }
             (_, ["stacks", org, project, name, rest @ ..]) => self.of_stack(method, [org, project, name], rest, body),
             _ => Err(MISSING),
         }
@@ -127,19 +133,26 @@ impl Service {
     }
 
     fn of_stack(&mut self, method: &str, [org, project, name]: [&str; 3], path: &[&str], body: &Value) -> Reply {
-        let stack = self.stacks.get_mut(&format!("{org}/{project}/{name}")).ok_or(MISSING)?;
+        let key = format!("{org}/{project}/{name}");
+        let stack = self.stacks.get_mut(&key).ok_or(MISSING)?;
         match (method, path) {
             ("GET", []) => {
                 let active = stack.active.map(|id| id.to_string()).unwrap_or_default();
                 Ok(json!({"orgName": org, "projectName": project, "stackName": name, "activeUpdate": active}))
             }
             ("GET", ["export"]) => Ok(json!({"version": 3, "deployment": stack.deployment})),
-            ("GET", ["updates"]) => Ok(json!({"updates": []})),
-            ("POST", ["encrypt"]) => Ok(json!({"ciphertext": body["plaintext"]})),
-            ("POST", ["decrypt"]) => Ok(json!({"plaintext": body["ciphertext"]})),
+            ("GET", ["updates"]) => Ok(json!({"updates": stack.history})),
+            ("POST", ["encrypt"]) => {
+                let sealed = format!("{key} {}", body["plaintext"].as_str().unwrap_or_default());
+                Ok(json!({"ciphertext": BASE64_STANDARD.encode(sealed)}))
+            }
+            ("POST", ["decrypt"]) => Ok(json!({"plaintext": decrypt(&key, body["ciphertext"].as_str().unwrap())?})),
             ("POST", ["batch-decrypt"]) => {
-                let texts = body["ciphertexts"].as_array().unwrap().iter();
-                Ok(json!({"plaintexts": texts.map(|text| (text.as_str().unwrap(), text)).collect::<BTreeMap<_, _>>()}))
+                let mut plaintexts = BTreeMap::new();
+                for text in body["ciphertexts"].as_array().unwrap().iter().filter_map(Value::as_str) {
+                    plaintexts.insert(text, decrypt(&key, text)?);
+                }
+                Ok(json!({"plaintexts": plaintexts}))
             }
             ("POST", ["import"]) if stack.active.is_some() => Err(CONFLICT),
             ("POST", ["import"]) => {
@@ -148,7 +161,14 @@ impl Service {
             }
             ("POST", [kind @ ("preview" | "update" | "refresh" | "destroy")]) => {
                 stack.previews += usize::from(*kind == "preview");
-                self.updates.push(*kind == "preview" || body["options"]["dryRun"] == true);
+                let is_preview = *kind == "preview" || body["options"]["dryRun"] == true;
+                if !is_preview {
+                    let Value::Object(metadata) = &body["metadata"] else { return Err(MISSING) };
+                    let entry =
+                        json!({"kind": kind, "message": metadata["message"], "environment": metadata["environment"]});
+                    stack.history.insert(0, entry);
+                }
+                self.updates.push(is_preview);
                 Ok(json!({"updateID": (self.updates.len() - 1).to_string()}))
             }
             ("GET", [_, _]) => Ok(json!({"status": "succeeded", "events": []})),
@@ -159,6 +179,12 @@ impl Service {
             _ => Err(MISSING),
         }
     }
+}
+
+fn decrypt(key: &str, ciphertext: &str) -> Result<String, (StatusCode, &'static str)> {
+    let sealed = String::from_utf8(BASE64_STANDARD.decode(ciphertext).unwrap()).unwrap();
+    let plaintext = sealed.strip_prefix(&format!("{key} ")).ok_or((StatusCode::BAD_REQUEST, "invalid ciphertext"))?;
+    Ok(plaintext.to_owned())
 }
 
 impl Stack {

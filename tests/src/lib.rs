@@ -6,6 +6,7 @@ pub mod aws;
 pub mod cloud;
 pub mod github;
 pub mod host;
+pub mod oidc;
 pub mod plugins;
 pub mod process;
 pub mod proxy;

@@ -2,6 +2,7 @@
 
 mod action;
 mod adoption;
+mod agreement;
 mod backends;
 mod builds;
 mod chaos;

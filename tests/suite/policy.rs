@@ -116,3 +116,27 @@ fn a_review_stack_is_judged_by_its_templates_pack() {
     scene.say(pull, "writer", "/pulumi review up");
     stackturn_tests::eventually("the deploy", || scene.deployed("app/dev-pr-1/door").ok_or(String::new()));
 }
+
+#[test]
+#[ignore = "slow"]
+fn pulumis_own_exception_holds_nothing_and_an_accepted_finding_deploys_beside_it() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    commit_pack(&mut scene, "");
+    let targets = ["urn:pulumi:dev::app::pulumi-nodejs:dynamic/test:Thing::door"];
+    let exception =
+        json!({"reason": "It is the front door", "match": [{"policies": ["nothing-public"], "targets": targets}]});
+    let config =
+        json!({"version": 2, "policies": {"nothing-public": {"word": "open"}}, "exceptions": {"EXC-1": exception}});
+    scene.begin(&files([("policies/base.json", &config.to_string())]));
+    scene.serve();
+    let pull = scene.open(&scene.resources("app", json!({"door": "open"})));
+    has!(scene.previewed(pull), "✅ excepted (It is the front door)");
+    assert_eq!(scene.check(&scene.head(pull))["conclusion"], "success");
+
+    scene.push(pull, &scene.resources("app", json!({"door": "open", "window": "open"})));
+    scene.previewed(pull);
+    has!(scene.say(pull, "reviewer", "/pulumi approve"), "1 finding accepted");
+    let reply = scene.say(pull, "writer", "/pulumi up");
+    has!(reply, "✅", "2 created");
+    lacks!(reply, "no one has accepted");
+}

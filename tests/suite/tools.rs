@@ -108,3 +108,46 @@ fn a_tool_from_the_setup_hook_counts() {
     scene.serve();
     scene.ends(&scene.submit("preview", "app/dev", &[]), "succeeded");
 }
+
+#[test]
+#[ignore = "slow"]
+fn a_package_manager_is_installed_from_the_machines_registry() {
+    let mut scene =
+        scene("  - {match: app/dev, tools: {pnpm: 9.15.0}, hooks: {setup: 'echo pnpm is $(pnpm --version)'}}\n");
+    scene.sh(&format!("cp -r {}/mise-2026.9.15/bin ../mise", tools_dir().display()));
+    let mise = scene.path("mise");
+    scene.put_first_on_path(&mise);
+    scene.serve();
+    let run = scene.submit("preview", "app/dev", &[]);
+    scene.ends(&run, "succeeded");
+    has!(scene.log(&run), "pnpm is 9.15.0");
+}
+
+#[test]
+fn a_plan_keeps_javas_maker_and_dotnets_main_and_a_python_pack_needs_its_environment() {
+    use stackturn_project::{
+        Tree,
+        discover::Project,
+        git::Git,
+        packs::PackSource,
+        plan::{Build, plan},
+    };
+
+    let sandbox = Sandbox::default();
+    let commit = sandbox.commit(&files([
+        ("java/Pulumi.yaml", "name: java\nruntime: java\n"),
+        ("java/.java-version", "corretto-21.0.4\n"),
+        ("net/Pulumi.yaml", "name: net\nruntime: dotnet\nmain: Infra.csproj\n"),
+        ("net/Infra.csproj", "<Project/>"),
+        ("net/Tests.csproj", "<Project/>"),
+        ("pack/PulumiPolicy.yaml", "runtime: python\n"),
+    ]));
+    let tree = Tree::disk(&sandbox.repo()).unwrap();
+    let plan = |dir| plan(&tree, &Project::at(&tree, dir).unwrap().unwrap(), &Default::default());
+    let java = plan("java").tools.remove(0);
+    assert_eq!((java.maker.as_deref(), java.version.as_str()), (Some("corretto"), "21.0.4"));
+    let Some(Build::Command(step)) = plan("net").build else { panic!("it has no build") };
+    assert_eq!(step.shown(), "dotnet build -nologo ./Infra.csproj");
+    let pack = stackturn_core::config::Pack { path: "pack".into(), config: None };
+    has!(PackSource::read(&Git { dir: sandbox.repo() }, &commit, &pack).unwrap_err(), "names no `virtualenv`");
+}

@@ -4,6 +4,8 @@
 mod flags;
 mod outputs;
 
+use stackturn_core::config::StepSetting;
+use stackturn_core::{config::ConfigValues, yaml::Written};
 use std::{collections::BTreeMap, sync::OnceLock, time::SystemTime};
 
 use anyhow::{Context, Result};
@@ -11,7 +13,6 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use stackturn_core::{
     Problem,
-    config::Settings,
     guard::Guard,
     render::{Comment, Row},
     report::Report,
@@ -32,7 +33,7 @@ use outputs::{Masks, outputs};
 
 #[derive(Deserialize)]
 struct ConfigValue {
-    value: String,
+    value: Written,
     #[serde(default)]
     secret: bool,
 }
@@ -53,7 +54,8 @@ impl Audience {
             job.inputs.text("comment-on-pr-number").map(|text| text.parse().map_err(|_| wrong(text))).transpose()?;
         let own = job.inputs.flag("comment-on-pr")?.then(|| job.event["pull_request"]["number"].as_u64()).flatten();
         Ok(Self {
-            pull: asked.or(own),
+            // A reusable workflow passes 0 for a number that it was not given.
+            pull: asked.filter(|number| *number != 0).or(own),
             edit: job.inputs.flag_or("edit-pr-comment", true)?,
             summary: job.inputs.flag("comment-on-summary")?,
         })
@@ -167,26 +169,38 @@ async fn operate(job: &Job, op: Op, remove: bool, project: &Project, pulumi: &mu
         hint: "Write each entry as `KEY: {value: TEXT, secret: false}`.".into(),
         ..problem
     })?;
+    let mut plain = ConfigValues::default();
+    let mut secrets = ConfigValues::default();
     let mut masks = Masks::default();
-    for entry in config.values().filter(|entry| entry.secret) {
-        masks.add(&entry.value.as_str().into());
-        pulumi.runner.mask(&entry.value);
+    for (key, entry) in &config {
+        let value = entry.value.value(job.inputs.text("config-map").unwrap_or_default());
+        if entry.secret {
+            masks.add(&value);
+            secrets.insert(key, value)?;
+        } else {
+            plain.insert(key, value)?;
+        }
     }
     masks.send(job);
+    masks.give_to(&pulumi.runner);
+    let tree = Tree::disk(&pulumi.runner.root)?;
+    let settings = project.settings(&tree, &pulumi.stack)?;
+    pulumi.runner.add_missing_variables(&settings.env);
+    pulumi.run_program = settings.run_program;
     log_in(job, Some(project), pulumi).await?;
     if job.inputs.flag_or("build", true)? {
-        let mut plan = plan(&Tree::disk(&pulumi.runner.root)?, project, &Settings::default());
+        let mut plan = plan(&tree, project, &settings);
         plan.keep_installed(&pulumi.runner.root);
         // Workflows from pulumi/actions install Python's packages into the runner's own Python.
-        plan.install.retain(|_| project.runtime != "python");
+        plan.install.retain(|_| project.runtime != "python" || settings.install != StepSetting::Detect);
         let mut builder = Builder::new(&mut pulumi.runner);
         builder.install(&plan).await?;
         builder.build(&plan).await?;
     }
     // Later steps count on the selection.
     pulumi.ask(&["stack", "select"]).await?;
-    for (key, entry) in &config {
-        pulumi.set_config(key, &entry.value, entry.secret).await?;
+    for (values, secret) in [(&settings.config, false), (&plain, false), (&secrets, true)] {
+        pulumi.set_config(&project.name, values, secret).await?;
     }
     job.workflow.forget_printed();
     if op == Op::Preview {

@@ -1,5 +1,6 @@
 //! A stack's outputs, and telling the runner which values are secret.
 
+use stackturn_pipeline::runner::Runner;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
@@ -65,6 +66,12 @@ impl Masks {
             }
             Value::Number(number) => self.0.extend([number.to_string()]),
             Value::Bool(_) | Value::Null => {}
+        }
+    }
+
+    pub fn give_to(&self, runner: &Runner) {
+        for form in &self.0 {
+            runner.mask(form);
         }
     }
 

@@ -151,7 +151,7 @@ impl<'a> CommitStatus<'a> {
         for (run, outcome) in updates {
             // A fork's review stack can be of an older commit, the one that was named.
             if run.kind.review().is_none() || run.op() != Op::Up || run.source.head == head.commit {
-                let past = PastRun { op: run.op(), outcome: *outcome, has_targets: !run.options.targets.is_empty() };
+                let past = PastRun { op: run.op(), outcome: *outcome, is_partial: run.options.is_partial() };
                 entries.push(Entry { stack: head.checklist.name_in_log(&run.located()), run: past });
             }
         }

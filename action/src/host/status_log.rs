@@ -64,9 +64,9 @@ pub struct Log {
 
 impl Entry {
     fn encode(&self) -> String {
-        let PastRun { op, outcome, has_targets } = self.run;
+        let PastRun { op, outcome, is_partial } = self.run;
         let outcome = outcome.map_or("running", Outcome::name);
-        format!("{}.{op}.{outcome}{}", self.stack, if has_targets { ".partial" } else { "" })
+        format!("{}.{op}.{outcome}{}", self.stack, if is_partial { ".partial" } else { "" })
     }
 
     fn decode(text: &str) -> Option<Self> {
@@ -74,7 +74,7 @@ impl Entry {
         let stack = parts.next()?.to_owned();
         let op = Op::named(parts.next()?)?;
         let outcome = Outcome::named(parts.next()?);
-        Some(Self { stack, run: PastRun { op, outcome, has_targets: parts.next().is_some() } })
+        Some(Self { stack, run: PastRun { op, outcome, is_partial: parts.next().is_some() } })
     }
 }
 

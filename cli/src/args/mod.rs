@@ -2,9 +2,11 @@
 
 mod integrations;
 mod oversight;
+mod pulumi;
 mod settings;
 mod setup;
 
+use pulumi::PulumiOptions;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
@@ -244,7 +246,7 @@ pub struct Submit {
     /// A git URL, or a folder that the server can read
     #[arg(long, value_name = "URL")]
     pub repo: String,
-    /// A branch, a tag or a full commit id. For `drift`, `HEAD` means the code that was last deployed
+    /// A branch, a tag or a commit id. For `drift`, `HEAD` means the code that was last deployed
     #[arg(long = "ref", value_name = "REF", default_value = "HEAD")]
     pub reference: String,
     /// The stack
@@ -263,6 +265,8 @@ pub struct Submit {
     #[arg(long, value_name = "URN")]
     pub target: Vec<String>,
     #[command(flatten)]
+    pub options: PulumiOptions,
+    #[command(flatten)]
     pub decisions: Decisions,
     /// Follow the log to the end, and fail unless the run succeeds. Drift exits with 10
     #[arg(long)]
@@ -276,26 +280,31 @@ pub struct Runs {
     #[command(subcommand)]
     pub action: Option<RunAction>,
     #[command(flatten)]
+    pub list: RunList,
+    #[command(flatten)]
     pub server: Server,
+}
+
+#[derive(Args, Default, PartialEq)]
+pub struct RunList {
+    /// Only this stack
+    #[arg(long, value_name = "PROJECT/STACK")]
+    pub stack: Option<String>,
+    /// Only this repository
+    #[arg(long)]
+    pub repo: Option<String>,
+    /// `active`, or an outcome such as `failed`
+    #[arg(long)]
+    pub status: Option<String>,
+    /// How many. Default: 30
+    #[arg(long)]
+    pub limit: Option<usize>,
 }
 
 #[derive(Subcommand)]
 pub enum RunAction {
     /// List runs, newest first (the default)
-    List {
-        /// Only this stack
-        #[arg(long, value_name = "PROJECT/STACK")]
-        stack: Option<String>,
-        /// Only this repository
-        #[arg(long)]
-        repo: Option<String>,
-        /// `active`, or an outcome such as `failed`
-        #[arg(long)]
-        status: Option<String>,
-        /// How many
-        #[arg(long, default_value_t = 30)]
-        limit: usize,
-    },
+    List(RunList),
     /// Show one run, with its changes
     Show { id: RunId },
     /// Print a run's log

@@ -1,5 +1,6 @@
 //! `put`: builds and deploys, under the lock.
 
+use stackturn_core::config::ConfigValues;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -13,7 +14,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use stackturn_core::{
     Problem,
-    config::Settings,
     run::{Consent, Options, Outcome, RunKind},
 };
 use stackturn_pipeline::{
@@ -70,8 +70,11 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     for value in params.secret_config.values() {
         runner.mask(&text(value));
     }
+    let tree = Tree::disk(&runner.root)?;
+    let settings = project.settings(&tree, &source.qualified())?;
+    runner.add_missing_variables(&settings.env);
     if params.build != Some(false) {
-        let mut plan = plan(&Tree::disk(&runner.root)?, &project, &Settings::default());
+        let mut plan = plan(&tree, &project, &settings);
         plan.keep_installed(&runner.root);
         let mut builder = Builder::new(&mut runner);
         builder.install(&plan).await?;
@@ -80,10 +83,13 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     let mut pulumi = Pulumi::new(runner, &project.dir, &source.qualified());
     pulumi.create = Some(Creation::upsert(&project, &pulumi.stack, None));
     let identity = pulumi.identify(None).await?;
-    for (secret, values) in [(false, &params.config), (true, &params.secret_config)] {
-        for (key, value) in values {
-            pulumi.set_config(key, &text(value), secret).await?;
+    pulumi.set_config(&project.name, &settings.config, false).await?;
+    for (secret, given) in [(false, &params.config), (true, &params.secret_config)] {
+        let mut values = ConfigValues::default();
+        for (key, value) in given {
+            values.insert(key, value.clone())?;
         }
+        pulumi.set_config(&project.name, &values, secret).await?;
     }
     // A pipeline sets variables through `source`, not on the resource's container.
     let lock_table = pulumi.runner.env.get("STACKTURN_LOCK_TABLE").cloned().or(arguments.locking.lock_table.clone());

@@ -34,15 +34,12 @@ jobs:
     outputs:
       skipped-command: ${{ steps.stackturn.outputs.skipped-command }}
     steps:
-      # For another cloud, put its sign-in here and in the job below. A fork's run gets no OIDC token.
-      - uses: aws-actions/configure-aws-credentials@v5
-        if: vars.PREVIEW_ROLE != '' && (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
-        with:
-          role-to-assume: ${{ vars.PREVIEW_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
+      # For another cloud, put its sign-in here and in the job below.
       - id: stackturn
         uses: ACTION
         with:
+          aws-role: ${{ vars.PREVIEW_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           commands: preview, drift, status, help
           cache: true
         env:
@@ -53,7 +50,8 @@ jobs:
     name: Stackturn deploy
     needs: preview
     if: ${{ !cancelled() && (github.event_name == 'push' || needs.preview.outputs.skipped-command != '') }}
-    # The deploy role must trust only `repo:ORG/REPO:environment:deploy`, and the environment only deploy branches.
+    # The deploy role must trust only this environment, and the environment only deploy branches. The subject is
+    # `repo:ORG@ORG_ID/REPO@REPO_ID:environment:deploy`, or in an older repository `repo:ORG/REPO:environment:deploy`.
     environment: deploy
     runs-on: ubuntu-latest
     permissions:
@@ -66,13 +64,10 @@ jobs:
       actions: read
       id-token: write # for the AWS role
     steps:
-      - uses: aws-actions/configure-aws-credentials@v5
-        if: vars.DEPLOY_ROLE != ''
-        with:
-          role-to-assume: ${{ vars.DEPLOY_ROLE }}
-          aws-region: ${{ vars.AWS_REGION }}
       - uses: ACTION
         with:
+          aws-role: ${{ vars.DEPLOY_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
           commands: up, refresh, destroy, recover, approve
           lock-table: ${{ vars.LOCK_TABLE }}
           record-key: ${{ secrets.STACKTURN_RECORD_KEY }} # a secret of the environment, never of the repository

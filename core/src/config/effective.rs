@@ -29,6 +29,7 @@ pub fn effective(settings: &Settings, project_backend: Option<&String>) -> Value
             json!(drift.every.map_or("never".into(), |every| humantime::format_duration(every).to_string()));
     }
     shown["secrets_provider"] = json!(settings.secrets_provider);
+    shown["run_program"] = json!(settings.run_program);
     shown["tools"] = json!(settings.tools);
     shown["pool"] = json!(settings.pool.as_deref().unwrap_or("auto"));
     shown["install"] = step(&settings.install);

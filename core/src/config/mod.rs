@@ -1,19 +1,23 @@
 //! `stackturn.yaml`, checked once and then asked for each stack's settings.
 
 mod effective;
+mod lenient;
 mod limits;
+pub mod pack_config;
 mod policy;
 mod raw;
 pub mod receiver;
 mod review;
 mod settings;
+mod values;
 
 pub use effective::effective;
 
 pub use policy::{Pack, PolicySettings};
-pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles};
+pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, RunProgram};
 pub use review::ReviewSettings;
 pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
+pub use values::{ConfigEdit, ConfigValues};
 
 use std::collections::BTreeSet;
 
@@ -72,7 +76,9 @@ impl Config {
             ignore: ignore.collect::<Result<_, _>>().map_err(within("`ignore`".into()))?,
             max_previews: file.max_previews.unwrap_or(Self::default().max_previews),
             rules: rules
-                .map(|(index, rule)| Rule::check(rule, &mut valid_globs).map_err(within(format!("rule {}", index + 1))))
+                .map(|(index, rule)| {
+                    Rule::check(rule, text, &mut valid_globs).map_err(within(format!("rule {}", index + 1)))
+                })
                 .collect::<Result<_, _>>()?,
         })
     }
@@ -128,16 +134,32 @@ impl Config {
         rules().any(|rule| rule.deploy.is_some_and(DeployMode::on_merge)) && (named || branch == default_branch)
     }
 
-    /// A warning for each rule that applies to none of `stacks`.
+    /// A warning for each rule that applies to none of `stacks`, and for each `after` that names none of them.
     pub fn idle_rules(&self, stacks: &[&StackRef]) -> Vec<String> {
-        let idle = self.rules.iter().filter(|rule| !stacks.iter().any(|stack| rule.applies_to(stack)));
-        idle.map(|rule| format!("The rule for `{}` in `stackturn.yaml` matches no stack.", rule.written)).collect()
+        let mut warnings = Vec::new();
+        let mut checked = BTreeSet::new();
+        for rule in &self.rules {
+            if !stacks.iter().any(|stack| rule.applies_to(stack)) {
+                warnings.push(format!("The rule for `{}` in `stackturn.yaml` matches no stack.", rule.written));
+            }
+            // One with `{stack}` in it need not match for every stack.
+            for first in rule.raw.after.iter().flatten().filter(|first| checked.insert(*first)) {
+                let glob = Pattern::stack(&first.replace("{project}", "*").replace("{stack}", "*"));
+                if glob.is_ok_and(|glob| !stacks.iter().any(|stack| glob.is_match(stack.id.as_str()))) {
+                    warnings.push(format!("`after: [{first}]` in `stackturn.yaml` matches no stack."));
+                }
+            }
+        }
+        warnings
     }
 }
 
 impl Rule {
     /// `valid_globs` spares it those that an earlier rule had too.
-    fn check(raw: raw::Rule, valid_globs: &mut BTreeSet<String>) -> Result<Self, Problem> {
+    fn check(mut raw: raw::Rule, source: &str, valid_globs: &mut BTreeSet<String>) -> Result<Self, Problem> {
+        for config in raw.config.iter_mut().chain(raw.review.iter_mut().flat_map(|review| &mut review.config)) {
+            config.read(source)?;
+        }
         let written = match (&raw.stack, &raw.pattern) {
             (Some(stack), None) => {
                 let id = if stack.contains('/') { stack.parse() } else { StackId::new("project", stack) };

@@ -1,5 +1,10 @@
 //! `stackturn.yaml` as it is written. The doc comments here become the JSON Schema and the reference page.
 
+use super::{
+    ConfigValues,
+    lenient::{gate, gate_word, gate_words, number, switch, word},
+};
+use crate::{Problem, yaml::Written};
 use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
@@ -8,9 +13,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::{config::receiver::Receiver, tools::Tool};
 
 /// Stackturn's settings for one repository.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(title = "stackturn.yaml")]
+#[derive(Debug, Default, JsonSchema)]
+#[schemars(title = "stackturn.yaml", deny_unknown_fields, extend("patternProperties" = {"^x-": true}))]
 pub struct File {
     /// Globs of paths to leave out: projects there are not found, and changes there affect nothing.
     pub ignore: Option<Vec<String>>,
@@ -32,6 +36,7 @@ pub struct Rule {
     /// Only the project in this folder.
     pub dir: Option<String>,
     /// Create the stack when the backend lacks it, and run it even with no stack file. Default: false.
+    #[serde(default, deserialize_with = "switch")]
     pub create: Option<bool>,
     /// How a stack that `create` makes encrypts its secrets, such as `awskms://alias/pulumi`. Default: the stack
     /// file's `secretsprovider`, then the backend's own.
@@ -41,18 +46,20 @@ pub struct Rule {
     /// The state backend's URL. Default: `backend.url` of the project file, then the worker's `PULUMI_BACKEND_URL`.
     pub backend: Option<String>,
     /// When to preview: `auto` (default), `comment` or `never`.
+    #[serde(default, deserialize_with = "word")]
     pub preview: Option<PreviewMode>,
     /// `false` never previews a pull request's base to find the changes that were already pending. Default: `true`.
+    #[serde(default, deserialize_with = "switch")]
     pub preview_base: Option<bool>,
     /// What deploys: `comment` (default), `merge`, `both` or `never`.
-    #[serde(default, deserialize_with = "gate")]
+    #[serde(default, deserialize_with = "gate_word")]
     pub deploy: Option<DeployMode>,
     /// The branch that deploys on merge (default: the default branch). Once set, it is also the only base from
     /// which a pull request may deploy, and the only ref that `submit` may deploy.
     #[serde(default, deserialize_with = "gate")]
     pub branch: Option<String>,
     /// Gates for state changes, merge deploys included: `approved`, `checks`. Write `[]` for none.
-    #[serde(default, deserialize_with = "gate")]
+    #[serde(default, deserialize_with = "gate_words")]
     pub require: Option<Vec<Requirement>>,
     /// Who may change state, or merge or approve what deploys: logins and `@org/team`. They need write access too. Default: all writers.
     #[serde(default, deserialize_with = "gate")]
@@ -68,6 +75,11 @@ pub struct Rule {
     /// Resource types (globs) to guard, besides the built-in list.
     #[serde(default, deserialize_with = "gate")]
     pub guard: Option<Vec<String>>,
+    /// Whether drift checks, refreshes and destroys run the program, to give providers fresh credentials. `auto` (default)
+    /// does so where the state alone fails. Or `true` or `false`.
+    #[schemars(with = "Option<Scalar>")]
+    #[serde(default, deserialize_with = "word")]
+    pub run_program: Option<RunProgram>,
     /// Checks the real resources against the state on a schedule: `{every, repair, ignore}`.
     pub drift: Option<Drift>,
     /// Makes the stack a template, of which each pull request gets a copy: `{ttl, label, max, config, role, secrets}`.
@@ -84,6 +96,7 @@ pub struct Rule {
     /// Repositories that get a `repository_dispatch` after each successful deploy.
     pub dispatch: Option<Vec<String>>,
     /// `false` records no GitHub Deployments for the stack. Default: `true`.
+    #[serde(default, deserialize_with = "switch")]
     pub deployments: Option<bool>,
     /// The worker pool. Default: `auto`.
     pub pool: Option<String>,
@@ -100,9 +113,9 @@ pub struct Rule {
     /// Shell commands: `setup` runs first, `before_up` and `after_up` under the lock, and `on_failure` after a
     /// state change that has failed or was interrupted.
     pub hooks: Option<Hooks>,
-    /// Pulumi config values, set on a copy of the stack file.
-    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
-    pub config: Option<BTreeMap<String, String>>,
+    /// Pulumi config values, set on a copy of the stack file. A key can be a path, as in `db.name`, and a value a map or a list.
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
+    pub config: Option<WrittenConfig>,
     /// Variables for the hooks, the build and Pulumi.
     #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
     pub env: Option<BTreeMap<String, String>>,
@@ -110,11 +123,22 @@ pub struct Rule {
     pub timeout: Option<String>,
 }
 
-/// A key that protects a stack. With its last value commented out it would read as absent, and protect nothing.
-fn gate<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    match Option::deserialize(deserializer)? {
-        Some(value) => Ok(Some(value)),
-        None => Err(de::Error::custom(crate::yaml::EMPTY_GATE)),
+#[derive(Debug, Clone, Deserialize)]
+#[serde(transparent)]
+pub struct WrittenConfig {
+    written: BTreeMap<String, Written>,
+    /// Empty until [`Self::read`] has been called.
+    #[serde(skip)]
+    pub values: ConfigValues,
+}
+
+impl WrittenConfig {
+    /// `source` is the file's text.
+    pub fn read(&mut self, source: &str) -> Result<(), Problem> {
+        for (key, written) in std::mem::take(&mut self.written) {
+            self.values.insert(&key, written.value(source))?;
+        }
+        Ok(())
     }
 }
 
@@ -145,6 +169,29 @@ pub enum DeployMode {
     Merge,
     Both,
     Never,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunProgram {
+    #[default]
+    #[serde(rename = "auto")]
+    Auto,
+    #[serde(rename = "true", alias = "yes", alias = "on")]
+    Always,
+    #[serde(rename = "false", alias = "no", alias = "off")]
+    Never,
+}
+
+impl RunProgram {
+    pub fn is_auto(&self) -> bool {
+        *self == Self::Auto
+    }
+}
+
+impl From<bool> for RunProgram {
+    fn from(is_wanted: bool) -> Self {
+        if is_wanted { Self::Always } else { Self::Never }
+    }
 }
 
 impl DeployMode {
@@ -183,6 +230,7 @@ pub struct Drift {
     /// How often the server checks, from `1m` to `365d`, or `never`. Default: `24h`.
     pub every: Option<String>,
     /// Put drifted resources back without being asked. Default: false.
+    #[serde(default, deserialize_with = "switch")]
     pub repair: Option<bool>,
     /// Globs over `TYPE` or `TYPE::NAME` of resources whose drift does not count.
     pub ignore: Option<Vec<String>>,
@@ -197,10 +245,11 @@ pub struct Review {
     #[serde(default, deserialize_with = "gate")]
     pub label: Option<String>,
     /// How many of this template's review stacks may exist at once. Default: 20.
+    #[serde(default, deserialize_with = "number")]
     pub max: Option<usize>,
     /// Pulumi config values, on top of the template's. `{pull}` is the pull request's number.
-    #[schemars(with = "Option<BTreeMap<String, Scalar>>")]
-    pub config: Option<BTreeMap<String, String>>,
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
+    pub config: Option<WrittenConfig>,
     /// The AWS role that deploys and destroys review stacks. They never get the template's.
     pub role: Option<String>,
     /// Variables filled from secrets, besides the template's that have no `only`.
@@ -248,7 +297,7 @@ pub struct SecretRef {
     #[serde(default)]
     pub file: bool,
     /// Give it only to previews, or only to state changes.
-    #[serde(default, deserialize_with = "gate")]
+    #[serde(default, deserialize_with = "gate_word")]
     pub only: Option<Only>,
 }
 

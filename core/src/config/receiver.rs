@@ -1,5 +1,6 @@
 //! Who is notified, of what, and in which format.
 
+use super::lenient::{needed_word, words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,10 @@ pub struct Receiver {
     /// The name of the secret that holds its address.
     pub to: String,
     /// `slack`, `teams` or `json`.
+    #[serde(deserialize_with = "needed_word")]
     pub format: Format,
     /// Any of `deployed`, `failed`, `held`, `drift` and `teardown_failed`. Default: all.
+    #[serde(default, deserialize_with = "words")]
     pub on: Option<Vec<Event>>,
     /// The name of a secret with a key, with which each message is signed as Standard Webhooks say.
     pub sign: Option<String>,

@@ -1,5 +1,6 @@
 //! The settings of a template's review stacks.
 
+use super::ConfigValues;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -12,14 +13,21 @@ pub struct ReviewSettings {
     pub ttl: Duration,
     pub label: Option<String>,
     pub max: usize,
-    pub config: BTreeMap<String, String>,
+    pub config: ConfigValues,
     pub role: Option<String>,
     pub secrets: BTreeMap<String, SecretRef>,
 }
 
 impl Default for ReviewSettings {
     fn default() -> Self {
-        Self { ttl: DAY * 7, label: None, max: 20, config: BTreeMap::new(), role: None, secrets: BTreeMap::new() }
+        Self {
+            ttl: DAY * 7,
+            label: None,
+            max: 20,
+            config: ConfigValues::default(),
+            role: None,
+            secrets: BTreeMap::new(),
+        }
     }
 }
 
@@ -44,8 +52,8 @@ impl ReviewSettings {
         if let Some(role) = &rule.role {
             self.role = Some(expand(role));
         }
-        for (key, value) in rule.config.iter().flatten() {
-            self.config.insert(expand(key), expand(value));
+        if let Some(config) = &rule.config {
+            self.config.add(&config.values, expand);
         }
         for (variable, entry) in rule.secrets.iter().flatten() {
             let secret = SecretRef::of(entry, expand);
@@ -85,9 +93,7 @@ impl Settings {
             secret.only = Some(Only::Preview);
         }
         settings.secrets.extend(review.secrets.clone());
-        for (key, value) in &review.config {
-            settings.config.insert(key.clone(), value.replace("{pull}", &number.to_string()));
-        }
+        settings.config.add(&review.config, &|text| text.replace("{pull}", &number.to_string()));
         Some(settings)
     }
 
@@ -115,7 +121,7 @@ mod tests {
         assert_eq!(review.role, Roles::default());
         assert_eq!(review.hooks, Hooks { setup: Some("a".into()), ..Hooks::default() });
         assert_eq!(review.dispatch, []);
-        assert_eq!(review.config.values().collect::<Vec<_>>(), ["pr-7.dev", "3"]);
+        assert_eq!(review.config.0.values().collect::<Vec<_>>(), ["pr-7.dev", "3"]);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! What the rules come to for one stack.
 
+use super::ConfigValues;
+use super::RunProgram;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,8 @@ pub struct Settings {
     pub role: Roles,
     pub secrets: BTreeMap<String, SecretRef>,
     pub guard: Vec<String>,
+    #[serde(skip_serializing_if = "RunProgram::is_auto")]
+    pub run_program: RunProgram,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<DriftSettings>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,7 +63,7 @@ pub struct Settings {
     pub install: StepSetting,
     pub build: StepSetting,
     pub hooks: Hooks,
-    pub config: BTreeMap<String, String>,
+    pub config: ConfigValues,
     pub env: BTreeMap<String, String>,
     pub timeout: Option<Duration>,
 }
@@ -128,7 +132,7 @@ pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
 fn parse_period(text: &str) -> Result<Option<Duration>, Problem> {
     match humantime::parse_duration(text) {
         Ok(period) if (Duration::from_secs(60)..=DAY * 365).contains(&period) => Ok(Some(period)),
-        _ if text == "never" => Ok(None),
+        _ if text.eq_ignore_ascii_case("never") => Ok(None),
         _ => Err(Problem::usage(
             format!("`{text}` is not a period for `drift`"),
             "Give one from `1m` to `365d`, such as `6h`, or `never`.",
@@ -188,9 +192,6 @@ impl Settings {
         let expand = |text: &String| text.replace("{project}", id.project()).replace("{stack}", id.stack());
         let one = |text: &Option<String>| text.as_ref().map(expand);
         let many = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.iter().map(expand).collect::<Vec<_>>());
-        let pairs = |map: &Option<BTreeMap<String, String>>| {
-            map.iter().flatten().map(|(key, value)| (expand(key), expand(value))).collect::<Vec<_>>()
-        };
 
         set(&mut self.create, rule.create);
         set(&mut self.secrets_provider, one(&rule.secrets_provider).map(Some));
@@ -199,6 +200,7 @@ impl Settings {
         set(&mut self.preview, rule.preview);
         set(&mut self.no_base_preview, rule.preview_base.map(|wanted| !wanted));
         set(&mut self.deploy, rule.deploy);
+        set(&mut self.run_program, rule.run_program);
         set(&mut self.branch, one(&rule.branch).map(Some));
         set(&mut self.require, rule.require.clone());
         set(&mut self.allow, many(&rule.allow).map(Some));
@@ -209,9 +211,11 @@ impl Settings {
         set(&mut self.pool, one(&rule.pool).map(|pool| (pool != "auto").then_some(pool)));
         set(&mut self.install, one(&rule.install).map(StepSetting::read));
         set(&mut self.build, one(&rule.build).map(StepSetting::read));
-        self.config.extend(pairs(&rule.config));
+        if let Some(config) = &rule.config {
+            self.config.add(&config.values, &expand);
+        }
         self.tools.extend(rule.tools.clone().unwrap_or_default());
-        self.env.extend(pairs(&rule.env));
+        self.env.extend(rule.env.iter().flatten().map(|(name, value)| (expand(name), expand(value))));
         if let Some(role) = &rule.role {
             set(&mut self.role.preview, one(&role.preview).map(Some));
             set(&mut self.role.up, one(&role.up).map(Some));

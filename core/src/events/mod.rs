@@ -4,10 +4,13 @@
 //! event is redacted before it is looked at.
 
 mod policy;
+mod record;
 mod secrets;
 mod step;
 pub mod values;
 
+use crate::config::pack_config::EXCEPTION;
+use crate::text::shorten;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
@@ -15,7 +18,7 @@ use serde_json::Value;
 use step::{Step, part};
 
 use crate::{
-    changes::{Change, ChangeOp, kind_and_name},
+    changes::{ChangeOp, kind_and_name},
     redact::Redactor,
     report::Report,
 };
@@ -32,6 +35,8 @@ pub struct EventReader {
     report: Report,
     /// Where each resource's change is in the report. A replacement is three steps but one change.
     places: HashMap<String, usize>,
+    /// The resources that this operation replaces.
+    replaced: HashSet<String>,
     parents: HashMap<String, String>,
     /// By URN. A preview tells of these only at the end of a step, after its change has been recorded.
     secret_outputs: HashMap<String, BTreeSet<String>>,
@@ -74,9 +79,14 @@ impl EventReader {
                 "preludeEvent" if self.ended => *self = Self::new(std::mem::take(&mut self.redactor)),
                 "summaryEvent" => {
                     self.ended = true;
+                    self.mark_required(&body["PolicyPacks"]);
                     self.failed |= matches!(body["result"].as_str(), Some("failed" | "canceled"));
                 }
-                "resOpFailedEvent" => self.failed = true,
+                "resOpFailedEvent" => {
+                    self.failed = true;
+                    let urn = self.redactor.urn(body["metadata"]["urn"].as_str().unwrap_or_default());
+                    keep(&mut self.report.failed_resources, urn);
+                }
                 "diagnosticEvent" => self.diagnostic(&body),
                 "policyEvent" => self.policy(&body),
                 "policyRemediationEvent" => self.remediation(&body),
@@ -137,8 +147,7 @@ impl EventReader {
             (kind, name) => format!("{name} ({kind}): {}", text.trim_end()),
         };
         let lines: Vec<_> = without_colours(&text).lines().map(|line| self.redactor.line(line.as_bytes())).collect();
-        let text = lines.join("\n");
-        text[..text.floor_char_boundary(MAX_MESSAGE)].to_owned()
+        shorten(&lines.join("\n"), MAX_MESSAGE)
     }
 
     fn diagnostic(&mut self, body: &Value) {
@@ -149,6 +158,8 @@ impl EventReader {
         let message = self.message(body, "urn");
         match severity {
             "error" => keep(&mut self.report.errors, message),
+            // Each pack is given all of our exceptions, and complains of those that are another's.
+            "warning" if message.contains(EXCEPTION) => {}
             "warning" => keep(&mut self.report.warnings, message),
             _ if message.is_empty() => {}
             _ => {
@@ -172,6 +183,7 @@ impl EventReader {
         }
         step.redact(&self.redactor);
         self.report.applied = !planning;
+        self.report.has_other_provider |= step.has_other_provider();
         for state in step.old.iter().chain(&step.new) {
             for path in secrets::secret_outputs(&state.outputs) {
                 self.secret_outputs.entry(step.urn.clone()).or_default().insert(path);
@@ -208,38 +220,6 @@ impl EventReader {
         if kind != STACK_TYPE && (refreshed || counts) {
             self.record(&step, refreshed);
         }
-    }
-
-    fn record(&mut self, step: &Step, refreshed: bool) {
-        let op = match step.op.as_str() {
-            "create" => ChangeOp::Create,
-            "update" => ChangeOp::Update,
-            "same" if !refreshed && !step.changed_options().is_empty() => ChangeOp::Update,
-            "import" => ChangeOp::Import,
-            "replace" | "create-replacement" | "import-replacement" => ChangeOp::Replace,
-            // On its own, `delete-replaced` removes what an earlier update left behind.
-            "delete" | "delete-replaced" => ChangeOp::Delete,
-            _ => return,
-        };
-        let changes = &mut self.report.changes;
-        let place = *self.places.entry(step.urn.clone()).or_insert(changes.len());
-        let Some(earlier) = changes.get(place) else {
-            let is_import = step.op == "import-replacement";
-            return changes.push(Change { imported: is_import, ..step.change(op, refreshed) });
-        };
-        // Pulumi imports a resource whose values differ from the code's, and then updates it.
-        let imported = earlier.adopts() || step.op == "import-replacement";
-        let takes_its_place = match earlier.op {
-            ChangeOp::Replace => step.op == "replace",
-            // A create follows where a refresh has found the resource gone.
-            ChangeOp::Delete => matches!(op, ChangeOp::Replace | ChangeOp::Create | ChangeOp::Import),
-            ChangeOp::Import => step.op != "same",
-            ChangeOp::Create | ChangeOp::Update => true,
-        };
-        if takes_its_place {
-            changes[place] = step.change(op, refreshed);
-        }
-        changes[place].imported = imported && changes[place].op != ChangeOp::Import;
     }
 
     fn outputs(&mut self, step: &Step) {

@@ -1,5 +1,6 @@
 //! One step of the engine, as a change.
 
+use crate::changes::{Doubt, Remark, kind_and_name};
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -34,6 +35,12 @@ pub struct State {
     custom: bool,
     protect: bool,
     retain_on_delete: bool,
+    taint: bool,
+    /// The stack only reads it.
+    pub external: bool,
+    /// It has been replaced, and is yet to be deleted.
+    pub delete: bool,
+    provider: String,
     pub parent: String,
     pub inputs: Value,
     pub outputs: Value,
@@ -88,10 +95,20 @@ impl Step {
         self.new.as_ref().or(self.old.as_ref()).is_some_and(|state| !state.custom && !state.urn.is_empty())
     }
 
+    fn is_provider(&self) -> bool {
+        kind_and_name(&self.urn).0.starts_with("pulumi:providers:")
+    }
+
+    pub fn has_other_provider(&self) -> bool {
+        let (Some(old), Some(new)) = (&self.old, &self.new) else { return false };
+        old.provider != new.provider || (self.is_provider() && self.op == "replace")
+    }
+
     /// What `up` writes to the state without calling the provider, as far as events show it.
     pub fn changed_options(&self) -> Vec<PropertyChange> {
         let (Some(old), Some(new)) = (&self.old, &self.new) else { return Vec::new() };
-        let options: [(&str, Value, Value); 3] = [
+        let options: [(&str, Value, Value); 4] = [
+            ("(managed by this stack)", (!old.external).into(), (!new.external).into()),
             (RENAMED, old.urn.as_str().into(), new.urn.as_str().into()),
             ("(option) protect", old.protect.into(), new.protect.into()),
             ("(option) retainOnDelete", old.retain_on_delete.into(), new.retain_on_delete.into()),
@@ -114,7 +131,7 @@ impl Step {
         match op {
             ChangeOp::Delete => {}
             ChangeOp::Create | ChangeOp::Import => compare("", Some(&part(&None, pick)), Some(&new), &mut properties),
-            ChangeOp::Update if self.op == "same" => properties = self.changed_options(),
+            ChangeOp::Update if self.op == "same" || self.op == "read" => properties = self.changed_options(),
             ChangeOp::Update | ChangeOp::Replace => {
                 properties = self.changed_properties(&old, &new);
                 // The provider has seen a change and named none, so it is in what we cannot see.
@@ -129,8 +146,22 @@ impl Step {
             let forcing = self.detailed_diff.iter().flatten().filter(|(_, diff)| diff.diff_kind.ends_with("-replace"));
             forced_by = forcing.map(|(path, _)| path.clone()).collect();
         }
-        let retained = op.is_destructive() && self.old.as_ref().is_some_and(|old| old.retain_on_delete);
-        Change { forced_by, properties, retained, ..Change::new(self.urn.clone(), op) }
+        let mut change = Change { forced_by, properties, ..Change::new(self.urn.clone(), op) };
+        if self.is_component() || self.is_provider() {
+            change.remarks.insert(Remark::Abstract);
+        }
+        if let Some(old) = self.old.as_ref().filter(|_| op.is_destructive()) {
+            change.retained = old.retain_on_delete;
+            if old.taint && op == ChangeOp::Replace {
+                change.remarks.insert(Remark::Tainted);
+                // Pulumi names that key for every replacement that no property forces.
+                change.forced_by.retain(|path| path != "id");
+            }
+            if old.protect && !refreshing && self.new.as_ref().is_none_or(|new| new.protect) {
+                change.doubt = Some(Doubt::Protected);
+            }
+        }
+        change
     }
 
     fn changed_properties(&self, old: &Value, new: &Value) -> Vec<PropertyChange> {

@@ -1,12 +1,12 @@
 //! A report cut down to what a comment can both show and keep.
 
-use crate::{changes::Omitted, policy::Finding, report::Report, text::clip};
+use crate::{changes::Omitted, policy::Finding, report::Report, text::shorten};
 
 /// With at most `keep` each of its changes, findings and the like, the worst first. What no comment shows is left out.
 pub fn report(whole: &Report, keep: usize) -> Report {
     let mut cut = Report { outputs: Default::default(), annotations: Vec::new(), state: None, ..whole.clone() };
     if cut.changes.len() > keep {
-        cut.changes.sort_by_key(|change| (!change.guarded, !change.op.is_destructive()));
+        cut.changes.sort_by_key(|change| (!change.guarded, !change.is_destructive()));
         cut.omitted = Some(Omitted::of(&cut.changes.split_off(keep)));
         let shown: Vec<_> = crate::diff::outline(&cut).iter().map(|node| node.urn.to_owned()).collect();
         cut.parents.retain(|urn, _| shown.contains(urn));
@@ -27,7 +27,7 @@ pub fn report(whole: &Report, keep: usize) -> Report {
     for texts in [&mut cut.errors, &mut cut.warnings] {
         texts.truncate(keep.max(1));
         for text in texts {
-            *text = clip(text, length);
+            *text = shorten(text, length);
         }
     }
     cut

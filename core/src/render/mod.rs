@@ -148,10 +148,8 @@ impl Comment {
     fn parts(&self, limit: usize, with_details: bool) -> [String; 12] {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
-            let destructive = row
-                .report
-                .as_ref()
-                .is_some_and(|report| report.changes.iter().any(|change| change.op.is_destructive()));
+            let destructive =
+                row.report.as_ref().is_some_and(|report| report.changes.iter().any(|change| change.is_destructive()));
             (row.status, !destructive, !row.report.as_ref().is_some_and(|report| report.has_changes()))
         });
         let title = format!("### Pulumi: {}\n\n", self.title());

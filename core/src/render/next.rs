@@ -7,7 +7,7 @@ use crate::{
     freeze::Freeze,
     report::Report,
     rules::policy,
-    run::{Flags, Op},
+    run::{Op, Options},
     text::quoted,
 };
 
@@ -16,7 +16,7 @@ pub struct Previewed<'a> {
     pub name: &'a str,
     pub settings: &'a Settings,
     pub report: &'a Report,
-    pub flags: &'a Flags,
+    pub options: &'a Options,
     /// The gates that stand in the way of `/pulumi up`.
     pub closed: Vec<String>,
     /// The freeze that is in force.
@@ -24,8 +24,8 @@ pub struct Previewed<'a> {
 }
 
 /// For a state change that the guard has held. `names` are stacks as a command takes them.
-pub fn confirm(op: Op, names: &str) -> String {
-    format!("If that is meant, comment `/pulumi {op} {names} --confirm`.")
+pub fn confirm(op: Op, names: &str, options: &Options) -> String {
+    format!("If that is meant, comment `/pulumi {op} {names}{} --confirm`.", options.as_typed())
 }
 
 pub fn recover(names: &str) -> String {
@@ -64,7 +64,7 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
                     None => Position::OnMerge { guarded },
                 },
             },
-            _ if closed.is_empty() => Position::Open { guarded, flags: stack.flags.as_typed() },
+            _ if closed.is_empty() => Position::Open { guarded, flags: stack.options.as_typed() },
             _ => Position::Closed(closed.join(" ")),
         };
         groups.entry(position).or_default().push(stack.name);

@@ -11,6 +11,8 @@ fn line(finding: &Finding) -> String {
     let level = match (&finding.accepted_by, finding.level) {
         (Some(login), _) => format!("✅ accepted by {}", code(login)),
         (None, Level::Mandatory) => "🛑 **mandatory**".into(),
+        (None, Level::Required) => "🛑 **mandatory**, and only Pulumi Cloud can make an exception".into(),
+        (None, Level::Excepted) => format!("✅ excepted ({})", prose(finding.exception.as_deref().unwrap_or_default())),
         (None, Level::NotChecked) => "❔ not checked".into(),
         (None, Level::AfterMerge) => "🔜 once this pull request's pack is merged".into(),
         (None, Level::Advisory) => "⚠️ advisory".into(),

@@ -12,7 +12,7 @@ fn deletes(row: &Row) -> Vec<String> {
     let Some(report) = row.report.as_ref().filter(|report| !report.applied && !report.is_drift) else {
         return Vec::new();
     };
-    let changes = report.changes.iter().filter(|change| change.op.is_destructive() || change.guarded);
+    let changes = report.changes.iter().filter(|change| change.is_destructive() || change.guarded);
     changes.map(|change| sections::destructive_line(row, change)).collect()
 }
 

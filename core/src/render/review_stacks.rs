@@ -95,7 +95,9 @@ impl Shown<'_> {
             Some(read) => {
                 format!("`{name}` reads a review stack of `{read}`, which has no `review` in `stackturn.yaml`.")
             }
-            None => format!("To deploy `{name}` again, push a fix or comment `/pulumi review up`."),
+            None => format!(
+                "To deploy `{name}` again, push a fix or comment `/pulumi review up`. Add `--refresh` if a resource was changed by hand."
+            ),
         }
     }
 }

@@ -87,7 +87,7 @@ pub fn destructive(rows: &[&Row], room: usize) -> String {
         .iter()
         .filter(|row| !row.report.as_ref().is_some_and(|report| report.is_drift))
         .flat_map(|row| row.report.iter().flat_map(|report| &report.changes).map(move |change| (row, change)))
-        .filter(|(_, change)| change.op.is_destructive() || change.guarded)
+        .filter(|(_, change)| change.is_destructive() || change.guarded)
         .collect();
     found.sort_by_key(|(_, change)| !change.guarded);
     let lines = found.iter().map(|(row, change)| destructive_line(row, change));
@@ -100,6 +100,13 @@ pub fn destructive_line(row: &Row, change: &Change) -> String {
     if !change.forced_by.is_empty() {
         let paths: Vec<_> = change.forced_by.iter().take(5).map(|path| code(path)).collect();
         line += &format!(", forced by {}", paths.join(", "));
+    }
+    if !change.follows.is_empty() {
+        let names: Vec<_> = change.follows.iter().take(5).map(|urn| code(kind_and_name(urn).1)).collect();
+        line += &format!(", because of the replacement of {}", names.join(", "));
+    }
+    for phrase in change.manner() {
+        line += &format!("; {phrase}");
     }
     if change.recreated {
         line += "; the real resource is gone, and a new one starts empty";
@@ -165,7 +172,7 @@ pub fn errors(rows: &[&Row], room: usize) -> String {
     shared(&failed, room, |row, report, room| {
         let mut text = String::new();
         if !report.errors.is_empty() {
-            let errors = fenced("text", &head(&report.errors.join("\n\n"), room.min(6000)));
+            let errors = fenced("text", &report.errors_within(room.min(6000)));
             text += &format!("#### ❌ {}\n\n{errors}\n", code(&row.name));
         }
         if !report.pending.is_empty() {

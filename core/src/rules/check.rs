@@ -31,7 +31,7 @@ impl Coverage {
 
     /// `runs` are the stack's at one head, oldest first.
     pub fn after(runs: &[PastRun]) -> Self {
-        let is_partial = runs.iter().rfind(|run| run.op == Op::Preview).is_some_and(|preview| preview.has_targets);
+        let is_partial = runs.iter().rfind(|run| run.op == Op::Preview).is_some_and(|preview| preview.is_partial);
         current(runs).map_or(Self::Unchecked, |run| Self::of_run(run.status().0, is_partial))
     }
 }
@@ -41,7 +41,7 @@ pub struct PastRun {
     pub op: Op,
     /// `None` while it is in progress.
     pub outcome: Option<Outcome>,
-    pub has_targets: bool,
+    pub is_partial: bool,
 }
 
 impl PastRun {
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_stack_stands_as_its_runs_have_left_it() {
-        let run = |op, outcome| PastRun { op, outcome: Some(outcome), has_targets: false };
+        let run = |op, outcome| PastRun { op, outcome: Some(outcome), is_partial: false };
         let previewed = run(Op::Preview, Outcome::Succeeded);
         let failed_up = run(Op::Up, Outcome::Failed);
         let cases = [
@@ -122,7 +122,7 @@ mod tests {
             (vec![previewed, PastRun { outcome: None, ..failed_up }], Run(Status::Active)),
             (vec![run(Op::Refresh, Outcome::Succeeded)], Unchecked),
             (vec![run(Op::Preview, Outcome::Failed), run(Op::Recover, Outcome::Succeeded)], Run(Status::Failed)),
-            (vec![PastRun { has_targets: true, ..previewed }, run(Op::Up, Outcome::Succeeded)], Unchecked),
+            (vec![PastRun { is_partial: true, ..previewed }, run(Op::Up, Outcome::Succeeded)], Unchecked),
         ];
         for (runs, expected) in cases {
             assert_eq!(Coverage::after(&runs), expected, "{runs:?}");

@@ -1,5 +1,6 @@
 //! Whether `/pulumi up` deploys a stack whose gates are open.
 
+use crate::run::Options;
 use crate::{
     CommitSha, Problem, StackId,
     command::Command,
@@ -19,7 +20,7 @@ pub enum Preview {
     Unsuccessful(Outcome),
     /// It has succeeded, but what it found is no longer to be had: it has expired, or its comment was edited.
     NotShown,
-    /// It was made with another `--refresh` or `--replace` than the command has.
+    /// It was made with another `--refresh`, `--replace` or `--ignore-protect` than the command has.
     WithOtherFlags,
     Ready(Shown),
     /// It shows no changes, and this very code has been deployed. That alone proves that `up` would write nothing,
@@ -48,9 +49,9 @@ impl Preview {
     }
 }
 
-/// Whether a command with these targets would meet one of the `guarded` resources.
-pub fn loses_data<'a>(guarded: impl IntoIterator<Item = &'a String>, targets: &[String]) -> bool {
-    guarded.into_iter().any(|urn| targets.is_empty() || targets.contains(urn))
+/// Whether a command with these options would meet one of the `guarded` resources.
+pub fn loses_data<'a>(guarded: impl IntoIterator<Item = &'a String>, options: &Options) -> bool {
+    guarded.into_iter().any(|urn| options.may_cover(urn))
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -89,7 +90,7 @@ pub fn up(
         ))),
         Preview::WithOtherFlags => Ok(Verdict::LeaveOut(format!(
             "Its preview was made with other options. Repeat those, or comment `/pulumi preview {stack}{}` first.",
-            command.flags.as_typed()
+            command.flags.for_preview().as_typed()
         ))),
         Preview::OfUncreated => Ok(Verdict::LeaveOut(format!(
             "It is not on the backend yet. If you have created it since, comment `/pulumi preview {stack}` first."
@@ -136,8 +137,9 @@ pub fn up_after_merge(
             format!("It does not deploy on a merge into `{}`.", pull.base_branch)
         }
         MergeDeploy::OfAnother(commit) => format!("The newer commit `{}` is to be deployed instead.", commit.short()),
-        _ if !command.targets.is_empty() => "A merge deploys in full, so leave out `--target`.".into(),
-        _ if !command.flags.is_empty() => "A merge deploys as it is, so leave out `--refresh` and `--replace`.".into(),
+        _ if command.options().is_partial() => {
+            "A merge deploys in full, so leave out `--target` and `--exclude`.".into()
+        }
         MergeDeploy::HeldAtAnother(commit) => format!(
             "The deploy that is held is of the newer commit `{0}`, which is more than this pull request. To release all of that, comment `/pulumi up --sha {0}`.",
             commit.short()
@@ -240,7 +242,12 @@ mod tests {
                 held(Shown { in_time: false, ..SAFE }),
                 "It was held after your comment. Read why, then comment again.",
             ),
-            ("deploy: merge", "--target urn:pulumi:a", held(SAFE), "A merge deploys in full, so leave out `--target`."),
+            (
+                "deploy: merge",
+                "--target urn:pulumi:a",
+                held(SAFE),
+                "A merge deploys in full, so leave out `--target` and `--exclude`.",
+            ),
             (
                 "deploy: merge",
                 "",

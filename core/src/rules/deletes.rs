@@ -88,6 +88,7 @@ pub fn mark(changes: &mut [Change], mandate: Mandate, resources: &BTreeMap<Strin
     for change in changes.iter_mut().filter(|change| ends_real_resource(change, resources)) {
         let has_import_option = resources.get(&change.urn).is_some_and(|resource| resource.is_imported);
         change.doubt = match (mandate, arrival(&change.urn, history)) {
+            _ if change.doubt == Some(Doubt::Protected) => continue,
             (Mandate::Person, _) => None,
             // For a branch too: a revert of the import would not mean that, and a killed import leaves no entry.
             _ if has_import_option => Some(Doubt::Adopted),

@@ -1,5 +1,6 @@
 //! Stacks that a pull request adds, removes, or deploys and then gives up.
 
+use crate::Problem;
 use crate::{
     StackId,
     config::{DeployMode, Settings},
@@ -40,12 +41,15 @@ impl Ended<'_> {
         if self.outcome != Outcome::Succeeded {
             return None;
         }
-        let Options { life, targets, .. } = self.options;
-        let is_whole_destroy = matches!(self.kind, RunKind::Destroy(_)) && targets.is_empty();
+        let life = &self.options.life;
+        let is_whole_destroy = matches!(self.kind, RunKind::Destroy(_)) && !self.options.is_partial();
         match (life, self.report.unmanaged) {
             (Life::New(after), _) if self.report.is_uncreated => Some(uncreated(self.stack, *after)),
+            (Life::Renamed, Some(count)) => Some(renamed(count)),
             (_, Some(count)) => Some(unmanaged(self.stack, self.settings, count)),
-            (Life::Removed, _) if is_whole_destroy => Some("The merge will remove the empty stack.".into()),
+            (Life::Removed | Life::Renamed, _) if is_whole_destroy => {
+                Some("The merge will remove the empty stack.".into())
+            }
             _ if is_whole_destroy && self.has_pull_code => Some(files_stay(self.settings)),
             _ => None,
         }
@@ -78,6 +82,32 @@ fn unmanaged(stack: &StackId, settings: &Settings, count: usize) -> String {
         DeployMode::Comment | DeployMode::Both => format!("To delete what it has, comment {destroy}."),
     };
     format!("This pull request removes it, which would leave {} live and unmanaged. {next}", plural(count, "resource"))
+}
+
+fn renamed(count: usize) -> String {
+    if count == 0 {
+        return "This pull request renames it, and the backend has no resources under this old name.".into();
+    }
+    format!(
+        "This pull request renames it, but the backend still has {} under this old name. Rename it there too, and \
+         do not destroy it.",
+        plural(count, "resource")
+    )
+}
+
+/// For a stack that the backend lacks, while it has `count` resources under the stack's former name.
+pub fn not_renamed(organisation: &str, old: &StackId, new: &StackId, count: usize) -> Problem {
+    Problem::usage(
+        format!(
+            "`{new}` is `{old}` renamed, but the backend still has {} under the old name",
+            plural(count, "resource")
+        ),
+        format!(
+            "To keep them, run `stackturn pulumi stack rename {organisation}/{new} --stack {organisation}/{old}` in the \
+             project's folder, and try again. If it is meant as a new stack, run `pulumi stack init {}` instead.",
+            new.stack()
+        ),
+    )
 }
 
 fn files_stay(settings: &Settings) -> String {

@@ -21,10 +21,13 @@ pub mod recheck;
 pub mod refreshes;
 pub mod repair;
 pub mod repeats;
+pub mod replacements;
 pub mod review;
 pub mod review_stacks;
+pub mod run_program;
 pub mod schedule;
 pub mod select;
+pub mod stuck;
 pub mod teardown;
 pub mod values;
 

@@ -95,11 +95,11 @@ fn named(findings: &[&Finding]) -> String {
     list(&findings.iter().map(name).collect::<Vec<_>>())
 }
 
-/// Under the lock, for the marked findings of the fresh preview. Pulumi can only switch off a whole rule, so this
-/// returns the rules that must be advisory while it deploys.
+/// Under the lock, for the marked findings of the fresh preview. It returns the accepted ones, which Pulumi must be
+/// told to let through.
 ///
 /// `command` is the one that deploys the stack once they are accepted.
-pub fn rules_to_relax(findings: &[Finding], command: &str) -> Result<Vec<String>, Ending> {
+pub fn to_let_through(findings: &[Finding], command: &str) -> Result<Vec<Finding>, Ending> {
     let open: Vec<_> = findings.iter().filter(|finding| finding.is_open()).collect();
     if !open.is_empty() {
         let message = format!(
@@ -109,25 +109,27 @@ pub fn rules_to_relax(findings: &[Finding], command: &str) -> Result<Vec<String>
         );
         return Err(Ending::new(Outcome::Held, message));
     }
-    let mut rules = Vec::new();
-    for finding in findings.iter().filter(|finding| finding.level == Level::Mandatory) {
-        if !rules.contains(&finding.rule) {
-            rules.push(finding.rule.clone());
-        }
-    }
-    // An advisory rule remediates nothing, so the deploy would differ from its preview.
+    let accepted: Vec<_> = findings.iter().filter(|finding| finding.level == Level::Mandatory).cloned().collect();
+    // An older Pulumi can only make the whole rule advisory. That remediates nothing, so the deploy would differ from its preview.
     if let Some(fix) =
-        findings.iter().find(|finding| finding.level == Level::Remediated && rules.contains(&finding.rule))
+        findings.iter().find(|finding| finding.level == Level::Remediated && has_rule(&accepted, finding))
     {
         let why = format!("`{}` also remediates resources, so its findings cannot be accepted. Mend them.", fix.rule);
         return Err(super::recheck::refused(&why));
     }
-    Ok(rules)
+    Ok(accepted)
+}
+
+fn has_rule(findings: &[Finding], other: &Finding) -> bool {
+    findings.iter().any(|finding| finding.rule == other.rule)
 }
 
 /// After the deploy: a sentence on the findings that only it could see, and that a relaxed rule has let through.
-pub fn let_through(findings: &[Finding], relaxed: &[String]) -> Option<String> {
-    let is_new = |finding: &&Finding| finding.accepted_by.is_none() && relaxed.contains(&finding.rule);
+pub fn let_through(findings: &[Finding], accepted: &[Finding]) -> Option<String> {
+    let is_excepted =
+        |finding: &Finding| finding.level == Level::Excepted && accepted.iter().all(|ours| ours.urn != finding.urn);
+    let is_new =
+        |finding: &&Finding| finding.accepted_by.is_none() && has_rule(accepted, finding) && !is_excepted(finding);
     let new: Vec<_> = findings.iter().filter(is_new).collect();
     (!new.is_empty())
         .then(|| format!("It has deployed what no one has accepted, and no preview could see: {}.", named(&new)))
@@ -140,7 +142,15 @@ mod tests {
 
     fn finding(name: &str, level: Level, message: &str) -> Finding {
         let urn = format!("urn:pulumi:dev::app::test:Disk::{name}");
-        Finding { urn, level, pack: "base".into(), rule: "private".into(), message: message.into(), accepted_by: None }
+        Finding {
+            urn,
+            level,
+            pack: "base".into(),
+            rule: "private".into(),
+            message: message.into(),
+            accepted_by: None,
+            exception: None,
+        }
     }
 
     fn command(rest: &str) -> Command {
@@ -150,7 +160,8 @@ mod tests {
     fn judge(accepted: &Accepted, findings: &[Finding]) -> Result<Vec<String>, Outcome> {
         let mut findings = findings.to_vec();
         accepted.mark(&mut findings);
-        rules_to_relax(&findings, "up").map_err(|ending| ending.outcome)
+        let through = to_let_through(&findings, "up").map_err(|ending| ending.outcome)?;
+        Ok(through.into_iter().map(|finding| finding.rule).collect())
     }
 
     #[test]

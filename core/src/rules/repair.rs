@@ -199,8 +199,10 @@ pub fn issue_command(command: &Command, stack: &StackId) -> Result<IssueCommand,
     if command.select(&[stack], |stack| stack).is_err() {
         return Err(Problem::usage(format!("This issue is only about `{stack}`"), hint));
     }
-    if !command.targets.is_empty() || !command.flags.replace.is_empty() || command.sha.is_some() {
-        return Err(Problem::usage("A command on a drift issue takes no `--target`, `--replace` or `--sha`", hint));
+    // A repair refreshes in any case.
+    let other_flags = Flags { refresh: false, ..command.flags.clone() };
+    if !command.targets.is_empty() || !other_flags.is_empty() || command.sha.is_some() {
+        return Err(Problem::usage("A command on a drift issue takes no option but `--confirm`", hint));
     }
     Ok(meant)
 }

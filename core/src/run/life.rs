@@ -13,6 +13,8 @@ pub enum Life {
     /// It adds them, and no rule on the default branch would create the stack.
     New(AfterMerge),
     Removed,
+    /// It removes them, and adds the same under another name.
+    Renamed,
 }
 
 /// What the pull request's own `stackturn.yaml` says of a stack that it adds.

@@ -1,6 +1,7 @@
 //! A run: one operation on one stack at one commit.
 
 pub(crate) mod cause;
+pub mod flags;
 pub(crate) mod kind;
 pub(crate) mod life;
 mod names;
@@ -11,10 +12,11 @@ mod transitions;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use cause::{Actor, Cause};
+pub use flags::Flags;
 pub use kind::{Consent, FailedRun, RecoveryPlan, Repair, ReviewRun, RunKind};
 pub use life::{AfterMerge, Life};
 pub use names::{Op, Outcome, Phase};
-pub use options::{Flags, Options};
+pub use options::Options;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use source::{PullId, Repo, Source, SubmoduleGrant};

@@ -1,10 +1,10 @@
 //! Which part of a stack a run covers, and with what configuration.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::run::Life;
+use super::{Flags, Life, flags::typed};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,31 +32,20 @@ impl Options {
             value.clear();
         }
     }
-}
 
-/// Pulumi's options that change what `preview` and `up` do, so that both must have the same.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Flags {
-    pub refresh: bool,
-    pub replace: BTreeSet<String>,
-}
+    /// Whether it may leave some of the stack's resources out.
+    pub fn is_partial(&self) -> bool {
+        !self.targets.is_empty() || !self.flags.exclude.is_empty() || self.flags.exclude_protected
+    }
 
-impl Flags {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+    /// False for a resource that it is known to leave out.
+    pub fn may_cover(&self, urn: &String) -> bool {
+        (self.targets.is_empty() || self.targets.contains(urn)) && !self.flags.exclude.contains(urn)
     }
 
     /// As a comment's command takes them, each after a space.
     pub fn as_typed(&self) -> String {
-        let mut text = String::new();
-        if self.refresh {
-            text += " --refresh";
-        }
-        for urn in &self.replace {
-            let quote = if urn.contains(char::is_whitespace) { "\"" } else { "" };
-            text += &format!(" --replace {quote}{urn}{quote}");
-        }
-        text
+        let targets: String = self.targets.iter().map(|urn| typed("target", urn)).collect();
+        targets + &self.flags.as_typed()
     }
 }

@@ -46,7 +46,7 @@ pub async fn tell(engine: &Engine, run: &Run, event: Event) -> Result<()> {
     Ok(())
 }
 
-async fn queue(engine: &Engine, repo: &Repo, receiver: &Receiver, notice: &Notice) -> Result<()> {
+pub async fn queue(engine: &Engine, repo: &Repo, receiver: &Receiver, notice: &Notice) -> Result<()> {
     let store = &engine.records.store;
     let place = format!("{} {:?} {:?}", receiver.to, receiver.format, receiver.sign);
     let id = digest([repo.key(), place])[..20].to_owned();

@@ -64,6 +64,8 @@ impl Stopped {
         draft.run.approvals.clone_from(&run.approvals);
         if self.is_held() {
             draft.run.releases_rules_at = Some(run.source.trusted.clone());
+            // What it has shown is what those options lead to.
+            draft.run.options.flags = run.options.flags.clone();
         }
         if !draft.run.settings.after.is_empty() {
             let all = stacks::survey(engine, access, &stacks::query(&trigger.source)).await?.stacks;

@@ -1,7 +1,9 @@
+use stackturn_core::Problem;
+use stackturn_core::rules::stuck::without_local_advice;
 use stackturn_core::{
     report::Report,
     run::{Op, Outcome},
-    text::clip,
+    text::shorten,
 };
 
 use crate::build::StepFailed;
@@ -33,24 +35,40 @@ impl Conclusion {
                 };
                 Self::new(Outcome::Failed, format!("{step}."), report)
             }
-            None => Self::failed(Report::failure(format!("{error:#}"))),
+            None => {
+                let mut conclusion = Self::failed(Report::failure(format!("{error:#}")));
+                if let Some(problem) = error.downcast_ref::<Problem>() {
+                    conclusion.message = format!("{}. {}", conclusion.message, problem.hint);
+                }
+                conclusion
+            }
         }
     }
 
-    pub(super) fn failed(report: Report) -> Self {
-        Self::new(Outcome::Failed, clip(report.headline(), 300), report)
+    pub(super) fn failed(mut report: Report) -> Self {
+        for error in &mut report.errors {
+            *error = without_local_advice(error);
+        }
+        Self::new(Outcome::Failed, shorten(&report.headline(), 300), report)
     }
 
     /// Pulumi failed while it was changing the stack.
     pub(super) fn failed_part_way(op: Op, report: Report) -> Self {
         let mut conclusion = Self::failed(report);
         let counts = conclusion.report.counts();
+        let next = if conclusion.report.is_awaited {
+            format!("Run `{op}` again later.")
+        } else {
+            format!("Mend the cause, then run `{op}` again.")
+        };
         if !counts.is_empty() {
             conclusion.message = format!(
-                "{}. What was done before that stays ({}). Mend the cause, then run `{op}` again.",
+                "{}. What was done before that stays ({}). {next}",
                 conclusion.message.trim_end_matches('.'),
                 counts.describe(true)
             );
+        } else if conclusion.report.is_awaited {
+            conclusion.message += &format!(". {next}");
         }
         conclusion
     }

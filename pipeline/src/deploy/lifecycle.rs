@@ -159,12 +159,12 @@ impl Deploy<'_> {
             let (template, own) = &run.names;
             self.observer.accepted().await?.mark_as_template(&mut previewed.findings, own, template);
         }
-        let relax = match policy::rules_to_relax(&previewed.findings, "review up") {
+        let let_through = match policy::to_let_through(&previewed.findings, "review up") {
             Ok(rules) => rules,
             Err(ending) => return Ok(Conclusion::without_report(Outcome::Refused, &ending.message)),
         };
         let note = Note::Deploy { is_partial: false };
-        Ok(conclude(self.pulumi.apply(Op::Up, &relax, Some(&note), permit).await?))
+        Ok(conclude(self.pulumi.apply(Op::Up, &let_through, Some(&note), permit).await?))
     }
 
     async fn end_review_stack(

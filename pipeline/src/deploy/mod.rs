@@ -7,6 +7,8 @@ mod history;
 mod lifecycle;
 mod unsettled;
 
+use stackturn_core::policy::Finding;
+use stackturn_core::rules::replacements;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -77,8 +79,8 @@ pub trait PulumiStack: Send + Sync {
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
     /// A preview of `up` without its refresh, which shows only how the code differs from the state.
     async fn preview_code(&self, permit: Option<&Permit>) -> Result<Pass>;
-    /// `relax` are the policy rules that are only advisory this time.
-    async fn apply(&self, op: Op, relax: &[String], note: Option<&Note>, permit: &Permit) -> Result<Pass>;
+    /// `accepted` are the mandatory policy findings that it must let through.
+    async fn apply(&self, op: Op, accepted: &[Finding], note: Option<&Note>, permit: &Permit) -> Result<Pass>;
     /// Adds to the history what later runs must know of the update that has just ended. Without it they assume the worst.
     async fn add_afterword(&self, refreshed: Option<Refreshed>, permit: &Permit);
     async fn on_failure(&self, failed: &FailedRun) -> Result<()>;
@@ -142,6 +144,7 @@ pub async fn preview(pulumi: &dyn PulumiStack, guard: &Guard) -> Conclusion {
     }
     guard.mark(&mut conclusion.report.changes);
     let state = state.unwrap_or_default();
+    replacements::explain(&mut conclusion.report.changes, &state.resources);
     conclusion.report.pending = state.pending;
     conclusion.report.state = state.digest;
     conclusion.report.references.extend(state.references);
@@ -261,6 +264,7 @@ impl Deploy<'_> {
             if let Some(guard) = guard {
                 guard.mark(&mut report.changes);
             }
+            replacements::explain(&mut report.changes, &state.resources);
             report.references.extend(state.references.iter().cloned());
             report
         };
@@ -277,7 +281,7 @@ impl Deploy<'_> {
         }
         let mut remark = String::new();
         let mut accepted = Accepted::default();
-        let mut relax = Vec::new();
+        let mut let_through = Vec::new();
         let mut previewed = Vec::new();
         if let Some(review) = self.review.as_ref()
             && self.kind.op() != Op::Refresh
@@ -306,10 +310,10 @@ impl Deploy<'_> {
             {
                 return Ok(Attempt::Ended(stopped));
             }
-            match (verdict, policy::rules_to_relax(&fresh.findings, "up")) {
+            match (verdict, policy::to_let_through(&fresh.findings, "up")) {
                 (Verdict::Go(text), Ok(rules)) => {
                     remark = text;
-                    relax = rules;
+                    let_through = rules;
                     previewed = fresh.changes;
                 }
                 (Verdict::Stop(ending), _) | (_, Err(ending)) => {
@@ -322,7 +326,7 @@ impl Deploy<'_> {
         if self.kind.op() == Op::Up && !repeated {
             self.pulumi.hook(Hook::BeforeUp, permit).await?;
         }
-        let mut pass = self.pulumi.apply(self.kind.op(), &relax, self.note(&previewed).as_ref(), permit).await?;
+        let mut pass = self.pulumi.apply(self.kind.op(), &let_through, self.note(&previewed).as_ref(), permit).await?;
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             accepted.mark(&mut report.findings);
             self.add_afterword(report, permit).await;
@@ -349,7 +353,7 @@ impl Deploy<'_> {
                 Report { errors: failure.report.errors, has_failed_after_up: true, ..report },
             )));
         }
-        if let Some(sentence) = policy::let_through(&report.findings, &relax) {
+        if let Some(sentence) = policy::let_through(&report.findings, &let_through) {
             remark = format!("{remark} {sentence}").trim_start().to_owned();
         }
         Ok(Attempt::Ended(Conclusion::new(Outcome::Succeeded, remark, report)))
@@ -369,7 +373,7 @@ impl Deploy<'_> {
     /// What the history is to say of this run.
     fn note(&self, previewed: &[Change]) -> Option<Note> {
         let review = self.review.as_ref().filter(|_| self.kind.op() == Op::Up)?;
-        let is_partial = !self.options.targets.is_empty();
+        let is_partial = self.options.is_partial();
         match review.reviewed {
             Some(_) => Some(Note::pull_deploy(previewed, is_partial)),
             None => Some(Note::Deploy { is_partial }),

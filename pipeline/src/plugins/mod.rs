@@ -6,9 +6,12 @@
 
 mod declared;
 
+use anyhow::Context;
+use stackturn_core::tools::Tool;
+use stackturn_workspace::children;
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 pub use declared::declared;
 use stackturn_core::{digest, plugin::Plugin};
 use stackturn_workspace::{Cache, FileLock};
@@ -28,6 +31,9 @@ const DOWNLOAD_VARIABLES: [&str; 3] = [MIRROR_VARIABLE, "GITHUB_TOKEN", "GITLAB_
 /// Pulumi takes only a real folder for a plugin, so each thing inside is linked. An earlier one of that version goes.
 const LINK: &str = r#"to="$PULUMI_HOME/plugins/${1##*/}"; rm -rf "$to" "$to.partial"; mkdir -p "$to"
 for entry in "$1"/* "$1"/.[!.]*; do [ ! -e "$entry" ] || ln -s "$entry" "$to/"; done"#;
+
+/// The languages whose hosts Pulumi downloads, at a version that it chooses itself.
+const UNBUNDLED: [&str; 2] = ["java", "hcl"];
 
 /// The plugins of one attempt.
 pub struct Plugins<'a> {
@@ -62,7 +68,7 @@ impl<'a> Plugins<'a> {
             if self.handled.contains(&plugin) || is_on_path(runner, &plugin) {
                 continue;
             }
-            if let Err(error) = self.link(runner, &plugin).await {
+            if let Err(error) = self.link(runner, &Wanted::provider(&plugin)).await {
                 runner.say(&format!("warning: the plugin {plugin} is not in this worker's cache: {error:#}"));
             }
             self.handled.retain(|other| other.folder() != plugin.folder());
@@ -70,39 +76,75 @@ impl<'a> Plugins<'a> {
         }
     }
 
-    async fn link(&mut self, runner: &Runner, plugin: &Plugin) -> Result<()> {
+    /// Call it before the install, which needs the host too.
+    pub async fn provide_host(&mut self, runner: &Runner, runtime: &str) {
+        let program = format!("pulumi-language-{runtime}");
+        if !UNBUNDLED.contains(&runtime) || find_pulumis_program(&runner.env, &program).is_some() {
+            return;
+        }
+        let version = crate::tools::present(runner, "", Tool::Pulumi).await;
+        let wanted = Wanted {
+            name: format!("the {runtime} host"),
+            key: format!("language {runtime} for {version:?}"),
+            arguments: words(["--", "language", runtime]),
+        };
+        if let Err(error) = self.link(runner, &wanted).await {
+            runner.say(&format!("warning: {} is not in this worker's cache: {error:#}", wanted.name));
+        }
+    }
+
+    async fn link(&mut self, runner: &Runner, wanted: &Wanted) -> Result<()> {
         let mirror = runner.env.get(MIRROR_VARIABLE).map_or("", String::as_str);
-        let key = digest([&plugin.name, &plugin.version, plugin.server.as_deref().unwrap_or_default(), mirror]);
-        let folder = self.cache.download(&key[..32]);
+        let folder = self.cache.download(&digest([&wanted.key, mirror])[..32]);
         let home = folder.home.clone();
         let download = Download { folder, kept: "plugins", sandbox: self.sandbox, machine_env: &self.worker_env };
-        let in_use = download.once(runner, |installer| install(runner, installer, plugin)).await?;
+        let in_use = download.once(runner, |installer| install(runner, installer, wanted)).await?;
         self.in_use.push(in_use);
         // The program's own user makes the links, since its code may have rearranged its folders.
-        let command = words(["sh", "-ec", LINK, "sh", &installed(&home, plugin)]);
+        let command = words(["sh", "-ec", LINK, "sh", &installed(&home)?]);
         let env = vec![("PATH", self.worker_env.get("PATH").cloned().unwrap_or_default())];
         succeeded(runner.run(Call { command, env, capture: true, ..Call::default() }).await?).map(drop)
     }
 }
 
-async fn install(attempt: &Runner, mut installer: Runner, plugin: &Plugin) -> Result<()> {
-    attempt.say(&format!("==> downloading the plugin {plugin}"));
+/// One download.
+struct Wanted {
+    name: String,
+    key: String,
+    /// For `pulumi plugin install`.
+    arguments: Vec<String>,
+}
+
+impl Wanted {
+    fn provider(plugin: &Plugin) -> Self {
+        let mut arguments = words(["--exact"]);
+        arguments.extend(plugin.server.iter().map(|server| format!("--server={server}")));
+        arguments.extend(words(["--", "resource", &plugin.name, &plugin.version]));
+        Self { name: format!("the plugin {plugin}"), key: arguments.join("\n"), arguments }
+    }
+}
+
+async fn install(attempt: &Runner, mut installer: Runner, wanted: &Wanted) -> Result<()> {
+    attempt.say(&format!("==> downloading {}", wanted.name));
     installer.env.insert("PULUMI_SKIP_UPDATE_CHECK".into(), "true".into());
     for name in DOWNLOAD_VARIABLES {
         if let Some(value) = attempt.env.get(name) {
             installer.env.insert(name.into(), value.clone());
         }
     }
-    let mut command = words(["pulumi", "--non-interactive", "plugin", "install", "--exact"]);
-    if let Some(server) = &plugin.server {
-        command.push(format!("--server={server}"));
-    }
-    command.extend(words(["--", "resource", &plugin.name, &plugin.version]));
+    let command = [words(["pulumi", "--non-interactive", "plugin", "install"]), wanted.arguments.clone()].concat();
     succeeded(installer.run(Call { command, capture: true, ..Call::default() }).await?)?;
-    ensure!(Path::new(&installed(&installer.root, plugin)).is_dir(), "Pulumi did not install it");
-    Ok(())
+    installed(&installer.root).map(drop)
 }
 
-fn installed(home: &Path, plugin: &Plugin) -> String {
-    home.join("plugins").join(plugin.folder()).display().to_string()
+/// The folder of the one plugin in `home`.
+fn installed(home: &Path) -> Result<String> {
+    let folder = children(&home.join("plugins")).into_iter().find(|entry| entry.is_dir());
+    Ok(folder.context("Pulumi did not install it")?.display().to_string())
+}
+
+/// One that is on `PATH`, or beside Pulumi.
+pub fn find_pulumis_program(env: &BTreeMap<String, String>, name: &str) -> Option<std::path::PathBuf> {
+    let pulumi = find_program(env, "pulumi").and_then(|pulumi| pulumi.canonicalize().ok());
+    find_program(env, name).or(pulumi.map(|pulumi| pulumi.with_file_name(name)).filter(|program| program.is_file()))
 }

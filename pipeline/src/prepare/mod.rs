@@ -6,6 +6,8 @@ mod layers;
 mod packs;
 mod steps;
 
+use crate::pulumi::Origin;
+use stackturn_core::config::ConfigValues;
 use std::{
     io::{Read, Seek},
     sync::Arc,
@@ -123,12 +125,17 @@ impl Preparation<'_> {
         };
         pulumi.targets = self.options.targets.clone();
         pulumi.flags = self.options.flags.clone();
-        pulumi.targets_dependents = self.kind.repair().is_some_and(|repair| repair.with_dependents);
+        pulumi.flags.target_dependents |= self.kind.repair().is_some_and(|repair| repair.with_dependents);
+        pulumi.run_program = self.options.flags.run_program.map_or(settings.run_program, Into::into);
+        pulumi.always_refreshes = self.project.always_refreshes;
         if self.kind.review().is_some() {
             let id = self.stack.id.clone();
-            pulumi.review = Some(Unmade { id, creation: self.creation(), config: settings.config.clone() });
-        } else if settings.create && self.kind.op() != Op::Drift && self.kind.needs_program() {
-            pulumi.create = Some(self.creation());
+            let template = settings.config_stack(&id).to_owned();
+            pulumi.review = Some(Unmade { id, template, creation: self.creation(), config: settings.config.clone() });
+        } else if self.kind.needs_program() {
+            let PackCommits { git, own, .. } = self.pack_commits;
+            pulumi.origin = Some(Origin { git: git.clone(), commit: own.clone(), stack: self.stack.clone() });
+            pulumi.create = (settings.create && self.kind.op() != Op::Drift).then(|| self.creation());
         }
         let mut in_use = self.provide_packs(&mut pulumi).await?;
         let mut changed_files = String::new();
@@ -161,8 +168,8 @@ impl Preparation<'_> {
         }
         // If Pulumi cannot tell, its next command says why.
         let mut is_on_cloud = pulumi.is_on_cloud().await.unwrap_or(false);
-        // A preview writes no self-managed backend, not even to create the stack.
-        let is_new = matches!(self.options.life, Life::New(_)) || (self.settings.create && !is_on_cloud);
+        // A preview never creates the stack.
+        let is_new = matches!(self.options.life, Life::New(_)) || self.settings.create;
         if self.kind.op() == Op::Preview && is_new {
             is_on_cloud &= !pulumi.use_empty_state_if_missing(&self.stack.id, &self.creation()).await?;
         }
@@ -177,13 +184,11 @@ impl Preparation<'_> {
             let cause = "Pulumi Cloud holds this stack's config, and overriding a part of it would drop the rest";
             return Err(Problem::usage(cause, "Set those values there, and remove them from `config`.").into());
         }
-        for (key, value) in self.settings.config.iter().chain(&self.options.config) {
-            pulumi.set_config(key, value, false).await?;
-        }
-        for (key, value) in self.secret_config {
-            pulumi.set_config(key, value.expose(), true).await?;
-        }
-        Ok(())
+        let project = &self.project.name;
+        pulumi.set_config(project, &self.settings.config, false).await?;
+        pulumi.set_config(project, &ConfigValues::of_texts(&self.options.config), false).await?;
+        let secrets = self.secret_config.iter().map(|(key, value)| (key.clone(), value.expose().to_owned())).collect();
+        pulumi.set_config(project, &ConfigValues::of_texts(&secrets), true).await
     }
 }
 

@@ -4,6 +4,8 @@
 //! resource is written into the state, for a refresh to fill in. Importing that state drops the pending create for
 //! good, so each adoption is first tried on a copy of the state.
 
+use super::Operation;
+use stackturn_core::run::Op;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -88,8 +90,9 @@ impl Pulumi {
         copy.runner.log = Arc::new(|_| ());
         copy.runner.env.insert("PULUMI_BACKEND_URL".into(), format!("file://{folder}"));
         copy.config_file.clone_from(&self.config_file);
+        copy.run_program = self.run_program;
         copy.targets = vec![urn.to_owned()];
-        Ok(match copy.operate(&["refresh", "--yes", "--skip-preview"], &[], None).await? {
+        Ok(match copy.perform(Operation::Apply(Op::Refresh), &[], None).await? {
             Pass::Done(_) if has_resource(&copy.export().await?, urn) => Trial::Found,
             Pass::Failed(report) if report.headline().contains("does not support environments") => Trial::Impossible,
             Pass::Failed(report) => Trial::NotFound(format!(": {}", report.headline())),

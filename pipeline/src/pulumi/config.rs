@@ -1,6 +1,8 @@
 //! The stack's config.
 
+use stackturn_core::config::{ConfigEdit, ConfigValues};
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use serde::de::IgnoredAny;
@@ -36,23 +38,51 @@ impl Pulumi {
         Ok(())
     }
 
-    /// The value goes in on stdin, since arguments show in `ps`.
-    pub async fn set_config(&self, key: &str, value: &str, secret: bool) -> Result<()> {
+    /// `project` is the namespace of the keys that name none.
+    pub async fn set_config(&self, project: &str, values: &ConfigValues, secret: bool) -> Result<()> {
+        let mut present = BTreeSet::new();
+        if values.has_paths() {
+            let printed = self.config_command(&["--json"], None).await.context("cannot read the stack's config")?;
+            present.extend(serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(&printed)?.into_keys());
+        }
+        let secrecy = if secret { "--secret" } else { "--plaintext" };
+        for edit in values.edits(project, &present) {
+            let (key, result) = match &edit {
+                ConfigEdit::Set { key, text } => (key, self.set_value(&[secrecy], key, text, secret).await),
+                ConfigEdit::SetPath { path, text, kind } => {
+                    let kind = kind.filter(|_| !secret).map(|kind| format!("--type={kind}"));
+                    (path, self.set_value(&["--path", kind.as_deref().unwrap_or(secrecy)], path, text, secret).await)
+                }
+                ConfigEdit::RemovePath(path) => (path, self.config_command(&["rm", "--path"], Some((path, ""))).await),
+            };
+            result.with_context(|| format!("cannot set the config value `{key}`"))?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn set_value(&self, flags: &[&str], key: &str, text: &str, secret: bool) -> Result<Vec<u8>> {
         if secret {
-            self.runner.mask(value);
+            self.runner.mask(text);
         }
         // Pulumi drops one line ending from what it reads, and that must not be the value's own.
-        let input = format!("{value}\n");
+        self.config_command(&[&["set"], flags].concat(), Some((key, &format!("{text}\n")))).await
+    }
+
+    /// `entry` is a key and its input. That goes in on stdin, since arguments show in `ps`.
+    pub(super) async fn config_command(&self, arguments: &[&str], entry: Option<(&str, &str)>) -> Result<Vec<u8>> {
         let run = || {
-            let mut call = self.call(&["config", "set", if secret { "--secret" } else { "--plaintext" }]);
+            let mut call = self.call(&[&["config"], arguments].concat());
             call.command.extend(self.config_file_flag());
-            call.command.extend(words(["--", key]));
-            self.runner.run(Call { stdin: Some(&input), ..call })
+            if let Some((key, input)) = entry {
+                call.command.extend(words(["--", key]));
+                call.stdin = Some(input);
+            }
+            self.runner.run(call)
         };
         let mut finished = run().await?;
         if self.created_missing_stack(&finished).await? {
             finished = run().await?;
         }
-        succeeded(finished).map(drop).with_context(|| format!("cannot set the config value `{key}`"))
+        succeeded(finished)
     }
 }

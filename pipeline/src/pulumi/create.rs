@@ -92,17 +92,29 @@ impl Pulumi {
         if !lacks_stack(finished) {
             return Ok(false);
         }
-        let missing = format!("the stack `{}` does not exist on this backend", self.stack);
+        self.refuse_if_renamed().await?;
         let Some(creation) = &self.create else {
             let hint = "Create it with `pulumi stack init`, or, for the server and the Action, set `create: true` in `stackturn.yaml`.";
-            return Err(Problem::missing(missing, hint).into());
+            return Err(self.missing(hint).into());
         };
-        if creation.asked_by == AskedBy::Rule && !self.stack.contains('/') && self.is_on_cloud().await? {
-            let hint = "Set `org` in `stackturn.yaml`. Without it, `create` could make an empty twin in the token's own account.";
-            return Err(Problem::missing(missing, hint).into());
+        if creation.asked_by == AskedBy::Rule {
+            self.require_org().await?;
         }
         self.create_stack(creation, None).await?;
         Ok(true)
+    }
+
+    fn missing(&self, hint: &str) -> Problem {
+        Problem::missing(format!("the stack `{}` does not exist on this backend", self.stack), hint)
+    }
+
+    /// For a missing stack that has `create: true`.
+    pub(super) async fn require_org(&self) -> Result<()> {
+        if !self.stack.contains('/') && self.is_on_cloud().await? {
+            let hint = "Set `org` in `stackturn.yaml`. Without it, `create` could make an empty twin in the token's own account.";
+            return Err(self.missing(hint).into());
+        }
+        Ok(())
     }
 
     pub(super) async fn create_stack(&self, creation: &Creation, permit: Option<&Permit>) -> Result<()> {

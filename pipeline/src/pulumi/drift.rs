@@ -1,6 +1,8 @@
 //! The refresh behind a drift check, which writes nothing.
 
+use super::Operation;
 use anyhow::{Result, bail};
+use stackturn_core::run::Op;
 use stackturn_core::{
     Problem,
     tools::{Tool, Version},
@@ -24,6 +26,6 @@ impl Pulumi {
                 format!("Use Pulumi {FIRST_WITHOUT_LOCK} or later."),
             ));
         }
-        self.operate(&["refresh", "--preview-only"], &[], None).await
+        self.perform(Operation::Preview(Op::Refresh), &[], None).await
     }
 }

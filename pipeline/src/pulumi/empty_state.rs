@@ -1,5 +1,6 @@
 //! The preview of a stack that the backend lacks. It runs on a folder of its own, so that it creates nothing.
 
+use stackturn_core::run::Op;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
@@ -19,7 +20,12 @@ pub struct EmptyState {
     folder: PathBuf,
     /// The variable's own value, which is empty if Pulumi finds the backend in another way.
     real_backend: String,
+    /// The stack's organisation there.
+    organisation: String,
 }
+
+/// What a folder's backend says to a program that needs Pulumi Cloud.
+const NEEDS_CLOUD: [&str; 2] = ["organization name must be 'organization'", "does not support environments"];
 
 impl Pulumi {
     /// True if it was missing.
@@ -27,6 +33,13 @@ impl Pulumi {
         if !lacks_stack(&self.runner.run(self.call(&["stack", "--show-name"])).await?) {
             return Ok(false);
         }
+        self.refuse_if_renamed().await?;
+        if self.create.is_some() {
+            self.require_org().await?;
+        }
+        // From here on a missing stack is the empty one's.
+        self.origin = None;
+        let organisation = self.organisation().await?;
         self.runner.say("The backend lacks the stack, so this preview runs on an empty one.");
         let folder = self.runner.scratch_dir("empty-state")?;
         let env = &mut self.runner.env;
@@ -35,7 +48,7 @@ impl Pulumi {
             env.entry("PULUMI_CONFIG_PASSPHRASE".into()).or_default();
         }
         self.stack = id.stack().to_owned();
-        self.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend });
+        self.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend, organisation });
         self.create_stack(creation, None).await?;
         Ok(true)
     }
@@ -44,7 +57,7 @@ impl Pulumi {
     pub(super) async fn preview_uncreated(&self) -> Result<Pass> {
         let mut tried = BTreeSet::new();
         loop {
-            let mut pass = self.preview_with_packs(&self.flags_and(&self.arguments), None).await?;
+            let mut pass = self.preview_with_packs(&self.flags_and(Op::Preview, &self.arguments), None).await?;
             let mut has_copied = false;
             if let Pass::Failed(report) = &pass {
                 for name in &report.references {
@@ -55,9 +68,19 @@ impl Pulumi {
                 // With `create`, the deploy makes the stack.
                 report.is_uncreated = self.create.is_none();
             }
-            if !has_copied {
-                return Ok(pass);
+            if has_copied {
+                continue;
             }
+            if let (Pass::Failed(report), Some(EmptyState { id, organisation, .. })) = (&mut pass, &self.empty_state)
+                && organisation != "organization"
+                && report.errors.iter().any(|error| NEEDS_CLOUD.iter().any(|text| error.contains(text)))
+            {
+                report.errors = vec![format!(
+                    "It is not on Pulumi Cloud yet, and cannot read other stacks or environments until it is. Run \
+                     `pulumi stack init {organisation}/{id}`, and then preview it again."
+                )];
+            }
+            return Ok(pass);
         }
     }
 
@@ -66,7 +89,12 @@ impl Pulumi {
         let Some(empty) = &self.empty_state else { return Ok(false) };
         let Some(id) = empty.id.referenced(name) else { return Ok(false) };
         let mut export = self.call(&["stack", "export"]);
-        export.command.push(format!("--stack={name}"));
+        // In a name that the program has built with `getOrganization()`, that is the folder's.
+        let named = name.split_once('/').map(|(first, _)| first).filter(|first| *first != "organization");
+        let full_name = format!("{}/{id}", named.unwrap_or(&empty.organisation));
+        export
+            .command
+            .push(format!("--stack={}", if empty.organisation == "organization" { name } else { &full_name }));
         export.env.push((BACKEND, empty.real_backend.clone()));
         let Ok(printed) = succeeded(self.runner.run(export).await?) else { return Ok(false) };
         let state: Value = serde_json::from_slice(&printed)?;

@@ -1,6 +1,9 @@
 //! Creating, marking, emptying and removing a stack.
 
-use std::collections::BTreeMap;
+use super::Operation;
+use stackturn_core::config::ConfigValues;
+use stackturn_core::run::{Flags, Op};
+use stackturn_core::tools::Version;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -10,14 +13,17 @@ use stackturn_lock::Permit;
 use super::{Creation, Pulumi, list, succeeded};
 use crate::{
     deploy::{Lifecycle, Pass},
-    runner::{Call, words},
+    runner::Call,
 };
+
+const FIRST_TO_IGNORE_PROTECT: Version = Version::new(3, 256, 0);
 
 /// What a review stack needs once its run has the lock.
 pub struct Unmade {
     pub id: StackId,
+    pub template: String,
     pub creation: Creation,
-    pub config: BTreeMap<String, String>,
+    pub config: ConfigValues,
 }
 
 impl Pulumi {
@@ -56,10 +62,9 @@ impl Lifecycle for Pulumi {
     }
 
     async fn configure(&self) -> Result<()> {
-        for (key, value) in self.review.iter().flat_map(|unmade| &unmade.config) {
-            self.set_config(key, value, false).await?;
-        }
-        Ok(())
+        let Some(unmade) = &self.review else { return Ok(()) };
+        self.take_over_secrets(unmade).await?;
+        self.set_config(unmade.id.project(), &unmade.config, false).await
     }
 
     /// Every backend keeps a history, where only some have tags. A refresh of an empty stack does nothing else.
@@ -71,22 +76,16 @@ impl Lifecycle for Pulumi {
 
     async fn tear_down(&self, with_protected: bool, permit: &Permit) -> Result<Pass> {
         let state = self.export().await?;
-        let any = |field: &str| list(&state, "resources").any(|resource| resource.get(field).is_some());
-        let mut flags = words(["--continue-on-error"]);
-        if any("protect") && with_protected {
+        let has_protected = list(&state, "resources").any(|resource| resource["protect"] == true);
+        let mut flags = Flags { continue_on_error: true, ..self.flags.clone() };
+        if has_protected && !with_protected {
+            flags.exclude_protected = true;
+        } else if has_protected && self.is_at_least(FIRST_TO_IGNORE_PROTECT).await {
+            flags.ignore_protect = true;
+        } else if has_protected {
             self.change(self.call(&["state", "unprotect", "--all", "--yes"]), permit).await?;
-        } else if any("protect") {
-            flags.push("--exclude-protected".into());
         }
-        // Without the program, Pulumi refuses to delete a resource that has hooks.
-        if any("resourceHooks") {
-            flags.push("--run-program".into());
-        }
-        let mut pass = self.operate(&["destroy", "--yes", "--skip-preview"], &flags, Some(permit)).await?;
-        // With only protected resources left, Pulumi succeeds without starting its engine.
-        if let Pass::Failed(report) = &mut pass {
-            report.errors.retain(|error| error != super::operation::INCOMPLETE);
-        }
+        let pass = self.perform(Operation::Apply(Op::Destroy), &flags.arguments(Op::Destroy), Some(permit)).await?;
         for resource in list(&state, "resources").filter(|resource| resource["retainOnDelete"] == true) {
             self.runner.say(&format!("retained: {} with the id {}", resource["urn"], resource["id"]));
         }

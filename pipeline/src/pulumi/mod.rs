@@ -11,11 +11,19 @@ mod native_lock;
 mod operation;
 mod policy;
 mod recover;
+mod renamed;
+mod run_program;
 mod stack;
+mod state;
 mod stored_secrets;
+mod template_secrets;
 
+use run_program::Operation;
+use stackturn_core::changes::ChangeOp;
+use stackturn_core::config::RunProgram;
+use stackturn_core::policy::Finding;
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     sync::{Arc, atomic::AtomicBool},
 };
 
@@ -24,10 +32,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 use stackturn_core::{
     config::Hooks,
-    digest,
     history::{Note, Refreshed},
     plugin::Plugin,
-    report::{PendingOperation, Tracked},
     run::{FailedRun, Flags, Op, RecoveryPlan},
 };
 use stackturn_lock::{Holder, Permit};
@@ -45,6 +51,7 @@ pub use create::Creation;
 pub(crate) use lifecycle::Unmade;
 pub use native_lock::NativeLock;
 pub(crate) use policy::InstalledPack;
+pub(crate) use renamed::Origin;
 pub use stack::Identity;
 pub(crate) use stored_secrets::{Knowledge, SecretsInState};
 
@@ -62,14 +69,18 @@ pub struct Pulumi {
     pub(crate) proposed_packs: Vec<InstalledPack>,
     /// For every operation.
     pub targets: Vec<String>,
-    /// For `preview` and `up`.
     pub flags: Flags,
-    /// Whatever depends on a target is one too.
-    pub targets_dependents: bool,
+    pub run_program: RunProgram,
+    /// The project file has `refresh: always`.
+    pub always_refreshes: bool,
+    /// Set once an operation has worked only with the program, so that the later ones agree with it.
+    needs_program: AtomicBool,
     /// For the operation that was asked for, and not for the preview that checks it.
     pub arguments: Vec<String>,
     /// Create the stack if it is missing.
     pub create: Option<Creation>,
+    /// Where a former name is looked for if the stack is missing.
+    pub(crate) origin: Option<Origin>,
     /// Set for a review stack, which may not exist until its run has the lock.
     pub(crate) review: Option<Unmade>,
     /// Set while a stack that the backend lacks is previewed on an empty one.
@@ -98,9 +109,12 @@ impl Pulumi {
             proposed_packs: Vec::new(),
             targets: vec![],
             flags: Flags::default(),
-            targets_dependents: false,
+            run_program: RunProgram::Never,
+            always_refreshes: false,
+            needs_program: AtomicBool::new(false),
             arguments: vec![],
             create: None,
+            origin: None,
             review: None,
             empty_state: None,
             stored_secrets: SecretsInState::default(),
@@ -126,13 +140,8 @@ impl Pulumi {
         Call { command, dir: &self.dir, env, capture: true, ..Call::default() }
     }
 
-    fn flags_and(&self, arguments: &[String]) -> Vec<String> {
-        let mut all: Vec<_> = self.flags.replace.iter().map(|urn| format!("--replace={urn}")).collect();
-        if self.flags.refresh {
-            all.push("--refresh".into());
-        }
-        all.extend_from_slice(arguments);
-        all
+    fn flags_and(&self, op: Op, arguments: &[String]) -> Vec<String> {
+        [&self.flags.arguments(op), arguments].concat()
     }
 
     /// Runs a command that must succeed, and returns its raw stdout. A missing stack is created if that is wanted.
@@ -200,35 +209,7 @@ impl PulumiStack for Pulumi {
     }
 
     async fn inspect(&self) -> Result<StateSummary> {
-        let state = self.export().await?;
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let pending = |operation: &Value| PendingOperation {
-            action: text(&operation["type"]),
-            urn: self.runner.redactor.borrow().urn(&text(&operation["resource"]["urn"])),
-        };
-        let references =
-            list(&state, "resources").filter(|resource| resource["type"] == "pulumi:pulumi:StackReference");
-        let mut resources = BTreeMap::new();
-        for resource in list(&state, "resources") {
-            let ignore_changes = resource["ignoreChanges"].as_array().into_iter().flatten().map(text).collect();
-            let urn = self.runner.redactor.borrow().urn(&text(&resource["urn"]));
-            let tracked = Tracked {
-                is_external: resource["external"] == true,
-                is_abstract: resource["custom"] != true || text(&resource["type"]).starts_with("pulumi:providers:"),
-                is_protected: resource["protect"] == true,
-                is_retained: resource["retainOnDelete"] == true,
-                is_imported: resource.get("importID").is_some(),
-                ignore_changes,
-            };
-            resources.insert(urn, tracked);
-        }
-        let parts = ["resources", "pending_operations"].map(|name| state["deployment"][name].to_string());
-        Ok(StateSummary {
-            resources,
-            digest: Some(digest(parts)[..20].to_owned()),
-            pending: list(&state, "pending_operations").map(pending).collect(),
-            references: references.map(|resource| text(&resource["id"])).collect(),
-        })
+        Ok(state::summary(&self.export().await?, &self.runner.redactor.borrow()))
     }
 
     async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>> {
@@ -237,23 +218,30 @@ impl PulumiStack for Pulumi {
 
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass> {
         match op {
-            Op::Destroy => self.operate(&["destroy", "--preview-only"], &[], permit).await,
+            Op::Destroy => self.perform(Operation::Preview(op), &self.flags.arguments(op), permit).await,
             Op::Drift => self.preview_refresh().await,
             Op::Preview if self.empty_state.is_some() => self.preview_uncreated().await,
-            Op::Preview => self.preview_with_packs(&self.flags_and(&self.arguments), permit).await,
-            _ => self.preview_with_packs(&self.flags_and(&[]), permit).await,
+            Op::Preview => self.preview_with_packs(&self.flags_and(op, &self.arguments), permit).await,
+            _ => self.preview_with_packs(&self.flags.arguments(Op::Preview), permit).await,
         }
     }
 
     async fn preview_code(&self, permit: Option<&Permit>) -> Result<Pass> {
         // The project file can turn the refresh on.
-        self.preview_with_packs(&words(["--refresh=false"]), permit).await
+        let mut pass = self.preview_with_packs(&words(["--refresh=false"]), permit).await?;
+        if let Pass::Done(report) = &mut pass {
+            // A provider's own new token is no change of the code's.
+            report
+                .changes
+                .retain(|change| !(change.op == ChangeOp::Update && change.kind().starts_with("pulumi:providers:")));
+        }
+        Ok(pass)
     }
 
-    async fn apply(&self, op: Op, relax: &[String], note: Option<&Note>, permit: &Permit) -> Result<Pass> {
-        let mut flags = self.with_packs(&self.packs, relax, &self.flags_and(&self.arguments))?;
+    async fn apply(&self, op: Op, accepted: &[Finding], note: Option<&Note>, permit: &Permit) -> Result<Pass> {
+        let mut flags = self.with_packs(&self.packs, accepted, &self.flags_and(op, &self.arguments)).await?;
         flags.extend(note.map(history::note_flag));
-        self.operate(&[op.name(), "--yes", "--skip-preview"], &flags, Some(permit)).await
+        self.perform(Operation::Apply(op), &flags, Some(permit)).await
     }
 
     async fn add_afterword(&self, refreshed: Option<Refreshed>, permit: &Permit) {

@@ -1,5 +1,6 @@
 //! One engine operation, with its events read from a pipe so that the raw log never touches a disk.
 
+use stackturn_core::{changes::kind_and_name, text::quoted};
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
@@ -20,7 +21,9 @@ use crate::{
     runner::{Call, Finished},
 };
 
-pub(super) const INCOMPLETE: &str = "Pulumi succeeded, but its event log was incomplete, so its changes are not known.";
+/// Pulumi's exit code when a provider is still waiting, and nothing has failed.
+const STILL_WAITING: i32 = 10;
+const INCOMPLETE: &str = "Pulumi succeeded, but its event log was incomplete, so its changes are not known.";
 
 /// Provider errors arrive as events, but a wrong passphrase or a locked stack only on stderr.
 fn into_pass(finished: &Finished, events: EventReader) -> Pass {
@@ -37,6 +40,11 @@ fn into_pass(finished: &Finished, events: EventReader) -> Pass {
     if code == 0 && complete {
         report.errors.clear();
         return Pass::Done(report);
+    }
+    if code == STILL_WAITING {
+        report.is_awaited = true;
+        let names: Vec<_> = report.failed_resources.iter().map(|urn| kind_and_name(urn).1).collect();
+        report.errors.insert(0, format!("A provider is still waiting for {}", quoted(&names)));
     }
     if !stderr.is_empty() {
         report.errors.push(stderr);
@@ -60,6 +68,11 @@ impl Pulumi {
         // Who may overrule our own packs is for Stackturn to say.
         if verb == ["preview"] && !self.packs.is_empty() && events.has_only_broken_policy() {
             finished.exit.code = 0;
+        }
+        // With only protected resources left, Pulumi succeeds without starting its engine.
+        let spares_protected = extra.iter().any(|flag| flag == "--exclude-protected=true");
+        if spares_protected && finished.exit.code == 0 && !events.started() {
+            return Ok(Pass::Done(Default::default()));
         }
         let mut pass = into_pass(&finished, events);
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
@@ -123,9 +136,6 @@ impl Pulumi {
         call.command.extend(self.targets.iter().map(|urn| format!("--target={urn}")).chain(extra.iter().cloned()));
         if self.stored_secrets.knowledge == Knowledge::Some {
             call.command.push("--suppress-outputs".into());
-        }
-        if self.targets_dependents {
-            call.command.push("--target-dependents".into());
         }
         let run = async {
             let finished = self.run_locking(call, permit).await;

@@ -1,7 +1,11 @@
 //! Running Pulumi with policy packs.
 
+use super::Operation;
 use anyhow::Result;
 use serde_json::{Map, Value};
+use stackturn_core::run::Op;
+use stackturn_core::tools::Version;
+use stackturn_core::{config::pack_config::letting_through, policy::Finding};
 use stackturn_core::{policy::Level, report::Report};
 use stackturn_lock::Permit;
 
@@ -14,31 +18,20 @@ pub struct InstalledPack {
     pub config: Map<String, Value>,
 }
 
-/// `config`, with these rules advisory. Pulumi ignores the name of a rule that the pack lacks.
-fn relaxed(config: &Map<String, Value>, rules: &[String]) -> Map<String, Value> {
-    let mut config = config.clone();
-    for rule in rules {
-        match config.entry(rule).or_insert(Value::Null) {
-            Value::Object(options) => {
-                options.insert("enforcementLevel".into(), "advisory".into());
-            }
-            level => *level = "advisory".into(),
-        }
-    }
-    config
-}
+const FIRST_WITH_EXCEPTIONS: Version = Version::new(3, 277, 0);
 
 impl Pulumi {
     /// `flags`, and those that load `packs`.
-    pub(super) fn with_packs(
+    pub(super) async fn with_packs(
         &self,
         packs: &[InstalledPack],
-        relax: &[String],
+        accepted: &[Finding],
         flags: &[String],
     ) -> Result<Vec<String>> {
+        let has_exceptions = !accepted.is_empty() && self.is_at_least(FIRST_WITH_EXCEPTIONS).await;
         let mut flags = flags.to_vec();
         for (number, pack) in packs.iter().enumerate() {
-            let config = serde_json::to_vec(&relaxed(&pack.config, relax))?;
+            let config = serde_json::to_vec(&letting_through(&pack.config, accepted, has_exceptions))?;
             let (file, _) = self.runner.scratch_file(&format!("pack-config-{number}.json"), &config)?;
             flags.push(format!("--policy-pack={}", pack.dir));
             flags.push(format!("--policy-pack-config={file}"));
@@ -48,7 +41,9 @@ impl Pulumi {
 
     /// A preview that has mandatory findings, and nothing else wrong, is done.
     pub(super) async fn preview_with_packs(&self, flags: &[String], permit: Option<&Permit>) -> Result<Pass> {
-        let pass = self.operate(&["preview"], &self.with_packs(&self.packs, &[], flags)?, permit).await?;
+        let pass = self
+            .perform(Operation::Preview(Op::Preview), &self.with_packs(&self.packs, &[], flags).await?, permit)
+            .await?;
         match pass {
             Pass::Done(report) if !self.proposed_packs.is_empty() => self.try_proposed_packs(report, flags).await,
             other => Ok(other),
@@ -58,7 +53,10 @@ impl Pulumi {
     /// Adds what the packs would find once the pull request's changes to them are merged. One that does not load fails
     /// the preview, since its merge would fail every later one.
     async fn try_proposed_packs(&self, mut report: Report, flags: &[String]) -> Result<Pass> {
-        let tried = match self.operate(&["preview"], &self.with_packs(&self.proposed_packs, &[], flags)?, None).await? {
+        let tried = match self
+            .perform(Operation::Preview(Op::Preview), &self.with_packs(&self.proposed_packs, &[], flags).await?, None)
+            .await?
+        {
             Pass::Done(tried) => tried,
             Pass::Failed(failed) => {
                 report.errors.push("The preview fails with the policy packs as this commit has them.".into());
@@ -77,22 +75,5 @@ impl Pulumi {
             }
         }
         Ok(Pass::Done(report))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_relaxed_rule_keeps_its_options() {
-        let config = json!({"all": "mandatory", "cost": {"limit": 5}, "tags": "mandatory"});
-        let rules = ["cost", "tags", "new"].map(String::from);
-        assert_eq!(
-            Value::from(relaxed(config.as_object().unwrap(), &rules)),
-            json!({"all": "mandatory", "cost": {"limit": 5, "enforcementLevel": "advisory"}, "tags": "advisory", "new": "advisory"})
-        );
     }
 }

@@ -10,13 +10,16 @@ use crate::{
     runner::{Call, Runner, words},
 };
 
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("MISE_NO_CONFIG", "1"),
     ("MISE_SAFE", "1"),
     ("MISE_USE_VERSIONS_HOST", "0"),
     ("MISE_NODE_COMPILE", "0"),
     // That wrapper would call mise from the repository's folder.
     ("MISE_NODE_NPM_SHIM", "0"),
+    // Its own npm client refuses every package of a mirror that omits publish dates.
+    ("MISE_NPM_SHELL_OUT", "1"),
+    ("npm_config_ignore_scripts", "true"),
     ("MISE_PYTHON_COMPILE", "0"),
     ("NO_COLOR", "1"),
 ];
@@ -50,6 +53,11 @@ pub async fn install(mut installer: Runner, wish: &Wish, range: &Range, folder: 
     installer.env.extend(SETTINGS.map(|(name, value)| (name.to_owned(), value.to_owned())));
     installer.env.insert("MISE_DATA_DIR".into(), folder.display().to_string());
 
+    // Its own default is OpenJDK's builds, which get no patches after six months.
+    let maker = installer.env.entry("MISE_JAVA_SHORTHAND_VENDOR".into()).or_insert("temurin".into());
+    if let Some(named) = &wish.maker {
+        maker.clone_from(named);
+    }
     let package = package(wish);
     let version = match wish.exact() {
         Some(version) => version,

@@ -90,7 +90,7 @@ impl Toolbox<'_> {
         machine_env: &BTreeMap<String, String>,
         wish: &Wish,
     ) -> Result<(PathBuf, FileLock)> {
-        let key = digest(["tool", wish.tool.name(), &wish.version]);
+        let key = digest(["tool", wish.tool.name(), &wish.version].into_iter().chain(wish.maker.as_deref()));
         let folder = self.cache.download(&key[..32]);
         let link = folder.home.join(PROGRAMS);
         let download = Download { folder, kept: TOOL, sandbox: self.sandbox, machine_env };

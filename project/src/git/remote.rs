@@ -76,6 +76,10 @@ pub fn check_url(url: &str) -> Result<(), Problem> {
     Ok(())
 }
 
+fn is_short_id(reference: &str) -> bool {
+    (7..40).contains(&reference.len()) && reference.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 fn is_outage(stderr: &str) -> bool {
     let stderr = stderr.to_lowercase();
     OUTAGE_SIGNS.iter().any(|sign| stderr.contains(sign))
@@ -159,7 +163,29 @@ impl Git {
         let listing = with_retries(command.args(["--", &remote.repo.url]).args(&names))?;
         let find =
             |name: &String| listing.lines().find_map(|line| line.split_once('\t').filter(|(_, found)| found == name));
-        Ok(names.iter().find_map(find).map(|(sha, _)| sha.parse()).transpose()?)
+        match names.iter().find_map(find) {
+            Some((sha, _)) => Ok(Some(sha.parse()?)),
+            None if is_short_id(reference) && self.is_mirror() => self.expand(remote, reference),
+            None => Ok(None),
+        }
+    }
+
+    /// A remote knows commits only by their full ids, so this looks among those of its branches and tags.
+    fn expand(&self, remote: &Remote, short: &str) -> Result<Option<CommitSha>> {
+        let listing =
+            with_retries(self.remote_command(remote, false)?.args(["ls-remote", "--heads", "--", &remote.repo.url]))?;
+        let tips: Vec<CommitSha> = listing.lines().filter_map(|line| line.split('\t').next()?.parse().ok()).collect();
+        self.fetch_with(remote, &tips.iter().collect::<Vec<_>>(), FetchOptions { tags: true, anonymous: false })?;
+        // The mirror has pull requests' commits too, and a fork's owner could match seven digits on purpose.
+        let history = self.run(["rev-list", "--tags"].into_iter().chain(tips.iter().map(CommitSha::as_str)))?;
+        let short = short.to_lowercase();
+        match history.lines().filter(|commit| commit.starts_with(&short)).collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            [commit] => Ok(Some(commit.parse()?)),
+            _ => {
+                Err(Problem::usage(format!("several commits begin with `{short}`"), "Give more of its digits.").into())
+            }
+        }
     }
 
     /// Held by whoever changes the repository's objects or refs, or needs them to stay as they are.

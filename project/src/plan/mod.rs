@@ -79,9 +79,9 @@ impl Plan {
         !self.install.is_empty() && self.reuse != Reuse::Never
     }
 
-    /// Leaves out installs that an earlier step of a CI job has done, perhaps with credentials that only it had.
+    /// Leaves out detected installs that an earlier step of a CI job has done, perhaps with credentials that only it had.
     pub fn keep_installed(&mut self, root: &std::path::Path) {
-        self.install.retain(|step| !root.join(&step.dir).join("node_modules").exists());
+        self.install.retain(|step| step.program() == "sh" || !root.join(&step.dir).join("node_modules").exists());
     }
 }
 
@@ -127,7 +127,11 @@ pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
         (StepSetting::Detect, "go") if project.options.binary.is_none() => Some(Build::Go { dir: dir.to_owned() }),
         // Pulumi's .NET host runs this before each operation, and then finds nothing left to do.
         (StepSetting::Detect, "dotnet") if project.options.binary.is_none() => {
-            Some(Build::Command(Step::new(dir, &["dotnet", "build", "-nologo"])))
+            let mut step = Step::new(dir, &["dotnet", "build", "-nologo"]);
+            if project.main.ends_with("proj") && tree.has(&project.main) {
+                step.command.push(format!("./{}", paths::file_name(&project.main)));
+            }
+            Some(Build::Command(step))
         }
         _ => None,
     };

@@ -25,7 +25,7 @@ use conversation::Door;
 use stackturn_core::{
     StackRef,
     gates::PullState,
-    run::{Outcome, Repo},
+    run::{Outcome, Repo, Run},
     stack_record::StackRecord,
 };
 use tokio::time::sleep;
@@ -37,6 +37,7 @@ const STEPS: RangeInclusive<usize> = 5..=25;
 pub struct Verdict {
     pub violations: Vec<String>,
     pub trace: Vec<String>,
+    pub runs: Vec<Run>,
     pub deploys: usize,
     pub holds: usize,
     pub repairs: usize,
@@ -67,6 +68,7 @@ pub fn simulate(door: Door, seed: u64, sabotage: Option<Sabotage>) -> Verdict {
         Verdict {
             violations,
             trace: state.trace.clone(),
+            runs: state.runs(),
             deploys: state.applied.len(),
             holds,
             repairs,

@@ -226,6 +226,7 @@ impl Program {
                 rule: "nothing-public".into(),
                 message: format!("Its value is {value}."),
                 accepted_by: None,
+                exception: None,
             });
         }
         report.outputs.extend(wanted.get("output").map(|value| ("output".into(), value.as_str().into())));
@@ -354,7 +355,7 @@ impl PulumiStack for Program {
         Ok(Pass::Done(report))
     }
 
-    async fn apply(&self, op: Op, relax: &[String], note: Option<&Note>, permit: &Permit) -> Result<Pass> {
+    async fn apply(&self, op: Op, accepted: &[Finding], note: Option<&Note>, permit: &Permit) -> Result<Pass> {
         ensure!(permit.is_valid() || self.outside.0.sabotage == Some(Sabotage::LeaseCheck), "the lock was lost");
         let mut wanted = match self.wanted(op) {
             Ok(wanted) => wanted,
@@ -363,7 +364,10 @@ impl PulumiStack for Program {
         let rejected: Vec<_> = wanted.extract_if(.., |_, value| value == "rejected").collect();
         let mut report = self.report(op, &wanted, self.options.flags.refresh);
         for finding in &mut report.findings {
-            ensure!(op != Op::Up || relax.contains(&finding.rule), "a mandatory policy has stopped the update");
+            ensure!(
+                op != Op::Up || accepted.iter().any(|ours| ours.urn == finding.urn),
+                "a mandatory policy has stopped the update"
+            );
             finding.level = Level::Advisory;
         }
         let mut imports = Vec::new();

@@ -54,6 +54,7 @@ pub fn act(scene: &Scene, workflow: &str, name: &str, event: Value) -> Output {
     scene.github.state().workflow_permissions = Some(permissions(workflow));
     std::fs::write(scene.path("workflow.yml"), workflow).unwrap();
 
+    let is_from_fork = event["pull_request"]["head"]["repo"]["full_name"].as_str().is_some_and(|name| name != REPO);
     let mut act = scene.command("act", &[name, "-W", "../workflow.yml", "-e", &event_file(scene, event)]);
     act.args(["--action-offline-mode", "--no-cache-server", "--no-skip-checkout", "--container-daemon-socket", "-"]);
     act.args(["--cache-server-addr", "127.0.0.1", "--artifact-server-addr", "127.0.0.1"]);
@@ -64,7 +65,6 @@ pub fn act(scene: &Scene, workflow: &str, name: &str, event: Value) -> Output {
     let actions = [
         (concat!("OWNER/stackturn@v", env!("CARGO_PKG_VERSION")).to_owned(), action),
         ("actions/checkout@v5".into(), stand_in("checkout")),
-        ("aws-actions/configure-aws-credentials@v5".into(), stand_in("configure-aws-credentials")),
         (format!("actions/cache@{cache_commit}"), stand_in("cache")),
     ];
     for (name, folder) in actions {
@@ -83,7 +83,13 @@ pub fn act(scene: &Scene, workflow: &str, name: &str, event: Value) -> Output {
     }
     act.args(["-s", &format!("GITHUB_TOKEN={TOKEN}"), "-s", "PULUMI_CONFIG_PASSPHRASE"]);
     act.args(["-s", &format!("STACKTURN_RECORD_KEY={KEY}")]);
-    act.args(["--var", "PREVIEW_ROLE=reader", "--var", "DEPLOY_ROLE=deployer", "--var", "REVIEW_ROLE=reviewer"]);
+    for (variable, role) in [("PREVIEW_ROLE", "reader"), ("DEPLOY_ROLE", "deployer"), ("REVIEW_ROLE", "reviewer")] {
+        act.args(["--var", &format!("{variable}=arn:aws:iam::000000000000:role/{role}")]);
+    }
+    let (oidc, _server) = stackturn_tests::oidc::start();
+    for (name, value) in oidc.iter().filter(|_| !is_from_fork) {
+        act.args(["--env", &format!("{name}={value}")]);
+    }
     act.args(["--var", &format!("PULUMI_BACKEND_URL={}", scene.env["PULUMI_BACKEND_URL"])]);
     if scene.aws.is_some() {
         act.args(["--var", "LOCK_TABLE=acme-locks"]);

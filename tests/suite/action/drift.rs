@@ -39,7 +39,7 @@ impl<'a> Workflow<'a> {
 #[test]
 #[ignore = "slow"]
 fn a_schedule_checks_with_the_preview_role_and_repairs_with_the_deploy_role() {
-    let says_role = "  - {match: '*/*', hooks: {setup: 'echo \"$STACKTURN_OP as $ASSUMED_ROLE.\"'}}\n";
+    let says_role = "  - {match: '*/*', hooks: {setup: 'echo \"$STACKTURN_OP as ${AWS_ROLE_ARN##*/}.\"'}}\n";
     let scene = scene(&["dev"], &format!("{RULE}{says_role}"));
     let workflow = Workflow::new(&scene);
     scene.commit(&program(&scene));

@@ -91,3 +91,25 @@ fn upsert_creates_a_stack_on_pulumi_cloud() {
     step(&scene, "repo", "push", json!({}), inputs).ok();
     assert_eq!(cloud.state().stacks.keys().collect::<Vec<_>>(), ["acme/app/dev"]);
 }
+
+#[test]
+fn an_explicit_command_builds_as_the_rule_says_and_keeps_its_aws_role_fresh() {
+    let build = "cp $AWS_WEB_IDENTITY_TOKEN_FILE first; while cmp -s first $AWS_WEB_IDENTITY_TOKEN_FILE; do sleep 0.2; done; \
+                 cp fresh.json resources.json; test -z $AWS_ACCESS_KEY_ID";
+    let mut scene = scene(&["dev"], &format!("  - {{match: app/dev, build: '{build}'}}\n"));
+    scene.use_aws();
+    scene.env.remove("STACKTURN_AWS_PREFIX");
+    let pull = scene.open(&files([("README.md", "1")]));
+    scene.write(&files([("app/fresh.json", &scene.resources("app", json!({"thing": "built"}))[0].1)]));
+    let inputs = json!({
+        "command": "up", "stack-name": "dev", "work-dir": "app", "upsert": "true", "lock-table": "acme-locks",
+        "comment-on-pr": "true", "comment-on-pr-number": 0, "aws-role": "arn:aws:iam::000000000000:role/deployer",
+    });
+    let up = || step(&scene, "repo", "pull_request", pull_event(&scene, pull), inputs.clone());
+    has!(up().run().exits(1), "`id-token: write`");
+    let (oidc, _server) = stackturn_tests::oidc::start();
+    let log = up().envs(oidc).ok().stdout;
+    has!(obeyed(&log).join("\n"), "::add-mask::e30.");
+    assert_eq!(scene.deployed("app/dev/thing").unwrap(), "built");
+    assert_eq!(scene.github.state().comments.iter().map(|comment| comment.pull).collect::<Vec<_>>(), [pull]);
+}

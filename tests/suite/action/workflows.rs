@@ -17,7 +17,7 @@ use super::{
 };
 
 const SAYS_ITS_ROLE: &str =
-    "  - {match: '*/*', deploy: both, hooks: {setup: 'echo \"$STACKTURN_OP as $ASSUMED_ROLE.\"'}}\n";
+    "  - {match: '*/*', deploy: both, hooks: {setup: 'echo \"$STACKTURN_OP as ${AWS_ROLE_ARN##*/}.\"'}}\n";
 
 fn status(scene: &Scene, pull: u64) -> String {
     let head = scene.head(pull);

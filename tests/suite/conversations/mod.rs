@@ -6,6 +6,7 @@ mod audit;
 mod checks;
 mod commands;
 mod consent;
+mod dead_ends;
 mod deletes;
 mod detours;
 mod drift;

@@ -4,6 +4,7 @@ mod escalate;
 mod hand_back;
 mod heartbeat;
 
+use stackturn_core::rules::stuck;
 use std::{
     panic::AssertUnwindSafe,
     sync::{
@@ -244,6 +245,11 @@ impl<'a> Attempt<'a> {
             report: &conclusion.report,
         };
         let mut ending = Ending::new(conclusion.outcome, ended.message(&conclusion.message));
+        if conclusion.outcome == Outcome::Failed
+            && let Some(step) = stuck::next_step(&self.run, &conclusion.report)
+        {
+            ending.message = format!("{}. {step}", ending.message.trim_end_matches('.'));
+        }
         if conclusion.outcome == Outcome::Failed && self.cancel.is_cancelled() {
             ending =
                 self.stopped.get().cloned().unwrap_or(Ending::new(Outcome::Cancelled, "Its worker was told to stop."));

@@ -209,6 +209,7 @@ impl Machine {
 
         let needs_plugins = run.kind.needs_program() && plugins::are_downloaded(&prepared.pulumi.runner);
         if needs_plugins {
+            plugins.provide_host(&prepared.pulumi.runner, &opened.project.runtime).await;
             let known = KnownPlugins::of(run, opened).list(&prepared.pulumi).await?;
             plugins.provide(&prepared.pulumi.runner, known).await;
         }

@@ -1,5 +1,8 @@
 //! The tools, secrets and backends that the checkout's stacks need, tried with the variables that a run would have.
 
+use serde::Deserialize;
+use stackturn_core::text::quoted;
+use stackturn_pipeline::plugins::find_pulumis_program;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
@@ -17,7 +20,6 @@ use stackturn_core::{
 use stackturn_lock::aws::aws_config;
 use stackturn_pipeline::{
     Credentials,
-    environment::find_program,
     pulumi::{Pulumi, succeeded},
     runner::{Call, Runner, words},
     secrets::Secrets,
@@ -107,9 +109,7 @@ impl Checkout<'_> {
 
     async fn program(&self, name: &str, stack: &Stack) -> Result<Finding> {
         let runner = self.runner()?;
-        let pulumi = find_program(&runner.env, "pulumi").and_then(|pulumi| pulumi.canonicalize().ok());
-        let beside_pulumi = pulumi.map(|pulumi| pulumi.with_file_name(name)).filter(|program| program.is_file());
-        let Some(path) = find_program(&runner.env, name).or(beside_pulumi) else {
+        let Some(path) = find_pulumis_program(&runner.env, name) else {
             let cause = format!("`{}` needs it, and it is not on PATH", stack.id);
             return stack.unless_its_hook_helps(Err(Problem::new(cause, "Install it.").into()));
         };
@@ -147,11 +147,12 @@ impl Checkout<'_> {
     }
 
     /// With the credentials of a preview, and then with those of a deploy if they differ.
-    async fn backend(&self, settings: &Settings) -> Result<Finding> {
+    async fn backend(&self, settings: &Settings, stacks: &[&Stack]) -> Result<Finding> {
         let secrets = self.secrets().await?;
         let differ =
             settings.role.preview != settings.role.up || settings.secrets.values().any(|secret| secret.only.is_some());
         let ops: &[Op] = if differ { &[Op::Preview, Op::Up] } else { &[Op::Preview] };
+        let mut listed: Vec<Listed> = Vec::new();
         for op in ops {
             let mut runner = self.runner()?;
             runner.root = runner.scratch_dir("empty")?;
@@ -161,12 +162,26 @@ impl Checkout<'_> {
             backend_folder(&mut runner)?;
             check_aws_credentials(&runner, *op, settings)?;
             let pulumi = Pulumi::new(runner, "", "");
-            let command = words(["pulumi", "--non-interactive", "stack", "ls", "--project=stackturn-doctor"]);
-            succeeded(pulumi.runner.run(Call { command, ..pulumi.call(&[]) }).await?).map_err(|error| {
-                Problem::new(format!("{error}"), format!("Check its address, and the credentials that `{op}` gets."))
-            })?;
+            let command = words(["pulumi", "--non-interactive", "stack", "ls", "--all", "--json"]);
+            let printed =
+                succeeded(pulumi.runner.run(Call { command, ..pulumi.call(&[]) }).await?).map_err(|error| {
+                    Problem::new(
+                        format!("{error}"),
+                        format!("Check its address, and the credentials that `{op}` gets."),
+                    )
+                })?;
+            listed = serde_json::from_slice(&printed)?;
         }
-        Ok(Finding::Good("Pulumi can list its stacks".into()))
+        let is_missing =
+            |stack: &&&Stack| !stack.settings.create && !listed.iter().any(|known| stack.has_name(&known.name));
+        let missing: Vec<_> = stacks.iter().filter(is_missing).map(|stack| &stack.id).collect();
+        if missing.is_empty() {
+            return Ok(Finding::Good("Pulumi can list its stacks".into()));
+        }
+        Ok(Finding::Warning(Problem::new(
+            format!("it lacks {} of {}: {}", missing.len(), plural(stacks.len(), "stack"), quoted(&missing)),
+            "Check the backend's address, or run `pulumi stack init` for each, or give them `create: true`.",
+        )))
     }
 
     async fn check_tools(&self, checks: &mut Checks) -> Result<()> {
@@ -198,7 +213,7 @@ impl Checkout<'_> {
     async fn check_backends(&self, checks: &mut Checks) -> Result<()> {
         if self.stacks.is_empty() {
             if ["PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN"].iter().any(|name| std::env::var_os(name).is_some()) {
-                return checks.make("backend", self.backend(&Settings::default())).await;
+                return checks.make("backend", self.backend(&Settings::default(), &[])).await;
             }
             let hint = "Set `PULUMI_BACKEND_URL` or `PULUMI_ACCESS_TOKEN`, and the credentials for it.";
             let problem = Problem::new("there is no default, so every stack needs its own `backend`", hint);
@@ -217,13 +232,31 @@ impl Checkout<'_> {
             if stacks.len() > 1 {
                 subject += &format!(" and {} more", stacks.len() - 1);
             }
-            checks.make(&subject, async { stacks[0].unless_its_hook_helps(self.backend(&access).await) }).await?;
+            checks
+                .make(&subject, async { stacks[0].unless_its_hook_helps(self.backend(&access, &stacks).await) })
+                .await?;
         }
         Ok(())
     }
 }
 
+#[derive(Deserialize)]
+struct Listed {
+    name: String,
+}
+
 impl Stack {
+    /// `listed` is `org/project/stack`, or only the stack's own name in a backend of the legacy layout.
+    fn has_name(&self, listed: &str) -> bool {
+        match listed.split('/').collect::<Vec<_>>()[..] {
+            [org, project, stack] => {
+                self.settings.org.as_ref().is_none_or(|own| own == org)
+                    && [project, stack] == [self.id.project(), self.id.stack()]
+            }
+            _ => listed == self.id.stack() || listed == self.id.as_str(),
+        }
+    }
+
     fn programs(&self) -> Vec<String> {
         let runtime = self.project.runtime.as_str();
         let mut names = match runtime {
@@ -237,7 +270,7 @@ impl Stack {
         names.extend(self.project.options.toolchain.as_deref().filter(|toolchain| *toolchain != "pip"));
         names.retain(|name| !name.contains('/') && !matches!(*name, "sh" | "pulumi"));
         let mut names: Vec<_> = names.into_iter().map(str::to_owned).collect();
-        if matches!(runtime, "nodejs" | "python" | "go" | "dotnet" | "java" | "yaml") {
+        if matches!(runtime, "nodejs" | "python" | "go" | "dotnet" | "yaml") {
             names.push(format!("pulumi-language-{runtime}"));
         }
         names

@@ -143,11 +143,14 @@ fn apply(stack: &mut ReviewStack, command: &Command, pull: &PullRequest, now: Ti
             let is_up = command.review == ReviewAction::Up;
             stack.wish = Some(if is_up { Wish::Up } else { Wish::Down });
             stack.is_confirmed = command.confirm;
+            stack.flags = command.flags.clone();
             stack.has_label = stack.rule.label.as_ref().is_some_and(|label| pull.has_label(label));
             stack.expired_at = None;
             stack.deploy.take_if(|_| is_up);
             if let Some(failure) = &mut stack.failure {
                 failure.next_try = now;
+                failure.tries = 0;
+                failure.is_given_up = false;
             }
         }
         ReviewAction::Extend => {

@@ -16,6 +16,8 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5 * 60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 3600);
+/// They take about four days, which outlasts a weekend's outage.
+const MOST_TRIES: u32 = 22;
 /// For the outputs or errors of all the stacks together, which must fit in a comment twice.
 const TEXT_BYTES: usize = 12_000;
 
@@ -89,6 +91,7 @@ pub fn note_end(all: &mut ReviewStacks, step: &Step, ended: &Ended, pull: u64, n
     }
     stack.is_confirmed = false;
     stack.asked_by = None;
+    stack.flags = Default::default();
     stack.deploy = Some(LastDeploy {
         head: step.code.head.clone(),
         run,
@@ -103,7 +106,7 @@ fn error(ended: &Ended, room: usize) -> String {
     if ended.report.errors.is_empty() || ended.outcome != Outcome::Failed {
         return clip(ended.message, room);
     }
-    clip(&ended.report.errors.join("\n"), room)
+    ended.report.errors_within(room)
 }
 
 fn outputs(report: &Report, mut room: usize) -> BTreeMap<String, String> {
@@ -128,6 +131,7 @@ fn end_teardown(stack: &mut ReviewStack, ended: &Ended, pull: u64, now: Timestam
         return None;
     }
     stack.asked_by = None;
+    stack.flags = Default::default();
     let was_confirmed = std::mem::take(&mut stack.is_confirmed);
     if matches!(ended.outcome, Outcome::Succeeded | Outcome::Refused) {
         stack.live = None;
@@ -151,9 +155,15 @@ fn end_teardown(stack: &mut ReviewStack, ended: &Ended, pull: u64, now: Timestam
         // This try never got to read the state.
         left = earlier.left.clone();
     }
-    let is_notable = was_confirmed || earlier.is_none_or(|earlier| earlier.left != left);
+    let is_given_up = tries + 1 >= MOST_TRIES;
+    let is_notable = was_confirmed || is_given_up || earlier.is_none_or(|earlier| earlier.left != left);
     let pause = (FIRST_PAUSE * 2u32.pow(tries.min(10))).min(LONGEST_PAUSE);
-    stack.failure =
-        Some(FailedTeardown { tries: tries + 1, next_try: now.plus(pause), message: error(ended, room), left });
+    stack.failure = Some(FailedTeardown {
+        tries: tries + 1,
+        next_try: now.plus(pause),
+        is_given_up,
+        message: error(ended, room),
+        left,
+    });
     sentences::failed_teardown(stack, pull).filter(|_| is_notable).map(|text| format!("❌ {text}"))
 }

@@ -10,6 +10,7 @@ pub mod sentences;
 #[cfg(test)]
 mod tests;
 
+use crate::review_stacks::Wish;
 pub use command::{Obeyed, no_template, obey};
 pub use ending::{Ended, note_applying, note_end};
 pub use plan::{Aim, Plan, Stage};
@@ -76,6 +77,7 @@ pub fn update(all: &mut ReviewStacks, pull: &PullRequest, now: Timestamp) -> Vec
         let has_label = stack.rule.label.as_ref().is_some_and(|label| pull.has_label(label));
         // Of a label and a command, the later one counts.
         if has_label != stack.has_label || pull.state != PullState::Open {
+            drop_asked_deploy(stack);
             stack.wish = None;
             stack.expired_at = None;
         }
@@ -84,6 +86,9 @@ pub fn update(all: &mut ReviewStacks, pull: &PullRequest, now: Timestamp) -> Vec
     let plan = Plan::new(all, pull, now, &[]);
     let mut notices = Vec::new();
     for (place, stack) in all.stacks.iter_mut().enumerate() {
+        if matches!(plan.aims[place], Aim::Absent(_)) {
+            drop_asked_deploy(stack);
+        }
         match &plan.aims[place] {
             Aim::Absent(_) if stack.live.is_none() => stack.deploy = None,
             Aim::Absent(_) => {}
@@ -93,6 +98,15 @@ pub fn update(all: &mut ReviewStacks, pull: &PullRequest, now: Timestamp) -> Vec
         }
     }
     notices
+}
+
+/// What `/pulumi review up` has allowed must not pass to a teardown that comes in the place of its deploy.
+fn drop_asked_deploy(stack: &mut ReviewStack) {
+    if stack.wish == Some(Wish::Up) {
+        stack.is_confirmed = false;
+        stack.asked_by = None;
+        stack.flags = Default::default();
+    }
 }
 
 fn age(stack: &mut ReviewStack, pull: &PullRequest, now: Timestamp) -> Option<String> {

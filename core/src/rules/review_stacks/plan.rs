@@ -177,7 +177,7 @@ impl Plan {
 }
 
 fn is_due_for_teardown(stack: &ReviewStack, now: Timestamp) -> bool {
-    stack.live.is_some() && stack.failure.as_ref().is_none_or(|failure| failure.next_try <= now)
+    stack.live.is_some() && stack.failure.as_ref().is_none_or(|failure| !failure.is_given_up && failure.next_try <= now)
 }
 
 fn step(stack: &ReviewStack, op: Op, code: &Code, backend: &str) -> Step {

@@ -28,10 +28,15 @@ pub fn failed_teardown(stack: &ReviewStack, pull: u64) -> Option<String> {
         text += " A teardown deletes nothing that was imported. `/pulumi review down --confirm` leaves that as it is, and deletes the rest.";
         return Some(text);
     }
-    text += " Stackturn keeps trying, and `/pulumi review down` tries at once.";
+    text += if failure.is_given_up {
+        " Stackturn has stopped trying. `/pulumi review down` tries again."
+    } else {
+        " Stackturn keeps trying for four days, and `/pulumi review down` tries at once."
+    };
     if failure.left.first.iter().any(|left| matches!(left.why, LeftBecause::Protected | LeftBecause::Pending)) {
         text += " With `--confirm` it also deletes what is protected, and forgets what was perhaps created.";
     }
+    text += " If you will delete the rest yourself, comment `/pulumi review forget --confirm`.";
     Some(text)
 }
 

@@ -1,7 +1,10 @@
 //! Pushes to a deploy branch. Whichever push prompts it, what deploys is the branch's present tip.
 
 mod audience;
+mod broken_settings;
 
+use crate::context::sources::Access;
+use stackturn_project::git::Outage;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
@@ -58,7 +61,16 @@ pub(crate) async fn reconcile_branch(
 async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
     let sources = &engine.sources;
     let access = engine.access(push.repo).await?;
-    let config = sources.repos.config(&access.remote, &access.trusted).await?;
+    let config = match sources.repos.config(&access.remote, &access.trusted).await.map_err(Fault::from) {
+        Ok(config) => config,
+        Err(Fault::User(problem)) => {
+            if push.branch == access.default_branch && *push.after == access.trusted {
+                Box::pin(broken_settings::tell(engine, &access, push, by, &problem)).await?;
+            }
+            return Err(problem.into());
+        }
+        Err(Fault::Transient(error)) => return Err(error),
+    };
     if push.branch == access.default_branch {
         stack_index::keep_current(engine, &access).await?;
         crate::services::review_stacks::reread_templates(engine, push.repo).await?;
@@ -84,7 +96,8 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         .collect();
     since.sort();
     since.dedup();
-    since.splice(..0, push.before.cloned());
+    let before = Box::pin(start_of(engine, &access, push)).await?;
+    since.splice(..0, before.clone());
     let query = Query { head: tip.clone(), base: None, trusted: access.trusted.clone(), since };
     let mut survey = sources.repos.survey(&access.remote, &query).await?;
     stacks::follow_moves(&mut survey.stacks, &stack_records);
@@ -105,7 +118,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         let new_record = StackRecord::new(repo, &identity);
         let stack_record = stack_records.get(&identity).copied().unwrap_or(&new_record);
         let changed_since = |commit: &CommitSha| stack.reason_since(&query, commit);
-        let changed_by_push = push.before.map_or(Some("the branch is new".into()), changed_since);
+        let changed_by_push = before.as_ref().map_or(Some("the branch is new".into()), changed_since);
         let is_under_way = is_under_way(engine, stack_record, &tip).await?;
         let changed_since_deploy = match &stack_record.newest_merge {
             Some(last) if !is_under_way => changed_since(&last.commit),
@@ -128,7 +141,7 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
             Some(newest) if sources.repos.is_ahead(&access.remote, &newest.commit, &tip).await? => continue,
             Some(_) => {}
             None => {
-                if let Some(before) = push.before {
+                if let Some(before) = &before {
                     engine
                         .records
                         .edit_stack_record(repo, &identity, |stack_record| stack_record.start_gates_after(before))
@@ -143,6 +156,20 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         plan.drafts.push(draft);
     }
     Ok(plan)
+}
+
+/// The commit from which the push's changes count. One that mends `stackturn.yaml` also brings what that has kept back.
+async fn start_of(engine: &Engine, access: &Access, push: &Push<'_>) -> Result<Option<CommitSha>> {
+    let Some(before) = push.before.filter(|_| push.branch == access.default_branch) else {
+        return Ok(push.before.cloned());
+    };
+    let last_good = match engine.sources.repos.readable_config(&access.remote, before).await {
+        Ok(None) => broken_settings::last_good(engine, access, before).await?,
+        Err(error) if error.is::<Outage>() => return Err(error),
+        // After a forced push the commit may be gone, which the survey deals with.
+        Ok(Some(_)) | Err(_) => None,
+    };
+    Ok(Some(last_good.unwrap_or(before.clone())))
 }
 
 /// A server has a run that waits for either of these.

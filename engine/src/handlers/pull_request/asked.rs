@@ -42,10 +42,10 @@ impl<'a> RunCommand<'a> {
         Actor::Commenter(self.comment.author.clone())
     }
 
-    /// With the command's targets.
+    /// With the command's options.
     pub fn trigger(&self, kind: RunKind) -> Trigger {
         let mut trigger = self.merged.trigger(kind, &self.key(), self.actor());
-        trigger.options.targets.clone_from(&self.command.targets);
+        trigger.options = self.command.options();
         trigger
     }
 

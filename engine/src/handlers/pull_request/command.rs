@@ -182,9 +182,7 @@ async fn preview(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<An
             stacks.push(stack);
         }
     }
-    let mut trigger = asked.trigger(RunKind::Preview);
-    trigger.options.flags = asked.command.flags.clone();
-    let runs = previews::start(round, merged, &trigger, &stacks).await?;
+    let runs = previews::start(round, merged, &asked.trigger(RunKind::Preview), &stacks).await?;
     Ok(asked.answer_after(runs, left_out))
 }
 

@@ -149,14 +149,14 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
         preview = match (last.outcome(), &report) {
             (None, _) => Preview::Running,
             (_, Some(report)) if report.is_uncreated => Preview::OfUncreated,
-            _ if last.options.flags != command.flags => Preview::WithOtherFlags,
+            _ if !last.options.flags.previews_like(&command.flags) => Preview::WithOtherFlags,
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) if report.breaks_policy() => {
                 Preview::BreaksPolicy
             }
             (Some(Outcome::Succeeded | Outcome::Changed | Outcome::Held), Some(report)) => {
                 let shown = Shown {
                     in_time: round.record.had_shown(&last.id, asked.comment.at),
-                    loses_data: rule::loses_data(report.guarded().map(|change| &change.urn), &command.targets),
+                    loses_data: rule::loses_data(report.guarded().map(|change| &change.urn), &command.options()),
                 };
                 Preview::succeeded(shown, report.has_changes(), is_deployed(round, asked, stack).await?)
             }
@@ -178,8 +178,7 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
     let confirmed = if command.confirm { reviewed.clone() } else { None };
     let shown_since = reviewed.as_ref().and_then(|id| round.record.shown_since(id));
     let consent = Consent { reviewed, confirmed, has_confirm_flag: command.confirm, shown_since, only_shows: false };
-    let mut trigger = asked.trigger(RunKind::Deploy(consent));
-    trigger.options.flags = command.flags.clone();
+    let trigger = asked.trigger(RunKind::Deploy(consent));
     let mut draft = runs::draft(round.engine, &trigger, stack, reason).await?;
     draft.references = report.unwrap_or_default().references;
     for first in after::firsts(&draft.run, &asked.merged.survey.stacks)? {

@@ -39,7 +39,7 @@ pub async fn destroy(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Resul
             continue;
         }
         let consent = consent(round, asked, Op::Destroy, stack).await?;
-        let is_whole = asked.command.targets.is_empty();
+        let is_whole = !asked.command.options().is_partial();
         let mut trigger =
             asked.trigger(if is_whole { RunKind::DestroyAndRemove(consent) } else { RunKind::Destroy(consent) });
         trigger.cause = Cause::Removal { number: pull.number, branch: pull.base_branch.clone() };
@@ -102,7 +102,12 @@ async fn release(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack, m
         Verdict::NothingToDo => Ok(Step::Nothing),
         Verdict::Deploy => {
             match stopped.repeat(round.engine, &merged.access, asked.actor()).await.map_err(Fault::from) {
-                Ok(draft) => Ok(Step::Run(Box::new(draft))),
+                Ok(mut draft) => {
+                    if !command.flags.is_empty() {
+                        draft.run.options.flags = command.flags.clone();
+                    }
+                    Ok(Step::Run(Box::new(draft)))
+                }
                 Err(Fault::User(problem)) => Ok(Step::LeaveOut(problem.sentence())),
                 Err(Fault::Transient(error)) => Err(error),
             }

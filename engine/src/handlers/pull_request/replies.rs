@@ -1,6 +1,7 @@
 //! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
 
 use anyhow::Result;
+use stackturn_core::render::next;
 use stackturn_core::run::Cause;
 use stackturn_core::{
     render::drift,
@@ -57,12 +58,7 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
         // Here, `/pulumi up` would deploy the pull request again.
         sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
     } else if is_held_by_guard(run, snapshot) {
-        sentences.push(format!(
-            "If that is meant, comment `/pulumi {} {}{} --confirm`.",
-            run.op(),
-            run.stack.id,
-            run.options.flags.as_typed()
-        ));
+        sentences.push(next::confirm(run.op(), run.stack.id.as_str(), &run.options));
     }
     if run.reached_applying() {
         if matches!(run.cause, Cause::Merge { .. }) && run.actor.login().is_some() {

@@ -1,8 +1,8 @@
 //! A pull request's review stacks, with one run at a time.
 
 use crate::services::in_force;
+use crate::services::stacks;
 use anyhow::Result;
-use stackturn_core::StackRef;
 use stackturn_core::audit::Action;
 use stackturn_core::rules::review_stacks::Obeyed;
 use stackturn_core::{
@@ -201,17 +201,26 @@ async fn store_run(round: &mut PullRound<'_>, pull: &PullRequest, step: &Step) -
     let engine = round.engine;
     let access = engine.access(round.repo).await?;
     let (mut stack, _, query) = review_stack(&*engine.sources.repos, &access.remote, step, pull.number).await?;
+    let source =
+        Source { repo: access.remote.repo.clone(), head: query.head, base: query.base, trusted: query.trusted };
     if step.op == Op::Up {
-        let template = StackRef { id: step.template.clone(), dir: stack.home.clone() };
-        stack.settings.policy = in_force::settings(engine, &access, &template).await?.policy;
+        // Only such a survey has the name under which a template that has moved keeps its record.
+        let survey = stacks::survey_for(engine, &access, &source, &step.template).await?;
+        for template in
+            survey.stacks.iter().filter(|found| found.stack.id == step.template && found.stack.dir == stack.stack.dir)
+        {
+            let in_force = Box::pin(in_force::rules(engine, &access, &template.identity(), &template.settings)).await?;
+            stack.settings.policy = in_force.settings.policy;
+        }
     }
     let all = &round.record.reviews.all;
     let kind = all.run_kind(step, &stack.stack.id);
     // A decision that a crash undid may have stored another run under the same number.
-    let key = format!("review {} {:?} {kind:?}", all.runs, step.code);
-    let source = Source { repo: access.remote.repo, head: query.head, base: query.base, trusted: query.trusted };
+    let flags = all.flags(step);
+    let key = format!("review {} {:?} {kind:?}{}", all.runs, step.code, flags.as_typed());
     let cause = Cause::Review { number: pull.number };
-    let trigger = Trigger::new(key, kind, source, cause, all.actor(step, &pull.author));
+    let mut trigger = Trigger::new(key, kind, source, cause, all.actor(step, &pull.author));
+    trigger.options.flags = flags;
     let run = runs::draft(engine, &trigger, &stack, rule::REASON).await?.run;
     engine.records.store.create(run.id.as_str(), &run).await?;
     round.record.reviews.running = Some((run.id.clone(), step.clone()));

@@ -1,5 +1,6 @@
 //! A pull request's record as the renderer takes it. Nothing here waits for anything.
 
+use stackturn_core::rules::stuck;
 use std::sync::Arc;
 
 use stackturn_core::rules::approval::Subject;
@@ -90,8 +91,8 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
         if let Some(report) = row.report.clone() {
             reported.push(Reported { run, report });
         }
-        let is_partial = !matches!(run.cause, Cause::Merge { .. })
-            && preview.is_some_and(|preview| !preview.options.targets.is_empty());
+        let is_partial =
+            !matches!(run.cause, Cause::Merge { .. }) && preview.is_some_and(|preview| preview.options.is_partial());
         coverages.push(Coverage::of_run(row.status, is_partial));
         ids.push(&entry.stack.id);
         comment.rows.push(row);
@@ -198,6 +199,8 @@ fn describe(row: &mut Row, entry: &Entry, run: &Run) {
     }
     if !run.options.targets.is_empty() {
         row.state += " (`--target` only)";
+    } else if run.options.is_partial() {
+        row.state += " (with resources left out)";
     }
     if let Some(why) = &run.placement.reason {
         row.reason += &format!("; pool `{}`: {why}", run.placement.pool);
@@ -242,9 +245,19 @@ fn next_steps(
     let mut steps = Vec::new();
     let needs_confirm =
         |run: &Run| is_held_by_guard(run, snapshot) && (run.op() == Op::Destroy || pull.state != PullState::Open);
-    for op in [Op::Up, Op::Destroy] {
-        if let Some(names) = names(reported, |one| one.run.op() == op && needs_confirm(one.run)) {
-            steps.push(next::confirm(op, &names));
+    for held in reported.iter().map(|one| one.run).filter(|run| needs_confirm(run)) {
+        // Without its `--target`, the command would destroy the whole stack.
+        let is_alike = |run: &Run| run.op() == held.op() && run.options.as_typed() == held.options.as_typed();
+        let alike = names(reported, |one| needs_confirm(one.run) && is_alike(one.run)).unwrap_or_default();
+        let step = next::confirm(held.op(), &alike, &held.options);
+        if !steps.contains(&step) {
+            steps.push(step);
+        }
+    }
+    // The note on any other failure has its next step.
+    for Reported { run, report } in reported.iter().filter(|one| !one.report.applied).take(8) {
+        if run.outcome() == Some(Outcome::Failed) {
+            steps.extend(stuck::next_step(run, report));
         }
     }
     if let Some(names) = names(reported, |one| !one.report.pending.is_empty() && one.run.op() != Op::Recover) {
@@ -283,7 +296,7 @@ fn next_steps(
             name: run.stack.id.as_str(),
             settings: &run.settings,
             report,
-            flags: &run.options.flags,
+            options: &run.options,
             closed,
         });
     }

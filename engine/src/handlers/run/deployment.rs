@@ -97,7 +97,7 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
     if state == DeploymentState::Success && is_replaced {
         state = DeploymentState::Inactive;
     }
-    let is_whole_destroy = run.op() == Op::Destroy && run.options.targets.is_empty() && !run.kind.is_removal();
+    let is_whole_destroy = run.op() == Op::Destroy && !run.options.is_partial() && !run.kind.is_removal();
     let mut deployment = Deployment {
         commit: run.source.head.clone(),
         environment: run.stack.id.to_string(),
@@ -107,7 +107,7 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
             from_merge: ended.from_merge,
             succeeded: ended.has_deployed(),
             base: run.source.base.clone(),
-            partial: !run.options.targets.is_empty(),
+            partial: run.options.is_partial(),
             failed_after_up: !ended.has_deployed()
                 && stack_record.last_deploy.as_ref().is_some_and(|last| last.run == run.id),
             rules_at: stack_record.rules_at.clone(),

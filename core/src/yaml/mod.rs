@@ -1,8 +1,12 @@
 //! The one place that reads YAML (and so JSON) from a repository.
 
+mod written;
+
 use serde::de::DeserializeOwned;
 
 use crate::{Problem, nearest};
+
+pub use written::{Written, scalar};
 
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 32;

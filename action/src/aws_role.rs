@@ -1,0 +1,117 @@
+//! The input `aws-role`: AWS credentials that last as long as the job.
+//!
+//! Keys in variables end after an hour, and cannot change under a running Pulumi. So we keep the job's OIDC token
+//! fresh in a file, from which every AWS SDK gets new keys whenever it needs them.
+
+use std::{
+    io::Write,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::Deserialize;
+use stackturn_core::{Problem, Timestamp};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Job;
+
+const TOKEN_FILE: &str = "AWS_WEB_IDENTITY_TOKEN_FILE";
+/// An SDK would prefer any of these.
+const OTHER_SOURCES: [&str; 4] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE"];
+const AFTER_FAILURE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+
+/// The token is renewed until this is dropped, and then removed.
+pub struct Renewal {
+    file: PathBuf,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Drop for Renewal {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.file);
+    }
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    value: String,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    exp: u64,
+}
+
+pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
+    let Some(role) = job.inputs.text("aws-role") else { return Ok(None) };
+    if job.variable("ACTIONS_ID_TOKEN_REQUEST_URL").is_empty() {
+        let head = &job.event["pull_request"]["head"]["repo"]["full_name"];
+        if head.is_string() && *head != job.variable("GITHUB_REPOSITORY") {
+            job.workflow.command("notice", "A fork's run gets no OIDC token, so it goes on without `aws-role`.");
+            return Ok(None);
+        }
+        bail!(Problem::usage(
+            "`aws-role` needs the job's OIDC token",
+            "Give the job the permission `id-token: write`."
+        ));
+    }
+    let file = job.temp().join(format!("stackturn-aws-token-{}", std::process::id()));
+    if Path::new(job.variable(TOKEN_FILE)) != file {
+        return Err(start_over(job, role, &file));
+    }
+    let mut pause = renew(job, &file).await?;
+    let task = tokio::spawn({
+        let job = job.clone();
+        let file = file.clone();
+        async move {
+            loop {
+                tokio::time::sleep(pause).await;
+                pause = renew(&job, &file).await.unwrap_or_else(|error| {
+                    job.workflow.print(&format!("warning: {error:#}"));
+                    AFTER_FAILURE
+                });
+            }
+        }
+    });
+    Ok(Some(Renewal { file, _task: AbortOnDropHandle::new(task) }))
+}
+
+/// Our own SDK reads the process's variables too, and those cannot safely change once it has threads.
+fn start_over(job: &Job, role: &str, file: &Path) -> anyhow::Error {
+    let mut command = match std::env::current_exe() {
+        Ok(binary) => Command::new(binary),
+        Err(error) => return error.into(),
+    };
+    command.args(std::env::args_os().skip(1)).env(TOKEN_FILE, file).env("AWS_ROLE_ARN", role);
+    command.env("AWS_ROLE_SESSION_NAME", format!("stackturn-{}", job.variable("GITHUB_RUN_ID")));
+    command.envs(job.inputs.text("aws-region").map(|region| ("AWS_REGION", region)));
+    for name in OTHER_SOURCES {
+        command.env_remove(name);
+    }
+    job.workflow.end();
+    command.exec().into()
+}
+
+/// Returns how long the new token may stay.
+async fn renew(job: &Job, file: &Path) -> Result<Duration> {
+    let client = reqwest::Client::builder().timeout(Duration::from_secs(20)).build()?;
+    let request = client.get(job.variable("ACTIONS_ID_TOKEN_REQUEST_URL")).query(&[("audience", "sts.amazonaws.com")]);
+    let request = request.bearer_auth(job.variable("ACTIONS_ID_TOKEN_REQUEST_TOKEN"));
+    let fetch = async { request.send().await?.error_for_status()?.json::<Reply>().await };
+    let token = fetch.await.map_err(reqwest::Error::without_url).context("GitHub gave no OIDC token")?.value;
+    job.workflow.command("add-mask", &token);
+
+    let mut written = tempfile::NamedTempFile::new_in(job.temp())?;
+    written.write_all(token.as_bytes())?;
+    written.persist(file)?;
+
+    let claims = token.split('.').nth(1).context("GitHub's OIDC token has no claims")?;
+    let claims: Claims = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims)?)?;
+    let left = Timestamp(claims.exp.saturating_mul(1000)).since(SystemTime::now().into());
+    Ok((left / 3).clamp(Duration::from_secs(1), LONGEST_PAUSE))
+}
