@@ -43,9 +43,15 @@ pub fn find_project(start: Option<&Path>) -> Result<(PathBuf, Project)> {
     let root = checkout_root(file.parent().unwrap_or(&start));
     let text = yaml::decode_text(&std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?);
     let project = Project::parse(&file.strip_prefix(&root)?.to_string_lossy(), &text)?;
-    let Some(project) = project else {
+    let Some(mut project) = project else {
         let cause = format!("{} is a template", file.display());
         return Err(Problem::usage(cause, "Make a project from it with `pulumi new`.").into());
     };
+    for path in [&mut project.main, &mut project.stack_dir] {
+        let real = root.join(&*path).canonicalize().ok();
+        if let Some(inside) = real.as_deref().and_then(|real| real.strip_prefix(&root).ok()?.to_str()) {
+            *path = inside.to_owned();
+        }
+    }
     Ok((root, project))
 }

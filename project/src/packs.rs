@@ -26,7 +26,8 @@ impl PackSource {
     /// `None` if the commit lacks the pack.
     pub fn read(git: &Git, commit: &str, pack: &Pack) -> Result<Option<Self>> {
         let tree = Tree::commit(git, commit)?;
-        let file = paths::join(&pack.path, "PulumiPolicy.yaml");
+        let Some(folder) = tree.real_path(&pack.path) else { return Ok(None) };
+        let file = paths::join(&folder, "PulumiPolicy.yaml");
         if !tree.has(&file) {
             return Ok(None);
         }
@@ -45,8 +46,8 @@ impl PackSource {
                 )
             })?;
         }
-        let id = git.run(["rev-parse", &format!("{commit}:{}", pack.path)])?;
-        Ok(Some(Self { tree: id, install: plan::pack_install(&tree, &pack.path), config }))
+        let id = git.run(["rev-parse", &format!("{commit}:{folder}")])?;
+        Ok(Some(Self { tree: id, install: plan::pack_install(&tree, &folder), config }))
     }
 
     /// Writes its files as a tar archive.

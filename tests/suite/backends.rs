@@ -33,7 +33,7 @@ fn on_cloud_a_stack_is_created_in_its_organisation_and_nowhere_else() {
     lacks!(std::fs::read_to_string(calls).unwrap(), "--config-file");
 
     let refused = scene.ends(&scene.submit("preview", "app/qa", &[]), "failed");
-    assert_eq!(refused["detail"], "the stack `qa` does not exist on this backend");
+    has!(refused["detail"], "the stack `qa` does not exist on this backend. Set `org`");
     assert_eq!(cloud.state().stacks.keys().collect::<Vec<_>>(), ["acme/app/dev"]);
 }
 

@@ -31,7 +31,13 @@ fn call(sandbox: &Sandbox, step: &str, arguments: &[&str], request: Value) -> Ou
 fn put_check_and_get_on_self_managed_state() {
     let sandbox = Sandbox::with_packages();
     let program = "module.exports = ({config}) => ({from: process.env.FROM_RUNTIME + process.env.GIVEN, key: config.requireSecret('key'), '../escape': 1});";
-    sandbox.write(&[sandbox.project("app", &[], json!({"thing": 1})), files([("app/more.js", program)])].concat());
+    // Only the rule's build brings the program up to date.
+    let built = files([
+        ("stackturn.yaml", "stacks: [{match: app/dev, build: cp source.js more.js}]"),
+        ("app/source.js", program),
+        ("app/more.js", "module.exports = () => ({from: 'stale'});"),
+    ]);
+    sandbox.write(&[sandbox.project("app", &[], json!({"thing": 1})), built].concat());
     let node = format!(
         "#!/bin/sh\nFROM_RUNTIME=image exec {} \"$@\"\n",
         sandbox.command("sh", &["-c", "command -v node"]).ok().stdout.trim()

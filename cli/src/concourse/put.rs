@@ -85,11 +85,9 @@ pub async fn put(history: &History<'_>, arguments: &Concourse, params: &Params, 
     let identity = pulumi.identify(None).await?;
     pulumi.set_config(&project.name, &settings.config, false).await?;
     for (secret, given) in [(false, &params.config), (true, &params.secret_config)] {
-        let mut values = ConfigValues::default();
-        for (key, value) in given {
-            values.insert(key, value.clone())?;
-        }
-        pulumi.set_config(&project.name, &values, secret).await?;
+        // A map or a list goes in whole, as JSON.
+        let texts = given.iter().map(|(key, value)| (key.clone(), text(value))).collect();
+        pulumi.set_config(&project.name, &ConfigValues::of_texts(&texts), secret).await?;
     }
     // A pipeline sets variables through `source`, not on the resource's container.
     let lock_table = pulumi.runner.env.get("STACKTURN_LOCK_TABLE").cloned().or(arguments.locking.lock_table.clone());

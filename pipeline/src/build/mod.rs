@@ -21,6 +21,9 @@ pub use typescript::{Coverage, TRANSPILE_ONLY, can_check};
 
 use crate::runner::{Call, Finished, Runner};
 
+const OLD_BUN: &str = "Bun before 1.4 lists every folder above the program, which a confined program may not do. \
+                       Use Bun 1.4 or later.";
+
 /// An install, a build or a hook ended badly.
 #[derive(Debug, thiserror::Error)]
 #[error("`{command}` failed (exit code {code})")]
@@ -120,12 +123,16 @@ impl StepFailed {
             let path = paths::resolve(&step.dir, found[0]).filter(|path| !path.contains("node_modules/"))?;
             Some(Annotation { path, line: found[1].parse().ok()?, message: found[2].to_owned() })
         };
+        let mut warnings = runner.warnings.clone();
+        if finished.output.lines().any(|line| line.contains("(CouldntReadCurrentDirectory)")) {
+            warnings.push(OLD_BUN.into());
+        }
         Self {
             command: runner.redact(&step.shown()),
             code: finished.exit.code,
             output: finished.output.text(),
             annotations: finished.output.lines().filter_map(annotation).take(50).collect(),
-            warnings: runner.warnings.clone(),
+            warnings,
         }
     }
 }
