@@ -25,17 +25,15 @@ impl DefaultBranch {
         Ok(Self { repository_id: repository.id, remote, name: repository.default_branch, tip, config })
     }
 
-    /// The commit since which `stackturn.yaml` has given the stack gates. They start there if no record says otherwise,
-    /// so deleting the records lifts no hold.
+    /// The commit at which `stackturn.yaml` first gave the stack gates. They start there if no record says otherwise,
+    /// so deleting the records lifts no hold. Nor does taking the gates away and putting them back.
     pub async fn gated_since(&self, context: &Context, stack: &StackRef) -> Result<Option<CommitSha>> {
         let mut since = None;
         for commit in context.repos.config_changes(&self.remote, &self.tip).await? {
-            // Settings that could not be read let nothing deploy.
             let config = context.repos.readable_config(&self.remote, &commit).await?;
-            if config.is_some_and(|config| config.settings(stack).is_ok_and(|settings| !settings.is_gated())) {
-                break;
+            if config.is_some_and(|config| config.settings(stack).is_ok_and(|settings| settings.is_gated())) {
+                since = Some(commit);
             }
-            since = Some(commit);
         }
         Ok(since)
     }

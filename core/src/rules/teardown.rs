@@ -60,7 +60,9 @@ pub fn imports(resources: &BTreeMap<String, Tracked>, history: &[Update]) -> Imp
     // A teardown starts only once every import has been let go.
     let since_teardown = history.iter().take_while(|update| update.kind != UpdateKind::Destroy);
     let counted: usize = since_teardown.map(|update| update.count(ChangeOp::Import)).sum();
-    if counted > resources.values().filter(|resource| resource.is_imported).count() {
+    // One that was killed at its end has left no history, and nothing that could be deleted by mistake.
+    let is_empty = !resources.values().any(Tracked::is_managed);
+    if !is_empty && counted > resources.values().filter(|resource| resource.is_imported).count() {
         Imports::Forgotten
     } else if known.is_empty() {
         Imports::None
@@ -121,6 +123,7 @@ mod tests {
         assert_eq!(imports(&with(false), &[]), Imports::None);
         assert_eq!(imports(&with(true), std::slice::from_ref(&import)), known);
         assert_eq!(imports(&with(false), std::slice::from_ref(&import)), Imports::Forgotten);
+        assert_eq!(imports(&BTreeMap::new(), std::slice::from_ref(&import)), Imports::None);
         assert_eq!(imports(&with(false), &[teardown, import]), Imports::None);
     }
 

@@ -65,6 +65,10 @@ pub fn misreported(state: &State) -> Vec<String> {
         let Some(command) = state.commands.iter().find(|command| command.comment.author == run.actor.name()) else {
             continue;
         };
+        // The undo that follows it is reported in a comment of its own.
+        if command.comment.lines[0].contains("unlock") && run.kind.is_undo() {
+            continue;
+        }
         let Some(reply) = answer(state, command.comment.comment) else { continue };
         let mut outcomes = reply.lines().filter(|line| line.starts_with("- ") && !line.starts_with("- 🚫"));
         if !outcomes.any(|line| line.contains(run.stack.id.as_str())) {

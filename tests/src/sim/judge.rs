@@ -115,14 +115,42 @@ fn has_confirmed(state: &State, run: &Run) -> bool {
 
 /// The gates hold whatever `stackturn.yaml` says, until a lead has released a commit that removes them.
 fn is_gated(state: &State, run: &Run) -> bool {
-    let lifts_gates = |release: &Run| {
-        let mut configs =
-            state.git.history(&release.source.trusted).map(|commit| &state.git.files(commit)[git::CONFIG_FILE]);
-        release.cause.released_by().is_some_and(|by| by.starts_with("lead"))
-            && configs.any(|text| !text.contains("require"))
+    let lifts_gates = |release: &Release| {
+        let mut configs = state.git.history(&release.trusted).map(|commit| &state.git.files(commit)[git::CONFIG_FILE]);
+        configs.any(|text| !text.contains("require"))
     };
-    run.stack.id.as_str() == GATED
-        && !state.runs().iter().any(|other| other.stack.id == run.stack.id && lifts_gates(other))
+    run.stack.id.as_str() == GATED && !releases(state).iter().any(lifts_gates)
+}
+
+/// A lead's yes to a held merge deploy of the gated stack.
+struct Release {
+    head: CommitSha,
+    trusted: CommitSha,
+}
+
+fn releases(state: &State) -> Vec<Release> {
+    let mut found = Vec::new();
+    for run in state.runs().into_iter().filter(|run| run.stack.id.as_str() == GATED) {
+        if run.cause.released_by().is_some_and(|by| by.starts_with("lead")) {
+            found.push(Release { head: run.source.head, trusted: run.source.trusted });
+        }
+    }
+    if !state.has_only_action {
+        return found;
+    }
+    // A job whose branch has moved on runs only the newer commit, so its release is known by the command alone.
+    for held in state.github.deployments.iter().filter(|one| one.environment == GATED && one.payload.held) {
+        let Some((number, merged_at)) = state.github.merged_as.get(&held.commit) else { continue };
+        let mut commands =
+            state.commands.iter().filter(|command| command.number == *number && command.sent > *merged_at);
+        if commands.any(|command| {
+            command.comment.author.starts_with("lead") && command.comment.lines[0].starts_with("/pulumi up")
+        }) {
+            let trusted = held.payload.trusted.clone().unwrap_or(held.commit.clone());
+            found.push(Release { head: held.commit.clone(), trusted });
+        }
+    }
+    found
 }
 
 fn approved_commits(state: &State, number: u64) -> Vec<&CommitSha> {
@@ -154,22 +182,21 @@ fn merge_deploy(state: &mut State, run: &Run) {
     let head = &run.source.head;
     let stack = run.stack.id.as_str();
     let earlier = state.merge_deployed.insert(stack.to_owned(), head.clone());
-    let is_newest = earlier.is_none_or(|earlier| state.git.includes(head, &earlier));
+    // Jobs do not know of each other, so a late one may repeat the same code under an older commit.
+    let is_repeat = |earlier| state.has_only_action && !state.git.differs(head, earlier, stack);
+    let is_newest = earlier.as_ref().is_none_or(|earlier| state.git.includes(head, earlier) || is_repeat(earlier));
     state.check(is_newest, || format!("merge order: {id} deploys an older commit"));
     if !is_gated(state, run) {
         return;
     }
-    let mut releases = state.runs();
-    releases.retain(|other| {
-        other.stack.id == run.stack.id && other.cause.released_by().is_some_and(|by| by.starts_with("lead"))
-    });
+    let releases = releases(state);
     let has_passed = |commit: &CommitSha| {
         let was_seen = |number: u64| {
             let base = state.git.history(commit).nth(1).unwrap();
             has_seen_change(state, number, base, &state.github.pulls[&number].head)
         };
         state.github.merged_as.get(commit).is_some_and(|(number, _)| was_seen(*number))
-            || releases.iter().any(|release| state.git.includes(&release.source.head, commit))
+            || releases.iter().any(|release| state.git.includes(&release.head, commit))
     };
     let unchecked =
         state.git.history(head).find(|commit| state.git.touches(commit, stack) && !has_passed(commit)).cloned();

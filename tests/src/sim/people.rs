@@ -94,7 +94,7 @@ impl Outside {
         let at = self.whole_second();
         let state = &mut *self.state();
         let comment = CommandComment { comment: state.id(), author: author.into(), at, lines: vec![line.into()] };
-        state.commands.push(Command { number, comment: comment.clone() });
+        state.commands.push(Command { number, comment: comment.clone(), sent: Instant::now() });
         if number >= FIRST_ISSUE { Event::IssueCommand { number, comment } } else { Event::Command { number, comment } }
     }
 

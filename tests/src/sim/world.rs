@@ -51,6 +51,7 @@ impl Sabotage {
 pub struct Command {
     pub number: u64,
     pub comment: CommandComment,
+    pub sent: Instant,
 }
 
 /// A deploy by the server.

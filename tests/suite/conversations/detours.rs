@@ -47,6 +47,37 @@ fn a_merge_deploy_that_has_waited_is_still_held_for_a_loosening() {
 }
 
 #[test]
+fn a_release_does_not_take_the_place_of_a_newer_push_that_waits() {
+    play(&[Door::Server], GUARDED, async |talk| {
+        let pull = talk.open(&[("app/prod/web", "2")]).await;
+        talk.merge(pull, "writer").await;
+        // It waits a minute for GitHub to name a pull request.
+        talk.send(talk.outside.push_main(&[("stackturn.yaml", &config(OPEN)), ("app/prod/cache", "1")]));
+        tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+        talk.say(pull, "lead", "/pulumi up").await;
+        let tip = talk.outside.state().git.main().clone();
+        talk.say(pull, "lead", &format!("/pulumi up --sha {}", tip.short())).await;
+        assert_eq!([talk.live("app/prod/web"), talk.live("app/prod/cache")], ["2", "1"]);
+    });
+}
+
+#[test]
+fn taking_the_gates_away_and_putting_them_back_clears_no_merge_that_has_no_record() {
+    play(&[Door::Action], GUARDED, async |talk| {
+        let unapproved = talk.open(&[("app/prod/web", "2")]).await;
+        // None of these three has a job, as with `[skip ci]`.
+        talk.outside.merge(unapproved, "writer");
+        talk.outside.push_main(&[("stackturn.yaml", &config(OPEN))]);
+        talk.outside.push_main(&[("stackturn.yaml", &config(GUARDED))]);
+        let pull = talk.open(&[("app/prod/cache", "1")]).await;
+        talk.review(pull, "lead", Stance::Approved).await;
+        talk.merge(pull, "lead").await;
+        assert_eq!(talk.live("app/prod/web"), "1");
+        has!(said(talk, pull), "#1 was merged past the stack's gates");
+    });
+}
+
+#[test]
 fn a_review_stack_obeys_a_policy_that_was_removed_past_the_gates() {
     let rule = |more: &str| format!("{{match: app/dev, require: [approved], review: {{}}{more}}}");
     play(BOTH, &rule(", policy: {packs: [rules]}"), async |talk| {

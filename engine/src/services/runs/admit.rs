@@ -117,10 +117,6 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
         Err(Fault::User(problem)) => return Ok(Some(Block::End(refused(&problem.sentence())))),
         Err(Fault::Transient(error)) => return Err(error),
     };
-    let is_in_doubt = pending.as_ref().is_some_and(|pending| pending.is_unexplained) && Merge::of(run).is_some();
-    if is_in_doubt && awaits_explanation(engine, run) {
-        return Ok(Some(Block::Wait(UNEXPLAINED.into())));
-    }
     // A merge deploy is held for a loosening, which its next admission could not see in settings that were tightened.
     if judged.settings != run.settings && Merge::of(run).is_none() {
         engine.records.edit_run(&run.id, |run| run.settings.clone_from(&judged.settings)).await?;
@@ -159,6 +155,10 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     }
     if let Some(ending) = in_job::overtaken(engine, run).await? {
         return Ok(Some(Block::End(ending)));
+    }
+    // It waits only once it has its place in the sequence, which a release of an older commit could otherwise take.
+    if pending.as_ref().is_some_and(|pending| pending.is_unexplained) && awaits_explanation(engine, run) {
+        return Ok(Some(Block::Wait(UNEXPLAINED.into())));
     }
     if let Some(freeze) = freeze_of(engine, run).await? {
         if engine.job().is_some() {
