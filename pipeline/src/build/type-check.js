@@ -5,9 +5,10 @@
 // Exit code 0 means that both give the same JavaScript, and 2 that Pulumi would refuse the program. With any other,
 // neither can be told, and Pulumi must check for itself.
 const fs = require("node:fs");
-const { createRequire, isBuiltin } = require("node:module");
+const Module = require("node:module");
 const path = require("node:path");
 
+const { createRequire, isBuiltin } = Module;
 const main = process.argv[2];
 const plainLoaders = { ...require.extensions };
 
@@ -19,6 +20,23 @@ function leaveToPulumi(reason) {
 function refuse(error) {
   fs.writeSync(2, `${error.diagnosticText}\n`);
   process.exit(2);
+}
+
+/**
+ * ts-node has the compiler parse every doc comment, as an editor needs, and most of a provider's SDK is such comments.
+ * This gives it the mode that `tsc` uses, which skips those that cannot change an error. TypeScript has it since 5.3.
+ */
+function skipDocComments() {
+  const load = Module._load;
+  Module._load = (...request) => {
+    const loaded = load(...request);
+    if (!/typescript/.test(request[0]) || !loaded?.JSDocParsingMode) return loaded;
+    const createLanguageService = (host, ...rest) => {
+      host.jsDocParsingMode = loaded.JSDocParsingMode.ParseForTypeErrors;
+      return loaded.createLanguageService(host, ...rest);
+    };
+    return { ...loaded, createLanguageService };
+  };
 }
 
 /** Starts the SDK's runner, stops it just before the program, and returns the loaders that it has registered. */
@@ -81,6 +99,7 @@ function importsOf(code, file) {
 }
 
 async function check() {
+  skipDocComments();
   const checking = await pulumisLoaders({});
   const transpiling = await pulumisLoaders({ PULUMI_NODEJS_TRANSPILE_ONLY: "true" });
   if (!checking[".ts"]) leaveToPulumi("it does not load this program with ts-node");
