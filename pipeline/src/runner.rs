@@ -54,6 +54,8 @@ pub struct Runner {
     pub redactor: watch::Sender<Redactor>,
     /// Our own, for the report of whatever runs next.
     pub warnings: Vec<String>,
+    /// Where a built Go program goes, if it can be kept for the commit's other runs.
+    pub kept_program: Option<PathBuf>,
     /// Children can enter it, but as another user they cannot list or change it.
     scratch: PathBuf,
     /// Set if the scratch folder is ours, and so goes with the last clone.
@@ -148,6 +150,7 @@ impl Runner {
             colours: false,
             redactor: watch::Sender::default(),
             warnings: Vec::new(),
+            kept_program: None,
             scratch: temporary.path().to_owned(),
             temporary: Some(Arc::new(temporary)),
         })

@@ -21,6 +21,7 @@ mod drift;
 mod ecs;
 mod full;
 mod github;
+mod go;
 mod guard;
 mod history;
 mod imports;

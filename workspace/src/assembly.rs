@@ -1,5 +1,6 @@
 //! Putting a tree together from a commit and layers, and making new layers from it.
 
+use crate::tree::PROGRAM;
 use std::{
     collections::HashSet,
     ffi::{OsStr, OsString},
@@ -218,7 +219,8 @@ impl Assembly {
         let Some(name) = self.caches_name.clone() else { return Ok(()) };
         let is_shared = |path: &Path| {
             let Ok(inside) = path.strip_prefix(CACHES) else { return false };
-            only.is_none_or(|folders| folders.iter().any(|folder| inside.starts_with(folder)))
+            path != Path::new(PROGRAM)
+                && only.is_none_or(|folders| folders.iter().any(|folder| inside.starts_with(folder)))
         };
         self.tree.capture(&self.cache.objects, is_shared)?.apply(&mut self.listing);
         let mut ours = Listing::new();

@@ -22,5 +22,5 @@ pub use files::{children, name_of};
 pub use layer::{LayerName, LayerOwner};
 pub use owner::Account;
 pub use stackturn_project::FileLock;
-pub use tree::{CACHES, SOURCES, Tree};
+pub use tree::{CACHES, PROGRAM, SOURCES, Tree};
 pub use workspaces::{SECRET_PREFIX, Slot, Turn, Workspaces};

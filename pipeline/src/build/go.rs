@@ -1,4 +1,4 @@
-//! Compiles a Go program within the worker's memory, so that Pulumi's own `go build` only has to link.
+//! Builds a Go program within the worker's memory.
 
 use std::{cmp::Reverse, path::Path};
 
@@ -9,7 +9,7 @@ use stackturn_project::{
     plan::Step,
 };
 
-use super::{Builder, OutOfMemory};
+use super::{Builder, OutOfMemory, go_program};
 use crate::runner::{Call, words};
 
 /// The estimate fits generated SDK code. The standard library needs far less for its size, so it counts as empty.
@@ -52,7 +52,7 @@ async fn packages(builder: &Builder<'_>, dir: &str) -> Result<Vec<Package>> {
 }
 
 pub async fn build(builder: &mut Builder<'_>, dir: &str) -> Result<()> {
-    let output = builder.runner.scratch_dir("go")?.join("program").display().to_string();
+    let output = go_program::path(builder.runner)?.display().to_string();
     let step = |jobs: Option<usize>| {
         let mut command = words(["go", "build"]);
         command.extend(jobs.map(|jobs| format!("-p={jobs}")));

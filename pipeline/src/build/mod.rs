@@ -1,6 +1,7 @@
 //! Installs and builds a program before Pulumi starts, and before any lock is taken.
 
 mod go;
+pub(crate) mod go_program;
 mod memory;
 mod typescript;
 
@@ -59,9 +60,12 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// [`Self::compile`], and then the type check.
+    /// [`Self::compile`], and then the type check. Pulumi is spared doing either again.
     pub async fn build(&mut self, plan: &Plan) -> Result<()> {
         self.compile(plan).await?;
+        if let Some(Build::Go { dir }) = &plan.build {
+            go_program::hand_over(self.runner, dir, go_program::Sources::MayChange)?;
+        }
         if let Some(check) = plan.type_check().filter(|check| can_check(self.runner, check))
             && self.check_types(check).await? == Coverage::Whole
         {
@@ -80,7 +84,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Pulumi builds the program again, with flags that differ between its releases. These two are the only ones
+    /// Pulumi may build the program again, with flags that differ between its releases. These two are the only ones
     /// that change what Go caches, so setting them for both builds makes Pulumi's find everything compiled.
     pub(crate) fn prepare_go(&mut self, plan: &Plan) {
         if matches!(plan.build, Some(Build::Go { .. }))

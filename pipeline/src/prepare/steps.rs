@@ -15,7 +15,10 @@ use stackturn_workspace::{LayerName, LayerOwner};
 
 use super::{Layers, Preparation, Prepared, Sharing};
 use crate::{
-    build::{Builder, Coverage, Memory, can_check},
+    build::{
+        Builder, Coverage, Memory, can_check,
+        go_program::{self, Sources},
+    },
     deploy::Observer,
     runner::Runner,
 };
@@ -144,6 +147,11 @@ impl Preparation<'_> {
             Some((layers, key)) if build.emits() => self.compile_once(prepared, layers, key).await?,
             _ => self.run_compile(prepared).await?,
         }
+        if let Build::Go { dir } = build {
+            let runs_hook = self.settings.hooks.before_up.is_some() && self.kind.op().changes_state();
+            let sources = if runs_hook { Sources::MayChange } else { Sources::Fixed };
+            go_program::hand_over(&mut prepared.pulumi.runner, dir, sources)?;
+        }
         let pulumi = &prepared.pulumi;
         if let Some(check) = self.plan.type_check().filter(|check| can_check(&pulumi.runner, check)) {
             let record = reuse.map(|(layers, key)| (layers.clone(), layers.of_commit(&digest([&key, "check"]))));
@@ -176,6 +184,11 @@ impl Preparation<'_> {
             names.push(shared.clone());
         } else if layers.with(move |assembly| assembly.restore(&own)).await? {
             prepared.pulumi.runner.say("The build is from the cache.");
+            // A job keeps Go's compiled packages, but not the linked program.
+            let is_go = matches!(self.plan.build, Some(Build::Go { .. }));
+            if is_go && !go_program::path(&prepared.pulumi.runner)?.exists() {
+                return self.run_compile(prepared).await;
+            }
             return Ok(());
         }
         if is_typescript {

@@ -1,5 +1,6 @@
 //! One attempt's hold on a workspace and a slot, from filling the tree to putting it back.
 
+use stackturn_workspace::PROGRAM;
 use std::{
     path::PathBuf,
     sync::atomic::Ordering,
@@ -254,6 +255,7 @@ impl Machine {
         runner.use_workspace(opened.folder.clone());
         runner.confinement = opened.confinement.clone();
         runner.grace = settings.grace;
+        runner.kept_program = Some(opened.tree.join(PROGRAM));
         runner.isolate(&settings.pass_env, &opened.tree.join(CACHES))?;
         // `pulumi install` lists each folder up to the first that has this file, and fails at one that is closed.
         runner.scratch_file("PulumiPolicy.yaml", b"")?;

@@ -32,6 +32,8 @@ use crate::{
 /// The folders of a worker's tree: the checkout, and the caches of Go and the package managers.
 pub const SOURCES: &str = "src";
 pub const CACHES: &str = "cache";
+/// A linked Go program. It is part of its commit's build, and never of the caches that all attempts get.
+pub const PROGRAM: &str = "cache/go-program";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Stamp {
