@@ -9,6 +9,8 @@ use tokio::time::Instant;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
+/// GitHub allows 900 reads a minute, also those that it answers with 304.
+const MANY_READS: usize = 300;
 
 tokio::task_local! {
     static IS_GATE_CHECK: ();
@@ -69,6 +71,7 @@ pub struct Budget {
     /// Oldest first.
     writes: VecDeque<Instant>,
     creates: VecDeque<Instant>,
+    reads: VecDeque<Instant>,
 }
 
 /// When `times` will have fewer than `most` entries within the last `window`.
@@ -109,8 +112,14 @@ impl Budget {
         until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now))
     }
 
+    pub fn has_many_reads(&self, now: Instant) -> bool {
+        room_at(&self.reads, MANY_READS, MINUTE).is_some_and(|room| room > now)
+    }
+
     pub fn spend(&mut self, kind: Kind, now: Instant) {
-        if kind != Kind::Read {
+        if kind == Kind::Read {
+            push(&mut self.reads, now, MANY_READS);
+        } else {
             push(&mut self.writes, now, NORMAL.writes_a_minute);
         }
         if kind == Kind::Create {

@@ -1,6 +1,7 @@
 //! Earlier replies, for conditional requests. GitHub does not count a 304 against the quota.
 
 use std::collections::{HashMap, VecDeque};
+use tokio::time::Instant;
 
 use bytes::Bytes;
 use http::HeaderValue;
@@ -15,13 +16,15 @@ pub struct Reply {
     pub body: Bytes,
     /// The header that names the next page.
     pub link: Option<HeaderValue>,
+    /// When the request went out that last brought or confirmed it.
+    pub asked: Instant,
 }
 
 impl Reply {
     /// A reply as it arrives shares the connection's buffer, and keeping it would keep all of that.
     pub fn copied(&self) -> Self {
         let link = self.link.as_ref().and_then(|link| HeaderValue::from_bytes(link.as_bytes()).ok());
-        Self { body: Bytes::copy_from_slice(&self.body), link }
+        Self { body: Bytes::copy_from_slice(&self.body), link, asked: self.asked }
     }
 }
 
@@ -76,7 +79,7 @@ mod tests {
     fn the_oldest_replies_make_room() {
         let mut known = KnownReplies::default();
         for path in ["a", "b", "b", "c"] {
-            let reply = Reply { body: vec![0; 3 << 20].into(), link: None };
+            let reply = Reply { body: vec![0; 3 << 20].into(), link: None, asked: Instant::now() };
             known.keep((None, path.into()), "etag".into(), reply);
         }
         assert_eq!(["a", "b", "c"].map(|path| known.get(&(None, path.into())).is_some()), [false, true, true]);

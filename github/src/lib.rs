@@ -14,6 +14,7 @@ mod facts;
 mod issues;
 mod merges;
 mod replies;
+mod sharing;
 mod transport;
 pub mod webhook;
 
@@ -41,6 +42,7 @@ pub use facts::{actor, actor_among, binding_freeze, close_frozen, facts};
 pub use issues::put_drift_issue;
 pub use merges::{MERGE_LAG, Merged, ORDER_LAG};
 pub use replies::{Grants, Installation};
+pub use sharing::reading_since;
 
 /// The server's check and the Action's commit status, which branch protection can require.
 pub const CHECK_NAME: &str = "stackturn";

@@ -2,6 +2,7 @@
 //!
 //! Only what cannot create anything is ever repeated.
 
+use crate::sharing::{self, Turns};
 use std::{
     collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -42,6 +43,7 @@ pub(crate) struct Memory {
     /// By installation.
     pub budgets: HashMap<Option<u64>, Budget>,
     pub known: KnownReplies,
+    turns: Turns,
     /// The installations whose tokens GitHub has refused to issue or to take. The App may have been installed anew.
     pub doubted: HashSet<u64>,
 }
@@ -145,13 +147,17 @@ impl Transport {
         let request = Request::read(request).await;
         // An installation's client asks for its token as the App.
         let payer = installation.filter(|_| !request.asks_for_token());
-        match self.send(payer, &request).await {
+        let result = match sharing::of_this_task() {
+            Some(since) if request.method == Method::GET => self.share(payer, &request, since).await,
+            _ => self.send(payer, &request).await,
+        };
+        match result {
             Ok(reply) => Ok(respond(StatusCode::OK, reply)),
             // At this, octocrab gets a new token and asks once more.
             Err(Failure::Answered(ApiError { status: 401, message, .. })) if payer.is_some() => {
                 self.memory().doubted.extend(payer);
                 let body = serde_json::json!({"message": message}).to_string().into();
-                Ok(respond(StatusCode::UNAUTHORIZED, Reply { body, link: None }))
+                Ok(respond(StatusCode::UNAUTHORIZED, Reply { body, link: None, asked: Instant::now() }))
             }
             Err(failure) => {
                 if let Some(id) = installation.filter(|_| request.asks_for_token()) {
@@ -160,6 +166,25 @@ impl Transport {
                 Err(failure)
             }
         }
+    }
+
+    /// A read, for which any reply will do that was asked for at `since` or later.
+    async fn share(&self, installation: Option<u64>, request: &Request, since: Instant) -> Result<Reply, Failure> {
+        let key = (installation, request.path.clone());
+        let turn = self.memory().turns.of(&key);
+        // In an outage, nobody should sit out the tries of all those ahead.
+        let _turn = tokio::time::timeout(sharing::PACE * 3, turn.lock()).await;
+        let known = self.memory().known.get(&key);
+        if let Some((_, reply)) = known {
+            if reply.asked >= since {
+                return Ok(reply);
+            }
+            let is_busy = self.memory().budgets.entry(installation).or_default().has_many_reads(Instant::now());
+            if is_busy {
+                tokio::time::sleep_until(reply.asked + sharing::PACE).await;
+            }
+        }
+        self.send(installation, request).await
     }
 
     async fn send(&self, installation: Option<u64>, request: &Request) -> Result<Reply, Failure> {
@@ -237,6 +262,7 @@ impl Transport {
         }
         let unreachable =
             |error: reqwest::Error| Failure::Unreachable { request: request.describe(), source: error.without_url() };
+        let asked = Instant::now();
         let response = builder.body(request.body.clone()).send().await.map_err(unreachable)?;
         let status = response.status();
         let headers = response.headers().clone();
@@ -247,13 +273,15 @@ impl Transport {
         {
             self.memory().budgets.entry(installation).or_default().quota = Some(quota);
         }
-        if let (StatusCode::NOT_MODIFIED, Some((_, reply))) = (status, known) {
+        if let (StatusCode::NOT_MODIFIED, Some((etag, reply))) = (status, known) {
+            let reply = Reply { asked, ..reply };
+            self.memory().known.keep(key, etag, reply.clone());
             return Ok(reply);
         }
         if !status.is_success() {
             return Err(ApiError::read(request.describe(), status.as_u16(), &body, hints(&headers)).into());
         }
-        let reply = Reply { body, link: headers.get(header::LINK).cloned() };
+        let reply = Reply { body, link: headers.get(header::LINK).cloned(), asked };
         if is_get && let Some(etag) = text(&headers, "etag") {
             self.memory().known.keep(key, etag.to_owned(), reply.copied());
         }

@@ -3,9 +3,11 @@
 mod dashboard;
 mod drift;
 mod go;
+mod growth;
 mod locks;
 mod previews;
 mod quota;
+mod rig;
 mod seeds;
 mod server;
 mod ts_node;
@@ -16,7 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 24] = [
+const ALL: [(&str, fn()); 26] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -25,7 +27,8 @@ const ALL: [(&str, fn()); 24] = [
     ("preview", previews::warm),
     ("ts-node", ts_node::up),
     ("aws-node", workspaces::node),
-    ("aws-go", workspaces::go),
+    ("sdk-go", workspaces::go_with_pulumi),
+    ("aws-go", workspaces::go_with_aws),
     ("writes", previews::writes),
     ("webhooks", server::webhooks),
     ("latency", server::latency),
@@ -37,6 +40,7 @@ const ALL: [(&str, fn()); 24] = [
     ("requests", server::requests),
     ("quota-gated", quota::gated),
     ("quota-stacks", quota::stacks),
+    ("growth", growth::stacks),
     ("hotfix", quota::hotfix),
     ("drift", drift::schedules),
     ("go", go::sdk),

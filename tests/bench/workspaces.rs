@@ -13,12 +13,39 @@ use stackturn_tests::{
 use crate::{go::patiently, report, timed};
 
 const ROUNDS: usize = 5;
-const DEPLOYS_ON_MERGE: &str = "  - {match: '*/*', deploy: merge}\n";
+const DEPLOYS_ON_MERGE: &str = "  - {match: '*/*', deploy: both}\n";
 
 fn megabytes(scene: &Scene) -> f64 {
     let usage = scene.command("du", &["-skc", "../data/cache", "../data/workspaces"]).run().stdout;
     let total: f64 = usage.lines().last().unwrap().split_whitespace().next().unwrap().parse().unwrap();
     total / 1024.0
+}
+
+fn compare(what: &str, mut on_server: Vec<Duration>, command: &str, mut on_laptop: Vec<Duration>) {
+    on_server.sort();
+    on_laptop.sort();
+    let ratio = on_server[on_server.len() / 2].div_duration_f64(on_laptop[on_laptop.len() / 2]);
+    report(&format!("warm laptop: {command}"), on_laptop);
+    report(what, on_server);
+    println!("the server against the laptop: {ratio:.2}");
+}
+
+fn deploys(scene: &Scene, program: impl Fn(&str) -> Files) {
+    let mut on_laptop = Vec::new();
+    let mut on_server = Vec::new();
+    let pull = scene.open(&program("to deploy"));
+    scene.previewed(pull);
+    for round in 0..3 {
+        let text = format!("deploy {round}");
+        write_all(&scene.path("laptop"), &program(&text));
+        on_laptop.push(timed(|| scene.command("pulumi", &["-C", "../laptop", "up", "--yes"]).ok()));
+        scene.push(pull, &program(&text));
+        scene.previewed(pull);
+        std::thread::sleep(Duration::from_secs(2));
+        on_server.push(timed(|| has!(scene.say(pull, "writer", "/pulumi up"), "deployed")));
+        std::thread::sleep(Duration::from_secs(2));
+    }
+    compare("`/pulumi up` after its preview, to its reply", on_server, "pulumi up", on_laptop);
 }
 
 /// The scene's repository holds the project, with no commit yet. `laptop` prepares a clone of it.
@@ -43,13 +70,13 @@ fn measure(mut scene: Scene, laptop: &str, program: impl Fn(&str) -> Files) {
         scene.webhooks = false;
         let pull = scene.open(&program(&text));
         scene.webhooks = true;
-        on_server
-            .push(timed(|| (scene.notify_pull(pull, "opened"), has!(scene.main_comment(pull, &text), "✅ previewed"))));
+        let head = scene.head(pull);
+        on_server.push(timed(|| (scene.notify_pull(pull, "opened"), scene.check(&head))));
+        has!(scene.main_comment(pull, &text), "✅ previewed");
         pulls.push(pull);
         std::thread::sleep(Duration::from_secs(2));
     }
-    report("warm laptop: pulumi preview", on_laptop);
-    report("webhook to comment, a new pull request", on_server);
+    compare("a new pull request, from its webhook to its check", on_server, "pulumi preview", on_laptop);
     let with_pulls = megabytes(&scene);
     println!("disk: {before:.0} MB at first, and {:.2} MB more for each commit", (with_pulls - before) / ROUNDS as f64);
 
@@ -64,6 +91,8 @@ fn measure(mut scene: Scene, laptop: &str, program: impl Fn(&str) -> Files) {
     });
     std::thread::sleep(Duration::from_secs(3));
     println!("disk after closing all {ROUNDS}: {:.2} MB more than at first", megabytes(&scene) - before);
+
+    deploys(&scene, &program);
 
     let stacks: Files = (1..10).map(|number| (format!("Pulumi.s{number}.yaml"), "{}".to_owned())).collect();
     let pull = scene.open(&[stacks, program("ten stacks")].concat());
@@ -104,13 +133,22 @@ pub fn node() {
     });
 }
 
-pub fn go() {
+pub fn go_with_pulumi() {
+    go("github.com/pulumi/pulumi/sdk/v3@v3.277.0", &[]);
+}
+
+pub fn go_with_aws() {
+    let sdk = "github.com/pulumi/pulumi-aws/sdk/v7";
+    go(&format!("{sdk}@v7.51.1"), &[format!("{sdk}/go/aws/s3"), format!("{sdk}/go/aws/ec2")]);
+}
+
+fn go(module: &str, packages: &[String]) {
     let mut scene = Scene::new(Sandbox::default());
     scene.set("STACKTURN_LEASE", "30s");
-    let sdk = "github.com/pulumi/pulumi-aws/sdk/v7";
+    let imports: String = packages.iter().map(|package| format!("import _ \"{package}\"\n")).collect();
     let program = |text: &str| {
         let main = format!(
-            "package main\nimport _ \"{sdk}/go/aws/s3\"\nimport _ \"{sdk}/go/aws/ec2\"\nimport \"github.com/pulumi/pulumi/sdk/v3/go/pulumi\"
+            "package main\n{imports}import \"github.com/pulumi/pulumi/sdk/v3/go/pulumi\"
              func main() {{ pulumi.Run(func(ctx *pulumi.Context) error {{ ctx.Export(\"value\", pulumi.String(\"{text}\")); return nil }}) }}\n"
         );
         files([("main.go", &main)])
@@ -122,7 +160,7 @@ pub fn go() {
     let modules = std::process::Command::new("go").args(["env", "GOMODCACHE"]).ok().stdout;
     scene.set("GOMODCACHE", modules.trim());
     scene
-        .command("sh", &["-ec", &format!("go mod init app; go get {sdk}@v7.51.1; go list -mod=mod -deps . >/dev/null")])
+        .command("sh", &["-ec", &format!("go mod init app; go get {module}; go list -mod=mod -deps . >/dev/null")])
         .ok();
     measure(scene, "go build -o /dev/null .", program);
 }

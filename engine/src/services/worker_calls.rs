@@ -6,8 +6,10 @@ use stackturn_core::{
     RunId, Secret,
     run::{Ending, PullId, Repo, Run, SubmoduleGrant},
 };
+use stackturn_github::reading_since;
 use stackturn_github::{ApiError, using_reserve};
 use stackturn_queue::link::Link;
+use tokio::time::Instant;
 
 use super::{post::wake_run, recheck};
 use crate::{Engine, db::pull_request};
@@ -56,7 +58,9 @@ impl Link for Engine {
 
     /// Under the lock: how the run must end, if it may not go ahead.
     async fn recheck(&self, id: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        using_reserve(recheck::under_lock(self, &self.attempted(id, ticket).await?)).await
+        let locked_since = Instant::now();
+        let run = self.attempted(id, ticket).await?;
+        using_reserve(reading_since(locked_since, recheck::under_lock(self, &run))).await
     }
 
     /// Those of `pulls` that were closed when we last looked. It asks GitHub nothing.

@@ -1,6 +1,8 @@
 //! The API client against the stand-in.
 
+use stackturn_github::reading_since;
 use std::time::Duration;
+use tokio::time::Instant;
 
 use serde_json::json;
 use stackturn_core::{
@@ -118,6 +120,20 @@ fn reading_what_has_not_changed_costs_no_quota() {
     assert_eq!(scene.github.state().limits.used, 1);
     scene.edit_pull(1, |pull| pull.draft = true);
     assert!(read());
+}
+
+#[test]
+fn deploys_share_a_read_only_if_it_went_out_after_they_asked() {
+    let scene = scene();
+    let github = as_app(&scene);
+    let reviews = async |since| reading_since(since, github.reviews(&repo(), 1)).await.unwrap().len();
+    let requests = || scene.github.state().requests.iter().filter(|(route, _)| route.ends_with("/reviews")).count();
+    let since = Instant::now();
+    assert_eq!(RUNTIME.block_on(futures::future::join_all([reviews(since), reviews(since), reviews(since)])), [0; 3]);
+    assert_eq!(requests(), 1);
+    scene.edit_pull(1, |pull| pull.review("reviewer", "CHANGES_REQUESTED"));
+    assert_eq!(RUNTIME.block_on(reviews(Instant::now())), 1);
+    assert_eq!(requests(), 2);
 }
 
 #[test]

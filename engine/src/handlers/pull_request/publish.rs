@@ -26,20 +26,30 @@ use crate::services::replies::send_once;
 
 const MARKER: &str = "<!-- stackturn -->";
 
+/// With more runs than this, a round first looks whether it needs to read them all.
+const MANY_RUNS: usize = 16;
+
 pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
+    // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
+    let shown = &round.record.shown;
+    let now = round.engine.clock.now();
+    let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
+    let has_paused = shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
+    let while_active = Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15)));
+    if !has_paused && round.record.entries.len() > MANY_RUNS && has_no_result_yet(round).await? {
+        round.save().await?;
+        replies::send(round).await?;
+        return Ok(while_active);
+    }
+
     let runs = snapshot::load_runs(round).await?;
     let is_active = runs.values().any(|run| run.ending().is_none());
     let source_digest = source_digest(&round.record, &runs);
     let has_ended =
         |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
     let answered: Vec<_> = round.record.requests.extract_if(.., has_ended).collect();
-    // Progress is shown less and less often, so that many stacks cost few writes. Results are shown at once.
-    let shown = &round.record.shown;
-    let now = round.engine.clock.now();
-    let pause = Duration::from_secs((1u64 << shown.edits.min(7)).min(120));
-    let has_paused = shown.edits == 0 || now.since(shown.edited) >= pause || now < shown.edited;
     let mut result = Ok(());
-    if !answered.is_empty() || (source_digest != shown.source_digest && (has_paused || !is_active)) {
+    if !answered.is_empty() || (source_digest != round.record.shown.source_digest && (has_paused || !is_active)) {
         let snapshot = Snapshot::of(round, runs).await?;
         for request in &answered {
             let markdown = replies::outcome(round, request, &snapshot);
@@ -54,7 +64,23 @@ pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
         replies::send(round).await?;
     }
     result?;
-    Ok(if is_active { Next::After(pause.clamp(Duration::from_secs(2), Duration::from_secs(15))) } else { Next::Done })
+    Ok(if is_active { while_active } else { Next::Done })
+}
+
+/// True if the run that each command has started last is still going, or with no command the last preview. Each run's
+/// end wakes the pull request, so reading all of them every time would cost the square of their number.
+async fn has_no_result_yet(round: &PullRound<'_>) -> Result<bool> {
+    let record = &round.record;
+    let mut last_runs: Vec<_> = record.requests.iter().map(|request| request.runs.last()).collect();
+    if last_runs.is_empty() {
+        last_runs.push(record.entries.iter().rev().find_map(|entry| entry.preview.as_ref()));
+    }
+    for id in last_runs {
+        if round.engine.records.run_if_any(id).await?.is_none_or(|run| run.ending().is_some()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn source_digest(record: &PullRecord, runs: &Runs) -> String {

@@ -1,6 +1,8 @@
 //! Into the stack's queue, and to its front.
 
+use stackturn_github::reading_since;
 use std::time::Duration;
+use tokio::time::Instant;
 
 use anyhow::Result;
 use stackturn_core::{
@@ -42,6 +44,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long a push's webhook is waited for.
 const LATE_PUSH: Duration = Duration::from_secs(300);
 
+/// Runs that start together share GitHub's replies for this long. Each reads its gates again under the lock.
+const SHARED_FOR: Duration = Duration::from_secs(2);
 const UNEXPLAINED: &str = "for GitHub to say which pull request brought it";
 
 /// Moves a waiting run on, if nothing but the lock can block it any more.
@@ -51,7 +55,16 @@ pub async fn admit(engine: &Engine, run: &Run) -> Result<Run> {
         records.index(run).await?;
         records.audit_run(run, None).await?;
     }
-    let mut block = Box::pin(blocker(engine, run)).await?;
+    let look = Box::pin(blocker(engine, run));
+    let mut block = match engine.job() {
+        // It reads the Deployments that it has written.
+        Some(_) => look.await?,
+        None => {
+            // A reply from before the run was made could be from before its merge.
+            let age = engine.clock.now().since(run.created).min(SHARED_FOR);
+            reading_since(Instant::now() - age, look).await?
+        }
+    };
     if block.is_none()
         && run.op().changes_state()
         && !records.edit_stack_record(&run.source.repo, &run.stack, |stack_record| stack_record.enter(&run.id)).await?
