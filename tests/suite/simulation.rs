@@ -52,7 +52,7 @@ fn a_seed_replays_exactly() {
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
     // `scripts/bench simulate sabotage` finds the seeds anew.
-    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([149, 7, 0, 201, 486, 73, 0]) {
+    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([184, 1, 0, 22, 29, 5, 0]) {
         let caught = (first..first + 5000).find(|seed| {
             simulate(Door::Server, *seed, Some(sabotage))
                 .violations
