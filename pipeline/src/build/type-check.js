@@ -31,9 +31,11 @@ function skipDocComments() {
   Module._load = (...request) => {
     const loaded = load(...request);
     if (!/typescript/.test(request[0]) || !loaded?.JSDocParsingMode) return loaded;
-    const createLanguageService = (host, ...rest) => {
-      host.jsDocParsingMode = loaded.JSDocParsingMode.ParseForTypeErrors;
-      return loaded.createLanguageService(host, ...rest);
+    const createLanguageService = (host) => {
+      const mode = loaded.JSDocParsingMode.ParseForTypeErrors;
+      host.jsDocParsingMode = mode;
+      const files = loaded.createDocumentRegistry(host.useCaseSensitiveFileNames?.(), host.getCurrentDirectory(), mode);
+      return loaded.createLanguageService(host, files);
     };
     return { ...loaded, createLanguageService };
   };
