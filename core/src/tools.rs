@@ -167,6 +167,7 @@ pub struct Wish {
     /// As it is written.
     pub version: String,
     /// For Java: whose build, as in `temurin`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub maker: Option<String>,
     /// The file that says it. With none it is the stack's `tools`, and the run fails without that version.
     pub file: Option<String>,

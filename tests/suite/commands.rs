@@ -231,8 +231,9 @@ fn the_guard_needs_confirm_and_target_narrows_a_run() {
     has!(
         scene.previewed(pull),
         "**1 to replace**",
-        "**replace** `db`",
-        "forced by `key` 🛑 **holds data**",
+        "**delete first, then replace** `db`",
+        "forced by `key`",
+        "🛑 **holds data**",
         "comment `/pulumi up --confirm`"
     );
     has!(scene.say(pull, "writer", "/pulumi up"), "a guarded resource", "add `--confirm`");

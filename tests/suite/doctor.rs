@@ -37,7 +37,7 @@ fn it_tries_every_backend_tool_and_secret_and_goes_on_after_each_failure() {
         "FAILED  uv: `py/dev` needs it, and it is not on PATH",
         "ok      secret present",
         "FAILED  secret absent: the secret `absent` does not exist",
-        "ok      backend of app/dev: Pulumi can list its stacks",
+        "warning backend of app/dev: it lacks 1 of 1 stack",
         "FAILED  backend of app/prod: the stack's state is on S3, but this run has no AWS credentials",
         "FAILED  backend of py/dev: ",
         "/no/such/folder",

@@ -143,7 +143,7 @@ fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
     has!(kubectl("get secret postgres-pod-secrets -n shop-database -o yaml"), "AWS_SECRET_ACCESS_KEY: cGxhbnRlZC");
 
     scene.push(pull, &files([("Pulumi.dev.yaml", &stack_file.replace("orders", "renamed"))]));
-    has!(scene.previewed(pull), "**replace** `database` (`kubernetes:acid.zalan.do/v1:postgresql`)", "holds data");
+    has!(scene.previewed(pull), "replace** `database` (`kubernetes:acid.zalan.do/v1:postgresql`)", "holds data");
     has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
     has!(kubectl("get postgresqls -n shop-database"), "shop-orders");
     let runs = scene.runs("").into_iter().map(|run| run["id"].as_str().unwrap().to_owned());

@@ -93,7 +93,7 @@ fn main_job(on_aws: bool) {
     has!(parameter(&scene, "table"), ":table/orders v1");
 
     scene.push(pull, &program(&plugin.url, "customer", "hello"));
-    has!(scene.previewed(pull), "**replace** `orders`", "holds data");
+    has!(scene.previewed(pull), "replace** `orders`", "holds data");
     has!(scene.say(pull, "writer", "/pulumi up"), "add `--confirm`");
     assert_eq!(table_key(scene.aws()), "id");
     has!(scene.say(pull, "writer", "/pulumi up --confirm"), "deployed: ", "1 replaced");

@@ -59,6 +59,7 @@ fn setup_github_saves_an_app_that_doctor_then_checks() {
     has!(scene.stackturn(&arguments).run().exits(2), "already holds an App's credentials");
 
     scene.write(&scene.project("app", &["dev"], json!({})));
+    scene.pulumi(&["-C", "app", "stack", "init", "dev"]);
     has!(
         scene.stackturn(&["doctor"]).ok().stdout,
         "ok      pulumi: v3.",
