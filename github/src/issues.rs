@@ -14,14 +14,26 @@ pub async fn put_drift_issue(
     marker: &str,
     text: &IssueText,
 ) -> Result<Option<Issue>> {
-    if let Some(number) = known
-        && let Some(edited) = forge.edit_issue(repo, number, text).await?
-    {
-        return Ok(Some(edited));
+    let mut written = None;
+    if let Some(number) = known {
+        written = forge.edit_issue(repo, number, text).await?;
     }
-    match forge.own_issues(repo, LABEL).await?.iter().find(|issue| issue.body.starts_with(marker)) {
-        Some(found) => forge.edit_issue(repo, found.number, text).await,
-        None if text.is_open => forge.add_issue(repo, LABEL, text).await.map(Some),
-        None => Ok(None),
+    if written.is_some() && text.is_open {
+        return Ok(written);
     }
+    // A server that stalls between looking and adding can open a second issue, so closing closes all of them.
+    for issue in forge.own_issues(repo, LABEL).await? {
+        if !issue.body.starts_with(marker) || Some(issue.number) == known {
+            continue;
+        }
+        let edited = forge.edit_issue(repo, issue.number, text).await?;
+        if text.is_open {
+            return Ok(edited);
+        }
+        written = written.or(edited);
+    }
+    if text.is_open {
+        return forge.add_issue(repo, LABEL, text).await.map(Some);
+    }
+    Ok(written)
 }

@@ -267,3 +267,17 @@ fn a_deploy_stops_its_stacks_check_which_then_comes_again() {
         assert_eq!(talk.outside.state().github.issue_writes, 0);
     });
 }
+
+#[test]
+fn a_second_issue_that_a_stalled_server_has_opened_is_closed_with_the_first() {
+    play(SERVER, WATCHED, async |talk| {
+        deploy(talk).await;
+        talk.tamper("app/prod/web", "7");
+        talk.next_checks().await;
+        let mut second = talk.outside.state().github.issues[0].clone();
+        second.0.number += 1;
+        talk.outside.state().github.issues.push(second);
+        talk.say(ISSUE, "lead", "/pulumi up").await;
+        assert_eq!(talk.open_issues(), Vec::<String>::new());
+    });
+}

@@ -145,12 +145,11 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     }
     let Some(merge) = Merge::of(run) else { return order_block(engine, run).await };
     let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
-    if stack_record.queue.contains(&run.id) {
-        // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
-        if run.frozen != Some(Frozen::Now) {
-            return Ok(None);
-        }
+    if run.frozen == Some(Frozen::Now) {
         leave_queue(engine, run).await?;
+    } else if stack_record.queue.contains(&run.id) {
+        // A crash came between taking the place and noting it. Waiting now would hold up everyone behind.
+        return Ok(None);
     }
     let offer = |stack_record: &mut StackRecord| {
         if run.cause.released_by().is_some() {
@@ -194,7 +193,8 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     using_reserve(gate_block(engine, run)).await
 }
 
-/// For a merge deploy that has met a freeze under the lock. `recover` must not wait behind it.
+/// For a merge deploy that has met a freeze under the lock. `recover` must not wait behind it. One that has already
+/// left wakes the next again, since a crash may have come between the two steps.
 async fn leave_queue(engine: &Engine, run: &Run) -> Result<()> {
     let leave = |stack_record: &mut StackRecord| {
         stack_record.queue.retain(|id| *id != run.id);
