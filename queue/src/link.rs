@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use stackturn_core::rules::recheck::Moment;
 use stackturn_core::{
     RunId, Secret,
     run::{Ending, PullId, Repo, SubmoduleGrant},
@@ -15,7 +16,7 @@ pub trait Link: Send + Sync {
     /// A read-only token for the run's repository, given only to its present attempt.
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret>;
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant>;
-    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>>;
+    async fn recheck(&self, run: &RunId, ticket: &str, moment: Moment) -> Result<Option<Ending>>;
     /// Those of `pulls` that are closed.
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>>;
 }

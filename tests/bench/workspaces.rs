@@ -101,11 +101,10 @@ fn measure(mut scene: Scene, laptop: &str, program: impl Fn(&str) -> Files) {
     });
     let runs = scene.runs(&format!("repo=acme/infra&pull={pull}"));
     let logs: String = runs.iter().map(|run| scene.log(run["id"].as_str().unwrap())).collect();
-    let count = |steps: [&str; 2]| steps.iter().map(|step| logs.matches(step).count()).sum::<usize>();
     println!(
         "ten stacks of one commit: {} installs and {} builds, in {:.0} s; disk {:.0} MB",
-        count(["==> npm ci", "==> go list"]),
-        count(["==> tsc", "==> go build"]),
+        logs.matches("==> npm ci").count(),
+        logs.matches("==> tsc").count() + logs.matches("==> go build").count(),
         time.as_secs_f64(),
         megabytes(&scene)
     );

@@ -97,7 +97,7 @@ fn each_token_opens_only_its_own_routes() {
     }
     assert_eq!(status("POST", &format!("/api/v1/worker{run}/token"), TOKEN), 401);
     let as_worker = |version: &str| {
-        let url = format!("{}/api/v1/worker{run}/recheck", scene.url);
+        let url = format!("{}/api/v1/worker{run}/token", scene.url);
         scene.http(|client| client.post(url).bearer_auth(WORKER_TOKEN).header(VERSION_HEADER, version))
     };
     assert_eq!(as_worker(VERSION).0, 503, "there is no such attempt");

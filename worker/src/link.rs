@@ -1,5 +1,6 @@
 //! A separate worker's calls to the server.
 
+use stackturn_core::rules::recheck::Moment;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -76,7 +77,8 @@ impl Link for HttpLink {
         Ok(self.post("closed", &serde_json::to_string(pulls)?, 10).await?.json().await?)
     }
 
-    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        Ok(self.post(&format!("runs/{run}/recheck"), ticket, 120).await?.json().await?)
+    async fn recheck(&self, run: &RunId, ticket: &str, moment: Moment) -> Result<Option<Ending>> {
+        let body = serde_json::json!({"ticket": ticket, "moment": moment}).to_string();
+        Ok(self.post(&format!("runs/{run}/recheck"), &body, 120).await?.json().await?)
     }
 }

@@ -6,6 +6,14 @@ use crate::{
     gates,
     run::{Cause, Ending, Op, Outcome},
 };
+use serde::{Deserialize, Serialize};
+
+/// When a run asks. Every run asks when it has the lock, and one that is previewed there asks again afterwards.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Moment {
+    AtLock,
+    AfterPreview,
+}
 
 pub fn refused(why: &str) -> Ending {
     Ending::new(Outcome::Refused, format!("Nothing was changed. {why}"))

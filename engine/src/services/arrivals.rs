@@ -1,6 +1,8 @@
 //! How commits have reached a branch, with what the gates need to know of each pull request.
 
+use stackturn_github::reading_since;
 use std::time::Duration;
+use tokio::time::Instant;
 
 use anyhow::Result;
 use stackturn_core::{
@@ -16,6 +18,9 @@ use stackturn_github::Merged;
 use super::approvals::Approvals;
 use crate::Engine;
 
+/// How long a reply that cannot change any more is used again.
+const FINAL_FOR: Duration = Duration::from_secs(60);
+
 /// The stack, and the rules by which its changes are judged.
 pub struct Judged<'a> {
     pub repo: &'a RepoName,
@@ -30,7 +35,8 @@ pub async fn of(engine: &Engine, judged: &Judged<'_>, commits: Option<Vec<Commit
         return Ok(vec![Arrival::Untraceable]);
     };
     let (forge, name) = engine.github(judged.repo).await?;
-    let found = Merged::find(forge, &name, judged.branch, &commits, Duration::ZERO).await?;
+    let find = || Merged::find(forge, &name, judged.branch, &commits, Duration::ZERO);
+    let found = read_once_final(find, |found| found.unexplained.is_empty()).await?;
     let mut arrivals = Vec::new();
     for number in &found.pulls {
         arrivals.push(merged(engine, judged, *number, &found.first_commits[number]).await?);
@@ -39,10 +45,20 @@ pub async fn of(engine: &Engine, judged: &Judged<'_>, commits: Option<Vec<Commit
     Ok(arrivals)
 }
 
+/// For what a merge has settled for good. An earlier reply will do if it `is_final`.
+async fn read_once_final<T, F: Future<Output = Result<T>>>(
+    read: impl Fn() -> F,
+    is_final: fn(&T) -> bool,
+) -> Result<T> {
+    let now = Instant::now();
+    let known = reading_since(now.checked_sub(FINAL_FOR).unwrap_or(now), read()).await?;
+    if is_final(&known) { Ok(known) } else { read().await }
+}
+
 async fn merged(engine: &Engine, judged: &Judged<'_>, number: u64, first_commit: &CommitSha) -> Result<Arrival> {
     let Judged { repo, stack, settings, .. } = *judged;
     let (forge, name) = engine.github(repo).await?;
-    let pull = forge.pull(&name, number).await?;
+    let pull = read_once_final(|| forge.pull(&name, number), |pull| pull.merged_by.is_some()).await?;
     // The approvers are recorded, and count for `allow`, even where no approval is required.
     let reviews = Settings { require: vec![Requirement::Approved], ..Settings::default() };
     let facts = stackturn_github::facts(forge, &name, &pull, &[settings, &reviews]).await?;

@@ -1,6 +1,7 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
 use anyhow::{Context, Result};
+use stackturn_core::rules::recheck::Moment;
 use stackturn_core::{
     Fault, Problem, RepoName, StackRef,
     config::{Requirement, Settings},
@@ -28,7 +29,7 @@ use crate::{Engine, context::sources::Access};
 
 const NO_RULE: &str = "Stackturn has no rule for such a run, which is a bug of its own. Please report it.";
 
-pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
+pub async fn under_lock(engine: &Engine, run: &Run, moment: Moment) -> Result<Option<Ending>> {
     let Some(gates) = authorize::gates(&run.kind, &run.cause, &run.actor) else {
         return Ok(Some(refused(NO_RULE)));
     };
@@ -55,7 +56,7 @@ pub async fn under_lock(engine: &Engine, run: &Run) -> Result<Option<Ending>> {
     if let Some(why) = claim_refusal(engine, run, &stack_record).await? {
         return Ok(Some(refused(&why)));
     }
-    match Box::pin(against_settings(engine, run, gates, &stack_record)).await.map_err(Fault::from) {
+    match Box::pin(against_settings(engine, run, gates, &stack_record, moment)).await.map_err(Fault::from) {
         Ok(ending) => Ok(ending),
         Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
         Err(Fault::Transient(error)) => Err(error),
@@ -133,6 +134,7 @@ async fn against_settings(
     run: &Run,
     gates: Gates<'_>,
     stack_record: &StackRecord,
+    moment: Moment,
 ) -> Result<Option<Ending>> {
     let access = engine.access_to(&run.source.repo).await?;
     let present = match &run.cause {
@@ -168,10 +170,13 @@ async fn against_settings(
     if let Some(why) = in_job::rerun_refusal(engine, run, &present).await? {
         return Ok(Some(refused(&why)));
     }
-    let arrivals = arrivals(engine, run, &present).await?;
-    passed.approvals.extend(merge::approvals(&arrivals));
-    if let Clearance::Held(why) = merge::clearance(&present, &arrivals) {
-        return Ok(Some(Ending::new(Outcome::Held, why)));
+    // A merge has passed these same gates before its build, and it always asks again before it changes anything.
+    if moment == Moment::AfterPreview || present != run.settings {
+        let arrivals = arrivals(engine, run, &present).await?;
+        passed.approvals.extend(merge::approvals(&arrivals));
+        if let Clearance::Held(why) = merge::clearance(&present, &arrivals) {
+            return Ok(Some(Ending::new(Outcome::Held, why)));
+        }
     }
     if let Some(freeze) = freezes::binding(engine, run, &present).await? {
         if matches!(run.cause, Cause::Merge { .. }) {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use stackturn_core::rules::recheck::Moment;
 use stackturn_core::{
     RunId, Secret,
     run::{Ending, PullId, Repo, Run, SubmoduleGrant},
@@ -57,10 +58,10 @@ impl Link for Engine {
     }
 
     /// Under the lock: how the run must end, if it may not go ahead.
-    async fn recheck(&self, id: &RunId, ticket: &str) -> Result<Option<Ending>> {
+    async fn recheck(&self, id: &RunId, ticket: &str, moment: Moment) -> Result<Option<Ending>> {
         let locked_since = Instant::now();
         let run = self.attempted(id, ticket).await?;
-        using_reserve(reading_since(locked_since, recheck::under_lock(self, &run))).await
+        using_reserve(reading_since(locked_since, recheck::under_lock(self, &run, moment))).await
     }
 
     /// Those of `pulls` that were closed when we last looked. It asks GitHub nothing.

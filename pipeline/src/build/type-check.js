@@ -1,4 +1,5 @@
-// Checks a ts-node program's types without running it. Usage, in the program's folder: node --eval THIS type-check MAIN
+// Checks a ts-node program's types without running it.
+// Usage, in the program's folder: node --eval THIS type-check MAIN PATH_OF_SDK_PARTS_JS
 //
 // Pulumi's own SDK sets ts-node up, so the compiler and its options are those of a real run. Each file that the
 // program loads is then compiled twice: with the check, and without it, as Pulumi will once its own check is off.
@@ -10,6 +11,7 @@ const path = require("node:path");
 
 const { createRequire, isBuiltin } = Module;
 const main = process.argv[2];
+const sdkParts = require(process.argv[3]);
 const plainLoaders = { ...require.extensions };
 
 function leaveToPulumi(reason) {
@@ -24,9 +26,10 @@ function refuse(error) {
 
 /**
  * ts-node has the compiler parse every doc comment, as an editor needs, and most of a provider's SDK is such comments.
- * This gives it the mode that `tsc` uses, which skips those that cannot change an error. TypeScript has it since 5.3.
+ * This gives it the mode that `tsc` uses, which skips those that cannot change an error. TypeScript has it since 5.3,
+ * and from that version on the unused parts of SDKs are skipped too.
  */
-function skipDocComments() {
+function readLess() {
   const load = Module._load;
   Module._load = (...request) => {
     const loaded = load(...request);
@@ -35,7 +38,7 @@ function skipDocComments() {
       const mode = loaded.JSDocParsingMode.ParseForTypeErrors;
       host.jsDocParsingMode = mode;
       const files = loaded.createDocumentRegistry(host.useCaseSensitiveFileNames?.(), host.getCurrentDirectory(), mode);
-      return loaded.createLanguageService(host, files);
+      return sdkParts.createLanguageService(loaded, host, files);
     };
     return { ...loaded, createLanguageService };
   };
@@ -101,7 +104,7 @@ function importsOf(code, file) {
 }
 
 async function check() {
-  skipDocComments();
+  readLess();
   const checking = await pulumisLoaders({});
   const transpiling = await pulumisLoaders({ PULUMI_NODEJS_TRANSPILE_ONLY: "true" });
   if (!checking[".ts"]) leaveToPulumi("it does not load this program with ts-node");

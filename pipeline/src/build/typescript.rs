@@ -17,6 +17,7 @@ pub const TRANSPILE_ONLY: &str = "PULUMI_NODEJS_TRANSPILE_ONLY";
 /// Large declarations, such as AWS's, fill Node's small young heap over and over, and collecting it takes both cores.
 const LARGER_HEAP: &str = "--max-semi-space-size=128";
 const CHECK_SCRIPT: &str = include_str!("type-check.js");
+const SDK_PARTS_SCRIPT: &str = include_str!("sdk-parts.js");
 /// How that script ends when Pulumi would refuse the program.
 const REFUSED: i32 = 2;
 
@@ -70,7 +71,8 @@ impl Builder<'_> {
     }
 
     pub(crate) async fn check_types(&mut self, check: &Check) -> Result<Coverage> {
-        let command = words(["node", LARGER_HEAP, "--eval", CHECK_SCRIPT, "type-check", &check.main]);
+        let (sdk_parts, _) = self.runner.scratch_file("sdk-parts.cjs", SDK_PARTS_SCRIPT.as_bytes())?;
+        let command = words(["node", LARGER_HEAP, "--eval", CHECK_SCRIPT, "type-check", &check.main, &sdk_parts]);
         let env = check.tsconfig.iter().map(|file| ("PULUMI_NODEJS_TSCONFIG_PATH", file.clone())).collect();
         match self.step(&Step { dir: check.dir.clone(), command }, env).await {
             Ok(()) => Ok(Coverage::Whole),

@@ -8,6 +8,7 @@ mod lifecycle;
 mod unsettled;
 
 use stackturn_core::policy::Finding;
+use stackturn_core::rules::recheck::Moment;
 use stackturn_core::rules::replacements;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -107,7 +108,7 @@ pub trait Observer: Send + Sync {
     fn waiting(&self, note: &str);
 
     /// Asked under the lock: the ending that the run gets if it may no longer go ahead.
-    async fn recheck(&self) -> Result<Option<Ending>> {
+    async fn recheck(&self, _moment: Moment) -> Result<Option<Ending>> {
         Ok(None)
     }
 
@@ -218,7 +219,7 @@ impl Deploy<'_> {
 
     async fn locked(&self, permit: &Permit, deadline: Instant, applying: &mut bool) -> Result<Conclusion> {
         loop {
-            if let Some(Ending { outcome, message, .. }) = self.observer.recheck().await? {
+            if let Some(Ending { outcome, message, .. }) = self.observer.recheck(Moment::AtLock).await? {
                 return Ok(Conclusion::new(outcome, message, Report::default()));
             }
             if let RunKind::Recover(plan) = self.kind {
@@ -297,7 +298,7 @@ impl Deploy<'_> {
             history::mark_deletes(self.pulumi, &mut fresh.changes, mandate, &state).await?;
             let mut fresh = marked(fresh);
             // The preview may have taken minutes.
-            let verdict = match self.observer.recheck().await? {
+            let verdict = match self.observer.recheck(Moment::AfterPreview).await? {
                 Some(ending) => Verdict::Stop(ending),
                 None => review.judge(self.kind.op(), &fresh.changes),
             };

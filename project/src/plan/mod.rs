@@ -116,7 +116,7 @@ impl Step {
 pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
     let manifests = Manifests::new(tree);
     let dir = project.program_dir(tree);
-    let (install, reuse) = match &settings.install {
+    let (mut install, reuse) = match &settings.install {
         StepSetting::Skip => (Vec::new(), Reuse::SameCommit),
         StepSetting::Shell(script) => (vec![Step::shell(&project.dir, script)], Reuse::Never),
         StepSetting::Detect => detect_install(&manifests, project, dir),
@@ -135,6 +135,10 @@ pub fn plan(tree: &Tree, project: &Project, settings: &Settings) -> Plan {
         }
         _ => None,
     };
+    // Go's build downloads what it needs.
+    if matches!(build, Some(Build::Go { .. })) && settings.install == StepSetting::Detect && !project.has_packages {
+        install.clear();
+    }
     let is_ours = project.runtime == "python" && settings.install == StepSetting::Detect;
     let venv = if is_ours { python::environment(tree, project) } else { None };
     Plan { tools: tools::wishes(&manifests, project, settings), install, venv, reuse, build }

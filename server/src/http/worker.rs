@@ -1,5 +1,6 @@
 //! What separate workers call. What concerns a run needs its attempt's ticket.
 
+use stackturn_core::rules::recheck::Moment;
 use std::sync::Arc;
 
 use axum::{
@@ -34,13 +35,19 @@ async fn token(State(app): Shared, _: Worker, Path(id): Path<RunId>, ticket: Str
     Ok(app.engine.token(&id, &ticket).await?.expose().to_owned())
 }
 
+#[derive(Deserialize)]
+struct RecheckRequest {
+    ticket: String,
+    moment: Moment,
+}
+
 async fn recheck(
     State(app): Shared,
     _: Worker,
     Path(id): Path<RunId>,
-    ticket: String,
+    Json(request): Json<RecheckRequest>,
 ) -> Result<Json<Option<Ending>>, Failure> {
-    Ok(Json(app.engine.recheck(&id, &ticket).await?))
+    Ok(Json(app.engine.recheck(&id, &request.ticket, request.moment).await?))
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! The real coordinator and worker, as processes that can crash, freeze and have a wrong clock.
 
+use stackturn_core::rules::recheck::Moment;
 use std::{
     future::poll_fn,
     pin::pin,
@@ -184,8 +185,8 @@ impl Link for Cluster {
         self.request(|server| async move { server.closed(pulls).await }).await
     }
 
-    async fn recheck(&self, run: &RunId, ticket: &str) -> Result<Option<Ending>> {
-        let objection = self.request(|server| async move { server.recheck(run, ticket).await }).await?;
+    async fn recheck(&self, run: &RunId, ticket: &str, moment: Moment) -> Result<Option<Ending>> {
+        let objection = self.request(|server| async move { server.recheck(run, ticket, moment).await }).await?;
         Ok(objection.filter(|ending| {
             self.outside.0.sabotage != Some(Sabotage::HeadCheck) || !ending.message.contains("has moved")
         }))

@@ -267,3 +267,61 @@ fn with_its_own_ts_node_and_an_older_sdk() {
     }
     .run();
 }
+
+/// A provider's SDK in the generator's layout. The type check first leaves out each service that the program does not name.
+fn provider_sdk() -> Files {
+    let service = |name: &str| {
+        format!(
+            "import * as inputs from \"../types/input\";\n\
+             export declare function make(args: inputs.{name}.Args): string;\n"
+        )
+    };
+    let index = "import * as db from \"./db\";\nimport * as net from \"./net\";\nimport * as web from \"./web\";\n\
+                 export { db, net, web };\n";
+    let types = "export declare namespace db {\n    interface Args {\n        place: net.Args;\n    }\n}\n\
+                 export declare namespace net {\n    interface Args {\n        size: number;\n    }\n}\n";
+    let manifest = r#"{"name": "cloud", "version": "1.0.0", "pulumi": {"resource": true}}"#;
+    let code = "exports.db = exports.net = { make: (args) => JSON.stringify(args).replace(/\\W/g, '') };\n";
+    files([
+        ("sdk/package.json", manifest),
+        ("sdk/index.js", code),
+        ("sdk/index.d.ts", index),
+        ("sdk/types/input.d.ts", types),
+        ("sdk/db/index.d.ts", &service("db")),
+        ("sdk/net/index.d.ts", &service("net")),
+        ("sdk/web/index.d.ts", "export * from \"./byHand\";\n"),
+        (
+            "sdk/web/byHand.d.ts",
+            "declare global {\n    interface JSON {\n        parse(text: string): unknown;\n    }\n}\nexport {};\n",
+        ),
+    ])
+}
+
+#[test]
+#[ignore = "slow"]
+fn with_errors_that_need_a_part_of_an_sdk_that_the_program_never_names() {
+    let using = |value: &str| {
+        files([("name.ts", &format!("import * as cloud from 'cloud';\nexport const name: string = {value};\n"))])
+    };
+    let manifest = r#"{"name": "app", "dependencies": {"cloud": "file:sdk"}}"#;
+    // With the block of `net` left out, `place` would take anything. So it would without what `web` says of `JSON`.
+    Case {
+        project: NODE,
+        first: [
+            files([("package.json", manifest), (".npmrc", "install-links=true\n"), ("tsconfig.json", STRICT)]),
+            provider_sdk(),
+            program("index.ts", "./name"),
+            using("cloud.db.make({ place: { size: 1 } })"),
+        ]
+        .concat(),
+        lock: "npm install",
+        by_hand: "[ -d node_modules ] || npm ci;",
+        pulls: vec![
+            (using("cloud.db.make({ place: { size: 'large' } })"), Refuses),
+            (using("cloud.db.make({ place: JSON.parse('{}') })"), Refuses),
+            (using("cloud[`\\x6eet`].make({ size: 2 })"), Deploys),
+        ],
+        ..Case::default()
+    }
+    .run();
+}

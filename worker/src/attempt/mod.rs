@@ -4,6 +4,7 @@ mod escalate;
 mod hand_back;
 mod heartbeat;
 
+use stackturn_core::rules::recheck::Moment;
 use stackturn_core::rules::stuck;
 use std::{
     panic::AssertUnwindSafe,
@@ -299,8 +300,10 @@ impl Observer for Attempt<'_> {
         }
     }
 
-    async fn recheck(&self) -> Result<Option<Ending>> {
-        self.retry(|| self.worker.link.recheck(&self.run.id, &self.ticket)).await.context("cannot check the gates")
+    async fn recheck(&self, moment: Moment) -> Result<Option<Ending>> {
+        self.retry(|| self.worker.link.recheck(&self.run.id, &self.ticket, moment))
+            .await
+            .context("cannot check the gates")
     }
 
     /// A worker may read only runs, so the server puts them there with each recheck.
