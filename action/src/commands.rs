@@ -12,7 +12,7 @@ impl Verbs {
         let mut verbs = Vec::new();
         for name in names.iter().flat_map(|line| line.split_whitespace()) {
             match Verb::named(&name.to_lowercase()) {
-                Some(verb) if needs_server(verb).is_none() => verbs.push(verb),
+                Some(verb) if needs_server(verb).is_none() && !verb.is_delivery() => verbs.push(verb),
                 _ => {
                     let hint =
                         "Choose from preview, drift, up, refresh, destroy, recover, approve, review, status and help.";
@@ -29,7 +29,7 @@ impl Verbs {
     }
 
     pub fn takes(&self, verb: Verb) -> bool {
-        self.0.contains(&verb) || (self.0.is_empty() && verb != Verb::Review)
+        self.0.contains(&job_of(verb)) || (self.0.is_empty() && verb != Verb::Review)
     }
 
     pub fn runs(&self, op: Op) -> bool {
@@ -37,12 +37,24 @@ impl Verbs {
     }
 }
 
+/// The name under which a job takes the command. Promotions, rollbacks and their like go to the job that deploys.
+pub fn job_of(verb: Verb) -> Verb {
+    if verb.is_delivery() { Verb::Run(Op::Up) } else { verb }
+}
+
 /// The refusal of a command that no job can take.
 pub fn needs_server(verb: Verb) -> Option<Problem> {
     let hint = match verb {
         Verb::Cancel => "Cancel the workflow's run instead.",
         Verb::Unlock => "The Action claims no stacks.",
-        Verb::Run(_) | Verb::Review | Verb::Approve | Verb::Status | Verb::Help => return None,
+        Verb::Run(_)
+        | Verb::Promote
+        | Verb::Rollback
+        | Verb::Resume
+        | Verb::Review
+        | Verb::Approve
+        | Verb::Status
+        | Verb::Help => return None,
     };
     Some(Problem::usage(format!("`/pulumi {}` needs Stackturn's server", verb.name()), hint))
 }

@@ -1,5 +1,6 @@
 //! What a job is given: its event, its inputs, and the ways to GitHub, git and its machine.
 
+use stackturn_github::webhook::Event;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
@@ -40,6 +41,8 @@ pub enum Trigger {
         after: CommitSha,
         by: String,
     },
+    /// Always an [`Event::Tag`].
+    Tag(Event),
     MergeGroup {
         head: CommitSha,
         base: CommitSha,
@@ -50,7 +53,9 @@ impl Trigger {
     pub fn pull(&self) -> Option<u64> {
         match self {
             Self::Pull { number, .. } | Self::Command { number, .. } => Some(*number),
-            Self::IssueCommand { .. } | Self::Schedule | Self::Push { .. } | Self::MergeGroup { .. } => None,
+            Self::IssueCommand { .. } | Self::Schedule | Self::Push { .. } | Self::Tag(_) | Self::MergeGroup { .. } => {
+                None
+            }
         }
     }
 

@@ -115,6 +115,7 @@ fn trigger(job: &Job) -> Result<Option<Trigger>> {
             Some(Trigger::IssueCommand { number, comment, body })
         }
         Some((_, Event::Push { branch, before, after, by })) => Some(Trigger::Push { branch, before, after, by }),
+        Some((_, tag @ Event::Tag { .. })) => Some(Trigger::Tag(tag)),
         Some((_, Event::MergeGroup { head, base, wanted: true })) => Some(Trigger::MergeGroup { head, base }),
         _ => None,
     })

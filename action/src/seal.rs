@@ -31,9 +31,13 @@ pub fn is_needed(run: &Run) -> bool {
     if settings.no_deployments || run.kind.review().is_some() {
         return false;
     }
+    // It says what was verified, and what a rollback runs.
+    if run.is_delivery() {
+        return true;
+    }
     let runs_recorded_code = matches!(run.cause, Cause::Drift { .. }) || run.kind == RunKind::RemoveIfEmpty;
     if runs_recorded_code {
-        return settings.is_gated() || matches!(settings.deploy, DeployMode::Merge | DeployMode::Never);
+        return settings.is_gated() || !matches!(settings.deploy, DeployMode::Comment | DeployMode::Both);
     }
     settings.is_gated() && matches!(run.op(), Op::Up | Op::Destroy)
 }

@@ -118,6 +118,9 @@ impl Reporter {
                 "Pull request #{number} has deployed `{stack}` and claims it, so this may undo its change."
             ));
         }
+        if let Some(pause) = found.pause {
+            sentences.push(format!("`{stack}` is paused, because `{}` has rolled it back.", pause.by));
+        }
         if let Some(term) = found.freeze {
             sentences.push(format!("`{stack}` is frozen {term}."));
         }

@@ -5,9 +5,11 @@ mod audit;
 mod backend;
 mod client;
 mod concourse;
+mod delivery;
 mod drift;
 mod freezes;
 mod github_app;
+mod history;
 mod isolation;
 mod laptop;
 mod local;
@@ -94,6 +96,11 @@ async fn run(command: Command) -> Result<u8> {
         Command::Worker(arguments) => worker::run(*arguments).await,
         Command::Submit(arguments) => runs::submit(arguments).await,
         Command::Runs(arguments) => runs::run(arguments).await,
+        Command::Promote(arguments) => delivery::promote(arguments).await,
+        Command::Rollback(arguments) => delivery::roll_back(arguments).await,
+        Command::Resume(arguments) => delivery::resume(arguments).await,
+        Command::Verify(arguments) => delivery::verify(arguments).await,
+        Command::History(arguments) => history::run(arguments).await,
         Command::Freeze(arguments) => freezes::freeze(arguments).await,
         Command::Unfreeze(arguments) => freezes::unfreeze(arguments).await,
         Command::Audit(arguments) => audit::run(arguments).await,

@@ -1,6 +1,7 @@
 //! `stackturn submit` and `stackturn runs`.
 
 use crate::args::RunList;
+use stackturn_core::deploys::Verdict;
 use std::{
     collections::BTreeMap,
     io::{IsTerminal, Write},
@@ -32,7 +33,7 @@ const POLL: Duration = Duration::from_millis(500);
 const MAX_MISSES: u32 = 240;
 
 impl Client {
-    async fn copy_log(&self, id: &RunId, follow: bool, out: &mut (dyn Write + Send)) -> Result<()> {
+    pub async fn copy_log(&self, id: &RunId, follow: bool, out: &mut (dyn Write + Send)) -> Result<()> {
         let mut after = String::new();
         let mut misses = 0;
         let mut waiting = None;
@@ -69,7 +70,7 @@ impl Client {
         }
     }
 
-    async fn show(&self, id: &RunId, json: bool) -> Result<RunView> {
+    pub async fn show(&self, id: &RunId, json: bool) -> Result<RunView> {
         let run: RunView = self.get(&format!("/runs/{id}")).await?;
         let report: Option<Report> = self.get(&format!("/runs/{id}/report")).await?;
         if json {
@@ -95,6 +96,9 @@ impl Client {
         }
         if let Some(login) = &run.released_by {
             facts.push(("gates", format!("released by {login}")));
+        }
+        if run.verification == Some(Verdict::Passed) {
+            facts.push(("verify", "passed".into()));
         }
         if let Some(detail) = &run.detail {
             facts.push(("detail", detail.clone()));

@@ -1,5 +1,6 @@
 //! The audit trail: who did what to which stack, and who let them.
 
+use crate::stack_record::Pause;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,10 +31,15 @@ pub enum Action {
     Cancel,
     /// Someone has asked for a review stack's teardown, or has given up on it.
     Teardown,
+    /// Someone, or a failed verification, has asked for a rollback. Its deploy is a `change`.
+    Rollback,
+    Resume,
+    /// `hooks.verify` was run again.
+    Verification,
 }
 
 impl Action {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::Change,
         Self::Refusal,
         Self::Hold,
@@ -46,6 +52,9 @@ impl Action {
         Self::Unlock,
         Self::Cancel,
         Self::Teardown,
+        Self::Rollback,
+        Self::Resume,
+        Self::Verification,
     ];
 }
 
@@ -142,14 +151,22 @@ impl Entry {
     }
 }
 
+impl Via {
+    pub fn of(actor: &Actor) -> Self {
+        match actor {
+            Actor::Commenter(_) => Self::Comment,
+            Actor::DashboardUser(_) | Actor::DashboardToken => Self::Dashboard,
+            Actor::Api(_) => Self::Api,
+            Actor::Laptop(_) => Self::Laptop,
+            Actor::Event(_) => Self::Automatic,
+        }
+    }
+}
+
 fn via(run: &Run) -> Via {
-    match run.actor {
-        Actor::Commenter(_) => Via::Comment,
-        Actor::DashboardUser(_) | Actor::DashboardToken => Via::Dashboard,
-        Actor::Api(_) => Via::Api,
-        Actor::Laptop(_) => Via::Laptop,
-        Actor::Event(_) if matches!(run.cause, Cause::Merge { .. }) && !run.kind.is_undo() => Via::Merge,
-        Actor::Event(_) => Via::Automatic,
+    match Via::of(&run.actor) {
+        Via::Automatic if matches!(run.cause, Cause::Merge { .. }) && !run.kind.is_undo() => Via::Merge,
+        other => other,
     }
 }
 
@@ -160,6 +177,9 @@ pub fn at_start(run: &Run) -> Vec<Entry> {
     // A repeat of a released deploy still names whoever released that.
     if run.cause.released_by().is_some_and(|name| name == run.actor.name()) {
         entries.push(entry(Action::Release));
+    }
+    if let Cause::Rollback { reason, .. } = &run.cause {
+        entries.push(Entry { detail: reason.clone(), ..entry(Action::Rollback) });
     }
     if run.kind.has_confirmation() || !run.ahead_of.is_empty() {
         let mut sentences = Vec::from_iter(
@@ -193,6 +213,7 @@ pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
         Outcome::Held if run.kind.review().is_some() => return None,
         Outcome::Held => Action::Hold,
         Outcome::Refused | Outcome::Changed | Outcome::Skipped => Action::Refusal,
+        _ if run.op() == Op::Verify => Action::Verification,
         _ => Action::Change,
     };
     // A worker that was taken for lost can correct the outcome, which is then a second entry.
@@ -202,6 +223,9 @@ pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
     entry.detail.clone_from(&ending.message);
     if run.kind.is_undo() {
         entry.detail = format!("It takes back a pull request's deploy. {}", ending.message).trim_end().to_owned();
+    }
+    if let Some(pause) = Pause::of(run).filter(|_| run.reached_applying()) {
+        entry.detail = format!("{} {}", pause.sentence(), ending.message).trim_end().to_owned();
     }
     entry.gates = gates(run);
     if let Some(passed) = run.passed.as_ref().filter(|_| run.reached_applying()) {

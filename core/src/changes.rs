@@ -100,6 +100,8 @@ pub enum Doubt {
     MayBeLost,
     /// It has `protect`, which `--ignore-protect` overrules.
     Protected,
+    /// A promotion would delete or replace it, and no `from` stack has done that.
+    Untried,
 }
 
 impl Doubt {
@@ -111,6 +113,7 @@ impl Doubt {
             Self::NotItsOwn => "no one has asked for that",
             Self::MayBeLost => "a refresh has found a resource gone, which may be this one",
             Self::Protected => "it is protected",
+            Self::Untried => "no stack that this one is promoted from has done that",
         }
     }
 }

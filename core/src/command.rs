@@ -24,6 +24,10 @@ pub const HELP: &str = "\
 | `/pulumi drift [STACK…]` | compares the real resources with the state, and changes nothing |
 | `/pulumi refresh [STACK…]` | updates the state from the real resources |
 | `/pulumi destroy STACK --confirm` | deletes a stack's resources |
+| `/pulumi promote [STACK…]` | on a merged pull request, shows the newest eligible commit, or `--sha SHA`; repeat it to deploy that |
+| `/pulumi rollback STACK` | shows the way back to the last verified deploy, or `--to SHA`; repeat it to go back and pause the stack |
+| `/pulumi resume STACK` | shows what the end of the pause would deploy; repeat it to end the pause |
+| `/pulumi verify STACK` | runs `hooks.verify` again, and deploys nothing |
 | `/pulumi cancel [STACK…]` | stops this pull request's queued and running work |
 | `/pulumi unlock [STACK…]` | gives up this pull request's claim on stacks that it deployed |
 | `/pulumi recover [STACK…]` | settles an interrupted update; `--confirm` forgets a pending create, `--adopt URN=ID` keeps it |
@@ -42,6 +46,9 @@ These options work as in Pulumi: `--target URN`, `--exclude URN`, `--target-depe
 #[serde(rename_all = "snake_case")]
 pub enum Verb {
     Run(Op),
+    Promote,
+    Rollback,
+    Resume,
     Review,
     Approve,
     Cancel,
@@ -75,13 +82,17 @@ impl ReviewAction {
     }
 }
 
-const VERBS: [(&str, Verb); 12] = [
+const VERBS: [(&str, Verb); 16] = [
     ("preview", Verb::Run(Op::Preview)),
     ("up", Verb::Run(Op::Up)),
     ("refresh", Verb::Run(Op::Refresh)),
     ("destroy", Verb::Run(Op::Destroy)),
     ("recover", Verb::Run(Op::Recover)),
     ("drift", Verb::Run(Op::Drift)),
+    ("verify", Verb::Run(Op::Verify)),
+    ("promote", Verb::Promote),
+    ("rollback", Verb::Rollback),
+    ("resume", Verb::Resume),
     ("review", Verb::Review),
     ("approve", Verb::Approve),
     ("cancel", Verb::Cancel),
@@ -93,6 +104,11 @@ const VERBS: [(&str, Verb); 12] = [
 impl Verb {
     pub fn named(name: &str) -> Option<Self> {
         VERBS.iter().find(|(known, _)| *known == name).map(|(_, verb)| *verb)
+    }
+
+    /// Whether it is about a stack's merged commits, and not about its pull request's code.
+    pub fn is_delivery(self) -> bool {
+        matches!(self, Self::Promote | Self::Rollback | Self::Resume | Self::Run(Op::Verify))
     }
 
     pub fn name(self) -> &'static str {
@@ -110,6 +126,8 @@ pub struct Command {
     pub flags: Flags,
     /// Lower-case hex, at least seven digits.
     pub sha: Option<String>,
+    /// For a rollback.
+    pub reason: Option<String>,
     pub adopt: Vec<(String, String)>,
     pub review: ReviewAction,
 }
@@ -185,6 +203,7 @@ impl Command {
             targets: vec![],
             flags: Flags::default(),
             sha: None,
+            reason: None,
             adopt: vec![],
             review: ReviewAction::Up,
         };
@@ -267,10 +286,15 @@ impl Command {
             "t" | "target" | "x" | "exclude" | "replace" | "target-replace" => {
                 return Err(needs("a URN, in quotes if it has spaces"));
             }
-            "sha" if (7..=64).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            "reason" if !value.is_empty() => self.reason = Some(value),
+            "reason" => return Err(needs("a text, in quotes if it has spaces")),
+            "to" if self.verb != Verb::Rollback => return Err(needs("the command `rollback`")),
+            "sha" | "to" | "commit"
+                if (7..=64).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+            {
                 self.sha = Some(value.to_lowercase());
             }
-            "sha" => return Err(needs("a commit id of at least 7 hex digits")),
+            "sha" | "to" | "commit" => return Err(needs("a commit id of at least 7 hex digits")),
             "adopt" => match value.split_once('=') {
                 Some((urn, id)) if is_urn(urn) && !id.is_empty() => self.adopt.push((urn.into(), id.into())),
                 _ => return Err(needs("`URN=ID`")),
@@ -280,7 +304,7 @@ impl Command {
                 return Err(Problem::usage(format!("`--{name}` is not an option here"), "Comment `/pulumi recover`."));
             }
             _ => {
-                let own = ["confirm", "target", "sha", "adopt", "revoke", "stack"];
+                let own = ["confirm", "target", "sha", "reason", "adopt", "revoke", "stack"];
                 let meant = nearest(&name, own.into_iter().chain(OPTIONS.map(|(known, _)| known)))
                     .map(|name| format!("--{name}"));
                 return Err(unknown("an option", &format!("--{name}"), meant));
@@ -299,11 +323,24 @@ impl Command {
         {
             return Err(misplaced("--target"));
         }
+        if self.reason.is_some() && self.verb != Verb::Rollback {
+            return Err(misplaced("--reason"));
+        }
+        if self.sha.is_some() && matches!(self.verb, Verb::Resume | Verb::Run(Op::Verify)) {
+            return Err(misplaced("--sha"));
+        }
+        if self.verb.is_delivery() && self.verb != Verb::Promote && self.stacks.is_empty() {
+            let name = self.verb.name();
+            return Err(Problem::usage(
+                format!("`{name}` needs a stack"),
+                format!("Comment `/pulumi {name} PROJECT/STACK`."),
+            ));
+        }
         if self.revoke && self.verb != Verb::Approve {
             return Err(misplaced("--revoke"));
         }
         let op = match (self.verb, self.review) {
-            (Verb::Run(op), _) => Some(op),
+            (Verb::Run(op), _) if op != Op::Verify => Some(op),
             (Verb::Review, ReviewAction::Up) => Some(Op::Up),
             (Verb::Review, ReviewAction::Down) => Some(Op::Destroy),
             _ => None,

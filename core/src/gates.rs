@@ -185,6 +185,10 @@ pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &F
     match (settings.deploy, intent) {
         (DeployMode::Never, _) => return vec![DEPLOY_NEVER.into()],
         (DeployMode::Merge, Intent::Deploy) => return vec!["It deploys on merge (`deploy: merge`).".into()],
+        (DeployMode::Promote, Intent::Deploy) => {
+            return vec!["It takes only merged commits, by promotion (`deploy: promote`).".into()];
+        }
+        (DeployMode::Tag, Intent::Deploy) => return vec!["It deploys on a tag (`deploy: tag`).".into()],
         (_, Intent::Release) => return Vec::new(),
         _ => {}
     }

@@ -1,5 +1,7 @@
 //! Resources that hold data. Deleting, replacing or re-creating one needs `--confirm`.
 
+use crate::rules::precedents::Precedents;
+use crate::run::Run;
 use std::sync::LazyLock;
 
 use crate::{
@@ -53,22 +55,30 @@ pub const DEFAULT_TYPES: &[&str] = &[
     "kubernetes:postgres-operator.crunchydata.com/*:PostgresCluster",
 ];
 
-pub struct Guard(ResourcePatterns);
+pub struct Guard {
+    extra: ResourcePatterns,
+    precedents: Option<Precedents>,
+}
 
 static BUILT_IN: LazyLock<ResourcePatterns> = LazyLock::new(|| ResourcePatterns::new(DEFAULT_TYPES));
 
 impl Guard {
     /// The built-in list and `extra`.
     pub fn new(extra: &[String]) -> Self {
-        Self(ResourcePatterns::new(extra))
+        Self { extra: ResourcePatterns::new(extra), precedents: None }
+    }
+
+    pub fn of(run: &Run) -> Self {
+        Self { precedents: run.precedents.clone(), ..Self::new(&run.settings.guard) }
     }
 
     pub fn holds_data(&self, change: &Change) -> bool {
-        BUILT_IN.is_match(change.kind()) || self.0.is_match(change.kind())
+        BUILT_IN.is_match(change.kind()) || self.extra.is_match(change.kind())
     }
 
     pub fn mark(&self, changes: &mut [Change]) {
         for change in changes {
+            change.doubt = change.doubt.or(self.precedents.as_ref().and_then(|known| known.doubt(change)));
             // A replacement leaves the stack with an empty resource, even when the old one is kept.
             let is_kept = change.op == ChangeOp::Delete && change.retained;
             let loses_data = self.holds_data(change) && (change.is_destructive() || change.recreated) && !is_kept;

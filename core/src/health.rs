@@ -1,5 +1,6 @@
 //! What a stack's state changes have left behind, and the one word that sums it up.
 
+use crate::troubles::Mark;
 use crate::{run::Outcome, stack_record::StackRecord};
 
 /// The most urgent comes first.
@@ -7,7 +8,9 @@ use crate::{run::Outcome, stack_record::StackRecord};
 pub enum Health {
     NeedsRecovery,
     Failed,
+    VerificationFailed,
     Held,
+    Paused,
     Drifted,
     DriftUnknown,
     /// It has a change of a pull request that was closed or unlocked.
@@ -32,10 +35,16 @@ impl Health {
         if troubles.unsettled.is_some() {
             return Self::NeedsRecovery;
         }
-        if let Some(stopped) = &troubles.stopped {
+        // A paused stack refuses each merge, and that is no failure.
+        let is_pause = |stopped: &&Mark| stopped.outcome == Outcome::Refused && stack_record.pause.is_some();
+        if let Some(stopped) = troubles.stopped.as_ref().filter(|stopped| !is_pause(stopped)) {
             return if stopped.outcome == Outcome::Held { Self::Held } else { Self::Failed };
         }
-        if drift.has_drifted {
+        if stack_record.has_failed_verification() && troubles.destroyed.is_none() {
+            Self::VerificationFailed
+        } else if stack_record.pause.is_some() {
+            Self::Paused
+        } else if drift.has_drifted {
             Self::Drifted
         } else if drift.is_failing {
             Self::DriftUnknown
@@ -59,6 +68,8 @@ impl Health {
             Self::NeedsRecovery => "needs recovery",
             Self::Failed => "failed",
             Self::Held => "held",
+            Self::VerificationFailed => "verification failed",
+            Self::Paused => "paused",
             Self::Drifted => "drifted",
             Self::DriftUnknown => "drift check failed",
             Self::Abandoned => "abandoned change",
@@ -88,8 +99,14 @@ mod tests {
         let mut stack_record = StackRecord::new(&Repo { url: String::new(), github: None }, &stack);
         let mut run = RunId::derive(&["first"]);
         let at = Timestamp::default();
-        stack_record.last_deploy =
-            Some(Deploy { run: run.clone(), commit: commit('1'), base: None, actor: String::new(), at });
+        stack_record.last_deploy = Some(Deploy {
+            verification: None,
+            run: run.clone(),
+            commit: commit('1'),
+            base: None,
+            actor: String::new(),
+            at,
+        });
         for step in steps.split(", ") {
             let words: Vec<_> = step.split(' ').collect();
             if !words.contains(&"again") {

@@ -7,6 +7,7 @@ pub mod claims;
 pub mod command;
 pub mod config;
 pub mod consent;
+pub mod deploys;
 pub mod diff;
 pub mod drift;
 pub mod events;

@@ -71,6 +71,7 @@ impl Event {
         }
         match (op, outcome) {
             _ if is_failure(op, outcome) => Some(Self::Failed),
+            (_, Outcome::Unverified) => Some(Self::VerifyFailed),
             (Op::Up | Op::Destroy, Outcome::Succeeded) => Some(Self::Deployed),
             (Op::Up | Op::Destroy, Outcome::Held) => Some(Self::Held),
             _ => None,
@@ -86,6 +87,7 @@ impl Event {
     pub fn name(self) -> &'static str {
         match self {
             Self::Failed => "failed",
+            Self::VerifyFailed => "verify_failed",
             Self::TeardownFailed => "teardown_failed",
             Self::Held => "held",
             Self::Drift => "drift",
@@ -101,7 +103,7 @@ pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
         Event::Drift => format!("{}. {}", counts.describe_drift(), clip(message, 300)),
         Event::Deployed if counts.is_empty() => "no changes".into(),
         Event::Deployed => counts.describe(true),
-        Event::Failed | Event::TeardownFailed | Event::Held => clip(message, 300),
+        Event::Failed | Event::VerifyFailed | Event::TeardownFailed | Event::Held => clip(message, 300),
     }
 }
 

@@ -50,6 +50,9 @@ pub struct Report {
     /// Pulumi has deployed it all, and only `hooks.after_up` has failed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_failed_after_up: bool,
+    /// `hooks.verify` has run to its end and failed, as against being stopped.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed_verify: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
     /// In a comment's copy: it had no room for all those that are open.

@@ -1,5 +1,7 @@
 //! A stack's state-changing runs in order, and what is remembered about the stack between them.
 
+use crate::deploys::Verification;
+use crate::run::RunKind;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -41,6 +43,20 @@ pub struct StackRecord {
     /// The pull request whose change the stack has, until a deploy from elsewhere replaces it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_by: Option<PullChange>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// For `deploy: tag`: the newest tag that it has been given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tagged: Option<Tagged>,
+    /// For `deploy: promote` and `deploy: tag`: what is next, as of the last look.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upcoming: Option<Upcoming>,
+    /// The stacks further up its chain, as of the same look.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upstream: Vec<StackId>,
+    /// The promotion of another stack may be waiting for its deploys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leads_on: bool,
     /// The last run that the guard held.
     pub held: Option<RunId>,
     /// Open pull requests whose previews a deploy outdates.
@@ -79,6 +95,54 @@ pub struct Deploy {
     pub base: Option<CommitSha>,
     pub actor: String,
     pub at: Timestamp,
+    /// Null if `hooks.verify` has not run for it.
+    #[serde(default)]
+    pub verification: Option<Verification>,
+}
+
+/// After a rollback, nothing deploys until a person resumes the stack.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Pause {
+    /// The rollback.
+    pub run: RunId,
+    pub by: String,
+    pub reason: String,
+    /// When the rollback was asked for.
+    pub at: Timestamp,
+}
+
+impl Pause {
+    /// `None` for any run but a rollback.
+    pub fn of(run: &Run) -> Option<Self> {
+        let Cause::Rollback { reason, .. } = &run.cause else { return None };
+        Some(Self { run: run.id.clone(), by: run.actor.to_string(), reason: reason.clone(), at: run.created })
+    }
+
+    pub fn sentence(&self) -> String {
+        format!("It is paused, because `{}` has rolled it back. {}", self.by, self.reason).trim_end().to_owned()
+    }
+
+    pub fn refusal(&self, id: &StackId) -> String {
+        format!("{} To end that, comment `/pulumi resume {id}`.", self.sentence())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tagged {
+    pub name: String,
+    pub commit: CommitSha,
+    /// Who has pushed it.
+    pub by: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Upcoming {
+    /// Null if the stack's settings are at fault.
+    pub commit: Option<CommitSha>,
+    /// What it waits for, in sentences.
+    pub why: String,
+    /// A person can promote it now.
+    pub is_ready: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +184,11 @@ impl StackRecord {
             last_deploy: None,
             is_at_last_deploy: false,
             changed_by: None,
+            pause: None,
+            tagged: None,
+            upcoming: None,
+            upstream: Vec::new(),
+            leads_on: false,
             held: None,
             watchers: BTreeSet::new(),
             reads: BTreeSet::new(),
@@ -153,6 +222,14 @@ impl StackRecord {
     /// Whether its newest merge deploy has not succeeded.
     pub fn is_behind_its_branch(&self) -> bool {
         self.newest_merge != self.last_merge
+    }
+
+    pub fn shows_promotion(&self) -> bool {
+        self.upcoming.is_some() || !self.upstream.is_empty()
+    }
+
+    pub fn has_failed_verification(&self) -> bool {
+        self.last_deploy.as_ref().is_some_and(|deploy| Verification::has_failed(deploy.verification))
     }
 
     /// The commit after which merges must still pass the gates.
@@ -216,7 +293,7 @@ impl StackRecord {
     }
 
     fn note_change(&mut self, run: &Run) {
-        let is_whole = run.outcome() == Some(Outcome::Succeeded) && !run.options.is_partial();
+        let is_whole = run.outcome().is_some_and(Outcome::has_done_its_work) && !run.options.is_partial();
         if let Cause::Pull { number } = run.cause {
             let destroy = (is_whole && run.op() == Op::Destroy).then(|| run.id.clone());
             self.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
@@ -241,7 +318,7 @@ impl StackRecord {
         let is_notable = self.queue.contains(&run.id)
             || self.troubles.as_ref().is_some_and(|troubles| troubles.rests_on(&run.id))
             || (had_no_place && !run.announced && self.superseding(run).is_none());
-        if is_notable && run.op().changes_state() {
+        if is_notable && run.op().changes_state() && run.op() != Op::Verify {
             self.troubles.get_or_insert_default().note(run, report);
         }
     }
@@ -251,6 +328,12 @@ impl StackRecord {
         let Some(place) = self.queue.iter().position(|id| *id == run.id) else { return };
         self.queue.remove(place);
         self.lock = run.lock_key.clone().map(|id| (run.lock.clone(), id)).or(self.lock.take());
+        if let RunKind::Verify { deploy } = &run.kind {
+            if let Some(last) = self.last_deploy.as_mut().filter(|last| last.run == *deploy) {
+                last.verification = Verification::of(run).or(last.verification);
+            }
+            return;
+        }
         // A repair leaves the stack at the code that it had, unless it stops part-way.
         if run.kind.repair().is_some() && (run.outcome() == Some(Outcome::Succeeded) || !run.reached_applying()) {
             return;
@@ -258,6 +341,11 @@ impl StackRecord {
         if run.reached_applying() {
             self.touched = true;
             self.is_at_last_deploy = false;
+            self.pause = Pause::of(run).or(self.pause.take());
+        }
+        if matches!(run.cause, Cause::Promotion { .. }) && run.reached_applying() {
+            let sequence = self.cleared.as_ref().map_or(0, |cleared| cleared.sequence);
+            self.cleared = Some(Cleared { sequence, commit: run.source.head.clone() });
         }
         if let Some(merge) = Merge::of(run)
             && run.reached_applying()
@@ -267,8 +355,8 @@ impl StackRecord {
         if run.reached_applying() && matches!(run.op(), Op::Up | Op::Destroy) {
             self.note_change(run);
         }
-        let is_live =
-            run.outcome() == Some(Outcome::Succeeded) || report.is_some_and(|report| report.has_failed_after_up);
+        let is_live = run.outcome().is_some_and(Outcome::has_done_its_work)
+            || report.is_some_and(|report| report.has_failed_after_up);
         if run.op() == Op::Up && is_live && run.kind.repair().is_none() {
             self.last_deploy = Some(Deploy {
                 run: run.id.clone(),
@@ -276,10 +364,11 @@ impl StackRecord {
                 base: run.source.base.clone(),
                 actor: run.actor.to_string(),
                 at: run.ended.unwrap_or_default(),
+                verification: Verification::of(run),
             });
         }
         match (run.op(), run.outcome()) {
-            (Op::Up, Some(Outcome::Succeeded)) => {
+            (Op::Up, Some(Outcome::Succeeded | Outcome::Unverified)) => {
                 self.is_at_last_deploy = !run.options.is_partial() && !run.options.has_config();
                 self.held = None;
                 if let Some(merge) = Merge::of(run) {
@@ -303,8 +392,14 @@ mod tests {
         let mut stack_record = StackRecord::new(&Repo { url: String::new(), github: None }, &stack);
         let run = RunId::derive(&["run"]);
         let commit: CommitSha = "1".repeat(40).parse().unwrap();
-        stack_record.last_deploy =
-            Some(Deploy { run: run.clone(), commit, base: None, actor: String::new(), at: Timestamp::default() });
+        stack_record.last_deploy = Some(Deploy {
+            verification: None,
+            run: run.clone(),
+            commit,
+            base: None,
+            actor: String::new(),
+            at: Timestamp::default(),
+        });
         stack_record.add_reads(&["organization/old/dev".to_owned()]);
         let mut options = Options::default();
         change(&mut stack_record, &mut options);

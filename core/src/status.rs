@@ -49,6 +49,8 @@ impl Status {
             (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
             (Outcome::Succeeded, Op::State) => (Self::Done, "state edited".into()),
             (Outcome::Succeeded, Op::Hook) => (Self::Done, "hook ran".into()),
+            (Outcome::Succeeded, Op::Verify) => (Self::Done, "verified".into()),
+            (Outcome::Unverified, _) => (Self::Failed, "deployed, but verification failed".into()),
             (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
             (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),
             (Outcome::Failed, Op::Drift) => (Self::Failed, "drift check failed".into()),

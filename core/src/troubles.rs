@@ -70,7 +70,8 @@ impl Troubles {
             },
             has_applied: run.reached_applying(),
             is_whole: !run.options.is_partial(),
-            is_shown_elsewhere: !is_merge && !matches!(run.cause, Cause::Submit { .. }),
+            is_shown_elsewhere: !is_merge
+                && !matches!(run.cause, Cause::Submit { .. } | Cause::Promotion { .. } | Cause::Rollback { .. }),
             // A review stack is torn down, and never recovered.
             leaves_unsettled: is_unsettled && self.review_of.is_none(),
         });
@@ -84,7 +85,7 @@ impl Troubles {
     pub(crate) fn apply(&mut self, ended: Ended) {
         let mark = &ended.mark;
         self.unsettled.take_if(|earlier| earlier.run == mark.run);
-        if mark.outcome == Outcome::Succeeded {
+        if mark.outcome.has_done_its_work() {
             return self.succeeded(ended);
         }
         if ended.leaves_unsettled {

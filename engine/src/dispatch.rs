@@ -1,5 +1,6 @@
 //! Which handler takes each subject.
 
+use crate::handlers::{promotions, stages};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -35,6 +36,8 @@ impl Handler<Subject> for Engine {
             Subject::DriftScheduler => drift::scheduler::reconcile(self).boxed(),
             Subject::Reviews(repo) => review_sweep::sweep(self, repo).boxed(),
             Subject::Outbox(id) => notifications::send_next(self, id).boxed(),
+            Subject::Promotions(repo) => promotions::reconcile(self, repo, inbox).boxed(),
+            Subject::Stages(repo, number) => stages::show(self, repo, *number).boxed(),
             Subject::Maintenance => maintenance::run(self).boxed(),
         };
         round.await.map_err(|error| Failure { retry: retry_for(&error), error })

@@ -21,6 +21,10 @@ pub enum Subject {
     /// Which of a repository's stacks are checked, and how often.
     DriftSchedules(RepoName),
     DriftScheduler,
+    /// A repository's stacks that deploy by promotion or on a tag.
+    Promotions(Repo),
+    /// The comment that tells a merged pull request which stacks it has reached.
+    Stages(RepoName, u64),
     /// The sweep of a repository's review stacks.
     Reviews(RepoName),
     /// One receiver's notifications.
@@ -85,6 +89,8 @@ impl Subject {
             | Self::MergeGroup(..)
             | Self::Branch(..)
             | Self::Run(_)
+            | Self::Promotions(_)
+            | Self::Stages(..)
             | Self::Drift(..) => false,
         }
     }
@@ -104,6 +110,8 @@ impl stackturn_tasks::Subject for Subject {
             Self::StackIndex(repo) => return format!("catalogue {}", repo.key()),
             Self::DriftSchedules(repo) => format!("schedules {repo}"),
             Self::DriftScheduler => "scheduler".into(),
+            Self::Promotions(repo) => return format!("promotions {}", repo.key()),
+            Self::Stages(repo, number) => format!("stages {repo}#{number}"),
             Self::Reviews(repo) => format!("reviews {repo}"),
             Self::Outbox(id) => format!("outbox {id}"),
             Self::Maintenance => "chores".into(),
@@ -119,6 +127,8 @@ impl stackturn_tasks::Subject for Subject {
             Self::DriftSchedules(_) => "schedules".into(),
             Self::StackIndex(_) => "catalogues".into(),
             Self::Reviews(_) => "reviews".into(),
+            Self::Promotions(_) => "promotions".into(),
+            Self::Stages(..) => "stages".into(),
             Self::Outbox(id) => format!("outbox {id}"),
             Self::Drift(repo, _) => format!("drift {}", repo.key()),
             Self::Pull(repo, _) | Self::MergeGroup(repo, _) | Self::Branch(repo, _) => repo.lower_case(),

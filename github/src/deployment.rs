@@ -1,5 +1,10 @@
 //! GitHub Deployments: which runs get one, and what we keep in it.
 
+use stackturn_core::{
+    RunId,
+    deploys::{PastDeploy, Verification},
+    stack_record::Pause,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -109,9 +114,25 @@ pub struct DeploymentPayload {
     pub approved_by: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_by: Option<String>,
+    /// Only from a job: its entry in the stack's history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<PastDeploy>,
+    /// Set if it is no deploy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<StackNotice>,
     /// Only from a job that has the input `record-key`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
+}
+
+/// Something that later jobs must know of a stack.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StackNotice {
+    Paused(Pause),
+    Resumed,
+    /// `hooks.verify` was run again for the deploy of this run.
+    Verified(RunId, Verification),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +157,8 @@ pub struct Ended {
     pub op: Op,
     pub outcome: Outcome,
     pub from_merge: bool,
+    /// It is a promotion that its history has, which it may although it has stopped short.
+    pub is_promotion: bool,
     pub reached_applying: bool,
     /// It brings no new code, and the drift issue is its record.
     pub is_repair: bool,
@@ -147,13 +170,16 @@ impl Ended {
         // A merge that never got to deploy may have no pull request to say so on.
         let stopped_short =
             matches!(self.outcome, Outcome::Failed | Outcome::Held | Outcome::Refused | Outcome::Skipped);
-        if settings.no_deployments || self.is_repair || !(self.reached_applying || (self.from_merge && stopped_short)) {
+        let has_verified = self.op == Op::Verify && self.outcome.has_done_its_work();
+        let is_notable =
+            self.reached_applying || self.is_promotion || has_verified || (self.from_merge && stopped_short);
+        if settings.no_deployments || self.is_repair || !is_notable {
             return None;
         }
         match (self.op, self.outcome) {
-            (Op::Up, Outcome::Succeeded) => Some(DeploymentState::Success),
+            (Op::Up | Op::Verify, Outcome::Succeeded) => Some(DeploymentState::Success),
             (Op::Destroy, Outcome::Succeeded) => Some(DeploymentState::Inactive),
-            (Op::Up | Op::Destroy, _) => Some(DeploymentState::Failure),
+            (Op::Up | Op::Destroy | Op::Verify, _) => Some(DeploymentState::Failure),
             (Op::Preview | Op::Refresh | Op::Recover | Op::Drift | Op::State | Op::Hook, _) => None,
         }
     }
@@ -228,7 +254,7 @@ mod tests {
             (Op::Refresh, Outcome::Succeeded, false, true, None),
         ];
         for (op, outcome, from_merge, reached_applying, expected) in cases {
-            let ended = Ended { op, outcome, from_merge, reached_applying, is_repair: false };
+            let ended = Ended { is_promotion: false, op, outcome, from_merge, reached_applying, is_repair: false };
             assert_eq!(ended.deployment_state(&Settings::default()), expected, "{op} {outcome}");
             assert_eq!(ended.deployment_state(&Settings { no_deployments: true, ..Settings::default() }), None);
         }

@@ -35,7 +35,7 @@ pub use budget::using_reserve;
 pub use client::GitHub;
 pub use deliveries::Missing;
 pub use deployment::{
-    Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, PastDeployment, Seal, Transient,
+    Deployment, DeploymentPayload, DeploymentState, Dispatch, Ended, PastDeployment, Seal, StackNotice, Transient,
 };
 pub use error::ApiError;
 pub use facts::{actor, actor_among, binding_freeze, close_frozen, facts};

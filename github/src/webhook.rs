@@ -67,6 +67,14 @@ pub enum Event {
         after: CommitSha,
         by: String,
     },
+    /// It was created or moved.
+    Tag {
+        name: String,
+        /// `None` if GitHub has not said.
+        commit: Option<CommitSha>,
+        is_new: bool,
+        by: String,
+    },
     MergeGroup {
         head: CommitSha,
         base: CommitSha,
@@ -98,6 +106,7 @@ struct Payload {
     reference: Option<String>,
     before: Option<String>,
     after: Option<String>,
+    head_commit: Option<HeadCommit>,
     /// These two are a commit status's.
     sha: Option<String>,
     context: Option<String>,
@@ -108,6 +117,11 @@ struct Payload {
 pub struct Origin {
     pub id: Option<u64>,
     pub full_name: RepoName,
+}
+
+#[derive(Deserialize)]
+struct HeadCommit {
+    id: CommitSha,
 }
 
 #[derive(Deserialize)]
@@ -224,6 +238,11 @@ impl Payload {
                 let reference = self.reference.context("the payload has no ref")?;
                 let before = commit(self.before)?;
                 let after = commit(self.after)?;
+                // For an annotated tag, `after` is the tag itself.
+                if let Some(name) = reference.strip_prefix("refs/tags/").filter(|_| after.is_some()) {
+                    let commit = self.head_commit.map(|head| head.id);
+                    return Ok(Some(Event::Tag { name: name.to_owned(), commit, is_new: before.is_none(), by }));
+                }
                 let pushed = reference.strip_prefix("refs/heads/").zip(after);
                 pushed.map(|(branch, after)| Event::Push { branch: branch.to_owned(), before, after, by })
             }

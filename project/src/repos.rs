@@ -42,6 +42,14 @@ pub trait Repos: Send + Sync {
         Ok(self.resolve(remote, &format!("refs/heads/{branch}")).await?.ok_or_else(|| missing_branch(branch))?)
     }
 
+    /// The commit of a tag, annotated or not.
+    async fn tag(&self, remote: &Remote, name: &str) -> Result<Option<CommitSha>> {
+        match self.resolve(remote, &format!("refs/tags/{name}^{{}}")).await? {
+            Some(commit) => Ok(Some(commit)),
+            None => self.resolve(remote, &format!("refs/tags/{name}")).await,
+        }
+    }
+
     async fn config(&self, remote: &Remote, commit: &CommitSha) -> Result<Config>;
 
     /// `None` if the commit's `stackturn.yaml` is at fault.
@@ -269,9 +277,13 @@ fn check_rules(found: &mut Survey, tree: &Tree, trusted: &Tree, config: &Config,
     }
     // One that cannot be read has been reported already.
     let Ok(next_config) = read_config(tree) else { return Ok(()) };
-    let known = survey(trusted, config, &[])?.warnings;
-    let idle = survey(tree, &next_config, &[])?.warnings;
-    found.notes.extend(idle.into_iter().filter(|warning| !known.contains(warning)));
+    let known = survey(trusted, config, &[])?;
+    let next = survey(tree, &next_config, &[])?;
+    // A pull request is judged by the chains that it would leave, so that it can mend one.
+    let known_problems = known.chain_problems();
+    found.errors.retain(|error| !known_problems.contains(error));
+    found.errors.extend(next.chain_problems().into_iter().filter(|problem| !known_problems.contains(problem)));
+    found.notes.extend(next.warnings.into_iter().filter(|warning| !known.warnings.contains(warning)));
     for stack in found.stacks.iter().filter(|stack| stack.home != stack.stack.dir) {
         if next_config.has_dir_rule(&stack.identity()) && !next_config.has_dir_rule(&stack.stack) {
             found.errors.push(format!(

@@ -1,5 +1,6 @@
 //! The stacks of one tree with their settings, and why each is affected. Every front door starts here.
 
+use stackturn_core::config::{self, delivery};
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -102,6 +103,18 @@ impl Stack {
     }
 }
 
+impl Survey {
+    /// Each stack's name and settings, as the rules for chains take them.
+    pub fn chains(&self) -> Vec<(&StackId, &Settings)> {
+        self.stacks.iter().map(|stack| (&stack.stack.id, &stack.settings)).collect()
+    }
+
+    pub fn chain_problems(&self) -> Vec<String> {
+        let chains = self.chains();
+        (0..chains.len()).filter_map(|place| delivery::chain_problem(place, &chains)).collect()
+    }
+}
+
 pub fn survey(tree: &Tree, config: &Config, differences: &[Difference]) -> Result<Survey> {
     survey_against(tree, None, config, differences)
 }
@@ -166,6 +179,9 @@ pub(crate) fn survey_against(
         }
     }
     survey.warnings = config.idle_rules(&survey.stacks.iter().map(|stack| &stack.stack).collect::<Vec<_>>());
+    if differences.first().is_none_or(|difference| config::is_among(difference.files())) {
+        survey.errors.extend(survey.chain_problems());
+    }
     for (dir, problem) in &found.broken {
         // Even an untouched one is worth a note: it might depend on what has changed.
         let touched =

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stackturn_core::stack_record::Pause;
 use stackturn_core::{
     CommitSha, Problem, StackId, StackRef,
     audit::{Action, Entry, Via},
@@ -36,6 +37,9 @@ pub struct Objections {
     pub claim: Option<u64>,
     /// How long it is frozen, and why.
     pub freeze: Option<String>,
+    /// Set while it is paused after a rollback.
+    #[serde(default)]
+    pub pause: Option<Pause>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -75,13 +79,13 @@ pub(crate) async fn objections(engine: &Engine, local: &LocalStack) -> Result<Ob
     let settings = stacks::settings_of(engine, &stack_record).await?;
     let freezes = engine.records.freezes().await?.of(&stack_record.repo, &stack_record.stack.id, &settings);
     let freeze = freeze::binding(&freezes, engine.clock.now(), None).map(|freeze| freeze.term());
-    Ok(Objections { claim: engine.records.claim_on(&stack_record).await?, freeze })
+    Ok(Objections { claim: engine.records.claim_on(&stack_record).await?, freeze, pause: stack_record.pause })
 }
 
 /// Stores the change as a run that has ended, so that all follows from it that follows from any other.
 pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run> {
     let has_ended = matches!(change.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Interrupted);
-    if !change.op.changes_state() || !has_ended {
+    if !change.op.changes_state() || change.op == Op::Verify || !has_ended {
         return Err(Problem::usage("that is not the end of a state change", "See `/api/v1/openapi.json`.").into());
     }
     let stack_record = record_of(engine, &change.place).await?;

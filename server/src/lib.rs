@@ -1,8 +1,10 @@
 //! The server: it hosts the engine over a durable store, and adds the webhook, the API and the dashboard.
 
+pub mod delivery;
 pub mod drift;
 mod freeze_scope;
 pub mod freezes;
+pub mod history;
 pub mod http;
 pub mod intake;
 pub mod inventory;

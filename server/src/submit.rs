@@ -1,5 +1,6 @@
 //! Runs that are asked for through the API, for any git URL.
 
+use stackturn_core::rules::recheck;
 use stackturn_core::run::Flags;
 use std::collections::BTreeMap;
 
@@ -196,6 +197,13 @@ async fn check(engine: &Engine, wanted: &Submission, access: &Access, stack: &St
     if stack.settings.deploy == DeployMode::Never {
         let hint = "Change that in `stackturn.yaml` on the default branch.";
         bail!(Problem::usage(format!("`{name}` has `deploy: never`"), hint));
+    }
+    let pause = engine.records.stack_record(&access.remote.repo, &stack.identity()).await?.pause;
+    let paused = pause
+        .filter(|_| wanted.op == Op::Up)
+        .map(|pause| format!("{} `stackturn resume {name}` ends that.", pause.sentence()));
+    if let Some(why) = recheck::submitted_up_refusal(wanted.op, &stack.settings).or(paused) {
+        bail!(Problem::new(format!("`{name}` was not deployed"), why));
     }
     let freezes = engine.records.freezes().await?.of(&access.remote.repo, name, &stack.settings);
     if let Some(freeze) = freeze::binding(&freezes, engine.clock.now(), None)

@@ -112,6 +112,10 @@ impl PulumiStack for Timed {
         Ok(())
     }
 
+    fn has_verify_hook(&self) -> bool {
+        false
+    }
+
     async fn hook(&self, _: Hook, _: &Permit) -> Result<()> {
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! `simulate [COUNT [FIRST]]`, on every core. Odd seeds have jobs, and even ones servers. With a count of 1 it prints the seed's trace and its runs.
 
 use stackturn_core::run::Run;
+use stackturn_tests::sim::simulate_stages;
 use std::{
     process::ExitCode,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -25,7 +26,8 @@ pub fn run(count: u64, first: u64) -> ExitCode {
     let work = || {
         while let Some(number) = Some(taken.fetch_add(1, Relaxed)).filter(|number| *number < count) {
             let seed = first + number;
-            let verdict = simulate(if seed % 2 == 1 { Door::Action } else { Door::Server }, seed, None);
+            let door = if seed % 2 == 1 { Door::Action } else { Door::Server };
+            let verdict = if seed % 10 < 6 { simulate(door, seed, None) } else { simulate_stages(door, seed, None) };
             if count == 1 {
                 println!("{}", verdict.trace.join("\n"));
                 for run in verdict.runs.iter().filter(|run| run.op().changes_state()) {

@@ -158,7 +158,7 @@ fn go(module: &str, packages: &[String]) {
     // Only the laptop gets this: a worker does not pass it on.
     let modules = std::process::Command::new("go").args(["env", "GOMODCACHE"]).ok().stdout;
     scene.set("GOMODCACHE", modules.trim());
-        // The last step completes `go.sum`, as the author's first `pulumi preview` does.
+    // The last step completes `go.sum`, as the author's first `pulumi preview` does.
     let script = format!("go mod init app; go get {module}; go list -mod=mod -deps .; go list -mod=mod -m all");
     scene.command("sh", &["-ec", &script]).ok();
     measure(scene, "go build -o /dev/null .", program);

@@ -1,5 +1,6 @@
 //! A fixed set of seeds. `scripts/bench simulate` runs many more.
 
+use stackturn_tests::sim::simulate_stages;
 use std::ops::Range;
 
 use stackturn_tests::sim::{Verdict, conversation::Door, simulate, world::Sabotage};
@@ -59,6 +60,31 @@ fn the_checkers_notice_each_missing_safeguard() {
                 .iter()
                 .any(|violation| violation.starts_with(promise))
         });
+        assert!(caught.is_some(), "{sabotage:?} went unnoticed");
+        println!("{sabotage:?}: {caught:?}");
+    }
+}
+
+#[test]
+fn the_promises_hold_for_promotions_and_rollbacks() {
+    for door in [Door::Server, Door::Action] {
+        let verdicts: Vec<_> = (0..6).map(|seed| simulate_stages(door, seed, None)).collect();
+        for (seed, verdict) in verdicts.iter().enumerate() {
+            assert!(verdict.violations.is_empty(), "{door:?}, seed {seed}: {:#?}", verdict.violations);
+        }
+        assert!(verdicts.iter().any(|verdict| verdict.promotions > 1), "too little was promoted");
+        assert!(verdicts.iter().any(|verdict| verdict.rollbacks > 0), "nothing was rolled back");
+    }
+}
+
+#[test]
+fn the_checkers_notice_an_unverified_promotion_and_a_lost_pause() {
+    for ((sabotage, promise), first) in Sabotage::OF_STAGES.into_iter().zip([0, 0]) {
+        let is_caught = |seed: &u64| {
+            let violations = simulate_stages(Door::Server, *seed, Some(sabotage)).violations;
+            violations.iter().any(|violation| violation.starts_with(promise))
+        };
+        let caught = (first..first + 200).find(is_caught);
         assert!(caught.is_some(), "{sabotage:?} went unnoticed");
         println!("{sabotage:?}: {caught:?}");
     }

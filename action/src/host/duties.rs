@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use stackturn_core::deploys::Verification;
 use stackturn_core::{
     Problem, StackId, StackRef,
     command::Verb,
@@ -36,6 +37,8 @@ impl Memory {
             return Ok(take_if(run.kind == RunKind::FindReads));
         }
         Ok(match (run.op(), &run.cause) {
+            (_, Cause::Offer(_)) => Duty::Take,
+            (_, Cause::Promotion { .. }) => take_if(self.deploys_branches()),
             (Op::Preview, _)
                 if verbs.runs(Op::Preview) || self.trigger.previews() || run.kind == RunKind::FindReads =>
             {
@@ -61,7 +64,7 @@ impl Memory {
             }
             (_, Cause::Drift { .. }) => take_if(verbs.runs(Op::Up)),
             // The command that has asked for it was this job's.
-            (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::State | Op::Hook, _) => Duty::Take,
+            (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::State | Op::Hook | Op::Verify, _) => Duty::Take,
         })
     }
 
@@ -124,7 +127,11 @@ impl Job for Memory {
     }
 
     fn deploys_branches(&self) -> bool {
-        self.context.verbs.runs(Op::Up) || matches!(self.trigger, Trigger::Push { .. })
+        self.context.verbs.runs(Op::Up) || matches!(self.trigger, Trigger::Push { .. } | Trigger::Tag(_))
+    }
+
+    async fn has_promotions(&self) -> Result<bool> {
+        Ok(self.branch().await?.config.mentions_promotion())
     }
 
     async fn duty(&self, run: &Run) -> Result<Duty> {
@@ -134,6 +141,10 @@ impl Job for Memory {
         }
         if !self.context.trust.has_key() && seal::is_needed(run) {
             return Ok(Duty::Refuse(format!("Any writer could forge the record of its deploys. {}", seal::HOW)));
+        }
+        if run.is_delivery() && run.settings.no_deployments {
+            let why = "That takes the stack's history, which the Action keeps in Deployments. Remove `deployments: false` from its rule.";
+            return Ok(Duty::Refuse(why.into()));
         }
         if matches!(run.cause, Cause::Merge { .. }) && run.settings.is_gated() {
             return Ok(self.record_gate_start(run).await?.map_or(Duty::Take, Duty::Refuse));
@@ -145,6 +156,14 @@ impl Job for Memory {
     async fn is_pending(&self, left: &Run) -> Result<bool> {
         let Some(history) = self.history(&left.stack.id, &left.settings).await? else { return Ok(false) };
         let Some(last) = history.deploys().next() else { return Ok(true) };
+        if left.op() == Op::Up
+            && history
+                .entries(&left.stack.id)
+                .first()
+                .is_some_and(|newest| Verification::has_failed(newest.verification))
+        {
+            return Ok(true);
+        }
         if left.op() == Op::Destroy || !last.payload.succeeded {
             return Ok(last.payload.succeeded || left.op() != Op::Destroy);
         }

@@ -1,6 +1,8 @@
 //! Turns the job's event into the engine's messages. A server would also have heard of all that has happened since the
 //! last job, so some events make up for that.
 
+use stackturn_core::run::Repo;
+use stackturn_engine::services::post::wake_promotions;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
@@ -52,6 +54,9 @@ pub async fn post(session: &Session) -> Result<Option<Verb>> {
             }
             let push = Event::Push { branch: branch.clone(), before, after, by };
             session.post(Subject::Branch(repo, branch), event(push)).await?;
+        }
+        Trigger::Tag(tag) => {
+            session.post(Subject::Promotions(Repo { url: String::new(), github: Some(repo) }), event(tag)).await?;
         }
         Trigger::Schedule => return on_schedule(session, &drifted).await,
     }
@@ -122,6 +127,10 @@ async fn on_schedule(session: &Session, drifted: &[(u64, Kept)]) -> Result<Optio
         if survey.errors.is_empty() && watched.iter().all(|stack| stack.identity() != kept.stack) {
             tell_drift(session, &kept.stack, Message::Unscheduled).await?;
         }
+    }
+    // A soak or a freeze may have ended.
+    if session.memory.has_promotions().await? {
+        wake_promotions(&session.engine, &default.remote.repo).await?;
     }
     survey.stacks.retain(|stack| stack.settings.deploy.on_merge());
     catch_up(session, &survey.stacks).await

@@ -1,5 +1,6 @@
 //! Which of a workflow's jobs takes a command, so that each gets one reply.
 
+use crate::commands::job_of;
 use anyhow::Result;
 use stackturn_core::{
     Problem, StackId,
@@ -83,7 +84,10 @@ fn help() -> String {
 fn skip(context: &Context, verb: Verb) -> Finish {
     context.machine.annotate("notice", &format!("The input `commands` leaves `{}` to another job.", verb.name()));
     // Review stacks have a workflow of their own, so no later job need start.
-    Finish { skipped_command: Some(verb).filter(|verb| *verb != Verb::Review), ..Finish::nothing(StepResult::Skipped) }
+    Finish {
+        skipped_command: Some(job_of(verb)).filter(|verb| *verb != Verb::Review),
+        ..Finish::nothing(StepResult::Skipped)
+    }
 }
 
 async fn refuse(context: &Context, number: u64, problem: &Problem) -> Result<Option<Finish>> {

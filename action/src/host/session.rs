@@ -1,5 +1,8 @@
 //! The engine and its one worker, which take turns.
 
+use stackturn_core::stack_record::Pause;
+use stackturn_engine::services::delivery::pause;
+use stackturn_github::StackNotice;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
@@ -147,8 +150,12 @@ impl WorkflowJob for Session {
         self.context.machine.save_state(run, state)
     }
 
-    /// A review stack is on record before it exists.
+    /// A review stack is on record before it exists, and so is a pause before its rollback.
     async fn before_applying(&self, run: &Run) -> Result<()> {
+        if let Some(pause) = Pause::of(run) {
+            let notice = StackNotice::Paused(pause);
+            return pause::tell_later_jobs(&self.engine, &run.source.repo, &run.stack, &run.source.head, notice).await;
+        }
         let (Cause::Review { number }, Some(permit)) = (&run.cause, &self.permit) else { return Ok(()) };
         let mut record = self.engine.records.pull_record(&self.context.repo, *number).await?.reviews;
         if let Some((_, step)) = &record.running {

@@ -100,7 +100,8 @@ impl<'a> CommitStatus<'a> {
 
     /// Says that those of the runs which have not ended are in progress.
     pub async fn begin(&mut self, runs: &[Run]) {
-        let updates: Vec<_> = runs.iter().filter(|run| run.ending().is_none()).map(|run| (run, None)).collect();
+        let updates: Vec<_> =
+            runs.iter().filter(|run| run.ending().is_none() && !run.is_delivery()).map(|run| (run, None)).collect();
         self.publish(updates, false).await;
     }
 
@@ -108,7 +109,7 @@ impl<'a> CommitStatus<'a> {
     pub async fn end(&mut self, rows: &[Row], runs: &[Run], has_approved: bool) -> bool {
         let mut updates = Vec::new();
         for (place, run) in runs.iter().enumerate() {
-            if let Some(outcome) = run.outcome() {
+            if let Some(outcome) = run.outcome().filter(|_| !run.is_delivery()) {
                 updates.push((run, Some(logged_outcome(run, outcome, rows.get(place)))));
             }
         }

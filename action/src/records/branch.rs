@@ -1,7 +1,7 @@
 //! The default branch as the job first finds it.
 
 use anyhow::Result;
-use stackturn_core::{CommitSha, StackRef, config::Config, run::Repo};
+use stackturn_core::{CommitSha, config::Config, run::Repo};
 use stackturn_project::git::Remote;
 
 use crate::context::Context;
@@ -23,18 +23,5 @@ impl DefaultBranch {
         let tip = context.repos.tip(&remote, &repository.default_branch).await?;
         let config = context.repos.readable_config(&remote, &tip).await?.unwrap_or_default();
         Ok(Self { repository_id: repository.id, remote, name: repository.default_branch, tip, config })
-    }
-
-    /// The commit at which `stackturn.yaml` first gave the stack gates. They start there if no record says otherwise,
-    /// so deleting the records lifts no hold. Nor does taking the gates away and putting them back.
-    pub async fn gated_since(&self, context: &Context, stack: &StackRef) -> Result<Option<CommitSha>> {
-        let mut since = None;
-        for commit in context.repos.config_changes(&self.remote, &self.tip).await? {
-            let config = context.repos.readable_config(&self.remote, &commit).await?;
-            if config.is_some_and(|config| config.settings(stack).is_ok_and(|settings| settings.is_gated())) {
-                since = Some(commit);
-            }
-        }
-        Ok(since)
     }
 }

@@ -4,6 +4,7 @@
 //! comment's text is made from its record alone. A later job makes it again, and takes the changes in the record as
 //! shown only if it gets the very same text. They count as shown since GitHub's time of the last edit.
 
+use stackturn_core::run::{Offer, Wish};
 use std::collections::BTreeSet;
 use std::{io::Read, sync::Arc};
 
@@ -73,6 +74,23 @@ pub(super) struct ShownRun {
     pub has_applied: bool,
     pub flags: Flags,
     pub targets: Vec<String>,
+    /// Set for a promotion, a rollback or their like, whose commit need not be the comment's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<ShownDelivery>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ShownDelivery {
+    commit: CommitSha,
+    /// For a preview. Any other run has used its preview up.
+    wish: Option<Wish>,
+}
+
+impl ShownDelivery {
+    fn of(run: &Run) -> Option<Self> {
+        let wish = if let Cause::Offer(offer) = &run.cause { Some(offer.wish.clone()) } else { None };
+        run.is_delivery().then(|| Self { commit: run.source.head.clone(), wish })
+    }
 }
 
 /// A run that a comment tells of.
@@ -106,6 +124,7 @@ impl ShownRun {
             has_applied: run.reached_applying(),
             flags: run.options.flags.clone(),
             targets: run.options.targets.clone(),
+            delivery: ShownDelivery::of(run),
         })
     }
 
@@ -115,6 +134,10 @@ impl ShownRun {
         let source = Source { repo: default.remote.repo.clone(), head: head.clone(), base: self.base, trusted };
         let cause = if self.is_merge { Cause::merge(&default.name, 0) } else { Cause::Pull { number } };
         let mut run = Run::new(self.id, recalled_kind(self.op), self.stack, source, cause, at);
+        if let Some(ShownDelivery { commit, wish }) = self.delivery {
+            run.source.head = commit;
+            run.cause = wish.map_or(Cause::Verification, |wish| Cause::Offer(Offer { wish, objections: Vec::new() }));
+        }
         run.moved_to = self.moved_to;
         run.options.flags = self.flags;
         run.options.targets = self.targets;

@@ -51,6 +51,7 @@ pub fn add_runs(
     let past = |stack: StackRef, op: Op, outcome: Outcome, is_merge: bool, has_applied: bool| {
         let id = RunId::derive(&[&comment.id.to_string(), &stack.key(), op.name()]);
         let run = ShownRun {
+            delivery: None,
             id,
             stack,
             moved_to: None,

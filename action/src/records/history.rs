@@ -6,7 +6,9 @@ use stackturn_core::{
     run::{Cause, Consent, Ending, Frozen, Outcome, Repo, Run, RunKind, Source},
     stack_record::{Cleared, Deploy, Merge, PullChange, StackRecord},
 };
+use stackturn_core::{deploys::PastDeploy, stack_record::Pause};
 use stackturn_github::PastDeployment;
+use stackturn_github::StackNotice;
 
 /// Those that are believed, newest first.
 #[derive(Default)]
@@ -27,12 +29,55 @@ pub fn run_id(recorded: &str, stack: &StackId) -> RunId {
 
 impl History {
     pub fn deploys(&self) -> impl Iterator<Item = &PastDeployment> {
-        self.0.iter().filter(|past| !past.payload.starts_gates)
+        self.0.iter().filter(|past| !past.payload.starts_gates && past.payload.notice.is_none())
+    }
+
+    /// The stack's history of deploys, newest first.
+    pub fn entries(&self, stack: &StackId) -> Vec<PastDeploy> {
+        let mut entries = Vec::new();
+        for past in self.0.iter().rev() {
+            let payload = &past.payload;
+            if let Some(StackNotice::Verified(run, verification)) = &payload.notice {
+                for entry in entries.iter_mut().filter(|entry: &&mut PastDeploy| entry.run == *run) {
+                    entry.verification = Some(*verification);
+                }
+            } else if let Some(entry) = &payload.entry {
+                entries.push(entry.clone());
+            } else if payload.succeeded {
+                // An earlier version has made it.
+                let run = run_id(&payload.run, stack);
+                let deploy = Deploy {
+                    run,
+                    commit: past.commit.clone(),
+                    base: payload.base.clone(),
+                    actor: String::new(),
+                    at: past.created,
+                    verification: None,
+                };
+                entries.push(PastDeploy::from_record(&deploy, !payload.partial));
+            }
+        }
+        entries.reverse();
+        entries
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        for past in &self.0 {
+            match &past.payload.notice {
+                Some(StackNotice::Paused(pause)) => return Some(pause.clone()),
+                Some(StackNotice::Resumed) => return None,
+                Some(StackNotice::Verified(..)) | None => {}
+            }
+        }
+        None
     }
 
     /// Up to this commit, the stack's gates have been passed or overruled.
     pub fn cleared(&self) -> Option<&CommitSha> {
-        for past in self.0.iter().filter(|past| past.payload.from_merge || past.payload.starts_gates) {
+        let says_so = |past: &&PastDeployment| {
+            past.payload.from_merge || past.payload.starts_gates || past.payload.cleared.is_some()
+        };
+        for past in self.0.iter().filter(says_so) {
             if let Some(commit) = past.payload.cleared.as_ref().or(past.payload.succeeded.then_some(&past.commit)) {
                 return Some(commit);
             }
@@ -45,6 +90,7 @@ impl History {
         let mut stack_record = StackRecord::new(whose.repo, whose.stack);
         stack_record.cleared = self.cleared().map(|commit| Cleared { sequence: 0, commit: commit.clone() });
         stack_record.rules_at = self.0.iter().find_map(|past| past.payload.rules_at.clone());
+        stack_record.pause = self.pause();
         let Some(newest) = self.deploys().next() else { return (stack_record, Vec::new()) };
         let payload = &newest.payload;
         stack_record.touched = !(payload.from_merge && payload.succeeded);
@@ -65,6 +111,11 @@ impl History {
                 base,
                 actor: run.actor.to_string(),
                 at: Default::default(),
+                verification: self
+                    .entries(&whose.stack.id)
+                    .iter()
+                    .find(|entry| entry.run == run.id)
+                    .and_then(|entry| entry.verification),
             });
             runs.push(run);
         }

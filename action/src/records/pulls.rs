@@ -1,7 +1,9 @@
 //! Recalls a pull request from the comments of earlier jobs.
 
+use super::history::History;
 use anyhow::Result;
 use async_trait::async_trait;
+use stackturn_core::deploys::PastDeploy;
 use stackturn_core::{
     StackId, StackRef,
     claims::Claims,
@@ -11,6 +13,7 @@ use stackturn_core::{
     run::{Cause, Op, Run},
     stack_record::{PullChange, StackRecord},
 };
+use stackturn_engine::db::pull_request::Offered;
 use stackturn_engine::db::{
     Recall,
     pull_request::{Compared, PullRecord},
@@ -45,10 +48,21 @@ impl Recall for Memory {
     async fn accepted(&self, stack: &StackId) -> Result<Accepted> {
         accepted::read(self, stack).await
     }
+
+    async fn deploys(&self, stack: &StackId) -> Result<Vec<PastDeploy>> {
+        Ok(History(self.deployments(stack.as_str()).await?.unwrap_or_default()).entries(stack))
+    }
 }
 
 /// Makes it the stack's newest preview or state change.
 pub fn add_run(pull_record: &mut PullRecord, run: &Run) {
+    if run.is_delivery() {
+        pull_record.offers.remove(&run.stack.key());
+        if run.op() == Op::Preview {
+            pull_record.offers.insert(run.stack.key(), Offered { run: run.id.clone(), reply: String::new() });
+        }
+        return;
+    }
     if run.op() != Op::Preview {
         return pull_record.set_change(run);
     }
@@ -62,7 +76,7 @@ impl Memory {
     async fn load_runs(&self, pull_record: &mut PullRecord, pull: &PullRequest) -> Result<()> {
         let all = self.shown_on(pull.number).await?;
         let is_open = pull.state == PullState::Open;
-        for past in all.iter().filter(|past| !is_open || past.head == pull.head) {
+        for past in all.iter().filter(|past| !is_open || past.head == pull.head || past.run.is_delivery()) {
             let run = &past.run;
             // What a Deployment has said of the same run counts for more.
             if !self.has_recalled(&run.id) {
@@ -73,7 +87,7 @@ impl Memory {
                 pull_record.published.insert(run.id.clone(), at);
             }
             // A fork's own job cannot comment, so someone with write access has named this commit.
-            if is_open {
+            if is_open && !run.is_delivery() {
                 pull_record.vouched = Some(pull.head.clone());
             }
             if !past.reads.is_empty() {

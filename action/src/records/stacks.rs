@@ -10,6 +10,7 @@ use stackturn_core::{
     stack_record::{Merge, StackRecord},
 };
 use stackturn_engine::db::drift::{Schedule, Stage};
+use stackturn_engine::services::in_force;
 
 use super::{history::Whose, memory::Memory};
 use crate::context::Trigger;
@@ -50,7 +51,7 @@ impl Memory {
             && settings.is_gated()
             && settings.deploy.on_merge()
             && may_deploy
-            && let Some(commit) = default.gated_since(context, stack).await?
+            && let Some(commit) = in_force::gated_since(&*context.repos, &default.remote, &default.tip, stack).await?
         {
             stack_record.start_gates_after(&commit);
         }
@@ -131,6 +132,8 @@ impl Memory {
     /// Takes in what other jobs have done to the stack. Which merge is the newest is told by git, and not by them.
     pub async fn catch_up(&self, stack: &StackRef) -> Result<()> {
         let (present, runs) = self.replay(stack).await?;
+        let id = StackRecord::id(&present.repo, stack);
+        self.store.edit(&id, |stack_record: &mut StackRecord| stack_record.pause.clone_from(&present.pause)).await?;
         // What this job has deployed stays known, even if no Deployment could be written.
         if runs.iter().all(|run| self.has_recalled(&run.id)) {
             return Ok(());
@@ -150,6 +153,6 @@ impl Memory {
                 stack_record.cleared.clone_from(&present.cleared);
             }
         };
-        self.store.edit(&StackRecord::id(&present.repo, stack), take_in).await.map(drop)
+        self.store.edit(&id, take_in).await.map(drop)
     }
 }

@@ -1,5 +1,6 @@
 //! The command line. The doc comments here become `--help` and the reference page.
 
+mod delivery;
 mod integrations;
 mod oversight;
 mod pulumi;
@@ -10,6 +11,7 @@ use pulumi::PulumiOptions;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
+pub use delivery::*;
 pub use integrations::*;
 pub use oversight::*;
 pub use settings::*;
@@ -84,6 +86,19 @@ pub enum Command {
     Submit(Submit),
     /// List, show, follow and cancel a server's runs
     Runs(Runs),
+    /// Preview the newest commit that a `deploy: promote` stack may take, ask, and deploy it
+    #[command(after_help = "Example: stackturn promote site/prod --wait")]
+    Promote(Promote),
+    /// Preview an earlier deploy, ask, go back to it, and pause the stack
+    #[command(after_help = "Example: stackturn rollback 'site/prod-*' --reason 'checkout is down' --wait")]
+    Rollback(Rollback),
+    /// End the pause after a rollback. If that would deploy something, preview it and ask first
+    Resume(Resume),
+    /// Run a stack's `verify` hook again, and deploy nothing
+    Verify(Verify),
+    /// Show stacks side by side, and every deploy of theirs
+    #[command(after_help = "Example: stackturn history site")]
+    History(History),
     /// Stop state changes on a server, with no commit. With no stack, list the freezes that were set this way
     #[command(after_help = "Example: stackturn freeze '*/prod' --reason 'incident 42' --until 4h")]
     Freeze(Freeze),

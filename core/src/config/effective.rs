@@ -30,6 +30,10 @@ pub fn effective(settings: &Settings, project_backend: Option<&String>) -> Value
     }
     shown["secrets_provider"] = json!(settings.secrets_provider);
     shown["run_program"] = json!(settings.run_program);
+    shown["rollback"] = json!(settings.rollback);
+    if !settings.promote.is_unset() {
+        shown["promote"]["soak"] = json!(humantime::format_duration(settings.promote.soak).to_string());
+    }
     shown["tools"] = json!(settings.tools);
     shown["pool"] = json!(settings.pool.as_deref().unwrap_or("auto"));
     shown["install"] = step(&settings.install);

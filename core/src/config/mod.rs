@@ -1,5 +1,6 @@
 //! `stackturn.yaml`, checked once and then asked for each stack's settings.
 
+pub mod delivery;
 mod effective;
 mod lenient;
 mod limits;
@@ -14,7 +15,7 @@ mod values;
 pub use effective::effective;
 
 pub use policy::{Pack, PolicySettings};
-pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, RunProgram};
+pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, RollbackMode, RunProgram};
 pub use review::ReviewSettings;
 pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
 pub use values::{ConfigEdit, ConfigValues};
@@ -118,6 +119,11 @@ impl Config {
         self.rules.iter().any(|rule| rule.raw.drift.is_some())
     }
 
+    /// Whether a rule has `deploy: promote` or `deploy: tag`.
+    pub fn mentions_promotion(&self) -> bool {
+        self.rules.iter().any(|rule| rule.raw.deploy.is_some_and(DeployMode::is_promoted))
+    }
+
     pub fn mentions_review(&self) -> bool {
         self.rules.iter().any(|rule| rule.raw.review.is_some())
     }
@@ -129,9 +135,18 @@ impl Config {
 
     /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.
     pub fn may_deploy_from(&self, branch: &str, default_branch: &str) -> bool {
-        let rules = || self.rules.iter().map(|rule| &rule.raw);
-        let named = rules().filter_map(|rule| rule.branch.as_ref()).any(|name| name == branch || name.contains('{'));
-        rules().any(|rule| rule.deploy.is_some_and(DeployMode::on_merge)) && (named || branch == default_branch)
+        self.rules.iter().any(|rule| rule.raw.deploy.is_some_and(DeployMode::on_merge))
+            && self.may_be_deploy_branch(branch, default_branch)
+    }
+
+    /// The same for promotions.
+    pub fn may_promote_from(&self, branch: &str, default_branch: &str) -> bool {
+        self.mentions_promotion() && self.may_be_deploy_branch(branch, default_branch)
+    }
+
+    fn may_be_deploy_branch(&self, branch: &str, default_branch: &str) -> bool {
+        let mut named = self.rules.iter().filter_map(|rule| rule.raw.branch.as_ref());
+        branch == default_branch || named.any(|name| name == branch || name.contains('{'))
     }
 
     /// A warning for each rule that applies to none of `stacks`, and for each `after` that names none of them.

@@ -51,9 +51,18 @@ pub struct Rule {
     /// `false` never previews a pull request's base to find the changes that were already pending. Default: `true`.
     #[serde(default, deserialize_with = "switch")]
     pub preview_base: Option<bool>,
-    /// What deploys: `comment` (default), `merge`, `both` or `never`.
+    /// What deploys: `comment` (default), `merge`, `both`, `promote`, `tag` or `never`.
     #[serde(default, deserialize_with = "gate_word")]
     pub deploy: Option<DeployMode>,
+    /// For `deploy: promote`: the stacks on which a commit must be verified first, as `{from, soak, auto}`.
+    #[serde(default, deserialize_with = "gate")]
+    pub promote: Option<Promote>,
+    /// For `deploy: tag`: globs of the tags that deploy. One that starts with `!` leaves tags out.
+    #[serde(default, deserialize_with = "gate")]
+    pub tags: Option<Vec<String>>,
+    /// `auto` goes back to the last verified deploy when `hooks.verify` fails. Default: `manual`.
+    #[serde(default, deserialize_with = "word")]
+    pub rollback: Option<RollbackMode>,
     /// The branch that deploys on merge (default: the default branch). Once set, it is also the only base from
     /// which a pull request may deploy, and the only ref that `submit` may deploy.
     #[serde(default, deserialize_with = "gate")]
@@ -110,7 +119,7 @@ pub struct Rule {
     /// A shell command that builds the program, or `false`. Default: detected.
     #[schemars(with = "Option<Scalar>")]
     pub build: Option<String>,
-    /// Shell commands: `setup` runs first, `before_up` and `after_up` under the lock, and `on_failure` after a
+    /// Shell commands: `setup` runs first, `before_up`, `after_up` and `verify` under the lock, and `on_failure` after a
     /// state change that has failed or was interrupted.
     pub hooks: Option<Hooks>,
     /// Pulumi config values, set on a copy of the stack file. A key can be a path, as in `db.name`, and a value a map or a list.
@@ -168,7 +177,37 @@ pub enum DeployMode {
     Comment,
     Merge,
     Both,
+    Promote,
+    Tag,
     Never,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RollbackMode {
+    #[default]
+    Manual,
+    Auto,
+}
+
+impl RollbackMode {
+    pub fn is_manual(&self) -> bool {
+        *self == Self::Manual
+    }
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Promote {
+    /// Stacks or globs. A bare name is a stack of the same project.
+    #[serde(default, deserialize_with = "gate")]
+    pub from: Option<Vec<String>>,
+    /// How long a commit must have stayed verified on each of them, such as `30m`. Default: no time.
+    #[serde(default, deserialize_with = "gate")]
+    pub soak: Option<String>,
+    /// Promote without being asked. Default: false.
+    #[serde(default, deserialize_with = "switch")]
+    pub auto: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,6 +237,22 @@ impl DeployMode {
     pub fn on_merge(self) -> bool {
         matches!(self, Self::Merge | Self::Both)
     }
+
+    /// Whether it takes commits of its branch some time after their merge.
+    pub fn is_promoted(self) -> bool {
+        matches!(self, Self::Promote | Self::Tag)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Comment => "comment",
+            Self::Merge => "merge",
+            Self::Both => "both",
+            Self::Promote => "promote",
+            Self::Tag => "tag",
+            Self::Never => "never",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -222,6 +277,9 @@ pub struct Hooks {
     pub after_up: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<String>,
+    /// Checks a deploy. The stack's outputs are in the JSON file `$STACKTURN_OUTPUTS`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

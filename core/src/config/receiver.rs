@@ -14,7 +14,8 @@ pub struct Receiver {
     /// `slack`, `teams` or `json`.
     #[serde(deserialize_with = "needed_word")]
     pub format: Format,
-    /// Any of `deployed`, `failed`, `held`, `drift` and `teardown_failed`. Default: all.
+    /// Any of `deployed`, `failed`, `verify_failed`, `held`, `drift` and `teardown_failed`. `failed` includes `verify_failed`.
+    /// Default: all.
     #[serde(default, deserialize_with = "words")]
     pub on: Option<Vec<Event>>,
     /// The name of a secret with a key, with which each message is signed as Standard Webhooks say.
@@ -34,6 +35,7 @@ pub enum Format {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Failed,
+    VerifyFailed,
     TeardownFailed,
     Held,
     Drift,
@@ -42,7 +44,8 @@ pub enum Event {
 
 impl Receiver {
     pub fn wants(&self, event: Event) -> bool {
-        self.on.as_ref().is_none_or(|events| events.contains(&event))
+        let Some(events) = &self.on else { return true };
+        events.contains(&event) || (event == Event::VerifyFailed && events.contains(&Event::Failed))
     }
 
     pub(crate) fn check(&self) -> Result<(), Problem> {

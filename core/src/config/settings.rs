@@ -2,6 +2,7 @@
 
 use super::ConfigValues;
 use super::RunProgram;
+use super::{RollbackMode, delivery::PromoteSettings};
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,12 @@ pub struct Settings {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_base_preview: bool,
     pub deploy: DeployMode,
+    #[serde(skip_serializing_if = "PromoteSettings::is_unset")]
+    pub promote: PromoteSettings,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "RollbackMode::is_manual")]
+    pub rollback: RollbackMode,
     pub branch: Option<String>,
     pub require: Vec<Requirement>,
     pub allow: Option<Vec<String>>,
@@ -200,6 +207,8 @@ impl Settings {
         set(&mut self.preview, rule.preview);
         set(&mut self.no_base_preview, rule.preview_base.map(|wanted| !wanted));
         set(&mut self.deploy, rule.deploy);
+        set(&mut self.tags, many(&rule.tags));
+        set(&mut self.rollback, rule.rollback);
         set(&mut self.run_program, rule.run_program);
         set(&mut self.branch, one(&rule.branch).map(Some));
         set(&mut self.require, rule.require.clone());
@@ -225,6 +234,13 @@ impl Settings {
             set(&mut self.hooks.before_up, one(&hooks.before_up).map(Some));
             set(&mut self.hooks.after_up, one(&hooks.after_up).map(Some));
             set(&mut self.hooks.on_failure, one(&hooks.on_failure).map(Some));
+            set(&mut self.hooks.verify, one(&hooks.verify).map(Some));
+        }
+        if let Some(wanted) = &rule.promote {
+            self.promote.apply(wanted, id, &expand)?;
+        }
+        for glob in &self.tags {
+            pattern::Pattern::resource(glob)?;
         }
         if let Some(wanted) = &rule.drift {
             let drift = self.drift.get_or_insert_default();

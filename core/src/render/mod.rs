@@ -7,10 +7,12 @@ pub mod cut;
 pub mod drift;
 pub mod next;
 pub mod notices;
+pub mod offers;
 mod policy;
 pub mod rest;
 pub mod review_stacks;
 pub(crate) mod sections;
+pub mod stages;
 pub mod upstream;
 
 use std::{collections::BTreeMap, sync::Arc};

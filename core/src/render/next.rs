@@ -40,6 +40,8 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         Closed(String),
         OnMerge { guarded: bool },
         AfterFreeze(String),
+        Promoted { from: Vec<String> },
+        OnTag,
     }
     let mut groups: BTreeMap<Position, Vec<&str>> = BTreeMap::new();
     for stack in stacks {
@@ -55,6 +57,8 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         let guarded = stack.report.guarded().next().is_some();
         let position = match stack.settings.deploy {
             DeployMode::Never => continue,
+            DeployMode::Promote => Position::Promoted { from: stack.settings.promote.from.clone() },
+            DeployMode::Tag => Position::OnTag,
             DeployMode::Merge => match &stack.settings.branch {
                 Some(branch) if branch != base_branch => {
                     Position::Closed(format!("It deploys on a merge into `{branch}`."))
@@ -84,6 +88,8 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
                 format!("{names} would lose data. If that is meant, comment `{up}{flags} --confirm`.")
             }
             Position::Closed(why) => format!("{names} cannot deploy yet. {why}"),
+            Position::Promoted { from } => format!("After the merge, {names} can be promoted from {}.", quoted(&from)),
+            Position::OnTag => format!("After the merge, push a tag to deploy {names}."),
             Position::AfterFreeze(wait) => format!("After the merge, the deploy of {names} will wait {wait}."),
             Position::OnMerge { guarded: false } => format!("Merge to deploy {names}."),
             Position::OnMerge { guarded: true } => {

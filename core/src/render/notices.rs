@@ -51,6 +51,7 @@ fn plain_json(notice: &Notice) -> Value {
 fn icon_and_words(event: Event) -> (&'static str, &'static str) {
     match event {
         Event::Failed => ("❌", "failed"),
+        Event::VerifyFailed => ("❌", "deployed but not verified"),
         Event::TeardownFailed => ("❌", "not torn down"),
         Event::Held => ("✋", "held"),
         Event::Drift => ("⚠️", "drifted"),

@@ -2,6 +2,7 @@
 //!
 //! The matches here have no catch-all arm, so a new kind, cause or actor does not compile until it has been given its gates.
 
+use crate::RunId;
 use crate::{
     config::Settings,
     gates,
@@ -22,6 +23,13 @@ pub enum Gates<'a> {
     Repair { login: Option<&'a str> },
     /// `allow`, and `require` if the run that it recovers from was a pull request's.
     Recovery { login: &'a str },
+    /// The commit is eligible, and the pull requests that it brings pass the gates, unless someone has released it.
+    /// A person who has asked passes `allow`.
+    Promotion { is_released: bool },
+    /// `allow` if a person has asked, and nothing has been deployed since.
+    Rollback { from: &'a RunId },
+    /// `allow`, and nothing has been deployed since.
+    Verification { deploy: &'a RunId },
     /// Only `deploy: never` and `branch`, since the token's holder passes `allow` and `require`.
     Token,
     /// The pull request is open, at the run's head.
@@ -31,7 +39,7 @@ pub enum Gates<'a> {
 }
 
 /// `None` for a run that may not change a stack.
-pub fn gates<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Option<Gates<'a>> {
+pub fn gates<'a>(kind: &'a RunKind, cause: &'a Cause, actor: &'a Actor) -> Option<Gates<'a>> {
     match kind {
         RunKind::Preview
         | RunKind::CountResources
@@ -43,6 +51,7 @@ pub fn gates<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Option<G
             of_plain_change(kind, cause, actor)
         }
         RunKind::Undo(_) => of_merge(cause),
+        RunKind::Verify { deploy } => (*cause == Cause::Verification).then_some(Gates::Verification { deploy }),
         RunKind::Repair(_) => matches!(cause, Cause::Drift { .. }).then(|| Gates::Repair { login: actor.login() }),
         RunKind::DestroyAndRemove(_) => of_removal(cause, actor),
         RunKind::RemoveIfEmpty => {
@@ -62,6 +71,10 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         Cause::Pull { number } => Some(Gates::PullRequest { number: *number, login: actor.login()? }),
         Cause::Merge { .. } => of_merge(cause).filter(|_| matches!(kind, RunKind::Deploy(_))),
         Cause::Removal { .. } => of_removal(cause, actor).filter(|_| matches!(kind, RunKind::Destroy(_))),
+        Cause::Promotion { released_by, .. } => {
+            matches!(kind, RunKind::Deploy(_)).then_some(Gates::Promotion { is_released: released_by.is_some() })
+        }
+        Cause::Rollback { from, .. } => matches!(kind, RunKind::Deploy(_)).then_some(Gates::Rollback { from }),
         Cause::Submit { .. } => match actor {
             Actor::Api(_) | Actor::DashboardToken => Some(Gates::Token),
             Actor::DashboardUser(login) => matches!(kind, RunKind::Recover(_)).then_some(Gates::Recovery { login }),
@@ -72,6 +85,8 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         | Cause::Base
         | Cause::Review { .. }
         | Cause::Failure { .. }
+        | Cause::Offer(_)
+        | Cause::Verification
         | Cause::Laptop => None,
     }
 }
@@ -90,9 +105,17 @@ fn of_removal<'a>(cause: &'a Cause, actor: &'a Actor) -> Option<Gates<'a>> {
 pub fn passed(gates: Gates, run: &Run, present: &Settings) -> Vec<String> {
     let mut names = gates::names(present);
     match gates {
-        Gates::PullRequest { .. } | Gates::Merge { is_released: false, .. } | Gates::Recovery { .. } => {}
+        Gates::PullRequest { .. }
+        | Gates::Merge { is_released: false, .. }
+        | Gates::Promotion { is_released: false }
+        | Gates::Recovery { .. } => {}
         Gates::Removal { .. } => names = gates::names(&run.settings),
-        Gates::Merge { is_released: true, .. } | Gates::Repair { .. } | Gates::EmptyRemoval { .. } => {
+        Gates::Merge { is_released: true, .. }
+        | Gates::Repair { .. }
+        | Gates::Promotion { is_released: true }
+        | Gates::Rollback { .. }
+        | Gates::Verification { .. }
+        | Gates::EmptyRemoval { .. } => {
             names.retain(|name| name == "allow" && run.actor.login().is_some());
         }
         Gates::Token | Gates::ReviewDeploy { .. } | Gates::Teardown => names.clear(),

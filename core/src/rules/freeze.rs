@@ -21,6 +21,7 @@ pub fn applies_to(kind: &RunKind) -> bool {
         | RunKind::DriftCheck
         | RunKind::RemoveIfEmpty
         | RunKind::Recover(_)
+        | RunKind::Verify { .. }
         | RunKind::FailureHook(_) => false,
     }
 }

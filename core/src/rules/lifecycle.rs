@@ -78,7 +78,9 @@ fn unmanaged(stack: &StackId, settings: &Settings, count: usize) -> String {
     let destroy = format!("`/pulumi destroy {stack} --confirm`");
     let next = match settings.deploy {
         DeployMode::Never => "It has `deploy: never`, so Stackturn will not destroy it.".into(),
-        DeployMode::Merge => format!("Only merges change it, so comment {destroy} here after the merge."),
+        DeployMode::Merge | DeployMode::Promote | DeployMode::Tag => {
+            format!("Only merges change it, so comment {destroy} here after the merge.")
+        }
         DeployMode::Comment | DeployMode::Both => format!("To delete what it has, comment {destroy}."),
     };
     format!("This pull request removes it, which would leave {} live and unmanaged. {next}", plural(count, "resource"))

@@ -49,12 +49,24 @@ fn packs(settings: &Settings) -> Vec<String> {
     names
 }
 
-fn deploy_name(mode: DeployMode) -> &'static str {
-    match mode {
-        DeployMode::Never => "never",
-        DeployMode::Comment => "comment",
-        DeployMode::Merge => "merge",
-        DeployMode::Both => "both",
+/// These count only for a stack that had the same `deploy` before.
+fn add_promotion_changes(changes: &mut Changes, old: &Settings, new: &Settings) {
+    if old.deploy == DeployMode::Promote && new.deploy == DeployMode::Promote {
+        changes.add_list("promote.from", &old.promote.from, &new.promote.from, false);
+        if old.promote.soak != new.promote.soak {
+            let words = format!("`promote.soak` becomes `{}`", humantime::format_duration(new.promote.soak));
+            changes.add(words, new.promote.soak < old.promote.soak);
+        }
+        if old.promote.auto != new.promote.auto {
+            changes.add(format!("`promote.auto` becomes `{}`", new.promote.auto), new.promote.auto);
+        }
+    }
+    if old.deploy == DeployMode::Tag && new.deploy == DeployMode::Tag && old.tags != new.tags {
+        changes.add(format!("`tags` becomes {}", quoted(&new.tags)), true);
+    }
+    if old.rollback != new.rollback {
+        let is_auto = !new.rollback.is_manual();
+        changes.add(format!("`rollback` becomes `{}`", if is_auto { "auto" } else { "manual" }), is_auto);
     }
 }
 
@@ -64,7 +76,7 @@ fn opens_a_way(old: DeployMode, new: DeployMode) -> bool {
 
 fn moves_branch(old: &Settings, new: &Settings) -> bool {
     // With no `branch`, a merge deploy comes only from the default one.
-    old.branch != new.branch && (old.branch.is_some() || new.deploy.on_merge())
+    old.branch != new.branch && (old.branch.is_some() || new.deploy.on_merge() || new.deploy.is_promoted())
 }
 
 /// Those that are not over, and that none of `others` takes the place of.
@@ -87,7 +99,7 @@ pub fn changes(old: &Settings, new: &Settings, now: Timestamp) -> Vec<GateChange
         (None, None) => {}
     }
     if old.deploy != new.deploy {
-        let words = format!("`deploy` goes from `{}` to `{}`", deploy_name(old.deploy), deploy_name(new.deploy));
+        let words = format!("`deploy` goes from `{}` to `{}`", old.deploy.name(), new.deploy.name());
         changes.add(words, opens_a_way(old.deploy, new.deploy));
     }
     if old.branch != new.branch {
@@ -95,6 +107,7 @@ pub fn changes(old: &Settings, new: &Settings, now: Timestamp) -> Vec<GateChange
             new.branch.as_ref().map_or("`branch` is removed".into(), |name| format!("`branch` becomes `{name}`"));
         changes.add(words, moves_branch(old, new));
     }
+    add_promotion_changes(&mut changes, old, new);
     changes.add_list("after", &old.after, &new.after, false);
     changes.add_list("guard", &old.guard, &new.guard, false);
     changes.add_list("policy.packs", &packs(old), &packs(new), false);
@@ -139,6 +152,17 @@ pub fn tightened(present: &Settings, found: &Settings) -> Settings {
     }
     if opens_a_way(found.deploy, present.deploy) {
         settings.deploy = found.deploy;
+    }
+    if found.deploy == DeployMode::Promote {
+        add_missing(&mut settings.promote.from, &found.promote.from);
+        settings.promote.soak = settings.promote.soak.max(found.promote.soak);
+        settings.promote.auto &= found.promote.auto;
+    }
+    if found.deploy == DeployMode::Tag {
+        settings.tags.clone_from(&found.tags);
+    }
+    if found.rollback.is_manual() {
+        settings.rollback = found.rollback;
     }
     if moves_branch(found, present) {
         settings.branch.clone_from(&found.branch);

@@ -132,7 +132,8 @@ pub fn hold(settings: &Settings, reasons: &[String]) -> String {
         Some(allow) => format!("Someone in `allow` ({})", quoted(allow)),
         None => "Someone with write access".into(),
     };
-    format!("Nothing was changed. {why} {who} can release it with `/pulumi up` on the merged pull request.")
+    let how = if settings.deploy.is_promoted() { "`/pulumi promote` on a" } else { "`/pulumi up` on the" };
+    format!("Nothing was changed. {why} {who} can release it with {how} merged pull request.")
 }
 
 #[cfg(test)]

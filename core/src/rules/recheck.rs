@@ -29,6 +29,8 @@ pub fn claim_refusal(op: Op, cause: &Cause, holder: Option<u64>, last_deploy: Op
     let is_refused = match cause {
         // A claim made after this run took its place belongs to a run behind it, unless that has got there first.
         Cause::Merge { .. } => last_deploy == Some(&holder),
+        // Going back may be urgent, and the claim's holder may be the cause.
+        Cause::Rollback { .. } | Cause::Verification => false,
         Cause::Removal { number: own, .. } => *own != number,
         _ => op != Op::Recover && *cause != holder,
     };
@@ -51,6 +53,16 @@ pub fn merge_refusal(present: &Settings, branch: &str, default_branch: &str) -> 
         return Some(format!("It no longer deploys on a merge into `{branch}`."));
     }
     None
+}
+
+/// The token's holder may not go round `deploy: promote` or `deploy: tag` either.
+pub fn submitted_up_refusal(op: Op, settings: &Settings) -> Option<String> {
+    (op == Op::Up && settings.deploy.is_promoted()).then(|| {
+        format!(
+            "It has `deploy: {}`. Use `stackturn promote`, or `stackturn rollback` to go back.",
+            settings.deploy.name()
+        )
+    })
 }
 
 /// `accepted` are the settings under which the run was submitted.

@@ -1,5 +1,6 @@
 //! Why a run exists, and who is behind it.
 
+use super::Offer;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,23 @@ pub enum Cause {
         released_by: Option<String>,
     },
     MergeQueue,
+    /// A commit that is verified upstream, or that has `tag`.
+    Promotion {
+        tag: Option<String>,
+        /// The pull requests whose changes it brings.
+        brings: Vec<u64>,
+        /// Who let it go ahead although they had not all passed the gates.
+        released_by: Option<String>,
+    },
+    Rollback {
+        /// A sentence, or empty.
+        reason: String,
+        /// The run that had last changed the stack.
+        from: RunId,
+    },
+    /// The preview that comes before a promotion, a rollback or a resume.
+    Offer(Offer),
+    Verification,
     Submit {
         reference: String,
     },
@@ -61,7 +79,10 @@ impl Cause {
     }
 
     pub fn released_by(&self) -> Option<&String> {
-        if let Self::Merge { released_by, .. } = self { released_by.as_ref() } else { None }
+        match self {
+            Self::Merge { released_by, .. } | Self::Promotion { released_by, .. } => released_by.as_ref(),
+            _ => None,
+        }
     }
 }
 

@@ -31,6 +31,10 @@ pub enum RunKind {
     Recover(RecoveryPlan),
     /// A laptop's `pulumi state`, `pulumi import` or their like, which changes the state and no resource.
     StateEdit,
+    /// Runs `hooks.verify` again for the stack's last deploy.
+    Verify {
+        deploy: RunId,
+    },
     /// Runs `hooks.on_failure`, and nothing else.
     FailureHook(FailedRun),
 }
@@ -122,7 +126,7 @@ impl RunKind {
             Op::Recover => {
                 Some(Self::Recover(RecoveryPlan { confirm: consent.has_confirm_flag, adopt, is_from_form: false }))
             }
-            Op::State | Op::Hook => None,
+            Op::State | Op::Hook | Op::Verify => None,
         }
     }
 
@@ -136,6 +140,7 @@ impl RunKind {
             Self::Destroy(_) | Self::DestroyAndRemove(_) | Self::RemoveIfEmpty | Self::Teardown(_) => Op::Destroy,
             Self::Recover(_) => Op::Recover,
             Self::StateEdit => Op::State,
+            Self::Verify { .. } => Op::Verify,
             Self::FailureHook(_) => Op::Hook,
         }
     }
@@ -148,6 +153,11 @@ impl RunKind {
     /// Whether it takes a stack whose files are gone off the backend.
     pub fn is_removal(&self) -> bool {
         matches!(self, Self::DestroyAndRemove(_) | Self::RemoveIfEmpty)
+    }
+
+    /// Whether it ends with `hooks.verify`.
+    pub fn is_verified(&self) -> bool {
+        matches!(self, Self::Deploy(_) | Self::Undo(_) | Self::Verify { .. })
     }
 
     pub fn is_undo(&self) -> bool {

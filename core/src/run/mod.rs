@@ -5,10 +5,12 @@ pub mod flags;
 pub(crate) mod kind;
 pub(crate) mod life;
 mod names;
+mod offer;
 pub(crate) mod options;
 mod source;
 mod transitions;
 
+use crate::rules::precedents::Precedents;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use cause::{Actor, Cause};
@@ -16,6 +18,7 @@ pub use flags::Flags;
 pub use kind::{Consent, FailedRun, RecoveryPlan, Repair, ReviewRun, RunKind};
 pub use life::{AfterMerge, Life};
 pub use names::{Op, Outcome, Phase};
+pub use offer::{Offer, Wish};
 pub use options::Options;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -151,6 +154,12 @@ pub struct Run {
     /// For a release: the default branch's commit up to which it also releases changes to the stack's rules.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub releases_rules_at: Option<CommitSha>,
+    /// For a resume: the rollback whose pause it ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_pause: Option<RunId>,
+    /// If set, any delete or replacement that these do not lead up to is guarded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precedents: Option<Precedents>,
     /// Set once it has been let through under the lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed: Option<Passed>,
@@ -236,6 +245,8 @@ impl Run {
             approvals: Vec::new(),
             ahead_of: Vec::new(),
             releases_rules_at: None,
+            ends_pause: None,
+            precedents: None,
             passed: None,
             frozen: None,
             log_parts: 0,
@@ -310,7 +321,15 @@ impl Run {
             }
             Cause::Merge { .. } => format!("the merge of `{}`", self.source.head.short()),
             Cause::MergeQueue => "the merge queue".into(),
-            Cause::Submit { .. } | Cause::Base | Cause::Failure { .. } | Cause::Laptop => {
+            Cause::Promotion { tag: Some(tag), .. } => format!("the tag `{tag}`"),
+            Cause::Promotion { .. } => format!("the promotion of `{}`", self.source.head.short()),
+            Cause::Rollback { .. } => format!("the rollback to `{}`", self.source.head.short()),
+            Cause::Submit { .. }
+            | Cause::Base
+            | Cause::Failure { .. }
+            | Cause::Laptop
+            | Cause::Offer(_)
+            | Cause::Verification => {
                 format!("run `{}`", self.id)
             }
             Cause::Drift { .. } => "the stack's drift".into(),
@@ -327,16 +346,28 @@ impl Run {
     /// Whether its code is a branch's, or was named by the holder of the API token.
     pub fn is_reviewed(&self) -> bool {
         match self.cause {
-            Cause::Merge { .. } => true,
-            Cause::Drift { .. } | Cause::Submit { .. } => self.source.base.is_none(),
+            Cause::Merge { .. } | Cause::Promotion { .. } => true,
+            Cause::Drift { .. } | Cause::Submit { .. } | Cause::Rollback { .. } | Cause::Verification => {
+                self.source.base.is_none()
+            }
             Cause::Failure { is_reviewed } => is_reviewed,
             Cause::Laptop
             | Cause::Pull { .. }
             | Cause::Review { .. }
             | Cause::Removal { .. }
             | Cause::MergeQueue
+            | Cause::Offer(_)
             | Cause::Base => false,
         }
+    }
+
+    /// Whether its code is none of a pull request's concern, even if it was asked for there.
+    pub fn is_delivery(&self) -> bool {
+        self.ends_pause.is_some()
+            || matches!(
+                self.cause,
+                Cause::Promotion { .. } | Cause::Rollback { .. } | Cause::Offer(_) | Cause::Verification
+            )
     }
 
     pub fn report_path(&self) -> Option<String> {

@@ -43,6 +43,8 @@ named!(Op {
 State = "state",
     /// Only `hooks.on_failure`, after a state change that has failed.
     Hook = "hook",
+    /// Only `hooks.verify`, for the stack's last deploy.
+    Verify = "verify",
 });
 
 named!(Phase {
@@ -54,6 +56,7 @@ named!(Phase {
     Preview = "preview",
     /// From here on Pulumi may change state, so the run is never repeated.
     Applying = "applying",
+    Verifying = "verifying",
 });
 
 named!(Outcome {
@@ -71,8 +74,17 @@ named!(Outcome {
     /// The fresh preview showed changes that were not reviewed.
     Changed = "changed",
     /// It would delete or replace data, and that was not confirmed.
-    Held = "held",
+        Held = "held",
+    /// The stack is deployed, but `hooks.verify` has failed.
+    Unverified = "unverified",
 });
+
+impl Outcome {
+    /// Whether Pulumi has done all that it was asked to.
+    pub fn has_done_its_work(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Unverified)
+    }
+}
 
 impl Phase {
     pub fn activity(self) -> &'static str {
@@ -84,11 +96,13 @@ impl Phase {
             Self::LockWait => "taking the lock",
             Self::Preview => "previewing",
             Self::Applying => "applying",
+            Self::Verifying => "verifying",
         }
     }
 }
 
 impl Op {
+    /// Whether it takes its turn in the stack's queue, and runs under the lock.
     pub fn changes_state(self) -> bool {
         !matches!(self, Self::Preview | Self::Drift | Self::Hook)
     }

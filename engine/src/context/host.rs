@@ -48,6 +48,9 @@ pub trait Job: Recall {
     fn covers(&self, stack: &StackId) -> bool;
     fn keeps_review_stacks(&self) -> bool;
     fn deploys_branches(&self) -> bool;
+
+    /// Whether the default branch's settings have `deploy: promote` or `deploy: tag`.
+    async fn has_promotions(&self) -> Result<bool>;
     /// With a key it believes only the records that it has sealed.
     fn has_key(&self) -> bool;
     /// Asked before a run's code is built.

@@ -1,6 +1,7 @@
 //! Every record in the store, and the ways to find it. This file has runs, reports, stacks, claims and workers.
 
 pub mod audit;
+pub mod deploys;
 pub mod drift;
 pub mod freezes;
 pub mod heads;
@@ -12,6 +13,7 @@ pub mod review_index;
 pub mod run_lists;
 pub mod stack_index;
 
+use stackturn_core::deploys::PastDeploy;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -35,6 +37,8 @@ pub trait Recall: Send + Sync {
     async fn recall_pull(&self, number: u64) -> Result<()>;
     /// These are read afresh each time.
     async fn accepted(&self, stack: &StackId) -> Result<Accepted>;
+    /// Newest first, and read afresh too.
+    async fn deploys(&self, stack: &StackId) -> Result<Vec<PastDeploy>>;
 }
 
 pub struct Records {

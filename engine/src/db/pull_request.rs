@@ -60,6 +60,9 @@ pub struct PullRecord {
     /// Who has ended its claim on each of those, by the stack's key.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unlocked_by: BTreeMap<String, Actor>,
+    /// The previews of promotions, rollbacks and resumes that no command has taken up yet, by their stacks' keys.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub offers: BTreeMap<String, Offered>,
     #[serde(skip_serializing_if = "Reviews::is_empty")]
     pub reviews: Reviews,
 }
@@ -73,6 +76,13 @@ pub struct Reviews {
     pub full: Vec<StackId>,
     /// The repository's index may have an entry for it.
     pub is_listed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Offered {
+    pub run: RunId,
+    /// The key of the reply that shows it.
+    pub reply: String,
 }
 
 impl Reviews {

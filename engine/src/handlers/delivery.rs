@@ -1,5 +1,6 @@
 //! Passes a webhook on to the subjects that it is about.
 
+use stackturn_core::run::Repo;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -46,6 +47,7 @@ pub(crate) async fn route(engine: &Engine, repo: &RepoName, inbox: &[Message]) -
             }
             Event::Gates { numbers, .. } | Event::Rerun { numbers, .. } => numbers.iter().map(pull).collect(),
             Event::Push { branch, .. } => vec![Subject::Branch(repo.clone(), branch.clone())],
+            Event::Tag { .. } => vec![Subject::Promotions(Repo { url: String::new(), github: Some(repo.clone()) })],
             Event::MergeGroup { head, .. } => vec![Subject::MergeGroup(repo.clone(), head.clone())],
         };
         for subject in &subjects {

@@ -1,5 +1,6 @@
 //! Reads which stacks a repository's default branch has.
 
+use crate::services::post::wake_promotions;
 use anyhow::Result;
 use stackturn_core::{Fault, run::Repo, stack_record::StackRecord, troubles::Troubles};
 use stackturn_github::ApiError;
@@ -16,9 +17,12 @@ use crate::{
 
 pub(crate) async fn reconcile(engine: &Engine, repo: &Repo) -> Result<Next> {
     let records = &engine.records;
-    for stack_record in
-        records.stack_records(repo, "").await?.iter().filter(|stack_record| stack_record.troubles.is_none())
-    {
+    let stack_records = records.stack_records(repo, "").await?;
+    // The default branch may have taken their `deploy: promote` away.
+    if stack_records.iter().any(StackRecord::shows_promotion) {
+        wake_promotions(engine, repo).await?;
+    }
+    for stack_record in stack_records.iter().filter(|stack_record| stack_record.troubles.is_none()) {
         learn_troubles(records, stack_record).await?;
     }
     let why = match read(engine, repo).await.map_err(Fault::from) {
@@ -37,7 +41,10 @@ pub(crate) async fn reconcile(engine: &Engine, repo: &Repo) -> Result<Next> {
 
 async fn read(engine: &Engine, repo: &Repo) -> Result<()> {
     let access = engine.access_to(repo).await?;
-    let survey = stacks::survey(engine, &access, &stacks::query(&stacks::source_at(&access, &access.trusted))).await?;
+    let survey = stacks::on_default_branch(engine, &access).await?;
+    if survey.stacks.iter().any(|stack| stack.settings.deploy.is_promoted()) {
+        wake_promotions(engine, repo).await?;
+    }
     let mut listed = Vec::new();
     for stack in &survey.stacks {
         listed.push(Listed { stack: stack.identity(), freeze: stack.settings.freeze.clone() });

@@ -34,15 +34,19 @@ pub async fn of(engine: &Engine, judged: &Judged<'_>, commits: Option<Vec<Commit
     let Some(commits) = commits.filter(|commits| commits.len() <= MAX_COMMITS) else {
         return Ok(vec![Arrival::Untraceable]);
     };
-    let (forge, name) = engine.github(judged.repo).await?;
-    let find = || Merged::find(forge, &name, judged.branch, &commits, Duration::ZERO);
-    let found = read_once_final(find, |found| found.unexplained.is_empty()).await?;
+    let found = pulls_behind(engine, judged.repo, judged.branch, &commits).await?;
     let mut arrivals = Vec::new();
     for number in &found.pulls {
         arrivals.push(merged(engine, judged, *number, &found.first_commits[number]).await?);
     }
     arrivals.extend(found.unexplained.into_iter().map(Arrival::Pushed));
     Ok(arrivals)
+}
+
+pub async fn pulls_behind(engine: &Engine, repo: &RepoName, branch: &str, commits: &[CommitSha]) -> Result<Merged> {
+    let (forge, name) = engine.github(repo).await?;
+    let find = || Merged::find(forge, &name, branch, commits, Duration::ZERO);
+    read_once_final(find, |found| found.unexplained.is_empty()).await
 }
 
 /// For what a merge has settled for good. An earlier reply will do if it `is_final`.

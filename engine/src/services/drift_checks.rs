@@ -1,6 +1,7 @@
 //! The runs behind drift: which code a check or a repair gets.
 
 use anyhow::{Result, bail};
+use stackturn_core::rules::rollback;
 use stackturn_core::{
     Fault, StackRef,
     config::Settings,
@@ -99,7 +100,11 @@ impl Repair {
             options,
             ..Trigger::new(key.to_owned(), kind, code.source, cause(&self.stack_record, false), actor)
         };
-        Ok(Some(runs::draft(engine, &trigger, &code.stack, "it has drifted").await?.run))
+        let run = runs::draft(engine, &trigger, &code.stack, "it has drifted").await?.run;
+        if let Some(why) = rollback::paused(&run, &self.stack_record) {
+            bail!(repair::refused(why));
+        }
+        Ok(Some(run))
     }
 }
 

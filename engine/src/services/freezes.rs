@@ -1,13 +1,15 @@
 //! What the freezes mean for a run.
 
 use anyhow::Result;
+use stackturn_core::run::Cause;
 use stackturn_core::{config::Settings, freeze::Freeze, rules::freeze, run::Run};
 
 use crate::Engine;
 
 /// The freeze that stops `run` now, if the stack has these settings.
 pub async fn binding(engine: &Engine, run: &Run, settings: &Settings) -> Result<Option<Freeze>> {
-    if !freeze::applies_to(&run.kind) || run.reached_applying() {
+    // A rollback passes it, and is audited as that.
+    if !freeze::applies_to(&run.kind) || run.reached_applying() || matches!(run.cause, Cause::Rollback { .. }) {
         return Ok(None);
     }
     let repo = &run.source.repo;

@@ -1,6 +1,7 @@
 //! The rules that hold for a stack. They are the default branch's, except where a change has loosened them without
 //! passing the gates that it found.
 
+use stackturn_project::{Repos, git::Remote};
 use std::sync::{Arc, PoisonError};
 
 use anyhow::Result;
@@ -106,6 +107,24 @@ pub async fn rules(engine: &Engine, access: &Access, stack: &StackRef, present: 
         };
     }
     Ok(in_force)
+}
+
+/// The commit at which `stackturn.yaml` first gave the stack gates. They start there if no record says otherwise,
+/// so deleting the records lifts no hold. Nor does taking the gates away and putting them back.
+pub async fn gated_since(
+    repos: &dyn Repos,
+    remote: &Remote,
+    tip: &CommitSha,
+    stack: &StackRef,
+) -> Result<Option<CommitSha>> {
+    let mut since = None;
+    for commit in repos.config_changes(remote, tip).await? {
+        let config = repos.readable_config(remote, &commit).await?;
+        if config.is_some_and(|config| config.settings(stack).is_ok_and(|settings| settings.is_gated())) {
+            since = Some(commit);
+        }
+    }
+    Ok(since)
 }
 
 /// The commits that have changed `stackturn.yaml`, oldest first. The first one's rules are known to be in force.

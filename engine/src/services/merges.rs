@@ -1,5 +1,7 @@
 //! Merge deploys, and the pull requests that are told of them.
 
+use stackturn_core::StackId;
+use stackturn_project::Query;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -48,4 +50,13 @@ pub async fn show_runs(engine: &Engine, repo: &RepoName, ids: &[RunId]) -> Resul
         tell_pull(engine, repo, number, Message::Deploys(runs)).await?;
     }
     Ok(())
+}
+
+/// The stacks that one commit of a branch has changed.
+pub async fn affected_by(engine: &Engine, access: &Access, commit: &CommitSha) -> Result<Vec<StackId>> {
+    let repos = &engine.sources.repos;
+    let query =
+        Query { since: vec![repos.parent(&access.remote, commit).await?], ..Query::at(commit, &access.trusted) };
+    let stacks = repos.survey(&access.remote, &query).await?.stacks;
+    Ok(stacks.into_iter().filter(|stack| stack.is_changed()).map(|stack| stack.stack.id).collect())
 }

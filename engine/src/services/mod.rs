@@ -6,6 +6,7 @@ pub mod approvals;
 pub mod arrivals;
 pub mod audit;
 pub mod claims;
+pub mod delivery;
 pub mod drift_checks;
 pub mod drift_turns;
 pub mod freezes;

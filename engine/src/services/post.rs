@@ -1,6 +1,7 @@
 //! Sending a message to a run or to a pull request.
 
 use anyhow::Result;
+use stackturn_core::run::Repo;
 use stackturn_core::{RepoName, RunId};
 use stackturn_github::webhook::Event;
 
@@ -21,4 +22,11 @@ pub async fn tell_pull(engine: &Engine, repo: &RepoName, number: u64, message: M
 /// Has a pull request read again, because a webhook about it may be late or lost.
 pub async fn reread_pull(engine: &Engine, repo: &RepoName, number: u64) -> Result<()> {
     tell_pull(engine, repo, number, Message::Event(Event::Pull { number }, String::new())).await
+}
+
+/// Has the repository's promotions looked at.
+pub async fn wake_promotions(engine: &Engine, repo: &Repo) -> Result<()> {
+    // A task's subject never changes, and a GitHub repository's URL can.
+    let url = if repo.github.is_some() { String::new() } else { repo.url.clone() };
+    engine.tasks.post(&Subject::Promotions(Repo { url, github: repo.github.clone() }), None).await
 }

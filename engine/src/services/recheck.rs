@@ -1,7 +1,9 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
+use crate::services::{delivery, runs::gates::judged_by};
 use anyhow::{Context, Result};
 use stackturn_core::rules::recheck::Moment;
+use stackturn_core::rules::rollback;
 use stackturn_core::{
     Fault, Problem, RepoName, StackRef,
     config::{Requirement, Settings},
@@ -53,7 +55,7 @@ pub async fn under_lock(engine: &Engine, run: &Run, moment: Moment) -> Result<Op
     if let Some(ending) = in_job::overtaken(engine, run).await? {
         return Ok(Some(ending));
     }
-    if let Some(why) = claim_refusal(engine, run, &stack_record).await? {
+    if let Some(why) = claim_refusal(engine, run, &stack_record).await?.or(rollback::paused(run, &stack_record)) {
         return Ok(Some(refused(&why)));
     }
     match Box::pin(against_settings(engine, run, gates, &stack_record, moment)).await.map_err(Fault::from) {
@@ -161,7 +163,13 @@ async fn against_settings(
         Gates::EmptyRemoval { .. } => recheck::submission_refusal(&present, &present),
         Gates::Repair { login } => repair_refusal(engine, run, stack_record, &present, login).await?,
         Gates::Recovery { login } => recovery_refusal(engine, run, &present, login, &mut passed).await?,
-        Gates::Token => recheck::submission_refusal(&present, &run.settings),
+        Gates::Promotion { .. } => Box::pin(delivery::gates::promotion_refusal(engine, &access, run, &present)).await?,
+        Gates::Rollback { from: last } | Gates::Verification { deploy: last } => {
+            delivery::gates::refusal_after(engine, run, &present, last).await?
+        }
+        Gates::Token => {
+            recheck::submission_refusal(&present, &run.settings).or(recheck::submitted_up_refusal(run.op(), &present))
+        }
         Gates::ReviewDeploy { .. } | Gates::Teardown => Some(NO_RULE.into()),
     };
     if let Some(why) = refusal {
@@ -170,11 +178,11 @@ async fn against_settings(
     if let Some(why) = in_job::rerun_refusal(engine, run, &present).await? {
         return Ok(Some(refused(&why)));
     }
-    // A merge has passed these same gates before its build, and it always asks again before it changes anything.
+    // A merge or a promotion has passed these same gates before its build, and always asks again before it changes anything.
     if moment == Moment::AfterPreview || present != run.settings {
         let arrivals = arrivals(engine, run, &present).await?;
         passed.approvals.extend(merge::approvals(&arrivals));
-        if let Clearance::Held(why) = merge::clearance(&present, &arrivals) {
+        if let Clearance::Held(why) = merge::clearance(&judged_by(run, &present), &arrivals) {
             return Ok(Some(Ending::new(Outcome::Held, why)));
         }
     }

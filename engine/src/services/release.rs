@@ -69,7 +69,7 @@ impl Stopped {
         }
         if !draft.run.settings.after.is_empty() {
             let all = stacks::survey(engine, access, &stacks::query(&trigger.source)).await?.stacks;
-            for first in after::firsts(&draft.run, &all)? {
+            for first in after::firsts(&draft.run.stack.id, &draft.run.settings, &all)? {
                 if after::is_behind_its_branch(engine, &draft.run, first).await? {
                     draft.undeployed_firsts.push(first.stack.id.clone());
                 }

@@ -34,6 +34,10 @@ pub async fn survey(engine: &Engine, access: &Access, query: &Query) -> Result<S
     Ok(survey)
 }
 
+pub async fn on_default_branch(engine: &Engine, access: &Access) -> Result<Survey> {
+    survey(engine, access, &Query::at(&access.trusted, &access.trusted)).await
+}
+
 /// The same with the stacks that have been removed since the query's first commit.
 pub async fn survey_with_removed(engine: &Engine, access: &Access, query: &Query) -> Result<Survey> {
     let mut survey = engine.sources.repos.survey(&access.remote, query).await?.with_removed();

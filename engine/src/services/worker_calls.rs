@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::rules::recheck::Moment;
+use stackturn_core::run::Cause;
 use stackturn_core::{
     RunId, Secret,
     run::{Ending, PullId, Repo, Run, SubmoduleGrant},
@@ -10,10 +11,14 @@ use stackturn_core::{
 use stackturn_github::reading_since;
 use stackturn_github::{ApiError, using_reserve};
 use stackturn_queue::link::Link;
+use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{post::wake_run, recheck};
 use crate::{Engine, db::pull_request};
+
+/// How old GitHub's replies may be, for a check that another one follows.
+const EARLY_REPLY: Duration = Duration::from_secs(10);
 
 impl Engine {
     async fn attempted(&self, id: &RunId, ticket: &str) -> Result<Run> {
@@ -59,8 +64,12 @@ impl Link for Engine {
 
     /// Under the lock: how the run must end, if it may not go ahead.
     async fn recheck(&self, id: &RunId, ticket: &str, moment: Moment) -> Result<Option<Ending>> {
-        let locked_since = Instant::now();
+        let mut locked_since = Instant::now();
         let run = self.attempted(id, ticket).await?;
+        // Only the check after its preview lets a merge change anything.
+        if moment == Moment::AtLock && matches!(run.cause, Cause::Merge { .. }) {
+            locked_since = locked_since.checked_sub(EARLY_REPLY).unwrap_or(locked_since);
+        }
         using_reserve(reading_since(locked_since, recheck::under_lock(self, &run, moment))).await
     }
 

@@ -6,6 +6,7 @@ mod drift;
 mod history;
 mod lifecycle;
 mod unsettled;
+mod verify;
 
 use stackturn_core::policy::Finding;
 use stackturn_core::rules::recheck::Moment;
@@ -69,6 +70,7 @@ pub enum Pass {
 pub enum Hook {
     BeforeUp,
     AfterUp,
+    Verify,
 }
 
 /// Pulumi, for one built program and stack. What is given a permit must be dead before the permit's term ends.
@@ -85,6 +87,7 @@ pub trait PulumiStack: Send + Sync {
     /// Adds to the history what later runs must know of the update that has just ended. Without it they assume the worst.
     async fn add_afterword(&self, refreshed: Option<Refreshed>, permit: &Permit);
     async fn on_failure(&self, failed: &FailedRun) -> Result<()>;
+    fn has_verify_hook(&self) -> bool;
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()>;
     /// Also says what it did.
     async fn recover(
@@ -225,6 +228,9 @@ impl Deploy<'_> {
             if let RunKind::Recover(plan) = self.kind {
                 return self.recover(plan, permit).await;
             }
+            if self.kind.op() == Op::Verify {
+                return Ok(self.verify(Conclusion::without_report(Outcome::Succeeded, ""), permit).await);
+            }
             if let Some(review) = self.kind.review() {
                 return self.review_stack(review, permit, applying).await;
             }
@@ -235,6 +241,9 @@ impl Deploy<'_> {
             match self.attempt(permit, applying).await? {
                 Attempt::Ended(conclusion) if conclusion.outcome == Outcome::Succeeded && self.kind.is_removal() => {
                     return self.remove_if_empty(conclusion.report, permit, applying).await;
+                }
+                Attempt::Ended(conclusion) if conclusion.outcome == Outcome::Succeeded => {
+                    return Ok(self.verify(conclusion, permit).await);
                 }
                 Attempt::Ended(conclusion) => return Ok(conclusion),
                 Attempt::Locked(locks) => {

@@ -262,15 +262,23 @@ impl PulumiStack for Pulumi {
         self.run_hook(script, env, None).await
     }
 
+    fn has_verify_hook(&self) -> bool {
+        self.hooks.verify.is_some()
+    }
+
     async fn hook(&self, hook: Hook, permit: &Permit) -> Result<()> {
         let script = match hook {
             Hook::BeforeUp => &self.hooks.before_up,
             Hook::AfterUp => &self.hooks.after_up,
+            Hook::Verify => &self.hooks.verify,
         };
-        match script {
-            Some(script) => self.run_hook(script, Vec::new(), Some(permit)).await,
-            None => Ok(()),
+        let Some(script) = script else { return Ok(()) };
+        let mut env = Vec::new();
+        if hook == Hook::Verify {
+            let outputs = self.ask(&["stack", "output", "--json"]).await?;
+            env.push(("STACKTURN_OUTPUTS", self.runner.scratch_file("outputs.json", &outputs)?.0));
         }
+        self.run_hook(script, env, Some(permit)).await
     }
 
     async fn recover(

@@ -1,5 +1,6 @@
 //! `/api/v1`, and the types that it speaks.
 
+use stackturn_core::deploys::{Verdict, Verification};
 use std::sync::Arc;
 
 use axum::{
@@ -60,6 +61,12 @@ pub struct RunView {
     /// What it waits for, or how it ended.
     pub detail: Option<String>,
     pub counts: Counts,
+    /// Null unless it has run `hooks.verify`.
+    #[serde(default)]
+    pub verification: Option<Verdict>,
+    /// For the preview of a promotion or a resume: what `confirm` would overrule.
+    #[serde(default)]
+    pub objections: Vec<String>,
     pub pool: String,
     pub pool_reason: Option<String>,
     pub worker: Option<String>,
@@ -102,6 +109,8 @@ impl From<&Run> for RunView {
             outcome: run.outcome(),
             detail: run.detail().map(str::to_owned),
             counts: run.ending().map(|ending| ending.counts.clone()).unwrap_or_default(),
+            verification: Verification::of(run).map(|verification| verification.verdict),
+            objections: if let Cause::Offer(offer) = &run.cause { offer.objections.clone() } else { Vec::new() },
             pool: run.placement.pool.clone(),
             pool_reason: run.placement.reason.clone(),
             worker: if let RunState::Running(attempt) = &run.state { Some(attempt.worker.clone()) } else { None },

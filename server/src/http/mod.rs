@@ -3,6 +3,7 @@
 pub mod api;
 mod auth;
 mod dashboard;
+mod delivery;
 mod openapi;
 mod oversight;
 mod webhook;
@@ -61,6 +62,7 @@ pub fn router(app: App) -> Router {
         .route("/metrics", get(metrics))
         .merge(api::routes())
         .merge(oversight::routes())
+        .merge(delivery::routes())
         .merge(worker::routes())
         .merge(dashboard::routes(app.clone()))
         .with_state(app)

@@ -1,5 +1,9 @@
 //! The OpenAPI document, made from the types that the routes take and give.
 
+use crate::{
+    delivery::{Acceptance, Answer, DeliveryRequest},
+    history::{HistoryFilter, StackHistory},
+};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use stackturn_core::audit::Entry;
@@ -68,6 +72,18 @@ pub fn document() -> Value {
     local_change["requestBody"] = json!({"required": true, "content": api.content::<LocalChange>()});
     let mut local_unlock = api.operation::<Entry>("Record that a laptop has released a lock", "200", Vec::new());
     local_unlock["requestBody"] = json!({"required": true, "content": api.content::<LocalUnlock>()});
+    let mut delivery = |summary: &str| {
+        let mut operation = api.operation::<Vec<Answer>>(summary, "200", Vec::new());
+        operation["requestBody"] = json!({"required": true, "content": api.content::<DeliveryRequest>()});
+        json!({"post": operation})
+    };
+    let promotions = delivery("Preview the promotion of stacks");
+    let rollbacks = delivery("Preview the rollback of stacks");
+    let resumes = delivery("Preview what the end of their pause would deploy, or end it if that is nothing");
+    let verifications = delivery("Run the `verify` hook of stacks again");
+    let mut accept = api.operation::<Vec<RunView>>("Deploy what those previews have shown", "200", Vec::new());
+    accept["requestBody"] = json!({"required": true, "content": api.content::<Acceptance>()});
+    let history_filter = api.query::<HistoryFilter>();
     let audit_filter = api.query::<AuditFilter>();
     let local_stack = api.query::<LocalStack>();
     let paths = json!({
@@ -78,6 +94,12 @@ pub fn document() -> Value {
         "/runs/{id}/cancel": {"post": api.operation::<RunView>("Stop a run", "200", id)},
         "/runs/{id}/release": {"post": release},
         "/stacks": {"get": api.operation::<StackPage>("Stacks that have had a run", "200", cursor)},
+                "/promotions": promotions,
+        "/rollbacks": rollbacks,
+        "/resumes": resumes,
+        "/verifications": verifications,
+        "/acceptances": {"post": accept},
+        "/history": {"get": api.operation::<Vec<StackHistory>>("Stacks side by side, with their deploys", "200", history_filter)},
         "/review-stacks": {"get": api.operation::<Vec<ReviewStackView>>("Review stacks, and what teardowns have left", "200", Vec::new())},
         "/audit": {"get": api.operation::<AuditPage>("The audit trail, newest first", "200", audit_filter)},
         "/freezes": {"get": api.operation::<Vec<FreezeView>>("The server's freezes", "200", Vec::new()), "post": freeze},

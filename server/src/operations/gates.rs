@@ -38,6 +38,11 @@ impl Operation {
 
     /// Why `operator` may not do it now, if the stack has these settings.
     pub async fn refusal(&self, engine: &Engine, operator: &Operator, settings: &Settings) -> Result<Option<String>> {
+        if matches!(self.what, What::Verify)
+            && (settings.hooks.verify.is_none() || self.stack_record.last_deploy.is_none())
+        {
+            return Ok(Some("It has no `hooks.verify`, or no deploy.".into()));
+        }
         let repo = &self.stack_record.repo;
         let mut freezes = Vec::new();
         if matches!(self.what, What::Release(_) | What::Repair(_)) {
@@ -65,6 +70,7 @@ impl Operation {
             What::Check | What::Review(_) => Need::WriteAccess,
             What::Cancel(_) | What::Freeze => Need::Allow,
             What::Release(_) | What::Repair(_) => Need::Change,
+            What::Promote | What::Rollback(_) | What::Resume(_) | What::Verify | What::Accept(_) => Need::Change,
             What::Recover(_) | What::Unlock(_) => Need::Maintain(about.as_ref().map(|(pull, facts)| (pull, facts))),
             What::Unfreeze(set) => {
                 lists.extend(&set.freeze.except);

@@ -1,6 +1,7 @@
 //! What people do in the dashboard. An operation is loaded once to be shown, and again to be done. It is done only if
 //! both are the same, so nobody acts on a stack that has changed since they looked.
 
+mod delivery;
 mod gates;
 mod perform;
 mod recover;
@@ -15,6 +16,7 @@ use stackturn_core::{
     run::{Actor, Run},
     stack_record::StackRecord,
 };
+use stackturn_core::{deploys::PastDeploy, report::Report, stack_record::Pause};
 use stackturn_engine::{context::Engine, db::freezes::ServerFreeze, services::release::Stopped};
 use stackturn_lock::Tables;
 
@@ -68,10 +70,16 @@ pub enum Kind {
     Unfreeze,
     Teardown,
     Forget,
+    Promote,
+    Rollback,
+    Resume,
+    Verify,
+    /// Deploys what the preview of one of those has shown.
+    Accept,
 }
 
 impl Kind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 15] = [
         Self::Cancel,
         Self::Release,
         Self::Recover,
@@ -82,7 +90,17 @@ impl Kind {
         Self::Unfreeze,
         Self::Teardown,
         Self::Forget,
+        Self::Promote,
+        Self::Rollback,
+        Self::Resume,
+        Self::Verify,
+        Self::Accept,
     ];
+
+    /// Whether it is about a run, and not about a stack.
+    pub fn is_of_run(self) -> bool {
+        matches!(self, Self::Cancel | Self::Accept)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -96,6 +114,11 @@ impl Kind {
             Self::Unfreeze => "unfreeze",
             Self::Teardown => "teardown",
             Self::Forget => "forget",
+            Self::Promote => "promote",
+            Self::Rollback => "rollback",
+            Self::Resume => "resume",
+            Self::Verify => "verify",
+            Self::Accept => "accept",
         }
     }
 }
@@ -104,7 +127,7 @@ impl Kind {
 #[derive(Clone)]
 pub struct Target {
     pub stack_record: StackRecord,
-    /// For `Cancel`.
+    /// For `Cancel` and `Accept`.
     pub run: Option<Run>,
     /// For a review stack, whose template the record is.
     pub pull: Option<u64>,
@@ -120,6 +143,8 @@ pub struct Answers {
     pub decisions: Vec<Option<String>>,
     pub reason: String,
     pub until: Option<String>,
+    /// The commit that a rollback goes to.
+    pub commit: Option<String>,
 }
 
 pub struct Operation {
@@ -138,6 +163,12 @@ pub enum What {
     Freeze,
     Unfreeze(ServerFreeze),
     Review(ReviewStackView),
+    Promote,
+    /// With the deploys that it can go back to, newest first.
+    Rollback(Vec<PastDeploy>),
+    Resume(Pause),
+    Verify,
+    Accept(Box<(Run, Report)>),
 }
 
 fn nothing_to_do(cause: impl Into<String>) -> Problem {
@@ -160,6 +191,12 @@ impl Operation {
             Kind::Recover => What::Recover(Box::new(Recovery::load(engine, &stack_record).await?)),
             Kind::Repair => What::Repair(Box::new(repairable(engine, &stack_record).await?)),
             Kind::Check => What::Check,
+            Kind::Promote if stack_record.upcoming.as_ref().is_some_and(|upcoming| upcoming.is_ready) => What::Promote,
+            Kind::Promote => bail!(nothing_to_do("No commit is eligible now")),
+            Kind::Rollback => What::Rollback(delivery::earlier_deploys(engine, &stack_record).await?),
+            Kind::Resume => What::Resume(stack_record.pause.clone().ok_or_else(|| nothing_to_do("It is not paused"))?),
+            Kind::Verify => What::Verify,
+            Kind::Accept => What::Accept(Box::new(delivery::offered(engine, &stack_record, run).await?)),
             Kind::Unlock => What::Unlock(Box::new(Holds::load(engine, tables, &stack_record).await?)),
             Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(engine, &stack_record).await?) {
                 (Kind::Freeze, None) => What::Freeze,
@@ -189,7 +226,10 @@ impl Operation {
             What::Unlock(holds) => holds.fingerprint(),
             What::Unfreeze(set) => format!("{set:?}"),
             What::Review(view) => format!("{} {:?}", view.status, view.leftovers),
-            What::Check | What::Freeze => String::new(),
+            What::Resume(pause) => pause.run.to_string(),
+            What::Accept(offered) => offered.0.id.to_string(),
+            // A preview comes before any of these changes anything.
+            What::Promote | What::Rollback(_) | What::Verify | What::Check | What::Freeze => String::new(),
         };
         digest([self.kind.name(), &facts])[..16].to_owned()
     }

@@ -1,8 +1,10 @@
 //! Doing an operation, and recording whether that worked.
 
+use super::delivery;
 use anyhow::{Result, bail};
 use stackturn_core::consent::Proposal;
 use stackturn_core::consent::Yes;
+use stackturn_core::run::Wish;
 use stackturn_core::{
     Problem, RunId,
     audit::{Action, Entry, Via},
@@ -93,6 +95,14 @@ async fn attempt(
                     .await?;
             Some(runs::launch(engine, check).await?)
         }
+        What::Promote => delivery::begin(engine, stack_record, Some(Wish::Promote), by, answers).await?,
+        What::Rollback(_) => {
+            let wish = Wish::Rollback { reason: answers.reason.clone() };
+            delivery::begin(engine, stack_record, Some(wish), by, answers).await?
+        }
+        What::Resume(_) => delivery::begin(engine, stack_record, Some(Wish::Resume), by, answers).await?,
+        What::Verify => delivery::begin(engine, stack_record, None, by, answers).await?,
+        What::Accept(offered) => delivery::accept(engine, offered.0, by, answers).await?,
         What::Unlock(holds) => {
             holds.release(engine, tables, stack_record, by).await?;
             None

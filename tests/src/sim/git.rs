@@ -26,6 +26,7 @@ pub type Files = BTreeMap<String, String>;
 pub struct Git {
     commits: BTreeMap<CommitSha, Commit>,
     pub branches: BTreeMap<String, CommitSha>,
+    pub tags: BTreeMap<String, CommitSha>,
     /// By base and head.
     merges: BTreeMap<(CommitSha, CommitSha), CommitSha>,
     /// Parsing is most of a seed's time otherwise.
@@ -172,6 +173,9 @@ impl Outside {
 #[async_trait]
 impl Repos for Outside {
     async fn resolve(&self, _: &Remote, reference: &str) -> Result<Option<CommitSha>> {
+        if let Some(tag) = reference.strip_prefix("refs/tags/") {
+            return self.git(|git| Ok(git.tags.get(tag).cloned())).await;
+        }
         let branch = reference.trim_start_matches("refs/heads/").replace("HEAD", "main");
         self.git(|git| Ok(git.branches.get(&branch).cloned())).await
     }

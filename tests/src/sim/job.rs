@@ -54,6 +54,7 @@ pub fn trigger(outside: &Outside, event: Event) -> Option<Trigger> {
             Some(Trigger::IssueCommand { number, comment, body })
         }
         Event::Push { branch, before, after, by } => Some(Trigger::Push { branch, before, after, by }),
+        tag @ Event::Tag { .. } => Some(Trigger::Tag(tag)),
         _ => None,
     }
 }

@@ -53,7 +53,8 @@ pub fn apply(state: &mut State, run: &Run, report: &Report, under_lock: &UnderLo
     // Only `up` is checked once more after its state has been looked at.
     state.check(!under_lock.is_disabled || run.op() != Op::Up, || format!("gates: {id} deploys past `never`"));
     let is_frozen = state.is_frozen && under_lock.freeze == Some(state.freezes) && run.kind.review().is_none();
-    state.check(!is_frozen || run.op() != Op::Up, || format!("freeze: {id} deploys in it"));
+    let is_rollback = matches!(run.cause, Cause::Rollback { .. });
+    state.check(!is_frozen || run.op() != Op::Up || is_rollback, || format!("freeze: {id} deploys in it"));
     let loses_data = report.changes.iter().any(|change| change.op == ChangeOp::Delete && change.urn.contains("::db"));
     // A refresh only notes what is gone already.
     state.check(!loses_data || run.op() == Op::Refresh || has_confirmed(state, run), || {

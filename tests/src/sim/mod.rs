@@ -13,6 +13,7 @@ mod lifecycle;
 mod people;
 mod pulumi;
 mod receivers;
+mod stages;
 mod storage;
 mod workflow;
 mod workload;
@@ -44,6 +45,8 @@ pub struct Verdict {
     pub review_stacks: usize,
     /// The runs that were held at a delete which no one had asked for.
     pub held_deletes: usize,
+    pub promotions: usize,
+    pub rollbacks: usize,
 }
 
 pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
@@ -51,8 +54,19 @@ pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
 }
 
 pub fn simulate(door: Door, seed: u64, sabotage: Option<Sabotage>) -> Verdict {
+    simulate_world(door, seed, sabotage, false)
+}
+
+/// In the world with promotions, rollbacks and tags.
+pub fn simulate_stages(door: Door, seed: u64, sabotage: Option<Sabotage>) -> Verdict {
+    simulate_world(door, seed, sabotage, true)
+}
+
+fn simulate_world(door: Door, seed: u64, sabotage: Option<Sabotage>, has_stages: bool) -> Verdict {
     in_paused_time(async {
-        let outside = Outside::new(seed, &workload::FILES, true, sabotage);
+        let files: &[_] = if has_stages { &stages::FILES } else { &workload::FILES };
+        let outside = Outside::new(seed, files, true, sabotage);
+        outside.state().has_stages = has_stages;
         let cluster = Cluster::new(&outside);
         if outside.below(4) == 0 {
             outside.state().deployed.insert(workload::NAMESAKE.into(), [("theirs".into(), "1".into())].into());
@@ -73,6 +87,8 @@ pub fn simulate(door: Door, seed: u64, sabotage: Option<Sabotage>) -> Verdict {
             holds,
             repairs,
             review_stacks: state.review_stacks.len(),
+            promotions: state.stages.promotions,
+            rollbacks: state.stages.rollbacks,
             held_deletes: state
                 .runs()
                 .iter()
@@ -143,7 +159,8 @@ async fn wind_down(cluster: &Cluster) -> Vec<String> {
     for number in workload::pulls(outside, PullState::Open) {
         workload::deliver(cluster, outside.edit_pull(number, |pull| pull.state = PullState::Closed));
     }
-    let misreported_drift = |state: &State| aftermath::misreported_drift(state, &workload::WATCHED);
+    let watched: &[&str] = if outside.state().has_stages { &[] } else { &workload::WATCHED };
+    let misreported_drift = |state: &State| aftermath::misreported_drift(state, watched);
     wait_until(outside, |state| {
         aftermath::unfinished(state).is_empty()
             && misreported_drift(state).is_empty()
@@ -157,9 +174,13 @@ async fn wind_down(cluster: &Cluster) -> Vec<String> {
     violations.extend(aftermath::misreported(&state));
     violations.extend(misreported_drift(&state));
     violations.extend(aftermath::leaked(&state));
-    violations.extend(aftermath::untold(&state));
     violations.extend(aftermath::miscredited(&state));
-    violations.extend(aftermath::undeployed(&state, if is_disabled { workload::DISABLED_AT_TIMES } else { "" }));
+    if state.has_stages {
+        violations.extend(stages::not_followed(&state));
+    } else {
+        violations.extend(aftermath::untold(&state));
+        violations.extend(aftermath::undeployed(&state, if is_disabled { workload::DISABLED_AT_TIMES } else { "" }));
+    }
     violations
 }
 

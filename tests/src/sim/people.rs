@@ -123,6 +123,12 @@ impl Outside {
         vec![push, closed]
     }
 
+    /// Creates or moves it.
+    pub fn push_tag(&self, name: &str, commit: &CommitSha) -> Event {
+        let is_new = self.state().git.tags.insert(name.into(), commit.clone()).is_none();
+        Event::Tag { name: name.into(), commit: Some(commit.clone()), is_new, by: "releaser".into() }
+    }
+
     pub fn push_main(&self, edits: Edits) -> Event {
         let git = &mut self.state().git;
         let before = git.main().clone();

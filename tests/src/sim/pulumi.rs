@@ -8,8 +8,10 @@
 //! - the value `import` has that option, and no preview sees that of `import late`;
 //! - a change from or to a value that starts with `key` is a replacement;
 //! - a stack with a policy pack may have no value that starts with `public`;
+//! - the value `sick` fails `hooks.verify`, until it is `well` by hand;
 //! - a resource that was set to `denied` by hand cannot be read.
 
+use super::stages;
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use anyhow::{Result, bail, ensure};
@@ -54,6 +56,7 @@ pub struct Program {
     pub(super) stack: StackId,
     source: Files,
     has_packs: bool,
+    has_verify_hook: bool,
     pub(super) kind: RunKind,
     pub(super) options: Options,
     /// The server's run, which is judged. The Action has none.
@@ -150,6 +153,7 @@ impl Program {
             stack: stack.clone(),
             source,
             has_packs: !settings.policy.packs.is_empty(),
+            has_verify_hook: settings.hooks.verify.is_some(),
             kind: kind.clone(),
             options: options.clone(),
             run: None,
@@ -193,7 +197,7 @@ impl Program {
             Op::Destroy => return Ok(Files::new()),
             Op::Recover => return Ok(self.live(self.stack.as_str())),
             Op::Refresh | Op::Drift => return Ok(self.real()),
-            Op::Preview | Op::Up | Op::State | Op::Hook => {}
+            Op::Preview | Op::Up | Op::State | Op::Hook | Op::Verify => {}
         }
         let mut wanted = self.source.clone();
         for (name, value) in &mut wanted {
@@ -382,6 +386,7 @@ impl PulumiStack for Program {
         }
         if let Some(run) = &self.run {
             let mut state = self.outside.state();
+            stages::apply(&mut state, run, &self.source);
             deletes::apply(&mut state, run, &report.changes, &imports);
             judge::apply(&mut state, run, &report, &self.under_lock.lock().unwrap());
             judge::repair(&mut state, run, &report, &wanted, &self.under_lock.lock().unwrap());
@@ -427,7 +432,14 @@ impl PulumiStack for Program {
         Ok(())
     }
 
+    fn has_verify_hook(&self) -> bool {
+        self.has_verify_hook
+    }
+
     async fn hook(&self, hook: Hook, _: &Permit) -> Result<()> {
+        if hook == Hook::Verify {
+            return stages::verify(&self.outside, self.stack.as_str(), &self.source);
+        }
         let fails = matches!(hook, Hook::AfterUp) && self.source.values().any(|value| value == "fails after_up");
         ensure!(!fails, "the smoke test has failed");
         Ok(())

@@ -22,7 +22,11 @@ impl Table for Outside {
     async fn swap(&self, partition: &str, key: &str, expected: Option<&str>, body: Option<&str>) -> Result<bool> {
         self.state().table_requests += 1;
         let blames_author = |body: &str| body.replace(r#"{"event":"stackturn"}"#, r#"{"event":"author"}"#);
-        let sabotaged = body.filter(|_| self.0.sabotage == Some(Sabotage::Actor)).map(blames_author);
+        let sabotaged = match self.0.sabotage {
+            Some(Sabotage::Actor) => body.map(blames_author),
+            Some(Sabotage::Pause) => body.map(|body| body.replace(r#""pause":"#, r#""lost":"#)),
+            _ => None,
+        };
         let body = sabotaged.as_deref().or(body);
         let forgets = self.0.sabotage == Some(Sabotage::ApplyingSwap);
         self.call(|state| {

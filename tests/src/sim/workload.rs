@@ -113,8 +113,9 @@ async fn send(cluster: Cluster, id: String, event: Event) {
 pub fn laptop(cluster: &Cluster) -> Process {
     let outside = cluster.outside.clone();
     let clock = cluster.clock();
-    let busy = STACKS.into_iter().find(|stack| outside.state().writers.contains_key(*stack));
-    let stack = busy.unwrap_or_else(|| pick(&outside, &STACKS));
+    let stacks: &[&str] = if outside.state().has_stages { &["site/dev", "site/prod"] } else { &STACKS };
+    let busy = stacks.iter().copied().find(|stack| outside.state().writers.contains_key(*stack));
+    let stack = busy.unwrap_or_else(|| pick(&outside, stacks));
     Process::start(async move {
         let lock = outside.lock(stack);
         let holder = stackturn_pipeline::holder(Some("laptop"), String::new());
@@ -129,7 +130,7 @@ pub fn laptop(cluster: &Cluster) -> Process {
     })
 }
 
-fn pick<T: Copy>(outside: &Outside, among: &[T]) -> T {
+pub fn pick<T: Copy>(outside: &Outside, among: &[T]) -> T {
     among[outside.below(among.len() as u64) as usize]
 }
 
@@ -153,7 +154,7 @@ fn edits(outside: &Outside) -> Vec<(String, String)> {
     vec![first, (format!("{}/s{id}", pick(outside, &STACKS)), "1".into())]
 }
 
-fn command(outside: &Outside, number: u64, words: &str) -> Event {
+pub fn command(outside: &Outside, number: u64, words: &str) -> Event {
     let id = outside.state().id();
     outside.comment(number, &format!("{}-{id}", pick(outside, &["lead", "lead", "user"])), &format!("/pulumi {words}"))
 }
@@ -227,6 +228,9 @@ pub async fn toggle_freeze(cluster: &Cluster) {
 /// One thing that a person does.
 pub async fn act(cluster: &Cluster) {
     let outside = &cluster.outside;
+    if outside.state().has_stages {
+        return super::stages::act(cluster).await;
+    }
     if outside.below(5) == 0 {
         drift(cluster);
     }

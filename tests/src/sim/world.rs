@@ -33,6 +33,10 @@ pub enum Sabotage {
     EarlierRules,
     /// What Stackturn does by itself is recorded under the pull request's author.
     Actor,
+    /// A failed verification passes for a good one.
+    Verification,
+    /// The store loses a stack's pause.
+    Pause,
 }
 
 impl Sabotage {
@@ -46,6 +50,8 @@ impl Sabotage {
         (Self::LeaseCheck, "promise 1"),
         (Self::Imports, "deletes"),
     ];
+    /// The same for the world with stages.
+    pub const OF_STAGES: [(Self, &str); 2] = [(Self::Verification, "promotion"), (Self::Pause, "pause")];
 }
 
 pub struct Command {
@@ -133,6 +139,9 @@ pub struct State {
     /// Whether an operator's freeze is known to hold, and how many there have been.
     pub is_frozen: bool,
     pub freezes: u32,
+    /// The world is that of [`super::stages`].
+    pub has_stages: bool,
+    pub stages: super::stages::Seen,
     pub trace: Vec<String>,
     pub violations: Vec<String>,
 }

@@ -17,8 +17,11 @@ mod notices;
 mod operations;
 mod pending;
 mod policy;
+mod promotions;
 pub mod review_stacks;
+mod rollbacks;
 mod server;
+mod tags;
 mod trust;
 
 /// Plays a script, and compares its transcripts with the snapshot that is named after the test.

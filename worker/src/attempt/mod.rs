@@ -140,7 +140,7 @@ impl<'a> Attempt<'a> {
         if let Some(lock) = &built.lock {
             _ = self.lock_key.set(lock.id.clone());
         }
-        let guard = Guard::new(&run.settings.guard);
+        let guard = Guard::of(run);
         if let RunKind::FailureHook(failed) = &run.kind {
             built.pulumi.on_failure(failed).await?;
             return Ok(Conclusion::new(Outcome::Succeeded, "", Report::default()));

@@ -95,7 +95,14 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
         Cause::Merge { branch, .. } => format!("branch {branch}"),
         Cause::MergeQueue => "queue".to_owned(),
         // Their code may be any branch's or any pull request's.
-        Cause::Drift { .. } | Cause::Base | Cause::Failure { .. } | Cause::Laptop => {
+        Cause::Drift { .. }
+        | Cause::Base
+        | Cause::Failure { .. }
+        | Cause::Offer(_)
+        | Cause::Verification
+        | Cause::Rollback { .. }
+        | Cause::Promotion { .. }
+        | Cause::Laptop => {
             format!("commit {}", run.source.head)
         }
         Cause::Submit { reference } => format!("ref {reference}"),

@@ -4,6 +4,7 @@ mod audience;
 mod broken_settings;
 
 use crate::context::sources::Access;
+use crate::services::post::wake_promotions;
 use stackturn_project::git::Outage;
 use std::{collections::BTreeMap, time::Duration};
 
@@ -75,6 +76,9 @@ async fn plan(engine: &Engine, push: &mut Push<'_>, by: &str) -> Result<Plan> {
         stack_index::keep_current(engine, &access).await?;
         crate::services::review_stacks::reread_templates(engine, push.repo).await?;
         drift_turns::after_push(engine, push.repo, &access, &config).await?;
+    }
+    if config.may_promote_from(push.branch, &access.default_branch) {
+        wake_promotions(engine, &access.remote.repo).await?;
     }
     if !config.may_deploy_from(push.branch, &access.default_branch) {
         return Ok(Plan::default());

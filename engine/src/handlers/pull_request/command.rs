@@ -1,5 +1,6 @@
 //! Comment commands. Each gets a reply: at once, or when its runs have ended.
 
+use super::offers;
 use anyhow::{Result, bail};
 use stackturn_core::{
     Fault, Problem,
@@ -69,6 +70,10 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
         check_write_access(round, command_comment, command).await?;
     }
     let pull = &previews::sync(round).await?;
+    if command.verb.is_delivery() {
+        let merged = &MergedPull::without_code(round, pull).await?;
+        return Box::pin(offers::obey(round, &RunCommand { comment: command_comment, command, merged })).await;
+    }
     // On a pull request that is not open, `up --sha` names the commit that it releases.
     if pull.state == PullState::Open || command.verb != Verb::Run(Op::Up) {
         command.check_sha(&pull.head)?;
@@ -86,6 +91,7 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
         Verb::Approve => return approve::obey(round, command_comment, command, pull).await,
         Verb::Review => return reviews::obey(round, command_comment, command, pull).await,
         Verb::Help | Verb::Unlock => return unlock(round, command_comment, command, pull).await,
+        Verb::Promote | Verb::Rollback | Verb::Resume => Op::Up,
         Verb::Run(op) => op,
     };
     if command.vouches() {
@@ -118,7 +124,13 @@ pub async fn answer_while_stalled(round: &mut PullRound<'_>, inbox: &[Message]) 
                 Verb::Help => Ok(Answer::Now(HELP.into())),
                 Verb::Status => status(round, Some(stuck.len())).await,
                 Verb::Cancel => cancel_stuck(round, command_comment, &command, &mut stuck).await,
-                Verb::Run(_) | Verb::Review | Verb::Approve | Verb::Unlock => {
+                Verb::Run(_)
+                | Verb::Promote
+                | Verb::Rollback
+                | Verb::Resume
+                | Verb::Review
+                | Verb::Approve
+                | Verb::Unlock => {
                     stuck.push(command_comment);
                     continue;
                 }

@@ -69,8 +69,7 @@ impl Steps {
     }
 
     pub(super) async fn launch(self, round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
-        for draft in &self.drafts {
-            let run = &draft.run;
+        for run in self.drafts.iter().map(|draft| &draft.run).filter(|run| !run.is_delivery()) {
             round.record.set_change(run);
             round.record.unlocked_by.remove(&run.stack.key());
             let is_claimed = matches!(run.cause, Cause::Pull { .. }) && matches!(run.op(), Op::Up | Op::Destroy);
@@ -181,7 +180,7 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
     let trigger = asked.trigger(RunKind::Deploy(consent));
     let mut draft = runs::draft(round.engine, &trigger, stack, reason).await?;
     draft.references = report.unwrap_or_default().references;
-    for first in after::firsts(&draft.run, &asked.merged.survey.stacks)? {
+    for first in after::firsts(&stack.stack.id, &stack.settings, &asked.merged.survey.stacks)? {
         if lacks_change(round, asked, &draft.run, first).await? {
             draft.undeployed_firsts.push(first.stack.id.clone());
         }
@@ -196,7 +195,8 @@ async fn lacks_change(round: &PullRound<'_>, asked: &RunCommand<'_>, run: &Run, 
     }
     let records = &round.engine.records;
     let record = records.stack_record(&run.source.repo, &first.identity()).await?;
-    if record.changed_by.as_ref().is_some_and(|change| change.number == round.number) && !record.is_at_last_deploy {
+    let is_its_own = record.changed_by.as_ref().is_some_and(|change| change.number == round.number);
+    if (is_its_own && !record.is_at_last_deploy) || record.has_failed_verification() {
         return Ok(true);
     }
     if record.is_at_last_deploy && record.last_deploy.is_some_and(|last| last.commit == run.source.head) {
@@ -266,7 +266,7 @@ async fn claim(round: &mut PullRound<'_>, op: Op, drafts: &[Draft]) -> Result<()
     let taken = match op {
         Op::Up | Op::Destroy => records.edit_claims(round.repo, |claims| claims.claim(round.number, &stacks)).await?,
         Op::Refresh => records.claims(round.repo).await?.held_by_others(round.number, &stacks),
-        Op::Preview | Op::Recover | Op::Drift | Op::State | Op::Hook => Vec::new(),
+        Op::Preview | Op::Recover | Op::Drift | Op::State | Op::Hook | Op::Verify => Vec::new(),
     };
     if taken.is_empty() {
         return Ok(());

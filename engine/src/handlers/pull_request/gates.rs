@@ -61,7 +61,12 @@ pub(super) async fn closed_gates(
         let why = refusal(subject(round, asked, intent, stack).await?);
         let is_destroy = asked.command.verb == Verb::Run(Op::Destroy);
         let shows = is_destroy && why.is_some() && refusal(Subject::Change).is_none();
-        closed.push(why.filter(|_| !shows));
+        let mut why = why.filter(|_| !shows);
+        if why.is_none() && asked.command.verb == Verb::Run(Op::Up) {
+            let pause = engine.records.stack_record(&merged.source.repo, &stack.identity()).await?.pause;
+            why = pause.map(|pause| pause.refusal(&stack.stack.id));
+        }
+        closed.push(why);
         only_shows.push(shows);
     }
     if asked.command.verb != Verb::Run(Op::Recover) {

@@ -14,6 +14,7 @@ mod gate_notes;
 mod gates;
 mod merge_group;
 mod merged;
+mod offers;
 mod pending;
 pub(crate) mod previews;
 mod publish;

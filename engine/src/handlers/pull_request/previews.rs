@@ -38,6 +38,14 @@ pub struct MergedPull {
 }
 
 impl MergedPull {
+    /// For a command that reads none of the pull request's code, and so works although that has conflicts.
+    pub async fn without_code(round: &PullRound<'_>, pull: &PullRequest) -> Result<Self> {
+        let access = round.engine.access(round.repo).await?;
+        let source = stacks::source_at(&access, &access.trusted);
+        let survey = stacks::on_default_branch(round.engine, &access).await?;
+        Ok(Self { pull: pull.clone(), access, source, survey, claimed: Vec::new() })
+    }
+
     pub async fn load(round: &PullRound<'_>, pull: &PullRequest) -> Result<Self> {
         let engine = round.engine;
         let access = engine.access(round.repo).await?;

@@ -3,6 +3,7 @@
 //! It always writes the present state, so a slow run cannot overwrite a newer one. Before anything is created it
 //! looks for what an earlier try may have left.
 
+use super::offers;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -52,7 +53,12 @@ pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
     if !answered.is_empty() || (source_digest != round.record.shown.source_digest && (has_paused || !is_active)) {
         let snapshot = Snapshot::of(round, runs).await?;
         for request in &answered {
-            let markdown = replies::outcome(round, request, &snapshot);
+            let (previews, pages) = offers::previews(request, &snapshot);
+            // They come first, since the reply's time is that from which all of it counts as shown.
+            for (place, page) in pages.into_iter().enumerate() {
+                round.record.reply(&format!("{}-part-{place}", request.key), page);
+            }
+            let markdown = replies::outcome(round, request, &snapshot) + &previews;
             round.record.reply(&request.key, markdown);
         }
         result = show(round, snapshot).await;

@@ -1,7 +1,9 @@
 //! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
 
 use anyhow::Result;
+use stackturn_core::deploys::Verification;
 use stackturn_core::render::next;
+use stackturn_core::render::offers;
 use stackturn_core::run::Cause;
 use stackturn_core::{
     render::drift,
@@ -49,7 +51,7 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
     };
     if ending.outcome == Outcome::Succeeded && run.kind == RunKind::RemoveIfEmpty {
         words = "removed".into();
-    } else if ending.outcome == Outcome::Succeeded && run.op() != Op::Recover {
+    } else if ending.outcome == Outcome::Succeeded && !matches!(run.op(), Op::Recover | Op::Verify) {
         words += ": ";
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
@@ -57,14 +59,19 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
     if ending.outcome == Outcome::Held && round.record.is_undone_by(run) {
         // Here, `/pulumi up` would deploy the pull request again.
         sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
+    } else if run.is_delivery() {
+        sentences.extend(offers::after_stop(run));
     } else if is_held_by_guard(run, snapshot) {
         sentences.push(next::confirm(run.op(), run.stack.id.as_str(), &run.options));
     }
     if run.reached_applying() {
-        if matches!(run.cause, Cause::Merge { .. }) && run.actor.login().is_some() {
+        if (matches!(run.cause, Cause::Merge { .. }) && run.actor.login().is_some()) || run.is_delivery() {
             sentences.push(format!("The commit was `{}`.", run.source.head.short()));
         }
         sentences.extend(merge::credits(&run.approved_by, run.cause.released_by()));
+    }
+    if run.op() == Op::Up && ending.outcome == Outcome::Succeeded && Verification::of(run).is_some() {
+        sentences.insert(1, "It is verified.".into());
     }
     sentences.retain(|sentence| !sentence.is_empty());
     let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));

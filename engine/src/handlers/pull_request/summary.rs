@@ -59,7 +59,8 @@ impl Engine {
         let mut comment = view::of(&round, &snapshot).comment;
         add_what_replies_say(&mut comment, &round.record, runs);
         let is_open = round.record.pull.as_ref().is_some_and(|pull| pull.state == PullState::Open);
-        if !is_open || runs.iter().any(|run| run.op() == Op::Drift) {
+        let is_about_others = !runs.is_empty() && runs.iter().all(Run::is_delivery);
+        if !is_open || is_about_others || runs.iter().any(|run| run.op() == Op::Drift) {
             // None of these runs has the pull request's code.
             comment.commit = runs.first().filter(|run| run.op() != Op::Drift).map(|run| run.source.head.clone());
             comment.base_branch = None;

@@ -1,5 +1,7 @@
 //! A pull request's record as the renderer takes it. Nothing here waits for anything.
 
+use stackturn_core::deploys::Verification;
+use stackturn_core::render::offers;
 use stackturn_core::rules::stuck;
 use std::sync::Arc;
 
@@ -48,6 +50,7 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
     let mut coverages = Vec::new();
     let mut ids = Vec::new();
     let mut merge_commit = None;
+    let mut delivery_steps = Vec::new();
     for entry in &record.entries {
         let mut row = Row::new(name(record, entry), Status::Idle, "", &entry.reason);
         let preview = snapshot.run(&entry.preview);
@@ -88,7 +91,10 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
         if let Some(note) = note(&row, run).filter(|note| !comment.notes.contains(note)) {
             comment.notes.push(note);
         }
-        if let Some(report) = row.report.clone() {
+        // Only a job's comment has a row for such a run.
+        if run.is_delivery() {
+            delivery_steps.extend(delivery_step(run, row.report.as_deref()));
+        } else if let Some(report) = row.report.clone() {
             reported.push(Reported { run, report });
         }
         let is_partial =
@@ -113,6 +119,7 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
             comment.link = round.engine.settings.link(&format!("/runs?repo={}&pull={}", round.name, round.number));
         }
     }
+    comment.next.extend(delivery_steps);
     let has_run = comment.rows.iter().any(|row| row.report.is_some());
     let conclusion = match check::verdict(&coverages, !record.errors.is_empty()) {
         Verdict::InProgress => None,
@@ -125,6 +132,15 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
     annotations.sort_by(|a, b| (&a.path, a.line, &a.message).cmp(&(&b.path, b.line, &b.message)));
     annotations.dedup();
     View { comment, conclusion, results, annotations }
+}
+
+fn delivery_step(run: &Run, report: Option<&Report>) -> Option<String> {
+    match &run.cause {
+        Cause::Offer(offer) if run.outcome() == Some(Outcome::Succeeded) => {
+            Some(offers::next_step(run, offer, report?))
+        }
+        _ => offers::after_stop(run),
+    }
 }
 
 fn drift_warning(stack: &StackRef, snapshot: &Snapshot) -> Option<String> {
@@ -191,6 +207,9 @@ fn describe(row: &mut Row, entry: &Entry, run: &Run) {
     row.status = Status::Active;
     if let Some(outcome) = run.outcome() {
         (row.status, row.state) = Status::of(run.op(), outcome);
+        if run.op() == Op::Up && outcome == Outcome::Succeeded && Verification::of(run).is_some() {
+            row.state += " and verified";
+        }
     } else if entry.outdated && run.op() == Op::Preview {
         row.state = "outdated by a deploy; previewing again".into();
     } else {

@@ -1,5 +1,10 @@
 //! What the rest of GitHub hears of a deploy: its dispatches at once, and its Deployment when the limits leave room.
 
+use stackturn_core::{
+    deploys::{PastDeploy, Verification},
+    run::RunKind,
+};
+use stackturn_github::StackNotice;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +25,7 @@ fn ended(run: &Run) -> Option<Ended> {
         op: run.op(),
         outcome: run.outcome()?,
         from_merge: Merge::of(run).is_some(),
+        is_promotion: matches!(run.cause, Cause::Promotion { .. }) && PastDeploy::of(run, None).is_some(),
         reached_applying: run.reached_applying(),
         is_repair: run.kind.repair().is_some(),
     })
@@ -98,6 +104,16 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
         state = DeploymentState::Inactive;
     }
     let is_whole_destroy = run.op() == Op::Destroy && !run.options.is_partial() && !run.kind.is_removal();
+    let mut entry = None;
+    if engine.job().is_some() {
+        entry = PastDeploy::of(run, engine.records.report(run).await?.as_ref());
+    }
+    let notice = match (&run.kind, Verification::of(run)) {
+        (RunKind::Verify { deploy }, Some(verification)) => Some(StackNotice::Verified(deploy.clone(), verification)),
+        _ => None,
+    };
+    let is_live = run.op() == Op::Up && ended.outcome.has_done_its_work();
+    let passes_gates = ended.from_merge || ended.is_promotion;
     let mut deployment = Deployment {
         commit: run.source.head.clone(),
         environment: run.stack.id.to_string(),
@@ -105,11 +121,12 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
         payload: DeploymentPayload {
             run: run.id.to_string(),
             from_merge: ended.from_merge,
-            succeeded: ended.has_deployed(),
+            succeeded: is_live,
+            entry,
+            notice,
             base: run.source.base.clone(),
             partial: run.options.is_partial(),
-            failed_after_up: !ended.has_deployed()
-                && stack_record.last_deploy.as_ref().is_some_and(|last| last.run == run.id),
+            failed_after_up: !is_live && stack_record.last_deploy.as_ref().is_some_and(|last| last.run == run.id),
             rules_at: stack_record.rules_at.clone(),
             trusted: Some(run.source.trusted.clone()),
             pull: if let Cause::Pull { number } = run.cause { Some(number) } else { None },
@@ -119,7 +136,7 @@ pub(super) async fn record(engine: &Engine, run: &Run) -> Result<Next> {
             destroyed: is_whole_destroy && ended.outcome == Outcome::Succeeded,
             frozen: run.frozen == Some(Frozen::Now),
             held: ended.outcome == Outcome::Held,
-            cleared: if ended.from_merge { stack_record.cleared().cloned() } else { None },
+            cleared: if passes_gates { stack_record.cleared().cloned() } else { None },
             approved_by: run.approved_by.clone(),
             released_by: run.cause.released_by().cloned(),
             ..DeploymentPayload::default()

@@ -1,5 +1,6 @@
 //! What follows from a run's end. Every step is safe to repeat, and the run's task stays until all are done.
 
+use crate::services::delivery::endings;
 use anyhow::Result;
 use stackturn_core::{
     RepoName,
@@ -32,6 +33,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
     }
     let records = &engine.records;
     let report = if run.op().changes_state() { records.report(run).await? } else { None };
+    endings::add_to_history(engine, run, report.as_ref()).await?;
     let settle = |stack_record: &mut StackRecord| {
         if let Some(learned) =
             run.memory.and_then(|used| Learned::update(stack_record.memory.as_ref(), used, &run.placement))
@@ -76,7 +78,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
             wake_run(engine, &later.id).await?;
         }
     }
-    let report = report.filter(|_| run.op() == Op::Up);
+    let report = report.filter(|_| matches!(run.op(), Op::Up | Op::Verify));
     if let Some(repo) = &run.source.repo.github {
         tell_pulls(engine, run, report.as_ref(), repo, &stack_record).await?;
     }
@@ -92,6 +94,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         notifications::tell(engine, run, event).await?;
     }
     start_failure_hook(engine, run).await?;
+    endings::follow(engine, run, report.as_ref(), &stack_record).await?;
     drift_checks::run_has_ended(engine, run).await?;
     deployment::dispatch(engine, run, report.as_ref()).await?;
     let announce = |stored: &mut Run| {

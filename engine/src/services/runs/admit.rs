@@ -1,5 +1,9 @@
 //! Into the stack's queue, and to its front.
 
+use super::gates::judged_by;
+use crate::services::delivery::pause::{self, Resume};
+use stackturn_core::rules::rollback;
+use stackturn_core::run::Op;
 use stackturn_github::reading_since;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -143,7 +147,15 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if run.is_repeat && !repeats::has_turn(engine, run).await? {
         return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
     }
-    let Some(merge) = Merge::of(run) else { return order_block(engine, run).await };
+    if let Some(why) = pause_refusal(engine, run).await? {
+        return Ok(Some(Block::End(refused(&why))));
+    }
+    let Some(merge) = Merge::of(run) else {
+        return match order_block(engine, run).await? {
+            None if matches!(run.cause, Cause::Promotion { .. }) => using_reserve(gate_block(engine, run)).await,
+            block => Ok(block),
+        };
+    };
     let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
     if run.frozen == Some(Frozen::Now) {
         leave_queue(engine, run).await?;
@@ -191,6 +203,20 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
         return Ok(Some(Block::End(Ending::new(Outcome::Held, merge::hold(&run.settings, &[pending.why])))));
     }
     using_reserve(gate_block(engine, run)).await
+}
+
+/// A resume's own deploy ends the pause.
+async fn pause_refusal(engine: &Engine, run: &Run) -> Result<Option<String>> {
+    let repo = &run.source.repo;
+    if let Some(pause) = &run.ends_pause {
+        let resume =
+            Resume { repo, stack: &run.stack, pause, by: &run.actor, at: run.created, trusted: &run.source.trusted };
+        pause::end(engine, resume).await?;
+    }
+    if run.op() != Op::Up || run.kind.review().is_some() {
+        return Ok(None);
+    }
+    Ok(rollback::paused(run, &engine.records.stack_record(repo, &run.stack).await?))
 }
 
 /// For a merge deploy that has met a freeze under the lock. `recover` must not wait behind it. One that has already
@@ -302,7 +328,7 @@ async fn gate_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if arrivals.iter().any(|arrival| matches!(arrival, Arrival::Pushed(_))) && awaits_explanation(engine, run) {
         return Ok(Some(Block::Wait(UNEXPLAINED.into())));
     }
-    match merge::clearance(&run.settings, &arrivals) {
+    match merge::clearance(&judged_by(run, &run.settings), &arrivals) {
         Clearance::Passed(approvers) => {
             if !approvers.is_empty() {
                 let note = |run: &mut Run| {

@@ -134,7 +134,7 @@ pub async fn store_together(records: &Records, drafts: Vec<Draft>) -> Result<Vec
 /// Fills in `after` and `then`, given the stacks that each run reads, and returns the order in which to start.
 fn tie(runs: &mut [Run], reads: &[BTreeSet<StackId>]) -> Vec<RunId> {
     let ids: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
-    if runs.first().is_none_or(|run| run.op() != Op::Up) {
+    if runs.is_empty() || runs.iter().any(|run| run.op() != Op::Up) {
         return ids;
     }
     let mut nodes = Vec::new();

@@ -8,6 +8,7 @@ use axum::{
     response::Redirect,
 };
 use maud::{Markup, html};
+use stackturn_core::run::Cause;
 use stackturn_core::{
     Fault,
     config::Settings,
@@ -64,12 +65,15 @@ pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
     if run.ending().is_some() && stack_record.newest_merge.as_ref().is_some_and(|merge| merge.run == run.id) {
         kinds.push(Kind::Release);
     }
+    if matches!(run.cause, Cause::Offer(_)) {
+        kinds.push(Kind::Accept);
+    }
     let has_not_recovered = run.op() == Op::Recover && run.outcome() == Some(Outcome::Failed);
     if has_not_recovered || stack_record.troubles.as_ref().is_some_and(|troubles| troubles.rests_on(&run.id)) {
         kinds.push(Kind::Recover);
     }
     Ok(html! { @for kind in kinds {
-        @let target = Target { stack_record: stack_record.clone(), run: (kind == Kind::Cancel).then(|| run.clone()), pull: None };
+        @let target = Target { stack_record: stack_record.clone(), run: kind.is_of_run().then(|| run.clone()), pull: None };
         (offer(app, viewer, kind, target, &run.settings).await)
     } })
 }
@@ -77,7 +81,7 @@ pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
 async fn target(app: &App, viewer: &Viewer, action: &str, fields: &Fields) -> Result<(Kind, Target), Failure> {
     let unknown = || Failure::new(StatusCode::NOT_FOUND, "there is no such action", "Choose one on a stack's page.");
     let kind = Kind::ALL.into_iter().find(|kind| kind.name() == action).ok_or_else(unknown)?;
-    if kind == Kind::Cancel {
+    if kind.is_of_run() {
         let run = run::visible(app, viewer, fields.text("id")).await?;
         let stack_record = app.engine.records.stack_record(&run.source.repo, &run.stack).await?;
         return Ok((kind, Target { stack_record, run: Some(run), pull: None }));
@@ -104,10 +108,7 @@ pub async fn confirm(
         return Err(forbidden(stack_record, why));
     }
     let verb = confirm::verb(&operation);
-    let back = match kind {
-        Kind::Cancel => format!("/runs/{}", fields.text("id")),
-        _ => stack_path(fields.text("id")),
-    };
+    let back = if kind.is_of_run() { format!("/runs/{}", fields.text("id")) } else { stack_path(fields.text("id")) };
     let content = html! { form.stacked method="post" {
         @for name in ["id", "pull"] { input type="hidden" name=(name) value=(fields.text(name)); }
         input type="hidden" name="seen" value=(operation.fingerprint());
@@ -130,6 +131,7 @@ fn answers(fields: &Fields) -> Answers {
         decisions,
         reason: fields.text("reason").to_owned(),
         until: fields.get("until").map(str::to_owned),
+        commit: fields.get("commit").map(str::to_owned),
     }
 }
 

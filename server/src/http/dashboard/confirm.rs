@@ -7,6 +7,12 @@ use stackturn_core::{
     drift::DriftState,
     run::{Phase, Run, State},
 };
+use stackturn_core::{
+    deploys::{PastDeploy, Verification},
+    render::offers,
+    report::Report,
+    run::{Cause, Wish},
+};
 use stackturn_engine::{context::Engine, services::release::Stopped};
 use stackturn_lock::Occupant;
 
@@ -29,6 +35,11 @@ pub fn verb(operation: &Operation) -> &'static str {
         What::Recover(_) => "Recover",
         What::Repair(_) => "Repair",
         What::Check => "Check for drift",
+        What::Promote => "Preview the promotion",
+        What::Rollback(_) => "Preview a rollback",
+        What::Resume(_) => "Resume",
+        What::Verify => "Verify again",
+        What::Accept(_) => "Deploy this",
         What::Unlock(_) => "Unlock",
         What::Freeze => "Freeze",
         What::Unfreeze(_) => "Lift the freeze",
@@ -54,6 +65,18 @@ pub async fn explain(engine: &Engine, operation: &Operation) -> Result<Markup> {
         What::Recover(recovery) => recover(recovery),
         What::Repair(state) => repair(state),
         What::Check => html! { p { "This compares the real resources with the state, and changes nothing." } },
+        What::Promote => html! {
+            p { "This previews the newest eligible commit, and lists the pull requests that it brings. You can then deploy it from the preview's page." }
+        },
+        What::Rollback(earlier) => rollback(earlier),
+        What::Resume(pause) => html! {
+            p { (sentence(&pause.sentence())) }
+            p { "If the end of the pause would deploy something, you get a preview of that first. Otherwise the pause ends now." }
+        },
+        What::Verify => {
+            html! { p { "This runs the stack's " code { "verify" } " hook for its last deploy, and deploys nothing." } }
+        }
+        What::Accept(offered) => accept(&offered.0, &offered.1),
         What::Unlock(holds) => unlock(&links, &repo, holds),
         What::Freeze => html! {
             p { "Nothing can deploy, refresh or destroy the stack while it is frozen, and merges wait. A deploy that has begun goes on." }
@@ -125,6 +148,34 @@ fn release(links: &Links, repo: &str, stopped: &Stopped) -> Markup {
         p.notice.warning { a href={ "/runs/" (run.id) } { "Its last run" } " " (run_badge(run)) " " (sentence(run.detail().unwrap_or_default())) }
         @if stopped.report.has_changes() && !stopped.report.applied { (diff::changes("Changes", &stopped.report)) }
         @if stopped.loses_data() { (tick("Delete or replace the resources that hold data, as shown above.", true)) }
+    }
+}
+
+fn rollback(earlier: &[PastDeploy]) -> Markup {
+    html! {
+        p { "This previews the way back. You can then deploy it from the preview's page, which pauses the stack." }
+        label { "Go back to" select name="commit" {
+            option value="" { "the last verified deploy before the present" }
+            @for deploy in earlier {
+                option value=(deploy.commit) { (deploy.commit.short()) ", " (deploy.at) ", " (Verification::words(deploy.verification)) }
+            }
+        } }
+        label { "Reason" input name="reason" required maxlength="200"; }
+    }
+}
+
+fn accept(preview: &Run, report: &Report) -> Markup {
+    let Cause::Offer(offer) = &preview.cause else { return html! {} };
+    html! {
+        p { "This deploys " (sentence(&preview.reason)) " in your name. It stops if a fresh preview shows more than this." }
+        @match offer.wish {
+            Wish::Promote => {}
+            Wish::Rollback { .. } => p { "The stack is then paused until someone resumes it. Going back restores no data." },
+            Wish::Resume => p { "The pause ends." },
+        }
+        @for objection in &offer.objections { p.notice.warning { (sentence(objection)) } }
+        @if report.has_changes() { (diff::changes("Changes", report)) } @else { p { "It changes no resource." } }
+        @if offers::needs_confirm(offer, report) { (tick("Go ahead despite the guarded changes and the warnings above.", true)) }
     }
 }
 

@@ -11,6 +11,7 @@ mod home;
 mod links;
 mod parts;
 mod pools;
+mod project;
 mod run;
 mod run_list;
 mod session;
@@ -59,6 +60,7 @@ pub(super) fn routes(app: Arc<App>) -> Router<Arc<App>> {
     Router::new()
         .route("/", get(home::show))
         .route("/stacks", get(stack::show))
+        .route("/project", get(project::show))
         .route("/runs", get(run_list::show))
         .route("/runs/{id}", get(run::show))
         .route("/runs/{id}/log", get(run::log))

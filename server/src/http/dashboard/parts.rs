@@ -1,5 +1,6 @@
 //! Small pieces of markup that several pages have.
 
+use stackturn_core::deploys::{Verdict, Verification};
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -86,8 +87,8 @@ pub fn badge(tone: Tone, words: &str) -> Markup {
 
 pub fn health_badge(health: Health) -> Markup {
     let tone = match health {
-        Health::NeedsRecovery | Health::Failed => Tone::Bad,
-        Health::Held | Health::Drifted | Health::DriftUnknown | Health::Abandoned => Tone::Warning,
+        Health::NeedsRecovery | Health::Failed | Health::VerificationFailed => Tone::Bad,
+        Health::Held | Health::Paused | Health::Drifted | Health::DriftUnknown | Health::Abandoned => Tone::Warning,
         Health::Deployed => Tone::Good,
         Health::Unknown | Health::Destroyed | Health::NeverDeployed => Tone::Plain,
     };
@@ -97,6 +98,7 @@ pub fn health_badge(health: Health) -> Markup {
 pub fn outcome_badge(outcome: Outcome) -> Markup {
     let tone = match outcome {
         Outcome::Succeeded => Tone::Good,
+        Outcome::Unverified => return badge(Tone::Bad, "verification failed"),
         Outcome::Failed | Outcome::Interrupted => Tone::Bad,
         Outcome::Held | Outcome::Changed | Outcome::Refused => Tone::Warning,
         Outcome::Cancelled | Outcome::Superseded | Outcome::Skipped => Tone::Plain,
@@ -109,6 +111,9 @@ pub fn run_badge(run: &Run) -> Markup {
         None => badge(Tone::Busy, run.activity()),
         Some(ending) if run.op() == Op::Drift && ending.outcome == Outcome::Succeeded && !ending.counts.is_empty() => {
             badge(Tone::Warning, "found drift")
+        }
+        Some(_) if Verification::of(run).is_some_and(|found| found.verdict == Verdict::Passed) => {
+            badge(Tone::Good, "verified")
         }
         Some(ending) => outcome_badge(ending.outcome),
     }

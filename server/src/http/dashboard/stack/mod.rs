@@ -7,6 +7,7 @@ mod reviews;
 mod settings;
 mod status;
 
+use super::project;
 use anyhow::Result;
 use axum::{
     extract::{Query, State},
@@ -42,8 +43,19 @@ fn kinds(stack_record: &StackRecord, health: Health) -> Vec<Kind> {
     if stack_record.review_of().is_some() {
         return Vec::new();
     }
-    let mut kinds =
-        vec![Kind::Release, Kind::Repair, Kind::Recover, Kind::Unlock, Kind::Check, Kind::Freeze, Kind::Unfreeze];
+    let mut kinds = vec![
+        Kind::Promote,
+        Kind::Resume,
+        Kind::Release,
+        Kind::Repair,
+        Kind::Recover,
+        Kind::Unlock,
+        Kind::Rollback,
+        Kind::Verify,
+        Kind::Check,
+        Kind::Freeze,
+        Kind::Unfreeze,
+    ];
     kinds.retain(|kind| *kind != Kind::Recover || health != Health::NeverDeployed);
     kinds
 }
@@ -73,7 +85,8 @@ fn deployed(links: &Links, stack_record: &StackRecord, last: Option<&Run>, now: 
         p {
             (links.commit(repo, &deploy.commit))
             @if let Some(run) = last.filter(|run| !run.pulls.is_empty()) { " from" (links.pulls(repo, &run.pulls)) }
-            ", " a href=[last.map(|run| format!("/runs/{}", run.id))] { "deployed" } " by " (links.person(repo, &deploy.actor)) " " (ago(now, deploy.at)) "."
+            ", " a href=[last.map(|run| format!("/runs/{}", run.id))] { "deployed" } " by " (links.person(repo, &deploy.actor)) " " (ago(now, deploy.at)) ". "
+            (project::verification_badge(deploy.verification))
         }
         @if !stack_record.is_at_last_deploy { p.quiet { "The stack may differ from that commit: the deploy had targets or config, or another run has changed it since." } }
     }
@@ -109,6 +122,7 @@ async fn history(engine: &Engine, stack_record: &StackRecord) -> Result<Markup> 
         p.more {
             a href=(with_query("/runs", &filters)) { "All runs, with previews" }
             a href=(with_query("/audit", &filters)) { "Audit trail" }
+            a href=(project::path(&repo, stack_record.stack.id.project())) { "The project's stacks and deploys" }
         }
     })
 }

@@ -56,7 +56,12 @@ impl Status {
     pub fn notices(&self, links: &Links, stack_record: &StackRecord, now: Timestamp) -> Markup {
         let repo = &stack_record.repo.key();
         html! {
-            @if let Some(mark) = stack_record.trouble() { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
+            @if let Some(pause) = &stack_record.pause { p.notice.warning { (sentence(&pause.sentence())) " Nothing deploys until someone resumes it." } }
+            @else if let Some(upcoming) = &stack_record.upcoming { p.notice {
+                @if let Some(commit) = &upcoming.commit { "Next is " (links.commit(repo, commit)) ". " }
+                (sentence(&upcoming.why))
+            } }
+            @if let Some(mark) = stack_record.trouble().filter(|_| self.health != Health::Paused) { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
                 a.strong href={ "/runs/" (mark.run) } { (mark.op) " " (mark.outcome) } " " (ago(now, mark.at)) ". "
                 @if self.health == Health::Failed && mark.outcome == Outcome::Interrupted && stack_record.review_of().is_none() {
                     "The stack has been recovered since, but may be partly deployed. Deploy it again."
