@@ -33,6 +33,8 @@ use clap::{CommandFactory, Parser};
 use stackturn_core::{Problem, ProblemKind};
 use stackturn_pipeline::supervisor;
 
+/// A debug build's futures need more than the usual 2 MB. Only what is used takes memory.
+const STACK_SIZE: usize = 8 << 20;
 /// `EX_TEMPFAIL`: trying again later may work.
 const LOCK_TIMEOUT: u8 = 75;
 
@@ -45,7 +47,8 @@ pub fn main() -> ExitCode {
         [_, first, socket] if first == supervisor::ARGUMENT => supervisor::main(socket.as_ref()).map(|()| 0),
         _ => {
             let cli = Cli::parse_from(wrapper::separate(by_own_name(arguments)));
-            tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.enable_all().thread_stack_size(STACK_SIZE).build().map_err(Into::into).and_then(|runtime| {
                 let result = runtime.block_on(run(cli.command));
                 // A blocked read of stdin, or a fetch that was cancelled, must not hold up the exit.
                 runtime.shutdown_background();

@@ -113,7 +113,7 @@ impl Doubt {
             Self::NotItsOwn => "no one has asked for that",
             Self::MayBeLost => "a refresh has found a resource gone, which may be this one",
             Self::Protected => "it is protected",
-            Self::Untried => "no stack that this one is promoted from has done that",
+            Self::Untried => "no `from` stack has done that",
         }
     }
 }

@@ -50,9 +50,9 @@ pub struct Report {
     /// Pulumi has deployed it all, and only `hooks.after_up` has failed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_failed_after_up: bool,
-    /// `hooks.verify` has run to its end and failed, as against being stopped.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub has_failed_verify: bool,
+    /// Set if Pulumi has done its part, and `hooks.verify` has not passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify_failure: Option<VerifyFailure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
     /// In a comment's copy: it had no room for all those that are open.
@@ -84,6 +84,15 @@ pub struct Report {
     /// For drift: the resources whose change a refresh has written into the state.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub refreshed: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum VerifyFailure {
+    /// The hook has run to its end.
+    Failed,
+    /// It was cancelled, has timed out or could not start, which says nothing of the deploy.
+    Unfinished,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! Which handler takes each subject.
 
 use crate::handlers::{promotions, stages};
+use futures::future::BoxFuture;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,11 +21,10 @@ use crate::{
     services::runs,
 };
 
-#[async_trait]
-impl Handler<Subject> for Engine {
-    async fn handle(&self, subject: &Subject, inbox: &[Message]) -> Result<Next, Failure> {
-        // Each is boxed, or this would take the room of them all on the stack.
-        let round = match subject {
+impl Engine {
+    /// An `async fn` would take the room of all the handlers on the stack, for as long as one of them runs.
+    fn round<'a>(&'a self, subject: &'a Subject, inbox: &'a [Message]) -> BoxFuture<'a, Result<Next>> {
+        match subject {
             Subject::Delivery(_, repo) => delivery::route(self, repo, inbox).boxed(),
             Subject::Pull(repo, number) => pull_request::reconcile_pull(self, repo, *number, inbox).boxed(),
             Subject::MergeGroup(repo, head) => pull_request::reconcile_merge_group(self, repo, head, inbox).boxed(),
@@ -39,8 +39,14 @@ impl Handler<Subject> for Engine {
             Subject::Promotions(repo) => promotions::reconcile(self, repo, inbox).boxed(),
             Subject::Stages(repo, number) => stages::show(self, repo, *number).boxed(),
             Subject::Maintenance => maintenance::run(self).boxed(),
-        };
-        round.await.map_err(|error| Failure { retry: retry_for(&error), error })
+        }
+    }
+}
+
+#[async_trait]
+impl Handler<Subject> for Engine {
+    async fn handle(&self, subject: &Subject, inbox: &[Message]) -> Result<Next, Failure> {
+        self.round(subject, inbox).await.map_err(|error| Failure { retry: retry_for(&error), error })
     }
 
     async fn dropped(&self, subject: &Subject, message: &Message) -> Result<()> {

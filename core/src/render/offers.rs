@@ -28,6 +28,9 @@ pub fn next_step(run: &Run, offer: &Offer, report: &Report) -> String {
         return format!("To {deed}, comment `{command}`.");
     }
     let mut sentences = offer.objections.clone();
+    if report.guarded().next().is_some() {
+        sentences.push("It has guarded changes.".into());
+    }
     sentences.push(format!("To {deed} all the same, comment `{command} --confirm`."));
     sentences.join(" ")
 }

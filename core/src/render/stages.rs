@@ -1,5 +1,6 @@
 //! The comment that tells a merged pull request which stacks its change has reached.
 
+use crate::text::plural;
 use crate::{
     StackId,
     deploys::{PastDeploy, Verification},
@@ -20,7 +21,7 @@ pub enum Progress {
 /// `stages` are in the order in which a change moves through them.
 pub fn comment(stages: &[(StackId, Progress)]) -> String {
     let count = stages.iter().filter(|(_, progress)| matches!(progress, Progress::Reached(..))).count();
-    let mut text = format!("{MARKER}\n### Pulumi: this change is on {count} of {} stacks\n\n", stages.len());
+    let mut text = format!("{MARKER}\n### Pulumi: this change is on {count} of {}\n\n", plural(stages.len(), "stack"));
     text += "| Stack | State | |\n|---|---|---|\n";
     for (id, progress) in stages.iter().take(MOST_ROWS) {
         let (state, detail) = match progress {

@@ -1,5 +1,6 @@
 //! `hooks.verify`. It runs under the lock, so what it checks is the deploy that it is credited to.
 
+use stackturn_core::report::VerifyFailure;
 use stackturn_core::run::{Outcome, Phase};
 use stackturn_lock::Permit;
 
@@ -18,9 +19,11 @@ impl Deploy<'_> {
         let was_stopped = self.cancel.is_cancelled() || !permit.is_valid();
         done.outcome = Outcome::Unverified;
         done.report.errors = failure.report.errors;
-        done.report.has_failed_verify = error.is::<StepFailed>() && !was_stopped;
-        let cause = if was_stopped { "It was stopped" } else { failure.message.trim_end_matches('.') };
-        let message = format!("{} The `verify` hook has not passed: {cause}. `verify` runs it again.", done.message);
+        let has_ended = error.is::<StepFailed>() && !was_stopped;
+        done.report.verify_failure = Some(if has_ended { VerifyFailure::Failed } else { VerifyFailure::Unfinished });
+        let cause = if was_stopped { "it was stopped" } else { failure.message.trim_end_matches('.') };
+        let message =
+            format!("{} The `verify` hook has not passed: {cause}. The command `verify` runs it again.", done.message);
         done.message = message.trim_start().to_owned();
         done
     }

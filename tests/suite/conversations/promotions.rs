@@ -64,7 +64,7 @@ fn a_person_promotes_what_they_were_shown_once_it_has_soaked() {
         talk.wait(30).await;
         talk.say(pull, "writer", "/pulumi promote").await;
         talk.say(pull, "lead", "/pulumi promote").await;
-        has!(reply(talk, pull), "which brings #1", "1 to update");
+        has!(reply(talk, pull), "which brings #\u{200b}1", "1 to update");
         assert_eq!(talk.live("app/prod/web"), "1");
         talk.say(pull, "lead", "/pulumi promote").await;
         assert_eq!(talk.live("app/prod/web"), "2");
@@ -126,7 +126,7 @@ fn a_replacement_that_no_from_stack_went_through_needs_confirm() {
         merge_web(talk, "key 1").await;
         assert_eq!(talk.live("app/prod/web"), "key 1");
         let pull = merge(talk, &[("app/prod/web", "key 2")]).await;
-        has!(stages(talk, pull), "no stack that this one is promoted from has done that");
+        has!(stages(talk, pull), "no `from` stack has done that");
         merge(talk, &[("net/dev/vpc", "2")]).await;
         say_twice(talk, pull, "/pulumi promote").await;
         assert_eq!(talk.live("app/prod/web"), "key 1");

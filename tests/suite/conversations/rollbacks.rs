@@ -33,12 +33,12 @@ fn a_rollback_stays_until_someone_resumes_the_stack() {
         merge_web(talk, "2").await;
         let pull = merge_web(talk, "3").await;
         talk.say(pull, "writer", "/pulumi rollback app/prod").await;
-        talk.say(pull, "lead", "/pulumi rollback app/prod --reason \"checkout is `down`\"").await;
+        talk.say(pull, "lead", "/pulumi rollback app/prod --reason \"checkout is down, @everyone\"").await;
         assert_eq!(talk.live("app/prod/web"), "3");
         talk.say(pull, "lead", "/pulumi rollback app/prod").await;
         assert_eq!(talk.live("app/prod/web"), "2");
         let fix = merge_web(talk, "4").await;
-        has!(reply(talk, fix), "It is paused", "checkout is 'down'");
+        has!(reply(talk, fix), "It is paused", "checkout is down");
         talk.say(fix, "lead", "/pulumi up app/prod").await;
         talk.say(fix, "writer", "/pulumi resume app/prod").await;
         talk.say(fix, "lead", "/pulumi resume app/prod").await;
@@ -178,7 +178,7 @@ fn no_promotion_moves_a_paused_stack_and_its_resume_shows_what_comes() {
         talk.wait(10).await;
         say_twice(talk, fix, "/pulumi promote").await;
         talk.say(fix, "lead", "/pulumi resume app/prod").await;
-        has!(reply(talk, fix), "which brings #2, #3");
+        has!(reply(talk, fix), "which brings #\u{200b}2, #\u{200b}3");
         assert_eq!(talk.live("app/prod/web"), "2");
         talk.say(fix, "lead", "/pulumi resume app/prod").await;
         assert_eq!(talk.live("app/prod/web"), "4");

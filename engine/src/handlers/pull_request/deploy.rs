@@ -15,6 +15,7 @@ use stackturn_core::{
     },
     run::{Cause, Consent, Op, Outcome, Run, RunKind},
 };
+use stackturn_core::{gates::PullState, stack_record::Merge};
 use stackturn_project::survey::Stack;
 
 use super::{
@@ -69,7 +70,10 @@ impl Steps {
     }
 
     pub(super) async fn launch(self, round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<Answer> {
-        for run in self.drafts.iter().map(|draft| &draft.run).filter(|run| !run.is_delivery()) {
+        // A resume's deploy is also that of a merge which the pause has refused.
+        let is_merged = asked.merged.pull.state == PullState::Merged;
+        let is_its_own = |run: &&Run| !run.is_delivery() || (is_merged && Merge::of(run).is_some());
+        for run in self.drafts.iter().map(|draft| &draft.run).filter(is_its_own) {
             round.record.set_change(run);
             round.record.unlocked_by.remove(&run.stack.key());
             let is_claimed = matches!(run.cause, Cause::Pull { .. }) && matches!(run.op(), Op::Up | Op::Destroy);

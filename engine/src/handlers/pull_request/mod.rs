@@ -26,6 +26,7 @@ pub mod summary;
 mod view;
 
 use anyhow::Result;
+use futures::{FutureExt, future::BoxFuture};
 use stackturn_core::RepoName;
 use stackturn_github::webhook::Event;
 use stackturn_tasks::Next;
@@ -77,7 +78,7 @@ async fn read_all(round: &mut PullRound<'_>, inbox: &[Message]) -> Result<()> {
     round.act().await?;
     for message in inbox {
         round.record.shown.source_digest.clear();
-        Box::pin(read(round, message)).await?;
+        read(round, message).await?;
         round.act().await?;
     }
     look_again(round).await?;
@@ -98,39 +99,35 @@ async fn look_again(round: &mut PullRound<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn read(round: &mut PullRound<'_>, message: &Message) -> Result<()> {
+/// An `async fn` would take the room of all these steps on the stack, for as long as one of them runs.
+fn read<'a>(round: &'a mut PullRound<'_>, message: &'a Message) -> BoxFuture<'a, Result<()>> {
     match message {
         Message::Event(Event::Pull { .. }, _) => {
             round.record.look_again = Some(round.record.revision);
-            previews::sync(round).await.map(drop)
+            return previews::sync(round).map(|pull| pull.map(drop)).boxed();
         }
-        Message::Event(Event::Command { comment, .. }, _) => Box::pin(command::answer(round, comment)).await,
-        Message::Event(Event::Rerun { by, commit, .. }, delivery) => previews::rerun(round, by, commit, delivery).await,
-        Message::Preview(head) => previews::for_event(round, head.as_ref()).await,
-        Message::Outdated { stack, by } => deploy_events::outdated(round, stack, by).await,
-        Message::Freed(stack) => deploy_events::freed(round, stack).await,
-        Message::Deploys(runs) => deploy_events::deploys(round, runs).await,
-        Message::NotDeployed(why) => {
-            deploy_events::not_deployed(&mut round.record, why);
-            Ok(())
+        Message::Event(Event::Command { comment, .. }, _) => return command::answer(round, comment).boxed(),
+        Message::Event(Event::Rerun { by, commit, .. }, delivery) => {
+            return previews::rerun(round, by, commit, delivery).boxed();
         }
+        Message::Preview(head) => return previews::for_event(round, head.as_ref()).boxed(),
+        Message::Outdated { stack, by } => return deploy_events::outdated(round, stack, by).boxed(),
+        Message::Freed(stack) => return deploy_events::freed(round, stack).boxed(),
+        Message::Deploys(runs) => return deploy_events::deploys(round, runs).boxed(),
+        Message::Review { key, by, line } => return reviews::obey_dashboard(round, key, by, line).boxed(),
+        Message::TemplatesChanged => return reviews::reread_templates(round).boxed(),
+        Message::NotDeployed(why) => deploy_events::not_deployed(&mut round.record, why),
         Message::Notice { key, sentence } => {
             if round.record.first_time(key) {
                 round.record.announce(sentence);
             }
-            Ok(())
         }
-        Message::Started { title, run } => {
-            deploy_events::started(&mut round.record, title, run);
-            Ok(())
-        }
-        Message::Review { key, by, line } => reviews::obey_dashboard(round, key, by, line).await,
+        Message::Started { title, run } => deploy_events::started(&mut round.record, title, run),
         Message::Unlocked { stack, by } => {
             round.record.unlocked_by.insert(stack.key(), by.clone());
-            Ok(())
         }
-        Message::TemplatesChanged => reviews::reread_templates(round).await,
         // Any message has the comment made anew.
-        _ => Ok(()),
+        _ => {}
     }
+    std::future::ready(Ok(())).boxed()
 }

@@ -141,7 +141,9 @@ async fn step(
             return Ok(Step::LeaveOut(needs_confirm));
         };
         round.record.offers.remove(&stack.identity().key());
-        draft.run.pulls.push(round.number);
+        if !draft.run.pulls.contains(&round.number) {
+            draft.run.pulls.push(round.number);
+        }
         return Ok(Step::Run(Box::new(draft)));
     }
     Ok(offer(round, asked, plan))

@@ -1,6 +1,7 @@
 //! What a run's end means for its stack's history, for the stacks further down, and for `rollback: auto`.
 
 use crate::{Message, services::post::tell_pull};
+use stackturn_core::report::VerifyFailure;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -41,7 +42,7 @@ pub async fn follow(engine: &Engine, run: &Run, report: Option<&Report>, record:
     if !run.op().changes_state() || run.kind.review().is_some() {
         return Ok(());
     }
-    if report.is_some_and(|report| report.has_failed_verify) {
+    if report.is_some_and(|report| report.verify_failure == Some(VerifyFailure::Failed)) {
         Box::pin(roll_back(engine, run)).await?;
     }
     let is_in_chain = match engine.job() {

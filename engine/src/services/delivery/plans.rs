@@ -157,7 +157,13 @@ impl Request<'_> {
             let Some(stack) = stacks::find(engine, self.access, &trigger.source, &record.stack).await? else {
                 return Ok(None);
             };
-            return Ok(Some(runs::draft(engine, &trigger, &stack, &format!("the resume at `{}`", tip.short())).await?));
+            let mut draft = runs::draft(engine, &trigger, &stack, &format!("the resume at `{}`", tip.short())).await?;
+            if let Some(refused) =
+                engine.records.newest_merge_run(record).await?.filter(|_| record.is_behind_its_branch())
+            {
+                draft.run.pulls = refused.pulls;
+            }
+            return Ok(Some(draft));
         }
         if !settings.follows_by_itself() {
             return Ok(None);
@@ -201,7 +207,14 @@ impl Plan {
     pub fn preview(self) -> Draft {
         let deploy = self.draft.run;
         let id = RunId::derive(&[deploy.id.as_str(), Op::Preview.name()]);
-        let run = Run { id, kind: RunKind::Preview, cause: Cause::Offer(self.offer), ends_pause: None, ..deploy };
+        let run = Run {
+            id,
+            kind: RunKind::Preview,
+            cause: Cause::Offer(self.offer),
+            ends_pause: None,
+            pulls: Vec::new(),
+            ..deploy
+        };
         Draft { run, references: Default::default(), undeployed_firsts: Vec::new() }
     }
 

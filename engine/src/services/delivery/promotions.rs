@@ -32,7 +32,9 @@ pub async fn draft(engine: &Engine, chain: &Chain<'_>, candidate: Candidate, key
     };
     if !brings.is_empty() {
         let numbers: Vec<_> = brings.iter().map(|number| format!("#{number}")).collect();
-        reason += &format!(", which brings {}", numbers.join(", "));
+        // A comment's table may cut the list.
+        let count = if brings.len() > 10 { format!("{} pull requests: ", brings.len()) } else { String::new() };
+        reason += &format!(", which brings {count}{}", numbers.join(", "));
     }
     let cause = Cause::Promotion { tag: candidate.tag.map(|tag| tag.name), brings, released_by: None };
     let trigger = Trigger::new(key.to_owned(), RunKind::Deploy(Consent::default()), source, cause, actor);

@@ -2,6 +2,7 @@
 
 use super::gates::judged_by;
 use crate::services::delivery::pause::{self, Resume};
+use crate::services::merges;
 use stackturn_core::rules::rollback;
 use stackturn_core::run::Op;
 use stackturn_github::reading_since;
@@ -147,7 +148,7 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
     if run.is_repeat && !repeats::has_turn(engine, run).await? {
         return Ok(Some(Block::Wait("behind the runs that people have asked for".into())));
     }
-    if let Some(why) = pause_refusal(engine, run).await? {
+    if let Some(why) = Box::pin(pause_refusal(engine, run)).await? {
         return Ok(Some(Block::End(refused(&why))));
     }
     let Some(merge) = Merge::of(run) else {
@@ -212,6 +213,10 @@ async fn pause_refusal(engine: &Engine, run: &Run) -> Result<Option<String>> {
         let resume =
             Resume { repo, stack: &run.stack, pause, by: &run.actor, at: run.created, trusted: &run.source.trusted };
         pause::end(engine, resume).await?;
+        // Their merges were refused during the pause, and this deploys them.
+        if let Some(key) = repo.github.as_ref().filter(|_| Merge::of(run).is_some()) {
+            merges::show_runs(engine, key, std::slice::from_ref(&run.id)).await?;
+        }
     }
     if run.op() != Op::Up || run.kind.review().is_some() {
         return Ok(None);
