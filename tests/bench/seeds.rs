@@ -60,11 +60,14 @@ pub fn run(count: u64, first: u64) -> ExitCode {
 
 /// The suite starts its search for each missing safeguard at the seed that this prints.
 pub fn sabotage() -> ExitCode {
-    for (sabotage, promise) in Sabotage::ALL {
-        let shows_it = |seed: &u64| {
-            simulate(Door::Server, *seed, Some(sabotage)).violations.iter().any(|found| found.starts_with(promise))
-        };
-        println!("{sabotage:?}: {:?}", (0..100_000).find(shows_it));
+    let worlds: [(&[_], fn(_, _, _) -> _); 2] = [(&Sabotage::ALL, simulate), (&Sabotage::OF_STAGES, simulate_stages)];
+    for (sabotages, simulate) in worlds {
+        for (sabotage, promise) in sabotages {
+            let shows_it = |seed: &u64| {
+                simulate(Door::Server, *seed, Some(*sabotage)).violations.iter().any(|found| found.starts_with(promise))
+            };
+            println!("{sabotage:?}: {:?}", (0..2000).find(shows_it));
+        }
     }
     ExitCode::SUCCESS
 }

@@ -1,6 +1,7 @@
 //! The checker of deletes. A resource may go only if a person was shown that, a merge asked for it, or the automatic
 //! feature that deletes it has also created it.
 
+use super::stages;
 use stackturn_core::{
     Timestamp,
     changes::{Change, ChangeOp, kind_and_name},
@@ -54,6 +55,13 @@ pub fn apply(state: &mut State, run: &Run, changes: &[Change], imports: &[String
             Cause::Merge { .. } if run.kind.is_undo() => source == Some(Source::PullRequest),
             // Whether it has passed its gates is for another checker.
             Cause::Merge { .. } => source != Some(Source::Import),
+            Cause::Promotion { .. } => {
+                source != Some(Source::Import) && stages::is_tried_upstream(state, stack, change)
+            }
+            Cause::Rollback { .. } => {
+                let undone = if change.op == ChangeOp::Delete { ChangeOp::Create } else { ChangeOp::Replace };
+                source != Some(Source::Import) && state.stages.steps.contains(&(place.clone(), undone))
+            }
             _ => false,
         };
         state.check(is_covered, || format!("deletes: {} ({:?}) deletes {place}, of {source:?}", run.id, run.cause));
@@ -61,6 +69,7 @@ pub fn apply(state: &mut State, run: &Run, changes: &[Change], imports: &[String
     if run.op() != Op::Up {
         return;
     }
+    state.stages.steps.extend(changes.iter().map(|change| (place(stack, change), change.op)));
     let maker = match run.cause {
         Cause::Review { .. } => Source::ReviewStack,
         Cause::Pull { .. } => Source::PullRequest,

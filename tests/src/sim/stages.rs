@@ -2,6 +2,7 @@
 //!
 //! Its checks go by what the stand-in for Pulumi has seen, and by what people have written.
 
+use stackturn_core::changes::{Change, ChangeOp, kind_and_name};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -58,6 +59,8 @@ pub struct Seen {
     rolled_back: BTreeMap<(String, Files), Instant>,
     /// When each stack's last rollback was asked for.
     paused: BTreeMap<String, Timestamp>,
+    /// All that any deploy has done, by `PROJECT/STACK/NAME`.
+    pub steps: BTreeSet<(String, ChangeOp)>,
     pub promotions: usize,
     pub rollbacks: usize,
 }
@@ -78,6 +81,12 @@ pub fn verify(outside: &Outside, stack: &str, source: &Files) -> Result<()> {
         });
     }
     Ok(())
+}
+
+/// True also for a stack that is promoted from none.
+pub fn is_tried_upstream(state: &State, stack: &str, change: &Change) -> bool {
+    let mut above = CHAIN.iter().filter(|(promoted, _)| *promoted == stack);
+    above.all(|(_, from)| state.stages.steps.contains(&(format!("{from}/{}", kind_and_name(&change.urn).1), change.op)))
 }
 
 /// Judges a change that is about to be made.
