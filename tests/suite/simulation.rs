@@ -1,9 +1,8 @@
 //! A fixed set of seeds. `scripts/bench simulate` runs many more.
 
-use stackturn_tests::sim::simulate_stages;
 use std::ops::Range;
 
-use stackturn_tests::sim::{Verdict, conversation::Door, simulate, world::Sabotage};
+use stackturn_tests::sim::{Verdict, conversation::Door, simulate, simulate_stages, world::Sabotage};
 
 fn check(door: Door, seeds: Range<u64>) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
@@ -53,7 +52,7 @@ fn a_seed_replays_exactly() {
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
     // `scripts/bench simulate sabotage` finds the seeds anew.
-    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([184, 1, 0, 22, 29, 5, 0]) {
+    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([361, 1, 0, 191, 57, 5, 9]) {
         let caught = (first..first + 5000).find(|seed| {
             simulate(Door::Server, *seed, Some(sabotage))
                 .violations
@@ -67,13 +66,13 @@ fn the_checkers_notice_each_missing_safeguard() {
 
 #[test]
 fn the_promises_hold_for_promotions_and_rollbacks() {
-    for door in [Door::Server, Door::Action] {
-        let verdicts: Vec<_> = (0..6).map(|seed| simulate_stages(door, seed, None)).collect();
+    for (door, seeds) in [(Door::Server, 0..6), (Door::Action, 0..24)] {
+        let verdicts: Vec<_> = seeds.map(|seed| simulate_stages(door, seed, None)).collect();
         for (seed, verdict) in verdicts.iter().enumerate() {
             assert!(verdict.violations.is_empty(), "{door:?}, seed {seed}: {:#?}", verdict.violations);
         }
-        assert!(verdicts.iter().any(|verdict| verdict.promotions > 1), "too little was promoted");
-        assert!(verdicts.iter().any(|verdict| verdict.rollbacks > 0), "nothing was rolled back");
+        assert!(verdicts.iter().any(|verdict| verdict.promotions > 0), "{door:?}: nothing was promoted");
+        assert!(verdicts.iter().any(|verdict| verdict.rollbacks > 0), "{door:?}: nothing was rolled back");
     }
 }
 

@@ -366,6 +366,10 @@ impl PulumiStack for Program {
             Err(error) => return Ok(self.failure(error)),
         };
         let rejected: Vec<_> = wanted.extract_if(.., |_, value| value == "rejected").collect();
+        for (name, _) in &rejected {
+            // An update that the cloud rejects leaves the resource as it was.
+            wanted.extend(self.live(self.stack.as_str()).remove_entry(name));
+        }
         let mut report = self.report(op, &wanted, self.options.flags.refresh);
         for finding in &mut report.findings {
             ensure!(

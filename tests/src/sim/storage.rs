@@ -24,7 +24,7 @@ impl Table for Outside {
         let blames_author = |body: &str| body.replace(r#"{"event":"stackturn"}"#, r#"{"event":"author"}"#);
         let sabotaged = match self.0.sabotage {
             Some(Sabotage::Actor) => body.map(blames_author),
-            Some(Sabotage::Pause) => body.map(|body| body.replace(r#""pause":"#, r#""lost":"#)),
+            Some(Sabotage::Pause) if partition == "lane" => body.map(|body| body.replace(r#""pause":"#, r#""lost":"#)),
             _ => None,
         };
         let body = sabotaged.as_deref().or(body);
