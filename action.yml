@@ -137,7 +137,7 @@ inputs:
 
 outputs:
   result:
-    description: "`succeeded`, `failed`, `skipped`, `waiting` for a preview, or where a deploy stopped: `refused`, `changed`, `held` or `interrupted`."
+    description: "`succeeded`, `failed`, `skipped`, `waiting` for a preview, or where a deploy stopped: `refused`, `changed`, `held`, `interrupted` or `unverified`."
     value: ${{ steps.run.outputs.result }}
   changes:
     description: "The counts by operation, as JSON."

@@ -40,6 +40,7 @@ mod options;
 mod plugins;
 mod policy;
 mod pools;
+mod promotion;
 mod properties;
 mod real_provider;
 mod recipes;

@@ -2,7 +2,7 @@
 //! A dynamic provider cannot import, so that recipe is in `real_provider.rs`.
 
 use stackturn_tests::{
-    has, lacks,
+    eventually, has, lacks,
     process::Run,
     sandbox::{Files, Sandbox, files, files_of},
     scene::Scene,
@@ -56,19 +56,22 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     merge_rules(&scene, "Promote to prod");
     let pull = scene.open(&files([("packages/settings/src/index.ts", "export const greeting: string = 'New';\n")]));
     has!(scene.previewed(pull), "`site/dev`", "`site/prod`");
-    has!(scene.say(pull, "writer", "/pulumi up dev"), "`site/dev` deployed");
-    lacks!(page("prod"), "New");
     scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     scene.merge(pull);
-    scene.announcement(pull, "`site/prod` deployed: 1 updated");
-
-    let earlier = scene.git(&["show", "main^:packages/settings/src/index.ts"]);
-    let revert = scene.open(&files([("packages/settings/src/index.ts", &earlier)]));
-    scene.previewed(revert);
-    scene.merge(revert);
-    scene.announcement(revert, "held");
-    has!(scene.say(revert, "writer", "/pulumi up"), "`site/prod` deployed");
+    scene.announcement(pull, "`site/dev` deployed");
+    eventually("the promotion to be offered", || {
+        let history = scene.stackturn(&["history", "site"]).ok().stdout;
+        let has_merge = history.contains(&format!("{}: It is eligible", &scene.git(&["rev-parse", "main"])[..7]));
+        if has_merge { Ok(()) } else { Err(history) }
+    });
+    has!(scene.say(pull, "writer", "/pulumi promote"), "1 to update");
     lacks!(page("prod"), "New");
+    has!(scene.say(pull, "writer", "/pulumi promote"), "`site/prod` deployed: 1 updated");
+
+    has!(scene.say(pull, "writer", "/pulumi rollback site/prod"), "1 to update");
+    has!(scene.say(pull, "writer", "/pulumi rollback site/prod"), "is paused");
+    lacks!(page("prod"), "New");
+    has!(scene.say(pull, "writer", "/pulumi resume site/prod"), "no longer paused");
 
     std::fs::write(scene.path("world/prod/robots.txt"), "by hand").unwrap();
     merge_rules(&scene, "Handle drift");
@@ -86,7 +89,7 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     scene.issue("closed", "");
 
     let trail = scene.stackturn(&["audit", "--since", "2020-10-01", "--stack", "*/prod", "--csv"]).ok().stdout;
-    has!(trail, r#""change","writer","merge""#, r#""release","writer""#, r#""reviewer""#);
+    has!(trail, r#""change","writer","merge""#, r#""resume","writer""#, r#""rollback","writer""#);
 
     let rules = include_str!("../../examples/typescript/stackturn.yaml");
     let removal = scene.open(&files([("infra/Pulumi.prod.yaml", ""), ("stackturn.yaml", rules)]));

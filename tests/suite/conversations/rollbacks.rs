@@ -206,3 +206,19 @@ fn a_stack_that_deploys_by_comment_goes_back_to_a_pull_requests_code() {
         assert_eq!(talk.live("app/prod/web"), "3");
     });
 }
+
+#[test]
+fn the_history_and_the_pause_outlive_the_runs_and_a_restart() {
+    play(&[Door::Server], PROD, async |talk| {
+        let pull = roll_back(talk).await;
+        let records = &talk.server().records;
+        while records.expire_runs(talk.outside.now()).await.unwrap() {}
+        assert!(talk.outside.state().runs().is_empty());
+        talk.start_servers(1);
+        merge_web(talk, "4").await;
+        assert_eq!(talk.live("app/prod/web"), "2");
+        let third = talk.outside.state().github.pulls[&pull].merge_commit.clone().unwrap();
+        say_twice(talk, pull, &format!("/pulumi rollback app/prod --to {}", third.short())).await;
+        assert_eq!(talk.live("app/prod/web"), "3");
+    });
+}

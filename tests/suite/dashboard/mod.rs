@@ -25,7 +25,7 @@ fn scene(more_rules: &str) -> Scene {
 
 /// Runs a script of `tests/fixtures/browser`, which leaves its pictures in `target/screenshots`.
 #[track_caller]
-fn in_chromium(scene: &Scene, script: &str, given: serde_json::Value) {
+pub fn in_chromium(scene: &Scene, script: &str, given: serde_json::Value) {
     let folder = project_root().join("target/screenshots");
     std::fs::create_dir_all(&folder).unwrap();
     let chromium = scene.sh("command -v chromium");
