@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use reqwest::Method;
-use stackturn_core::{Timestamp, deploys::Verification};
+use stackturn_core::{Timestamp, verification::Verification};
 use stackturn_server::history::{HistoryFilter, StackHistory};
 
 use crate::{

@@ -1,7 +1,7 @@
 //! `stackturn submit` and `stackturn runs`.
 
 use crate::args::RunList;
-use stackturn_core::deploys::Verdict;
+use stackturn_core::verification::Verdict;
 use std::{
     collections::BTreeMap,
     io::{IsTerminal, Write},

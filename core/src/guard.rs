@@ -1,6 +1,6 @@
 //! Resources that hold data. Deleting, replacing or re-creating one needs `--confirm`.
 
-use crate::rules::precedents::Precedents;
+use crate::precedents::Precedents;
 use crate::run::Run;
 use std::sync::LazyLock;
 

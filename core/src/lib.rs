@@ -23,6 +23,7 @@ pub mod pattern;
 pub mod plugin;
 pub mod policy;
 pub mod pools;
+pub mod precedents;
 mod problem;
 mod property_path;
 pub mod record;
@@ -40,6 +41,7 @@ pub mod text;
 mod time;
 pub mod tools;
 pub mod troubles;
+pub mod verification;
 pub mod yaml;
 
 pub use ids::{CommitSha, RepoName, RunId, StackId, StackRef, digest, short_stack_name};

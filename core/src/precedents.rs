@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     changes::{Change, ChangeOp, Doubt, Remark, kind_and_name},
-    deploys::PastDeploy,
     digest,
 };
 
@@ -34,10 +33,6 @@ pub fn steps(changes: &[Change]) -> BTreeSet<String> {
     let destructive = changes.iter().filter(|change| change.op.is_destructive() && !change.is_only_old_copy());
     let created = changes.iter().filter(|change| change.op == ChangeOp::Create);
     destructive.chain(created).take(MAX_STEPS).map(|change| step(change.op, &change.urn)).collect()
-}
-
-pub fn steps_of<'a>(deploys: impl IntoIterator<Item = &'a PastDeploy>) -> BTreeSet<String> {
-    deploys.into_iter().flat_map(|deploy| deploy.steps.iter().cloned()).collect()
 }
 
 impl Precedents {

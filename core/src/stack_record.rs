@@ -1,7 +1,7 @@
 //! A stack's state-changing runs in order, and what is remembered about the stack between them.
 
-use crate::deploys::Verification;
 use crate::run::RunKind;
+use crate::verification::Verification;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,6 @@
 //! GitHub Deployments: which runs get one, and what we keep in it.
 
-use stackturn_core::{
-    RunId,
-    deploys::{PastDeploy, Verification},
-    stack_record::Pause,
-};
+use stackturn_core::{RunId, deploys::PastDeploy, stack_record::Pause, verification::Verification};
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};

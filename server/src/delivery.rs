@@ -26,7 +26,7 @@ use stackturn_engine::{
 use stackturn_lock::random_id;
 use stackturn_project::survey::{Stack, Survey};
 
-use crate::http::api::RunView;
+use crate::run_view::RunView;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

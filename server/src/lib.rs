@@ -15,6 +15,7 @@ mod overview;
 pub mod receivers;
 pub mod release;
 mod review_stacks;
+mod run_view;
 mod submit;
 
 pub use submit::{Submission, submit};

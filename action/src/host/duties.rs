@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use stackturn_core::deploys::Verification;
+use stackturn_core::verification::Verification;
 use stackturn_core::{
     Problem, StackId, StackRef,
     command::Verb,

@@ -3,8 +3,9 @@
 use crate::text::plural;
 use crate::{
     StackId,
-    deploys::{PastDeploy, Verification},
+    deploys::PastDeploy,
     text::{cell, clip, code, prose},
+    verification::Verification,
 };
 
 pub const MARKER: &str = "<!-- stackturn stages -->";

@@ -16,7 +16,6 @@ pub mod operator;
 pub mod outbox;
 pub mod pending;
 pub mod policy;
-pub mod precedents;
 pub mod preview;
 pub mod promotion;
 pub mod recheck;

@@ -7,8 +7,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     CommitSha, StackId, Timestamp,
-    deploys::{self, PastDeploy, Verification},
+    deploys::{self, PastDeploy},
     run::Op,
+    verification::Verification,
 };
 
 /// A stack further up the chain, as far as one commit goes.

@@ -3,9 +3,10 @@
 use crate::{
     Problem, StackId,
     config::{RollbackMode, Settings},
-    deploys::{self, DeployCause, PastDeploy, Verification},
+    deploys::{self, DeployCause, PastDeploy},
     run::{Cause, Run, RunKind},
     stack_record::StackRecord,
+    verification::Verification,
 };
 
 /// The deploy to go back to: that of the commit which starts with `to`, or else the last verified one before the present.

@@ -10,7 +10,7 @@ pub(crate) mod options;
 mod source;
 mod transitions;
 
-use crate::rules::precedents::Precedents;
+use crate::precedents::Precedents;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use cause::{Actor, Cause};

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use stackturn_core::{
     RunId, StackRef,
-    deploys::{PastDeploy, Verification},
+    deploys::PastDeploy,
     record,
     run::{Outcome, Repo},
     stack_record::StackRecord,
+    verification::Verification,
 };
 use stackturn_store::{Item, Range};
 

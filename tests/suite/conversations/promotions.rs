@@ -230,7 +230,7 @@ fn a_job_believes_no_verification_that_a_writer_has_made() {
             let github = &mut talk.outside.state().github;
             let mut forged = github.deployments.last().unwrap().clone();
             let entry = forged.payload.entry.as_mut().unwrap();
-            entry.verification.as_mut().unwrap().verdict = stackturn_core::deploys::Verdict::Passed;
+            entry.verification.as_mut().unwrap().verdict = stackturn_core::verification::Verdict::Passed;
             github.deployments.push(forged);
             github.deployment_times.push(*github.deployment_times.last().unwrap());
         }

@@ -117,11 +117,7 @@ fn read<'a>(round: &'a mut PullRound<'_>, message: &'a Message) -> BoxFuture<'a,
         Message::Review { key, by, line } => return reviews::obey_dashboard(round, key, by, line).boxed(),
         Message::TemplatesChanged => return reviews::reread_templates(round).boxed(),
         Message::NotDeployed(why) => deploy_events::not_deployed(&mut round.record, why),
-        Message::Notice { key, sentence } => {
-            if round.record.first_time(key) {
-                round.record.announce(sentence);
-            }
-        }
+        Message::Notice { key, sentence } if round.record.first_time(key) => round.record.announce(sentence),
         Message::Started { title, run } => deploy_events::started(&mut round.record, title, run),
         Message::Unlocked { stack, by } => {
             round.record.unlocked_by.insert(stack.key(), by.clone());

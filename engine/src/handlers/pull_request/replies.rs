@@ -1,10 +1,10 @@
 //! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
 
 use anyhow::Result;
-use stackturn_core::deploys::Verification;
 use stackturn_core::render::next;
 use stackturn_core::render::offers;
 use stackturn_core::run::Cause;
+use stackturn_core::verification::Verification;
 use stackturn_core::{
     render::drift,
     rules::merge,

@@ -1,8 +1,8 @@
 //! A pull request's record as the renderer takes it. Nothing here waits for anything.
 
-use stackturn_core::deploys::Verification;
 use stackturn_core::render::offers;
 use stackturn_core::rules::stuck;
+use stackturn_core::verification::Verification;
 use std::sync::Arc;
 
 use stackturn_core::rules::approval::Subject;

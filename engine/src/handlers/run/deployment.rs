@@ -1,9 +1,6 @@
 //! What the rest of GitHub hears of a deploy: its dispatches at once, and its Deployment when the limits leave room.
 
-use stackturn_core::{
-    deploys::{PastDeploy, Verification},
-    run::RunKind,
-};
+use stackturn_core::{deploys::PastDeploy, run::RunKind, verification::Verification};
 use stackturn_github::StackNotice;
 use std::time::Duration;
 

@@ -8,10 +8,8 @@ use stackturn_core::{
     CommitSha, StackId, Timestamp,
     config::{DeployMode, Settings, delivery},
     deploys::{self, PastDeploy},
-    rules::{
-        precedents::{self, Precedents},
-        promotion::{self, Obstacle, Upstream},
-    },
+    precedents::Precedents,
+    rules::promotion::{self, Obstacle, Upstream},
     stack_record::{StackRecord, Tagged},
 };
 use stackturn_project::{
@@ -231,7 +229,7 @@ impl<'a> Chain<'a> {
         }
         let mut steps = BTreeSet::new();
         for upstream in upstreams.iter().filter(|upstream| upstream.is_direct) {
-            steps.extend(precedents::steps_of(self.not_yet_followed(upstream.up_to_code()).await?));
+            steps.extend(deploys::steps_of(self.not_yet_followed(upstream.up_to_code()).await?));
         }
         candidate.precedents = Some(Precedents::Upstream(steps));
         Ok(Judgement::Eligible(Box::new(candidate)))

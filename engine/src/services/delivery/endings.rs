@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use stackturn_core::{
     Fault,
-    deploys::{self, PastDeploy, Verification},
+    deploys::{self, PastDeploy},
     report::Report,
     rules::rollback,
     run::{Actor, Cause, Repo, Run, RunKind},
     stack_record::StackRecord,
+    verification::Verification,
 };
 
 use super::rollbacks::{self, Rollback};

@@ -4,10 +4,8 @@ use anyhow::Result;
 use stackturn_core::{
     Problem, StackRef,
     deploys::{self, PastDeploy},
-    rules::{
-        precedents::{self, Precedents},
-        rollback,
-    },
+    precedents::Precedents,
+    rules::rollback,
     run::{Actor, Cause, Consent, RunKind, Source},
     text::{clip, one_line},
 };
@@ -63,7 +61,7 @@ pub async fn draft(engine: &Engine, access: &Access, wanted: Rollback<'_>) -> Re
     let reason = format!("the rollback from `{}` to `{short}`", from.commit.short());
     let mut draft = runs::draft(engine, &trigger, &stack, &reason).await?;
     if is_automatic {
-        draft.run.precedents = Some(Precedents::Undone(precedents::steps_of(rollback::undone_by(target, &deploys))));
+        draft.run.precedents = Some(Precedents::Undone(deploys::steps_of(rollback::undone_by(target, &deploys))));
     }
     Ok(draft)
 }

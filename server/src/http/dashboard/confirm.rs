@@ -8,10 +8,11 @@ use stackturn_core::{
     run::{Phase, Run, State},
 };
 use stackturn_core::{
-    deploys::{PastDeploy, Verification},
+    deploys::PastDeploy,
     render::offers,
     report::Report,
     run::{Cause, Wish},
+    verification::Verification,
 };
 use stackturn_engine::{context::Engine, services::release::Stopped};
 use stackturn_lock::Occupant;

@@ -1,6 +1,6 @@
 //! Small pieces of markup that several pages have.
 
-use stackturn_core::deploys::{Verdict, Verification};
+use stackturn_core::verification::{Verdict, Verification};
 use std::time::Duration;
 
 use maud::{Markup, html};

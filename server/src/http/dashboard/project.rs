@@ -9,8 +9,9 @@ use axum::{
 use maud::{Markup, html};
 use stackturn_core::{
     Timestamp,
-    deploys::{PastDeploy, Verdict, Verification},
+    deploys::PastDeploy,
     run::Outcome,
+    verification::{Verdict, Verification},
 };
 
 use super::{
