@@ -47,8 +47,10 @@ pub fn needs_server(verb: Verb) -> Option<Problem> {
     let hint = match verb {
         Verb::Cancel => "Cancel the workflow's run instead.",
         Verb::Unlock => "The Action claims no stacks.",
+        Verb::Run(Op::State) => "A job has no place to keep the snapshot that comes before an edit.",
         Verb::Run(_)
         | Verb::Promote
+        | Verb::Redeploy
         | Verb::Rollback
         | Verb::Resume
         | Verb::Review

@@ -128,6 +128,7 @@ impl RunPreparer for JobMachine {
             lock = Some(self.job.lock(&identity, run.lock.as_ref()).await?);
         }
         Ok(Built {
+            other_lock: None,
             pulumi: Box::new(prepared.pulumi),
             lock,
             check: None,

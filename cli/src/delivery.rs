@@ -21,15 +21,20 @@ use crate::{
     terminal::{note, print, print_json},
 };
 
-pub fn repo_option(chosen: &Chosen) -> Option<String> {
-    let repo = chosen.repo.clone()?;
+pub fn repo_option(repo: Option<&String>) -> Option<String> {
+    let repo = repo?.clone();
     // The server does not share our working folder.
     Some(std::fs::canonicalize(&repo).map_or(repo, |path| path.display().to_string()))
 }
 
 fn request(chosen: &Chosen) -> DeliveryRequest {
     let by = Some(stackturn_pipeline::account());
-    DeliveryRequest { stack: chosen.stack.clone(), repo: repo_option(chosen), by, ..DeliveryRequest::default() }
+    DeliveryRequest {
+        stack: chosen.stack.clone(),
+        repo: repo_option(chosen.repo.as_ref()),
+        by,
+        ..DeliveryRequest::default()
+    }
 }
 
 pub async fn promote(arguments: args::Promote) -> Result<u8> {
@@ -44,6 +49,10 @@ pub async fn roll_back(arguments: args::Rollback) -> Result<u8> {
 
 pub async fn resume(arguments: args::Resume) -> Result<u8> {
     preview_and_deploy("/resumes", &request(&arguments.chosen), &arguments.chosen, &arguments.agreement).await
+}
+
+pub async fn redeploy(arguments: args::Resume) -> Result<u8> {
+    preview_and_deploy("/redeploys", &request(&arguments.chosen), &arguments.chosen, &arguments.agreement).await
 }
 
 pub async fn verify(arguments: args::Verify) -> Result<u8> {
@@ -92,11 +101,11 @@ async fn show_preview(client: &Client, started: &RunView) -> Result<Option<bool>
     Ok(Some(report.guarded().next().is_some() || !run.objections.is_empty()))
 }
 
-fn agrees(count: usize) -> Result<bool> {
+pub fn agrees(question: &str) -> Result<bool> {
     if !std::io::stdin().is_terminal() {
-        bail!(Problem::usage("nothing was deployed, because there is no terminal to ask at", "Add `--yes`."));
+        bail!(Problem::usage("nothing was changed, because there is no terminal to ask at", "Add `--yes`."));
     }
-    note(if count == 1 { "Deploy this? [y/N]" } else { "Deploy all of these? [y/N]" });
+    note(format_args!("{question} [y/N]"));
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
     Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
@@ -130,7 +139,7 @@ async fn preview_and_deploy(
             "If that is meant, add `--confirm`."
         ));
     }
-    if !agreement.yes && !agrees(runs.len())? {
+    if !agreement.yes && !agrees(if runs.len() == 1 { "Deploy this?" } else { "Deploy all of these?" })? {
         note("Nothing was deployed.");
         return Ok(1);
     }
@@ -141,7 +150,7 @@ async fn preview_and_deploy(
 }
 
 /// Prints the runs, and returns whether one that it has waited for has not succeeded.
-async fn finish(client: &Client, mut runs: Vec<RunView>, waits: bool, json: bool) -> Result<bool> {
+pub async fn finish(client: &Client, mut runs: Vec<RunView>, waits: bool, json: bool) -> Result<bool> {
     for run in &mut runs {
         if waits {
             client.copy_log(&run.id, true, &mut std::io::stderr()).await?;

@@ -21,7 +21,7 @@ pub async fn run(arguments: History) -> Result<u8> {
     let chosen = &arguments.chosen;
     let client = Client::new(&chosen.server)?;
     let limit = arguments.limit.or(chosen.server.json.then_some(usize::MAX));
-    let filter = HistoryFilter { stack: chosen.stack.clone(), repo: repo_option(chosen), limit };
+    let filter = HistoryFilter { stack: chosen.stack.clone(), repo: repo_option(chosen.repo.as_ref()), limit };
     let stacks: Vec<StackHistory> = client.send(client.request(Method::GET, "/history").query(&filter)).await?;
     if chosen.server.json {
         return print_json(&stacks).map(|()| 0);

@@ -118,6 +118,7 @@ impl Reporter {
                 "Pull request #{number} has deployed `{stack}` and claims it, so this may undo its change."
             ));
         }
+        sentences.extend(found.open_move);
         if let Some(pause) = found.pause {
             sentences.push(format!("`{stack}` is paused, because `{}` has rolled it back.", pause.by));
         }

@@ -17,9 +17,11 @@ mod locks;
 mod recover;
 mod render;
 mod runs;
+mod secret;
 mod serve;
 mod setup;
 mod stacks;
+mod state;
 mod terminal;
 mod watch;
 mod worker;
@@ -102,6 +104,9 @@ async fn run(command: Command) -> Result<u8> {
         Command::Promote(arguments) => delivery::promote(arguments).await,
         Command::Rollback(arguments) => delivery::roll_back(arguments).await,
         Command::Resume(arguments) => delivery::resume(arguments).await,
+        Command::Redeploy(arguments) => delivery::redeploy(arguments).await,
+        Command::State(action) => state::run(action).await,
+        Command::Secret(action) => secret::run(action).await,
         Command::Verify(arguments) => delivery::verify(arguments).await,
         Command::History(arguments) => history::run(arguments).await,
         Command::Freeze(arguments) => freezes::freeze(arguments).await,

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::SystemTime};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
-    Timestamp,
+    StackId, Timestamp,
     run::{Options, Outcome, RecoveryPlan, RunKind},
 };
 use stackturn_pipeline::deploy::{Deploy, Observer};
@@ -30,7 +30,7 @@ impl Observer for AtTerminal {
         (self.log)(&format!("Waiting: {text}"));
     }
 
-    async fn save_state(&self, state: Vec<u8>) -> Result<String> {
+    async fn save_state(&self, _: Option<&StackId>, state: Vec<u8>) -> Result<String> {
         let dir = self.state_copies.as_ref().context("stacks are not recovered here")?;
         std::fs::create_dir_all(dir)?;
         let path = dir.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
@@ -48,7 +48,7 @@ pub async fn run(arguments: Recover) -> Result<u8> {
         kind: &RunKind::Recover(RecoveryPlan {
             confirm: arguments.decisions.confirm,
             adopt: arguments.decisions.adopt,
-            is_from_form: false,
+            ..RecoveryPlan::default()
         }),
         pulumi: &local.pulumi,
         observer: &AtTerminal { state_copies: Some(state_copies), log: Local::to_stderr() },

@@ -125,7 +125,7 @@ impl Client {
     }
 }
 
-fn read_secret(key: &str) -> Result<String> {
+pub fn read_secret(key: &str) -> Result<String> {
     if std::io::stdin().is_terminal() {
         let hint = "Pipe it in or redirect a file, so that it does not show on the screen.";
         return Err(Problem::usage(format!("the value of `{key}` is read from standard input"), hint).into());

@@ -118,6 +118,8 @@ impl Doubt {
     }
 }
 
+/// What stands for a value that a preview cannot know.
+pub const UNKNOWN: &str = "[known after deploy]";
 /// The path under which a change of the URN is shown.
 pub(crate) const RENAMED: &str = "(renamed)";
 

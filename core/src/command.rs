@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CommitSha, Problem, StackId, nearest,
     pattern::Pattern,
-    run::{Flags, Op},
+    run::{Edit, Flags, Op},
 };
 
 const PREFIX: &str = "/pulumi";
@@ -28,6 +28,8 @@ pub const HELP: &str = "\
 | `/pulumi rollback STACK` | shows the way back to the last verified deploy, or `--to SHA`; repeat it to go back and pause the stack |
 | `/pulumi resume STACK` | shows what the end of the pause would deploy; repeat it to end the pause |
 | `/pulumi verify STACK` | runs `hooks.verify` again, and deploys nothing |
+| `/pulumi redeploy STACK` | shows what the deployed commit would change now, as after a new value in `secrets`; repeat it to deploy that |
+| `/pulumi state EDIT STACK …` | rehearses `protect`, `unprotect`, `delete` or `taint RESOURCE…`, `rename RESOURCE NAME` or `move DEST RESOURCE…`; `--confirm` then makes it |
 | `/pulumi cancel [STACK…]` | stops this pull request's queued and running work |
 | `/pulumi unlock [STACK…]` | gives up this pull request's claim on stacks that it deployed |
 | `/pulumi recover [STACK…]` | settles an interrupted update; `--confirm` forgets a pending create, `--adopt URN=ID` keeps it |
@@ -49,6 +51,7 @@ pub enum Verb {
     Promote,
     Rollback,
     Resume,
+    Redeploy,
     Review,
     Approve,
     Cancel,
@@ -82,7 +85,7 @@ impl ReviewAction {
     }
 }
 
-const VERBS: [(&str, Verb); 16] = [
+const VERBS: [(&str, Verb); 18] = [
     ("preview", Verb::Run(Op::Preview)),
     ("up", Verb::Run(Op::Up)),
     ("refresh", Verb::Run(Op::Refresh)),
@@ -93,6 +96,8 @@ const VERBS: [(&str, Verb); 16] = [
     ("promote", Verb::Promote),
     ("rollback", Verb::Rollback),
     ("resume", Verb::Resume),
+    ("redeploy", Verb::Redeploy),
+    ("state", Verb::Run(Op::State)),
     ("review", Verb::Review),
     ("approve", Verb::Approve),
     ("cancel", Verb::Cancel),
@@ -108,7 +113,7 @@ impl Verb {
 
     /// Whether it is about a stack's merged commits, and not about its pull request's code.
     pub fn is_delivery(self) -> bool {
-        matches!(self, Self::Promote | Self::Rollback | Self::Resume | Self::Run(Op::Verify))
+        matches!(self, Self::Promote | Self::Rollback | Self::Resume | Self::Redeploy | Self::Run(Op::Verify))
     }
 
     pub fn name(self) -> &'static str {
@@ -130,6 +135,8 @@ pub struct Command {
     pub reason: Option<String>,
     pub adopt: Vec<(String, String)>,
     pub review: ReviewAction,
+    /// Set for `state`, which names exactly one stack.
+    pub edit: Option<Edit>,
 }
 
 /// The lines of a comment that address us, leaving out quotes, code and HTML. It stops at two: one more than allowed.
@@ -206,11 +213,22 @@ impl Command {
             reason: None,
             adopt: vec![],
             review: ReviewAction::Up,
+            edit: None,
         };
+        let mut state_words = Vec::new();
         while let Some(word) = words.next() {
             match word.trim_start_matches(['-', '–', '—', '−', '‐', '‑']) {
                 flag if flag.len() < word.len() => command.flag(flag, &mut words)?,
+                _ if verb == Verb::Run(Op::State) => state_words.push(word),
                 _ => command.add_stacks(&word),
+            }
+        }
+        if verb == Verb::Run(Op::State) {
+            let action = state_words.first().map(|word| word.to_lowercase()).unwrap_or_default();
+            command.edit = Some(Edit::read(&action, state_words.get(2..).unwrap_or_default())?);
+            command.add_stacks(&state_words[1]);
+            if command.stacks.len() != 1 {
+                return Err(Problem::usage("An edit of the state is of one stack", "Name it after the edit."));
             }
         }
         if verb == Verb::Review {
@@ -326,7 +344,8 @@ impl Command {
         if self.reason.is_some() && self.verb != Verb::Rollback {
             return Err(misplaced("--reason"));
         }
-        if self.sha.is_some() && matches!(self.verb, Verb::Resume | Verb::Run(Op::Verify)) {
+        if self.sha.is_some() && matches!(self.verb, Verb::Resume | Verb::Redeploy | Verb::Run(Op::Verify | Op::State))
+        {
             return Err(misplaced("--sha"));
         }
         if self.verb.is_delivery() && self.verb != Verb::Promote && self.stacks.is_empty() {
@@ -340,7 +359,7 @@ impl Command {
             return Err(misplaced("--revoke"));
         }
         let op = match (self.verb, self.review) {
-            (Verb::Run(op), _) if op != Op::Verify => Some(op),
+            (Verb::Run(op), _) if !matches!(op, Op::Verify | Op::State) => Some(op),
             (Verb::Review, ReviewAction::Up) => Some(Op::Up),
             (Verb::Review, ReviewAction::Down) => Some(Op::Destroy),
             _ => None,

@@ -25,6 +25,7 @@ pub enum DeployCause {
     Promotion,
     Tag,
     Rollback,
+    Redeploy,
     Submission,
     Laptop,
     /// It is from before the history was kept.
@@ -42,6 +43,7 @@ impl DeployCause {
             Self::Rollback => "rollback",
             Self::Submission => "submission",
             Self::Laptop => "laptop",
+            Self::Redeploy => "redeploy",
             Self::Unknown => "unknown",
         }
     }
@@ -55,6 +57,7 @@ impl DeployCause {
             Cause::Promotion { tag: Some(_), .. } => Some(Self::Tag),
             Cause::Promotion { tag: None, .. } => Some(Self::Promotion),
             Cause::Rollback { .. } => Some(Self::Rollback),
+            Cause::Redeploy { .. } => Some(Self::Redeploy),
             Cause::Submit { .. } => Some(Self::Submission),
             Cause::Laptop => Some(Self::Laptop),
             Cause::MergeQueue
@@ -63,6 +66,7 @@ impl DeployCause {
             | Cause::Review { .. }
             | Cause::Failure { .. }
             | Cause::Offer(_)
+            | Cause::Edit { .. }
             | Cause::Verification => None,
         }
     }
@@ -129,6 +133,9 @@ impl PastDeploy {
         if let Cause::Promotion { tag, brings, .. } = &run.cause {
             deploy.tag.clone_from(tag);
             deploy.pulls.clone_from(brings);
+        }
+        if cause == DeployCause::Redeploy {
+            deploy.pulls.clear();
         }
         if let Cause::Rollback { reason, .. } = &run.cause {
             deploy.pulls.clear();

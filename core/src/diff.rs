@@ -10,8 +10,8 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use crate::{
+    changes::UNKNOWN,
     changes::{Change, ChangeOp, Omitted, PropertyChange, kind_and_name},
-    events::values::UNKNOWN,
     redact::MASK,
     report::Report,
     text::{clip, one_line},

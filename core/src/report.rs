@@ -13,6 +13,8 @@ use serde_json::Value;
 use crate::{
     changes::{Change, ChangeSet, Counts, Omitted, PropertyChange},
     policy::{Finding, FindingKey, Level},
+    stack_file::Encrypted,
+    state::{EditReport, renames::Rename},
     text::plural,
 };
 
@@ -84,6 +86,14 @@ pub struct Report {
     /// For drift: the resources whose change a refresh has written into the state.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub refreshed: BTreeSet<String>,
+    /// For an edit of the state, and for its rehearsal, whose `changes` are those of the preview after the edit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<EditReport>,
+    /// The deletes that an alias would take away.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub renames: Vec<Rename>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encrypted: Option<Encrypted>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -261,6 +271,9 @@ impl Report {
 
     /// The counts in words. Only for a run that succeeded: a failed one's are partial.
     pub fn describe(&self) -> String {
+        if let Some(edit) = self.edit.as_ref().filter(|_| self.applied) {
+            return plural(edit.steps.len(), "change") + " to the state";
+        }
         match self.unmanaged {
             Some(0) => return "removed, and empty".into(),
             Some(count) => return format!("removed, leaving {}", plural(count, "resource")),

@@ -12,12 +12,13 @@ use crate::{
     pools::Learned,
     record::Record,
     report::Report,
-    run::{Cause, Op, Options, Outcome, Repo, Run},
+    run::{Cause, Op, OpenMove, Options, Outcome, Repo, Run},
     troubles::{Mark, Troubles},
 };
 
 /// Keeps the record far below DynamoDB's item limit.
 pub const MAX_QUEUE: usize = 1000;
+const MAX_SNAPSHOTS: usize = 50;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StackRecord {
@@ -57,6 +58,11 @@ pub struct StackRecord {
     /// The promotion of another stack may be waiting for its deploys.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leads_on: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_move: Option<OpenMove>,
+    /// Newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshots: Vec<Snapshot>,
     /// The last run that the guard held.
     pub held: Option<RunId>,
     /// Open pull requests whose previews a deploy outdates.
@@ -98,6 +104,17 @@ pub struct Deploy {
     /// Null if `hooks.verify` has not run for it.
     #[serde(default)]
     pub verification: Option<Verification>,
+}
+
+/// The state as it was before an edit or a `recover`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Snapshot {
+    /// That of the run which took it.
+    pub id: RunId,
+    pub at: Timestamp,
+    pub by: String,
+    /// What that run did.
+    pub before: String,
 }
 
 /// After a rollback, nothing deploys until a person resumes the stack.
@@ -189,6 +206,8 @@ impl StackRecord {
             upcoming: None,
             upstream: Vec::new(),
             leads_on: false,
+            open_move: None,
+            snapshots: Vec::new(),
             held: None,
             watchers: BTreeSet::new(),
             reads: BTreeSet::new(),
@@ -297,13 +316,24 @@ impl StackRecord {
         if let Cause::Pull { number } = run.cause {
             let destroy = (is_whole && run.op() == Op::Destroy).then(|| run.id.clone());
             self.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
-        } else if is_whole {
+        } else if is_whole && !matches!(run.cause, Cause::Redeploy { .. }) {
             self.changed_by = None;
         }
         let removes_stack = run.kind.review().is_some() || run.kind.is_removal();
         if is_whole && run.op() == Op::Destroy && removes_stack {
             self.last_deploy = None;
         }
+    }
+
+    pub fn add_snapshot(&mut self, run: &Run) {
+        let before = if let RunKind::Edit(edit) = &run.kind { edit.wanted.as_typed() } else { run.op().to_string() };
+        let at = run.ended.unwrap_or(run.created);
+        self.snapshots.retain(|snapshot| snapshot.id != run.id);
+        self.snapshots.insert(
+            0,
+            Snapshot { id: run.id.clone(), at, by: run.actor.to_string(), before: crate::text::clip(&before, 120) },
+        );
+        self.snapshots.truncate(MAX_SNAPSHOTS);
     }
 
     /// A change from a laptop never becomes `last_deploy`, since a repair would run its unreviewed code.

@@ -48,6 +48,8 @@ impl Status {
             (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
             (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
             (Outcome::Succeeded, Op::State) => (Self::Done, "state edited".into()),
+            (Outcome::Succeeded, Op::Secret) => (Self::Done, "encrypted".into()),
+            (Outcome::Changed, Op::State) => (Self::Attention, "not edited".into()),
             (Outcome::Succeeded, Op::Hook) => (Self::Done, "hook ran".into()),
             (Outcome::Succeeded, Op::Verify) => (Self::Done, "verified".into()),
             (Outcome::Unverified, _) => (Self::Failed, "deployed, but verification failed".into()),

@@ -71,7 +71,10 @@ impl Troubles {
             has_applied: run.reached_applying(),
             is_whole: !run.options.is_partial(),
             is_shown_elsewhere: !is_merge
-                && !matches!(run.cause, Cause::Submit { .. } | Cause::Promotion { .. } | Cause::Rollback { .. }),
+                && !matches!(
+                    run.cause,
+                    Cause::Submit { .. } | Cause::Promotion { .. } | Cause::Rollback { .. } | Cause::Redeploy { .. }
+                ),
             // A review stack is torn down, and never recovered.
             leaves_unsettled: is_unsettled && self.review_of.is_none(),
         });

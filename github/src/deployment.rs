@@ -176,7 +176,7 @@ impl Ended {
             (Op::Up | Op::Verify, Outcome::Succeeded) => Some(DeploymentState::Success),
             (Op::Destroy, Outcome::Succeeded) => Some(DeploymentState::Inactive),
             (Op::Up | Op::Destroy | Op::Verify, _) => Some(DeploymentState::Failure),
-            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift | Op::State | Op::Hook, _) => None,
+            (Op::Preview | Op::Refresh | Op::Recover | Op::Drift | Op::State | Op::Secret | Op::Hook, _) => None,
         }
     }
 

@@ -73,12 +73,12 @@ pub enum Begun {
     Done(String),
 }
 
-fn find<'a>(all: &'a Survey, record: &StackRecord) -> Result<&'a Stack, Problem> {
+pub(crate) fn find<'a>(all: &'a Survey, record: &StackRecord) -> Result<&'a Stack, Problem> {
     let found = all.stacks.iter().find(|stack| stack.identity() == record.stack);
     found.ok_or_else(|| Problem::new("The default branch does not have the stack", "Check its name."))
 }
 
-async fn read(engine: &Engine, record: &StackRecord) -> Result<(Access, Survey)> {
+pub(crate) async fn read(engine: &Engine, record: &StackRecord) -> Result<(Access, Survey)> {
     if !stack_index::may_be_read(&engine.records, record).await? {
         bail!(Problem::new("Only a laptop has named this stack", "Submit a run to have it read."));
     }
@@ -122,7 +122,7 @@ pub async fn begin(
     Ok(Begun::Run(Box::new(runs::launch(engine, draft.run).await?)))
 }
 
-fn api_actor(by: Option<&String>) -> Actor {
+pub(crate) fn api_actor(by: Option<&String>) -> Actor {
     Actor::Api(by.map_or("api", String::as_str).to_owned())
 }
 

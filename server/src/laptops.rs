@@ -40,6 +40,9 @@ pub struct Objections {
     /// Set while it is paused after a rollback.
     #[serde(default)]
     pub pause: Option<Pause>,
+    /// A sentence, while a move of resources to or from it has not finished.
+    #[serde(default)]
+    pub open_move: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +82,12 @@ pub(crate) async fn objections(engine: &Engine, local: &LocalStack) -> Result<Ob
     let settings = stacks::settings_of(engine, &stack_record).await?;
     let freezes = engine.records.freezes().await?.of(&stack_record.repo, &stack_record.stack.id, &settings);
     let freeze = freeze::binding(&freezes, engine.clock.now(), None).map(|freeze| freeze.term());
-    Ok(Objections { claim: engine.records.claim_on(&stack_record).await?, freeze, pause: stack_record.pause })
+    Ok(Objections {
+        claim: engine.records.claim_on(&stack_record).await?,
+        freeze,
+        pause: stack_record.pause,
+        open_move: stack_record.open_move.map(|open| open.sentence()),
+    })
 }
 
 /// Stores the change as a run that has ended, so that all follows from it that follows from any other.

@@ -16,6 +16,7 @@ pub mod receivers;
 pub mod release;
 mod review_stacks;
 mod run_view;
+pub mod state;
 mod submit;
 
 pub use submit::{Submission, submit};

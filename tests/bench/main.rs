@@ -7,6 +7,7 @@ mod growth;
 mod locks;
 mod previews;
 mod quota;
+mod rehearsal;
 mod rig;
 mod seeds;
 mod server;
@@ -18,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 26] = [
+const ALL: [(&str, fn()); 27] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -26,6 +27,7 @@ const ALL: [(&str, fn()); 26] = [
     ("render", previews::render),
     ("preview", previews::warm),
     ("ts-node", ts_node::up),
+    ("rehearsal", rehearsal::large_stack),
     ("aws-node", workspaces::node),
     ("sdk-go", workspaces::go_with_pulumi),
     ("aws-go", workspaces::go_with_aws),

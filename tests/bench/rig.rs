@@ -75,7 +75,7 @@ impl RunPreparer for Timed {
     async fn build(&self, job: Job<'_>, _: &dyn Observer) -> Result<Built> {
         self.taken.lock().unwrap().push(job.run.clone());
         let lock = job.run.op().changes_state().then(|| self.locks.lock(job.run.stack.id.as_str()));
-        Ok(Built { pulumi: Box::new(self.clone()), lock, check: None, keep: Box::new(()) })
+        Ok(Built { pulumi: Box::new(self.clone()), lock, other_lock: None, check: None, keep: Box::new(()) })
     }
 }
 

@@ -53,6 +53,7 @@ mod secrets;
 mod setup;
 mod simulation;
 mod spine;
+mod state_edits;
 mod stored;
 mod tasks;
 mod tools;

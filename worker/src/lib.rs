@@ -60,6 +60,8 @@ pub struct Built {
     pub pulumi: Box<dyn PulumiStack>,
     /// For a state change.
     pub lock: Option<Lock>,
+    /// For a move: that of its destination.
+    pub other_lock: Option<Lock>,
     /// For a preview, to run beside it.
     pub check: Option<TypeCheck>,
     /// Whatever must live for as long as the engine is in use.

@@ -64,7 +64,9 @@ impl Memory {
             }
             (_, Cause::Drift { .. }) => take_if(verbs.runs(Op::Up)),
             // The command that has asked for it was this job's.
-            (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::State | Op::Hook | Op::Verify, _) => Duty::Take,
+            (Op::Up | Op::Refresh | Op::Destroy | Op::Recover | Op::State | Op::Secret | Op::Hook | Op::Verify, _) => {
+                Duty::Take
+            }
         })
     }
 

@@ -77,7 +77,8 @@ async fn route(
 }
 
 fn help() -> String {
-    let is_offered = |line: &&str| !line.contains("`/pulumi cancel") && !line.contains("`/pulumi unlock");
+    let is_offered =
+        |line: &&str| !["cancel", "unlock", "state "].iter().any(|verb| line.contains(&format!("`/pulumi {verb}")));
     HELP.lines().filter(is_offered).collect::<Vec<_>>().join("\n")
 }
 

@@ -6,6 +6,7 @@ mod oversight;
 mod pulumi;
 mod settings;
 mod setup;
+mod state;
 
 use pulumi::PulumiOptions;
 use std::{path::PathBuf, time::Duration};
@@ -18,6 +19,7 @@ pub use settings::*;
 pub use setup::*;
 use stackturn_core::Secret;
 use stackturn_core::{RunId, StackId, run::Op};
+pub use state::*;
 
 /// Pulumi for pull requests: builds first, previews in comments, and deploys one run at a time per stack.
 #[derive(Parser)]
@@ -94,6 +96,14 @@ pub enum Command {
     Rollback(Rollback),
     /// End the pause after a rollback. If that would deploy something, preview it and ask first
     Resume(Resume),
+    /// Preview the deployed commit again, as after a new value in `secrets`, ask, and deploy it
+    Redeploy(Resume),
+    /// Rehearse an edit of a stack's state on a copy, ask, and have a worker make it
+    #[command(subcommand, after_help = "Example: stackturn state unprotect api/prod orders --wait")]
+    State(StateAction),
+    /// Set a config secret without the stack's key
+    #[command(subcommand)]
+    Secret(SecretAction),
     /// Run a stack's `verify` hook again, and deploy nothing
     Verify(Verify),
     /// Show stacks side by side, and every deploy of theirs
@@ -348,6 +358,6 @@ fn pair(text: &str) -> Result<(String, String), String> {
 
 fn operation(text: &str) -> Result<Op, String> {
     Op::named(text)
-        .filter(|op| !matches!(op, Op::State | Op::Hook))
+        .filter(|op| !matches!(op, Op::State | Op::Secret | Op::Hook))
         .ok_or("use preview, up, refresh, destroy, recover or drift".into())
 }

@@ -13,6 +13,7 @@ pub mod rest;
 pub mod review_stacks;
 pub(crate) mod sections;
 pub mod stages;
+pub mod state;
 pub mod upstream;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -147,7 +148,7 @@ impl Comment {
         self.parts(limit, false).concat()
     }
 
-    fn parts(&self, limit: usize, with_details: bool) -> [String; 12] {
+    fn parts(&self, limit: usize, with_details: bool) -> [String; 14] {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
             let destructive =
@@ -183,12 +184,29 @@ impl Comment {
         let next = take(10, &|room| sentences("**Next:**", &self.next, room));
         let notes = take(10, &|room| sentences("**Note:**", &self.notes, room));
         let destructive = take(60, &|room| sections::destructive(&rows, room));
+        let edits = take(50, &|room| state::edits(&rows, room));
+        let renames = take(20, &|room| state::renames(&rows, room));
         let imports = take(30, &|room| sections::overwriting_imports(&rows, room));
         let table = take(75, &|room| sections::table(&rows, room));
         let findings = take(50, &|room| policy::findings(&rows, room));
         let errors = take(80, &|room| sections::errors(&rows, room));
         let outputs = take(50, &|room| review_stacks::outputs(&self.outputs, room));
         let details = take(if with_details { 100 } else { 0 }, &|room| sections::details(&rows, room));
-        [title, table, commit, next, notes, destructive, imports, findings, errors, outputs, details, link]
+        [
+            title,
+            edits,
+            table,
+            commit,
+            renames,
+            next,
+            notes,
+            destructive,
+            imports,
+            findings,
+            errors,
+            outputs,
+            details,
+            link,
+        ]
     }
 }

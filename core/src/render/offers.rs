@@ -21,6 +21,7 @@ pub fn next_step(run: &Run, offer: &Offer, report: &Report) -> String {
     let (deed, option) = match offer.wish {
         Wish::Promote => (format!("deploy this to `{id}`"), format!(" --sha {commit}")),
         Wish::Rollback { .. } => (format!("roll `{id}` back and pause it"), format!(" --to {commit}")),
+        Wish::Redeploy => (format!("deploy this to `{id}`"), String::new()),
         Wish::Resume => (format!("end the pause of `{id}` and deploy this"), String::new()),
     };
     let command = format!("/pulumi {} {id}{option}", offer.wish.name());
@@ -44,6 +45,7 @@ pub fn after_stop(run: &Run) -> Option<String> {
         }
         Cause::Rollback { .. } => "rollback",
         Cause::Promotion { .. } => "promote",
+        Cause::Redeploy { .. } => "redeploy",
         _ => return None,
     };
     let has_new_changes = matches!(run.outcome()?, Outcome::Held | Outcome::Changed);

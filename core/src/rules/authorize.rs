@@ -30,6 +30,8 @@ pub enum Gates<'a> {
     Rollback { from: &'a RunId },
     /// `allow`, and nothing has been deployed since.
     Verification { deploy: &'a RunId },
+    /// For each stack that it changes: `deploy: never`, and on a pull request `allow` and `require`.
+    Edit { pull: Option<u64> },
     /// Only `deploy: never` and `branch`, since the token's holder passes `allow` and `require`.
     Token,
     /// The pull request is open, at the run's head.
@@ -46,11 +48,18 @@ pub fn gates<'a>(kind: &'a RunKind, cause: &'a Cause, actor: &'a Actor) -> Optio
         | RunKind::FindReads
         | RunKind::DriftCheck
         | RunKind::StateEdit
+        | RunKind::Rehearsal(_)
+        | RunKind::Encrypt
         | RunKind::FailureHook(_) => None,
         RunKind::Deploy(_) | RunKind::Refresh(_) | RunKind::Destroy(_) | RunKind::Recover(_) => {
             of_plain_change(kind, cause, actor)
         }
         RunKind::Undo(_) => of_merge(cause),
+        RunKind::Edit(_) => match (cause, actor) {
+            (Cause::Edit { pull: pull @ Some(_) }, Actor::Commenter(_))
+            | (Cause::Edit { pull: pull @ None }, Actor::Api(_)) => Some(Gates::Edit { pull: *pull }),
+            _ => None,
+        },
         RunKind::Verify { deploy } => (*cause == Cause::Verification).then_some(Gates::Verification { deploy }),
         RunKind::Repair(_) => matches!(cause, Cause::Drift { .. }).then(|| Gates::Repair { login: actor.login() }),
         RunKind::DestroyAndRemove(_) => of_removal(cause, actor),
@@ -74,7 +83,9 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         Cause::Promotion { released_by, .. } => {
             matches!(kind, RunKind::Deploy(_)).then_some(Gates::Promotion { is_released: released_by.is_some() })
         }
-        Cause::Rollback { from, .. } => matches!(kind, RunKind::Deploy(_)).then_some(Gates::Rollback { from }),
+        Cause::Rollback { from, .. } | Cause::Redeploy { from } => {
+            matches!(kind, RunKind::Deploy(_)).then_some(Gates::Rollback { from })
+        }
         Cause::Submit { .. } => match actor {
             Actor::Api(_) | Actor::DashboardToken => Some(Gates::Token),
             Actor::DashboardUser(login) => matches!(kind, RunKind::Recover(_)).then_some(Gates::Recovery { login }),
@@ -87,7 +98,8 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         | Cause::Failure { .. }
         | Cause::Offer(_)
         | Cause::Verification
-        | Cause::Laptop => None,
+        | Cause::Laptop
+        | Cause::Edit { .. } => None,
     }
 }
 
@@ -108,6 +120,7 @@ pub fn passed(gates: Gates, run: &Run, present: &Settings) -> Vec<String> {
         Gates::PullRequest { .. }
         | Gates::Merge { is_released: false, .. }
         | Gates::Promotion { is_released: false }
+        | Gates::Edit { pull: Some(_) }
         | Gates::Recovery { .. } => {}
         Gates::Removal { .. } => names = gates::names(&run.settings),
         Gates::Merge { is_released: true, .. }
@@ -118,7 +131,7 @@ pub fn passed(gates: Gates, run: &Run, present: &Settings) -> Vec<String> {
         | Gates::EmptyRemoval { .. } => {
             names.retain(|name| name == "allow" && run.actor.login().is_some());
         }
-        Gates::Token | Gates::ReviewDeploy { .. } | Gates::Teardown => names.clear(),
+        Gates::Edit { pull: None } | Gates::Token | Gates::ReviewDeploy { .. } | Gates::Teardown => names.clear(),
     }
     names
 }

@@ -84,7 +84,7 @@ pub fn change_replaces_preview(op: Op, outcome: Option<Outcome>, preview_passed:
         Op::Up => true,
         Op::Destroy => preview_passed,
         // Their "no changes" would read as the pull request's.
-        Op::Refresh | Op::Recover | Op::Preview | Op::Drift | Op::State | Op::Hook | Op::Verify => false,
+        Op::Refresh | Op::Recover | Op::Preview | Op::Drift | Op::Secret | Op::State | Op::Hook | Op::Verify => false,
     }
 }
 

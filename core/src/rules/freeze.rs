@@ -11,7 +11,8 @@ pub fn applies_to(kind: &RunKind) -> bool {
         | RunKind::Refresh(_)
         | RunKind::Destroy(_)
         | RunKind::DestroyAndRemove(_)
-        | RunKind::StateEdit => true,
+        | RunKind::StateEdit
+        | RunKind::Edit(_) => true,
         // A review stack must still be torn down.
         RunKind::ReviewDeploy(_) | RunKind::Teardown(_) => false,
         // These change no resource.
@@ -19,6 +20,8 @@ pub fn applies_to(kind: &RunKind) -> bool {
         | RunKind::CountResources
         | RunKind::FindReads
         | RunKind::DriftCheck
+        | RunKind::Rehearsal(_)
+        | RunKind::Encrypt
         | RunKind::RemoveIfEmpty
         | RunKind::Recover(_)
         | RunKind::Verify { .. }

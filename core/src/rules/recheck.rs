@@ -32,6 +32,7 @@ pub fn claim_refusal(op: Op, cause: &Cause, holder: Option<u64>, last_deploy: Op
         // Going back may be urgent, and the claim's holder may be the cause.
         Cause::Rollback { .. } | Cause::Verification => false,
         Cause::Removal { number: own, .. } => *own != number,
+        Cause::Edit { pull } => *pull != Some(number),
         _ => op != Op::Recover && *cause != holder,
     };
     is_refused.then(|| format!("Pull request #{number} has claimed the stack."))

@@ -82,6 +82,9 @@ pub fn paused(run: &Run, stack_record: &StackRecord) -> Option<String> {
         | RunKind::Teardown(_)
         | RunKind::Recover(_)
         | RunKind::StateEdit
+        | RunKind::Edit(_)
+        | RunKind::Rehearsal(_)
+        | RunKind::Encrypt
         | RunKind::Verify { .. }
         | RunKind::FailureHook(_) => false,
     };

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
+    changes::UNKNOWN,
     changes::{Change, kind_and_name, mark},
-    events::values::UNKNOWN,
     text::clip,
 };
 

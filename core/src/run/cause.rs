@@ -39,6 +39,14 @@ pub enum Cause {
     /// The preview that comes before a promotion, a rollback or a resume.
     Offer(Offer),
     Verification,
+    /// The commit that the run `from` has deployed, once more.
+    Redeploy {
+        from: RunId,
+    },
+    /// An edit of the state or its rehearsal, and the pull request on which it was asked for.
+    Edit {
+        pull: Option<u64>,
+    },
     Submit {
         reference: String,
     },

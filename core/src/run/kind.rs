@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Op, Outcome};
+use super::{ConfirmedEdit, Destination, Op, OpenMove, Outcome, StackEdit};
 use crate::Timestamp;
 use crate::{CommitSha, RunId};
 
@@ -31,6 +31,11 @@ pub enum RunKind {
     Recover(RecoveryPlan),
     /// A laptop's `pulumi state`, `pulumi import` or their like, which changes the state and no resource.
     StateEdit,
+    /// Makes an edit on a copy of the state, and previews the run's stack on that.
+    Rehearsal(StackEdit),
+    Edit(Box<ConfirmedEdit>),
+    /// Encrypts the one value of [`super::Options::secret_config`].
+    Encrypt,
     /// Runs `hooks.verify` again for the stack's last deploy.
     Verify {
         deploy: RunId,
@@ -101,6 +106,8 @@ pub struct RecoveryPlan {
     pub adopt: Vec<(String, String)>,
     /// Its messages then name the form's boxes, and not the flags.
     pub is_from_form: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_move: Option<Box<OpenMove>>,
 }
 
 /// What `hooks.on_failure` is told.
@@ -123,23 +130,26 @@ impl RunKind {
             Op::Up => Some(Self::Deploy(consent)),
             Op::Refresh => Some(Self::Refresh(consent)),
             Op::Destroy => Some(Self::Destroy(consent)),
-            Op::Recover => {
-                Some(Self::Recover(RecoveryPlan { confirm: consent.has_confirm_flag, adopt, is_from_form: false }))
-            }
-            Op::State | Op::Hook | Op::Verify => None,
+            Op::Recover => Some(Self::Recover(RecoveryPlan {
+                confirm: consent.has_confirm_flag,
+                adopt,
+                ..RecoveryPlan::default()
+            })),
+            Op::State | Op::Secret | Op::Hook | Op::Verify => None,
         }
     }
 
     /// The word by which commands, comments and the API know it.
     pub fn op(&self) -> Op {
         match self {
-            Self::Preview | Self::CountResources | Self::FindReads => Op::Preview,
+            Self::Preview | Self::CountResources | Self::FindReads | Self::Rehearsal(_) => Op::Preview,
             Self::DriftCheck => Op::Drift,
             Self::Deploy(_) | Self::Undo(_) | Self::Repair(_) | Self::ReviewDeploy(_) => Op::Up,
             Self::Refresh(_) => Op::Refresh,
             Self::Destroy(_) | Self::DestroyAndRemove(_) | Self::RemoveIfEmpty | Self::Teardown(_) => Op::Destroy,
             Self::Recover(_) => Op::Recover,
-            Self::StateEdit => Op::State,
+            Self::StateEdit | Self::Edit(_) => Op::State,
+            Self::Encrypt => Op::Secret,
             Self::Verify { .. } => Op::Verify,
             Self::FailureHook(_) => Op::Hook,
         }
@@ -147,7 +157,21 @@ impl RunKind {
 
     /// False where the state or a hook is all that the run needs.
     pub fn needs_program(&self) -> bool {
-        !matches!(self, Self::CountResources | Self::FindReads | Self::RemoveIfEmpty | Self::FailureHook(_))
+        !matches!(
+            self,
+            Self::CountResources
+                | Self::FindReads
+                | Self::RemoveIfEmpty
+                | Self::FailureHook(_)
+                | Self::Edit(_)
+                | Self::Encrypt
+        )
+    }
+
+    /// The other stack that a move changes.
+    pub fn destination(&self) -> Option<&Destination> {
+        let Self::Edit(edit) = self else { return None };
+        edit.destination.as_ref()
     }
 
     /// Whether it takes a stack whose files are gone off the backend.
@@ -176,6 +200,9 @@ impl RunKind {
     }
 
     pub fn reviewed(&self) -> Option<&RunId> {
+        if let Self::Edit(edit) = self {
+            return Some(&edit.rehearsal);
+        }
         self.consent()?.reviewed.as_ref()
     }
 

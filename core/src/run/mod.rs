@@ -1,6 +1,7 @@
 //! A run: one operation on one stack at one commit.
 
 pub(crate) mod cause;
+mod edit;
 pub mod flags;
 pub(crate) mod kind;
 pub(crate) mod life;
@@ -14,6 +15,7 @@ use crate::precedents::Precedents;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use cause::{Actor, Cause};
+pub use edit::{ConfirmedEdit, Destination, Edit, OpenMove, StackEdit};
 pub use flags::Flags;
 pub use kind::{Consent, FailedRun, RecoveryPlan, Repair, ReviewRun, RunKind};
 pub use life::{AfterMerge, Life};
@@ -329,6 +331,8 @@ impl Run {
             | Cause::Failure { .. }
             | Cause::Laptop
             | Cause::Offer(_)
+            | Cause::Redeploy { .. }
+            | Cause::Edit { .. }
             | Cause::Verification => {
                 format!("run `{}`", self.id)
             }
@@ -347,9 +351,12 @@ impl Run {
     pub fn is_reviewed(&self) -> bool {
         match self.cause {
             Cause::Merge { .. } | Cause::Promotion { .. } => true,
-            Cause::Drift { .. } | Cause::Submit { .. } | Cause::Rollback { .. } | Cause::Verification => {
-                self.source.base.is_none()
-            }
+            Cause::Drift { .. }
+            | Cause::Submit { .. }
+            | Cause::Redeploy { .. }
+            | Cause::Edit { .. }
+            | Cause::Rollback { .. }
+            | Cause::Verification => self.source.base.is_none(),
             Cause::Failure { is_reviewed } => is_reviewed,
             Cause::Laptop
             | Cause::Pull { .. }
@@ -366,7 +373,12 @@ impl Run {
         self.ends_pause.is_some()
             || matches!(
                 self.cause,
-                Cause::Promotion { .. } | Cause::Rollback { .. } | Cause::Offer(_) | Cause::Verification
+                Cause::Promotion { .. }
+                    | Cause::Rollback { .. }
+                    | Cause::Redeploy { .. }
+                    | Cause::Edit { .. }
+                    | Cause::Offer(_)
+                    | Cause::Verification
             )
     }
 
@@ -382,6 +394,11 @@ pub fn blob_folder(run: &RunId) -> String {
 
 pub fn report_path(run: &RunId, attempt: u32) -> String {
     format!("{}/report-{attempt}.json", blob_folder(run))
+}
+
+/// The state of `stack` as it was before the run has edited it.
+pub fn snapshot_path(run: &RunId, stack: &StackId) -> String {
+    format!("{}/state-{}.json", blob_folder(run), &crate::digest([stack.as_str()])[..12])
 }
 
 pub fn log_folder(run: &RunId) -> String {

@@ -39,8 +39,10 @@ named!(Op {
     Destroy = "destroy",
     Recover = "recover",
     Drift = "drift",
-/// An edit of the state that a laptop has made.
-State = "state",
+    /// An edit of the state.
+    State = "state",
+    /// The encryption of a value with the stack's key.
+    Secret = "secret",
     /// Only `hooks.on_failure`, after a state change that has failed.
     Hook = "hook",
     /// Only `hooks.verify`, for the stack's last deploy.
@@ -104,7 +106,7 @@ impl Phase {
 impl Op {
     /// Whether it takes its turn in the stack's queue, and runs under the lock.
     pub fn changes_state(self) -> bool {
-        !matches!(self, Self::Preview | Self::Drift | Self::Hook)
+        !matches!(self, Self::Preview | Self::Drift | Self::Hook | Self::Secret)
     }
 
     /// Whether it gets `role.up`, and the secrets that have `only: up`.

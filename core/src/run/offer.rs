@@ -8,6 +8,7 @@ pub enum Wish {
     Promote,
     Rollback { reason: String },
     Resume,
+    Redeploy,
 }
 
 impl Wish {
@@ -17,6 +18,7 @@ impl Wish {
             Self::Promote => "promote",
             Self::Rollback { .. } => "rollback",
             Self::Resume => "resume",
+            Self::Redeploy => "redeploy",
         }
     }
 }

@@ -22,4 +22,5 @@ pub mod review_stacks;
 pub mod runs;
 pub mod stack_index;
 pub mod stacks;
+pub mod state;
 pub mod worker_calls;

@@ -1,6 +1,6 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
-use crate::services::{delivery, runs::gates::judged_by};
+use crate::services::{delivery, runs::gates::judged_by, state};
 use anyhow::{Context, Result};
 use stackturn_core::rules::recheck::Moment;
 use stackturn_core::rules::rollback;
@@ -58,6 +58,9 @@ pub async fn under_lock(engine: &Engine, run: &Run, moment: Moment) -> Result<Op
     if let Some(why) = claim_refusal(engine, run, &stack_record).await?.or(rollback::paused(run, &stack_record)) {
         return Ok(Some(refused(&why)));
     }
+    if let Some(why) = state::gates::open_move(engine, run, &stack_record).await? {
+        return Ok(Some(refused(&why)));
+    }
     match Box::pin(against_settings(engine, run, gates, &stack_record, moment)).await.map_err(Fault::from) {
         Ok(ending) => Ok(ending),
         Err(Fault::User(problem)) => Ok(Some(refused(&problem.sentence()))),
@@ -75,7 +78,7 @@ async fn note_templates_accepted(engine: &Engine, run: &Run, number: u64) -> Res
     engine.records.edit_run(&run.id, |run| run.passed = Some(passed.clone())).await.map(drop)
 }
 
-async fn claim_refusal(engine: &Engine, run: &Run, stack_record: &StackRecord) -> Result<Option<String>> {
+pub(super) async fn claim_refusal(engine: &Engine, run: &Run, stack_record: &StackRecord) -> Result<Option<String>> {
     let Some(repo) = &run.source.repo.github else { return Ok(None) };
     let holder = engine.records.claims(repo).await?.holder(&run.stack);
     let last = engine.records.run_if_any(stack_record.last_deploy.as_ref().map(|deploy| &deploy.run)).await?;
@@ -86,12 +89,12 @@ fn github_key(run: &Run) -> Result<&RepoName> {
     run.source.repo.github.as_ref().context("the run's repository is not on GitHub")
 }
 
-async fn github_of<'a>(engine: &'a Engine, run: &Run) -> Result<(&'a dyn Forge, RepoName)> {
+pub(super) async fn github_of<'a>(engine: &'a Engine, run: &Run) -> Result<(&'a dyn Forge, RepoName)> {
     engine.github(github_key(run)?).await
 }
 
 /// `require`, and `allow` for whoever has asked. Each of `rules` must let them.
-async fn person_refusal(
+pub(super) async fn person_refusal(
     engine: &Engine,
     run: &Run,
     asked: Asked<'_>,
@@ -110,10 +113,10 @@ async fn person_refusal(
 }
 
 #[derive(Clone, Copy)]
-struct Asked<'a> {
-    pull: &'a PullRequest,
-    intent: Intent,
-    subject: Subject,
+pub(super) struct Asked<'a> {
+    pub pull: &'a PullRequest,
+    pub intent: Intent,
+    pub subject: Subject,
 }
 
 /// What an approval must have been about, to count for the run of an open pull request.
@@ -167,6 +170,7 @@ async fn against_settings(
         Gates::Rollback { from: last } | Gates::Verification { deploy: last } => {
             delivery::gates::refusal_after(engine, run, &present, last).await?
         }
+        Gates::Edit { .. } => Box::pin(state::gates::refusal(engine, &access, run, &mut passed)).await?,
         Gates::Token => {
             recheck::submission_refusal(&present, &run.settings).or(recheck::submitted_up_refusal(run.op(), &present))
         }
@@ -194,6 +198,9 @@ async fn against_settings(
             wait_again(engine, run, &present, &freeze).await?;
         }
         return Ok(Some(refused(&freeze.refusal())));
+    }
+    if moment == Moment::AfterPreview {
+        state::endings::open_move(engine, run).await?;
     }
     passed.is_past_freeze = freezes::is_in_force(engine, run, &present).await?;
     passed.gates = authorize::passed(gates, run, &present);

@@ -3,6 +3,7 @@
 
 mod conclusion;
 mod drift;
+mod edit;
 mod history;
 mod lifecycle;
 mod unsettled;
@@ -19,8 +20,8 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
-    Clock,
-    changes::Change,
+    Clock, StackId,
+    changes::{Change, ChangeOp},
     guard::Guard,
     history::{Note, Refreshed},
     policy::Accepted,
@@ -32,7 +33,7 @@ use stackturn_core::{
     },
     run::{Ending, FailedRun, Op, Options, Outcome, Phase, RecoveryPlan, RunKind},
 };
-use stackturn_lock::{Holder, Lock, Permit};
+use stackturn_lock::{Holder, Lease, Lock, Permit};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +41,7 @@ use crate::{TypeCheck, build::Coverage, pulumi::NativeLock};
 
 pub use conclusion::Conclusion;
 pub use drift::check_drift;
+pub use edit::{Edited, Editor, Rehearsed, StateFile, editor, rehearse};
 pub use lifecycle::{Lifecycle, count_unmanaged, find_reads};
 pub use unsettled::{NativeWait, Settled, settled};
 
@@ -77,6 +79,9 @@ pub enum Hook {
 #[async_trait]
 pub trait PulumiStack: Send + Sync {
     fn lifecycle(&self) -> &dyn Lifecycle;
+    fn editor(&self) -> Option<&dyn Editor> {
+        None
+    }
     async fn inspect(&self) -> Result<StateSummary>;
     async fn native_locks(&self, permit: &Permit) -> Result<Vec<NativeLock>>;
     async fn preview(&self, op: Op, permit: Option<&Permit>) -> Result<Pass>;
@@ -120,8 +125,8 @@ pub trait Observer: Send + Sync {
         Ok(Accepted::default())
     }
 
-    /// Keeps a copy of the state before `recover` edits it, and says where.
-    async fn save_state(&self, _state: Vec<u8>) -> Result<String> {
+    /// Keeps a copy of the state before it is edited, and says where. `other` is a move's destination.
+    async fn save_state(&self, _other: Option<&StackId>, _state: Vec<u8>) -> Result<String> {
         anyhow::bail!("stacks are not recovered here")
     }
 
@@ -191,11 +196,15 @@ enum Attempt {
 }
 
 impl Deploy<'_> {
-    pub async fn run(&self) -> Result<Conclusion> {
+    async fn acquire(&self, lock: &Lock) -> Result<Lease> {
         self.observer.phase(Phase::LockWait).await;
-        let deadline = Instant::now() + self.patience;
         let on_wait = |waiting: &stackturn_lock::Waiting| self.observer.waiting(&waiting.to_string());
-        let lease = self.lock.acquire(self.holder.clone(), self.clock, self.patience, self.cancel, &on_wait).await?;
+        lock.acquire(self.holder.clone(), self.clock, self.patience, self.cancel, &on_wait).await
+    }
+
+    pub async fn run(&self) -> Result<Conclusion> {
+        let deadline = Instant::now() + self.patience;
+        let lease = self.acquire(self.lock).await?;
         let held = lease.hold(|permit| async move {
             let mut applying = false;
             let mut conclusion = self
@@ -336,7 +345,8 @@ impl Deploy<'_> {
         if self.kind.op() == Op::Up && !repeated {
             self.pulumi.hook(Hook::BeforeUp, permit).await?;
         }
-        let mut pass = self.pulumi.apply(self.kind.op(), &let_through, self.note(&previewed).as_ref(), permit).await?;
+        let mut pass =
+            self.pulumi.apply(self.kind.op(), &let_through, self.note(&previewed, &state).as_ref(), permit).await?;
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             accepted.mark(&mut report.findings);
             self.add_afterword(report, permit).await;
@@ -381,11 +391,18 @@ impl Deploy<'_> {
     }
 
     /// What the history is to say of this run.
-    fn note(&self, previewed: &[Change]) -> Option<Note> {
+    fn note(&self, previewed: &[Change], state: &StateSummary) -> Option<Note> {
         let review = self.review.as_ref().filter(|_| self.kind.op() == Op::Up)?;
         let is_partial = self.options.is_partial();
         match review.reviewed {
-            Some(_) => Some(Note::pull_deploy(previewed, is_partial)),
+            Some(_) => {
+                // This deploy drops the mark of what an edit has brought, which the branch's code may still lack.
+                let mut changes = previewed.to_vec();
+                for (urn, _) in state.resources.iter().filter(|(_, resource)| resource.is_imported) {
+                    changes.push(Change::new(urn.clone(), ChangeOp::Import));
+                }
+                Some(Note::pull_deploy(&changes, is_partial))
+            }
             None => Some(Note::Deploy { is_partial }),
         }
     }
@@ -410,8 +427,15 @@ impl Deploy<'_> {
 
     async fn recover(&self, plan: &RecoveryPlan, permit: &Permit) -> Result<Conclusion> {
         let dead = self.lock.dead_holders().await?;
+        let mut open_move = None;
+        if let Some(open) = &plan.open_move {
+            open_move = Some((&open.wanted, editor(self.pulumi)?.state(None).await?));
+        }
         Ok(match self.pulumi.recover(plan, &dead, permit, self.observer).await? {
-            (Pass::Done(report), message) => {
+            (Pass::Done(report), mut message) => {
+                if let Some((wanted, original)) = open_move {
+                    message = format!("{} {message}", self.finish_move(wanted, &original, permit).await?);
+                }
                 let _ = self.lock.forget_dead_holders().await;
                 self.add_afterword(&report, permit).await;
                 Conclusion::new(Outcome::Succeeded, message, report)

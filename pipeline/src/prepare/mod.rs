@@ -117,6 +117,7 @@ impl Preparation<'_> {
         let tools = self.toolbox.provide(&mut runner, machine_env, self.project, self.plan).await?;
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
+        pulumi.runtime.clone_from(&self.project.runtime);
         pulumi.stored_secrets = SecretsInState {
             are_possible: !settings.secrets.is_empty() && self.kind.review().is_none(),
             must_be_noted: self.secrets.is_none()
@@ -158,10 +159,13 @@ impl Preparation<'_> {
 
     /// Puts the stack's config, with the overrides, on a copy of its file.
     pub async fn configure(&self, pulumi: &mut Pulumi) -> Result<()> {
+        let file = self.project.stack_file(self.settings.config_stack(&self.stack.id));
+        if let (RunKind::Encrypt, [(_, value)]) = (self.kind, self.secret_config) {
+            return pulumi.encrypt(&file, value.expose()).await;
+        }
         if !self.kind.needs_program() {
             return Ok(());
         }
-        let file = self.project.stack_file(self.settings.config_stack(&self.stack.id));
         // Its values are set under the lock, once the stack exists.
         if pulumi.review.is_some() {
             return pulumi.copy_config(&file).await;

@@ -12,15 +12,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use stackturn_core::Problem;
 
-use super::{Pulumi, list, succeeded};
-use crate::{
-    deploy::Pass,
-    runner::{Call, words},
-};
-
-/// Lays out a `file://` backend in `$1`, whose stack `$3` of the project `$2` has the checkpoint on stdin.
-const WRITE_BACKEND: &str = r#"rm -rf "$1/.pulumi"; mkdir -p "$1/.pulumi/stacks/$2"
-echo 'version: 1' > "$1/.pulumi/meta.yaml"; cat > "$1/.pulumi/stacks/$2/$3.json""#;
+use super::{Pulumi, list};
+use crate::deploy::Pass;
 
 enum Trial {
     Found,
@@ -76,21 +69,11 @@ impl Pulumi {
     async fn try_refresh(&self, state: &Value, urn: &str) -> Result<Trial> {
         let mut names = urn.trim_start_matches("urn:pulumi:").split("::");
         let (stack, project) = names.next().zip(names.next()).context("that is no URN")?;
-        let name = format!("organization/{project}/{stack}");
-        let mut deployment = state["deployment"].clone();
-        deployment["pending_operations"] = json!([]);
-        let checkpoint = json!({"version": 3, "checkpoint": {"stack": name, "latest": deployment}}).to_string();
-        let folder = self.runner.scratch_dir("trial")?.display().to_string();
-        let command = words(["sh", "-ec", WRITE_BACKEND, "sh", &folder, project, stack]);
-        succeeded(
-            self.runner.run(Call { command, stdin: Some(&checkpoint), capture: true, ..Call::default() }).await?,
-        )?;
-
-        let mut copy = Pulumi::new(self.runner.clone(), &self.dir, &name);
+        let id = format!("{project}/{stack}").parse()?;
+        let mut settled = state.clone();
+        settled["deployment"]["pending_operations"] = json!([]);
+        let mut copy = self.on_copy(&id, &[(&id, &settled)]).await?;
         copy.runner.log = Arc::new(|_| ());
-        copy.runner.env.insert("PULUMI_BACKEND_URL".into(), format!("file://{folder}"));
-        copy.config_file.clone_from(&self.config_file);
-        copy.run_program = self.run_program;
         copy.targets = vec![urn.to_owned()];
         Ok(match copy.perform(Operation::Apply(Op::Refresh), &[], None).await? {
             Pass::Done(_) if has_resource(&copy.export().await?, urn) => Trial::Found,

@@ -4,24 +4,22 @@ use stackturn_core::run::Op;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
-use serde_json::{Value, json};
 use stackturn_core::StackId;
 
 use super::{Creation, Pulumi, lacks_stack, succeeded};
-use crate::{
-    deploy::Pass,
-    runner::{Call, words},
-};
+use crate::deploy::Pass;
 
-const BACKEND: &str = "PULUMI_BACKEND_URL";
+pub(super) const BACKEND: &str = "PULUMI_BACKEND_URL";
 
 pub struct EmptyState {
-    id: StackId,
-    folder: PathBuf,
+    pub id: StackId,
+    pub folder: PathBuf,
     /// The variable's own value, which is empty if Pulumi finds the backend in another way.
-    real_backend: String,
+    pub real_backend: String,
     /// The stack's organisation there.
-    organisation: String,
+    pub organisation: String,
+    /// The stacks whose state in the folder is meant to differ from the real one.
+    pub present: Vec<StackId>,
 }
 
 /// What a folder's backend says to a program that needs Pulumi Cloud.
@@ -48,46 +46,55 @@ impl Pulumi {
             env.entry("PULUMI_CONFIG_PASSPHRASE".into()).or_default();
         }
         self.stack = id.stack().to_owned();
-        self.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend, organisation });
+        self.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend, organisation, present: Vec::new() });
         self.create_stack(creation, None).await?;
         Ok(true)
     }
 
-    /// Only running the program shows which stacks it reads, so it starts over whenever it has met new ones.
-    pub(super) async fn preview_uncreated(&self) -> Result<Pass> {
+    /// Only running the program shows which stacks it reads, so it starts over whenever it has met new ones. `known`
+    /// are those that it is expected to read.
+    pub(super) async fn preview_on_folder(&self, known: Vec<String>) -> Result<Pass> {
         let mut tried = BTreeSet::new();
+        for name in known {
+            self.copy_referenced(&name).await?;
+            tried.insert(name);
+        }
         loop {
-            let mut pass = self.preview_with_packs(&self.flags_and(Op::Preview, &self.arguments), None).await?;
+            let pass = self.preview_with_packs(&self.flags_and(Op::Preview, &self.arguments), None).await?;
             let mut has_copied = false;
             if let Pass::Failed(report) = &pass {
                 for name in &report.references {
                     has_copied |= tried.insert(name.clone()) && self.copy_referenced(name).await?;
                 }
             }
-            if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
-                // With `create`, the deploy makes the stack.
-                report.is_uncreated = self.create.is_none();
+            if !has_copied {
+                return Ok(pass);
             }
-            if has_copied {
-                continue;
-            }
-            if let (Pass::Failed(report), Some(EmptyState { id, organisation, .. })) = (&mut pass, &self.empty_state)
-                && organisation != "organization"
-                && report.errors.iter().any(|error| NEEDS_CLOUD.iter().any(|text| error.contains(text)))
-            {
-                report.errors = vec![format!(
-                    "It is not on Pulumi Cloud yet, and cannot read other stacks or environments until it is. Run \
-                     `pulumi stack init {organisation}/{id}`, and then preview it again."
-                )];
-            }
-            return Ok(pass);
         }
     }
 
-    /// False if the real backend does not give it. Its secrets stay encrypted, which `stack import` would not allow.
+    pub(super) async fn preview_uncreated(&self) -> Result<Pass> {
+        let mut pass = self.preview_on_folder(Vec::new()).await?;
+        if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
+            // With `create`, the deploy makes the stack.
+            report.is_uncreated = self.create.is_none();
+        }
+        if let (Pass::Failed(report), Some(EmptyState { id, organisation, .. })) = (&mut pass, &self.empty_state)
+            && organisation != "organization"
+            && report.errors.iter().any(|error| NEEDS_CLOUD.iter().any(|text| error.contains(text)))
+        {
+            report.errors = vec![format!(
+                "It is not on Pulumi Cloud yet, and cannot read other stacks or environments until it is. Run \
+                 `pulumi stack init {organisation}/{id}`, and then preview it again."
+            )];
+        }
+        Ok(pass)
+    }
+
+    /// False if the real backend does not give it.
     async fn copy_referenced(&self, name: &str) -> Result<bool> {
         let Some(empty) = &self.empty_state else { return Ok(false) };
-        let Some(id) = empty.id.referenced(name) else { return Ok(false) };
+        let Some(id) = empty.id.referenced(name).filter(|id| !empty.present.contains(id)) else { return Ok(false) };
         let mut export = self.call(&["stack", "export"]);
         // In a name that the program has built with `getOrganization()`, that is the folder's.
         let named = name.split_once('/').map(|(first, _)| first).filter(|first| *first != "organization");
@@ -97,13 +104,7 @@ impl Pulumi {
             .push(format!("--stack={}", if empty.organisation == "organization" { name } else { &full_name }));
         export.env.push((BACKEND, empty.real_backend.clone()));
         let Ok(printed) = succeeded(self.runner.run(export).await?) else { return Ok(false) };
-        let state: Value = serde_json::from_slice(&printed)?;
-        let checkpoint =
-            json!({"version": 3, "checkpoint": {"stack": format!("organization/{id}"), "latest": state["deployment"]}});
-        let file = empty.folder.join(format!(".pulumi/stacks/{id}.json")).display().to_string();
-        let command = words(["sh", "-ec", r#"mkdir -p "${1%/*}"; cat > "$1""#, "sh", &file]);
-        let text = checkpoint.to_string();
-        succeeded(self.runner.run(Call { command, stdin: Some(&text), capture: true, ..Call::default() }).await?)?;
+        self.write_copy(&empty.folder, &id, &serde_json::from_slice(&printed)?).await?;
         Ok(true)
     }
 }

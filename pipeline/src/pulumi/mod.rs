@@ -2,8 +2,10 @@
 
 mod adopt;
 mod config;
+mod copy;
 mod create;
 mod drift;
+mod edit;
 mod empty_state;
 mod history;
 mod lifecycle;
@@ -42,7 +44,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     build::StepFailed,
-    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
+    deploy::{Editor, Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
     runner::{Call, Finished, Runner, words},
 };
 use empty_state::EmptyState;
@@ -83,7 +85,10 @@ pub struct Pulumi {
     pub(crate) origin: Option<Origin>,
     /// Set for a review stack, which may not exist until its run has the lock.
     pub(crate) review: Option<Unmade>,
-    /// Set while a stack that the backend lacks is previewed on an empty one.
+    /// The project's, such as `nodejs`.
+    pub(crate) runtime: String,
+    encrypted: Option<stackturn_core::stack_file::Encrypted>,
+    /// Set while the backend is a scratch folder, as when a stack that the real one lacks is previewed.
     empty_state: Option<EmptyState>,
     pub(crate) stored_secrets: SecretsInState,
     /// Set while our own type check stands in for Pulumi's.
@@ -116,6 +121,8 @@ impl Pulumi {
             create: None,
             origin: None,
             review: None,
+            runtime: String::new(),
+            encrypted: None,
             empty_state: None,
             stored_secrets: SecretsInState::default(),
             skips_type_check: Arc::default(),
@@ -206,6 +213,10 @@ fn list<'a>(state: &'a Value, name: &str) -> impl Iterator<Item = &'a Value> + u
 impl PulumiStack for Pulumi {
     fn lifecycle(&self) -> &dyn Lifecycle {
         self
+    }
+
+    fn editor(&self) -> Option<&dyn Editor> {
+        Some(self)
     }
 
     async fn inspect(&self) -> Result<StateSummary> {

@@ -63,7 +63,7 @@ impl Pulumi {
             state = self.adopt(&state, urn, id).await?;
         }
         keep_undecided(&mut state, plan.confirm);
-        let saved = observer.save_state(original).await.context("cannot save a copy of the state")?;
+        let saved = observer.save_state(None, original).await.context("cannot save a copy of the state")?;
         let mut done = vec![format!("Saved a copy of the state as `{saved}`.")];
         if !observer.phase(Phase::Applying).await {
             bail!("it was stopped");

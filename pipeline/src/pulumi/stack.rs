@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use stackturn_core::{Problem, config::LockBlock};
+use stackturn_core::{Problem, StackId, config::LockBlock};
 use stackturn_lock::{Lock, Tables};
 
 use super::{Pulumi, succeeded};
@@ -16,6 +16,16 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// That of another stack in the same organisation.
+    pub fn beside(&self, other: &StackId) -> Self {
+        let qualified = match self.qualified.split_once('/') {
+            Some((organisation, _)) => format!("{organisation}/{other}"),
+            // A backend in the legacy layout has no projects.
+            None => other.stack().to_owned(),
+        };
+        Self { backend: self.backend.clone(), qualified }
+    }
+
     /// The stack's lock, and a warning if it cannot keep other machines out.
     pub async fn lock(&self, tables: &Tables, block: Option<&LockBlock>) -> Result<(Lock, Option<&'static str>)> {
         let lock = tables.lock(block, Tables::id(block, &self.backend, &self.qualified)).await?;

@@ -12,7 +12,7 @@ use super::Pulumi;
 /// How far back a note is looked for.
 const RECENT_UPDATES: usize = 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct SecretsInState {
     /// The stack has `secrets`, which its program may have put into a resource.
     pub are_possible: bool,
@@ -22,7 +22,7 @@ pub(crate) struct SecretsInState {
 }
 
 /// How many of them this run can mask.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) enum Knowledge {
     #[default]
     All,

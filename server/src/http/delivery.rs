@@ -26,6 +26,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/promotions", post(promote))
         .route("/api/v1/rollbacks", post(roll_back))
         .route("/api/v1/resumes", post(resume))
+        .route("/api/v1/redeploys", post(redeploy))
         .route("/api/v1/verifications", post(verify))
         .route("/api/v1/acceptances", post(accept))
         .route("/api/v1/history", get(show_history))
@@ -47,6 +48,10 @@ async fn roll_back(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) ->
 
 async fn resume(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
     ask(&app, Some(Wish::Resume), &read_body(body)?).await
+}
+
+async fn redeploy(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
+    ask(&app, Some(Wish::Redeploy), &read_body(body)?).await
 }
 
 async fn verify(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {

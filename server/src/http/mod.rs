@@ -6,6 +6,7 @@ mod dashboard;
 mod delivery;
 mod openapi;
 mod oversight;
+mod state;
 mod webhook;
 mod worker;
 
@@ -63,6 +64,7 @@ pub fn router(app: App) -> Router {
         .merge(api::routes())
         .merge(oversight::routes())
         .merge(delivery::routes())
+        .merge(state::routes())
         .merge(worker::routes())
         .merge(dashboard::routes(app.clone()))
         .with_state(app)

@@ -3,11 +3,12 @@
 use crate::{
     delivery::{Acceptance, Answer, DeliveryRequest},
     history::{HistoryFilter, StackHistory},
+    state::{NewEdit, NewRehearsal, NewSecret, OneStack},
 };
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use stackturn_core::audit::Entry;
-use stackturn_core::report::Report;
+use stackturn_core::{report::Report, stack_record::Snapshot};
 use stackturn_engine::db::{
     audit::search::{AuditFilter, AuditPage},
     run_lists::Filter,
@@ -81,6 +82,15 @@ pub fn document() -> Value {
     let rollbacks = delivery("Preview the rollback of stacks");
     let resumes = delivery("Preview what the end of their pause would deploy, or end it if that is nothing");
     let verifications = delivery("Run the `verify` hook of stacks again");
+    let redeploys = delivery("Preview the deployed commit of stacks again");
+    let mut rehearse = api.operation::<Vec<RunView>>("Rehearse an edit of the state", "200", Vec::new());
+    rehearse["requestBody"] = json!({"required": true, "content": api.content::<NewRehearsal>()});
+    let mut edit = api.operation::<RunView>("Make the edit that was rehearsed", "200", Vec::new());
+    edit["requestBody"] = json!({"required": true, "content": api.content::<NewEdit>()});
+    let mut encrypt = api.operation::<RunView>("Encrypt a value. The run's report has the result", "200", Vec::new());
+    encrypt["requestBody"] = json!({"required": true, "content": api.content::<NewSecret>()});
+    let one_stack = api.query::<OneStack>();
+    let snapshot = api.operation::<Value>("A snapshot", "200", [id.clone(), one_stack.clone()].concat());
     let mut accept = api.operation::<Vec<RunView>>("Deploy what those previews have shown", "200", Vec::new());
     accept["requestBody"] = json!({"required": true, "content": api.content::<Acceptance>()});
     let history_filter = api.query::<HistoryFilter>();
@@ -94,7 +104,13 @@ pub fn document() -> Value {
         "/runs/{id}/cancel": {"post": api.operation::<RunView>("Stop a run", "200", id)},
         "/runs/{id}/release": {"post": release},
         "/stacks": {"get": api.operation::<StackPage>("Stacks that have had a run", "200", cursor)},
-                "/promotions": promotions,
+                        "/state/rehearsals": {"post": rehearse},
+        "/state/edits": {"post": edit},
+        "/state/snapshots": {"get": api.operation::<Vec<Snapshot>>("A stack's snapshots, newest first", "200", one_stack)},
+        "/state/snapshots/{id}": {"get": snapshot},
+        "/secrets": {"post": encrypt},
+        "/redeploys": redeploys,
+        "/promotions": promotions,
         "/rollbacks": rollbacks,
         "/resumes": resumes,
         "/verifications": verifications,

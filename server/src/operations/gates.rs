@@ -67,10 +67,12 @@ impl Operation {
         let mut lists: Vec<_> = settings.allow.iter().flatten().collect();
         let need = match &self.what {
             What::Cancel(run) if !run.op().changes_state() => Need::WriteAccess,
-            What::Check | What::Review(_) => Need::WriteAccess,
+            What::Check | What::Review(_) | What::Encrypt => Need::WriteAccess,
             What::Cancel(_) | What::Freeze => Need::Allow,
             What::Release(_) | What::Repair(_) => Need::Change,
-            What::Promote | What::Rollback(_) | What::Resume(_) | What::Verify | What::Accept(_) => Need::Change,
+            What::Promote | What::Rollback(_) | What::Resume(_) | What::Verify | What::Accept(_) | What::Redeploy => {
+                Need::Change
+            }
             What::Recover(_) | What::Unlock(_) => Need::Maintain(about.as_ref().map(|(pull, facts)| (pull, facts))),
             What::Unfreeze(set) => {
                 lists.extend(&set.freeze.except);

@@ -10,7 +10,7 @@ mod unlock;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
-    Problem, digest,
+    Problem, Secret, digest,
     drift::DriftState,
     rules::{repair, repair::Situation},
     run::{Actor, Run},
@@ -19,6 +19,7 @@ use stackturn_core::{
 use stackturn_core::{deploys::PastDeploy, report::Report, stack_record::Pause};
 use stackturn_engine::{context::Engine, db::freezes::ServerFreeze, services::release::Stopped};
 use stackturn_lock::Tables;
+use stackturn_store::Sealer;
 
 use crate::{
     review_stacks,
@@ -74,12 +75,14 @@ pub enum Kind {
     Rollback,
     Resume,
     Verify,
+    Redeploy,
+    Encrypt,
     /// Deploys what the preview of one of those has shown.
     Accept,
 }
 
 impl Kind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Cancel,
         Self::Release,
         Self::Recover,
@@ -94,6 +97,8 @@ impl Kind {
         Self::Rollback,
         Self::Resume,
         Self::Verify,
+        Self::Redeploy,
+        Self::Encrypt,
         Self::Accept,
     ];
 
@@ -118,6 +123,8 @@ impl Kind {
             Self::Rollback => "rollback",
             Self::Resume => "resume",
             Self::Verify => "verify",
+            Self::Redeploy => "redeploy",
+            Self::Encrypt => "encrypt",
             Self::Accept => "accept",
         }
     }
@@ -134,8 +141,10 @@ pub struct Target {
 }
 
 /// What the form has said.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Answers {
+    /// The value to encrypt, and what seals it for the worker.
+    pub secret: Option<(Secret, Sealer)>,
     /// The [`Operation::fingerprint`] that its page had.
     pub seen: String,
     pub confirm: bool,
@@ -168,6 +177,8 @@ pub enum What {
     Rollback(Vec<PastDeploy>),
     Resume(Pause),
     Verify,
+    Redeploy,
+    Encrypt,
     Accept(Box<(Run, Report)>),
 }
 
@@ -196,6 +207,9 @@ impl Operation {
             Kind::Rollback => What::Rollback(delivery::earlier_deploys(engine, &stack_record).await?),
             Kind::Resume => What::Resume(stack_record.pause.clone().ok_or_else(|| nothing_to_do("It is not paused"))?),
             Kind::Verify => What::Verify,
+            Kind::Redeploy if stack_record.last_deploy.is_some() && stack_record.pause.is_none() => What::Redeploy,
+            Kind::Redeploy => bail!(nothing_to_do("It has no deploy, or is paused")),
+            Kind::Encrypt => What::Encrypt,
             Kind::Accept => What::Accept(Box::new(delivery::offered(engine, &stack_record, run).await?)),
             Kind::Unlock => What::Unlock(Box::new(Holds::load(engine, tables, &stack_record).await?)),
             Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(engine, &stack_record).await?) {
@@ -229,7 +243,13 @@ impl Operation {
             What::Resume(pause) => pause.run.to_string(),
             What::Accept(offered) => offered.0.id.to_string(),
             // A preview comes before any of these changes anything.
-            What::Promote | What::Rollback(_) | What::Verify | What::Check | What::Freeze => String::new(),
+            What::Promote
+            | What::Rollback(_)
+            | What::Redeploy
+            | What::Encrypt
+            | What::Verify
+            | What::Check
+            | What::Freeze => String::new(),
         };
         digest([self.kind.name(), &facts])[..16].to_owned()
     }

@@ -101,6 +101,13 @@ async fn attempt(
             delivery::begin(engine, stack_record, Some(wish), by, answers).await?
         }
         What::Resume(_) => delivery::begin(engine, stack_record, Some(Wish::Resume), by, answers).await?,
+        What::Redeploy => delivery::begin(engine, stack_record, Some(Wish::Redeploy), by, answers).await?,
+        What::Encrypt => {
+            let Some((value, sealer)) = &answers.secret else {
+                bail!(Problem::usage("The form has no value", "Fill it in."))
+            };
+            Some(crate::state::encrypt(engine, stack_record, value, sealer, by.actor()).await?)
+        }
         What::Verify => delivery::begin(engine, stack_record, None, by, answers).await?,
         What::Accept(offered) => delivery::accept(engine, offered.0, by, answers).await?,
         What::Unlock(holds) => {

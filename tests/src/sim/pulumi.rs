@@ -126,7 +126,7 @@ impl RunPreparer for Outside {
             ..Program::new(self, &run.stack.id, &run.settings, &commit, &run.kind, &run.options)
         };
         let lock = run.op().changes_state().then(|| self.lock(run.stack.id.as_str()));
-        Ok(Built { pulumi: Box::new(program), lock, check: None, keep: Box::new(()) })
+        Ok(Built { pulumi: Box::new(program), lock, other_lock: None, check: None, keep: Box::new(()) })
     }
 }
 
@@ -197,7 +197,7 @@ impl Program {
             Op::Destroy => return Ok(Files::new()),
             Op::Recover => return Ok(self.live(self.stack.as_str())),
             Op::Refresh | Op::Drift => return Ok(self.real()),
-            Op::Preview | Op::Up | Op::State | Op::Hook | Op::Verify => {}
+            Op::Preview | Op::Up | Op::State | Op::Secret | Op::Hook | Op::Verify => {}
         }
         let mut wanted = self.source.clone();
         for (name, value) in &mut wanted {

@@ -1,5 +1,6 @@
 //! One attempt at one run, from taking it to recording how it ended.
 
+mod edit;
 mod escalate;
 mod hand_back;
 mod heartbeat;
@@ -19,7 +20,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::FutureExt;
 use stackturn_core::{
-    Problem, RunId,
+    Problem, RunId, StackId,
     guard::Guard,
     policy::Accepted,
     pools::BuildMemory,
@@ -29,7 +30,7 @@ use stackturn_core::{
         review::{Review, Reviewed},
         values::Values,
     },
-    run::{Ending, Op, Outcome, Phase, Run, RunKind, State, blob_folder, report_path},
+    run::{Ending, Op, Outcome, Phase, Run, RunKind, State, report_path, snapshot_path},
 };
 use stackturn_pipeline::{
     build::OutOfMemory,
@@ -156,7 +157,16 @@ impl<'a> Attempt<'a> {
             if run.kind == RunKind::CountResources {
                 return deploy::count_unmanaged(&*built.pulumi).await;
             }
-            return deploy::checked_preview(&*built.pulumi, &guard, built.check.take()).await;
+            if run.kind == RunKind::Encrypt {
+                let encrypted = deploy::editor(&*built.pulumi)?.encrypted();
+                return Ok(Conclusion::new(Outcome::Succeeded, "", Report { encrypted, ..Report::default() }));
+            }
+            if let RunKind::Rehearsal(wanted) = &run.kind {
+                return self.rehearse(&*built.pulumi, wanted, &guard).await;
+            }
+            let mut conclusion = deploy::checked_preview(&*built.pulumi, &guard, built.check.take()).await?;
+            self.suggest_renames(&*built.pulumi, &mut conclusion).await;
+            return Ok(conclusion);
         };
         let review = self.review(guard).await?;
         let place = worker.job.as_ref().map_or(format!("run {}", run.id), |job| job.link().to_owned());
@@ -175,7 +185,10 @@ impl<'a> Attempt<'a> {
             review: Some(review),
             options: &run.options,
         };
-        deploy.run().await
+        match &run.kind {
+            RunKind::Edit(edit) => self.make_edit(&deploy, edit, built.other_lock.as_ref()).await,
+            _ => deploy.run().await,
+        }
     }
 
     async fn review(&self, guard: Guard) -> Result<Review> {
@@ -312,11 +325,11 @@ impl Observer for Attempt<'_> {
         Ok(run.and_then(|run| run.passed).unwrap_or_default().accepted)
     }
 
-    async fn save_state(&self, state: Vec<u8>) -> Result<String> {
+    async fn save_state(&self, other: Option<&StackId>, state: Vec<u8>) -> Result<String> {
         if let Some(job) = &self.worker.job {
             return job.save_state(&self.run, &state);
         }
-        let path = format!("{}/state-{}.json", blob_folder(&self.run.id), self.run.attempts);
+        let path = snapshot_path(&self.run.id, other.unwrap_or(&self.run.stack.id));
         self.worker.store.blobs.put(&path, state).await.map(|()| path)
     }
 

@@ -128,10 +128,14 @@ impl Machine {
         self.settings.cache.remember_backend(&backend)?;
         let make_ready = {
             let backend = backend.clone();
-            let project = run.stack.id.project().to_owned();
+            let mut projects = vec![run.stack.id.project().to_owned()];
+            projects.extend(run.kind.destination().map(|destination| destination.stack.id.project().to_owned()));
             let users = isolation.users.clone();
             move || {
-                let written = if writes { state_folder::prepare(&backend, &project)? } else { Vec::new() };
+                let mut written = Vec::new();
+                for project in projects.iter().filter(|_| writes) {
+                    written.extend(state_folder::prepare(&backend, project)?);
+                }
                 if let Some(users) = &users {
                     state_folder::share(&backend, users)?;
                 }

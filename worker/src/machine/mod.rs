@@ -268,8 +268,19 @@ impl RunPreparer for Machine {
         after.built(&opened, &pulumi, memory.is_some_and(|memory| memory.cold));
 
         let mut lock = None;
+        let mut other_lock = None;
         if run.op().changes_state() {
-            let (found, warning) = pulumi.identify(None).await?.lock(&self.settings.tables, run.lock.as_ref()).await?;
+            let identity = pulumi.identify(None).await?;
+            if let Some(destination) = run.kind.destination() {
+                other_lock = Some(
+                    identity
+                        .beside(&destination.stack.id)
+                        .lock(&self.settings.tables, destination.lock.as_ref())
+                        .await?
+                        .0,
+                );
+            }
+            let (found, warning) = identity.lock(&self.settings.tables, run.lock.as_ref()).await?;
             if let Some(warning) = warning {
                 pulumi.runner.say(&format!("warning: {warning}"));
             }
@@ -277,6 +288,6 @@ impl RunPreparer for Machine {
         }
         // In the order in which they must go.
         let keep = Box::new((watcher, role, tools, writing, opened.workspace, after));
-        Ok(Built { pulumi: Box::new(pulumi), lock, check, keep })
+        Ok(Built { pulumi: Box::new(pulumi), lock, other_lock, check, keep })
     }
 }

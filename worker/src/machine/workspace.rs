@@ -100,6 +100,8 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
         | Cause::Failure { .. }
         | Cause::Offer(_)
         | Cause::Verification
+        | Cause::Redeploy { .. }
+        | Cause::Edit { .. }
         | Cause::Rollback { .. }
         | Cause::Promotion { .. }
         | Cause::Laptop => {

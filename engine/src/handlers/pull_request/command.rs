@@ -1,6 +1,6 @@
 //! Comment commands. Each gets a reply: at once, or when its runs have ended.
 
-use super::offers;
+use super::{offers, state};
 use anyhow::{Result, bail};
 use stackturn_core::{
     Fault, Problem,
@@ -70,6 +70,10 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
         check_write_access(round, command_comment, command).await?;
     }
     let pull = &previews::sync(round).await?;
+    if let Some(edit) = &command.edit {
+        let merged = &MergedPull::without_code(round, pull).await?;
+        return Box::pin(state::obey(round, &RunCommand { comment: command_comment, command, merged }, edit)).await;
+    }
     if command.verb.is_delivery() {
         let merged = &MergedPull::without_code(round, pull).await?;
         return Box::pin(offers::obey(round, &RunCommand { comment: command_comment, command, merged })).await;
@@ -91,7 +95,7 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
         Verb::Approve => return approve::obey(round, command_comment, command, pull).await,
         Verb::Review => return reviews::obey(round, command_comment, command, pull).await,
         Verb::Help | Verb::Unlock => return unlock(round, command_comment, command, pull).await,
-        Verb::Promote | Verb::Rollback | Verb::Resume => Op::Up,
+        Verb::Promote | Verb::Rollback | Verb::Resume | Verb::Redeploy => Op::Up,
         Verb::Run(op) => op,
     };
     if command.vouches() {
@@ -128,6 +132,7 @@ pub async fn answer_while_stalled(round: &mut PullRound<'_>, inbox: &[Message]) 
                 | Verb::Promote
                 | Verb::Rollback
                 | Verb::Resume
+                | Verb::Redeploy
                 | Verb::Review
                 | Verb::Approve
                 | Verb::Unlock => {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use stackturn_core::{
-    Problem, StackId,
+    Problem, StackId, StackRef,
     audit::Action,
     config::Requirement,
     gates::Intent,
@@ -112,7 +112,8 @@ pub async fn change(round: &mut PullRound<'_>, asked: &RunCommand<'_>, op: Op) -
         bail!(rule::nothing_to_deploy());
     }
     steps.keep_order(asked.command.confirm);
-    claim(round, op, &steps.drafts).await?;
+    let taken: Vec<_> = steps.drafts.iter().map(|draft| draft.run.stack.clone()).collect();
+    claim(round, op, &taken).await?;
     steps.launch(round, asked).await
 }
 
@@ -264,13 +265,14 @@ async fn other_change(
     Ok(Step::Run(Box::new(draft)))
 }
 
-async fn claim(round: &mut PullRound<'_>, op: Op, drafts: &[Draft]) -> Result<()> {
+pub(super) async fn claim(round: &mut PullRound<'_>, op: Op, stacks: &[StackRef]) -> Result<()> {
     let records = &round.engine.records;
-    let stacks: Vec<_> = drafts.iter().map(|draft| draft.run.stack.clone()).collect();
     let taken = match op {
-        Op::Up | Op::Destroy => records.edit_claims(round.repo, |claims| claims.claim(round.number, &stacks)).await?,
-        Op::Refresh => records.claims(round.repo).await?.held_by_others(round.number, &stacks),
-        Op::Preview | Op::Recover | Op::Drift | Op::State | Op::Hook | Op::Verify => Vec::new(),
+        Op::Up | Op::Destroy | Op::State => {
+            records.edit_claims(round.repo, |claims| claims.claim(round.number, stacks)).await?
+        }
+        Op::Refresh => records.claims(round.repo).await?.held_by_others(round.number, stacks),
+        Op::Preview | Op::Recover | Op::Drift | Op::Secret | Op::Hook | Op::Verify => Vec::new(),
     };
     if taken.is_empty() {
         return Ok(());

@@ -22,6 +22,7 @@ mod replies;
 mod reviews;
 mod round;
 mod snapshot;
+mod state;
 pub mod summary;
 mod view;
 

@@ -1,4 +1,4 @@
-//! `/pulumi promote`, `rollback`, `resume` and `verify`. The first three show a preview, and act when they are repeated.
+//! `/pulumi promote`, `rollback`, `resume`, `redeploy` and `verify`. All but the last show a preview, and act when they are repeated.
 
 use anyhow::{Result, bail};
 use stackturn_core::Timestamp;
@@ -7,8 +7,8 @@ use stackturn_core::{
     command::{Command, Verb},
     consent::{Proposal, Yes},
     gates::PullState,
-    render::{COMMENT_LIMIT, Comment, Row, offers, rest},
-    run::{Cause, Op, Outcome, Run, Wish},
+    render::{COMMENT_LIMIT, Comment, Row, offers, rest, state},
+    run::{Cause, Op, Outcome, Run, RunKind, Wish},
     text::prose,
 };
 use stackturn_project::survey::{Stack, Survey};
@@ -88,6 +88,7 @@ fn wish(command: &Command, offered: Option<&Run>) -> Wish {
         (Verb::Rollback, None, Some(earlier @ Wish::Rollback { .. })) => earlier.clone(),
         (Verb::Rollback, reason, _) => Wish::Rollback { reason: reason.clone().unwrap_or_default() },
         (Verb::Resume, ..) => Wish::Resume,
+        (Verb::Redeploy, ..) => Wish::Redeploy,
         _ => Wish::Promote,
     }
 }
@@ -175,17 +176,30 @@ async fn was_shown_in_time(round: &PullRound<'_>, asked: &RunCommand<'_>, offere
 pub fn previews(request: &Waiting, snapshot: &Snapshot) -> (String, Vec<String>) {
     let mut comment = Comment::default();
     for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
-        let (Cause::Offer(offer), Some(outcome), Some(report)) = (&run.cause, run.outcome(), snapshot.report(run))
-        else {
-            continue;
-        };
+        let (Some(outcome), Some(report)) = (run.outcome(), snapshot.report(run)) else { continue };
+        match (&run.cause, &run.kind) {
+            (Cause::Offer(offer), _) if outcome == Outcome::Succeeded => {
+                comment.next.push(offers::next_step(run, offer, report))
+            }
+            (Cause::Offer(_), _) => {}
+            (_, RunKind::Rehearsal(wanted)) if report.edit.is_some() => {
+                let is_ready = |id| {
+                    snapshot
+                        .runs
+                        .get(id)
+                        .and_then(|run| snapshot.report(run))
+                        .is_some_and(|other| other.edit == report.edit)
+                };
+                if request.runs.iter().all(is_ready) {
+                    comment.next = vec![state::next_step(wanted)];
+                }
+            }
+            _ => continue,
+        }
         comment.rows.push(Row {
             reason: run.reason.clone(),
             ..Row::ended(run.stack.id.as_str(), run.op(), outcome, report.clone())
         });
-        if outcome == Outcome::Succeeded {
-            comment.next.push(offers::next_step(run, offer, report));
-        }
     }
     if comment.rows.is_empty() {
         return Default::default();

@@ -51,7 +51,9 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
     };
     if ending.outcome == Outcome::Succeeded && run.kind == RunKind::RemoveIfEmpty {
         words = "removed".into();
-    } else if ending.outcome == Outcome::Succeeded && !matches!(run.op(), Op::Recover | Op::Verify) {
+    } else if ending.outcome == Outcome::Succeeded && matches!(run.kind, RunKind::Rehearsal(_)) {
+        words = "rehearsed".into();
+    } else if ending.outcome == Outcome::Succeeded && !matches!(run.op(), Op::Recover | Op::Verify | Op::State) {
         words += ": ";
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
@@ -64,7 +66,7 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
     } else if is_held_by_guard(run, snapshot) {
         sentences.push(next::confirm(run.op(), run.stack.id.as_str(), &run.options));
     }
-    if run.reached_applying() {
+    if run.reached_applying() && run.op() != Op::State {
         if (matches!(run.cause, Cause::Merge { .. }) && run.actor.login().is_some()) || run.is_delivery() {
             sentences.push(format!("The commit was `{}`.", run.source.head.short()));
         }

@@ -120,6 +120,12 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
         }
     }
     comment.next.extend(delivery_steps);
+    if round.engine.job().is_none() {
+        let previews =
+            reported.iter().filter(|one| one.run.op() == Op::Preview && one.run.outcome() == Some(Outcome::Succeeded));
+        let previews: Vec<_> = previews.map(|one| (&one.run.stack.id, &*one.report)).collect();
+        comment.next.splice(..0, stackturn_core::render::state::moves(&previews));
+    }
     let has_run = comment.rows.iter().any(|row| row.report.is_some());
     let conclusion = match check::verdict(&coverages, !record.errors.is_empty()) {
         Verdict::InProgress => None,

@@ -1,6 +1,6 @@
 //! What follows from a run's end. Every step is safe to repeat, and the run's task stays until all are done.
 
-use crate::services::delivery::endings;
+use crate::services::{delivery::endings, state};
 use anyhow::Result;
 use stackturn_core::{
     RepoName,
@@ -34,6 +34,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
     let records = &engine.records;
     let report = if run.op().changes_state() { records.report(run).await? } else { None };
     endings::add_to_history(engine, run, report.as_ref()).await?;
+    state::endings::note(engine, run).await?;
     let settle = |stack_record: &mut StackRecord| {
         if let Some(learned) =
             run.memory.and_then(|used| Learned::update(stack_record.memory.as_ref(), used, &run.placement))
@@ -147,7 +148,7 @@ async fn tell_pulls(
     stack_record: &StackRecord,
 ) -> Result<()> {
     let wrote_nothing = run.outcome() == Some(Outcome::Succeeded)
-        && run.op() != Op::Recover
+        && !matches!(run.op(), Op::Recover | Op::State)
         && run.cause != Cause::Laptop
         && run.ending().is_some_and(|ending| ending.counts.is_empty())
         && !report.is_some_and(upstream::outdates_readers);

@@ -18,7 +18,7 @@ use super::{
     chain::{Chain, Judgement},
     gates,
     pause::{self, Resume},
-    promotions,
+    promotions, redeploys,
     rollbacks::{self, Rollback},
 };
 use crate::{
@@ -61,6 +61,7 @@ impl Request<'_> {
             Wish::Promote => "promoted",
             Wish::Rollback { .. } => "rolled back",
             Wish::Resume => "resumed",
+            Wish::Redeploy => "deployed again",
         };
         Problem::new(format!("It was not {deed}"), why)
     }
@@ -78,6 +79,9 @@ impl Request<'_> {
                 let wanted =
                     Rollback { stack: &identity, to: self.commit, reason, key: self.key, actor: self.actor.clone() };
                 Box::pin(rollbacks::draft(engine, self.access, wanted)).await?
+            }
+            Wish::Redeploy => {
+                Box::pin(redeploys::draft(engine, self.access, &identity, self.key, self.actor.clone())).await?
             }
             Wish::Resume => {
                 let pause = record.pause.take().ok_or_else(|| self.refusal("It is not paused."))?;
@@ -97,7 +101,7 @@ impl Request<'_> {
             bail!(self.refusal(freeze.refusal()));
         }
         let mut objections = Vec::new();
-        if !matches!(self.wish, Wish::Rollback { .. }) {
+        if matches!(self.wish, Wish::Promote | Wish::Resume) {
             let arrivals = Box::pin(runs::gates::arrivals(engine, &draft.run, &settings)).await?;
             objections = merge::objections(&runs::gates::judged_by(&draft.run, &settings), &arrivals);
             objections.extend(in_force.pending.map(|pending| pending.why));

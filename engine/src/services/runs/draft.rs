@@ -55,6 +55,10 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
     if kind == RunKind::Preview && stack.is_removed() {
         kind = RunKind::CountResources;
     }
+    if let RunKind::Recover(plan) = &mut kind {
+        plan.open_move =
+            stack_record.open_move.clone().filter(|open| open.wanted.stack == stack.stack.id).map(Box::new);
+    }
     let key = engine.job().map_or(trigger.key.clone(), |job| format!("{} in {}", trigger.key, job.id()));
     let id = RunId::derive(&[&source.repo.key(), &key, &stack.stack.key(), kind.op().name()]);
     let mut run = Run {

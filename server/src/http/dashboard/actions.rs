@@ -10,11 +10,13 @@ use axum::{
 use maud::{Markup, html};
 use stackturn_core::run::Cause;
 use stackturn_core::{
-    Fault,
+    Fault, Secret,
     config::Settings,
     run::{Op, Outcome, Run},
     stack_record::StackRecord,
 };
+
+use stackturn_store::Sealer;
 
 use super::{
     Fields, confirm,
@@ -119,13 +121,16 @@ pub async fn confirm(
     Ok(Page::new(&format!("{verb}: {}", confirm::subject(&operation)), html! { .card { (content) } }))
 }
 
-fn answers(fields: &Fields) -> Answers {
+fn answers(app: &App, fields: &Fields) -> Answers {
     let mut decisions = Vec::new();
     while let Some(decision) = fields.get(&format!("pending-{}", decisions.len())) {
         let id = fields.text(&format!("id-{}", decisions.len()));
         decisions.push((decision != "forget").then(|| id.to_owned()));
     }
+    // A browser sends each line ending as CR LF.
+    let value = fields.get("value").map(|value| Secret::new(value.replace("\r\n", "\n").trim_end_matches('\n')));
     Answers {
+        secret: value.map(|value| (value, Sealer::new(&app.worker_token))),
         seen: fields.text("seen").to_owned(),
         confirm: fields.get("confirm").is_some(),
         decisions,
@@ -144,7 +149,7 @@ pub async fn perform(
     viewer.check_csrf(&fields)?;
     let (kind, target) = target(&app, &viewer, &action, &fields).await?;
     let stack_record = target.stack_record.clone();
-    let answers = answers(&fields);
+    let answers = answers(&app, &fields);
     // A browser that goes away must not leave it half done.
     let work = tokio::spawn(async move {
         let result =

@@ -40,6 +40,8 @@ pub fn verb(operation: &Operation) -> &'static str {
         What::Rollback(_) => "Preview a rollback",
         What::Resume(_) => "Resume",
         What::Verify => "Verify again",
+        What::Redeploy => "Redeploy",
+        What::Encrypt => "Encrypt a secret",
         What::Accept(_) => "Deploy this",
         What::Unlock(_) => "Unlock",
         What::Freeze => "Freeze",
@@ -77,6 +79,13 @@ pub async fn explain(engine: &Engine, operation: &Operation) -> Result<Markup> {
         What::Verify => {
             html! { p { "This runs the stack's " code { "verify" } " hook for its last deploy, and deploys nothing." } }
         }
+        What::Redeploy => html! {
+            p { "This previews the deployed commit with the present values of the stack's " code { "secrets" } ". You can then deploy it from the preview's page." }
+        },
+        What::Encrypt => html! {
+            p { "A worker encrypts the value with the stack's own key, and you get the line for the stack file. Nothing here can decrypt it again." }
+            label { "Value" textarea name="value" required rows="3" autocomplete="off" spellcheck="false" {} }
+        },
         What::Accept(offered) => accept(&offered.0, &offered.1),
         What::Unlock(holds) => unlock(&links, &repo, holds),
         What::Freeze => html! {
@@ -170,7 +179,7 @@ fn accept(preview: &Run, report: &Report) -> Markup {
     html! {
         p { "This deploys " (sentence(&preview.reason)) " in your name. It stops if a fresh preview shows more than this." }
         @match offer.wish {
-            Wish::Promote => {}
+            Wish::Promote | Wish::Redeploy => {}
             Wish::Rollback { .. } => p { "The stack is then paused until someone resumes it. Going back restores no data." },
             Wish::Resume => p { "The pause ends." },
         }

@@ -51,7 +51,17 @@ fn findings(run: &Run, report: &Report) -> Markup {
     let block = |title: &str, list: &[String]| {
         html! { @if !list.is_empty() { (section(title, html! { pre.wrapped { (list.join("\n").trim_end()) } })) } }
     };
+    let steps = report.edit.iter().flat_map(|edit| &edit.steps);
+    let steps: Vec<_> = steps.map(|step| format!("{} {}", step.urn, step.effect.words())).collect();
+    if let Some(encrypted) = &report.encrypted {
+        let settings: Vec<_> = encrypted.settings.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+        return html! {
+            (block(&format!("Put this under the config key in {}", encrypted.file), &[encrypted.line()]))
+            (block("The file must have this at its top level", &settings))
+        };
+    }
     html! {
+        (block("The edit", &steps))
         (block("Error", &report.errors))
         (block("Pending operations", &pending))
         (block("Left behind", &left))

@@ -52,6 +52,8 @@ fn kinds(stack_record: &StackRecord, health: Health) -> Vec<Kind> {
         Kind::Unlock,
         Kind::Rollback,
         Kind::Verify,
+        Kind::Redeploy,
+        Kind::Encrypt,
         Kind::Check,
         Kind::Freeze,
         Kind::Unfreeze,

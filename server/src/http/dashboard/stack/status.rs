@@ -56,33 +56,34 @@ impl Status {
     pub fn notices(&self, links: &Links, stack_record: &StackRecord, now: Timestamp) -> Markup {
         let repo = &stack_record.repo.key();
         html! {
-            @if let Some(pause) = &stack_record.pause { p.notice.warning { (sentence(&pause.sentence())) " Nothing deploys until someone resumes it." } }
-            @else if let Some(upcoming) = &stack_record.upcoming { p.notice {
-                @if let Some(commit) = &upcoming.commit { "Next is " (links.commit(repo, commit)) ". " }
-                (sentence(&upcoming.why))
-            } }
-            @if let Some(mark) = stack_record.trouble().filter(|_| self.health != Health::Paused) { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
-                a.strong href={ "/runs/" (mark.run) } { (mark.op) " " (mark.outcome) } " " (ago(now, mark.at)) ". "
-                @if self.health == Health::Failed && mark.outcome == Outcome::Interrupted && stack_record.review_of().is_none() {
-                    "The stack has been recovered since, but may be partly deployed. Deploy it again."
-                } @else { (sentence(&mark.message)) }
-            } }
-            @if let Some(change) = stack_record.changed_by.as_ref().filter(|change| change.is_abandoned) {
-                p.notice.warning { "It still has the change of" (links.pulls(repo, &[change.number])) ", which was closed or unlocked." }
-            }
-            @for freeze in &self.freezes { p.notice.cold { "Frozen: " (freeze_term(freeze)) "." } }
-            @if let Some(number) = self.claim {
-                p.notice { "It is claimed by" (links.pulls(repo, &[number])) ". Nothing else deploys until that is merged, closed or unlocked." }
-            }
-            @if let Some(holder) = &self.lock { p.notice.busy {
-                @match stack_record.queue.first().filter(|run| holder.contains(run.as_str())) {
-                    Some(run) => { "A run is changing it, and has its lock. " a href={ "/runs/" (run) } { "Follow the run" } }
-                    None => { "It is locked by " (sentence(holder)) "." }
+                    @if let Some(pause) = &stack_record.pause { p.notice.warning { (sentence(&pause.sentence())) " Nothing deploys until someone resumes it." } }
+                    @else if let Some(upcoming) = &stack_record.upcoming { p.notice {
+                        @if let Some(commit) = &upcoming.commit { "Next is " (links.commit(repo, commit)) ". " }
+                        (sentence(&upcoming.why))
+                    } }
+                    @if let Some(mark) = stack_record.trouble().filter(|_| self.health != Health::Paused) { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
+                        a.strong href={ "/runs/" (mark.run) } { (mark.op) " " (mark.outcome) } " " (ago(now, mark.at)) ". "
+                        @if self.health == Health::Failed && mark.outcome == Outcome::Interrupted && stack_record.review_of().is_none() {
+                            "The stack has been recovered since, but may be partly deployed. Deploy it again."
+                        } @else { (sentence(&mark.message)) }
+                    } }
+                    @if let Some(change) = stack_record.changed_by.as_ref().filter(|change| change.is_abandoned) {
+                        p.notice.warning { "It still has the change of" (links.pulls(repo, &[change.number])) ", which was closed or unlocked." }
+                    }
+                                @if let Some(open) = &stack_record.open_move { p.notice.bad { (sentence(&open.sentence())) } }
+        @for freeze in &self.freezes { p.notice.cold { "Frozen: " (freeze_term(freeze)) "." } }
+                    @if let Some(number) = self.claim {
+                        p.notice { "It is claimed by" (links.pulls(repo, &[number])) ". Nothing else deploys until that is merged, closed or unlocked." }
+                    }
+                    @if let Some(holder) = &self.lock { p.notice.busy {
+                        @match stack_record.queue.first().filter(|run| holder.contains(run.as_str())) {
+                            Some(run) => { "A run is changing it, and has its lock. " a href={ "/runs/" (run) } { "Follow the run" } }
+                            None => { "It is locked by " (sentence(holder)) "." }
+                        }
+                    } }
+                    @if let Some(number) = stack_record.review_of() {
+                        p.notice { "It is a review stack of" (links.pulls(repo, &[number])) ", and is torn down from its template's page." }
+                    }
                 }
-            } }
-            @if let Some(number) = stack_record.review_of() {
-                p.notice { "It is a review stack of" (links.pulls(repo, &[number])) ", and is torn down from its template's page." }
-            }
-        }
     }
 }
