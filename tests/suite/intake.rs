@@ -124,5 +124,5 @@ fn every_example_payload_of_github_parses() {
             );
         }
     }
-    assert_eq!(kinds.len(), 6, "each kind of event has an example");
+    assert_eq!(kinds.len(), 7, "each kind of event has an example");
 }

@@ -22,6 +22,14 @@ fn the_api_the_metrics_and_the_log_describe_a_deploy() {
 
     let document = scene.api("/openapi.json");
     for (path, item) in document["paths"].as_object().unwrap().iter().filter(|(_, item)| item["get"].is_object()) {
+        // A snapshot is Pulumi's own JSON, and has no schema here.
+        if path == "/state/snapshots/{id}" {
+            continue;
+        }
+        let mut parameters = item["get"]["parameters"].as_array().unwrap().iter();
+        let needs_stack = parameters.any(|one| one["name"] == "stack" && one["required"] == true);
+        let query = format!("?stack=app/dev&repo={}", scene.repo().display());
+        let path = if needs_stack && !path.starts_with("/laptop") { format!("{path}{query}") } else { path.clone() };
         let mut schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"].clone();
         schema["components"] = document["components"].clone();
         jsonschema::validate(&schema, &scene.api(&path.replace("{id}", &run)))

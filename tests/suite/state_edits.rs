@@ -106,6 +106,25 @@ fn a_rename_gets_an_alias_that_works() {
     lacks!(scene.previewed(pull), "to delete", "looks like a rename");
 }
 
+#[test]
+#[ignore = "slow"]
+fn an_edit_needs_an_approval_of_its_rehearsal_and_waits_for_a_freeze() {
+    let scene = deployed(new_scene(), "  - {match: app/dev, require: [approved]}\n", "make('db')");
+    let pull = scene.open(&files([("notes.md", "Nothing")]));
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
+    let command = "/pulumi state protect app/dev db --confirm";
+    has!(scene.say(pull, "writer", command), "becomes protected");
+    has!(scene.say(pull, "writer", command), "approved before a comment showed this run");
+    scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
+    scene.stackturn(&["freeze", "app/dev", "--reason", "an incident"]).ok();
+    has!(scene.say(pull, "writer", command), "frozen");
+    lacks!(state(&scene, "app"), r#""protect": true"#);
+    scene.stackturn(&["unfreeze", "app/dev"]).ok();
+    let reply = scene.say(pull, "writer", command);
+    has!(reply, "state edited");
+    has!(scene.stackturn(&["audit", "--csv"]).ok().stdout, "state protect app/dev db", "reviewer");
+}
+
 const MOVE: &str = "/pulumi state move app/dev data/dev db";
 
 /// A pull request that takes `db` from one project to the other, and has a rehearsal of the move.

@@ -38,11 +38,13 @@ impl Builder {
 
     fn query<T: JsonSchema>(&mut self) -> Vec<Value> {
         let schema = T::json_schema(&mut self.0).to_value();
+        let is_required =
+            |name: &str| schema["required"].as_array().is_some_and(|names| names.iter().any(|known| known == name));
         schema["properties"]
             .as_object()
             .into_iter()
             .flatten()
-            .map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}))
+            .map(|(name, schema)| json!({"name": name, "in": "query", "required": is_required(name), "schema": schema}))
             .collect()
     }
 

@@ -64,7 +64,7 @@ fn a_stack_that_the_pull_request_does_not_change_needs_an_approval_of_what_was_s
         }
         talk.say(pull, "author", "/pulumi preview app/prod").await;
         talk.say(pull, "author", "/pulumi up app/prod").await;
-        has!(talk.last_comment(pull), "does not change this stack");
+        has!(talk.last_comment(pull), "approved before a comment showed this run");
         talk.review(pull, "lead", Stance::Approved).await;
         talk.say(pull, "author", "/pulumi destroy net/dev --confirm").await;
         assert_eq!(talk.live("net/dev/vpc"), "");

@@ -83,7 +83,10 @@ fn people_see_what_they_can_read_and_are_offered_what_they_may_do() {
         let html = visitor.get(&stack).html;
         html.split("href=\"/actions/").skip(1).map(|rest| rest.split('?').next().unwrap()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!([&reader, &writer, &admin].map(offered), ["", "check", "recover unlock check freeze"]);
+    assert_eq!(
+        [&reader, &writer, &admin].map(offered),
+        ["", "encrypt check", "recover unlock redeploy encrypt check freeze"]
+    );
     let unlock = path("/actions/unlock", APP_DEV);
     let page = admin.get(&unlock);
     assert_eq!(admin.send_form(&unlock, &page, &[("csrf", "forged")]).status, 403);
