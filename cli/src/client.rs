@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
-use stackturn_core::{Problem, Secret};
-use stackturn_server::http::ErrorBody;
+use stackturn_core::{Problem, Secret, report::Report};
+use stackturn_server::http::{ErrorBody, api::RunView};
 
 use crate::{args::Server, backend};
 
@@ -52,6 +52,14 @@ impl Client {
             Err(_) => Problem::new(format!("{} answered {status}", self.url), hint),
         }
         .into())
+    }
+
+    /// Waits for the run, and returns it with its report.
+    pub async fn ended(&self, started: &RunView) -> Result<(RunView, Report)> {
+        self.copy_log(&started.id, true, &mut std::io::sink()).await?;
+        let run = self.get(&format!("/runs/{}", started.id)).await?;
+        let report: Option<Report> = self.get(&format!("/runs/{}/report", started.id)).await?;
+        Ok((run, report.unwrap_or_default()))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

@@ -7,7 +7,6 @@ use reqwest::Method;
 use stackturn_core::{
     Problem,
     diff::{Detail, tree},
-    report::Report,
     run::Outcome,
 };
 use stackturn_server::{
@@ -80,9 +79,7 @@ async fn ask(client: &Client, path: &str, wanted: &DeliveryRequest) -> Result<(V
 /// Waits for the preview and shows it. `None` if it has not succeeded, and otherwise whether it needs `--confirm`.
 async fn show_preview(client: &Client, started: &RunView) -> Result<Option<bool>> {
     note(format_args!("{} in {}: previewing {} (run {})", started.stack, started.repo, started.reason, started.id));
-    client.copy_log(&started.id, true, &mut std::io::sink()).await?;
-    let run: RunView = client.get(&format!("/runs/{}", started.id)).await?;
-    let report = client.get::<Option<Report>>(&format!("/runs/{}/report", run.id)).await?.unwrap_or_default();
+    let (run, report) = client.ended(started).await?;
     if run.outcome != Some(Outcome::Succeeded) {
         note(format_args!("The preview has ended as {}. {}", run.status, run.detail.unwrap_or_default()));
         return Ok(None);

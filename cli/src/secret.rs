@@ -12,7 +12,7 @@ use crate::{
     args::SecretAction,
     client::Client,
     runs::read_secret,
-    state::{ended, one_stack},
+    state::one_stack,
     terminal::{note, print_json},
 };
 
@@ -27,7 +27,7 @@ pub async fn run(SecretAction::Set { of, key, path }: SecretAction) -> Result<u8
     let client = Client::new(&of.server)?;
     let new = NewSecret { of: one_stack(&of), value: read_secret(&key)?, by: Some(stackturn_pipeline::account()) };
     let started: RunView = client.send(client.request(Method::POST, "/secrets").json(&new)).await?;
-    let (run, report) = ended(&client, &started).await?;
+    let (run, report) = client.ended(&started).await?;
     let Some(encrypted) = report.encrypted else {
         bail!(Problem::new("the value was not encrypted", run.detail.unwrap_or_default()))
     };

@@ -6,7 +6,6 @@ use stackturn_core::{
     Problem,
     changes::kind_and_name,
     diff::{Detail, tree},
-    report::Report,
     run::{Edit, Outcome},
     stack_record::Snapshot,
 };
@@ -24,14 +23,6 @@ use crate::{
 
 pub fn one_stack(of: &args::OneStack) -> OneStack {
     OneStack { stack: of.stack.clone(), repo: repo_option(of.repo.as_ref()) }
-}
-
-/// Waits for the run, and returns it with its report.
-pub async fn ended(client: &Client, started: &RunView) -> Result<(RunView, Report)> {
-    client.copy_log(&started.id, true, &mut std::io::sink()).await?;
-    let run = client.get(&format!("/runs/{}", started.id)).await?;
-    let report: Option<Report> = client.get(&format!("/runs/{}/report", started.id)).await?;
-    Ok((run, report.unwrap_or_default()))
 }
 
 pub async fn run(action: StateAction) -> Result<u8> {
@@ -76,7 +67,7 @@ async fn rehearse_and_edit(editing: &Editing, edit: Edit) -> Result<u8> {
     let rehearsals: Vec<RunView> = client.send(client.request(Method::POST, "/state/rehearsals").json(&new)).await?;
     for started in &rehearsals {
         note(format_args!("{}: rehearsing on a copy of the state (run {})", started.stack, started.id));
-        let (run, report) = ended(&client, started).await?;
+        let (run, report) = client.ended(started).await?;
         let detail = run.detail.unwrap_or_default();
         let Some(edit) = &report.edit else {
             bail!(Problem::new("nothing was changed, because the rehearsal has failed", detail))

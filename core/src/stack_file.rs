@@ -83,15 +83,9 @@ fn enter(lines: &mut Vec<String>, block: &Block, key: &str) -> Block {
     lines[at] = format!("{}{comment}", &line[..line.len() - rest.len()]);
     let end = end_of_value(lines, at);
     let first = lines[at + 1..end].iter().find(|line| is_content(line));
-    Block {
-        start: at + 1,
-        end,
-        indent: first.map_or(0, |line| indent(line)).max(block.indent + 1).max(if first.is_none() {
-            block.indent + 2
-        } else {
-            0
-        }),
-    }
+    // A list's items may stand as far left as their key.
+    let inner = first.map_or(block.indent + 2, |line| indent(line).max(block.indent + 1));
+    Block { start: at + 1, end, indent: inner }
 }
 
 impl Encrypted {

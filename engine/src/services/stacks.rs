@@ -6,6 +6,7 @@ use anyhow::Result;
 use stackturn_core::{
     CommitSha, StackId, StackRef,
     config::Settings,
+    deploys::PastDeploy,
     rules::{identity, identity::Place},
     run::Source,
     stack_record::StackRecord,
@@ -26,6 +27,11 @@ pub fn query(source: &Source) -> Query {
 /// One commit as it stands, under the present settings.
 pub fn source_at(access: &Access, commit: &CommitSha) -> Source {
     Source { repo: access.remote.repo.clone(), head: commit.clone(), base: None, trusted: access.trusted.clone() }
+}
+
+/// The code of an earlier deploy, under the present settings.
+pub fn source_of(access: &Access, deploy: &PastDeploy) -> Source {
+    Source { base: deploy.base.clone(), ..source_at(access, &deploy.commit) }
 }
 
 pub async fn survey(engine: &Engine, access: &Access, query: &Query) -> Result<Survey> {

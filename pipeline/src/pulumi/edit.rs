@@ -33,11 +33,6 @@ impl Pulumi {
         Ok(call)
     }
 
-    async fn export_of(&self, other: Option<&StackId>) -> Result<Value> {
-        let call = self.call_for(other, &["stack", "export"]).await?;
-        Ok(serde_json::from_slice(&succeeded(self.runner.run(call).await?)?)?)
-    }
-
     /// `pulumi state VERB -- ARGUMENTS`.
     async fn state_command(&self, verb: &str, arguments: &[&str]) -> Result<()> {
         let mut call = self.call(&["state", verb, "--yes"]);
@@ -64,7 +59,7 @@ impl Pulumi {
             bail!(Problem::new(format!("Pulumi has refused the move: {error}"), hint));
         }
         copy.stack = source;
-        Ok((copy.export_of(Some(to.0)).await?, copy.export_of(None).await?))
+        Ok((copy.state(Some(to.0)).await?, copy.state(None).await?))
     }
 
     /// The state after any edit but a move.
@@ -80,7 +75,7 @@ impl Pulumi {
                 edit => copy.state_command(edit.verb(), &[urn]).await?,
             }
         }
-        copy.export_of(None).await
+        copy.state(None).await
     }
 
     /// Has Pulumi encrypt `value` in a copy of the stack file.
@@ -105,12 +100,13 @@ fn refuse_pending(id: &StackId, state: &Value) -> Result<(), Problem> {
 #[async_trait]
 impl Editor for Pulumi {
     async fn state(&self, other: Option<&StackId>) -> Result<Value> {
-        self.export_of(other).await
+        let call = self.call_for(other, &["stack", "export"]).await?;
+        Ok(serde_json::from_slice(&succeeded(self.runner.run(call).await?)?)?)
     }
 
     async fn try_edit(&self, own: &StackId, wanted: &StackEdit, snapshot: Option<&str>) -> Result<Edited> {
         let read = async |id: &StackId| {
-            let state = self.export_of(Some(id).filter(|id| *id != own)).await?;
+            let state = self.state(Some(id).filter(|id| *id != own)).await?;
             refuse_pending(id, &state)?;
             anyhow::Ok(state)
         };
@@ -150,11 +146,11 @@ impl Editor for Pulumi {
 
     async fn rest_of_move(&self, wanted: &StackEdit) -> Result<Option<Value>> {
         let to = wanted.destination().context("that is no move")?;
-        let source = self.export_of(None).await?;
+        let source = self.state(None).await?;
         if !state::has_any(&source, wanted.edit.resources()) {
             return Ok(None);
         }
-        let there = self.export_of(Some(&to)).await?;
+        let there = self.state(Some(&to)).await?;
         let mut emptied = there.clone();
         emptied["deployment"]["resources"] = json!([]);
         let (moved, rest) = self.moved((&wanted.stack, &source), (&to, &emptied), wanted.edit.resources()).await?;
@@ -174,7 +170,7 @@ impl Editor for Pulumi {
         if !renames::are_possible(&report.changes) {
             return Ok(Vec::new());
         }
-        let mut state = self.export_of(None).await?;
+        let mut state = self.state(None).await?;
         let twins = renames::twins(&report.changes, &state);
         if twins.is_empty() {
             return Ok(Vec::new());

@@ -163,8 +163,7 @@ impl Pulumi {
     /// The stack's state. Reading it never creates the stack.
     pub async fn export(&self) -> Result<Value> {
         drop(self.opening.lock().await);
-        let finished = self.runner.run(self.call(&["stack", "export"])).await?;
-        Ok(serde_json::from_slice(&succeeded(finished)?)?)
+        self.state(None).await
     }
 
     /// Pulumi needs these to change or delete what the stack has now.

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use stackturn_core::{
     Problem, StackRef,
-    run::{Actor, Cause, Consent, RunKind, Source},
+    run::{Actor, Cause, Consent, RunKind},
 };
 
 use super::rollbacks;
@@ -26,7 +26,7 @@ pub async fn draft(engine: &Engine, access: &Access, identity: &StackRef, key: &
     if record.changed_by.is_some_and(|change| change.is_abandoned) {
         bail!(cannot("It has the change of a pull request that was closed or unlocked. Deploy it as usual."));
     }
-    let source = Source { base: present.base.clone(), ..stacks::source_at(access, &present.commit) };
+    let source = stacks::source_of(access, present);
     let stack = stacks::find(engine, access, &source, identity).await?;
     let stack =
         stack.ok_or_else(|| cannot("The code of its last deploy can no longer be read. Deploy it as usual."))?;

@@ -6,7 +6,7 @@ use stackturn_core::{
     deploys::{self, PastDeploy},
     precedents::Precedents,
     rules::rollback,
-    run::{Actor, Cause, Consent, RunKind, Source},
+    run::{Actor, Cause, Consent, RunKind},
     text::{clip, one_line},
 };
 
@@ -50,7 +50,7 @@ pub async fn draft(engine: &Engine, access: &Access, wanted: Rollback<'_>) -> Re
     let deploys = engine.records.deploys(&access.remote.repo, wanted.stack, limit).await?;
     let target = rollback::target(id, &settings, &deploys, wanted.to)?;
     let short = target.commit.short();
-    let source = Source { base: target.base.clone(), ..stacks::source_at(access, &target.commit) };
+    let source = stacks::source_of(access, target);
     let missing =
         || Problem::new(format!("`{id}` can no longer be read at `{short}`"), "Name another commit with `--to`.");
     let stack = stacks::find(engine, access, &source, wanted.stack).await?.ok_or_else(missing)?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use stackturn_core::{
     Problem, StackRef,
-    run::{Actor, Cause, RunKind, Source},
+    run::{Actor, Cause, RunKind},
 };
 
 use super::{gates, rollbacks};
@@ -24,7 +24,7 @@ pub async fn draft(engine: &Engine, access: &Access, identity: &StackRef, key: &
     let Some(deploy) = rollbacks::present(&deploys).filter(|deploy| deploy.is_live()) else {
         bail!(cannot("It does not stand as a whole deploy has left it. Deploy it first."));
     };
-    let source = Source { base: deploy.base.clone(), ..stacks::source_at(access, &deploy.commit) };
+    let source = stacks::source_of(access, deploy);
     let stack = stacks::find(engine, access, &source, identity).await?;
     let stack = stack.ok_or_else(|| cannot("The code of its last deploy can no longer be read. Deploy it again."))?;
     if stack.settings.hooks.verify.is_none() {
