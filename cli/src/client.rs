@@ -66,3 +66,8 @@ impl Client {
         self.send(self.request(Method::GET, path)).await
     }
 }
+
+/// The value of `--repo` as the server must get it, since that does not share our working folder.
+pub fn repo_for_server(repo: &str) -> String {
+    std::fs::canonicalize(repo).map_or(repo.to_owned(), |path| path.display().to_string())
+}

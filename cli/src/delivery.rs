@@ -16,21 +16,15 @@ use stackturn_server::{
 
 use crate::{
     args::{self, Agreement, Chosen},
-    client::Client,
+    client::{Client, repo_for_server},
     terminal::{note, print, print_json},
 };
-
-pub fn repo_option(repo: Option<&String>) -> Option<String> {
-    let repo = repo?.clone();
-    // The server does not share our working folder.
-    Some(std::fs::canonicalize(&repo).map_or(repo, |path| path.display().to_string()))
-}
 
 fn request(chosen: &Chosen) -> DeliveryRequest {
     let by = Some(stackturn_pipeline::account());
     DeliveryRequest {
         stack: chosen.stack.clone(),
-        repo: repo_option(chosen.repo.as_ref()),
+        repo: chosen.repo.as_deref().map(repo_for_server),
         by,
         ..DeliveryRequest::default()
     }

@@ -12,8 +12,7 @@ use stackturn_server::history::{HistoryFilter, StackHistory};
 
 use crate::{
     args::History,
-    client::Client,
-    delivery::repo_option,
+    client::{Client, repo_for_server},
     terminal::{print, print_json, print_table},
 };
 
@@ -21,7 +20,8 @@ pub async fn run(arguments: History) -> Result<u8> {
     let chosen = &arguments.chosen;
     let client = Client::new(&chosen.server)?;
     let limit = arguments.limit.or(chosen.server.json.then_some(usize::MAX));
-    let filter = HistoryFilter { stack: chosen.stack.clone(), repo: repo_option(chosen.repo.as_ref()), limit };
+    let filter =
+        HistoryFilter { stack: chosen.stack.clone(), repo: chosen.repo.as_deref().map(repo_for_server), limit };
     let stacks: Vec<StackHistory> = client.send(client.request(Method::GET, "/history").query(&filter)).await?;
     if chosen.server.json {
         return print_json(&stacks).map(|()| 0);

@@ -24,7 +24,7 @@ use stackturn_server::{
 
 use crate::{
     args::{RunAction, Runs, Submit},
-    client::Client,
+    client::{Client, repo_for_server},
     terminal::{note, print, print_json, print_table},
 };
 
@@ -139,8 +139,6 @@ pub fn read_secret(key: &str) -> Result<String> {
 
 pub async fn submit(arguments: Submit) -> Result<u8> {
     let client = Client::new(&arguments.server)?;
-    // The server does not share our working folder.
-    let folder = std::fs::canonicalize(&arguments.repo).ok().map(|path| path.display().to_string());
     let mut secret_config = BTreeMap::new();
     if let Some(key) = arguments.secret_config {
         let value = read_secret(&key)?;
@@ -149,7 +147,7 @@ pub async fn submit(arguments: Submit) -> Result<u8> {
     let submission = Submission {
         secret_config,
         op: arguments.op,
-        repo: folder.unwrap_or(arguments.repo),
+        repo: repo_for_server(&arguments.repo),
         reference: arguments.reference,
         stack: arguments.stack,
         dir: arguments.dir,

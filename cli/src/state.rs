@@ -16,13 +16,13 @@ use stackturn_server::{
 
 use crate::{
     args::{self, Editing, StateAction},
-    client::Client,
-    delivery::{agrees, finish, repo_option},
+    client::{Client, repo_for_server},
+    delivery::{agrees, finish},
     terminal::{note, print, print_json},
 };
 
 pub fn one_stack(of: &args::OneStack) -> OneStack {
-    OneStack { stack: of.stack.clone(), repo: repo_option(of.repo.as_ref()) }
+    OneStack { stack: of.stack.clone(), repo: of.repo.as_deref().map(repo_for_server) }
 }
 
 pub async fn run(action: StateAction) -> Result<u8> {

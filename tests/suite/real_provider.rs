@@ -6,7 +6,7 @@ use serde_json::json;
 use stackturn_tests::{
     RUNTIME,
     aws::Aws,
-    has,
+    has, lacks,
     plugins::PluginServer,
     process::Run,
     proxy::{Fate, Proxy},
@@ -175,4 +175,51 @@ fn the_action_repairs_a_real_parameter_and_holds_a_real_table() {
     let deploy = || _ = workflow.push().exits(0);
     let check = || _ = workflow.schedule().exits(0);
     drift_scenario(&scene, &plugin, deploy, check, |text| _ = workflow.say_on_issue(text));
+}
+
+/// The one parameter, under the resource name `name`.
+fn one_parameter(project: &str, name: &str, url: &str) -> Files {
+    let options = json!({"version": "0.0.0", "pluginDownloadURL": url});
+    let inputs = json!({"name": "/shop/greeting", "type": "String", "value": "hello"});
+    let text = format!(
+        "module.exports = ({{pulumi}}) => {{
+           new pulumi.CustomResource('aws:index/ssmParameter:SsmParameter', '{name}', {inputs}, {options});
+           return {{}};
+         }};"
+    );
+    let manifest = sdk("aws", "0.0.0", url).remove(0).1;
+    files([(&format!("{project}/more.js"), &text), (&format!("{project}/sdk/package.json"), &manifest)])
+}
+
+/// The second half follows the recipe "Move a resource to another stack".
+#[test]
+#[ignore = "needs Terraform's AWS provider and Pulumi's bridge"]
+fn a_real_parameter_is_renamed_and_moved_and_never_written_again() {
+    let (mut scene, plugin, _proxy) = with_provider(false, "  - {match: '*/*', deploy: both}\n");
+    let data = [scene.project("data", &["dev"], json!({})), one_parameter("data", "", &plugin.url)[1..].to_vec()];
+    scene.begin(&[data.concat(), one_parameter("app", "greeting", &plugin.url)].concat());
+    scene.serve();
+    for stack in ["app/dev", "data/dev"] {
+        scene.ends(&scene.submit_from(&format!("{}/acme/infra.git", scene.github.url), "up", stack), "succeeded");
+    }
+
+    let pull = scene.open(&one_parameter("app", "welcome", &plugin.url));
+    has!(scene.previewed(pull), "looks like a rename", r#"aliases: [{ name: "greeting" }]"#);
+    let rename = "/pulumi state rename app/dev greeting welcome";
+    lacks!(scene.say(pull, "writer", rename), "to delete");
+    has!(scene.say(pull, "writer", &format!("{rename} --confirm")), "state edited");
+    scene.merge(pull);
+    scene.announcement(pull, "`app/dev` deployed");
+
+    let pull = scene.open(&[files([("app/more.js", "")]), one_parameter("data", "welcome", &plugin.url)].concat());
+    let offered = "/pulumi state move app/dev data/dev welcome";
+    has!(scene.previewed(pull), offered);
+    let rehearsal = scene.say(pull, "writer", offered);
+    lacks!(rehearsal, "to delete", "to create");
+    has!(scene.say(pull, "writer", &format!("{offered} --confirm")), "state edited");
+    scene.merge(pull);
+    has!(scene.announcement(pull, "`data/dev` deployed"), "`app/dev` deployed");
+    has!(scene.pulumi(&["-C", "data", "stack", "export", "-s", "dev"]), "SsmParameter::welcome");
+    lacks!(state(&scene).to_string(), "SsmParameter");
+    assert_eq!(parameter(&scene, "greeting"), "hello v1");
 }

@@ -122,3 +122,33 @@ fn the_recipes_for_a_rename_and_for_review_stacks() {
     scene.merge(pull);
     scene.main_comment(pull, "torn down");
 }
+
+#[test]
+#[ignore = "deploys the TypeScript example many times"]
+fn the_recipes_for_unprotecting_and_for_rotating_a_secret() {
+    let scene = example();
+    let program = std::fs::read_to_string(scene.repo().join("infra/src/index.ts")).unwrap();
+    let pull = scene.open(&with_file(&scene, "notes", "notes.txt", "{protect: true}"));
+    scene.previewed(pull);
+    scene.say(pull, "writer", "/pulumi up");
+    scene.merge(pull);
+    scene.announcement(pull, "The deploy of");
+
+    let pull = scene.open(&files([("infra/src/index.ts", &program)]));
+    has!(scene.previewed(pull), "failed", "protected");
+    has!(scene.say(pull, "writer", "/pulumi state unprotect site/dev notes"), "no longer protected", "1 to delete");
+    has!(scene.say(pull, "writer", "/pulumi state unprotect site/dev notes --confirm"), "state edited");
+    scene.main_comment(pull, "1 to delete");
+    has!(scene.say(pull, "writer", "/pulumi up"), "1 deleted");
+    scene.merge(pull);
+    scene.announcement(pull, "The deploy of");
+
+    std::fs::write(scene.path("value.txt"), "A rotated title\n").unwrap();
+    scene.sh(&format!("{} secret set site/dev title < ../value.txt", stackturn_tests::binary().display()));
+    let stack_file = with_more(&scene, "infra/Pulumi.dev.yaml", "");
+    lacks!(stack_file[0].1, "rotated");
+    let pull = scene.open(&stack_file);
+    has!(scene.previewed(pull), "to update");
+    has!(scene.say(pull, "writer", "/pulumi up"), "deployed");
+    has!(std::fs::read_to_string(scene.path("world/dev/index.html")).unwrap(), "A rotated title");
+}

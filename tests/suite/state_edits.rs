@@ -6,7 +6,7 @@ use stackturn_tests::{
     aws::Aws,
     has, lacks,
     process::Run,
-    sandbox::{Files, Sandbox, files},
+    sandbox::{Files, Sandbox, files, write_all},
     scene::{Scene, rules},
     until,
     visitor::Visitor,
@@ -15,7 +15,7 @@ use stackturn_tests::{
 /// Its inputs depend on neither its name nor its stack.
 fn program(project: &str, body: &str) -> Files {
     let text = format!(
-        "module.exports = ({{pulumi, config}}) => {{
+        "module.exports = ({{pulumi, declare}}) => {{
            const provider = {{create: async (outs) => ({{id: 'real', outs}})}};
            const make = (name, options) => new pulumi.dynamic.Resource(provider, name, {{key: pulumi.secret('the-key')}}, options, 'test', 'Thing');
            {body};
@@ -190,7 +190,7 @@ fn recover_finishes_a_move_that_was_killed_between_its_writes() {
 
 #[test]
 #[ignore = "slow"]
-fn a_secret_is_set_without_the_key_and_a_stack_is_deployed_again() {
+fn a_secret_is_set_without_the_key() {
     let mut scene = new_scene();
     let calls = scene.spy_on("pulumi");
     let scene = deployed(scene, "", "make('db')");
@@ -209,8 +209,22 @@ fn a_secret_is_set_without_the_key_and_a_stack_is_deployed_again() {
 
     let visitor = Visitor::with_token(&scene);
     visitor.sees(&visitor.act("encrypt", "acme/infra app/dev@app", &[("value", "another")]), "secure: v1:");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_redeploy_brings_the_new_value_of_a_secret() {
+    let mut scene = new_scene();
+    let folder = scene.path("secrets");
+    write_all(&folder, &files([("acme/infra/db", "the-old-password")]));
+    scene.set("STACKTURN_SECRETS_DIR", folder.display());
+    let body = "declare('db', process.env.DB_PASSWORD)";
+    let scene = deployed(scene, "  - {match: app/dev, secrets: {DB_PASSWORD: db}}\n", body);
+    write_all(&folder, &files([("acme/infra/db", "the-new-password")]));
 
     let pull = scene.open(&files([("notes.md", "Nothing")]));
     has!(scene.say(pull, "writer", "/pulumi redeploy app/dev"), "To deploy this");
     has!(scene.say(pull, "writer", "/pulumi redeploy app/dev"), "`app/dev` deployed");
+    assert_eq!(scene.deployed("app/dev/db").unwrap(), "the-new-password");
+    lacks!(scene.bot_comments(pull).concat(), "the-old-password", "the-new-password");
 }

@@ -1,6 +1,6 @@
 //! What an edit or a `recover` leaves in the records of its stacks: snapshots, and a move that is still open.
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use stackturn_core::{
     Problem, RunId, StackRef,
     audit::{self, Entry},
@@ -85,11 +85,18 @@ pub async fn snapshots(engine: &Engine, record: &StackRecord) -> Result<Vec<Snap
     Ok(snapshots)
 }
 
+pub async fn check_snapshot(engine: &Engine, repo: &Repo, stack: &StackRef, id: &RunId) -> Result<()> {
+    let kept = snapshots(engine, &engine.records.stack_record(repo, stack).await?).await?;
+    if kept.iter().all(|snapshot| snapshot.id != *id) {
+        let hint = format!("`stackturn state history {}` lists them.", stack.id);
+        bail!(Problem::usage(format!("`{}` has no snapshot `{id}`", stack.id), hint));
+    }
+    Ok(())
+}
+
 /// The state as `pulumi stack export` has printed it.
 pub async fn snapshot(engine: &Engine, repo: &Repo, stack: &StackRef, id: &RunId) -> Result<Vec<u8>> {
-    let hint = format!("`stackturn state history {}` lists them.", stack.id);
-    let missing = || Problem::usage(format!("`{}` has no snapshot `{id}`", stack.id), &hint);
-    let record = engine.records.stack_record(repo, stack).await?;
-    record.snapshots.iter().find(|snapshot| snapshot.id == *id).ok_or_else(missing)?;
-    Ok(engine.records.store.blobs.get(&snapshot_path(id, &stack.id)).await?.ok_or_else(missing)?)
+    check_snapshot(engine, repo, stack, id).await?;
+    let state = engine.records.store.blobs.get(&snapshot_path(id, &stack.id)).await?;
+    state.context("the snapshot has expired")
 }

@@ -92,7 +92,7 @@ impl Request<'_> {
         let mut drafts = Vec::new();
         for stack in &self.stacks {
             if let Edit::Restore { snapshot } = &self.wanted.edit {
-                endings::snapshot(engine, &self.access.remote.repo, &stack.identity(), snapshot).await?;
+                endings::check_snapshot(engine, &self.access.remote.repo, &stack.identity(), snapshot).await?;
             }
             let mut code = None;
             if let Some(source) = proposed.filter(|_| stack.settings.preview != PreviewMode::Never) {
