@@ -115,13 +115,17 @@ fn explain_memory(error: anyhow::Error) -> anyhow::Error {
 impl RunPreparer for JobMachine {
     async fn build(&self, attempt: stackturn_worker::Job<'_>, observer: &dyn Observer) -> Result<Built> {
         let run = attempt.run;
-        let ready = if run.cause == Cause::Base || run.kind == RunKind::CountResources {
+        let ready = if matches!(run.cause, Cause::Base | Cause::Reading { .. } | Cause::Follow { .. })
+            || run.kind == RunKind::CountResources
+        {
             self.prepare_in_copy(run, attempt.cancel, observer).await
         } else {
             self.checkout.prepare(run, self.expects_more_runs.load(Ordering::Relaxed), attempt.cancel, observer).await
         };
         let Ready { prepared, backend, turn } = ready.map_err(explain_memory)?;
-        self.built.lock().await.insert(run.stack.dir.clone());
+        if run.kind.needs_program() {
+            self.built.lock().await.insert(run.stack.dir.clone());
+        }
         let mut lock = None;
         if run.op().changes_state() {
             let identity = prepared.pulumi.identify(backend.as_deref()).await?;

@@ -1,5 +1,6 @@
 //! `stackturn audit`.
 
+use crate::spreadsheet::print_csv;
 use anyhow::Result;
 use reqwest::Method;
 use serde::Serialize;
@@ -58,7 +59,7 @@ pub async fn run(arguments: Audit) -> Result<u8> {
         }
     }
     if arguments.csv {
-        write_csv(&entries)?;
+        print_csv(COLUMNS, entries.iter().map(csv_row).collect())?;
     } else if is_table {
         let heading = ["TIME", "ACTION", "STACK", "BY", "WHAT", "COMMIT", "APPROVED BY", "DETAIL"];
         print_table(heading, entries.iter().map(table_row).collect())?;
@@ -91,12 +92,6 @@ fn table_row(entry: &Entry) -> [String; 8] {
     ]
 }
 
-/// A spreadsheet would run a cell that begins like a formula, and round one that reads as a number.
-fn as_text(cell: String) -> String {
-    let is_formula = cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula || cell.trim().parse::<f64>().is_ok() { format!("'{cell}") } else { cell }
-}
-
 fn csv_row(entry: &Entry) -> [String; COLUMNS.len()] {
     let pulls: Vec<_> = entry.pulls.iter().map(|number| format!("#{number}")).collect();
     let gates = match &entry.gates {
@@ -106,7 +101,7 @@ fn csv_row(entry: &Entry) -> [String; COLUMNS.len()] {
     };
     let approvals: Vec<_> =
         entry.approvals.iter().map(|approval| format!("{}@{}", approval.by, approval.commit)).collect();
-    let cells = [
+    [
         entry.at.to_string(),
         name(entry.action),
         entry.actor.clone(),
@@ -126,30 +121,5 @@ fn csv_row(entry: &Entry) -> [String; COLUMNS.len()] {
         name(&entry.run),
         approvals.join(" "),
         entry.overruled.join(" "),
-    ];
-    cells.map(as_text)
-}
-
-fn write_csv(entries: &[Entry]) -> Result<()> {
-    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
-    writer.write_record(COLUMNS)?;
-    for entry in entries {
-        writer.write_record(csv_row(entry))?;
-    }
-    crate::terminal::print(String::from_utf8(writer.into_inner()?)?.trim_end())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_cell_stays_text() {
-        for cell in ["=HYPERLINK(1)", "+1", "-x", "@acme/oncall", " =1", "\t1", "00000000000000000123", "123e45"] {
-            assert_eq!(as_text(cell.into()), format!("'{cell}"));
-        }
-        for cell in ["", "app/prod", "1 created", "#7", "1a2b3c4"] {
-            assert_eq!(as_text(cell.into()), cell);
-        }
-    }
+    ]
 }

@@ -16,10 +16,12 @@ mod local;
 mod locks;
 mod recover;
 mod render;
+mod resources;
 mod runs;
 mod secret;
 mod serve;
 mod setup;
+mod spreadsheet;
 mod stacks;
 mod state;
 mod terminal;
@@ -111,6 +113,7 @@ async fn run(command: Command) -> Result<u8> {
         Command::History(arguments) => history::run(arguments).await,
         Command::Freeze(arguments) => freezes::freeze(arguments).await,
         Command::Unfreeze(arguments) => freezes::unfreeze(arguments).await,
+        Command::Resources(arguments) => resources::run(arguments).await,
         Command::Audit(arguments) => audit::run(arguments).await,
         Command::Setup(Setup::Aws(arguments)) => setup::aws::run(arguments).await,
         Command::Setup(Setup::Github(arguments)) => setup::github::run(arguments).await,

@@ -181,12 +181,15 @@ pub fn at_start(run: &Run) -> Vec<Entry> {
     if let Cause::Rollback { reason, .. } = &run.cause {
         entries.push(Entry { detail: reason.clone(), ..entry(Action::Rollback) });
     }
-    if run.kind.has_confirmation() || !run.ahead_of.is_empty() {
+    if run.kind.has_confirmation() || !run.ahead_of.is_empty() || !run.accepts_harm_to.is_empty() {
         let mut sentences = Vec::from_iter(
             run.kind.confirmed().map(|shown| format!("It covers the guarded changes of run `{shown}`.")),
         );
         if !run.ahead_of.is_empty() {
             sentences.push(format!("It overrules `after`, and goes ahead of {}.", quoted(&run.ahead_of)));
+        }
+        if !run.accepts_harm_to.is_empty() {
+            sentences.push(format!("It accepts the harm to {}.", quoted(&run.accepts_harm_to)));
         }
         entries.push(Entry { detail: sentences.join(" "), ..entry(Action::Confirmation) });
     }

@@ -20,7 +20,7 @@ pub const HELP: &str = "\
 | Command | Does |
 |---|---|
 | `/pulumi preview [STACK…]` | previews again; for a fork, add `--sha SHA` to name the commit that you read |
-| `/pulumi up [STACK…]` | deploys what was previewed; `--confirm` allows the guarded changes shown |
+| `/pulumi up [STACK…]` | deploys what was previewed; `--confirm` allows the guarded changes shown, and harm to the stacks that read it |
 | `/pulumi drift [STACK…]` | compares the real resources with the state, and changes nothing |
 | `/pulumi refresh [STACK…]` | updates the state from the real resources |
 | `/pulumi destroy STACK --confirm` | deletes a stack's resources |

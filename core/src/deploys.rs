@@ -26,6 +26,8 @@ pub enum DeployCause {
     Tag,
     Rollback,
     Redeploy,
+    /// An output that it reads had changed.
+    Follow,
     Submission,
     Laptop,
     /// It is from before the history was kept.
@@ -44,6 +46,7 @@ impl DeployCause {
             Self::Submission => "submission",
             Self::Laptop => "laptop",
             Self::Redeploy => "redeploy",
+            Self::Follow => "follow",
             Self::Unknown => "unknown",
         }
     }
@@ -58,11 +61,13 @@ impl DeployCause {
             Cause::Promotion { tag: None, .. } => Some(Self::Promotion),
             Cause::Rollback { .. } => Some(Self::Rollback),
             Cause::Redeploy { .. } => Some(Self::Redeploy),
+            Cause::Follow { .. } => Some(Self::Follow),
             Cause::Submit { .. } => Some(Self::Submission),
             Cause::Laptop => Some(Self::Laptop),
             Cause::MergeQueue
             | Cause::Drift { .. }
             | Cause::Base
+            | Cause::Reading { .. }
             | Cause::Review { .. }
             | Cause::Failure { .. }
             | Cause::Offer(_)
@@ -134,7 +139,7 @@ impl PastDeploy {
             deploy.tag.clone_from(tag);
             deploy.pulls.clone_from(brings);
         }
-        if cause == DeployCause::Redeploy {
+        if matches!(cause, DeployCause::Redeploy | DeployCause::Follow) {
             deploy.pulls.clear();
         }
         if let Cause::Rollback { reason, .. } = &run.cause {

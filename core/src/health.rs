@@ -13,6 +13,8 @@ pub enum Health {
     Paused,
     Drifted,
     DriftUnknown,
+    /// An output that it reads has changed since its last deploy.
+    Stale,
     /// It has a change of a pull request that was closed or unlocked.
     Abandoned,
     /// An older Stackturn has stored its record, and its runs have not been read yet.
@@ -48,6 +50,8 @@ impl Health {
             Self::Drifted
         } else if drift.is_failing {
             Self::DriftUnknown
+        } else if stack_record.stale.is_some() {
+            Self::Stale
         } else if stack_record.changed_by.as_ref().is_some_and(|change| change.is_abandoned) {
             Self::Abandoned
         } else if troubles.destroyed.is_some() {
@@ -72,6 +76,7 @@ impl Health {
             Self::Paused => "paused",
             Self::Drifted => "drifted",
             Self::DriftUnknown => "drift check failed",
+            Self::Stale => "stale",
             Self::Abandoned => "abandoned change",
             Self::Unknown => "not known yet",
             Self::Deployed => "deployed",

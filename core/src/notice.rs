@@ -91,6 +91,7 @@ impl Event {
             Self::TeardownFailed => "teardown_failed",
             Self::Held => "held",
             Self::Drift => "drift",
+            Self::Stale => "stale",
             Self::Deployed => "deployed",
         }
     }
@@ -103,7 +104,7 @@ pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
         Event::Drift => format!("{}. {}", counts.describe_drift(), clip(message, 300)),
         Event::Deployed if counts.is_empty() => "no changes".into(),
         Event::Deployed => counts.describe(true),
-        Event::Failed | Event::VerifyFailed | Event::TeardownFailed | Event::Held => clip(message, 300),
+        Event::Failed | Event::VerifyFailed | Event::TeardownFailed | Event::Held | Event::Stale => clip(message, 300),
     }
 }
 

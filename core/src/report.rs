@@ -1,5 +1,6 @@
 //! Everything that a run found out, already free of secrets.
 
+use crate::readers::{Reader, advice::Advice};
 use crate::text::shorten;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -94,6 +95,21 @@ pub struct Report {
     pub renames: Vec<Rename>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encrypted: Option<Encrypted>,
+    /// The id of each resource that is imported, by URN.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub imports: BTreeMap<String, String>,
+    /// Set for the preview of a reader against planned outputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<Advice>,
+    /// This and the next two are not the run's own. They are added for a pull request's comment.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub readers: Vec<Reader>,
+    #[serde(skip)]
+    pub is_finding_readers: bool,
+    /// Sentences about other stacks, such as those that manage what this one imports.
+    #[serde(skip)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

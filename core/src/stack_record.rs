@@ -1,5 +1,7 @@
 //! A stack's state-changing runs in order, and what is remembered about the stack between them.
 
+use crate::readers::stale::Stale;
+use crate::run::Phase;
 use crate::run::RunKind;
 use crate::verification::Verification;
 use std::collections::BTreeSet;
@@ -63,6 +65,11 @@ pub struct StackRecord {
     /// Newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<Snapshot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale: Option<Stale>,
+    /// When it last agreed with the outputs that it reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs_at: Option<Timestamp>,
     /// The last run that the guard held.
     pub held: Option<RunId>,
     /// Open pull requests whose previews a deploy outdates.
@@ -208,6 +215,8 @@ impl StackRecord {
             leads_on: false,
             open_move: None,
             snapshots: Vec::new(),
+            stale: None,
+            inputs_at: None,
             held: None,
             watchers: BTreeSet::new(),
             reads: BTreeSet::new(),
@@ -316,7 +325,7 @@ impl StackRecord {
         if let Cause::Pull { number } = run.cause {
             let destroy = (is_whole && run.op() == Op::Destroy).then(|| run.id.clone());
             self.changed_by = Some(PullChange { number, destroy, is_abandoned: false });
-        } else if is_whole && !matches!(run.cause, Cause::Redeploy { .. }) {
+        } else if is_whole && !matches!(run.cause, Cause::Redeploy { .. } | Cause::Follow { .. }) {
             self.changed_by = None;
         }
         let removes_stack = run.kind.review().is_some() || run.kind.is_removal();
@@ -387,6 +396,13 @@ impl StackRecord {
         }
         let is_live = run.outcome().is_some_and(Outcome::has_done_its_work)
             || report.is_some_and(|report| report.has_failed_after_up);
+        if matches!(run.op(), Op::Up | Op::Destroy)
+            && is_live
+            && !run.options.is_partial()
+            && let Some(began) = run.began(Phase::Applying)
+        {
+            self.note_inputs_read(began);
+        }
         if run.op() == Op::Up && is_live && run.kind.repair().is_none() {
             self.last_deploy = Some(Deploy {
                 run: run.id.clone(),

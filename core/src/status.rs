@@ -38,6 +38,12 @@ impl Status {
         if op == Op::Preview && outcome == Outcome::Succeeded && report.breaks_policy() {
             return Self::of(op, Outcome::Held);
         }
+        if op == Op::Preview && outcome == Outcome::Succeeded && report.awaits_readers() {
+            return (Self::Active, "previewed, and its readers are next".into());
+        }
+        if op == Op::Preview && outcome == Outcome::Succeeded && !report.harmed_readers().is_empty() {
+            return (Self::Attention, "would harm a reader".into());
+        }
         Self::of(op, outcome)
     }
 
@@ -47,6 +53,8 @@ impl Status {
             (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
             (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
             (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
+            // Only the log of a commit status has this.
+            (Outcome::Changed, Op::Preview) => (Self::Attention, "would harm a reader".into()),
             (Outcome::Succeeded, Op::State) => (Self::Done, "state edited".into()),
             (Outcome::Succeeded, Op::Secret) => (Self::Done, "encrypted".into()),
             (Outcome::Changed, Op::State) => (Self::Attention, "not edited".into()),

@@ -73,7 +73,11 @@ impl Troubles {
             is_shown_elsewhere: !is_merge
                 && !matches!(
                     run.cause,
-                    Cause::Submit { .. } | Cause::Promotion { .. } | Cause::Rollback { .. } | Cause::Redeploy { .. }
+                    Cause::Submit { .. }
+                        | Cause::Promotion { .. }
+                        | Cause::Rollback { .. }
+                        | Cause::Redeploy { .. }
+                        | Cause::Follow { .. }
                 ),
             // A review stack is torn down, and never recovered.
             leaves_unsettled: is_unsettled && self.review_of.is_none(),

@@ -1,6 +1,8 @@
 //! Which handler takes each subject.
 
 use crate::handlers::{promotions, stages};
+use crate::{handlers::stale, services::graph::reading};
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use std::time::Duration;
 
@@ -33,6 +35,8 @@ impl Engine {
             Subject::Drift(repo, stack) => drift::stack::reconcile(self, repo, stack, inbox).boxed(),
             Subject::DriftSchedules(repo) => drift::discover::reconcile(self, repo).boxed(),
             Subject::StackIndex(repo) => stack_index::reconcile(self, repo).boxed(),
+            Subject::States(repo) => reading::read_states(self, repo).map_ok(|()| Next::Done).boxed(),
+            Subject::Stale(repo, stack) => stale::reconcile(self, repo, stack).boxed(),
             Subject::DriftScheduler => drift::scheduler::reconcile(self).boxed(),
             Subject::Reviews(repo) => review_sweep::sweep(self, repo).boxed(),
             Subject::Outbox(id) => notifications::send_next(self, id).boxed(),

@@ -16,6 +16,10 @@ pub enum Subject {
     /// Which stacks a repository's default branch has.
     #[serde(rename = "catalogue")]
     StackIndex(Repo),
+    /// The states of a repository's stacks that are due to be read.
+    States(Repo),
+    /// A stack whose inputs have changed.
+    Stale(Repo, StackRef),
     /// One stack's drift.
     Drift(Repo, StackRef),
     /// Which of a repository's stacks are checked, and how often.
@@ -90,6 +94,8 @@ impl Subject {
             | Self::Branch(..)
             | Self::Run(_)
             | Self::Promotions(_)
+            | Self::States(_)
+            | Self::Stale(..)
             | Self::Stages(..)
             | Self::Drift(..) => false,
         }
@@ -108,6 +114,8 @@ impl stackturn_tasks::Subject for Subject {
             Self::Run(id) => format!("run {id}"),
             Self::Drift(repo, stack) => return format!("drift {}", StackRecord::id(repo, stack)),
             Self::StackIndex(repo) => return format!("catalogue {}", repo.key()),
+            Self::States(repo) => return format!("states {}", repo.key()),
+            Self::Stale(repo, stack) => return format!("stale {}", StackRecord::id(repo, stack)),
             Self::DriftSchedules(repo) => format!("schedules {repo}"),
             Self::DriftScheduler => "scheduler".into(),
             Self::Promotions(repo) => return format!("promotions {}", repo.key()),
@@ -126,6 +134,8 @@ impl stackturn_tasks::Subject for Subject {
             Self::Maintenance | Self::DriftScheduler => "chores".into(),
             Self::DriftSchedules(_) => "schedules".into(),
             Self::StackIndex(_) => "catalogues".into(),
+            Self::States(_) => "states".into(),
+            Self::Stale(..) => "stale".into(),
             Self::Reviews(_) => "reviews".into(),
             Self::Promotions(_) => "promotions".into(),
             Self::Stages(..) => "stages".into(),

@@ -116,6 +116,16 @@ need_python_tool() {
   ln -sf "$venv/bin/$1" "$TOOLS/bin/$1"
 }
 
+# mypy needs Pulumi's SDK beside it, for its types.
+need_python_checks() {
+  PYTHON_CHECKS="$TOOLS/python-checks-1"
+  [ -e "$PYTHON_CHECKS/.complete" ] && return
+  say "installing ruff and mypy"
+  python3 -m venv "$PYTHON_CHECKS"
+  "$PYTHON_CHECKS/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 pulumi==3.272.0
+  touch "$PYTHON_CHECKS/.complete"
+}
+
 # need_system_tool COMMAND DEBIAN_PACKAGE
 need_system_tool() {
   command -v "$1" >/dev/null && return

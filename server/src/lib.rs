@@ -14,6 +14,7 @@ pub mod operations;
 mod overview;
 pub mod receivers;
 pub mod release;
+pub mod resources;
 mod review_stacks;
 mod run_view;
 pub mod state;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
+use stackturn_core::readers::stale::Stale;
 use stackturn_core::{
     RunId, StackId,
     pools::{Pool, WorkerInfo},
@@ -31,6 +32,8 @@ pub struct StackView {
     pub claim: Option<u64>,
     /// The pull request that was closed or unlocked, and whose change the stack still has.
     pub abandoned_by: Option<u64>,
+    /// Set if an output that it reads has changed since its last deploy.
+    pub stale: Option<Stale>,
     /// Its state-changing runs, in order.
     #[serde(rename = "lane")]
     pub queue: Vec<RunId>,
@@ -98,6 +101,7 @@ pub(crate) async fn stack_views(
             lock,
             claim,
             abandoned_by: stack_record.changed_by.filter(|change| change.is_abandoned).map(|change| change.number),
+            stale: stack_record.stale,
             queue: stack_record.queue,
         })
     };

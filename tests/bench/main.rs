@@ -8,6 +8,7 @@ mod locks;
 mod previews;
 mod quota;
 mod rehearsal;
+mod resources;
 mod rig;
 mod seeds;
 mod server;
@@ -19,7 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ALL: [(&str, fn()); 27] = [
+const ALL: [(&str, fn()); 29] = [
     ("lock", locks::handover),
     ("wrapper", locks::wrapper),
     ("discovery", previews::discovery),
@@ -37,6 +38,8 @@ const ALL: [(&str, fn()); 27] = [
     ("scale", server::scale),
     ("lists", server::lists),
     ("audit", server::audit),
+    ("resources", resources::search),
+    ("resource-writes", resources::writes),
     ("pages", dashboard::pages),
     ("log", dashboard::log),
     ("requests", server::requests),

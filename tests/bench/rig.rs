@@ -2,6 +2,8 @@
 //! Pulumi only takes the time that it is told to.
 
 use stackturn_core::policy::Finding;
+use stackturn_core::{StackId, outline::Outline, readers::planned::OutputChange};
+use stackturn_pipeline::deploy::{References, SecretOutputs};
 use std::{
     sync::{Arc, LazyLock, Mutex},
     time::{Duration, SystemTime},
@@ -80,7 +82,26 @@ impl RunPreparer for Timed {
 }
 
 #[async_trait]
+impl References for Timed {
+    async fn outline(&self, _: &StackId) -> Result<Outline> {
+        Ok(Outline::default())
+    }
+
+    async fn preview_reading(&self, _: &StackId, _: &[OutputChange], _: bool) -> Result<Option<Pass>> {
+        unreachable!("these stacks have no outputs")
+    }
+
+    async fn secret_outputs(&self) -> Result<SecretOutputs> {
+        unreachable!("these stacks have no outputs")
+    }
+}
+
+#[async_trait]
 impl PulumiStack for Timed {
+    fn references(&self) -> &dyn References {
+        self
+    }
+
     fn lifecycle(&self) -> &dyn Lifecycle {
         unreachable!("these benchmarks create and remove no stack")
     }

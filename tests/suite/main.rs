@@ -42,6 +42,7 @@ mod policy;
 mod pools;
 mod promotion;
 mod properties;
+mod readers;
 mod real_provider;
 mod recipes;
 mod reference;

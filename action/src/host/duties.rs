@@ -32,6 +32,14 @@ impl Memory {
         if context.is_plan || verbs.takes(Verb::Review) {
             return Ok(take_if(!context.is_plan && run.kind.review().is_some()));
         }
+        // It runs reviewed code, or that of the pull request which this job previews anyway.
+        if matches!(run.cause, Cause::Reading { .. }) {
+            return Ok(Duty::Take);
+        }
+        // No other job hears of the change.
+        if matches!(run.cause, Cause::Follow { .. }) && !self.covers(&run.stack.id) {
+            return Ok(Duty::Skip("The job's input `stacks` leaves it out.".into()));
+        }
         // The order of a destroy depends on the other jobs' stacks too.
         if !self.covers(&run.stack.id) {
             return Ok(take_if(run.kind == RunKind::FindReads));

@@ -64,7 +64,9 @@ impl<'a> Teller<'a> {
     fn shown(&self, all: &[Run]) -> Vec<Run> {
         let mut shown = Vec::new();
         for run in all {
-            let is_helper = run.op() == Op::Hook || run.cause == Cause::Base || run.kind == RunKind::FindReads;
+            let is_helper = run.op() == Op::Hook
+                || matches!(run.cause, Cause::Base | Cause::Reading { .. })
+                || run.kind == RunKind::FindReads;
             let follows_deploy =
                 run.op() == Op::Drift && run.is_repeat && !self.session.memory.trigger.is_about_drift();
             let is_replaced = run.outcome() == Some(Outcome::Superseded)

@@ -1,5 +1,6 @@
 //! Puts the job's runs into the commit status of their head.
 
+use stackturn_core::report::Report;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -87,9 +88,25 @@ fn logged_outcome(run: &Run, outcome: Outcome, row: Option<&Row>) -> Outcome {
     match (run.op(), outcome, row.map(|row| row.status)) {
         // A preview that waits for another stack's outputs has neither failed nor passed.
         (Op::Preview, Outcome::Failed, Some(Status::Idle)) => Outcome::Skipped,
-        (Op::Preview, Outcome::Succeeded, Some(Status::Attention)) => Outcome::Held,
+        // It has passed with the planned ones.
+        (Op::Preview, Outcome::Failed, Some(Status::Done)) => Outcome::Succeeded,
+        (Op::Preview, Outcome::Succeeded, Some(Status::Attention)) => {
+            row.and_then(|row| row.report.as_deref()).map_or(Outcome::Held, outcome_of_preview)
+        }
         (_, Outcome::Refused, _) if run.kind.review().is_some() => Outcome::Failed,
         _ => outcome,
+    }
+}
+
+/// For one that has succeeded.
+fn outcome_of_preview(report: &Report) -> Outcome {
+    // One whose comment had no room for all its findings may have more.
+    if report.breaks_policy() || report.has_more_findings {
+        Outcome::Held
+    } else if !report.harmed_readers().is_empty() {
+        Outcome::Changed
+    } else {
+        Outcome::Succeeded
     }
 }
 
@@ -180,9 +197,7 @@ async fn judged_again(session: &Session, head: &Head) -> Result<Vec<Entry>> {
             && matches!(current.outcome, Some(Outcome::Succeeded | Outcome::Held))
         {
             records.accepted(&preview.source.repo, &preview.stack).await?.mark(&mut report.findings);
-            // One whose comment had no room for all its findings may have more.
-            let is_open = report.breaks_policy() || report.has_more_findings;
-            let outcome = Some(if is_open { Outcome::Held } else { Outcome::Succeeded });
+            let outcome = Some(outcome_of_preview(&report));
             entries.push(Entry {
                 stack: head.checklist.name_in_log(&preview.located()),
                 run: PastRun { outcome, ..*current },

@@ -13,6 +13,7 @@ use stackturn_core::{
     run::{Cause, Op, Run},
     stack_record::{PullChange, StackRecord},
 };
+use stackturn_engine::db::pull_readers::Readers;
 use stackturn_engine::db::pull_request::Offered;
 use stackturn_engine::db::{
     Recall,
@@ -70,6 +71,7 @@ pub fn add_run(pull_record: &mut PullRecord, run: &Run) {
     entry.preview = Some(run.id.clone());
     entry.previewed_since = true;
     entry.compared = Some(Compared { preview: run.id.clone(), base: None });
+    entry.readers = Some(Readers::of_earlier_job(&run.id));
 }
 
 impl Memory {

@@ -117,6 +117,8 @@ pub enum Command {
     /// Show who changed which stack, and who let them
     #[command(after_help = "Example: stackturn audit --since 2026-10-01 --until 2027-01-01 --stack '*/prod' --csv")]
     Audit(Audit),
+    /// Find resources across all of a server's stacks
+    Resources(Resources),
     /// Create what Stackturn needs
     #[command(subcommand)]
     Setup(Setup),

@@ -1,4 +1,4 @@
-//! The arguments of `freeze`, `unfreeze` and `audit`, and those by which a laptop reports to a server.
+//! The arguments of `freeze`, `unfreeze`, `audit` and `resources`, and those by which a laptop reports to a server.
 
 use std::time::SystemTime;
 
@@ -90,4 +90,25 @@ fn later(text: &str) -> Result<Timestamp, String> {
 
 fn earlier(text: &str) -> Result<Timestamp, String> {
     humantime::parse_duration(text).map(|span| Timestamp::from(SystemTime::now()).minus(span)).or_else(|_| time(text))
+}
+
+#[derive(Args)]
+pub struct Resources {
+    /// Only this type, such as `aws:s3/*`
+    #[arg(long = "type", value_name = "GLOB")]
+    pub kind: Option<String>,
+    /// Only this name, such as `*logs*`
+    #[arg(long, value_name = "GLOB")]
+    pub name: Option<String>,
+    /// Only the resources with this whole id
+    #[arg(long)]
+    pub id: Option<String>,
+    /// `project/stack`, a stack's name or a glob
+    #[arg(long, value_name = "GLOB")]
+    pub stack: Option<String>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    #[command(flatten)]
+    pub server: Server,
 }

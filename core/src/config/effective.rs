@@ -17,12 +17,15 @@ pub fn effective(settings: &Settings, project_backend: Option<&String>) -> Value
     if let Some(keys) = shown.as_object_mut() {
         keys.remove("no_deployments");
         keys.remove("no_base_preview");
+        keys.remove("no_reader_previews");
     }
     shown["backend"] = json!(
         backend.map(|url| credentials_in(url).iter().fold(url.clone(), |url, password| url.replace(password, MASK)))
     );
     shown["deployments"] = json!(!settings.no_deployments);
     shown["preview_base"] = json!(!settings.no_base_preview);
+    shown["preview_readers"] = json!(!settings.no_reader_previews);
+    shown["follow"] = json!(settings.follow);
     shown["drift"] = json!(settings.drift);
     if let Some(drift) = &settings.drift {
         shown["drift"]["every"] =

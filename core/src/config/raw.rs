@@ -75,6 +75,12 @@ pub struct Rule {
     pub allow: Option<Vec<String>>,
     /// Stacks (globs) that deploy first, besides those found from StackReferences.
     pub after: Option<Vec<String>>,
+    /// Deploy its deployed commit again when an output that it reads changes. Default: false, which only marks it stale.
+    #[serde(default, deserialize_with = "switch")]
+    pub follow: Option<bool>,
+    /// `false` previews none of the stacks that read this one. Default: `true`.
+    #[serde(default, deserialize_with = "switch")]
+    pub preview_readers: Option<bool>,
     /// Globs, from the repository's root, of more files that affect the stack.
     pub paths: Option<Vec<String>>,
     /// AWS roles to assume: `preview` for previews, `up` for state changes.

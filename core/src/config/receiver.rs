@@ -14,7 +14,7 @@ pub struct Receiver {
     /// `slack`, `teams` or `json`.
     #[serde(deserialize_with = "needed_word")]
     pub format: Format,
-    /// Any of `deployed`, `failed`, `verify_failed`, `held`, `drift` and `teardown_failed`. `failed` includes `verify_failed`.
+    /// Any of `deployed`, `failed`, `verify_failed`, `held`, `drift`, `stale` and `teardown_failed`. `failed` includes `verify_failed`.
     /// Default: all.
     #[serde(default, deserialize_with = "words")]
     pub on: Option<Vec<Event>>,
@@ -39,6 +39,7 @@ pub enum Event {
     TeardownFailed,
     Held,
     Drift,
+    Stale,
     Deployed,
 }
 

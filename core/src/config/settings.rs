@@ -41,6 +41,10 @@ pub struct Settings {
     pub require: Vec<Requirement>,
     pub allow: Option<Vec<String>>,
     pub after: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follow: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_reader_previews: bool,
     pub paths: Vec<String>,
     pub role: Roles,
     pub secrets: BTreeMap<String, SecretRef>,
@@ -214,6 +218,8 @@ impl Settings {
         set(&mut self.require, rule.require.clone());
         set(&mut self.allow, many(&rule.allow).map(Some));
         set(&mut self.after, many(&rule.after));
+        set(&mut self.follow, rule.follow);
+        set(&mut self.no_reader_previews, rule.preview_readers.map(|wanted| !wanted));
         set(&mut self.paths, many(&rule.paths));
         set(&mut self.guard, many(&rule.guard));
         set(&mut self.no_deployments, rule.deployments.map(|wanted| !wanted));

@@ -28,6 +28,9 @@ impl EventReader {
             self.replaced.insert(step.urn.clone());
         }
         let Some(op) = change_op(step, refreshed) else { return };
+        if let Some(new) = step.new.as_ref().filter(|new| step.op.starts_with("import") && !new.id.is_empty()) {
+            self.report.imports.insert(step.urn.clone(), new.id.clone());
+        }
         let mut change = step.change(op, refreshed);
         change.imported = op == ChangeOp::Replace && step.op == "import-replacement";
         let is_old_copy = step.old.as_ref().is_some_and(|old| old.delete) && !self.replaced.contains(&step.urn);

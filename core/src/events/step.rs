@@ -32,6 +32,7 @@ pub struct Step {
 #[serde(default, rename_all = "camelCase")]
 pub struct State {
     urn: String,
+    pub id: String,
     custom: bool,
     protect: bool,
     retain_on_delete: bool,
@@ -73,6 +74,7 @@ impl Step {
         self.urn = redactor.urn(&self.urn);
         for state in self.old.iter_mut().chain(&mut self.new) {
             state.urn = redactor.urn(&state.urn);
+            state.id = redactor.text(&state.id);
             state.parent = redactor.urn(&state.parent);
             for value in [&mut state.inputs, &mut state.outputs] {
                 simplify(value);

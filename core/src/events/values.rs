@@ -9,7 +9,7 @@ use crate::{changes::PropertyChange, redact::MASK};
 
 const SIGNATURE_KEY: &str = "4dabf18193072939515e22adb298388d";
 const SECRET_SIGNATURE: &str = "1b47061264138c4ac30d75fd1eb44270";
-const UNKNOWN_VALUE: &str = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+pub const UNKNOWN_VALUE: &str = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
 const LONGEST_PATH: usize = 300;
 
 /// Replaces secrets, unknowns and assets by short texts, and drops the `__` keys that Pulumi hides too.

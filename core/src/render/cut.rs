@@ -4,7 +4,13 @@ use crate::{changes::Omitted, policy::Finding, report::Report, text::shorten};
 
 /// With at most `keep` each of its changes, findings and the like, the worst first. What no comment shows is left out.
 pub fn report(whole: &Report, keep: usize) -> Report {
-    let mut cut = Report { outputs: Default::default(), annotations: Vec::new(), state: None, ..whole.clone() };
+    let mut cut = Report {
+        outputs: Default::default(),
+        annotations: Vec::new(),
+        state: None,
+        imports: Default::default(),
+        ..whole.clone()
+    };
     if cut.changes.len() > keep {
         cut.changes.sort_by_key(|change| (!change.guarded, !change.is_destructive()));
         cut.omitted = Some(Omitted::of(&cut.changes.split_off(keep)));
@@ -21,6 +27,8 @@ pub fn report(whole: &Report, keep: usize) -> Report {
             output.new = None;
         }
     }
+    cut.readers.sort_by_key(|reader| !reader.is_harmed());
+    cut.readers.truncate(keep.max(1));
     cut.output_changes.truncate(keep.max(1));
     cut.pending.truncate(keep.max(1));
     let length = keep.saturating_mul(200).clamp(200, 6000);

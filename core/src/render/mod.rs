@@ -9,6 +9,7 @@ pub mod next;
 pub mod notices;
 pub mod offers;
 mod policy;
+pub mod readers;
 pub mod rest;
 pub mod review_stacks;
 pub(crate) mod sections;
@@ -148,7 +149,7 @@ impl Comment {
         self.parts(limit, false).concat()
     }
 
-    fn parts(&self, limit: usize, with_details: bool) -> [String; 14] {
+    fn parts(&self, limit: usize, with_details: bool) -> [String; 15] {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
             let destructive =
@@ -188,6 +189,7 @@ impl Comment {
         let renames = take(20, &|room| state::renames(&rows, room));
         let imports = take(30, &|room| sections::overwriting_imports(&rows, room));
         let table = take(75, &|room| sections::table(&rows, room));
+        let readers = take(40, &|room| readers::section(&rows, room));
         let findings = take(50, &|room| policy::findings(&rows, room));
         let errors = take(80, &|room| sections::errors(&rows, room));
         let outputs = take(50, &|room| review_stacks::outputs(&self.outputs, room));
@@ -202,6 +204,7 @@ impl Comment {
             notes,
             destructive,
             imports,
+            readers,
             findings,
             errors,
             outputs,

@@ -52,6 +52,17 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         if !stack.report.has_changes() || stack.report.is_uncreated {
             continue;
         }
+        if stack.report.awaits_readers() {
+            continue;
+        }
+        let harmed = stack.report.harmed_readers();
+        if !harmed.is_empty() {
+            let verb =
+                if matches!(stack.settings.deploy, DeployMode::Comment | DeployMode::Both) { "up" } else { "preview" };
+            let why = super::readers::how_to_pass(&harmed, &format!("/pulumi {verb} {}", stack.name));
+            groups.entry(Position::Closed(why)).or_default().push(stack.name);
+            continue;
+        }
         let mut closed = stack.closed.clone();
         closed.extend(stack.freeze.as_ref().map(Freeze::refusal));
         let guarded = stack.report.guarded().next().is_some();

@@ -55,6 +55,7 @@ fn icon_and_words(event: Event) -> (&'static str, &'static str) {
         Event::TeardownFailed => ("❌", "not torn down"),
         Event::Held => ("✋", "held"),
         Event::Drift => ("⚠️", "drifted"),
+        Event::Stale => ("⚠️", "stale"),
         Event::Deployed => ("✅", "deployed"),
     }
 }

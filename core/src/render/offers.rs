@@ -45,7 +45,7 @@ pub fn after_stop(run: &Run) -> Option<String> {
         }
         Cause::Rollback { .. } => "rollback",
         Cause::Promotion { .. } => "promote",
-        Cause::Redeploy { .. } => "redeploy",
+        Cause::Redeploy { .. } | Cause::Follow { .. } => "redeploy",
         _ => return None,
     };
     let has_new_changes = matches!(run.outcome()?, Outcome::Held | Outcome::Changed);

@@ -67,7 +67,7 @@ fn table_line(row: &Row, with_reason: bool) -> String {
         (Status::Done | Status::Attention, Some(report)) if report.counts().0.keys().any(|op| op.is_destructive()) => {
             format!("**{}**", report.describe())
         }
-        (Status::Done, Some(report)) => report.describe(),
+        (Status::Done, Some(report)) if report.advice.is_none() => report.describe(),
         (Status::Failed, Some(report)) if report.applied && report.verify_failure.is_some() => report.describe(),
         (Status::Attention, Some(report)) if report.has_changes() => report.describe(),
         (Status::Failed, Some(report)) if report.applied && !report.changes.is_empty() => {

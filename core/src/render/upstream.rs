@@ -1,6 +1,9 @@
-//! Stacks of one pull request that read each other. A StackReference reads what is deployed, so a preview cannot see
-//! what the pull request would change upstream.
+//! Stacks of one pull request that read each other. A StackReference reads what is deployed, so only a further preview,
+//! against the planned outputs, sees what the pull request would change upstream.
 
+use std::sync::Arc;
+
+use crate::readers::{Effect, advice::Advice};
 use crate::{StackId, render::Row, report::Report, rules::check::Coverage, status::Status, text::quoted};
 
 /// Whether `stack` reads `upstream`, given the names that its StackReferences gave.
@@ -11,6 +14,30 @@ pub fn reads<'a>(stack: &StackId, references: impl IntoIterator<Item = &'a Strin
 /// Whether the previews that read a stack must run again after this report of it.
 pub fn outdates_readers(report: &Report) -> bool {
     report.applied && !report.output_changes.is_empty()
+}
+
+/// Has the row say what its preview against the planned outputs of `awaited` has shown. False if that is not enough.
+fn take_advice(row: &mut Row, effect: &Effect, awaited: &str) -> bool {
+    let is_whole = matches!(effect, Effect::Changes { is_partial: false, .. });
+    let (status, state) = match effect.changes() {
+        _ if !matches!(row.status, Status::Done | Status::Failed) => return false,
+        Some(changes) if is_whole => (Status::Done, format!("previewed: {changes} once {awaited} is deployed")),
+        _ if *effect == Effect::Previewing => {
+            (Status::Active, format!("previewing with the planned outputs of {awaited}"))
+        }
+        _ => return false,
+    };
+    // It has failed only for want of those outputs. What it reads still gives the order of a deploy.
+    if let Some(report) = row.report.as_mut().filter(|_| row.status == Status::Failed) {
+        *report = Arc::new(Report {
+            references: report.references.clone(),
+            advice: Some(Advice::Whole),
+            ..Report::default()
+        });
+    }
+    row.status = status;
+    row.state = state;
+    true
 }
 
 /// Says so in each row whose preview reads outputs that are still to be deployed, and returns notes for the comment.
@@ -24,7 +51,7 @@ pub fn mark_waiting(rows: &mut [Row], ids: &[&StackId]) -> Vec<String> {
             && !report.applied
             && report.has_changes()
         {
-            undeployed.push((*id, !report.output_changes.is_empty()));
+            undeployed.push((*id, report.clone()));
         }
     }
     let mut notes = Vec::new();
@@ -32,15 +59,18 @@ pub fn mark_waiting(rows: &mut [Row], ids: &[&StackId]) -> Vec<String> {
         let Some(report) = row.report.clone().filter(|report| !report.applied) else { continue };
         let mut upstream = Vec::new();
         let mut awaited = Vec::new();
-        for (other, changes_outputs) in &undeployed {
+        let mut advised = None;
+        for (other, planned) in &undeployed {
             if reads(id, &report.references, other) {
                 upstream.push(other);
-                if *changes_outputs {
+                if !planned.output_changes.is_empty() {
                     awaited.push(other);
                 }
+                advised =
+                    advised.or(planned.readers.iter().find(|reader| reader.is_proposed && reader.name == id.as_str()));
             }
         }
-        if upstream.is_empty() {
+        if upstream.is_empty() || advised.is_some_and(|reader| take_advice(row, &reader.effect, &quoted(&awaited))) {
             continue;
         }
         notes.push(format!(
@@ -61,8 +91,8 @@ pub fn mark_waiting(rows: &mut [Row], ids: &[&StackId]) -> Vec<String> {
 /// is no failure yet, but it has not passed either.
 pub fn excuse_waiting(coverages: &mut [Coverage], rows: &[Row]) {
     for (coverage, row) in coverages.iter_mut().zip(rows) {
-        if *coverage == Coverage::Run(Status::Failed) && row.status == Status::Idle {
-            *coverage = Coverage::Unchecked;
+        if *coverage == Coverage::Run(Status::Failed) {
+            *coverage = if row.status == Status::Idle { Coverage::Unchecked } else { Coverage::Run(row.status) };
         }
     }
 }

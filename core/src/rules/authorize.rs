@@ -28,6 +28,8 @@ pub enum Gates<'a> {
     Promotion { is_released: bool },
     /// `allow` if a person has asked, and nothing has been deployed since.
     Rollback { from: &'a RunId },
+    /// `follow`, and nothing has been deployed since.
+    Follow { from: &'a RunId },
     /// `allow`, and nothing has been deployed since.
     Verification { deploy: &'a RunId },
     /// For each stack that it changes: `deploy: never`, and on a pull request `allow` and `require`.
@@ -49,6 +51,7 @@ pub fn gates<'a>(kind: &'a RunKind, cause: &'a Cause, actor: &'a Actor) -> Optio
         | RunKind::DriftCheck
         | RunKind::StateEdit
         | RunKind::Rehearsal(_)
+        | RunKind::ReaderPreview(_)
         | RunKind::Encrypt
         | RunKind::FailureHook(_) => None,
         RunKind::Deploy(_) | RunKind::Refresh(_) | RunKind::Destroy(_) | RunKind::Recover(_) => {
@@ -86,6 +89,7 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         Cause::Rollback { from, .. } | Cause::Redeploy { from } => {
             matches!(kind, RunKind::Deploy(_)).then_some(Gates::Rollback { from })
         }
+        Cause::Follow { from, .. } => matches!(kind, RunKind::Deploy(_)).then_some(Gates::Follow { from }),
         Cause::Submit { .. } => match actor {
             Actor::Api(_) | Actor::DashboardToken => Some(Gates::Token),
             Actor::DashboardUser(login) => matches!(kind, RunKind::Recover(_)).then_some(Gates::Recovery { login }),
@@ -94,6 +98,7 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         Cause::MergeQueue
         | Cause::Drift { .. }
         | Cause::Base
+        | Cause::Reading { .. }
         | Cause::Review { .. }
         | Cause::Failure { .. }
         | Cause::Offer(_)
@@ -131,7 +136,11 @@ pub fn passed(gates: Gates, run: &Run, present: &Settings) -> Vec<String> {
         | Gates::EmptyRemoval { .. } => {
             names.retain(|name| name == "allow" && run.actor.login().is_some());
         }
-        Gates::Edit { pull: None } | Gates::Token | Gates::ReviewDeploy { .. } | Gates::Teardown => names.clear(),
+        Gates::Follow { .. }
+        | Gates::Edit { pull: None }
+        | Gates::Token
+        | Gates::ReviewDeploy { .. }
+        | Gates::Teardown => names.clear(),
     }
     names
 }

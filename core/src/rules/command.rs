@@ -8,6 +8,7 @@ use crate::{
     gates::{PullRequest, PullState},
     run::Outcome,
 };
+use crate::{render::readers, report::Report};
 
 const NEEDS_CONFIRM: &str =
     "It would delete, replace or re-create a guarded resource. If that is meant, add `--confirm`.";
@@ -46,6 +47,18 @@ impl Preview {
     /// `is_deployed` says that the code which it previewed is what the stack's last deploy ran, in full.
     pub fn succeeded(shown: Shown, has_changes: bool, is_deployed: bool) -> Self {
         if is_deployed && !has_changes { Self::AlreadyDeployed } else { Self::Ready(shown) }
+    }
+}
+
+/// Why `up` leaves out a stack whose preview has this report, for the sake of its readers.
+pub fn readers_refusal(command: &Command, stack: &StackId, report: &Report) -> Option<String> {
+    let harmed = report.harmed_readers();
+    if command.confirm {
+        None
+    } else if report.awaits_readers() {
+        Some("Its readers have not all been previewed yet. Wait for that, or add `--confirm`.".into())
+    } else {
+        (!harmed.is_empty()).then(|| readers::how_to_pass(&harmed, &format!("/pulumi up {stack}")))
     }
 }
 

@@ -21,6 +21,7 @@ pub fn applies_to(kind: &RunKind) -> bool {
         | RunKind::FindReads
         | RunKind::DriftCheck
         | RunKind::Rehearsal(_)
+        | RunKind::ReaderPreview(_)
         | RunKind::Encrypt
         | RunKind::RemoveIfEmpty
         | RunKind::Recover(_)

@@ -108,6 +108,9 @@ pub fn changes(old: &Settings, new: &Settings, now: Timestamp) -> Vec<GateChange
         changes.add(words, moves_branch(old, new));
     }
     add_promotion_changes(&mut changes, old, new);
+    if old.follow != new.follow {
+        changes.add(format!("`follow` becomes `{}`", new.follow), new.follow);
+    }
     changes.add_list("after", &old.after, &new.after, false);
     changes.add_list("guard", &old.guard, &new.guard, false);
     changes.add_list("policy.packs", &packs(old), &packs(new), false);
@@ -168,6 +171,7 @@ pub fn tightened(present: &Settings, found: &Settings) -> Settings {
         settings.branch.clone_from(&found.branch);
     }
     settings.no_deployments &= found.no_deployments;
+    settings.follow &= found.follow;
     settings
 }
 

@@ -84,6 +84,7 @@ pub fn paused(run: &Run, stack_record: &StackRecord) -> Option<String> {
         | RunKind::StateEdit
         | RunKind::Edit(_)
         | RunKind::Rehearsal(_)
+        | RunKind::ReaderPreview(_)
         | RunKind::Encrypt
         | RunKind::Verify { .. }
         | RunKind::FailureHook(_) => false,

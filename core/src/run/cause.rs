@@ -1,6 +1,8 @@
 //! Why a run exists, and who is behind it.
 
 use super::Offer;
+use super::PullId;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +44,16 @@ pub enum Cause {
     /// The commit that the run `from` has deployed, once more.
     Redeploy {
         from: RunId,
+    },
+    /// The same by itself, because an output that it reads has changed. `wave` is that of the change.
+    Follow {
+        from: RunId,
+        wave: BTreeSet<String>,
+    },
+    /// It finds out what the stack reads, or what other outputs do to it. `pull` waits for it, and may be another
+    /// repository's.
+    Reading {
+        pull: Option<PullId>,
     },
     /// An edit of the state or its rehearsal, and the pull request on which it was asked for.
     Edit {

@@ -1,5 +1,6 @@
 //! What a run does.
 
+use crate::readers::planned::ReaderPlan;
 use serde::{Deserialize, Serialize};
 
 use super::{ConfirmedEdit, Destination, Op, OpenMove, Outcome, StackEdit};
@@ -12,8 +13,10 @@ pub enum RunKind {
     Preview,
     /// Counts what a stack has, in place of a preview, when a pull request deletes its files.
     CountResources,
-    /// Reads from a stack's state which other stacks it reads.
+    /// Reads a stack's state, for the stacks that it reads and the resources that it has.
     FindReads,
+    /// Previews a stack on a copy of the states, in which those that it reads have their planned outputs. It is only advice.
+    ReaderPreview(ReaderPlan),
     DriftCheck,
     Deploy(Consent),
     /// Deploys a branch only to take back what a pull request has deployed and given up.
@@ -142,7 +145,9 @@ impl RunKind {
     /// The word by which commands, comments and the API know it.
     pub fn op(&self) -> Op {
         match self {
-            Self::Preview | Self::CountResources | Self::FindReads | Self::Rehearsal(_) => Op::Preview,
+            Self::Preview | Self::CountResources | Self::FindReads | Self::Rehearsal(_) | Self::ReaderPreview(_) => {
+                Op::Preview
+            }
             Self::DriftCheck => Op::Drift,
             Self::Deploy(_) | Self::Undo(_) | Self::Repair(_) | Self::ReviewDeploy(_) => Op::Up,
             Self::Refresh(_) => Op::Refresh,

@@ -12,6 +12,7 @@ mod source;
 mod transitions;
 
 use crate::precedents::Precedents;
+use crate::readers::Reader;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use cause::{Actor, Cause};
@@ -153,6 +154,12 @@ pub struct Run {
     /// The stacks that it comes after and has not waited for, because someone gave `--confirm`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ahead_of: Vec<StackId>,
+    /// For a preview: the readers whose harm whoever asked for it has accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepts_harm_to: Vec<String>,
+    /// For a destroy: the stacks that still read this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_for: Vec<Reader>,
     /// For a release: the default branch's commit up to which it also releases changes to the stack's rules.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub releases_rules_at: Option<CommitSha>,
@@ -246,6 +253,8 @@ impl Run {
             approved_by: Vec::new(),
             approvals: Vec::new(),
             ahead_of: Vec::new(),
+            accepts_harm_to: Vec::new(),
+            held_for: Vec::new(),
             releases_rules_at: None,
             ends_pause: None,
             precedents: None,
@@ -274,8 +283,18 @@ impl Run {
         self.ending().map(|ending| ending.outcome)
     }
 
+    /// When its last attempt entered the phase.
+    pub fn began(&self, wanted: Phase) -> Option<Timestamp> {
+        self.timeline.iter().rfind(|(phase, _)| *phase == wanted).map(|(_, at)| *at)
+    }
+
     pub fn reached_applying(&self) -> bool {
-        self.timeline.iter().any(|(phase, _)| *phase == Phase::Applying)
+        self.began(Phase::Applying).is_some()
+    }
+
+    /// Whether it only keeps the graph and the inventory up to date.
+    pub fn is_upkeep(&self) -> bool {
+        self.kind == RunKind::FindReads && matches!(self.cause, Cause::Reading { .. })
     }
 
     pub fn waits_for_freeze(&self) -> bool {
@@ -332,6 +351,8 @@ impl Run {
             | Cause::Laptop
             | Cause::Offer(_)
             | Cause::Redeploy { .. }
+            | Cause::Follow { .. }
+            | Cause::Reading { .. }
             | Cause::Edit { .. }
             | Cause::Verification => {
                 format!("run `{}`", self.id)
@@ -354,6 +375,7 @@ impl Run {
             Cause::Drift { .. }
             | Cause::Submit { .. }
             | Cause::Redeploy { .. }
+            | Cause::Follow { .. }
             | Cause::Edit { .. }
             | Cause::Rollback { .. }
             | Cause::Verification => self.source.base.is_none(),
@@ -364,6 +386,7 @@ impl Run {
             | Cause::Removal { .. }
             | Cause::MergeQueue
             | Cause::Offer(_)
+            | Cause::Reading { .. }
             | Cause::Base => false,
         }
     }
@@ -376,6 +399,7 @@ impl Run {
                 Cause::Promotion { .. }
                     | Cause::Rollback { .. }
                     | Cause::Redeploy { .. }
+                    | Cause::Follow { .. }
                     | Cause::Edit { .. }
                     | Cause::Offer(_)
                     | Cause::Verification
@@ -394,6 +418,10 @@ pub fn blob_folder(run: &RunId) -> String {
 
 pub fn report_path(run: &RunId, attempt: u32) -> String {
     format!("{}/report-{attempt}.json", blob_folder(run))
+}
+
+pub fn outline_path(run: &RunId) -> String {
+    format!("{}/outline.json", blob_folder(run))
 }
 
 /// The state of `stack` as it was before the run has edited it.

@@ -20,6 +20,9 @@ pub struct Options {
     /// What the run's pull request does to the stack's files.
     #[serde(skip_serializing_if = "Life::is_kept")]
     pub life: Life,
+    /// For a preview of a stack that has readers: find out whether its secret outputs change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub compares_secrets: bool,
 }
 
 impl Options {

@@ -4,11 +4,14 @@ pub mod audit;
 pub mod deploys;
 pub mod drift;
 pub mod freezes;
+pub mod graph;
 pub mod heads;
 pub mod logs;
 pub mod names;
 pub mod outbox;
+pub mod pull_readers;
 pub mod pull_request;
+pub mod resources;
 pub mod review_index;
 pub mod run_lists;
 pub mod stack_index;
@@ -55,6 +58,20 @@ impl Records {
         items.dedup_by(|a, b| a.key == b.key);
         items.truncate(limit);
         Ok(items)
+    }
+
+    pub async fn all_items(&self, partition: &str) -> Result<Vec<Item>> {
+        const PAGE: usize = 1000;
+        let mut items: Vec<Item> = Vec::new();
+        loop {
+            let after = items.last().map(|item| item.key.as_str());
+            let page = self.store.table.list(partition, Range { after, descending: false, limit: PAGE }).await?;
+            let is_last = page.len() < PAGE;
+            items.extend(page);
+            if is_last {
+                return Ok(items);
+            }
+        }
     }
 
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {

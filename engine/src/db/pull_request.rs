@@ -1,5 +1,6 @@
 //! A pull request's record as it is stored.
 
+use super::pull_readers::Readers;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
@@ -109,6 +110,8 @@ pub struct Entry {
     pub previewed_since: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compared: Option<Compared>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readers: Option<Readers>,
 }
 
 /// A preview for which it has been decided whether its base is previewed too.
@@ -130,8 +133,18 @@ impl Entry {
             change: None,
             previewed_since: false,
             compared: None,
+            readers: None,
         }
     }
+    /// `None` until those of its present preview have been found.
+    pub fn present_readers(&self) -> Option<&Readers> {
+        self.readers.as_ref().filter(|readers| self.preview.as_ref() == Some(&readers.preview))
+    }
+
+    pub fn knows_readers(&self) -> bool {
+        self.preview.is_none() || self.present_readers().is_some()
+    }
+
     pub fn is_compared(&self) -> bool {
         self.compared.as_ref().map(|compared| &compared.preview) == self.preview.as_ref()
     }
@@ -220,6 +233,14 @@ impl PullRecord {
 
     pub fn base_previews(&self) -> Vec<RunId> {
         self.entries.iter().filter_map(|entry| entry.base_preview().cloned()).collect()
+    }
+
+    /// Those of the stacks that read its own, which may be in other repositories.
+    pub fn reader_previews(&self) -> Vec<RunId> {
+        let mut ids: Vec<_> = self.entries.iter().flat_map(|entry| &entry.readers).flat_map(Readers::runs).collect();
+        ids.sort();
+        ids.dedup();
+        ids
     }
 
     pub fn changes(&self) -> Vec<RunId> {

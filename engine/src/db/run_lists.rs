@@ -152,7 +152,8 @@ impl Records {
                 if run.created < since {
                     return Ok((found, None));
                 }
-                if !matches(&run) {
+                // They would crowd out what people look for. The inventory links to one that has failed.
+                if run.is_upkeep() || !matches(&run) {
                     continue;
                 }
                 if found.len() == limit {

@@ -11,3 +11,4 @@ pub mod review_sweep;
 pub mod run;
 pub mod stack_index;
 pub mod stages;
+pub(crate) mod stale;

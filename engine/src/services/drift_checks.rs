@@ -26,7 +26,7 @@ pub enum Occasion {
     AskedBy(Actor),
 }
 
-struct Code {
+pub struct Code {
     pub source: Source,
     pub stack: Stack,
 }
@@ -48,6 +48,14 @@ async fn branch_code(engine: &Engine, access: &Access, identity: &StackRef) -> R
     let source = stacks::source_at(access, &engine.sources.branch_tip(access, branch).await?);
     let missing = || repair::no_code(&identity.id, branch);
     Ok(Code { stack: stacks::find(engine, access, &source, identity).await?.ok_or_else(missing)?, source })
+}
+
+/// The code that the stack has, as far as that is known.
+pub async fn present_code(engine: &Engine, access: &Access, stack_record: &StackRecord) -> Result<Code> {
+    match deployed_code(engine, access, stack_record).await? {
+        Some(code) => Ok(code),
+        None => branch_code(engine, access, &stack_record.stack).await,
+    }
 }
 
 fn cause(stack_record: &StackRecord, is_scheduled: bool) -> Cause {
@@ -117,10 +125,7 @@ pub async fn draft(
     occasion: Occasion,
 ) -> Result<Run> {
     let stack_record = engine.records.stack_record(&access.remote.repo, identity).await?;
-    let code = match deployed_code(engine, access, &stack_record).await? {
-        Some(code) => code,
-        None => branch_code(engine, access, identity).await?,
-    };
+    let code = present_code(engine, access, &stack_record).await?;
     let cause = cause(&stack_record, occasion == Occasion::Turn);
     let is_repeat = !matches!(occasion, Occasion::AskedBy(_));
     let schedule = Actor::Event(SCHEDULE.into());

@@ -10,6 +10,7 @@ pub mod delivery;
 pub mod drift_checks;
 pub mod drift_turns;
 pub mod freezes;
+pub mod graph;
 pub mod in_force;
 pub mod merges;
 pub mod names;

@@ -2,6 +2,13 @@
 
 use anyhow::Result;
 use stackturn_core::{
+    changes::Counts,
+    config::Settings,
+    readers::stale::Stale,
+    run::{Actor, Op, Outcome},
+    stack_record::StackRecord,
+};
+use stackturn_core::{
     config::receiver::{Event, Receiver},
     digest, notice,
     notice::Notice,
@@ -39,6 +46,39 @@ pub async fn tell(engine: &Engine, run: &Run, event: Event) -> Result<()> {
         pull: run.pulls.first().copied(),
         summary: notice::summary(event, &ending.message, &ending.counts),
         link,
+    };
+    for receiver in receivers {
+        queue(engine, repo, receiver, &notice).await?;
+    }
+    Ok(())
+}
+
+pub async fn tell_of_stale(engine: &Engine, record: &StackRecord, stale: &Stale, settings: &Settings) -> Result<()> {
+    let receivers: Vec<_> = settings.notify.iter().filter(|receiver| receiver.wants(Event::Stale)).collect();
+    if receivers.is_empty() {
+        return Ok(());
+    }
+    let repo = &record.repo;
+    let commit = match &record.last_deploy {
+        Some(deploy) => deploy.commit.clone(),
+        None => engine.access_to(repo).await?.trusted,
+    };
+    let notice = Notice {
+        id: format!("{}-stale-{}", stale.by, &digest([StackRecord::id(repo, &record.stack)])[..12]),
+        event: Event::Stale,
+        at: stale.since,
+        repo: match &repo.github {
+            Some(key) => engine.records.present_name(key).await?.to_string(),
+            None => repo.key(),
+        },
+        stack: record.stack.id.clone(),
+        op: Op::Up,
+        outcome: Outcome::Skipped,
+        actor: Actor::stackturn().to_string(),
+        commit,
+        pull: None,
+        summary: notice::summary(Event::Stale, &stale.sentence(&record.stack.id), &Counts::default()),
+        link: engine.settings.job_link.clone().or(engine.settings.link("/")),
     };
     for receiver in receivers {
         queue(engine, repo, receiver, &notice).await?;

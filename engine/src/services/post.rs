@@ -1,6 +1,7 @@
 //! Sending a message to a run or to a pull request.
 
 use anyhow::Result;
+use stackturn_core::StackRef;
 use stackturn_core::run::Repo;
 use stackturn_core::{RepoName, RunId};
 use stackturn_github::webhook::Event;
@@ -26,7 +27,16 @@ pub async fn reread_pull(engine: &Engine, repo: &RepoName, number: u64) -> Resul
 
 /// Has the repository's promotions looked at.
 pub async fn wake_promotions(engine: &Engine, repo: &Repo) -> Result<()> {
-    // A task's subject never changes, and a GitHub repository's URL can.
+    engine.tasks.post(&Subject::Promotions(lasting(repo)), None).await
+}
+
+/// Has a stale stack looked at.
+pub async fn wake_reader(engine: &Engine, repo: &Repo, stack: &StackRef) -> Result<()> {
+    engine.tasks.post(&Subject::Stale(lasting(repo), stack.clone()), None).await
+}
+
+/// For a task's subject, which never changes, as a GitHub repository's URL can.
+pub fn lasting(repo: &Repo) -> Repo {
     let url = if repo.github.is_some() { String::new() } else { repo.url.clone() };
-    engine.tasks.post(&Subject::Promotions(Repo { url, github: repo.github.clone() }), None).await
+    Repo { url, github: repo.github.clone() }
 }

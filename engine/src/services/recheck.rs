@@ -1,5 +1,6 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
+use super::graph::destroys;
 use crate::services::{delivery, runs::gates::judged_by, state};
 use anyhow::{Context, Result};
 use stackturn_core::rules::recheck::Moment;
@@ -170,6 +171,7 @@ async fn against_settings(
         Gates::Rollback { from: last } | Gates::Verification { deploy: last } => {
             delivery::gates::refusal_after(engine, run, &present, last).await?
         }
+        Gates::Follow { from } => delivery::gates::follow_refusal(engine, run, &present, from).await?,
         Gates::Edit { .. } => Box::pin(state::gates::refusal(engine, &access, run, &mut passed)).await?,
         Gates::Token => {
             recheck::submission_refusal(&present, &run.settings).or(recheck::submitted_up_refusal(run.op(), &present))
@@ -200,6 +202,9 @@ async fn against_settings(
         return Ok(Some(refused(&freeze.refusal())));
     }
     if moment == Moment::AfterPreview {
+        if let Some(ending) = Box::pin(destroys::held(engine, run)).await? {
+            return Ok(Some(ending));
+        }
         state::endings::open_move(engine, run).await?;
     }
     passed.is_past_freeze = freezes::is_in_force(engine, run, &present).await?;

@@ -1,5 +1,6 @@
 //! When a repository's list of stacks is read again.
 
+use super::post::lasting;
 use anyhow::Result;
 use stackturn_core::{run::Repo, stack_record::StackRecord};
 
@@ -10,9 +11,7 @@ use crate::{
 };
 
 pub async fn read_soon(engine: &Engine, repo: &Repo) -> Result<()> {
-    // A task's subject never changes, and a GitHub repository's URL can.
-    let url = if repo.github.is_some() { String::new() } else { repo.url.clone() };
-    engine.tasks.post(&Subject::StackIndex(Repo { url, github: repo.github.clone() }), None).await
+    engine.tasks.post(&Subject::StackIndex(lasting(repo)), None).await
 }
 
 /// Has the repository read again if its default branch has moved.

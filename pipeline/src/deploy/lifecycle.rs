@@ -45,13 +45,6 @@ async fn state_if_any(pulumi: &dyn PulumiStack) -> Result<StateSummary> {
     }
 }
 
-/// Before several stacks are destroyed together: the stacks that this one reads, as its state has them.
-pub async fn find_reads(pulumi: &dyn PulumiStack) -> Result<Conclusion> {
-    let references = state_if_any(pulumi).await?.references;
-    let message = "It has only read the state, to find the order of a destroy.";
-    Ok(Conclusion::new(Outcome::Succeeded, message, Report { references, ..Report::default() }))
-}
-
 /// In place of the preview of a stack whose files a pull request deletes.
 pub async fn count_unmanaged(pulumi: &dyn PulumiStack) -> Result<Conclusion> {
     let state = state_if_any(pulumi).await?;

@@ -6,6 +6,7 @@ mod drift;
 mod edit;
 mod history;
 mod lifecycle;
+mod readers;
 mod unsettled;
 mod verify;
 
@@ -42,7 +43,8 @@ use crate::{TypeCheck, build::Coverage, pulumi::NativeLock};
 pub use conclusion::Conclusion;
 pub use drift::check_drift;
 pub use edit::{Edited, Editor, Rehearsed, StateFile, editor, rehearse};
-pub use lifecycle::{Lifecycle, count_unmanaged, find_reads};
+pub use lifecycle::{Lifecycle, count_unmanaged};
+pub use readers::{References, SecretOutputs, add_changed_secrets, preview_reader};
 pub use unsettled::{NativeWait, Settled, settled};
 
 #[derive(Debug, Clone, Default)]
@@ -53,6 +55,7 @@ pub struct StateSummary {
     pub resources: BTreeMap<String, Tracked>,
     /// It differs after anything has changed the state.
     pub digest: Option<String>,
+    pub has_secret_outputs: bool,
 }
 
 impl StateSummary {
@@ -79,6 +82,8 @@ pub enum Hook {
 #[async_trait]
 pub trait PulumiStack: Send + Sync {
     fn lifecycle(&self) -> &dyn Lifecycle;
+
+    fn references(&self) -> &dyn References;
     fn editor(&self) -> Option<&dyn Editor> {
         None
     }
@@ -129,6 +134,9 @@ pub trait Observer: Send + Sync {
     async fn save_state(&self, _other: Option<&StackId>, _state: Vec<u8>) -> Result<String> {
         anyhow::bail!("stacks are not recovered here")
     }
+
+    /// Called under the lock, after the run may have changed the state.
+    async fn state_changed(&self, _pulumi: &dyn PulumiStack) {}
 
     /// Called before the lock is released.
     async fn record(&self, _conclusion: &Conclusion) {}
@@ -222,6 +230,9 @@ impl Deploy<'_> {
                 } else {
                     conclusion.message = "The lock was lost before anything was changed. Try again.".into();
                 }
+            }
+            if applying {
+                self.observer.state_changed(self.pulumi).await;
             }
             self.observer.record(&conclusion).await;
             conclusion
@@ -340,6 +351,9 @@ impl Deploy<'_> {
                 }
             }
         }
+        let compares_secrets = self.review.is_some() && self.kind.op() == Op::Up && state.has_secret_outputs;
+        let secrets =
+            if compares_secrets { self.pulumi.references().secret_outputs().await? } else { SecretOutputs::new() };
         let repeated = *applying;
         self.begin_applying(permit, applying).await?;
         if self.kind.op() == Op::Up && !repeated {
@@ -350,6 +364,15 @@ impl Deploy<'_> {
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
             accepted.mark(&mut report.findings);
             self.add_afterword(report, permit).await;
+            if !secrets.is_empty() {
+                // If they cannot be read, they count as changed.
+                let unread = secrets.keys().map(|name| (name.clone(), String::new())).collect();
+                add_changed_secrets(
+                    report,
+                    &secrets,
+                    &self.pulumi.references().secret_outputs().await.unwrap_or(unread),
+                );
+            }
         }
         let report = match pass {
             Pass::Done(report) => Report { applied: true, ..marked(report) },

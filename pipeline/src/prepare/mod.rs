@@ -118,6 +118,8 @@ impl Preparation<'_> {
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
         pulumi.runtime.clone_from(&self.project.runtime);
+        pulumi.project_backend.clone_from(&self.project.backend);
+        pulumi.compares_secrets = self.options.compares_secrets.then(|| self.stack.id.clone());
         pulumi.stored_secrets = SecretsInState {
             are_possible: !settings.secrets.is_empty() && self.kind.review().is_none(),
             must_be_noted: self.secrets.is_none()
@@ -162,6 +164,9 @@ impl Preparation<'_> {
         let file = self.project.stack_file(self.settings.config_stack(&self.stack.id));
         if let (RunKind::Encrypt, [(_, value)]) = (self.kind, self.secret_config) {
             return pulumi.encrypt(&file, value.expose()).await;
+        }
+        if *self.kind == RunKind::FindReads {
+            return pulumi.mask_stored_secrets().await;
         }
         if !self.kind.needs_program() {
             return Ok(());

@@ -44,8 +44,9 @@ impl Pulumi {
             self.write_copy(&folder, id, state).await?;
         }
         let mut copy = Self::new(self.runner.clone(), &self.dir, &name_in_folder(id));
-        let real_backend =
+        let replaced =
             copy.runner.env.insert(BACKEND.into(), format!("file://{}", folder.display())).unwrap_or_default();
+        let real_backend = self.empty_state.as_ref().map_or(replaced, |empty| empty.real_backend.clone());
         let present = states.iter().map(|(id, _)| (*id).clone()).collect();
         let organisation = self.organisation().await?;
         copy.empty_state = Some(EmptyState { id: id.clone(), folder, real_backend, organisation, present });

@@ -1,5 +1,6 @@
 //! The preview of a stack that the backend lacks. It runs on a folder of its own, so that it creates nothing.
 
+use crate::runner::Call;
 use stackturn_core::run::Op;
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -91,18 +92,23 @@ impl Pulumi {
         Ok(pass)
     }
 
+    /// `pulumi stack export` for the stack `name`, even while this one is on a scratch folder.
+    pub(super) fn export_from_real_backend(&self, name: &str) -> Call<'_> {
+        let mut export = self.call(&["stack", "export"]);
+        export.command.push(format!("--stack={name}"));
+        export.env.extend(self.empty_state.iter().map(|empty| (BACKEND, empty.real_backend.clone())));
+        export
+    }
+
     /// False if the real backend does not give it.
     async fn copy_referenced(&self, name: &str) -> Result<bool> {
         let Some(empty) = &self.empty_state else { return Ok(false) };
         let Some(id) = empty.id.referenced(name).filter(|id| !empty.present.contains(id)) else { return Ok(false) };
-        let mut export = self.call(&["stack", "export"]);
         // In a name that the program has built with `getOrganization()`, that is the folder's.
         let named = name.split_once('/').map(|(first, _)| first).filter(|first| *first != "organization");
         let full_name = format!("{}/{id}", named.unwrap_or(&empty.organisation));
-        export
-            .command
-            .push(format!("--stack={}", if empty.organisation == "organization" { name } else { &full_name }));
-        export.env.push((BACKEND, empty.real_backend.clone()));
+        let export =
+            self.export_from_real_backend(if empty.organisation == "organization" { name } else { &full_name });
         let Ok(printed) = succeeded(self.runner.run(export).await?) else { return Ok(false) };
         self.write_copy(&empty.folder, &id, &serde_json::from_slice(&printed)?).await?;
         Ok(true)

@@ -13,6 +13,7 @@ mod native_lock;
 mod operation;
 mod policy;
 mod recover;
+mod references;
 mod renamed;
 mod run_program;
 mod stack;
@@ -20,7 +21,9 @@ mod state;
 mod stored_secrets;
 mod template_secrets;
 
+use crate::deploy::References;
 use run_program::Operation;
+use stackturn_core::StackId;
 use stackturn_core::changes::ChangeOp;
 use stackturn_core::config::RunProgram;
 use stackturn_core::policy::Finding;
@@ -87,6 +90,10 @@ pub struct Pulumi {
     pub(crate) review: Option<Unmade>,
     /// The project's, such as `nodejs`.
     pub(crate) runtime: String,
+    /// The project file's `backend.url`.
+    pub(crate) project_backend: Option<String>,
+    /// Set, to the stack, if its preview is to find out whether a secret output changes.
+    pub(crate) compares_secrets: Option<StackId>,
     encrypted: Option<stackturn_core::stack_file::Encrypted>,
     /// Set while the backend is a scratch folder, as when a stack that the real one lacks is previewed.
     empty_state: Option<EmptyState>,
@@ -122,6 +129,8 @@ impl Pulumi {
             origin: None,
             review: None,
             runtime: String::new(),
+            project_backend: None,
+            compares_secrets: None,
             encrypted: None,
             empty_state: None,
             stored_secrets: SecretsInState::default(),
@@ -149,6 +158,19 @@ impl Pulumi {
 
     fn flags_and(&self, op: Op, arguments: &[String]) -> Vec<String> {
         [&self.flags.arguments(op), arguments].concat()
+    }
+
+    async fn preview_as_asked(&self, permit: Option<&Permit>) -> Result<Pass> {
+        let mut flags = self.flags_and(Op::Preview, &self.arguments);
+        let Some(own) = &self.compares_secrets else { return self.preview_with_packs(&flags, permit).await };
+        flags.push(format!("--save-plan={}", self.plan_file()?));
+        let mut pass = self.preview_with_packs(&flags, permit).await?;
+        if let Pass::Done(report) = &mut pass
+            && let Err(error) = self.add_planned_secrets(own, report).await
+        {
+            report.warnings.push(format!("It is not known whether a secret output changes: {error:#}"));
+        }
+        Ok(pass)
     }
 
     /// Runs a command that must succeed, and returns its raw stdout. A missing stack is created if that is wanted.
@@ -214,6 +236,10 @@ impl PulumiStack for Pulumi {
         self
     }
 
+    fn references(&self) -> &dyn References {
+        self
+    }
+
     fn editor(&self) -> Option<&dyn Editor> {
         Some(self)
     }
@@ -231,7 +257,7 @@ impl PulumiStack for Pulumi {
             Op::Destroy => self.perform(Operation::Preview(op), &self.flags.arguments(op), permit).await,
             Op::Drift => self.preview_refresh().await,
             Op::Preview if self.empty_state.is_some() => self.preview_uncreated().await,
-            Op::Preview => self.preview_with_packs(&self.flags_and(op, &self.arguments), permit).await,
+            Op::Preview => self.preview_as_asked(permit).await,
             _ => self.preview_with_packs(&self.flags.arguments(Op::Preview), permit).await,
         }
     }

@@ -79,12 +79,13 @@ impl Pulumi {
         Ok(format!("organization/{}", unmade.id))
     }
 
+    pub(super) async fn absolute_backend_url(&self, project_backend: Option<&str>) -> Result<String> {
+        let backend = self.backend_url(project_backend).await?;
+        Ok(absolute_backend(&backend, &self.runner.root.join(&self.dir), self.runner.env.get("HOME")))
+    }
+
     pub async fn identify(&self, project_backend: Option<&str>) -> Result<Identity> {
-        let (qualified, backend) = tokio::join!(self.qualified_name(), self.backend_url(project_backend));
-        let qualified = qualified?;
-        Ok(Identity {
-            backend: absolute_backend(&backend?, &self.runner.root.join(&self.dir), self.runner.env.get("HOME")),
-            qualified,
-        })
+        let (qualified, backend) = tokio::join!(self.qualified_name(), self.absolute_backend_url(project_backend));
+        Ok(Identity { qualified: qualified?, backend: backend? })
     }
 }

@@ -1,5 +1,6 @@
 //! What a run needs to know of the state that `pulumi stack export` prints.
 
+use stackturn_core::events::values::{holds_secret, stack_outputs};
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -60,6 +61,7 @@ pub(super) fn summary(state: &Value, redactor: &Redactor) -> StateSummary {
         let urn = redactor.urn(text(&operation["resource"]["urn"]));
         summary.pending.push(PendingOperation { action: text(&operation["type"]).to_owned(), urn });
     }
+    summary.has_secret_outputs = holds_secret(&stack_outputs(state));
     let parts = ["resources", "pending_operations"].map(|name| state["deployment"][name].to_string());
     summary.digest = Some(digest(parts)[..20].to_owned());
     summary

@@ -1,5 +1,6 @@
 //! The OpenAPI document, made from the types that the routes take and give.
 
+use crate::resources::ResourcePage;
 use crate::{
     delivery::{Acceptance, Answer, DeliveryRequest},
     history::{HistoryFilter, StackHistory},
@@ -9,6 +10,7 @@ use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use stackturn_core::audit::Entry;
 use stackturn_core::{report::Report, stack_record::Snapshot};
+use stackturn_engine::db::resources::search::ResourceFilter;
 use stackturn_engine::db::{
     audit::search::{AuditFilter, AuditPage},
     run_lists::Filter,
@@ -97,6 +99,7 @@ pub fn document() -> Value {
     accept["requestBody"] = json!({"required": true, "content": api.content::<Acceptance>()});
     let history_filter = api.query::<HistoryFilter>();
     let audit_filter = api.query::<AuditFilter>();
+    let resource_filter = api.query::<ResourceFilter>();
     let local_stack = api.query::<LocalStack>();
     let paths = json!({
         "/runs": {"get": api.operation::<RunPage>("Runs, newest first", "200", filter), "post": submit},
@@ -120,6 +123,7 @@ pub fn document() -> Value {
         "/history": {"get": api.operation::<Vec<StackHistory>>("Stacks side by side, with their deploys", "200", history_filter)},
         "/review-stacks": {"get": api.operation::<Vec<ReviewStackView>>("Review stacks, and what teardowns have left", "200", Vec::new())},
         "/audit": {"get": api.operation::<AuditPage>("The audit trail, newest first", "200", audit_filter)},
+                "/resources": {"get": api.operation::<ResourcePage>("Resources, by stack, type and name", "200", resource_filter)},
         "/freezes": {"get": api.operation::<Vec<FreezeView>>("The server's freezes", "200", Vec::new()), "post": freeze},
         "/freezes/lift": {"post": unfreeze},
         "/receivers": {"get": api.operation::<Vec<ReceiverView>>("How notifications are getting through", "200", Vec::new())},

@@ -1,5 +1,7 @@
-//! The routes of `/api/v1` for freezes, the audit trail, notifications and laptops.
+//! The routes of `/api/v1` for freezes, the audit trail, resources, notifications and laptops.
 
+use crate::resources::{self, ResourcePage};
+use stackturn_engine::db::resources::search::ResourceFilter;
 use std::sync::Arc;
 
 use axum::{
@@ -33,6 +35,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/audit", get(audit))
         .route("/api/v1/freezes", get(list_freezes).post(freeze))
         .route("/api/v1/freezes/lift", post(unfreeze))
+        .route("/api/v1/resources", get(find_resources))
         .route("/api/v1/receivers", get(receivers))
         .route("/api/v1/laptop/objections", get(objections))
         .route("/api/v1/laptop/changes", post(local_change))
@@ -41,6 +44,10 @@ pub(super) fn routes() -> Router<Arc<App>> {
 
 pub(crate) async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilter>) -> Reply<AuditPage> {
     Ok(Json(app.engine.records.search_audit(&read_fields(filter)?).await?))
+}
+
+async fn find_resources(State(app): Shared, _: Admin, filter: Fields<ResourceFilter>) -> Reply<ResourcePage> {
+    Ok(Json(resources::search(&app.engine, &read_fields(filter)?, |_| true).await?))
 }
 
 async fn list_freezes(State(app): Shared, _: Admin) -> Reply<Vec<FreezeView>> {

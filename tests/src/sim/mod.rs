@@ -13,6 +13,7 @@ mod lifecycle;
 mod people;
 mod pulumi;
 mod receivers;
+mod references;
 mod stages;
 mod storage;
 mod workflow;

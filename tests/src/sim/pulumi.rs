@@ -12,6 +12,7 @@
 //! - a resource that was set to `denied` by hand cannot be read.
 
 use super::stages;
+use stackturn_pipeline::deploy::References;
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use anyhow::{Result, bail, ensure};
@@ -161,7 +162,7 @@ impl Program {
         }
     }
 
-    pub fn references(&self) -> BTreeSet<String> {
+    pub fn read_stacks(&self) -> BTreeSet<String> {
         self.source.values().filter_map(|value| Some(format!("organization/{}", value.strip_prefix('$')?))).collect()
     }
 
@@ -182,7 +183,7 @@ impl Program {
         resources
     }
 
-    fn urn(&self, name: &str) -> String {
+    pub(super) fn urn(&self, name: &str) -> String {
         let kind = if name.starts_with("db") { "aws:rds/instance:Instance" } else { "test:index:Thing" };
         format!("urn:pulumi:{}::{}::{kind}::{name}", self.stack.stack(), self.stack.project())
     }
@@ -199,6 +200,11 @@ impl Program {
             Op::Refresh | Op::Drift => return Ok(self.real()),
             Op::Preview | Op::Up | Op::State | Op::Secret | Op::Hook | Op::Verify => {}
         }
+        self.evaluate(|upstream| self.live(upstream).remove("output"))
+    }
+
+    /// Runs the program. `output_of` is asked with a stack's name.
+    pub(super) fn evaluate(&self, output_of: impl Fn(&str) -> Option<String>) -> Result<Files, String> {
         let mut wanted = self.source.clone();
         for (name, value) in &mut wanted {
             if value == "broken" {
@@ -206,7 +212,7 @@ impl Program {
             } else if value == "time" {
                 *value = format!("minute {}", self.outside.now().0 / 60_000 % 1000);
             } else if let Some(upstream) = value.strip_prefix('$') {
-                *value = self.live(upstream).remove("output").ok_or(format!("`{upstream}` has no output"))?;
+                *value = output_of(upstream).ok_or(format!("`{upstream}` has no output"))?;
             }
         }
         Ok(self.state_with(wanted))
@@ -217,11 +223,11 @@ impl Program {
     }
 
     /// From the state or, if it `refreshes`, from the real resources.
-    fn report(&self, op: Op, wanted: &Files, refreshes: bool) -> Report {
+    pub(super) fn report(&self, op: Op, wanted: &Files, refreshes: bool) -> Report {
         let is_refresh = matches!(op, Op::Refresh | Op::Drift);
         let state = self.live(self.stack.as_str());
         let live = if refreshes { self.state_with(self.real()) } else { state.clone() };
-        let mut report = Report { references: self.references(), ..Report::default() };
+        let mut report = Report { references: self.read_stacks(), ..Report::default() };
         for (name, value) in wanted.iter().filter(|(_, value)| self.has_packs && value.starts_with("public")) {
             report.findings.push(Finding {
                 urn: self.urn(name),
@@ -233,6 +239,8 @@ impl Program {
                 exception: None,
             });
         }
+        let imported = wanted.iter().filter(|(name, value)| *value == "import" && !state.contains_key(*name));
+        report.imports.extend(imported.map(|(name, _)| (self.urn(name), name.clone())));
         report.outputs.extend(wanted.get("output").map(|value| ("output".into(), value.as_str().into())));
         for name in live.keys().chain(wanted.keys()).collect::<BTreeSet<_>>() {
             let old = live.get(name);
@@ -282,14 +290,18 @@ impl Program {
         Pass::Done(self.report(Op::Drift, &real, false))
     }
 
-    fn failure(&self, error: String) -> Pass {
-        Pass::Failed(Report { references: self.references(), ..Report::failure(error) })
+    pub(super) fn failure(&self, error: String) -> Pass {
+        Pass::Failed(Report { references: self.read_stacks(), ..Report::failure(error) })
     }
 }
 
 #[async_trait]
 impl PulumiStack for Program {
     fn lifecycle(&self) -> &dyn Lifecycle {
+        self
+    }
+
+    fn references(&self) -> &dyn References {
         self
     }
 
@@ -301,9 +313,6 @@ impl PulumiStack for Program {
         let stack = self.stack.as_str();
         let writes = state.writes.get(stack).copied().unwrap_or(0);
         let mut summary = StateSummary { digest: Some(writes.to_string()), ..StateSummary::default() };
-        if self.kind == RunKind::FindReads {
-            summary.references = self.references();
-        }
         for (name, value) in state.deployed.get(stack).into_iter().flatten() {
             let tracked = Tracked {
                 is_abstract: name == "output",

@@ -62,7 +62,7 @@ fn the_trail_says_who_did_what_and_who_let_them() {
         talk.wait(1001 * 60).await;
         talk.start_servers(1);
         talk.wait(10).await;
-        assert!(talk.outside.state().runs().is_empty(), "the runs have not expired");
+        assert!(talk.outside.state().runs().iter().all(|run| run.is_upkeep()), "the runs have not expired");
         assert_eq!(trail(talk).await, before);
     });
 }

@@ -97,7 +97,7 @@ fn a_half_failed_up_says_what_was_applied() {
 fn a_stack_waits_for_the_output_that_it_reads() {
     converse!(BOTH, BY_COMMENT, async |talk| {
         let pull = talk.open(&[("net/dev/output", "7"), ("app/dev/web", "$net/dev")]).await;
-        assert!(!talk.is_green(pull));
+        assert!(talk.is_green(pull));
         talk.say(pull, "writer", "/pulumi up").await;
         talk.say(pull, "writer", "/pulumi up app/dev").await;
         assert_eq!(talk.live("app/dev/web"), "7");

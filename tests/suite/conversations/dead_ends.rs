@@ -1,5 +1,6 @@
 //! Wherever a run stops for good, someone hears of it, and there is a way on.
 
+use stackturn_core::run::Run;
 use stackturn_github::CheckConclusion;
 use stackturn_tests::{
     has,
@@ -73,8 +74,9 @@ fn a_teardown_that_keeps_failing_is_given_up_aloud() {
         has!(talk.last_comment(pull), "has stopped trying", "`/pulumi review forget --confirm`");
         let runs = talk.outside.state().runs();
         assert!(runs.iter().any(|run| run.options.flags.refresh));
+        let count = |runs: Vec<Run>| runs.iter().filter(|run| !run.is_upkeep()).count();
         talk.wait(7 * 60).await;
-        assert_eq!(talk.outside.state().runs().len(), runs.len());
+        assert_eq!(count(talk.outside.state().runs()), count(runs));
     });
 }
 

@@ -18,6 +18,7 @@ mod operations;
 mod pending;
 mod policy;
 mod promotions;
+mod readers;
 pub mod review_stacks;
 mod rollbacks;
 mod server;

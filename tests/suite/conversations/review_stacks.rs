@@ -62,6 +62,8 @@ fn a_sweep_costs_the_server_one_call_however_many_review_stacks_there_are() {
         for _ in 0..5 {
             open(talk, &[]).await;
         }
+        // By then the stacks' states have been read.
+        talk.wait(4).await;
         let before = talk.outside.state().github.calls;
         talk.wait(18).await;
         let calls = talk.outside.state().github.calls - before;

@@ -73,6 +73,8 @@ fn while_git_fails_help_status_and_cancel_are_answered() {
 #[test]
 fn a_long_deploy_asks_github_nothing_while_nothing_changes() {
     play(SERVER, "{match: '*/*', deploy: both}\n{match: app/prod, require: [approved, checks]}", async |talk| {
+        // By then the stacks' states have been read.
+        talk.wait(12).await;
         let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2")]).await;
         let _lock = talk.hold_lock("app/dev");
         talk.say(pull, "writer", "/pulumi up app/dev").await;

@@ -4,9 +4,11 @@ mod edit;
 mod escalate;
 mod hand_back;
 mod heartbeat;
+mod outline;
 
 use stackturn_core::rules::recheck::Moment;
 use stackturn_core::rules::stuck;
+use stackturn_pipeline::deploy::PulumiStack;
 use std::{
     panic::AssertUnwindSafe,
     sync::{
@@ -152,7 +154,10 @@ impl<'a> Attempt<'a> {
                 return deploy::check_drift(&*built.pulumi, &run.settings).await;
             }
             if run.kind == RunKind::FindReads {
-                return deploy::find_reads(&*built.pulumi).await;
+                return self.find_reads(&*built.pulumi).await;
+            }
+            if let RunKind::ReaderPreview(plan) = &run.kind {
+                return deploy::preview_reader(&*built.pulumi, &run.stack.id, plan, &guard).await;
             }
             if run.kind == RunKind::CountResources {
                 return deploy::count_unmanaged(&*built.pulumi).await;
@@ -331,6 +336,13 @@ impl Observer for Attempt<'_> {
         }
         let path = snapshot_path(&self.run.id, other.unwrap_or(&self.run.stack.id));
         self.worker.store.blobs.put(&path, state).await.map(|()| path)
+    }
+
+    /// Without an outline, the server has the state read again.
+    async fn state_changed(&self, pulumi: &dyn PulumiStack) {
+        if let Err(error) = self.store_outline(pulumi).await {
+            tracing::warn!("no outline of the state was stored: {error:#}");
+        }
     }
 
     async fn record(&self, conclusion: &Conclusion) {

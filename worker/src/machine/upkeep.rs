@@ -49,7 +49,7 @@ impl AfterRun {
 
     pub fn built(&mut self, opened: &Opened, pulumi: &Pulumi, cold: bool) {
         self.built = Some(WasBuilt {
-            has_steps: opened.plan.has_steps(),
+            has_steps: opened.plan.has_steps() && !self.run.is_upkeep(),
             has_new_go_cache: cold && opened.layers.sharing != Sharing::Nothing,
             known_plugins: KnownPlugins::of(&self.run, opened),
             seen_plugins: pulumi.plugins.subscribe(),

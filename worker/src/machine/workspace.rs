@@ -1,5 +1,6 @@
 //! One attempt's hold on a workspace and a slot, from filling the tree to putting it back.
 
+use stackturn_core::run::RunKind;
 use stackturn_workspace::PROGRAM;
 use std::{
     path::PathBuf,
@@ -92,6 +93,9 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
         Cause::Pull { number } | Cause::Review { number } | Cause::Removal { number, .. } => {
             format!("pull {number}")
         }
+        Cause::Reading { pull: Some(pull) } if matches!(&run.kind, RunKind::ReaderPreview(plan) if plan.is_proposed) => {
+            format!("pull {}", pull.number)
+        }
         Cause::Merge { branch, .. } => format!("branch {branch}"),
         Cause::MergeQueue => "queue".to_owned(),
         // Their code may be any branch's or any pull request's.
@@ -101,6 +105,8 @@ fn scope(run: &Run, purpose: Purpose) -> Scope {
         | Cause::Offer(_)
         | Cause::Verification
         | Cause::Redeploy { .. }
+        | Cause::Follow { .. }
+        | Cause::Reading { .. }
         | Cause::Edit { .. }
         | Cause::Rollback { .. }
         | Cause::Promotion { .. }

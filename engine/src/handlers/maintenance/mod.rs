@@ -3,15 +3,18 @@
 mod backfill;
 mod installed;
 
+use crate::services::graph::reading;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{Timestamp, pools::WorkerInfo, record::Record};
 use stackturn_github::Missing;
 use stackturn_tasks::Next;
+use std::time::Duration;
 
 use crate::Engine;
 
 const HOUR: u64 = 3_600_000;
+const READ_STATES_EVERY: Duration = Duration::from_secs(600);
 
 /// Deliveries before this have been looked at.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -33,9 +36,21 @@ pub(crate) async fn run(engine: &Engine) -> Result<Next> {
     let redelivered = redeliver(engine).await;
     let found = installed::find_repositories(engine).await;
     let has_more = backfill::backfill(&engine.records).await? || delete_old(engine).await?;
+    read_states(engine).await?;
     redelivered?;
     found?;
     Ok(Next::After(if has_more { engine.settings.lease / 30 } else { engine.settings.lease * 4 }))
+}
+
+/// Not at the start, when there is more urgent work. Whatever needs the states sooner asks for them.
+async fn read_states(engine: &Engine) -> Result<()> {
+    const KEY: &str = "states";
+    if engine.tasks.staleness.unchanged_for(KEY.into(), String::new()).is_some_and(|waited| waited >= READ_STATES_EVERY)
+    {
+        reading::gaps(engine, None).await?;
+        engine.tasks.staleness.forget(KEY);
+    }
+    Ok(())
 }
 
 /// True if there may be more.

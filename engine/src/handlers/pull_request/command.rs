@@ -199,7 +199,13 @@ async fn preview(round: &mut PullRound<'_>, asked: &RunCommand<'_>) -> Result<An
             stacks.push(stack);
         }
     }
-    let runs = previews::start(round, merged, &asked.trigger(RunKind::Preview), &stacks).await?;
+    let mut trigger = asked.trigger(RunKind::Preview);
+    if asked.command.confirm {
+        for stack in &stacks {
+            trigger.accepts_harm_to.extend(deploy::shown_harm(round, asked, stack).await?);
+        }
+    }
+    let runs = previews::start(round, merged, &trigger, &stacks).await?;
     Ok(asked.answer_after(runs, left_out))
 }
 

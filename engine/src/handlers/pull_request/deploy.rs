@@ -134,6 +134,15 @@ pub(super) async fn last_preview(round: &PullRound<'_>, asked: &RunCommand<'_>, 
     Ok(preview.filter(|run| run.source.head == asked.merged.pull.head))
 }
 
+/// The readers that the comment has shown the stack's preview to harm.
+pub(super) async fn shown_harm(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<Vec<String>> {
+    let last =
+        last_preview(round, asked, stack).await?.filter(|last| round.record.had_shown(&last.id, asked.comment.at));
+    let Some(last) = last else { return Ok(Vec::new()) };
+    let readers = snapshot::marked_report(round, &last).await?.unwrap_or_default().readers;
+    Ok(readers.into_iter().filter(|reader| reader.is_harmed()).map(|reader| reader.name).collect())
+}
+
 /// Whether the stack's last deploy ran this very code, in full, and nothing has changed the stack since.
 async fn is_deployed(round: &PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) -> Result<bool> {
     let records = &round.engine.records;
@@ -175,6 +184,9 @@ async fn up(round: &mut PullRound<'_>, asked: &RunCommand<'_>, stack: &Stack) ->
         Verdict::LeaveOut(why) => return Ok(Step::LeaveOut(why)),
         Verdict::NothingToDo => return Ok(Step::Nothing),
         Verdict::Deploy => {}
+    }
+    if let Some(why) = report.as_ref().and_then(|report| rule::readers_refusal(command, &stack.stack.id, report)) {
+        return Ok(Step::LeaveOut(why));
     }
     let reviewed = last.map(|last| last.id);
     let reason = asked.merged.reason(stack).unwrap_or(ASKED_FOR);

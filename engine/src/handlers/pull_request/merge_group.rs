@@ -79,6 +79,7 @@ async fn preview_group(round: &mut PullRound<'_>, head: &CommitSha, base: &Commi
         key: format!("group {head} {}", record.generation),
         kind: RunKind::Preview,
         is_repeat: false,
+        accepts_harm_to: Vec::new(),
         source,
         cause: Cause::MergeQueue,
         actor: Actor::Event("the merge queue".into()),

@@ -12,12 +12,15 @@ mod deploy;
 pub(crate) mod deploy_events;
 mod gate_notes;
 mod gates;
+mod imports;
 mod merge_group;
 mod merged;
 mod offers;
 mod pending;
 pub(crate) mod previews;
 mod publish;
+mod reader_results;
+mod readers;
 mod replies;
 mod reviews;
 mod round;
@@ -42,7 +45,10 @@ pub(crate) async fn reconcile_pull(engine: &Engine, repo: &RepoName, number: u64
     if engine.job().is_some() {
         return reconcile_in_job(&mut round, inbox).await;
     }
-    let stall = read_all(&mut round, inbox).await.err();
+    let mut stall = read_all(&mut round, inbox).await.err();
+    if stall.is_none() {
+        stall = Box::pin(readers::find(&mut round)).await.err();
+    }
     if stall.is_some() {
         round.undo();
         if let Err(error) = command::answer_while_stalled(&mut round, inbox).await {
@@ -68,7 +74,10 @@ pub(crate) async fn reconcile_pull(engine: &Engine, repo: &RepoName, number: u64
 /// The job itself tells GitHub, from a [`summary::Summary`].
 async fn reconcile_in_job(round: &mut PullRound<'_>, inbox: &[Message]) -> Result<Next> {
     read_all(round, inbox).await?;
-    let runs = round.engine.records.runs(round.record.runs()).await?;
+    if Box::pin(readers::find(round)).await? {
+        return Ok(Next::After(round.engine.settings.lease / 30));
+    }
+    let runs = round.engine.records.runs([round.record.runs(), round.record.reader_previews()].concat()).await?;
     if runs.iter().all(|run| run.ending().is_some()) {
         pending::preview_bases(round).await?;
     }
@@ -77,6 +86,10 @@ async fn reconcile_in_job(round: &mut PullRound<'_>, inbox: &[Message]) -> Resul
 
 async fn read_all(round: &mut PullRound<'_>, inbox: &[Message]) -> Result<()> {
     round.act().await?;
+    // A command may depend on them.
+    if !inbox.is_empty() {
+        Box::pin(readers::find(round)).await?;
+    }
     for message in inbox {
         round.record.shown.source_digest.clear();
         read(round, message).await?;

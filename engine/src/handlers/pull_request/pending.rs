@@ -96,7 +96,9 @@ impl Reader<'_> {
             return Ok(None);
         }
         let source = Source { head: commit, base: None, ..preview.source.clone() };
-        if self.is_deployed(&source, &engine.records.stack_record(&source.repo, &preview.stack).await?).await? {
+        // What it reads may have changed since its deploy, in ways that no one has told us of.
+        let record = engine.records.stack_record(&source.repo, &preview.stack).await?;
+        if report.references.is_empty() && self.is_deployed(&source, &record).await? {
             return Ok(None);
         }
         let survey = self.survey(&source, stacks::query(&source)).await?;

@@ -148,6 +148,11 @@ async fn drop_previews(round: &mut PullRound<'_>, ending: Ending) -> Result<()> 
             round.record.to_stop.push((run.id, ending.clone()));
         }
     }
+    for run in records.runs(round.record.reader_previews()).await? {
+        if run.ending().is_none() {
+            round.record.to_stop.push((run.id, ending.clone()));
+        }
+    }
     Ok(())
 }
 
@@ -240,7 +245,10 @@ pub async fn start(
         // Before the preview starts, so that no deploy can slip between the two unnoticed.
         engine.records.edit_stack_record(&merged.source.repo, &stack.identity(), watch).await?;
         let entry = round.record.entry(&stack.stack, merged.reason(stack).unwrap_or(ASKED_FOR));
-        let draft = runs::draft(engine, trigger, stack, &entry.reason).await?;
+        let mut draft = runs::draft(engine, trigger, stack, &entry.reason).await?;
+        let node = engine.records.node(&merged.source.repo, &stack.identity()).await?;
+        draft.run.options.compares_secrets =
+            node.has_secret_outputs && !engine.records.readers_of(&node).await?.is_empty();
         let replaced = entry.preview.replace(draft.run.id.clone());
         entry.idle = None;
         entry.outdated = false;

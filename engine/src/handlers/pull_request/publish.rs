@@ -4,6 +4,7 @@
 //! looks for what an earlier try may have left.
 
 use super::offers;
+use super::reader_results;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -44,8 +45,10 @@ pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
     }
 
     let runs = snapshot::load_runs(round).await?;
-    let is_active = runs.values().any(|run| run.ending().is_none());
-    let source_digest = source_digest(&round.record, &runs);
+    let readers = reader_results::outstanding(round).await?;
+    let has_runs = runs.values().any(|run| run.ending().is_none());
+    let is_active = has_runs || readers != (0, 0);
+    let source_digest = source_digest(&round.record, &runs, readers);
     let has_ended =
         |request: &mut Request| request.runs.iter().all(|id| runs.get(id).is_none_or(|run| run.ending().is_some()));
     let answered: Vec<_> = round.record.requests.extract_if(.., has_ended).collect();
@@ -70,6 +73,10 @@ pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
         replies::send(round).await?;
     }
     result?;
+    // Nothing wakes it when the other stacks' states have been read.
+    if readers.0 > 0 && !has_runs {
+        return Ok(Next::After(round.engine.settings.lease / 10));
+    }
     Ok(if is_active { while_active } else { Next::Done })
 }
 
@@ -89,9 +96,9 @@ async fn has_no_result_yet(round: &PullRound<'_>) -> Result<bool> {
     Ok(true)
 }
 
-fn source_digest(record: &PullRecord, runs: &Runs) -> String {
+fn source_digest(record: &PullRecord, runs: &Runs, readers: (usize, usize)) -> String {
     let states: Vec<_> = runs.values().map(|run| (&run.id, run.status(), run.detail(), &run.placement.pool)).collect();
-    digest([&format!("{:?} {} {states:?} {:?}", record.pull, record.generation, record.reviews)])
+    digest([&format!("{:?} {} {states:?} {readers:?} {:?}", record.pull, record.generation, record.reviews)])
 }
 
 async fn show(round: &mut PullRound<'_>, snapshot: Snapshot) -> Result<()> {

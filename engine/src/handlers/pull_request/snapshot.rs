@@ -1,5 +1,6 @@
 //! Everything that a pull request's record's comment, check and replies are made from.
 
+use super::reader_results;
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
@@ -37,12 +38,15 @@ pub async fn load_runs(round: &PullRound<'_>) -> Result<Runs> {
     Ok(runs.into_iter().map(|run| (run.id.clone(), run)).collect())
 }
 
-/// The run's report. Unless it has been applied, its policy findings are marked as they stand now.
+/// The run's report, with its readers. Unless it has been applied, its policy findings are marked as they stand now.
 pub async fn marked_report(round: &PullRound<'_>, run: &Run) -> Result<Option<Report>> {
     let records = &round.engine.records;
     let mut report = records.report(run).await?;
     if let Some(report) = report.as_mut().filter(|report| !report.applied && !report.findings.is_empty()) {
         records.accepted(&run.source.repo, &run.stack).await?.mark(&mut report.findings);
+    }
+    if let Some(report) = &mut report {
+        reader_results::add_to(report, round, run).await?;
     }
     Ok(report)
 }

@@ -1,6 +1,7 @@
 //! What a workflow's job has to say. It cannot keep one comment up to date beside other jobs, so it shows only its own
 //! runs, in the rows that the server's comment would have for them.
 
+use crate::db::pull_readers::Readers;
 use anyhow::Result;
 use stackturn_core::{
     RepoName, StackRef,
@@ -83,7 +84,12 @@ fn entry_for(run: &Run, all: &[Entry]) -> Entry {
         return entry;
     }
     entry.preview = Some(run.id.clone());
-    entry.compared = all.iter().find(|known| known.preview == entry.preview).and_then(|known| known.compared.clone());
+    if let Some(known) = all.iter().find(|known| known.preview == entry.preview) {
+        entry.compared.clone_from(&known.compared);
+        entry.readers.clone_from(&known.readers);
+    } else {
+        entry.readers = Some(Readers::none(&run.id));
+    }
     entry
 }
 

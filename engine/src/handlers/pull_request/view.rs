@@ -84,8 +84,13 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
         }
         if run.op() == Op::Preview && row.status == Status::Done {
             row.split = split(entry, run, snapshot);
-            if let Some(report) = &row.report.clone().filter(|report| report.breaks_policy()) {
-                (row.status, row.state) = Status::with_report(run.op(), Outcome::Succeeded, report);
+            if let Some(report) = row.report.clone() {
+                comment.notes.extend(report.notes.iter().cloned());
+                let (status, state) = Status::with_report(run.op(), Outcome::Succeeded, &report);
+                if status != Status::Done {
+                    row.status = status;
+                    row.state = state;
+                }
             }
         }
         if let Some(note) = note(&row, run).filter(|note| !comment.notes.contains(note)) {
@@ -200,12 +205,15 @@ pub fn shown_report<'a>(entry: &Entry, snapshot: &'a Snapshot) -> Option<(&'a Ru
 }
 
 pub fn is_held_by_guard(run: &Run, snapshot: &Snapshot) -> bool {
-    run.outcome() == Some(Outcome::Held) && snapshot.report(run).is_some_and(|report| report.guarded().next().is_some())
+    run.outcome() == Some(Outcome::Held)
+        && snapshot.report(run).is_some_and(|report| report.guarded().next().is_some() || !report.readers.is_empty())
 }
 
 /// As against held by the guard, by a policy or for an approval, which have a preview to show.
 fn is_held_by_gates(run: &Run, snapshot: &Snapshot) -> bool {
-    let has_preview = snapshot.report(run).is_some_and(|report| report.has_changes() || !report.findings.is_empty());
+    let has_preview = snapshot
+        .report(run)
+        .is_some_and(|report| report.has_changes() || !report.findings.is_empty() || !report.readers.is_empty());
     run.outcome() == Some(Outcome::Held) && !has_preview
 }
 

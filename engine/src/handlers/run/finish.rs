@@ -1,6 +1,7 @@
 //! What follows from a run's end. Every step is safe to repeat, and the run's task stays until all are done.
 
 use crate::services::{delivery::endings, state};
+use crate::services::{graph, post::wake_reader};
 use anyhow::Result;
 use stackturn_core::{
     RepoName,
@@ -35,6 +36,7 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
     let report = if run.op().changes_state() { records.report(run).await? } else { None };
     endings::add_to_history(engine, run, report.as_ref()).await?;
     state::endings::note(engine, run).await?;
+    Box::pin(graph::endings::note(engine, run, report.as_ref())).await?;
     let settle = |stack_record: &mut StackRecord| {
         if let Some(learned) =
             run.memory.and_then(|used| Learned::update(stack_record.memory.as_ref(), used, &run.placement))
@@ -68,6 +70,12 @@ pub(super) async fn finish(engine: &Engine, run: &Run) -> Result<Next> {
         let forget =
             |stack_record: &mut Option<StackRecord>| _ = stack_record.take_if(|stack_record| stack_record.is_unused());
         records.store.update(&StackRecord::id(&run.source.repo, &run.stack), forget).await?;
+    }
+    if stack_record.stale.is_some() && matches!(run.cause, Cause::Follow { .. } | Cause::Reading { .. }) {
+        wake_reader(engine, &run.source.repo, &run.stack).await?;
+    }
+    if let Cause::Reading { pull: Some(pull) } = &run.cause {
+        engine.tasks.post(&Subject::Pull(pull.repo.clone(), pull.number), None).await?;
     }
     if run.is_repeat {
         repeats::leave(engine, run).await?;

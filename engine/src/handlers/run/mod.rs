@@ -4,6 +4,7 @@ mod deployment;
 mod finish;
 mod watch;
 
+use crate::services::graph::destroys;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,6 +27,10 @@ pub(crate) async fn reconcile(engine: &Engine, id: &RunId) -> Result<Next> {
         let (moved, next) = match &run.state {
             State::Waiting { .. } => {
                 (admit::admit(engine, &run).await?, Next::After(pause_while_waiting(engine, &run)))
+            }
+            // Nothing wakes a destroy when the other stacks' states have been read.
+            State::InQueue { .. } if destroys::takes_outputs_away(&run) => {
+                (admit::advance(engine, &run).await?, Next::After(lease / 10))
             }
             State::InQueue { .. } => (admit::advance(engine, &run).await?, Next::Done),
             // A job's one worker is never lost, and never busy for anyone else.

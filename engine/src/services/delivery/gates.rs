@@ -36,11 +36,28 @@ pub async fn person_refusal(engine: &Engine, run: &Run, settings: &Settings) -> 
     Ok(gates::actor_refusal(settings, &stackturn_github::actor(forge, &name, login, &[settings]).await?))
 }
 
+const DEPLOYED_SINCE: &str = "The stack has been deployed again since this was asked for.";
+
+async fn is_deployed_since(engine: &Engine, run: &Run, last: &RunId) -> Result<bool> {
+    let deploys = engine.records.deploys(&run.source.repo, &run.stack, RECENT).await?;
+    Ok(rollbacks::present(&deploys).is_none_or(|deploy| deploy.run != *last))
+}
+
+/// For a stack that follows its inputs with the code of the run `last`.
+pub async fn follow_refusal(engine: &Engine, run: &Run, present: &Settings, last: &RunId) -> Result<Option<String>> {
+    if !present.follow {
+        return Ok(Some("It no longer has `follow: true`.".into()));
+    }
+    if is_deployed_since(engine, run, last).await? {
+        return Ok(Some(DEPLOYED_SINCE.into()));
+    }
+    person_refusal(engine, run, present).await
+}
+
 /// For a rollback or a verification, which are about the deploy of the run `last`.
 pub async fn refusal_after(engine: &Engine, run: &Run, present: &Settings, last: &RunId) -> Result<Option<String>> {
-    let deploys = engine.records.deploys(&run.source.repo, &run.stack, RECENT).await?;
-    if rollbacks::present(&deploys).is_none_or(|deploy| deploy.run != *last) {
-        return Ok(Some("The stack has been deployed again since this was asked for.".into()));
+    if is_deployed_since(engine, run, last).await? {
+        return Ok(Some(DEPLOYED_SINCE.into()));
     }
     if matches!(run.actor, Actor::Event(_)) && present.rollback.is_manual() {
         return Ok(Some("It no longer has `rollback: auto`.".into()));

@@ -9,6 +9,6 @@ pub mod gates;
 pub mod pause;
 pub mod plans;
 pub mod promotions;
-mod redeploys;
+pub mod redeploys;
 pub mod rollbacks;
 pub mod verifications;

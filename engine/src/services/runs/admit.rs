@@ -2,6 +2,7 @@
 
 use super::gates::judged_by;
 use crate::services::delivery::pause::{self, Resume};
+use crate::services::graph::destroys;
 use crate::services::merges;
 use stackturn_core::rules::rollback;
 use stackturn_core::run::Op;
@@ -359,8 +360,12 @@ pub async fn advance(engine: &Engine, run: &Run) -> Result<Run> {
     if let Some(ahead) = ahead.as_ref().filter(|ahead| ahead.ending().is_some()) {
         wake_run(engine, &ahead.id).await?;
     }
+    let awaits_readers = place == 0 && Box::pin(destroys::must_wait(engine, run)).await?;
     let advance = |run: &mut Run| match (&run.state, &superseded) {
         (State::InQueue { .. }, Some(ending)) => run.end(ending.clone(), now),
+        (State::InQueue { .. }, None) if awaits_readers => {
+            run.state = State::InQueue { behind: Some("until it is known which stacks read it".into()) };
+        }
         (State::InQueue { .. }, None) if place == 0 => {
             // The runs before it may have shown what the build needs.
             let guess = run.placement.guess.clone();

@@ -24,11 +24,21 @@ pub struct Trigger {
     pub actor: Actor,
     pub options: Options,
     pub is_repeat: bool,
+    pub accepts_harm_to: Vec<String>,
 }
 
 impl Trigger {
     pub fn new(key: String, kind: RunKind, source: Source, cause: Cause, actor: Actor) -> Self {
-        Self { key, kind, source, cause, actor, options: Options::default(), is_repeat: false }
+        Self {
+            key,
+            kind,
+            source,
+            cause,
+            actor,
+            options: Options::default(),
+            is_repeat: false,
+            accepts_harm_to: Vec::new(),
+        }
     }
 }
 
@@ -70,6 +80,7 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
         options: Options { life: stack.life, ..trigger.options.clone() },
         placement: pools.place(stack.settings.pool.as_deref(), stack_record.memory.as_ref(), stack.guess.clone()),
         is_repeat: trigger.is_repeat,
+        accepts_harm_to: trigger.accepts_harm_to.clone(),
         ..Run::new(id, kind, stack.identity(), source, trigger.cause.clone(), engine.clock.now())
     };
     // A workflow has runners, whose names we do not know.

@@ -12,6 +12,7 @@ mod links;
 mod parts;
 mod pools;
 mod project;
+mod resources;
 mod run;
 mod run_list;
 mod session;
@@ -65,6 +66,7 @@ pub(super) fn routes(app: Arc<App>) -> Router<Arc<App>> {
         .route("/runs/{id}", get(run::show))
         .route("/runs/{id}/log", get(run::log))
         .route("/runs/{id}/log.txt", get(run::whole_log))
+        .route("/resources", get(resources::show))
         .route("/audit", get(audit::show))
         .route("/freezes", get(freezes::show).post(freezes::change))
         .route("/pools", get(pools::show))

@@ -88,7 +88,9 @@ pub fn badge(tone: Tone, words: &str) -> Markup {
 pub fn health_badge(health: Health) -> Markup {
     let tone = match health {
         Health::NeedsRecovery | Health::Failed | Health::VerificationFailed => Tone::Bad,
-        Health::Held | Health::Paused | Health::Drifted | Health::DriftUnknown | Health::Abandoned => Tone::Warning,
+        Health::Held | Health::Paused | Health::Stale | Health::Drifted | Health::DriftUnknown | Health::Abandoned => {
+            Tone::Warning
+        }
         Health::Deployed => Tone::Good,
         Health::Unknown | Health::Destroyed | Health::NeverDeployed => Tone::Plain,
     };

@@ -1,7 +1,12 @@
 //! A picture of the stacks that one reads, and of those that read it.
 
+use anyhow::Result;
 use maud::{Markup, html};
-use stackturn_core::{StackId, health::Health, stack_record::StackRecord};
+use stackturn_core::{health::Health, stack_record::StackRecord};
+use stackturn_engine::{
+    Engine,
+    db::graph::{Knowledge, Node},
+};
 
 use crate::{
     http::dashboard::{
@@ -27,37 +32,40 @@ fn side(class: &str, label: &str, nodes: &[Markup]) -> Markup {
     } } }
 }
 
-pub fn picture(inventory: &Inventory, sight: &Sight, stack_record: &StackRecord, health: Health) -> Markup {
-    let repo = stack_record.repo.key();
-    let visible: Vec<_> = inventory.stacks.iter().filter(|(_, known)| sight.has(&known.repo)).collect();
-    // A reference names no repository, so the reader's own comes first.
-    let resolve = |wanted: &StackId, reader_repo: &str| {
-        let named = visible.iter().filter(|(_, known)| known.stack_record.stack.id == *wanted);
-        named.min_by_key(|(_, known)| known.repo != reader_repo)
+pub async fn picture(
+    engine: &Engine,
+    inventory: &Inventory,
+    sight: &Sight,
+    stack_record: &StackRecord,
+    health: Health,
+) -> Result<Markup> {
+    let records = &engine.records;
+    let own = records.node(&stack_record.repo, &stack_record.stack).await?;
+    let link = |other: &Node| {
+        let id = StackRecord::id(&other.repo, &other.stack);
+        inventory.stacks.get(&id).filter(|known| sight.has(&known.repo)).map(|known| node(&id, known))
     };
     let mut reads = Vec::new();
-    for wanted in &stack_record.reads {
-        reads.push(match resolve(wanted, &repo) {
-            Some((id, known)) => node(id, known),
-            None => html! { span.node { strong { (name(wanted.as_str())) } small { "not known here" } } },
-        });
+    for address in &own.reads {
+        let unknown = html! { span.node { strong { (name(address.id.as_str())) } small { "not known here" } } };
+        reads.push(records.nodes_at(address).await?.iter().find_map(link).unwrap_or(unknown));
     }
-    let mut readers = Vec::new();
-    for (id, known) in visible.iter().filter(|(_, known)| known.stack_record.reads.contains(&stack_record.stack.id)) {
-        if known.repo == repo
-            || resolve(&stack_record.stack.id, &known.repo).is_some_and(|(_, found)| found.repo == repo)
-        {
-            readers.push(node(id, known));
-        }
-    }
+    let elsewhere = html! { span.node { small { "a stack that you cannot see" } } };
+    let readers: Vec<_> =
+        records.readers_of(&own).await?.iter().map(|reader| link(reader).unwrap_or(elsewhere.clone())).collect();
     if reads.is_empty() && readers.is_empty() {
-        return empty("No deploy has shown a StackReference to or from this stack.");
+        let is_read = own.knowledge == Knowledge::Read;
+        return Ok(empty(if is_read {
+            "It reads no other stack, and none is known to read it."
+        } else {
+            "Its state has not been read yet."
+        }));
     }
-    html! { .graph {
+    Ok(html! { .graph {
         (side("before", "It reads", &reads))
         .middle.after-some[!reads.is_empty()].before-some[!readers.is_empty()] {
             span.node.own { strong { (name(stack_record.stack.id.as_str())) } (health_badge(health)) }
         }
         (side("after", "It is read by", &readers))
-    } }
+    } })
 }

@@ -177,7 +177,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
         }
         (section("Drift", html! { #drift data-live { (drift.describe(&links, &repo, now)) } }))
         #reviews data-slow { (reviews::list(&app, &viewer, &links, &target, &reviews, &branch).await) }
-        (section("Stack references", html! { #graph data-live { (graph::picture(&inventory, &sight, &stack_record, state.health)) } }))
+        (section("Stack references", html! { #graph data-live { (graph::picture(engine, &inventory, &sight, &stack_record, state.health).await?) } }))
         (section("History", html! { #history data-live { (history) } }))
         (section("Effective settings", html! { #settings data-slow { (settings::describe(&branch)) } }))
     };

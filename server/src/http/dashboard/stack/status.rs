@@ -70,7 +70,8 @@ impl Status {
                     @if let Some(change) = stack_record.changed_by.as_ref().filter(|change| change.is_abandoned) {
                         p.notice.warning { "It still has the change of" (links.pulls(repo, &[change.number])) ", which was closed or unlocked." }
                     }
-                                @if let Some(open) = &stack_record.open_move { p.notice.bad { (sentence(&open.sentence())) } }
+                                            @if let Some(stale) = &stack_record.stale { p.notice.warning { (sentence(&stale.sentence(&stack_record.stack.id))) } }
+            @if let Some(open) = &stack_record.open_move { p.notice.bad { (sentence(&open.sentence())) } }
         @for freeze in &self.freezes { p.notice.cold { "Frozen: " (freeze_term(freeze)) "." } }
                     @if let Some(number) = self.claim {
                         p.notice { "It is claimed by" (links.pulls(repo, &[number])) ". Nothing else deploys until that is merged, closed or unlocked." }
