@@ -3,18 +3,17 @@
 //! Keys in variables end after an hour, and cannot change under a running Pulumi. So we keep the job's OIDC token
 //! fresh in a file, from which every AWS SDK gets new keys whenever it needs them.
 
+use crate::oidc;
 use std::{
     io::Write,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use serde::Deserialize;
-use stackturn_core::{Problem, Timestamp};
+use anyhow::{Result, bail};
+use stackturn_core::Problem;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Job;
@@ -35,16 +34,6 @@ impl Drop for Renewal {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.file);
     }
-}
-
-#[derive(Deserialize)]
-struct Reply {
-    value: String,
-}
-
-#[derive(Deserialize)]
-struct Claims {
-    exp: u64,
 }
 
 pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
@@ -99,19 +88,11 @@ fn start_over(job: &Job, role: &str, file: &Path) -> anyhow::Error {
 
 /// Returns how long the new token may stay.
 async fn renew(job: &Job, file: &Path) -> Result<Duration> {
-    let client = reqwest::Client::builder().timeout(Duration::from_secs(20)).build()?;
-    let request = client.get(job.variable("ACTIONS_ID_TOKEN_REQUEST_URL")).query(&[("audience", "sts.amazonaws.com")]);
-    let request = request.bearer_auth(job.variable("ACTIONS_ID_TOKEN_REQUEST_TOKEN"));
-    let fetch = async { request.send().await?.error_for_status()?.json::<Reply>().await };
-    let token = fetch.await.map_err(reqwest::Error::without_url).context("GitHub gave no OIDC token")?.value;
-    job.workflow.command("add-mask", &token);
+    let (token, left) = oidc::fetch(job, "sts.amazonaws.com").await?;
 
     let mut written = tempfile::NamedTempFile::new_in(job.temp())?;
     written.write_all(token.as_bytes())?;
     written.persist(file)?;
 
-    let claims = token.split('.').nth(1).context("GitHub's OIDC token has no claims")?;
-    let claims: Claims = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims)?)?;
-    let left = Timestamp(claims.exp.saturating_mul(1000)).since(SystemTime::now().into());
     Ok((left / 3).clamp(Duration::from_secs(1), LONGEST_PAUSE))
 }

@@ -1,5 +1,8 @@
 //! The job's checkout, which its stacks use one after another, and the builds in it.
 
+use crate::oidc::GitHubIssuer;
+use stackturn_core::run::Op;
+use stackturn_project::packs::{PackCommit, fetch_elsewhere};
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
@@ -100,7 +103,7 @@ impl Checkout {
     /// Checks out the run's whole commit, with its submodules and LFS files, unless that is there already.
     async fn check_out(&self, earlier: Option<Contents>, run: &Run, is_shared: bool) -> Result<Contents> {
         let Source { repo, head, base, trusted } = run.source.clone();
-        let remote = Remote { repo, token: Some(self.job.token()) };
+        let remote = Remote::new(repo, Some(self.job.token()));
         let commit = match base.clone() {
             Some(base) => self.git(move |git| git.merge(&base, &head)).await?,
             None => head,
@@ -142,6 +145,19 @@ impl Checkout {
         Ok(Contents { commit, branch, baseline })
     }
 
+    async fn packs_elsewhere(&self, run: &Run) -> Result<Vec<PackCommit>> {
+        if !matches!(run.op(), Op::Preview | Op::Up) || !run.kind.needs_program() {
+            return Ok(Vec::new());
+        }
+        let packs = run.settings.policy.packs.clone();
+        let own = run.source.repo.clone();
+        let mirrors = self.job.host.private_dir.join("submodules");
+        let token = self.job.token();
+        let login =
+            move |repo: &Repo| Ok(if repo.github.is_some() { Login::Token(token.clone()) } else { Login::Machine });
+        tokio::task::spawn_blocking(move || fetch_elsewhere(&packs, &own, &mirrors, &login)).await?
+    }
+
     /// `is_shared` says that another run may follow.
     pub async fn prepare(
         &self,
@@ -171,8 +187,10 @@ impl Checkout {
             let may_restore_install = plan.may_restore_install();
             layers.with(move |assembly| assembly.reset(may_restore_install)).await?;
         }
+        let elsewhere = &self.packs_elsewhere(run).await?;
         let preparation = Preparation {
-            pack_commits: PackCommits { git: &git, trusted: &run.source.trusted, own: commit },
+            pack_commits: PackCommits { git: &git, trusted: &run.source.trusted, own: commit, elsewhere },
+            issuer: Some(Arc::new(GitHubIssuer(job.clone()))),
             kind: &run.kind,
             stack: &run.stack,
             settings: &settings,

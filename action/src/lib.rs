@@ -15,6 +15,7 @@ pub mod host;
 mod inputs;
 mod install;
 mod machine;
+mod oidc;
 mod plan;
 mod post;
 mod receivers;

@@ -136,7 +136,7 @@ impl RunPreparer for JobMachine {
             pulumi: Box::new(prepared.pulumi),
             lock,
             check: None,
-            keep: Box::new((prepared.role, prepared.tools, turn)),
+            keep: Box::new((prepared.renewals, prepared.tools, turn)),
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const TABLE_ROWS: usize = 50;
-const COLUMNS: [&str; 19] = [
+const COLUMNS: [&str; 20] = [
     "time",
     "action",
     "actor",
@@ -34,6 +34,7 @@ const COLUMNS: [&str; 19] = [
     "run",
     "approvals",
     "overruled",
+    "token",
 ];
 
 pub async fn run(arguments: Audit) -> Result<u8> {
@@ -46,6 +47,8 @@ pub async fn run(arguments: Audit) -> Result<u8> {
         stack: arguments.stack,
         person: arguments.person,
         repo: arguments.repo,
+        action: arguments.action,
+        outcome: arguments.outcome,
         ..AuditFilter::default()
     };
     let mut entries = Vec::new();
@@ -121,5 +124,6 @@ fn csv_row(entry: &Entry) -> [String; COLUMNS.len()] {
         name(&entry.run),
         approvals.join(" "),
         entry.overruled.join(" "),
+        entry.token.clone().unwrap_or_default(),
     ]
 }

@@ -38,6 +38,10 @@ impl Client {
         self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(self.token.expose())
     }
 
+    pub fn well_known(&self, name: &str) -> RequestBuilder {
+        self.http.get(format!("{}/.well-known/{name}", self.url))
+    }
+
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let hint = "Start it with `stackturn serve`, or set `STACKTURN_URL`.";
         let response =

@@ -5,6 +5,7 @@ mod audit;
 mod backend;
 mod client;
 mod concourse;
+mod credentials;
 mod delivery;
 mod drift;
 mod freezes;
@@ -14,6 +15,7 @@ mod isolation;
 mod laptop;
 mod local;
 mod locks;
+mod operator_rules;
 mod recover;
 mod render;
 mod resources;
@@ -97,7 +99,7 @@ async fn run(command: Command) -> Result<u8> {
         Command::Concourse(arguments) => concourse::run(arguments).await,
         Command::Recover(arguments) => recover::run(arguments).await,
         Command::Locks(arguments) => locks::run(arguments).await,
-        Command::Stacks(arguments) => stacks::run(&arguments),
+        Command::Stacks(arguments) => stacks::run(&arguments).await,
         Command::Render(arguments) => render::run(&arguments),
         Command::Serve(arguments) => serve::run(*arguments).await,
         Command::Worker(arguments) => worker::run(*arguments).await,
@@ -114,6 +116,8 @@ async fn run(command: Command) -> Result<u8> {
         Command::Freeze(arguments) => freezes::freeze(arguments).await,
         Command::Unfreeze(arguments) => freezes::unfreeze(arguments).await,
         Command::Resources(arguments) => resources::run(arguments).await,
+        Command::Tokens(arguments) => credentials::tokens(arguments).await,
+        Command::Issuer(arguments) => credentials::issuer(arguments).await,
         Command::Audit(arguments) => audit::run(arguments).await,
         Command::Setup(Setup::Aws(arguments)) => setup::aws::run(arguments).await,
         Command::Setup(Setup::Github(arguments)) => setup::github::run(arguments).await,

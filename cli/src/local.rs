@@ -1,5 +1,9 @@
 //! A project on this machine, run with the user's own environment.
 
+use crate::operator_rules::RulesFile;
+use stackturn_core::{RepoName, config::operator::RepoRules, run::Repo};
+use stackturn_project::git::Git;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -68,4 +72,20 @@ impl Local {
         Builder::new(&mut runner).build(plan).await?;
         Ok(runner)
     }
+}
+
+/// `owner/name` in a remote's URL. `None` for a folder, and for a path of another length.
+pub fn name_on_host(url: &str) -> Option<RepoName> {
+    let as_url = if url.contains("://") { url.to_owned() } else { format!("ssh://{}", url.replacen(':', "/", 1)) };
+    let url = url::Url::parse(&as_url).ok().filter(|url| url.host().is_some())?;
+    url.path().trim_matches('/').trim_end_matches(".git").parse().ok()
+}
+
+/// The operator's rules for the checkout, whose remote `origin` says which repository it is.
+pub async fn operator_rules(root: &Path, file: Option<&String>) -> Result<Arc<RepoRules>> {
+    let Some(file) = RulesFile::named(file).await? else { return Ok(Arc::default()) };
+    let url = Git { dir: root.to_owned() }.run(["remote", "get-url", "origin"]).unwrap_or(root.display().to_string());
+    let mut names = vec![Repo { url: url.clone(), github: None }.key()];
+    names.extend(name_on_host(&url).map(|name| name.to_string()));
+    Ok(file.read().await?.for_repo(&names))
 }

@@ -1,9 +1,14 @@
 //! `stackturn serve`.
 
+use crate::operator_rules::{self, RulesFile};
+use stackturn_core::config::operator::OWN_SECRET;
+use stackturn_engine::context::settings::IssuerSettings;
+use stackturn_store::Sealer;
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -36,6 +41,9 @@ struct HttpNotifier(Secrets);
 
 impl HttpNotifier {
     async fn secret(&self, repo: &Repo, name: &str) -> Result<Secret, Undelivered> {
+        // No GitHub account has such a name, so no repository can read these.
+        let operators = Repo { url: format!("{OWN_SECRET}notify"), github: None };
+        let (repo, name) = name.strip_prefix(OWN_SECRET).map_or((repo, name), |name| (&operators, name));
         self.0
             .get(repo, name)
             .await
@@ -72,6 +80,8 @@ pub async fn run(arguments: Serve) -> Result<u8> {
         )
         .into());
     }
+    let rules_file = RulesFile::named(arguments.organisation.rules.as_ref()).await?;
+    let rules = operator_rules::read(rules_file.as_ref()).await?;
     let backend = Backend::open(&service.locking).await?;
     let pool_names: Vec<_> = pools.all().iter().map(|pool| pool.name.clone()).collect();
     backend.check(&pool_names).await?;
@@ -100,6 +110,11 @@ pub async fn run(arguments: Serve) -> Result<u8> {
     let counted = metrics.clone();
     let host = Host::Server(Box::new(move |run| counted.ended(run)));
     let server = Arc::new(Engine::new(host, settings, backend.store.clone(), backend.queue.clone(), sources, clock));
+    server.set_operator_rules(Ok(rules)).await?;
+    let _watching = rules_file.map(|file| AbortOnDropHandle::new(tokio::spawn(file.watch(server.clone()))));
+    if let Some(url) = arguments.organisation.issuer_url(service.url.as_ref()) {
+        server.issuer.get_or_init(|| IssuerSettings { url, sealer: Sealer::new(&token) });
+    }
     let embedded = backend.aws.is_none() && service.slots > 0;
     let link = server.clone();
     let key_file = github.github_app_key_file.as_ref();

@@ -36,10 +36,16 @@ pub enum Action {
     Resume,
     /// `hooks.verify` was run again.
     Verification,
+    /// The operator's rules have changed.
+    Rules,
+    /// A token was made or revoked.
+    Token,
+    /// The issuer has a new signing key.
+    SigningKey,
 }
 
 impl Action {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 18] = [
         Self::Change,
         Self::Refusal,
         Self::Hold,
@@ -55,6 +61,9 @@ impl Action {
         Self::Rollback,
         Self::Resume,
         Self::Verification,
+        Self::Rules,
+        Self::Token,
+        Self::SigningKey,
     ];
 }
 
@@ -79,6 +88,9 @@ pub struct Entry {
     pub action: Action,
     pub actor: String,
     pub via: Via,
+    /// The name and id of the personal or named token that was used.
+    #[serde(default)]
+    pub token: Option<String>,
     /// Null for a freeze of every repository.
     pub repo: Option<String>,
     /// `project/stack`, or for a freeze a glob. Null if a command was refused before its stacks were known.
@@ -114,6 +126,7 @@ impl Entry {
             action,
             actor: actor.to_owned(),
             via,
+            token: None,
             repo: None,
             stack: None,
             op: None,
@@ -145,6 +158,11 @@ impl Entry {
         }
     }
 
+    #[must_use]
+    pub fn with_token_of(self, actor: &Actor) -> Self {
+        Self { token: actor.token().cloned(), ..self }
+    }
+
     /// Everyone who had a part in it.
     pub fn people(&self) -> impl Iterator<Item = &String> {
         [&self.actor].into_iter().chain(&self.approved_by).chain(&self.released_by).chain(&self.accepted_by)
@@ -156,7 +174,7 @@ impl Via {
         match actor {
             Actor::Commenter(_) => Self::Comment,
             Actor::DashboardUser(_) | Actor::DashboardToken => Self::Dashboard,
-            Actor::Api(_) => Self::Api,
+            Actor::PersonalToken { .. } | Actor::NamedToken { .. } | Actor::Api(_) => Self::Api,
             Actor::Laptop(_) => Self::Laptop,
             Actor::Event(_) => Self::Automatic,
         }
@@ -165,6 +183,7 @@ impl Via {
 
 fn via(run: &Run) -> Via {
     match Via::of(&run.actor) {
+        _ if run.cause == Cause::Laptop => Via::Laptop,
         Via::Automatic if matches!(run.cause, Cause::Merge { .. }) && !run.kind.is_undo() => Via::Merge,
         other => other,
     }
@@ -172,7 +191,11 @@ fn via(run: &Run) -> Via {
 
 /// What someone has overruled by asking for a run.
 pub fn at_start(run: &Run) -> Vec<Entry> {
-    let entry = |action| Entry::new(action, run.id.as_str(), run.created, run.actor.name(), via(run)).about(run);
+    let entry = |action| {
+        Entry::new(action, run.id.as_str(), run.created, run.actor.name(), via(run))
+            .about(run)
+            .with_token_of(&run.actor)
+    };
     let mut entries = Vec::new();
     // A repeat of a released deploy still names whoever released that.
     if run.cause.released_by().is_some_and(|name| name == run.actor.name()) {
@@ -221,7 +244,9 @@ pub fn at_end(run: &Run, report: Option<&Report>) -> Option<Entry> {
     };
     // A worker that was taken for lost can correct the outcome, which is then a second entry.
     let cause = format!("{} {}", run.id, ending.outcome);
-    let mut entry = Entry::new(action, &cause, run.ended.unwrap_or(run.created), run.actor.name(), via(run)).about(run);
+    let mut entry = Entry::new(action, &cause, run.ended.unwrap_or(run.created), run.actor.name(), via(run))
+        .about(run)
+        .with_token_of(&run.actor);
     entry.outcome = Some(ending.outcome);
     entry.detail.clone_from(&ending.message);
     if run.kind.is_undo() {

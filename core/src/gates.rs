@@ -1,6 +1,7 @@
 //! Who may change a stack from a pull request, and when. Decided from a snapshot, so that the same rule runs when
 //! the command arrives and again under the lock.
 
+use crate::config::operator::IS_OPERATORS;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -127,7 +128,12 @@ pub fn actor_refusal(settings: &Settings, actor: &Person) -> Option<String> {
     if !actor.can_write {
         return Some(format!("`{}` has no write access to this repository.", actor.login));
     }
-    unlisted(settings.allow.as_ref()?, "allow", actor)
+    for list in settings.allow_lists() {
+        if let Some(why) = unlisted(list, "allow", actor) {
+            return Some(if settings.enforced.allow.contains(list) { format!("{why} {IS_OPERATORS}") } else { why });
+        }
+    }
+    None
 }
 
 /// Why `actor` is not known to be in `list`, which is the value of the stack's `key`.
@@ -218,13 +224,16 @@ pub fn unmet(settings: &Settings, facts: &Facts) -> Vec<String> {
             closed.extend(facts.uncounted.clone());
         }
     }
+    let mut is_operators = !closed.is_empty() && settings.enforced.require.contains(&Requirement::Approved);
     if settings.require.contains(&Requirement::Checks) {
         for (state, what) in [(CheckState::Failed, "have failed"), (CheckState::Pending, "are still running")] {
             let names: Vec<_> = facts.checks.iter().filter(|check| check.1 == state).map(|check| &check.0).collect();
             if !names.is_empty() {
                 closed.push(format!("Checks {what}: {}.", quoted(&names)));
+                is_operators |= settings.enforced.require.contains(&Requirement::Checks);
             }
         }
     }
+    closed.extend(is_operators.then(|| IS_OPERATORS.to_owned()));
     closed
 }

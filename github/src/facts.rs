@@ -38,7 +38,7 @@ pub async fn facts(forge: &dyn Forge, repo: &RepoName, pull: &PullRequest, stack
 }
 
 pub async fn actor(forge: &dyn Forge, repo: &RepoName, login: &str, stacks: &[&Settings]) -> Result<Person> {
-    let entries: Vec<_> = stacks.iter().flat_map(|settings| settings.allow.iter().flatten()).collect();
+    let entries: Vec<_> = stacks.iter().flat_map(|settings| settings.allow_lists().into_iter().flatten()).collect();
     actor_among(forge, repo, login, entries).await
 }
 

@@ -14,6 +14,9 @@ export interface Account {
   prefix: string;
 }
 
+/** The operator's rules in the bucket. No worker may write there. */
+export const RULES_KEY = "rules.yaml";
+
 const ITEM_CALLS = ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:DeleteItem"];
 const OBJECT_CALLS = ["s3:GetObject", "s3:PutObject"];
 const QUEUE_READS = ["sqs:GetQueueUrl", "sqs:GetQueueAttributes"];
@@ -34,6 +37,7 @@ export function serverPolicy(account: Account, pools: string[]): Statement[] {
     allow(["sqs:SendMessage"], ...pools.map((pool) => queue(account, pool))),
     allow(QUEUE_READS, ...pools.flatMap((pool) => [queue(account, pool), queue(account, `${pool}-dead`)])),
     allow(["s3:GetObject", "s3:DeleteObject"], bucket(account, "/runs/*")),
+    allow(["s3:GetObject"], bucket(account, `/${RULES_KEY}`)),
     // For the addresses and keys of `notify`.
     allow(["secretsmanager:GetSecretValue"], arn(account, "secretsmanager", `secret:${account.prefix}/*`)),
     allow(["s3:ListBucket"], bucket(account)),

@@ -1,6 +1,7 @@
 /** Two replicas of `stackturn serve`, behind TLS. */
 import * as aws from "@pulumi/aws";
-import { serverPolicy } from "./policies";
+import * as pulumi from "@pulumi/pulumi";
+import { RULES_KEY, serverPolicy } from "./policies";
 import type { Shared } from "./shared";
 import { createTask, securityGroup } from "./task";
 
@@ -9,6 +10,16 @@ const PORT = 8484;
 export function createServer({ settings, account, storage, cluster, secrets, serverSecrets }: Shared): void {
   const { prefix, vpcId } = settings;
   const pools = settings.pools.map((pool) => pool.name);
+  const env: Record<string, string> = {
+    STACKTURN_REPOS: settings.repos,
+    STACKTURN_GITHUB_APP_ID: settings.githubAppId,
+  };
+  const needed = [...storage.all];
+  if (settings.rulesFile) {
+    const rules = { bucket: `${prefix}-data`, key: RULES_KEY, source: new pulumi.asset.FileAsset(settings.rulesFile) };
+    needed.push(new aws.s3.BucketObjectv2(`${prefix}-rules`, rules, { dependsOn: storage.all }));
+    env.STACKTURN_RULES = `s3://${rules.bucket}/${rules.key}`;
+  }
   const task = createTask(settings, account, {
     name: "server",
     command: ["serve", "--listen", `0.0.0.0:${PORT}`],
@@ -16,7 +27,7 @@ export function createServer({ settings, account, storage, cluster, secrets, ser
     gigabytes: 1,
     port: PORT,
     policy: account.apply((known) => serverPolicy(known, pools)),
-    env: { STACKTURN_REPOS: settings.repos, STACKTURN_GITHUB_APP_ID: settings.githubAppId },
+    env,
     secrets: {
       ...serverSecrets,
       STACKTURN_GITHUB_APP_KEY: secrets.githubAppKey,
@@ -67,5 +78,5 @@ export function createServer({ settings, account, storage, cluster, secrets, ser
     networkConfiguration: { subnets: settings.privateSubnets, securityGroups: [inside.id] },
     loadBalancers: [{ targetGroupArn: targets.arn, containerName: "stackturn", containerPort: PORT }],
   };
-  new aws.ecs.Service(`${prefix}-server`, service, { dependsOn: [listener, ...task.policies, ...storage.all] });
+  new aws.ecs.Service(`${prefix}-server`, service, { dependsOn: [listener, ...task.policies, ...needed] });
 }

@@ -30,6 +30,8 @@ export interface Settings {
   pools: Pool[];
   /** The roles that `role` in `stackturn.yaml` may name. */
   deployRoles: string[];
+  /** A file with the operator's rules. The servers read its copy in the bucket, and need no restart for a change. */
+  rulesFile: string | undefined;
   /** An SNS topic that alarms go to. */
   alarmTopicArn: string | undefined;
   /** More variables for the server and the workers. Anyone who can read a task definition sees these. */
@@ -68,6 +70,7 @@ export function readSettings(config = new pulumi.Config()): Settings {
     githubAppId: config.require("githubAppId"),
     pools: config.getObject("pools") ?? DEFAULT_POOLS,
     deployRoles: config.getObject("deployRoles") ?? [],
+    rulesFile: config.get("rulesFile"),
     alarmTopicArn: config.get("alarmTopicArn"),
     env: config.getObject("env") ?? {},
     serverSecrets: readSecretMap(config, "serverSecrets"),

@@ -16,6 +16,7 @@ before(async () => {
     ...secret.map((key) => [key, `hidden-${key}`]),
     ...Object.entries({ prefix: "acme", publicSubnets: '["a"]', privateSubnets: '["b"]' }),
     ["architecture", "ARM64"],
+    ["rulesFile", "Pulumi.yaml"],
     ["serverSecrets", '{"STACKTURN_GITHUB_CLIENT_SECRET": "hidden-oauth"}'],
     ["workerSecrets", '{"PULUMI_ACCESS_TOKEN": "hidden-cloud"}'],
   ];
@@ -49,6 +50,11 @@ test("storage has the names of `setup aws`, and is kept safe", () => {
   assert.ok(all("Table").every(({ inputs }) => inputs.pointInTimeRecovery.enabled && inputs.ttl.enabled));
   assert.match(one("Queue", "acme-standard").redrivePolicy, /acme-standard-dead/);
   assert.equal(one("BucketPublicAccessBlock", "acme-data").restrictPublicBuckets, true);
+});
+
+test("the servers read the operator's rules from the bucket", () => {
+  const { bucket, key } = one("BucketObjectv2", "acme-rules");
+  assert.ok(JSON.stringify(one("TaskDefinition", "acme-server")).includes(`s3://${bucket}/${key}`));
 });
 
 test("two servers answer, over TLS only", () => {

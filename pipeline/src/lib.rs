@@ -4,6 +4,7 @@ pub mod build;
 pub mod deploy;
 mod download;
 pub mod environment;
+pub mod identity;
 pub mod isolation;
 pub mod notify;
 pub mod plugins;

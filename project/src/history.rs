@@ -9,7 +9,6 @@ use stackturn_core::{
 
 use crate::{
     Tree,
-    discover::read_config,
     git::{Git, Outage, Remote},
     survey::{Difference, survey_against},
 };
@@ -60,14 +59,14 @@ pub fn commits_affecting(
     for (commit, changed) in log.into_iter().rev() {
         let mut old_config: Option<Config> = None;
         if config::is_among(&changed) {
-            old_config = Some(read_config(&Tree::commit(git, &format!("{commit}^"))?).unwrap_or_default());
+            old_config = Some(remote.config_or_empty(&Tree::commit(git, &format!("{commit}^"))?));
         }
         commits.push(commit);
         differences.push(Difference::Files { changed, old_config });
     }
     let trusted = Tree::commit(git, range.trusted.as_str())?;
     let tree = Tree::commit(git, range.to.as_str())?;
-    let survey = survey_against(&tree, Some(&trusted), &read_config(&trusted)?, &differences)?;
+    let survey = survey_against(&tree, Some(&trusted), &remote.config(&trusted)?, &differences)?;
     let Some(found) = survey.stacks.iter().find(|found| found.stack == *stack) else { return Ok(Some(commits)) };
     let affecting = commits.into_iter().zip(&found.reasons).filter(|(_, reason)| reason.is_some());
     Ok(Some(affecting.map(|(commit, _)| commit).collect()))

@@ -1,6 +1,12 @@
 //! A policy pack as one commit has it.
 
 use crate::discover::policy_runtime;
+use crate::{
+    checkout::Login,
+    git::{Outage, Remote, check_url},
+};
+use anyhow::Context;
+use stackturn_core::{CommitSha, config::PackRepo, run::Repo};
 use std::path::Path;
 
 use anyhow::Result;
@@ -20,6 +26,52 @@ pub struct PackSource {
     pub tree: String,
     pub install: Option<Step>,
     pub config: Map<String, Value>,
+}
+
+/// The commit of another repository that has a pack.
+#[derive(Clone)]
+pub struct PackCommit {
+    pub from: PackRepo,
+    pub git: Git,
+    pub commit: CommitSha,
+}
+
+/// Fetches those of `packs` that are not in `own`, into `mirrors`. It blocks.
+pub fn fetch_elsewhere(
+    packs: &[Pack],
+    own: &Repo,
+    mirrors: &Path,
+    login: &dyn Fn(&Repo) -> Result<Login>,
+) -> Result<Vec<PackCommit>> {
+    let mut fetched = Vec::new();
+    for from in packs.iter().flat_map(|pack| &pack.from) {
+        let repo = from.located(own)?;
+        check_url(&repo.url)?;
+        let cannot = |why: String| {
+            let hint =
+                "Check its `repo` and `ref`. The App must be installed there, and `STACKTURN_REPOS` must list it.";
+            Problem::usage(format!("cannot fetch the policy pack from `{from}`: {why}"), hint)
+        };
+        let remote = match login(&repo)? {
+            Login::Token(token) => Remote::new(repo, Some(token)),
+            Login::Machine => Remote::new(repo, None),
+            Login::Anonymous => return Err(cannot("Stackturn has no access to it".into()).into()),
+        };
+        let git = Git::mirror(&mirrors.join("packs"), &remote.repo)?;
+        let fetch = || {
+            let commit = match from.reference.parse() {
+                Ok(commit) => commit,
+                Err(_) => git.resolve(&remote, &from.reference)?.context("it has no such branch or tag")?,
+            };
+            git.fetch(&remote, &[&commit]).map(|()| commit)
+        };
+        match fetch() {
+            Ok(commit) => fetched.push(PackCommit { from: from.clone(), git, commit }),
+            Err(error) if error.is::<Outage>() => return Err(error),
+            Err(error) => return Err(cannot(error.to_string()).into()),
+        }
+    }
+    Ok(fetched)
 }
 
 impl PackSource {

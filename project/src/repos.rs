@@ -9,7 +9,6 @@ use stackturn_core::{CommitSha, Fault, Problem, StackRef, config, config::Config
 
 use crate::{
     Range, Tree,
-    discover::read_config,
     git::{Git, Outage, Remote, missing_branch},
     history, paths,
     survey::{Difference, Survey, survey, survey_against},
@@ -126,7 +125,7 @@ impl Repos for GitRepos {
         let commit = commit.clone();
         self.with(remote, move |git, remote| {
             git.fetch(remote, &[&commit])?;
-            Ok(read_config(&Tree::commit(git, commit.as_str())?)?)
+            Ok(remote.config(&Tree::commit(git, commit.as_str())?)?)
         })
         .await
     }
@@ -184,10 +183,10 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
     let tree = Tree::commit(git, commit.as_str())?;
     let other = (commit != query.trusted).then(|| Tree::commit(git, query.trusted.as_str())).transpose()?;
     let mut notes = Vec::new();
-    let config = match (read_config(other.as_ref().unwrap_or(&tree)), &other) {
+    let config = match (remote.config(other.as_ref().unwrap_or(&tree)), &other) {
         (Ok(config), _) => config,
         // Nothing may run under unknown settings, but the pull request that mends them must be able to pass.
-        (Err(problem), Some(_)) if query.base.is_some() && read_config(&tree).is_ok() => {
+        (Err(problem), Some(_)) if query.base.is_some() && remote.config(&tree).is_ok() => {
             notes.push(format!("Nothing is previewed until this mends the default branch. {}", problem.sentence()));
             return Ok(Survey { commit: Some(commit), notes, has_no_settings: true, ..Survey::default() });
         }
@@ -214,9 +213,9 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         let reconfigures = config::is_among(&changed);
         let mut old_config = None;
         if reconfigures && other.is_none() {
-            old_config = Some(read_config(&Tree::commit(git, since.as_str())?).unwrap_or_default());
+            old_config = Some(remote.config_or_empty(&Tree::commit(git, since.as_str())?));
         } else if reconfigures && query.base.is_some() {
-            match read_config(&tree) {
+            match remote.config(&tree) {
                 Ok(_) => notes.push(
                     "`stackturn.yaml` is valid. The change to it takes effect once it is on the default branch.".into(),
                 ),
@@ -229,7 +228,7 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
     if let (Some(trusted), Some(_), Some(Difference::Files { changed, .. })) =
         (&other, &query.base, differences.first())
     {
-        check_rules(&mut survey, &tree, trusted, &config, changed)?;
+        check_rules(&mut survey, remote, &tree, trusted, &config, changed)?;
         if query.since.first() == query.base.as_ref() {
             add_pack_changes(&mut survey, changed);
         }
@@ -240,9 +239,9 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         let earlier_tree = Tree::commit(git, since.as_str())?;
         let trusted = other.as_ref().unwrap_or(&tree);
         let earlier = survey_against(&earlier_tree, Some(trusted), &config, &[])?;
-        let next_config = other.as_ref().map(|_| read_config(&tree).unwrap_or(config.clone()));
+        let next_config = other.as_ref().map(|_| remote.config(&tree).unwrap_or(config.clone()));
         let judges_own_change = query.base.is_some() || *since == query.trusted;
-        if judges_own_change && let (Ok(old_config), Some(next_config)) = (read_config(&earlier_tree), &next_config) {
+        if judges_own_change && let (Ok(old_config), Some(next_config)) = (remote.config(&earlier_tree), &next_config) {
             survey.drop_undeclared(&old_config, next_config);
         }
         let is_broken = !survey.errors.is_empty();
@@ -271,12 +270,19 @@ fn add_pack_changes(found: &mut Survey, changed: &[String]) {
 }
 
 /// Tells a pull request of the rules that would stop matching once it is merged. Others' idle rules are not its concern.
-fn check_rules(found: &mut Survey, tree: &Tree, trusted: &Tree, config: &Config, changed: &[String]) -> Result<()> {
+fn check_rules(
+    found: &mut Survey,
+    remote: &Remote,
+    tree: &Tree,
+    trusted: &Tree,
+    config: &Config,
+    changed: &[String],
+) -> Result<()> {
     if !may_change_stacks(changed) {
         return Ok(());
     }
     // One that cannot be read has been reported already.
-    let Ok(next_config) = read_config(tree) else { return Ok(()) };
+    let Ok(next_config) = remote.config(tree) else { return Ok(()) };
     let known = survey(trusted, config, &[])?;
     let next = survey(tree, &next_config, &[])?;
     // A pull request is judged by the chains that it would leave, so that it can mend one.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use stackturn_core::oidc::Grant;
 use stackturn_core::rules::recheck::Moment;
 use stackturn_core::{
     RunId, Secret,
@@ -17,6 +18,9 @@ pub trait Link: Send + Sync {
     async fn token(&self, run: &RunId, ticket: &str) -> Result<Secret>;
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant>;
     async fn recheck(&self, run: &RunId, ticket: &str, moment: Moment) -> Result<Option<Ending>>;
+    /// The tokens for the run's `identity`.
+    async fn identity(&self, run: &RunId, ticket: &str) -> Result<Grant>;
+
     /// Those of `pulls` that are closed.
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>>;
 }

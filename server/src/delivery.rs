@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     Fault, Problem, RunId, StackId,
-    audit::{Action, Entry, Via},
+    audit::{Action, Entry},
     run::{Actor, Cause, Op, Run, Wish},
     stack_record::StackRecord,
 };
@@ -122,18 +122,14 @@ pub async fn begin(
     Ok(Begun::Run(Box::new(runs::launch(engine, draft.run).await?)))
 }
 
-pub(crate) fn api_actor(by: Option<&String>) -> Actor {
-    Actor::Api(by.map_or("api", String::as_str).to_owned())
-}
-
-/// For the holder of the API's token. One stack's refusal does not stop the others.
+/// One stack's refusal does not stop the others.
 pub async fn ask(
     engine: &Engine,
     records: &[StackRecord],
     wish: Option<Wish>,
     wanted: &DeliveryRequest,
+    actor: &Actor,
 ) -> Result<Vec<Answer>> {
-    let actor = api_actor(wanted.by.as_ref());
     let mut answers = Vec::new();
     for record in records {
         let mut answer =
@@ -142,7 +138,7 @@ pub async fn ask(
             repo: Some(record.repo.key()),
             stack: Some(record.stack.id.to_string()),
             op: Some(if wish.is_some() { Op::Up } else { Op::Verify }),
-            ..engine.new_entry(Action::Refusal, actor.name(), Via::Api)
+            ..engine.entry_by(Action::Refusal, actor)
         };
         let begun = Box::pin(begin(engine, record, wish.clone(), wanted.commit.as_deref(), actor.clone())).await;
         match engine.audit_refusal(begun, refusal).await.map_err(Fault::from) {
@@ -219,12 +215,11 @@ pub async fn accept(
     engine.records.runs(ids).await
 }
 
-/// [`accept`] for the holder of the API's token.
-pub async fn accept_by_api(engine: &Engine, previews: &[Run], wanted: &Acceptance) -> Result<Vec<Run>> {
-    let actor = api_actor(wanted.by.as_ref());
+/// [`accept`], with its refusal in the audit trail.
+pub async fn accept_by_api(engine: &Engine, previews: &[Run], wanted: &Acceptance, actor: Actor) -> Result<Vec<Run>> {
     let Some(first) = previews.first() else {
         bail!(Problem::usage("no run is named", "Give the ids of previews in `runs`."))
     };
-    let refusal = Entry { op: Some(Op::Up), ..engine.new_entry(Action::Refusal, actor.name(), Via::Api).about(first) };
+    let refusal = Entry { op: Some(Op::Up), ..engine.entry_by(Action::Refusal, &actor).about(first) };
     engine.audit_refusal(accept(engine, previews, wanted.confirm, wanted.confirm, &actor).await, refusal).await
 }

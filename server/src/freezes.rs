@@ -3,9 +3,10 @@
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stackturn_core::run::Actor;
 use stackturn_core::{
     Problem, Timestamp,
-    audit::{Action, Entry, Via},
+    audit::{Action, Entry},
     freeze::Freeze,
     text::quoted,
 };
@@ -74,18 +75,18 @@ pub async fn list(engine: &Engine) -> Result<Vec<FreezeView>> {
     Ok(views)
 }
 
-async fn audit(engine: &Engine, action: Action, by: &str, via: Via, set: &ServerFreeze) -> Result<()> {
+async fn audit(engine: &Engine, action: Action, by: &Actor, set: &ServerFreeze) -> Result<()> {
     let tense = if action == Action::Freeze { "is" } else { "was" };
     let entry = Entry {
         repo: set.repo.clone(),
         stack: Some(set.stacks.clone()),
         detail: format!("It {tense} frozen {}.", set.freeze.extent()),
-        ..engine.new_entry(action, by, via)
+        ..engine.entry_by(action, by)
     };
     engine.records.audit(&entry).await
 }
 
-pub async fn freeze(engine: &Engine, wanted: &NewFreeze, via: Via) -> Result<()> {
+pub async fn freeze(engine: &Engine, wanted: &NewFreeze, by: &Actor) -> Result<()> {
     let globs = freeze_scope::globs(&wanted.stacks);
     if globs.is_empty() {
         bail!(Problem::usage("a freeze needs stacks", "Name them, or write `*/*` for all."));
@@ -95,11 +96,10 @@ pub async fn freeze(engine: &Engine, wanted: &NewFreeze, via: Via) -> Result<()>
     // It has no start, so that it also holds on a server whose clock is behind.
     let freeze = Freeze { from: None, ..Freeze::new(Some(now), until, &wanted.reason, wanted.except.clone())? };
     let repo = freeze_scope::repo_key(engine, wanted.repo.as_ref()).await?;
-    let by = wanted.by.clone().unwrap_or("api".into());
     let mut new = Vec::new();
     let known = Known::load(engine).await?;
     for stacks in globs {
-        let set = ServerFreeze { stacks, repo: repo.clone(), by: by.clone(), freeze: freeze.clone() };
+        let set = ServerFreeze { stacks, repo: repo.clone(), by: by.to_string(), freeze: freeze.clone() };
         known.check(&set)?;
         new.push(set);
     }
@@ -118,12 +118,12 @@ pub async fn freeze(engine: &Engine, wanted: &NewFreeze, via: Via) -> Result<()>
         bail!(Problem::usage(format!("there would be over {MAX_FREEZES} freezes"), "Use a glob, such as `*/prod`."));
     }
     for set in &new {
-        audit(engine, Action::Freeze, &by, via, set).await?;
+        audit(engine, Action::Freeze, by, set).await?;
     }
     Ok(())
 }
 
-pub async fn unfreeze(engine: &Engine, wanted: &Unfreeze) -> Result<()> {
+pub async fn unfreeze(engine: &Engine, wanted: &Unfreeze, by: &Actor) -> Result<()> {
     let repo = freeze_scope::repo_key(engine, wanted.repo.as_ref()).await?;
     let Freezes(mut all) = engine.records.freezes().await?;
     all.retain(|set| !set.freeze.is_over(engine.clock.now()) && (repo.is_none() || set.repo == repo));
@@ -139,13 +139,13 @@ pub async fn unfreeze(engine: &Engine, wanted: &Unfreeze) -> Result<()> {
         bail!(Problem::usage(format!("no freeze was set for `{unknown}`"), hint));
     }
     all.retain(|set| wanted.stacks.is_empty() || is_named(set));
-    lift(engine, &all, wanted.by.as_deref().unwrap_or("api"), Via::Api).await
+    lift(engine, &all, by).await
 }
 
-pub(crate) async fn lift(engine: &Engine, all: &[ServerFreeze], by: &str, via: Via) -> Result<()> {
+pub(crate) async fn lift(engine: &Engine, all: &[ServerFreeze], by: &Actor) -> Result<()> {
     // Recorded first, so that no freeze is ever lifted with no trace.
     for set in all {
-        audit(engine, Action::Unfreeze, by, via, set).await?;
+        audit(engine, Action::Unfreeze, by, set).await?;
     }
     engine.records.store.edit(ID, |Freezes(stored): &mut Freezes| stored.retain(|set| !all.contains(set))).await?;
 

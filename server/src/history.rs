@@ -43,6 +43,10 @@ pub struct StackHistory {
     pub deploys: Vec<PastDeploy>,
 }
 
+pub(crate) fn no_match(stack: &str) -> Problem {
+    Problem::usage(format!("no stack that the server knows matches `{stack}`"), "The dashboard lists them.")
+}
+
 /// The stacks that a command of the command line means, without review stacks.
 pub(crate) async fn matching(
     engine: &Engine,
@@ -61,7 +65,7 @@ pub(crate) async fn matching(
         known.retain(|known| known.stack_record.stack.id.project() == stack);
     }
     if known.is_empty() {
-        bail!(Problem::usage(format!("no stack that the server knows matches `{stack}`"), "The dashboard lists them."));
+        bail!(no_match(stack));
     }
     if known.len() > MAX_STACKS {
         bail!(Problem::usage(format!("`{stack}` matches over {MAX_STACKS} stacks"), "Name a project or a repository."));

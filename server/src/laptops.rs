@@ -4,6 +4,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::stack_record::Pause;
+use stackturn_core::tokens::Token;
 use stackturn_core::{
     CommitSha, Problem, StackId, StackRef,
     audit::{Action, Entry, Via},
@@ -62,7 +63,7 @@ pub struct LocalChange {
 }
 
 /// The stack's record, under the names that the server has for it and its repository.
-async fn record_of(engine: &Engine, local: &LocalStack) -> Result<StackRecord> {
+pub(crate) async fn record_of(engine: &Engine, local: &LocalStack) -> Result<StackRecord> {
     let mut repo = Repo { url: local.repo.clone(), github: github_name(engine, &local.repo) };
     engine.settings.check_listed(&repo.key())?;
     if let Some(name) = &repo.github {
@@ -77,8 +78,7 @@ async fn record_of(engine: &Engine, local: &LocalStack) -> Result<StackRecord> {
     Ok(StackRecord { repo, ..stack_record })
 }
 
-pub(crate) async fn objections(engine: &Engine, local: &LocalStack) -> Result<Objections> {
-    let stack_record = record_of(engine, local).await?;
+pub(crate) async fn objections(engine: &Engine, stack_record: StackRecord) -> Result<Objections> {
     let settings = stacks::settings_of(engine, &stack_record).await?;
     let freezes = engine.records.freezes().await?.of(&stack_record.repo, &stack_record.stack.id, &settings);
     let freeze = freeze::binding(&freezes, engine.clock.now(), None).map(|freeze| freeze.term());
@@ -90,13 +90,22 @@ pub(crate) async fn objections(engine: &Engine, local: &LocalStack) -> Result<Ob
     })
 }
 
+/// `claimed` is a name that no one has checked.
+fn actor(claimed: &str, token: Option<&Token>) -> Actor {
+    token.map_or_else(|| Actor::Laptop(one_line(&clip(claimed, 100)).replace('`', "'")), Token::actor)
+}
+
 /// Stores the change as a run that has ended, so that all follows from it that follows from any other.
-pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run> {
+pub(crate) async fn record(
+    engine: &Engine,
+    stack_record: StackRecord,
+    change: &LocalChange,
+    token: Option<&Token>,
+) -> Result<Run> {
     let has_ended = matches!(change.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Interrupted);
     if !change.op.changes_state() || change.op == Op::Verify || !has_ended {
         return Err(Problem::usage("that is not the end of a state change", "See `/api/v1/openapi.json`.").into());
     }
-    let stack_record = record_of(engine, &change.place).await?;
     // The record matters more than the notifications, which are all that the settings are needed for.
     let settings = stacks::settings_of(engine, &stack_record).await.unwrap_or_else(|error| {
         tracing::warn!("no one is notified of a laptop's change to {}: {error:#}", stack_record.stack.id);
@@ -117,7 +126,7 @@ pub(crate) async fn record(engine: &Engine, change: &LocalChange) -> Result<Run>
     let kind = RunKind::asked_as(change.op, Consent::default(), Vec::new()).unwrap_or(RunKind::StateEdit);
     let source =
         Source { repo: stack_record.repo, head: change.commit.clone(), base: None, trusted: change.commit.clone() };
-    let actor = Actor::Laptop(one_line(&clip(&change.actor, 100)).replace('`', "'"));
+    let actor = actor(&change.actor, token);
     let trigger = Trigger::new(format!("laptop {}", change.key), kind, source, Cause::Laptop, actor);
     let mut run = runs::draft(engine, &trigger, &stack, "it was run on a laptop").await?.run;
     run.timeline.push((Phase::Applying, run.created));
@@ -136,9 +145,9 @@ pub struct LocalUnlock {
     pub actor: String,
 }
 
-pub(crate) async fn record_unlock(engine: &Engine, unlock: &LocalUnlock) -> Result<Entry> {
+pub(crate) async fn record_unlock(engine: &Engine, unlock: &LocalUnlock, token: Option<&Token>) -> Result<Entry> {
     let text = |given: &str, limit| one_line(&clip(given, limit)).replace('`', "'");
-    let mut entry = engine.new_entry(Action::Unlock, &text(&unlock.actor, 100), Via::Laptop);
+    let mut entry = Entry { via: Via::Laptop, ..engine.entry_by(Action::Unlock, &actor(&unlock.actor, token)) };
     entry.detail = format!("It took the lock `{}` from {}.", text(&unlock.lock, 500), text(&unlock.holder, 500));
     let records = engine.records.store.list::<StackRecord>("").await?;
     let has_lock = |record: &StackRecord| record.lock.as_ref().is_some_and(|(_, id)| *id == unlock.lock);

@@ -19,5 +19,6 @@ mod review_stacks;
 mod run_view;
 pub mod state;
 mod submit;
+pub mod tokens;
 
 pub use submit::{Submission, submit};

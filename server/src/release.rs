@@ -19,8 +19,8 @@ pub struct Release {
     pub confirm: bool,
 }
 
-/// For the holder of the API's token, who passes every `allow`. Returns the run that takes the place of `held`.
-pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: &str) -> Result<Run> {
+/// The caller has checked that `actor` may. Returns the run that takes the place of `held`.
+pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: Actor) -> Result<Run> {
     if !matches!(held.cause, Cause::Merge { .. }) {
         let hint = "Submit it again, or repeat the command on its pull request.";
         bail!(Problem::usage(format!("run `{}` is not a merge deploy", held.id), hint));
@@ -43,5 +43,5 @@ pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: &str)
         bail!(Problem::new("it would delete, replace or re-create a guarded resource", hint));
     }
     let access = engine.access_to(&held.source.repo).await?;
-    launch(engine, stopped.repeat(engine, &access, Actor::Api(actor.to_owned())).await?, wanted.confirm).await
+    launch(engine, stopped.repeat(engine, &access, actor).await?, wanted.confirm).await
 }

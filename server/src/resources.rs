@@ -32,19 +32,21 @@ pub struct Unreadable {
     pub run: Option<RunId>,
 }
 
-/// `may_read` is asked with a repository's key.
-pub async fn search(engine: &Engine, filter: &ResourceFilter, may_read: impl Fn(&str) -> bool) -> Result<ResourcePage> {
-    let gaps =
-        async { if filter.after.is_some() { Ok(reading::Gaps::default()) } else { reading::gaps(engine, None).await } };
+/// `may_read` is asked with a repository's key and a stack.
+pub async fn search(
+    engine: &Engine,
+    filter: &ResourceFilter,
+    may_read: impl Fn(&str, &StackId) -> bool,
+) -> Result<ResourcePage> {
     // Those that are read meanwhile must count as missing, so this comes first.
-    let gaps = gaps.await?;
+    let gaps = if filter.after.is_some() { reading::Gaps::default() } else { reading::gaps(engine, None).await? };
     let (resources, next) = engine.records.search_resources(filter, &may_read).await?;
     let mut unreadable = Vec::new();
-    for node in gaps.unreadable.into_iter().filter(|node| may_read(&node.repo.key())) {
+    for node in gaps.unreadable.into_iter().filter(|node| may_read(&node.repo.key(), &node.stack.id)) {
         if let Knowledge::Unreadable(why) = node.knowledge {
             unreadable.push(Unreadable { repo: node.repo.key(), stack: node.stack.id, why, run: node.run });
         }
     }
-    let unread = gaps.unread.iter().filter(|node| may_read(&node.repo.key())).count();
+    let unread = gaps.unread.iter().filter(|node| may_read(&node.repo.key(), &node.stack.id)).count();
     Ok(ResourcePage { resources, next, unread, unreadable })
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     Problem, RunId, Secret,
-    audit::{Action, Entry, Via},
+    audit::{Action, Entry},
     run::{Actor, Edit, Op, Run, RunKind},
     stack_record::StackRecord,
 };
@@ -22,7 +22,7 @@ use stackturn_engine::{
 use stackturn_lock::random_id;
 use stackturn_store::Sealer;
 
-use crate::delivery::{api_actor, find, read};
+use crate::delivery::{find, read};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,11 +61,10 @@ pub struct NewSecret {
 }
 
 /// One run for each stack that the edit changes.
-pub async fn rehearse(engine: &Engine, record: &StackRecord, new: &NewRehearsal) -> Result<Vec<Run>> {
+pub async fn rehearse(engine: &Engine, record: &StackRecord, new: &NewRehearsal, actor: Actor) -> Result<Vec<Run>> {
     let (access, all) = read(engine, record).await?;
     let (wanted, stacks) = state::with_stacks(&all, find(&all, record)?, new.edit.clone())?;
-    let request =
-        Request { access: &access, wanted, stacks, key: &random_id(), actor: api_actor(new.by.as_ref()), pull: None };
+    let request = Request { access: &access, wanted, stacks, key: &random_id(), actor, pull: None };
     let mut started = Vec::new();
     for draft in request.rehearsals(engine, None).await? {
         started.push(runs::launch(engine, draft.run).await?);
@@ -73,7 +72,7 @@ pub async fn rehearse(engine: &Engine, record: &StackRecord, new: &NewRehearsal)
     Ok(started)
 }
 
-pub async fn edit(engine: &Engine, rehearsals: &[Run], by: Option<&String>) -> Result<Run> {
+pub async fn edit(engine: &Engine, rehearsals: &[Run], actor: Actor) -> Result<Run> {
     let not_shown =
         || Problem::usage("those runs have not rehearsed one edit", "Ask for a new rehearsal, and wait for its end.");
     let first = rehearsals.first().ok_or_else(not_shown)?;
@@ -82,12 +81,11 @@ pub async fn edit(engine: &Engine, rehearsals: &[Run], by: Option<&String>) -> R
     let (access, all) = read(engine, &record).await?;
     let (wanted, stacks) = state::with_stacks(&all, find(&all, &record)?, shown.edit.clone())?;
     let key = &format!("yes to {}", first.id);
-    let request = Request { access: &access, wanted, stacks, key, actor: api_actor(by), pull: None };
+    let request = Request { access: &access, wanted, stacks, key, actor, pull: None };
     if !request.is_shown_by(engine, rehearsals).await? {
         bail!(not_shown());
     }
-    let refusal =
-        Entry { op: Some(Op::State), ..engine.new_entry(Action::Refusal, request.actor.name(), Via::Api).about(first) };
+    let refusal = Entry { op: Some(Op::State), ..engine.entry_by(Action::Refusal, &request.actor).about(first) };
     let draft = engine.audit_refusal(request.confirmed(engine, &first.id, None).await, refusal).await?;
     runs::launch(engine, draft.run).await
 }

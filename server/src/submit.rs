@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     CommitSha, Problem, RepoName, StackId,
-    audit::{Action, Entry, Via},
+    audit::{Action, Entry},
     config::DeployMode,
     redact::MIN_LENGTH,
     rules::freeze,
@@ -115,7 +115,7 @@ pub(crate) fn github_name(engine: &Engine, url: &str) -> Option<RepoName> {
     url.path().trim_matches('/').trim_end_matches(".git").to_lowercase().parse().ok()
 }
 
-async fn access_to(engine: &Engine, url: &str) -> Result<Access> {
+pub(crate) async fn repo_at(engine: &Engine, url: &str) -> Result<Repo> {
     check_url(url)?;
     let mut repo = Repo { url: url.to_owned(), github: github_name(engine, url) };
     engine.settings.check_listed(&repo.key())?;
@@ -124,6 +124,11 @@ async fn access_to(engine: &Engine, url: &str) -> Result<Access> {
         engine.settings.check_listed(found.full_name.as_str())?;
         repo.github = Some(names::key_of(engine, found.id, &found.full_name).await?);
     }
+    Ok(repo)
+}
+
+async fn access_to(engine: &Engine, url: &str) -> Result<Access> {
+    let repo = repo_at(engine, url).await?;
     match engine.access_to(&repo).await {
         Err(error) if repo.github.is_none() => {
             bail!(Problem::usage(
@@ -145,7 +150,7 @@ async fn resolve(engine: &Engine, access: &Access, reference: &str) -> Result<Co
     Ok(found.ok_or_else(|| Problem::usage(format!("the repository has no `{reference}`"), hint))?)
 }
 
-pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &Sealer) -> Result<Run> {
+pub async fn submit(engine: &Engine, wanted: &Submission, by: Actor, sealer: &Sealer) -> Result<Run> {
     let access = access_to(engine, &wanted.repo).await?;
     stack_index::keep_current(engine, &access).await?;
     let head = resolve(engine, &access, &wanted.reference).await?;
@@ -154,7 +159,6 @@ pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &
     let stack = wanted.find(&survey)?;
     let key = format!("submit {}", wanted.key.clone().unwrap_or_else(stackturn_lock::random_id));
     let options = wanted.options(sealer)?;
-    let by = Actor::Api(actor.to_owned());
     // Any other check says too little of the stack to be recorded.
     if wanted.op == Op::Drift && wanted.reference == "HEAD" && wanted.targets.is_empty() && !options.has_config() {
         let check = drift_checks::draft(engine, &access, &stack.identity(), &key, Occasion::AskedBy(by)).await?;
@@ -168,7 +172,7 @@ pub async fn submit(engine: &Engine, wanted: &Submission, actor: &str, sealer: &
             stack: Some(wanted.stack.to_string()),
             op: Some(wanted.op),
             commit: Some(head.clone()),
-            ..engine.new_entry(Action::Refusal, actor, Via::Api)
+            ..engine.entry_by(Action::Refusal, &by)
         };
         engine.audit_refusal(check(engine, wanted, &access, stack, &head).await, refusal).await?;
         let stack_record = engine.records.stack_record(&source.repo, &stack.identity()).await?;

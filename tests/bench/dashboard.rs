@@ -1,5 +1,6 @@
 //! The dashboard's pages with many stacks, and a long log on S3.
 
+use stackturn_tests::sim::api;
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
@@ -31,7 +32,7 @@ const STACKS: u64 = 10_000;
 /// Each stack has had one deploy, of which one in a hundred has failed.
 async fn store_stacks(scene: &Scene) {
     let server = cluster(scene).engine();
-    let model = stackturn_server::submit(&server, &submission(0), "bench", &crate::server::sealer()).await.unwrap();
+    let model = stackturn_server::submit(&server, &submission(0), api(), &crate::server::sealer()).await.unwrap();
     let records = &server.records;
     let stack = |number: u64| StackRef {
         id: format!("p{}/s{}", number / 4, number % 4).parse().unwrap(),

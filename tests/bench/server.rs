@@ -1,5 +1,6 @@
 //! The server under load, and the requests that it makes.
 
+use stackturn_tests::sim::api;
 use std::{
     collections::BTreeMap,
     sync::Arc,
@@ -137,11 +138,7 @@ pub fn scale() {
             let server = cluster.servers.lock().unwrap()[0].clone();
             futures::stream::iter(0..queued)
                 .for_each_concurrent(32, async |number| {
-                    drop(
-                        stackturn_server::submit(&server, &submission(number % 1000), "bench", &sealer())
-                            .await
-                            .unwrap(),
-                    )
+                    drop(stackturn_server::submit(&server, &submission(number % 1000), api(), &sealer()).await.unwrap())
                 })
                 .await;
             tokio::time::sleep(Duration::from_secs(5)).await;
@@ -159,7 +156,7 @@ pub fn lists() {
     let mut scene = Scene::new(Sandbox::default());
     RUNTIME.block_on(async {
         let server = cluster(&scene).engine();
-        let model = stackturn_server::submit(&server, &submission(0), "bench", &sealer()).await.unwrap();
+        let model = stackturn_server::submit(&server, &submission(0), api(), &sealer()).await.unwrap();
         let store = async |number: u64| {
             let mut run = StoredRun {
                 id: RunId::derive(&[&number.to_string()]),

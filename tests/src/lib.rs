@@ -29,7 +29,9 @@ use std::{
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// Only so that a broken test ends. Nothing is asserted about speed.
-pub const PATIENCE: Duration = Duration::from_secs(240);
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(240, |seconds| seconds.parse().unwrap()))
+}
 
 pub fn project_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -81,7 +83,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -
     loop {
         match probe() {
             Ok(found) => return found,
-            Err(instead) => assert!(started.elapsed() < PATIENCE, "waited in vain for {what}; there is:\n{instead}"),
+            Err(instead) => assert!(started.elapsed() < patience(), "waited in vain for {what}; there is:\n{instead}"),
         }
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(50)));
     }

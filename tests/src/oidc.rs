@@ -17,12 +17,16 @@ async fn issue(RawQuery(query): RawQuery, headers: HeaderMap) -> Result<Json<Val
     if headers.get("authorization").is_none_or(|given| *given != format!("Bearer {REQUEST_TOKEN}")) {
         return Err(StatusCode::UNAUTHORIZED);
     }
-    if query.as_deref() != Some("api-version=2.0&audience=sts.amazonaws.com") {
-        return Err(StatusCode::BAD_REQUEST);
-    }
+    let query = query.unwrap_or_default();
+    let audience = query.strip_prefix("api-version=2.0&audience=").ok_or(StatusCode::BAD_REQUEST)?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-    let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({"aud": "sts.amazonaws.com", "exp": now + 3}).to_string());
+    let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({"aud": audience, "exp": now + 3}).to_string());
     Ok(Json(json!({"value": format!("e30.{claims}.{}", stackturn_lock::random_id())})))
+}
+
+pub fn audience_of(token: &str) -> String {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
+    serde_json::from_slice::<Value>(&claims).unwrap()["aud"].as_str().unwrap().to_owned()
 }
 
 /// The variables of a job that has `id-token: write`.

@@ -62,7 +62,7 @@ spec:
 ";
 
 /// A real API server with no nodes. Returns its processes and a kubeconfig.
-fn kubernetes(sandbox: &Sandbox) -> ([Process; 2], String) {
+pub fn kubernetes(sandbox: &Sandbox, more_flags: &str) -> ([Process; 2], String) {
     let program = |name: &str| tools_dir().join("kubernetes/bin").join(name);
     let [client, peer, port] = [(); 3].map(|()| free_port());
     let user = json!({"name": "a", "user": {"token": "kubernetes-token"}});
@@ -92,7 +92,7 @@ fn kubernetes(sandbox: &Sandbox) -> ([Process; 2], String) {
         format!(
             "--etcd-servers={url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --endpoint-reconciler-type=none \
          --service-cluster-ip-range=127.100.0.0/24 --cert-dir=certs --token-auth-file=tokens --service-account-key-file=key \
-         --service-account-signing-key-file=key --service-account-issuer=https://127.0.0.1"
+         --service-account-signing-key-file=key --service-account-issuer=https://127.0.0.1 {more_flags}"
         ),
     );
     let config = sandbox.path("k8s/config").display().to_string();
@@ -106,7 +106,7 @@ fn kubernetes(sandbox: &Sandbox) -> ([Process; 2], String) {
 #[ignore = "needs Kubernetes and its provider"]
 fn the_postgres_example_deploys_and_the_guard_stops_a_rename() {
     let mut scene = Scene::new(Sandbox::default());
-    let (_cluster, kubeconfig) = kubernetes(&scene);
+    let (_cluster, kubeconfig) = kubernetes(&scene, "");
     scene.put_first_on_path(&tools_dir().join("kubernetes-provider-4.24.1"));
     // The SDK's install script would download the provider.
     scene.set("npm_config_ignore_scripts", "true");

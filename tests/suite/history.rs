@@ -22,7 +22,7 @@ fn commit(sandbox: &Sandbox, files: &Files) -> CommitSha {
 
 fn open(sandbox: &Sandbox) -> (GitRepos, Remote) {
     let repo = Repo { url: sandbox.repo().display().to_string(), github: None };
-    (GitRepos::Mirrors(sandbox.path("mirrors")), Remote { repo, token: None })
+    (GitRepos::Mirrors(sandbox.path("mirrors")), Remote::new(repo, None))
 }
 
 /// Of a pull request that `change` makes, against a default branch with a gated project in `app`.

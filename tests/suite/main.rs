@@ -37,6 +37,7 @@ mod mirrors;
 mod monitoring;
 mod notify;
 mod options;
+mod organisation;
 mod plugins;
 mod policy;
 mod pools;

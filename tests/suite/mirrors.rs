@@ -27,7 +27,7 @@ impl History {
         sandbox.commit(&files([("app/Pulumi.prod.yaml", "config: {size: large}\n")]));
         let last = sandbox.commit(&files([("README.md", "An app.\n")]));
         let repo = Repo { url: sandbox.repo().display().to_string(), github: None };
-        Self { remote: Remote { repo, token: None }, first: first.parse().unwrap(), last: last.parse().unwrap() }
+        Self { remote: Remote::new(repo, None), first: first.parse().unwrap(), last: last.parse().unwrap() }
     }
 
     fn assert_is_read(&self, mirrors: &Path, damage: &str) {

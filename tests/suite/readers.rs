@@ -135,8 +135,8 @@ fn a_reader_in_another_repository_gets_no_value_shows_only_counts_and_follows() 
     let other = scene.path("other");
     write_all(&other, &[node_reader(&scene, "shop"), rules("  - {match: '*/*', follow: true}\n")].concat());
     scene.sh("cd ../other; git init -q -b main; git add -A; git commit -qm First");
-        scene.set("STACKTURN_GITHUB_CLIENT_ID", "client-id").set("STACKTURN_GITHUB_CLIENT_SECRET", "client-secret");
-let mut serve = scene.serve_command(&scene.url);
+    scene.set("STACKTURN_GITHUB_CLIENT_ID", "client-id").set("STACKTURN_GITHUB_CLIENT_SECRET", "client-secret");
+    let mut serve = scene.serve_command(&scene.url);
     serve.env("STACKTURN_REPOS", format!("acme/*,{}", other.display()));
     scene.serve_with(serve);
     scene.ends(&scene.submit_from(other.to_str().unwrap(), "up", "shop/dev"), "succeeded");

@@ -148,6 +148,6 @@ fn a_plan_keeps_javas_maker_and_dotnets_main_and_a_python_pack_needs_its_environ
     assert_eq!((java.maker.as_deref(), java.version.as_str()), (Some("corretto"), "21.0.4"));
     let Some(Build::Command(step)) = plan("net").build else { panic!("it has no build") };
     assert_eq!(step.shown(), "dotnet build -nologo ./Infra.csproj");
-    let pack = stackturn_core::config::Pack { path: "pack".into(), config: None };
+    let pack = stackturn_core::config::Pack { path: "pack".into(), config: None, from: None };
     has!(PackSource::read(&Git { dir: sandbox.repo() }, &commit, &pack).unwrap_err(), "names no `virtualenv`");
 }

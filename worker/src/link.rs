@@ -1,5 +1,6 @@
 //! A separate worker's calls to the server.
 
+use stackturn_core::oidc::Grant;
 use stackturn_core::rules::recheck::Moment;
 use std::time::Duration;
 
@@ -44,7 +45,7 @@ impl HttpLink {
             response.with_context(|| format!("cannot reach the server at {} (`STACKTURN_URL`)", self.url))?;
         match response.status() {
             StatusCode::UNAUTHORIZED => Err(refused().into()),
-            StatusCode::PRECONDITION_FAILED => {
+            StatusCode::PRECONDITION_FAILED | StatusCode::BAD_REQUEST => {
                 let refusal: Refusal = response.json().await?;
                 Err(Problem::new(refusal.error, refusal.hint).into())
             }
@@ -71,6 +72,10 @@ impl Link for HttpLink {
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
         let body = serde_json::json!({"ticket": ticket, "repo": repo}).to_string();
         Ok(self.post(&format!("runs/{run}/submodule"), &body, 30).await?.json().await?)
+    }
+
+    async fn identity(&self, run: &RunId, ticket: &str) -> Result<Grant> {
+        Ok(self.post(&format!("runs/{run}/identity"), ticket, 120).await?.json().await?)
     }
 
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {

@@ -19,7 +19,7 @@ impl DefaultBranch {
     pub async fn read(context: &Context) -> Result<Self> {
         let repository = context.forge.repository(&context.repo).await?;
         let repo = Repo { url: repository.clone_url, github: Some(context.repo.clone()) };
-        let remote = Remote { repo, token: Some(context.forge.read_token(&context.repo).await?) };
+        let remote = Remote::new(repo, Some(context.forge.read_token(&context.repo).await?));
         let tip = context.repos.tip(&remote, &repository.default_branch).await?;
         let config = context.repos.readable_config(&remote, &tip).await?.unwrap_or_default();
         Ok(Self { repository_id: repository.id, remote, name: repository.default_branch, tip, config })

@@ -1,5 +1,6 @@
 //! The command line. The doc comments here become `--help` and the reference page.
 
+mod credentials;
 mod delivery;
 mod integrations;
 mod oversight;
@@ -12,6 +13,7 @@ use pulumi::PulumiOptions;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
+pub use credentials::*;
 pub use delivery::*;
 pub use integrations::*;
 pub use oversight::*;
@@ -119,6 +121,10 @@ pub enum Command {
     Audit(Audit),
     /// Find resources across all of a server's stacks
     Resources(Resources),
+    /// Make, list and revoke tokens for a server's API
+    Tokens(Tokens),
+    /// Export or rotate the keys with which a server signs its runs' tokens
+    Issuer(Issuer),
     /// Create what Stackturn needs
     #[command(subcommand)]
     Setup(Setup),
@@ -180,6 +186,12 @@ pub struct Stacks {
     /// Only those affected since this branch left REF, uncommitted changes included
     #[arg(long, value_name = "REF")]
     pub since: Option<String>,
+    /// List each setting that a rule has made, and that rule
+    #[arg(long, conflicts_with = "json")]
+    pub settings: bool,
+    /// The operator's rules: a file, or `s3://BUCKET/KEY`
+    #[arg(long, env = "STACKTURN_RULES", value_name = "FILE")]
+    pub rules: Option<String>,
     /// Run as if started in this folder
     #[arg(short = 'C', long, value_name = "DIR")]
     pub cwd: Option<PathBuf>,
@@ -362,4 +374,9 @@ fn operation(text: &str) -> Result<Op, String> {
     Op::named(text)
         .filter(|op| !matches!(op, Op::State | Op::Secret | Op::Hook))
         .ok_or("use preview, up, refresh, destroy, recover or drift".into())
+}
+
+/// A variant by the name that it has in JSON.
+fn word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_value(text.trim().into()).map_err(|error| error.to_string())
 }

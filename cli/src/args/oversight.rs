@@ -1,5 +1,6 @@
 //! The arguments of `freeze`, `unfreeze`, `audit` and `resources`, and those by which a laptop reports to a server.
 
+use stackturn_core::{audit::Action, run::Outcome};
 use std::time::SystemTime;
 
 use clap::Args;
@@ -57,6 +58,12 @@ pub struct Audit {
     /// Only this repository
     #[arg(long, value_name = "OWNER/NAME")]
     pub repo: Option<String>,
+    /// Only entries of this kind, such as `change`, `refusal` or `freeze`
+    #[arg(long, value_parser = super::word::<Action>)]
+    pub action: Option<Action>,
+    /// Only runs that ended so, such as `succeeded` or `failed`
+    #[arg(long, value_parser = super::word::<Outcome>)]
+    pub outcome: Option<Outcome>,
     /// How many, newest first. Default: 50 in the table, and all as JSON or CSV
     #[arg(long)]
     pub limit: Option<usize>,

@@ -169,6 +169,25 @@ pub struct GitHubApp {
     pub repos: Vec<String>,
 }
 
+/// What holds for all of a server's repositories.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Settings")]
+pub struct Organisation {
+    /// The operator's rules: a file, or `s3://BUCKET/KEY`
+    #[arg(long, env = "STACKTURN_RULES", value_name = "FILE")]
+    pub rules: Option<String>,
+    /// The issuer of the tokens for `identity`. Default: `STACKTURN_URL`
+    #[arg(long, env = "STACKTURN_ISSUER", value_name = "URL")]
+    pub issuer: Option<url::Url>,
+}
+
+impl Organisation {
+    pub fn issuer_url(&self, server: Option<&String>) -> Option<String> {
+        let url = self.issuer.as_ref().map(ToString::to_string).or(server.cloned())?;
+        Some(url.trim_end_matches('/').to_owned())
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Settings")]
 pub struct Serve {
@@ -187,6 +206,8 @@ pub struct Serve {
     /// How long runs and their logs are kept
     #[arg(long, env = "STACKTURN_RETENTION", default_value = "90d", value_parser = duration)]
     pub retention: Duration,
+    #[command(flatten)]
+    pub organisation: Organisation,
     #[command(flatten)]
     pub service: Service,
     #[command(flatten)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{GitHubApp, Locking, PoolList, Service};
+use super::{GitHubApp, Locking, Organisation, PoolList, Service};
 
 #[derive(Subcommand)]
 pub enum Setup {
@@ -68,6 +68,8 @@ pub struct Doctor {
     pub cwd: Option<PathBuf>,
     #[command(flatten)]
     pub service: Service,
+    #[command(flatten)]
+    pub organisation: Organisation,
     #[command(flatten)]
     pub github: GitHubApp,
 }

@@ -15,10 +15,13 @@ use stackturn_project::{
     survey::Stack,
     tools::wishes,
 };
+use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Details {
     settings: Value,
+    /// The rules that have made each setting.
+    origins: BTreeMap<String, Vec<String>>,
     tools: Vec<Wish>,
     inputs: Vec<Input>,
 }
@@ -44,7 +47,7 @@ impl<'a> Describer<'a> {
         Ok(Self { manifests, projects: projects.into_iter().zip(inputs).collect() })
     }
 
-    pub fn describe(&self, stack: &Stack) -> Option<Details> {
+    pub fn describe(&self, stack: &Stack, config: &Config) -> Option<Details> {
         let tree = self.manifests.tree;
         let (project, found) = self.projects.iter().find(|(project, _)| project.dir == stack.stack.dir)?;
         let all = |path: &str, why| Input { path: paths::shown(path).to_owned(), files: "all", why };
@@ -58,6 +61,7 @@ impl<'a> Describer<'a> {
         }
         inputs.extend(stack.settings.paths.iter().map(|glob| all(glob, "it is in its `paths`")));
         let tools = wishes(&self.manifests, project, &stack.settings);
-        Some(Details { settings: effective(&stack.settings, project.backend.as_ref()), tools, inputs })
+        let origins = config.origins(&stack.identity()).ok()?;
+        Some(Details { origins, settings: effective(&stack.settings, project.backend.as_ref()), tools, inputs })
     }
 }

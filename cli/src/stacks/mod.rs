@@ -63,7 +63,23 @@ fn note_removed(git: &Git, fork: &str, config: &Config, found: &mut Survey) -> R
     Ok(())
 }
 
-pub fn run(arguments: &Stacks) -> Result<u8> {
+fn print_settings(config: &Config, survey: &Survey, only_affected: bool) -> Result<()> {
+    let mut rows = Vec::new();
+    for stack in survey.stacks.iter().filter(|stack| !only_affected || stack.reason().is_some()) {
+        let values = config::effective(&stack.settings, None);
+        for (key, origins) in config.origins(&stack.identity())? {
+            rows.push([
+                stack.stack.id.to_string(),
+                key.clone(),
+                origins.join(" and ").replace('`', ""),
+                values[&key].to_string(),
+            ]);
+        }
+    }
+    print_table(["STACK", "KEY", "FROM", "VALUE"], rows)
+}
+
+pub async fn run(arguments: &Stacks) -> Result<u8> {
     let root = local::checkout_root(&local::start_dir(arguments.cwd.as_deref())?);
     let git = Git { dir: root.clone() };
     let fork = arguments.since.as_ref().map(|reference| fork_point(&git, reference)).transpose()?;
@@ -72,8 +88,12 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
         (Tree::disk(&root), difference.join().expect("comparing does not panic"))
     });
     let tree = tree?;
-    let config = read_config(&tree)?;
-    let difference = difference?;
+    let rules = crate::local::operator_rules(&root, arguments.rules.as_ref()).await?;
+    let config = read_config(&tree)?.under(&rules);
+    let mut difference = difference?;
+    if let Some(Difference::Files { old_config, .. }) = &mut difference {
+        *old_config = old_config.take().map(|old| old.under(&rules));
+    }
     let mut survey = survey(&tree, &config, difference.as_slice())?;
     if let (Some(fork), Some(Difference::Files { changed, .. })) = (&fork, &difference)
         && changed.iter().any(|path| paths::file_name(path).starts_with("Pulumi.") && !tree.has(path))
@@ -98,6 +118,9 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
         if let Some(problem) = pools.shortfall(stack.settings.pool.as_deref(), stack.guess.as_ref()) {
             note(format_args!("warning: {id}: {}", problem.sentence()));
         }
+        if let Some(why) = &stack.settings.enforced.refusal {
+            note(format_args!("warning: {id}: {why}"));
+        }
         let dir = paths::shown(&stack.stack.dir);
         let pool = placement.pool;
         let pool_reason = placement.reason;
@@ -109,7 +132,7 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
             pool,
             pool_reason,
             reason,
-            details: describer.as_ref().and_then(|describer| describer.describe(stack)),
+            details: describer.as_ref().and_then(|describer| describer.describe(stack, &config)),
         });
     }
     for found in &survey.stackless {
@@ -140,6 +163,7 @@ pub fn run(arguments: &Stacks) -> Result<u8> {
     };
     match (lines.is_empty(), &arguments.since) {
         _ if arguments.json => print_json(&lines)?,
+        _ if arguments.settings => print_settings(&config, &survey, arguments.since.is_some())?,
         (true, Some(reference)) => note(format_args!("No stack is affected since {reference}.")),
         (true, None) => note(format_args!("There is no Pulumi project in {}.", root.display())),
         (false, _) => print_table(["STACK", "FOLDER", "RUNTIME", "POOL", "WHY"], lines.iter().map(row).collect())?,

@@ -18,6 +18,7 @@ pub fn effective(settings: &Settings, project_backend: Option<&String>) -> Value
         keys.remove("no_deployments");
         keys.remove("no_base_preview");
         keys.remove("no_reader_previews");
+        keys.remove("enforced");
     }
     shown["backend"] = json!(
         backend.map(|url| credentials_in(url).iter().fold(url.clone(), |url, password| url.replace(password, MASK)))
@@ -26,6 +27,11 @@ pub fn effective(settings: &Settings, project_backend: Option<&String>) -> Value
     shown["preview_base"] = json!(!settings.no_base_preview);
     shown["preview_readers"] = json!(!settings.no_reader_previews);
     shown["follow"] = json!(settings.follow);
+    // A person must be in each list.
+    let lists = settings.allow_lists();
+    if lists.len() > 1 {
+        shown["allow"] = json!({"each_of": lists});
+    }
     shown["drift"] = json!(settings.drift);
     if let Some(drift) = &settings.drift {
         shown["drift"]["every"] =

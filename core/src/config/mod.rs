@@ -2,8 +2,10 @@
 
 pub mod delivery;
 mod effective;
+pub mod identity;
 mod lenient;
 mod limits;
+pub mod operator;
 pub mod pack_config;
 mod policy;
 mod raw;
@@ -13,8 +15,10 @@ mod settings;
 mod values;
 
 pub use effective::effective;
+use operator::RepoRules;
+use std::{collections::BTreeMap, sync::Arc};
 
-pub use policy::{Pack, PolicySettings};
+pub use policy::{Pack, PackRepo, PolicySettings};
 pub use raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, RollbackMode, RunProgram};
 pub use review::ReviewSettings;
 pub use settings::{DriftSettings, LockBlock, SecretRef, Settings, StepSetting};
@@ -31,11 +35,14 @@ pub struct Config {
     ignore: Vec<Pattern>,
     pub max_previews: usize,
     rules: Vec<Rule>,
+    operators: Arc<RepoRules>,
 }
 
 #[derive(Debug, Clone)]
 struct Rule {
     written: String,
+    /// Where it stands, for people.
+    origin: String,
     matcher: Pattern,
     dir: Option<String>,
     raw: raw::Rule,
@@ -59,7 +66,7 @@ pub fn schema() -> serde_json::Value {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { ignore: Vec::new(), max_previews: 50, rules: Vec::new() }
+        Self { ignore: Vec::new(), max_previews: 50, rules: Vec::new(), operators: Arc::default() }
     }
 }
 
@@ -78,10 +85,23 @@ impl Config {
             max_previews: file.max_previews.unwrap_or(Self::default().max_previews),
             rules: rules
                 .map(|(index, rule)| {
-                    Rule::check(rule, text, &mut valid_globs).map_err(within(format!("rule {}", index + 1)))
+                    let origin = format!("rule {} of `{path}`", index + 1);
+                    Rule::check(rule, text, origin, &mut valid_globs).map_err(within(format!("rule {}", index + 1)))
                 })
                 .collect::<Result<_, _>>()?,
+            operators: Arc::default(),
         })
+    }
+
+    /// The same with the operator's rules around its own.
+    #[must_use]
+    pub fn under(self, operators: &Arc<RepoRules>) -> Self {
+        Self { operators: operators.clone(), ..self }
+    }
+
+    /// The operator's defaults, and then its own.
+    fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.operators.defaults.iter().chain(&self.rules)
     }
 
     pub fn ignores(&self, path: &str) -> bool {
@@ -103,11 +123,50 @@ impl Config {
     }
 
     pub fn settings(&self, stack: &StackRef) -> Result<Settings, Problem> {
+        self.settings_by_steps(stack, |_, _, _| ())
+    }
+
+    /// `step` is told each rule that applies, whether it only adds to the earlier ones, and the settings so far.
+    fn settings_by_steps(
+        &self,
+        stack: &StackRef,
+        mut step: impl FnMut(&Rule, bool, &Settings),
+    ) -> Result<Settings, Problem> {
         let mut settings = Settings::default();
-        for rule in self.rules.iter().filter(|rule| rule.applies_to(stack)) {
+        for rule in self.all_rules().filter(|rule| rule.applies_to(stack)) {
             settings.apply(&rule.raw, &stack.id)?;
+            step(rule, false, &settings);
         }
+        for enforce in self.operators.enforce.iter().filter(|enforce| enforce.rule.applies_to(stack)) {
+            enforce.apply(&mut settings, stack)?;
+            step(&enforce.rule, true, &settings);
+        }
+        settings.enforced.version.clone_from(&self.operators.version);
         Ok(settings)
+    }
+
+    /// For each key of [`effective`] that differs from its default: the rules that have given it its value.
+    pub fn origins(&self, stack: &StackRef) -> Result<BTreeMap<String, Vec<String>>, Problem> {
+        let mut origins: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let mut before = effective(&Settings::default(), None);
+        self.settings_by_steps(stack, |rule, only_adds, settings| {
+            let after = effective(settings, None);
+            for (key, value) in after.as_object().into_iter().flatten() {
+                let is_enforced = only_adds
+                    && (key == "require" && rule.raw.require.is_some() || key == "allow" && rule.raw.allow.is_some());
+                if before[key] == *value && !is_enforced {
+                    continue;
+                }
+                let known = origins.entry(key.clone()).or_default();
+                // A map is laid over the earlier ones key by key.
+                if !only_adds && !value.is_object() {
+                    known.clear();
+                }
+                known.push(rule.origin.clone());
+            }
+            before = after;
+        })?;
+        Ok(origins)
     }
 
     /// Whether a rule picks the stack by its folder.
@@ -116,26 +175,26 @@ impl Config {
     }
 
     pub fn mentions_drift(&self) -> bool {
-        self.rules.iter().any(|rule| rule.raw.drift.is_some())
+        self.all_rules().any(|rule| rule.raw.drift.is_some())
     }
 
     /// Whether a rule has `deploy: promote` or `deploy: tag`.
     pub fn mentions_promotion(&self) -> bool {
-        self.rules.iter().any(|rule| rule.raw.deploy.is_some_and(DeployMode::is_promoted))
+        self.all_rules().any(|rule| rule.raw.deploy.is_some_and(DeployMode::is_promoted))
     }
 
     pub fn mentions_review(&self) -> bool {
-        self.rules.iter().any(|rule| rule.raw.review.is_some())
+        self.all_rules().any(|rule| rule.raw.review.is_some())
     }
 
     /// Whether a rule gives `review` to a stack of that name, in whichever folder.
     pub fn may_have_review(&self, id: &StackId) -> bool {
-        self.rules.iter().any(|rule| rule.raw.review.is_some() && rule.matcher.is_match(id.as_str()))
+        self.all_rules().any(|rule| rule.raw.review.is_some() && rule.matcher.is_match(id.as_str()))
     }
 
     /// False when no stack can deploy on a push to `branch`, which saves looking at the push at all.
     pub fn may_deploy_from(&self, branch: &str, default_branch: &str) -> bool {
-        self.rules.iter().any(|rule| rule.raw.deploy.is_some_and(DeployMode::on_merge))
+        self.all_rules().any(|rule| rule.raw.deploy.is_some_and(DeployMode::on_merge))
             && self.may_be_deploy_branch(branch, default_branch)
     }
 
@@ -145,7 +204,7 @@ impl Config {
     }
 
     fn may_be_deploy_branch(&self, branch: &str, default_branch: &str) -> bool {
-        let mut named = self.rules.iter().filter_map(|rule| rule.raw.branch.as_ref());
+        let mut named = self.all_rules().filter_map(|rule| rule.raw.branch.as_ref());
         branch == default_branch || named.any(|name| name == branch || name.contains('{'))
     }
 
@@ -171,7 +230,12 @@ impl Config {
 
 impl Rule {
     /// `valid_globs` spares it those that an earlier rule had too.
-    fn check(mut raw: raw::Rule, source: &str, valid_globs: &mut BTreeSet<String>) -> Result<Self, Problem> {
+    fn check(
+        mut raw: raw::Rule,
+        source: &str,
+        origin: String,
+        valid_globs: &mut BTreeSet<String>,
+    ) -> Result<Self, Problem> {
         for config in raw.config.iter_mut().chain(raw.review.iter_mut().flat_map(|review| &mut review.config)) {
             config.read(source)?;
         }
@@ -199,7 +263,7 @@ impl Rule {
             .dir
             .as_ref()
             .map(|dir| dir.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"));
-        Ok(Self { matcher: Pattern::stack(&written)?, written, dir, raw })
+        Ok(Self { matcher: Pattern::stack(&written)?, written, origin, dir, raw })
     }
 
     fn applies_to(&self, stack: &StackRef) -> bool {

@@ -1,6 +1,8 @@
 //! The policy packs that judge a stack.
 
+use crate::{RepoName, run::Repo};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 use super::raw::{PackEntry, Policy};
 use crate::Problem;
@@ -16,6 +18,40 @@ pub struct PolicySettings {
 pub struct Pack {
     pub path: String,
     pub config: Option<String>,
+    /// Set if that is another repository than the stack's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<PackRepo>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PackRepo {
+    /// `owner/name`, or a URL.
+    pub repo: String,
+    #[serde(rename = "ref")]
+    pub reference: String,
+}
+
+impl fmt::Display for PackRepo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.repo, self.reference)
+    }
+}
+
+impl PackRepo {
+    /// `own` is the stack's repository, on whose host an `owner/name` is.
+    pub fn located(&self, own: &Repo) -> Result<Repo, Problem> {
+        let Ok(name) = self.repo.to_lowercase().parse::<RepoName>() else {
+            return Ok(Repo { url: self.repo.clone(), github: None });
+        };
+        let host = own.url.rsplitn(3, '/').nth(2).filter(|_| own.github.is_some());
+        let elsewhere = || {
+            Problem::usage(
+                format!("`{name}` cannot be found from a repository that is not on GitHub"),
+                "Give the pack's `repo` as a URL.",
+            )
+        };
+        Ok(Repo { url: format!("{}/{name}.git", host.ok_or_else(elsewhere)?), github: Some(name) })
+    }
 }
 
 fn inside(path: &str) -> Result<String, Problem> {
@@ -38,7 +74,7 @@ impl PolicySettings {
             path.strip_prefix(&pack.path).is_some_and(|rest| rest.starts_with('/'))
                 || pack.config.as_ref() == Some(path)
         };
-        changed.iter().any(|path| self.packs.iter().any(|pack| is_part(pack, path)))
+        changed.iter().any(|path| self.packs.iter().any(|pack| pack.from.is_none() && is_part(pack, path)))
     }
 
     pub(super) fn apply(&mut self, rule: &Policy, expand: &dyn Fn(&String) -> String) -> Result<(), Problem> {
@@ -48,12 +84,21 @@ impl PolicySettings {
         let Some(entries) = &rule.packs else { return Ok(()) };
         self.packs.clear();
         for entry in entries {
-            let (path, config) = match entry {
-                PackEntry::Path(path) => (path, None),
-                PackEntry::Full { path, config } => (path, config.as_ref()),
+            let (path, config, from) = match entry {
+                PackEntry::Path(path) => (path, None, None),
+                PackEntry::Full { path, config, repo: None, reference: None } => (path, config.as_ref(), None),
+                PackEntry::Full { path, config, repo: Some(repo), reference: Some(reference) } => {
+                    (path, config.as_ref(), Some(PackRepo { repo: repo.clone(), reference: reference.clone() }))
+                }
+                PackEntry::Full { .. } => {
+                    return Err(Problem::usage(
+                        "a pack in another repository needs both `repo` and `ref`",
+                        "Give a branch, a tag or a commit as `ref`.",
+                    ));
+                }
             };
             let config = config.map(|config| inside(&expand(config))).transpose()?;
-            self.packs.push(Pack { path: inside(&expand(path))?, config });
+            self.packs.push(Pack { path: inside(&expand(path))?, config, from });
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! `stackturn.yaml` as it is written. The doc comments here become the JSON Schema and the reference page.
 
+use super::identity::Identity;
 use super::{
     ConfigValues,
     lenient::{gate, gate_word, gate_words, number, switch, word},
@@ -85,6 +86,9 @@ pub struct Rule {
     pub paths: Option<Vec<String>>,
     /// AWS roles to assume: `preview` for previews, `up` for state changes.
     pub role: Option<Roles>,
+    /// Where to sign in with a short-lived token: `aws`, `gcp`, `azure`, `vault`, `pulumi` or a bare `audience`. Each may be
+    /// `{preview, review, up}`.
+    pub identity: Option<Identity>,
     /// Variables filled from secrets: a secret's name, or `{name, file, only}`.
     pub secrets: Option<BTreeMap<String, SecretEntry>>,
     /// Resource types (globs) to guard, besides the built-in list.
@@ -323,7 +327,7 @@ pub struct Review {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
-    /// Each is a folder, from the repository's root, or `{path, config}`.
+    /// Each is a folder, from the repository's root, or `{path, config, repo, ref}`.
     #[serde(default, deserialize_with = "gate")]
     pub packs: Option<Vec<PackEntry>>,
     /// Who may accept a mandatory finding: logins and `@org/team`. Default: no one.
@@ -331,13 +335,18 @@ pub struct Policy {
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(untagged, deny_unknown_fields, expecting = "a pack is a folder, or {path, config}")]
+#[serde(untagged, deny_unknown_fields, expecting = "a pack is a folder, or {path, config, repo, ref}")]
 pub enum PackEntry {
     Path(String),
     Full {
         path: String,
         /// A JSON file, from the repository's root, as `--policy-pack-config` takes it.
         config: Option<String>,
+        /// Another repository that has the pack and its config: `owner/name`, or a URL.
+        repo: Option<String>,
+        /// The branch, tag or commit of `repo`.
+        #[serde(rename = "ref")]
+        reference: Option<String>,
     },
 }
 

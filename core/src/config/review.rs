@@ -1,6 +1,7 @@
 //! The settings of a template's review stacks.
 
 use super::ConfigValues;
+use super::operator::Enforced;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -79,6 +80,7 @@ impl Settings {
             branch: None,
             require: Vec::new(),
             allow: None,
+            enforced: Enforced { require: Vec::new(), allow: Vec::new(), ..self.enforced.clone() },
             role: Roles { preview: None, up: review.role.clone() },
             drift: None,
             dispatch: Vec::new(),

@@ -3,6 +3,7 @@
 use super::ConfigValues;
 use super::RunProgram;
 use super::{RollbackMode, delivery::PromoteSettings};
+use super::{identity::Identity, operator::Enforced};
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,10 @@ pub struct Settings {
     pub no_reader_previews: bool,
     pub paths: Vec<String>,
     pub role: Roles,
+    #[serde(skip_serializing_if = "Identity::is_empty")]
+    pub identity: Identity,
+    #[serde(skip_serializing_if = "Enforced::is_none")]
+    pub enforced: Enforced,
     pub secrets: BTreeMap<String, SecretRef>,
     pub guard: Vec<String>,
     #[serde(skip_serializing_if = "RunProgram::is_auto")]
@@ -162,6 +167,11 @@ fn parse_timeout(text: &str) -> Result<Duration, Problem> {
     }
 }
 
+/// Stack names hold no shell syntax, so they are safe to expand inside commands.
+pub(super) fn expand(text: &str, id: &StackId) -> String {
+    text.replace("{project}", id.project()).replace("{stack}", id.stack())
+}
+
 fn set<T>(field: &mut T, value: Option<T>) {
     if let Some(value) = value {
         *field = value;
@@ -191,6 +201,12 @@ impl Settings {
         self.deploy.on_merge() && self.deploy_branch(default_branch) == branch
     }
 
+    /// Its own `allow`, and the operator's.
+    pub fn allow_lists(&self) -> Vec<&Vec<String>> {
+        let Some(own) = &self.allow else { return Vec::new() };
+        [own].into_iter().chain(self.enforced.allow.iter().filter(|list| *list != own)).collect()
+    }
+
     /// Whether a merge must pass `require` or `allow` before it deploys.
     pub fn is_gated(&self) -> bool {
         !self.require.is_empty() || self.allow.is_some()
@@ -199,8 +215,7 @@ impl Settings {
     /// Lays `rule` over these settings. It fails for a rule that `Config::parse` would refuse, or a glob that the
     /// stack's name makes too long.
     pub(super) fn apply(&mut self, rule: &Rule, id: &StackId) -> Result<(), Problem> {
-        // Stack names hold no shell syntax, so they are safe to expand inside commands.
-        let expand = |text: &String| text.replace("{project}", id.project()).replace("{stack}", id.stack());
+        let expand = |text: &String| expand(text, id);
         let one = |text: &Option<String>| text.as_ref().map(expand);
         let many = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.iter().map(expand).collect::<Vec<_>>());
 
@@ -234,6 +249,9 @@ impl Settings {
         if let Some(role) = &rule.role {
             set(&mut self.role.preview, one(&role.preview).map(Some));
             set(&mut self.role.up, one(&role.up).map(Some));
+        }
+        if let Some(identity) = &rule.identity {
+            self.identity.apply(identity, &expand)?;
         }
         if let Some(hooks) = &rule.hooks {
             set(&mut self.hooks.setup, one(&hooks.setup).map(Some));

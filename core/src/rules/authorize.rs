@@ -32,7 +32,7 @@ pub enum Gates<'a> {
     Follow { from: &'a RunId },
     /// `allow`, and nothing has been deployed since.
     Verification { deploy: &'a RunId },
-    /// For each stack that it changes: `deploy: never`, and on a pull request `allow` and `require`.
+    /// For each stack that it changes: `deploy: never`, and for a person `allow` and `require`.
     Edit { pull: Option<u64> },
     /// Only `deploy: never` and `branch`, since the token's holder passes `allow` and `require`.
     Token,
@@ -60,7 +60,10 @@ pub fn gates<'a>(kind: &'a RunKind, cause: &'a Cause, actor: &'a Actor) -> Optio
         RunKind::Undo(_) => of_merge(cause),
         RunKind::Edit(_) => match (cause, actor) {
             (Cause::Edit { pull: pull @ Some(_) }, Actor::Commenter(_))
-            | (Cause::Edit { pull: pull @ None }, Actor::Api(_)) => Some(Gates::Edit { pull: *pull }),
+            | (
+                Cause::Edit { pull: pull @ None },
+                Actor::Api(_) | Actor::NamedToken { .. } | Actor::PersonalToken { .. },
+            ) => Some(Gates::Edit { pull: *pull }),
             _ => None,
         },
         RunKind::Verify { deploy } => (*cause == Cause::Verification).then_some(Gates::Verification { deploy }),
@@ -91,9 +94,9 @@ fn of_plain_change<'a>(kind: &RunKind, cause: &'a Cause, actor: &'a Actor) -> Op
         }
         Cause::Follow { from, .. } => matches!(kind, RunKind::Deploy(_)).then_some(Gates::Follow { from }),
         Cause::Submit { .. } => match actor {
-            Actor::Api(_) | Actor::DashboardToken => Some(Gates::Token),
+            Actor::NamedToken { .. } | Actor::Api(_) | Actor::DashboardToken => Some(Gates::Token),
             Actor::DashboardUser(login) => matches!(kind, RunKind::Recover(_)).then_some(Gates::Recovery { login }),
-            Actor::Commenter(_) | Actor::Laptop(_) | Actor::Event(_) => None,
+            Actor::PersonalToken { .. } | Actor::Commenter(_) | Actor::Laptop(_) | Actor::Event(_) => None,
         },
         Cause::MergeQueue
         | Cause::Drift { .. }
@@ -133,14 +136,11 @@ pub fn passed(gates: Gates, run: &Run, present: &Settings) -> Vec<String> {
         | Gates::Promotion { is_released: true }
         | Gates::Rollback { .. }
         | Gates::Verification { .. }
+        | Gates::Edit { pull: None }
         | Gates::EmptyRemoval { .. } => {
             names.retain(|name| name == "allow" && run.actor.login().is_some());
         }
-        Gates::Follow { .. }
-        | Gates::Edit { pull: None }
-        | Gates::Token
-        | Gates::ReviewDeploy { .. }
-        | Gates::Teardown => names.clear(),
+        Gates::Follow { .. } | Gates::Token | Gates::ReviewDeploy { .. } | Gates::Teardown => names.clear(),
     }
     names
 }

@@ -1,5 +1,6 @@
 //! What a change to `stackturn.yaml` does to a stack's gates, and which rules hold while a looser one has not passed them.
 
+use crate::config::operator::add_missing;
 use crate::{
     Timestamp,
     config::{DeployMode, Requirement, Settings},
@@ -44,7 +45,9 @@ fn requirements(settings: &Settings) -> Vec<String> {
 fn packs(settings: &Settings) -> Vec<String> {
     let mut names = Vec::new();
     for pack in &settings.policy.packs {
-        names.push(pack.config.as_ref().map_or(pack.path.clone(), |config| format!("{} with {config}", pack.path)));
+        let mut name = pack.from.as_ref().map_or(pack.path.clone(), |from| format!("{} of {from}", pack.path));
+        name.extend(pack.config.iter().map(|config| format!(" with {config}")));
+        names.push(name);
     }
     names
 }
@@ -130,14 +133,6 @@ pub fn changes(old: &Settings, new: &Settings, now: Timestamp) -> Vec<GateChange
 /// In words. Empty if `new` is as strict as `old`.
 pub fn loosened(old: &Settings, new: &Settings, now: Timestamp) -> Vec<String> {
     changes(old, new, now).into_iter().filter(|change| change.is_looser).map(|change| change.words).collect()
-}
-
-fn add_missing<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
-    for entry in more {
-        if !list.contains(entry) {
-            list.push(entry.clone());
-        }
-    }
 }
 
 /// `present`, with each gate at least as strict as `found` had it.

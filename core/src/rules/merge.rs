@@ -84,7 +84,13 @@ pub fn objections(settings: &Settings, arrivals: &[Arrival]) -> Vec<String> {
                 {
                     match sponsors.iter().find(|one| !one.unknown_teams.is_empty()) {
                         Some(unknown) => closed.extend(gates::actor_refusal(settings, unknown)),
-                        None => closed.push("Neither its merger nor an approver is in `allow`.".into()),
+                        None if settings.enforced.allow.is_empty() => {
+                            closed.push("Neither its merger nor an approver is in `allow`.".into())
+                        }
+                        None => closed.push(
+                            "Neither its merger nor an approver is in `allow`, which the operator's rules limit."
+                                .into(),
+                        ),
                     }
                 }
                 if !closed.is_empty() {
@@ -128,9 +134,11 @@ pub fn hold(settings: &Settings, reasons: &[String]) -> String {
     if reasons.len() > SHOWN {
         why += &format!(" So were {} more.", reasons.len() - SHOWN);
     }
-    let who = match &settings.allow {
-        Some(allow) => format!("Someone in `allow` ({})", quoted(allow)),
-        None => "Someone with write access".into(),
+    let lists: Vec<_> = settings.allow_lists().into_iter().map(|list| format!("({})", quoted(list))).collect();
+    let who = if lists.is_empty() {
+        "Someone with write access".into()
+    } else {
+        format!("Someone in `allow` {}", lists.join(" and "))
     };
     let how = if settings.deploy.is_promoted() { "`/pulumi promote` on a" } else { "`/pulumi up` on the" };
     format!("Nothing was changed. {why} {who} can release it with {how} merged pull request.")

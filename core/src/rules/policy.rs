@@ -81,10 +81,11 @@ pub fn nothing_to_approve() -> Problem {
 
 /// The next step for a stack that has open findings.
 pub fn how_to_pass(settings: &Settings) -> String {
+    let whose = if settings.enforced.has_policy { " The operator's rules set its packs and approvers." } else { "" };
     match &settings.policy.approvers[..] {
-        [] => "It breaks a mandatory policy, which must be mended.".into(),
+        [] => format!("It breaks a mandatory policy, which must be mended.{whose}"),
         approvers => format!(
-            "It breaks a mandatory policy. Mend that, or ask an approver ({}) to comment `/pulumi approve`.",
+            "It breaks a mandatory policy. Mend that, or ask an approver ({}) to comment `/pulumi approve`.{whose}",
             quoted(approvers)
         ),
     }

@@ -117,6 +117,10 @@ pub enum Actor {
     DashboardToken,
     /// The holder of that token, through the API, under a name that no one has checked.
     Api(String),
+    /// A GitHub user, through the API. `token` is the name and id of the token that acts as them.
+    PersonalToken { login: String, token: String },
+    /// The holder of a token that the operator has limited to some stacks and operations.
+    NamedToken { name: String, token: String },
     /// An account on someone's own machine.
     Laptop(String),
     /// No one asked for it. The name is that of whoever pushed or merged, or of the schedule.
@@ -134,17 +138,26 @@ impl Actor {
             Self::Commenter(name)
             | Self::DashboardUser(name)
             | Self::Api(name)
+            | Self::PersonalToken { login: name, .. }
+            | Self::NamedToken { name, .. }
             | Self::Laptop(name)
             | Self::Event(name) => name,
             Self::DashboardToken => "the token's holder",
         }
     }
 
+    pub fn token(&self) -> Option<&String> {
+        match self {
+            Self::PersonalToken { token, .. } | Self::NamedToken { token, .. } => Some(token),
+            _ => None,
+        }
+    }
+
     /// The GitHub user who has asked, and whose rights therefore count.
     pub fn login(&self) -> Option<&str> {
         match self {
-            Self::Commenter(login) | Self::DashboardUser(login) => Some(login),
-            Self::DashboardToken | Self::Api(_) | Self::Laptop(_) | Self::Event(_) => None,
+            Self::Commenter(login) | Self::DashboardUser(login) | Self::PersonalToken { login, .. } => Some(login),
+            Self::NamedToken { .. } | Self::DashboardToken | Self::Api(_) | Self::Laptop(_) | Self::Event(_) => None,
         }
     }
 }

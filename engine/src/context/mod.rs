@@ -4,9 +4,11 @@ pub mod host;
 pub mod settings;
 pub mod sources;
 
+use settings::{IssuerSettings, LoadedRules};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::Mutex;
+use std::sync::{OnceLock, RwLock};
 
 use stackturn_core::{Clock, StackId};
 use stackturn_queue::Queue;
@@ -31,6 +33,9 @@ pub struct Engine {
     pub keys: KnownKeys,
     /// `stackturn.yaml` at earlier commits, which every stack of a repository asks for.
     pub(crate) configs: Mutex<BTreeMap<CommitSha, Arc<Config>>>,
+    pub(crate) rules: RwLock<LoadedRules>,
+    /// Set in a server that issues tokens to its runs.
+    pub issuer: OnceLock<IssuerSettings>,
 }
 
 impl Engine {
@@ -57,6 +62,8 @@ impl Engine {
             host,
             keys: KnownKeys::default(),
             configs: Mutex::default(),
+            rules: RwLock::default(),
+            issuer: OnceLock::new(),
         }
     }
 

@@ -1,5 +1,8 @@
 //! What the operator has chosen.
 
+use stackturn_core::config::operator::OperatorRules;
+use stackturn_store::Sealer;
+use std::sync::Arc;
 use std::time::Duration;
 
 use stackturn_core::{Problem, RunId, pattern::Pattern, pools::Pools};
@@ -18,6 +21,20 @@ pub struct Settings {
     /// How long a run waits on a pool that has no worker.
     pub queue_timeout: Duration,
     pub retention: Duration,
+}
+
+#[derive(Clone, Default)]
+pub struct LoadedRules {
+    /// The last that could be read.
+    pub rules: Arc<OperatorRules>,
+    /// Set while the file is broken.
+    pub fault: Option<String>,
+}
+
+pub struct IssuerSettings {
+    pub url: String,
+    /// It has a secret that only the servers have.
+    pub sealer: Sealer,
 }
 
 impl Settings {

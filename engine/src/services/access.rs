@@ -28,7 +28,8 @@ impl Engine {
             }
         }
         let repo = Repo { url: repository.clone_url, github: Some(key.clone()) };
-        let remote = Remote { repo, token: Some(forge.read_token(&repository.full_name).await?) };
+        let rules = self.rules_for(&repo).await?;
+        let remote = Remote { repo, token: Some(forge.read_token(&repository.full_name).await?), rules };
         let trusted = self.sources.repos.tip(&remote, &repository.default_branch).await?;
         Ok(Access { remote, default_branch: repository.default_branch, trusted })
     }
@@ -38,7 +39,7 @@ impl Engine {
         if let Some(key) = &repo.github {
             return self.access(key).await;
         }
-        let remote = Remote { repo: repo.clone(), token: None };
+        let remote = Remote { repo: repo.clone(), token: None, rules: self.rules_for(repo).await? };
         let trusted = self.sources.repos.resolve(&remote, "HEAD").await?.context("it has no default branch")?;
         Ok(Access { remote, default_branch: "HEAD".into(), trusted })
     }

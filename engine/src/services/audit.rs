@@ -1,6 +1,7 @@
 //! Audit entries for requests that have no run.
 
 use anyhow::Result;
+use stackturn_core::run::Actor;
 use stackturn_core::{
     Fault,
     audit::{Action, Entry, Via},
@@ -12,6 +13,10 @@ impl Engine {
     /// For a request that is not repeated after a crash.
     pub fn new_entry(&self, action: Action, actor: &str, via: Via) -> Entry {
         Entry::new(action, &stackturn_lock::random_id(), self.clock.now(), actor, via)
+    }
+
+    pub fn entry_by(&self, action: Action, actor: &Actor) -> Entry {
+        self.new_entry(action, actor.name(), Via::of(actor)).with_token_of(actor)
     }
 
     /// Passes `result` on. If it is a refusal, that is recorded as `entry` first.

@@ -169,5 +169,6 @@ async fn settings_at(
         configs().clear();
     }
     configs().insert(commit.clone(), config.clone());
-    Ok(config.settings(stack).ok())
+    // Another repository may have the same commit, and the operator's rules may have changed.
+    Ok(Config::clone(&config).under(&access.remote.rules).settings(stack).ok())
 }

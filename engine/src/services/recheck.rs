@@ -1,6 +1,7 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
 use super::graph::destroys;
+use super::operator_rules;
 use crate::services::{delivery, runs::gates::judged_by, state};
 use anyhow::{Context, Result};
 use stackturn_core::rules::recheck::Moment;
@@ -36,6 +37,9 @@ pub async fn under_lock(engine: &Engine, run: &Run, moment: Moment) -> Result<Op
     let Some(gates) = authorize::gates(&run.kind, &run.cause, &run.actor) else {
         return Ok(Some(refused(NO_RULE)));
     };
+    if let Some(ending) = Box::pin(operator_rules::start_over_if_changed(engine, run)).await? {
+        return Ok(Some(ending));
+    }
     // A review stack is its pull request's own, so it has no claim, no merges and no gates of the repository's.
     match gates {
         Gates::Teardown => return Ok(None),
@@ -178,7 +182,7 @@ async fn against_settings(
         }
         Gates::ReviewDeploy { .. } | Gates::Teardown => Some(NO_RULE.into()),
     };
-    if let Some(why) = refusal {
+    if let Some(why) = refusal.or(present.enforced.refusal.clone()) {
         return Ok(Some(refused(&in_force.explain(why))));
     }
     if let Some(why) = in_job::rerun_refusal(engine, run, &present).await? {
@@ -230,7 +234,7 @@ async fn wait_again(engine: &Engine, run: &Run, present: &Settings, freeze: &Fre
 }
 
 async fn present_settings(engine: &Engine, access: &Access, run: &Run) -> Result<Settings> {
-    if access.trusted == run.source.trusted {
+    if access.trusted == run.source.trusted && access.remote.rules.version == run.settings.enforced.version {
         return Ok(run.settings.clone());
     }
     let source = Source { trusted: access.trusted.clone(), ..run.source.clone() };

@@ -1,7 +1,9 @@
 //! What a worker asks of the server. What concerns a run needs its attempt's ticket.
 
+use super::issuer;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use stackturn_core::oidc::Grant;
 use stackturn_core::rules::recheck::Moment;
 use stackturn_core::run::Cause;
 use stackturn_core::{
@@ -71,6 +73,10 @@ impl Link for Engine {
             locked_since = locked_since.checked_sub(EARLY_REPLY).unwrap_or(locked_since);
         }
         using_reserve(reading_since(locked_since, recheck::under_lock(self, &run, moment))).await
+    }
+
+    async fn identity(&self, id: &RunId, ticket: &str) -> Result<Grant> {
+        using_reserve(reading_since(Instant::now(), issuer::grant(self, &self.attempted(id, ticket).await?))).await
     }
 
     /// Those of `pulls` that were closed when we last looked. It asks GitHub nothing.

@@ -1,3 +1,4 @@
+use crate::identity::Refused;
 use stackturn_core::Problem;
 use stackturn_core::rules::stuck::without_local_advice;
 use stackturn_core::{
@@ -26,6 +27,9 @@ impl Conclusion {
     }
 
     pub fn from_error(error: &anyhow::Error) -> Self {
+        if let Some(Refused(ending)) = error.downcast_ref() {
+            return Self::without_report(ending.outcome, &ending.message);
+        }
         match error.downcast_ref::<StepFailed>() {
             Some(step) => {
                 let report = Report {

@@ -6,8 +6,10 @@ mod layers;
 mod packs;
 mod steps;
 
+use crate::identity::{self, Issuer};
 use crate::pulumi::Origin;
 use stackturn_core::config::ConfigValues;
+use stackturn_core::oidc;
 use std::{
     io::{Read, Seek},
     sync::Arc,
@@ -50,6 +52,8 @@ pub struct Preparation<'a> {
     pub secrets: Option<(&'a Secrets, &'a Repo)>,
     /// The values of [`Options::secret_config`], decrypted.
     pub secret_config: &'a [(String, Secret)],
+    /// With none, the stack's `identity` is left out.
+    pub issuer: Option<Arc<dyn Issuer>>,
     /// Names the role session, for CloudTrail.
     pub session: &'a str,
     pub toolbox: Toolbox<'a>,
@@ -63,8 +67,8 @@ pub struct Preparation<'a> {
 pub struct Prepared {
     pub pulumi: Pulumi,
     pub memory: Option<BuildMemory>,
-    /// Keeps the assumed role's credentials fresh until it is dropped.
-    pub role: Option<AbortOnDropHandle<()>>,
+    /// They keep the credentials of its role and its `identity` fresh until they are dropped.
+    pub renewals: Vec<AbortOnDropHandle<()>>,
     /// It must pass before a state change, or beside a preview. Pulumi has been told to skip its own.
     pub check: Option<TypeCheck>,
     /// They keep the tools and policy packs that were installed for it from being evicted.
@@ -113,7 +117,12 @@ impl Preparation<'_> {
         runner.env.extend([("PULUMI_STACK".into(), name.clone()), ("STACKTURN_OP".into(), op.to_string())]);
         let credentials = Credentials { op: self.kind.op(), settings, secrets: self.secrets, session: self.session };
         let knows_withheld = credentials.mask_withheld(&runner).await;
-        let role = credentials.give_to(&mut runner).await?;
+        let mut renewals = Vec::from_iter(credentials.give_to(&mut runner).await?);
+        if let Some(issuer) = &self.issuer {
+            renewals.extend(
+                identity::sign_in(&mut runner, issuer.clone(), settings, oidc::stage(self.kind), self.session).await?,
+            );
+        }
         let tools = self.toolbox.provide(&mut runner, machine_env, self.project, self.plan).await?;
         let mut pulumi = Pulumi::new(runner, &self.project.dir, &name);
         pulumi.hooks = settings.hooks.clone();
@@ -152,7 +161,7 @@ impl Preparation<'_> {
         in_use.extend(tools.confirm(&mut pulumi.runner).await?);
         let workspace = pulumi.runner.scratch("").display().to_string();
         let variant = digest([layers::tool_settings(&pulumi.runner.env, &workspace), changed_files]);
-        Ok(Prepared { pulumi, memory: None, role, check: None, tools: in_use, variant })
+        Ok(Prepared { pulumi, memory: None, renewals, check: None, tools: in_use, variant })
     }
 
     fn creation(&self) -> Creation {

@@ -1,5 +1,6 @@
 //! Installing the policy packs that judge a run.
 
+use stackturn_project::packs::PackCommit;
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
@@ -26,12 +27,24 @@ pub struct PackCommits<'a> {
     pub trusted: &'a CommitSha,
     /// The one that runs.
     pub own: &'a CommitSha,
+    /// Those of the packs in other repositories.
+    pub elsewhere: &'a [PackCommit],
 }
 
 impl PackCommits<'_> {
+    /// Where the pack is, if the stack's repository is at `commit`.
+    fn place(&self, commit: &CommitSha, pack: &Pack) -> Result<(Git, CommitSha)> {
+        let Some(from) = &pack.from else { return Ok((self.git.clone(), commit.clone())) };
+        let found = self
+            .elsewhere
+            .iter()
+            .find(|other| other.from == *from)
+            .with_context(|| format!("`{from}` was not fetched"))?;
+        Ok((found.git.clone(), found.commit.clone()))
+    }
+
     async fn read(&self, commit: &CommitSha, pack: &Pack) -> Result<Option<PackSource>> {
-        let git = self.git.clone();
-        let commit = commit.clone();
+        let (git, commit) = self.place(commit, pack)?;
         let pack = pack.clone();
         spawn_blocking(move || PackSource::read(&git, commit.as_str(), &pack)).await?
     }
@@ -41,7 +54,7 @@ impl PackCommits<'_> {
         installer.say(&format!("==> installing the policy pack {}", pack.path));
         let archive = installer.root.join("pack.tar");
         let export = {
-            let git = self.git.clone();
+            let (git, _) = self.place(self.trusted, pack)?;
             let source = source.clone();
             let archive = archive.clone();
             move || source.export(&git, &archive)
@@ -80,7 +93,8 @@ impl Preparation<'_> {
         let mut proposals = Vec::new();
         for pack in &self.settings.policy.packs {
             let source = commits.read(commits.trusted, pack).await?.ok_or_else(|| {
-                let cause = format!("the default branch has no `{}/PulumiPolicy.yaml`", pack.path);
+                let place = pack.from.as_ref().map_or("the default branch".into(), |from| format!("`{from}`"));
+                let cause = format!("{place} has no `{}/PulumiPolicy.yaml`", pack.path);
                 Problem::usage(cause, "Merge the pack, or correct `policy.packs`.")
             })?;
             let (ready, lock) = self.cached_pack(&pulumi.runner, &env, pack, &source).await?;

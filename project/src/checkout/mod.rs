@@ -123,7 +123,7 @@ impl Request<'_> {
     fn open(&self, submodule: &Submodule, login: &Login, layout: Layout) -> Result<Part> {
         let anonymous = matches!(login, Login::Anonymous);
         let token = if let Login::Token(token) = login { Some(token.clone()) } else { None };
-        let remote = Remote { repo: submodule.repo.clone(), token };
+        let remote = Remote::new(submodule.repo.clone(), token);
         let git = match layout {
             // Kept apart, so that a pull request cannot get from the cache what it may not fetch.
             Layout::Mirrors if anonymous => Git::mirror(&self.mirrors.join("public"), &remote.repo)?,

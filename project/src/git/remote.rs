@@ -1,5 +1,8 @@
 //! Talking to a remote: credentials, retries, and the lock files that a killed fetch left behind.
 
+use crate::{Tree, discover::read_config};
+use stackturn_core::config::{Config, operator::RepoRules};
+use std::sync::Arc;
 use std::{
     path::Path,
     process::{Command, Output},
@@ -37,6 +40,24 @@ const OUTAGE_SIGNS: [&str; 14] = [
 pub struct Remote {
     pub repo: Repo,
     pub token: Option<Secret>,
+    /// They lie around each `stackturn.yaml` that is read from it.
+    pub rules: Arc<RepoRules>,
+}
+
+impl Remote {
+    /// With no rules of an operator's.
+    pub fn new(repo: Repo, token: Option<Secret>) -> Self {
+        Self { repo, token, rules: Arc::default() }
+    }
+
+    pub(crate) fn config(&self, tree: &Tree) -> Result<Config, Problem> {
+        Ok(read_config(tree)?.under(&self.rules))
+    }
+
+    /// A file that cannot be read counts as an empty one.
+    pub(crate) fn config_or_empty(&self, tree: &Tree) -> Config {
+        read_config(tree).unwrap_or_default().under(&self.rules)
+    }
 }
 
 /// The remote did not answer properly, so asking again later may work.

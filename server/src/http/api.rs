@@ -1,5 +1,7 @@
 //! `/api/v1`, and the types that it speaks.
 
+use super::caller::Caller;
+use stackturn_core::{StackRef, tokens::Permission};
 use std::sync::Arc;
 
 use axum::{
@@ -13,11 +15,7 @@ use axum::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::{
-    audit::{Action, Via},
-    report::Report,
-    run::Run,
-};
+use stackturn_core::{audit::Action, report::Report, run::Run};
 use stackturn_engine::{context::Engine, db::run_lists::Filter, services::runs};
 use stackturn_store::Sealer;
 
@@ -58,7 +56,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/stacks", get(stacks))
         .route("/api/v1/review-stacks", get(review_stacks))
         .route("/api/v1/pools", get(pools))
-        .route("/api/v1/openapi.json", get(|_: Admin| async { Json(super::openapi::document()) }))
+        .route("/api/v1/openapi.json", get(|_: Caller| async { Json(super::openapi::document()) }))
 }
 
 pub(super) fn no_such_run(id: &str) -> Failure {
@@ -71,6 +69,12 @@ pub(super) fn no_such_run(id: &str) -> Failure {
 
 pub(super) async fn find(engine: &Engine, id: &str) -> Result<Run, Failure> {
     engine.records.run(&id.parse().map_err(|_| no_such_run(id))?).await?.ok_or_else(|| no_such_run(id))
+}
+
+/// A run that the caller may not see does not exist.
+pub(super) async fn visible(app: &App, caller: &Caller, id: &str) -> Result<Run, Failure> {
+    let run = find(&app.engine, id).await?;
+    if caller.can_see(&run.source.repo.key(), &run.stack.id).await? { Ok(run) } else { Err(no_such_run(id)) }
 }
 
 fn malformed(why: String) -> Failure {
@@ -88,59 +92,73 @@ pub(super) fn read_fields<T>(fields: Fields<T>) -> Result<T, Failure> {
     fields.map(|Query(value)| value).map_err(|rejection| malformed(rejection.body_text()))
 }
 
-async fn list(State(app): Shared, _: Admin, filter: Fields<Filter>) -> Result<Json<RunPage>, Failure> {
+async fn list(State(app): Shared, caller: Caller, filter: Fields<Filter>) -> Result<Json<RunPage>, Failure> {
     let (runs, next) = app.engine.records.list_runs(&read_fields(filter)?).await?;
+    let runs = caller.visible(runs, |run| (run.source.repo.key(), run.stack.id.clone())).await?;
     Ok(Json(RunPage { runs: runs.iter().map(RunView::from).collect(), next }))
 }
 
-async fn submit(State(app): Shared, _: Admin, body: Body<Submission>) -> Result<(StatusCode, Json<RunView>), Failure> {
+async fn submit(
+    State(app): Shared,
+    caller: Caller,
+    body: Body<Submission>,
+) -> Result<(StatusCode, Json<RunView>), Failure> {
     let submission = read_body(body)?;
-    let run = crate::submit(&app.engine, &submission, "api", &Sealer::new(&app.worker_token)).await?;
+    if caller.token.is_some() {
+        let repo = crate::submit::repo_at(&app.engine, &submission.repo).await?;
+        let stack = StackRef { id: submission.stack.clone(), dir: submission.dir.clone().unwrap_or_default() };
+        caller.check(Permission::to_submit(submission.op), &repo, &stack).await?;
+    }
+    let run = crate::submit(&app.engine, &submission, caller.actor(None), &Sealer::new(&app.worker_token)).await?;
     Ok((StatusCode::ACCEPTED, Json((&run).into())))
 }
 
-async fn show(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
-    Ok(Json((&find(&app.engine, &id).await?).into()))
+async fn show(State(app): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
+    Ok(Json((&visible(&app, &caller, &id).await?).into()))
 }
 
-async fn report(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<Option<Report>>, Failure> {
-    Ok(Json(app.engine.records.report(&find(&app.engine, &id).await?).await?))
+async fn report(State(app): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<Option<Report>>, Failure> {
+    Ok(Json(app.engine.records.report(&visible(&app, &caller, &id).await?).await?))
 }
 
 async fn log(
     State(app): Shared,
-    _: Admin,
+    caller: Caller,
     Path(id): Path<String>,
     Query(query): Query<Cursor>,
 ) -> Result<Json<LogPage>, Failure> {
-    Ok(Json(app.engine.records.log_page(&find(&app.engine, &id).await?, query.after.unwrap_or_default()).await?))
+    Ok(Json(app.engine.records.log_page(&visible(&app, &caller, &id).await?, query.after.unwrap_or_default()).await?))
 }
 
-async fn cancel(State(app): Shared, _: Admin, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
-    let run = find(&app.engine, &id).await?;
-    runs::cancel(&app.engine, &run, "api", Via::Api).await?;
-    Ok(Json((&find(&app.engine, &id).await?).into()))
+async fn cancel(State(app): Shared, caller: Caller, Path(id): Path<String>) -> Result<Json<RunView>, Failure> {
+    let run = visible(&app, &caller, &id).await?;
+    caller.check_cancel(run.op().changes_state(), &run.source.repo, &run.stack).await?;
+    runs::cancel(&app.engine, &run, &caller.actor(None)).await?;
+    Ok(Json((&visible(&app, &caller, &id).await?).into()))
 }
 
 async fn release(
     State(app): Shared,
-    _: Admin,
+    caller: Caller,
     Path(id): Path<String>,
     body: Result<Option<Json<Release>>, JsonRejection>,
 ) -> Result<(StatusCode, Json<RunView>), Failure> {
     let Json(wanted) = body.map_err(|rejection| malformed(rejection.body_text()))?.unwrap_or_default();
-    let held = find(&app.engine, &id).await?;
-    let refusal = app.engine.new_entry(Action::Refusal, "api", Via::Api).about(&held);
-    let run = app.engine.audit_refusal(release::release(&app.engine, &held, &wanted, "api").await, refusal).await?;
+    let held = visible(&app, &caller, &id).await?;
+    caller.check(Permission::Release, &held.source.repo, &held.stack).await?;
+    let actor = caller.actor(None);
+    let refusal = app.engine.entry_by(Action::Refusal, &actor).about(&held);
+    let run = app.engine.audit_refusal(release::release(&app.engine, &held, &wanted, actor).await, refusal).await?;
     Ok((StatusCode::ACCEPTED, Json((&run).into())))
 }
 
 pub(crate) async fn stacks(
     State(app): Shared,
-    _: Admin,
+    caller: Caller,
     Query(cursor): Query<Cursor>,
 ) -> Result<Json<StackPage>, Failure> {
     let (stack_records, next) = overview::stack_records(&app.engine, cursor.after.as_deref()).await?;
+    let stack_records = caller.visible(stack_records, |record| (record.repo.key(), record.stack.id.clone())).await?;
     Ok(Json(StackPage { stacks: overview::stack_views(&app.engine, stack_records, &app.tables).await?, next }))
 }
 

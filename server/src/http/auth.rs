@@ -1,5 +1,6 @@
 //! Bearer tokens. The API's, the workers' and the laptops' open different routes.
 
+use super::caller::{Caller, forbidden};
 use std::sync::Arc;
 
 use axum::{
@@ -21,16 +22,20 @@ pub struct Admin;
 /// A request with `STACKTURN_WORKER_TOKEN`, from a worker of this version.
 pub struct Worker;
 
-/// A request with `STACKTURN_LAPTOP_TOKEN` or `STACKTURN_TOKEN`.
-pub struct Laptop;
+/// A request with `STACKTURN_LAPTOP_TOKEN`, which counts as the operator's on these routes, or with any API token.
+pub struct Laptop(pub Caller);
 
 pub fn is_token(given: &str, token: &Secret) -> bool {
     Sha256::digest(given.trim())[..].ct_eq(&Sha256::digest(token.expose())[..]).into()
 }
 
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(given)
+}
+
 pub fn has_bearer(headers: &HeaderMap, token: &Secret) -> bool {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    given.is_some_and(|(scheme, given)| scheme.eq_ignore_ascii_case("bearer") && is_token(given, token))
+    bearer(headers).is_some_and(|given| is_token(given, token))
 }
 
 fn check(parts: &Parts, token: &Secret, variable: &str) -> Result<(), Failure> {
@@ -45,7 +50,10 @@ impl FromRequestParts<Arc<App>> for Admin {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
-        check(parts, &app.token, "STACKTURN_TOKEN").map(|()| Self)
+        match Caller::from_request_parts(parts, app).await?.token {
+            None => Ok(Self),
+            Some(_) => Err(forbidden("only the operator may do that", "Use the server's `STACKTURN_TOKEN`.")),
+        }
     }
 }
 
@@ -70,10 +78,9 @@ impl FromRequestParts<Arc<App>> for Laptop {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
-        let as_admin = check(parts, &app.token, "STACKTURN_TOKEN");
-        match &app.laptop_token {
-            Some(token) if as_admin.is_err() => check(parts, token, "STACKTURN_LAPTOP_TOKEN").map(|()| Self),
-            _ => as_admin.map(|()| Self),
+        if app.laptop_token.as_ref().is_some_and(|token| has_bearer(&parts.headers, token)) {
+            return Ok(Self(Caller::admin(app)));
         }
+        Caller::from_request_parts(parts, app).await.map(Self)
     }
 }

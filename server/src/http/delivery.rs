@@ -1,5 +1,7 @@
 //! The routes of `/api/v1` for promotions, rollbacks, pauses, verifications and the history of deploys.
 
+use super::{api::visible, caller::Caller};
+use stackturn_core::{run::Cause, tokens::Permission};
 use std::sync::Arc;
 
 use axum::{
@@ -11,8 +13,7 @@ use stackturn_core::run::Wish;
 
 use super::{
     App, Failure, Shared,
-    api::{Body, Fields, RunView, find, read_body, read_fields},
-    auth::Admin,
+    api::{Body, Fields, RunView, read_body, read_fields},
 };
 use crate::{
     delivery::{self, Acceptance, Answer, DeliveryRequest},
@@ -32,44 +33,61 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/history", get(show_history))
 }
 
-async fn ask(app: &App, wish: Option<Wish>, wanted: &DeliveryRequest) -> Reply<Answer> {
-    let records = history::matching(&app.engine, &*app.inventory().await?, &wanted.stack, wanted.repo.as_ref()).await?;
-    Ok(Json(delivery::ask(&app.engine, &records, wish, wanted).await?))
+fn permission(wish: Option<&Wish>) -> Permission {
+    match wish {
+        Some(Wish::Promote) => Permission::Promote,
+        Some(Wish::Rollback { .. }) => Permission::Rollback,
+        Some(Wish::Resume) => Permission::Resume,
+        Some(Wish::Redeploy) => Permission::Redeploy,
+        None => Permission::Verify,
+    }
 }
 
-async fn promote(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
-    ask(&app, Some(Wish::Promote), &read_body(body)?).await
+async fn ask(app: &App, caller: &Caller, wish: Option<Wish>, wanted: &DeliveryRequest) -> Reply<Answer> {
+    let records = caller.stacks(app, &wanted.stack, wanted.repo.as_ref()).await?;
+    for record in &records {
+        caller.check(permission(wish.as_ref()), &record.repo, &record.stack).await?;
+    }
+    Ok(Json(delivery::ask(&app.engine, &records, wish, wanted, &caller.actor(wanted.by.as_ref())).await?))
 }
 
-async fn roll_back(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
+async fn promote(State(app): Shared, caller: Caller, body: Body<DeliveryRequest>) -> Reply<Answer> {
+    ask(&app, &caller, Some(Wish::Promote), &read_body(body)?).await
+}
+
+async fn roll_back(State(app): Shared, caller: Caller, body: Body<DeliveryRequest>) -> Reply<Answer> {
     let wanted = read_body(body)?;
-    ask(&app, Some(Wish::Rollback { reason: wanted.reason.clone().unwrap_or_default() }), &wanted).await
+    ask(&app, &caller, Some(Wish::Rollback { reason: wanted.reason.clone().unwrap_or_default() }), &wanted).await
 }
 
-async fn resume(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
-    ask(&app, Some(Wish::Resume), &read_body(body)?).await
+async fn resume(State(app): Shared, caller: Caller, body: Body<DeliveryRequest>) -> Reply<Answer> {
+    ask(&app, &caller, Some(Wish::Resume), &read_body(body)?).await
 }
 
-async fn redeploy(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
-    ask(&app, Some(Wish::Redeploy), &read_body(body)?).await
+async fn redeploy(State(app): Shared, caller: Caller, body: Body<DeliveryRequest>) -> Reply<Answer> {
+    ask(&app, &caller, Some(Wish::Redeploy), &read_body(body)?).await
 }
 
-async fn verify(State(app): Shared, _: Admin, body: Body<DeliveryRequest>) -> Reply<Answer> {
-    ask(&app, None, &read_body(body)?).await
+async fn verify(State(app): Shared, caller: Caller, body: Body<DeliveryRequest>) -> Reply<Answer> {
+    ask(&app, &caller, None, &read_body(body)?).await
 }
 
-async fn accept(State(app): Shared, _: Admin, body: Body<Acceptance>) -> Reply<RunView> {
+async fn accept(State(app): Shared, caller: Caller, body: Body<Acceptance>) -> Reply<RunView> {
     let wanted = read_body(body)?;
     let mut previews = Vec::new();
     for id in &wanted.runs {
-        previews.push(find(&app.engine, id.as_str()).await?);
+        let preview = visible(&app, &caller, id.as_str()).await?;
+        if let Cause::Offer(offer) = &preview.cause {
+            caller.check(permission(Some(&offer.wish)), &preview.source.repo, &preview.stack).await?;
+        }
+        previews.push(preview);
     }
-    let runs = delivery::accept_by_api(&app.engine, &previews, &wanted).await?;
+    let runs = delivery::accept_by_api(&app.engine, &previews, &wanted, caller.actor(wanted.by.as_ref())).await?;
     Ok(Json(runs.iter().map(RunView::from).collect()))
 }
 
-async fn show_history(State(app): Shared, _: Admin, filter: Fields<HistoryFilter>) -> Reply<StackHistory> {
+async fn show_history(State(app): Shared, caller: Caller, filter: Fields<HistoryFilter>) -> Reply<StackHistory> {
     let filter = read_fields(filter)?;
-    let records = history::matching(&app.engine, &*app.inventory().await?, &filter.stack, filter.repo.as_ref()).await?;
+    let records = caller.stacks(&app, &filter.stack, filter.repo.as_ref()).await?;
     Ok(Json(history::of(&app.engine, records, filter.limit.unwrap_or(20).min(100_000)).await?))
 }

@@ -1,9 +1,12 @@
-//! The routes. Only the webhook, health and sign-in routes work without a token.
+//! The routes. Only the webhook, health, sign-in and the issuer's documents work without a token.
 
 pub mod api;
 mod auth;
+mod caller;
+pub mod credentials;
 mod dashboard;
 mod delivery;
+mod freezes;
 mod openapi;
 mod oversight;
 mod state;
@@ -65,6 +68,8 @@ pub fn router(app: App) -> Router {
         .merge(oversight::routes())
         .merge(delivery::routes())
         .merge(state::routes())
+        .merge(freezes::routes())
+        .merge(credentials::routes())
         .merge(worker::routes())
         .merge(dashboard::routes(app.clone()))
         .with_state(app)

@@ -1,6 +1,8 @@
 //! The OpenAPI document, made from the types that the routes take and give.
 
+use super::credentials::Rotation;
 use crate::resources::ResourcePage;
+use crate::tokens::{IssuedToken, NewToken};
 use crate::{
     delivery::{Acceptance, Answer, DeliveryRequest},
     history::{HistoryFilter, StackHistory},
@@ -9,6 +11,7 @@ use crate::{
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 use stackturn_core::audit::Entry;
+use stackturn_core::{Timestamp, tokens::Token};
 use stackturn_core::{report::Report, stack_record::Snapshot};
 use stackturn_engine::db::resources::search::ResourceFilter;
 use stackturn_engine::db::{
@@ -97,6 +100,12 @@ pub fn document() -> Value {
     let snapshot = api.operation::<Value>("A snapshot", "200", [id.clone(), one_stack.clone()].concat());
     let mut accept = api.operation::<Vec<RunView>>("Deploy what those previews have shown", "200", Vec::new());
     accept["requestBody"] = json!({"required": true, "content": api.content::<Acceptance>()});
+    let mut new_token = api.operation::<IssuedToken>("Make a named token", "200", Vec::new());
+    new_token["requestBody"] = json!({"required": true, "content": api.content::<NewToken>()});
+    let revoke = api.operation::<Token>("Revoke a token", "200", id.clone());
+    let mut rotate =
+        api.operation::<Timestamp>("Make a new signing key, and say when it takes over", "200", Vec::new());
+    rotate["requestBody"] = json!({"required": true, "content": api.content::<Rotation>()});
     let history_filter = api.query::<HistoryFilter>();
     let audit_filter = api.query::<AuditFilter>();
     let resource_filter = api.query::<ResourceFilter>();
@@ -126,6 +135,9 @@ pub fn document() -> Value {
                 "/resources": {"get": api.operation::<ResourcePage>("Resources, by stack, type and name", "200", resource_filter)},
         "/freezes": {"get": api.operation::<Vec<FreezeView>>("The server's freezes", "200", Vec::new()), "post": freeze},
         "/freezes/lift": {"post": unfreeze},
+                "/tokens": {"get": api.operation::<Vec<Token>>("Tokens, without their secrets", "200", Vec::new()), "post": new_token},
+        "/tokens/{id}/revoke": {"post": revoke},
+        "/issuer/rotations": {"post": rotate},
         "/receivers": {"get": api.operation::<Vec<ReceiverView>>("How notifications are getting through", "200", Vec::new())},
         "/laptop/objections": {"get": api.operation::<Objections>("A stack's claim and freeze", "200", local_stack)},
         "/laptop/changes": {"post": local_change},

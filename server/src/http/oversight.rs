@@ -1,7 +1,11 @@
-//! The routes of `/api/v1` for freezes, the audit trail, resources, notifications and laptops.
+//! The routes of `/api/v1` for the audit trail, resources, notifications and laptops.
 
+use super::caller::Caller;
 use crate::resources::{self, ResourcePage};
+use stackturn_core::stack_record::StackRecord;
+use stackturn_core::{StackId, tokens::Permission};
 use stackturn_engine::db::resources::search::ResourceFilter;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::{
@@ -10,7 +14,6 @@ use axum::{
     routing::{get, post},
 };
 use stackturn_core::audit::Entry;
-use stackturn_core::audit::Via;
 use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
 
 use super::{
@@ -20,8 +23,6 @@ use super::{
 };
 use crate::laptops::LocalUnlock;
 use crate::{
-    freezes,
-    freezes::{FreezeView, NewFreeze, Unfreeze},
     laptops,
     laptops::{LocalChange, LocalStack, Objections},
     receivers,
@@ -33,8 +34,6 @@ type Reply<T> = Result<Json<T>, Failure>;
 pub(super) fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/api/v1/audit", get(audit))
-        .route("/api/v1/freezes", get(list_freezes).post(freeze))
-        .route("/api/v1/freezes/lift", post(unfreeze))
         .route("/api/v1/resources", get(find_resources))
         .route("/api/v1/receivers", get(receivers))
         .route("/api/v1/laptop/objections", get(objections))
@@ -46,36 +45,40 @@ pub(crate) async fn audit(State(app): Shared, _: Admin, filter: Fields<AuditFilt
     Ok(Json(app.engine.records.search_audit(&read_fields(filter)?).await?))
 }
 
-async fn find_resources(State(app): Shared, _: Admin, filter: Fields<ResourceFilter>) -> Reply<ResourcePage> {
-    Ok(Json(resources::search(&app.engine, &read_fields(filter)?, |_| true).await?))
-}
-
-async fn list_freezes(State(app): Shared, _: Admin) -> Reply<Vec<FreezeView>> {
-    Ok(Json(freezes::list(&app.engine).await?))
-}
-
-async fn freeze(State(app): Shared, _: Admin, body: Body<NewFreeze>) -> Reply<Vec<FreezeView>> {
-    freezes::freeze(&app.engine, &read_body(body)?, Via::Api).await?;
-    Ok(Json(freezes::list(&app.engine).await?))
-}
-
-async fn unfreeze(State(app): Shared, _: Admin, body: Body<Unfreeze>) -> Reply<Vec<FreezeView>> {
-    freezes::unfreeze(&app.engine, &read_body(body)?).await?;
-    Ok(Json(freezes::list(&app.engine).await?))
+async fn find_resources(State(app): Shared, caller: Caller, filter: Fields<ResourceFilter>) -> Reply<ResourcePage> {
+    let inventory = app.inventory().await?;
+    let mut visible = BTreeSet::new();
+    for known in inventory.stacks.values().filter(|_| caller.token.is_some()) {
+        if caller.can_see(&known.repo, &known.stack_record.stack.id).await? {
+            visible.insert((known.repo.as_str(), known.stack_record.stack.id.as_str()));
+        }
+    }
+    let may_read = |repo: &str, stack: &StackId| caller.token.is_none() || visible.contains(&(repo, stack.as_str()));
+    Ok(Json(resources::search(&app.engine, &read_fields(filter)?, may_read).await?))
 }
 
 async fn receivers(State(app): Shared, _: Admin) -> Reply<Vec<ReceiverView>> {
     Ok(Json(receivers::views(&app.engine.records).await?))
 }
 
-async fn objections(State(app): Shared, _: Laptop, stack: Fields<LocalStack>) -> Reply<Objections> {
-    Ok(Json(laptops::objections(&app.engine, &read_fields(stack)?).await?))
+async fn laptops_stack(app: &App, caller: &Caller, local: &LocalStack) -> Result<StackRecord, Failure> {
+    let record = laptops::record_of(&app.engine, local).await?;
+    caller.check(Permission::Laptop, &record.repo, &record.stack).await?;
+    Ok(record)
 }
 
-async fn local_change(State(app): Shared, _: Laptop, body: Body<LocalChange>) -> Reply<RunView> {
-    Ok(Json(RunView::from(&laptops::record(&app.engine, &read_body(body)?).await?)))
+async fn objections(State(app): Shared, Laptop(caller): Laptop, stack: Fields<LocalStack>) -> Reply<Objections> {
+    let record = laptops_stack(&app, &caller, &read_fields(stack)?).await?;
+    Ok(Json(laptops::objections(&app.engine, record).await?))
 }
 
-async fn local_unlock(State(app): Shared, _: Laptop, body: Body<LocalUnlock>) -> Reply<Entry> {
-    Ok(Json(laptops::record_unlock(&app.engine, &read_body(body)?).await?))
+async fn local_change(State(app): Shared, Laptop(caller): Laptop, body: Body<LocalChange>) -> Reply<RunView> {
+    let change = read_body(body)?;
+    let record = laptops_stack(&app, &caller, &change.place).await?;
+    let run = laptops::record(&app.engine, record, &change, caller.token.as_ref()).await?;
+    Ok(Json(RunView::from(&run)))
+}
+
+async fn local_unlock(State(app): Shared, Laptop(caller): Laptop, body: Body<LocalUnlock>) -> Reply<Entry> {
+    Ok(Json(laptops::record_unlock(&app.engine, &read_body(body)?, caller.token.as_ref()).await?))
 }

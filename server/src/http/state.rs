@@ -1,5 +1,7 @@
 //! The routes of `/api/v1` for edits of the state, snapshots and secrets.
 
+use super::{api::visible, caller::Caller};
+use stackturn_core::{run::Edit, tokens::Permission};
 use std::sync::Arc;
 
 use axum::{
@@ -19,11 +21,9 @@ use stackturn_store::Sealer;
 
 use super::{
     App, Failure, Shared,
-    api::{Body, Fields, RunView, find, no_such_run, read_body, read_fields},
-    auth::Admin,
+    api::{Body, Fields, RunView, no_such_run, read_body, read_fields},
 };
 use crate::{
-    delivery::api_actor,
     history,
     state::{self, NewEdit, NewRehearsal, NewSecret, OneStack},
 };
@@ -37,9 +37,9 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/api/v1/secrets", post(encrypt))
 }
 
-async fn record(app: &App, wanted: &OneStack) -> Result<StackRecord, Failure> {
-    let mut records =
-        history::matching(&app.engine, &*app.inventory().await?, &wanted.stack, wanted.repo.as_ref()).await?;
+/// The one stack that is meant, if the caller has that permission on it.
+async fn record(app: &App, caller: &Caller, permission: Permission, wanted: &OneStack) -> Result<StackRecord, Failure> {
+    let mut records = caller.stacks(app, &wanted.stack, wanted.repo.as_ref()).await?;
     if records.len() != 1 {
         let names: Vec<_> =
             records.iter().map(|record| format!("{} in {}", record.stack.id, record.repo.key())).collect();
@@ -47,35 +47,55 @@ async fn record(app: &App, wanted: &OneStack) -> Result<StackRecord, Failure> {
         return Err(Problem::usage(cause, "Name one stack, with `--repo` if need be.").into());
     }
     let found = records.remove(0);
+    caller.check(permission, &found.repo, &found.stack).await?;
     Ok(app.engine.records.stack_record(&found.repo, &found.stack).await?)
 }
 
-async fn rehearse(State(app): Shared, _: Admin, body: Body<NewRehearsal>) -> Result<Json<Vec<RunView>>, Failure> {
+async fn rehearse(State(app): Shared, caller: Caller, body: Body<NewRehearsal>) -> Result<Json<Vec<RunView>>, Failure> {
     let new = read_body(body)?;
-    let runs = state::rehearse(&app.engine, &record(&app, &new.of).await?, &new).await?;
+    let source = record(&app, &caller, Permission::State, &new.of).await?;
+    if let Edit::Move { to, .. } = &new.edit
+        && caller.token.is_some()
+    {
+        // The name must mean no other stack among those that they cannot see.
+        for other in history::matching(&app.engine, &*app.inventory().await?, to, Some(&source.repo.key())).await? {
+            caller.check(Permission::State, &other.repo, &other.stack).await?;
+        }
+    }
+    let runs = state::rehearse(&app.engine, &source, &new, caller.actor(new.by.as_ref())).await?;
     Ok(Json(runs.iter().map(RunView::from).collect()))
 }
 
-async fn edit(State(app): Shared, _: Admin, body: Body<NewEdit>) -> Result<Json<RunView>, Failure> {
+async fn edit(State(app): Shared, caller: Caller, body: Body<NewEdit>) -> Result<Json<RunView>, Failure> {
     let new = read_body(body)?;
     let mut rehearsals = Vec::new();
     for id in &new.rehearsals {
-        rehearsals.push(find(&app.engine, id.as_str()).await?);
+        // A move has one for each of its stacks.
+        let rehearsal = visible(&app, &caller, id.as_str()).await?;
+        caller.check(Permission::State, &rehearsal.source.repo, &rehearsal.stack).await?;
+        rehearsals.push(rehearsal);
     }
-    Ok(Json((&state::edit(&app.engine, &rehearsals, new.by.as_ref()).await?).into()))
+    Ok(Json((&state::edit(&app.engine, &rehearsals, caller.actor(new.by.as_ref())).await?).into()))
 }
 
-async fn snapshots(State(app): Shared, _: Admin, fields: Fields<OneStack>) -> Result<Json<Vec<Snapshot>>, Failure> {
-    Ok(Json(endings::snapshots(&app.engine, &record(&app, &read_fields(fields)?).await?).await?))
+async fn snapshots(
+    State(app): Shared,
+    caller: Caller,
+    fields: Fields<OneStack>,
+) -> Result<Json<Vec<Snapshot>>, Failure> {
+    Ok(Json(
+        endings::snapshots(&app.engine, &record(&app, &caller, Permission::State, &read_fields(fields)?).await?)
+            .await?,
+    ))
 }
 
 async fn snapshot(
     State(app): Shared,
-    _: Admin,
+    caller: Caller,
     Path(id): Path<String>,
     fields: Fields<OneStack>,
 ) -> Result<impl IntoResponse, Failure> {
-    let record = record(&app, &read_fields(fields)?).await?;
+    let record = record(&app, &caller, Permission::State, &read_fields(fields)?).await?;
     let id = id.parse().map_err(|_| no_such_run(&id))?;
     Ok((
         [(header::CONTENT_TYPE, "application/json")],
@@ -83,11 +103,11 @@ async fn snapshot(
     ))
 }
 
-async fn encrypt(State(app): Shared, _: Admin, body: Body<NewSecret>) -> Result<Json<RunView>, Failure> {
+async fn encrypt(State(app): Shared, caller: Caller, body: Body<NewSecret>) -> Result<Json<RunView>, Failure> {
     let new = read_body(body)?;
-    let record = record(&app, &new.of).await?;
+    let record = record(&app, &caller, Permission::Secret, &new.of).await?;
     let sealer = Sealer::new(&app.worker_token);
     let run =
-        state::encrypt(&app.engine, &record, &Secret::new(new.value), &sealer, api_actor(new.by.as_ref())).await?;
+        state::encrypt(&app.engine, &record, &Secret::new(new.value), &sealer, caller.actor(new.by.as_ref())).await?;
     Ok(Json((&run).into()))
 }

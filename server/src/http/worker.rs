@@ -1,5 +1,6 @@
 //! What separate workers call. What concerns a run needs its attempt's ticket.
 
+use stackturn_core::oidc::Grant;
 use stackturn_core::rules::recheck::Moment;
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/api/v1/worker/runs/{id}/token", post(token))
         .route("/api/v1/worker/runs/{id}/recheck", post(recheck))
         .route("/api/v1/worker/runs/{id}/submodule", post(submodule))
+        .route("/api/v1/worker/runs/{id}/identity", post(identity))
         .route("/api/v1/worker/closed", post(closed))
 }
 
@@ -33,6 +35,15 @@ async fn changed(State(app): Shared, _: Worker, Path(id): Path<RunId>) -> Result
 
 async fn token(State(app): Shared, _: Worker, Path(id): Path<RunId>, ticket: String) -> Result<String, Failure> {
     Ok(app.engine.token(&id, &ticket).await?.expose().to_owned())
+}
+
+async fn identity(
+    State(app): Shared,
+    _: Worker,
+    Path(id): Path<RunId>,
+    ticket: String,
+) -> Result<Json<Grant>, Failure> {
+    Ok(Json(app.engine.identity(&id, &ticket).await?))
 }
 
 #[derive(Deserialize)]

@@ -64,7 +64,7 @@ impl Operation {
             let facts = approvals.for_stack(&self.stack_record.stack, Subject::Change);
             about = Some((pull, facts));
         }
-        let mut lists: Vec<_> = settings.allow.iter().flatten().collect();
+        let mut lists: Vec<_> = settings.allow_lists().into_iter().flatten().collect();
         let need = match &self.what {
             What::Cancel(run) if !run.op().changes_state() => Need::WriteAccess,
             What::Check | What::Review(_) | What::Encrypt => Need::WriteAccess,

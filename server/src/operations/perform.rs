@@ -82,7 +82,7 @@ async fn attempt(
     let stack_record = &operation.stack_record;
     let run = match operation.what {
         What::Cancel(run) => {
-            runs::cancel(engine, &run, by.name(), Via::Dashboard).await?;
+            runs::cancel(engine, &run, &by.actor()).await?;
             Some(*run)
         }
         What::Release(stopped) => Some(release(engine, *stopped, by, answers).await?),
@@ -119,7 +119,7 @@ async fn attempt(
             None
         }
         What::Unfreeze(set) => {
-            freezes::lift(engine, &[set], by.name(), Via::Dashboard).await?;
+            freezes::lift(engine, &[set], &by.actor()).await?;
             None
         }
         What::Review(view) => {
@@ -169,9 +169,9 @@ async fn freeze(engine: &Engine, stack_record: &StackRecord, by: &Operator, answ
         reason: answers.reason.clone(),
         until: answers.until.clone(),
         except: Vec::new(),
-        by: Some(by.name().to_owned()),
+        by: None,
     };
-    freezes::freeze(engine, &wanted, Via::Dashboard).await
+    freezes::freeze(engine, &wanted, &by.actor()).await
 }
 
 /// Only the pull request's record may change its review stacks, so it is given the command that a comment would hold.

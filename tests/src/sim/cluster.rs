@@ -1,5 +1,6 @@
 //! The real coordinator and worker, as processes that can crash, freeze and have a wrong clock.
 
+use stackturn_core::oidc::Grant;
 use stackturn_core::rules::recheck::Moment;
 use std::{
     future::poll_fn,
@@ -179,6 +180,10 @@ impl Link for Cluster {
 
     async fn submodule(&self, run: &RunId, ticket: &str, repo: &Repo) -> Result<SubmoduleGrant> {
         self.request(|server| async move { server.submodule(run, ticket, repo).await }).await
+    }
+
+    async fn identity(&self, run: &RunId, ticket: &str) -> Result<Grant> {
+        self.request(|server| async move { server.identity(run, ticket).await }).await
     }
 
     async fn closed(&self, pulls: &[PullId]) -> Result<Vec<PullId>> {

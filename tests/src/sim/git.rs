@@ -180,12 +180,22 @@ impl Repos for Outside {
         self.git(|git| Ok(git.branches.get(&branch).cloned())).await
     }
 
-    async fn config(&self, _: &Remote, commit: &CommitSha) -> Result<Config> {
-        self.git(|git| Ok(git.config(commit)?.clone())).await
+    async fn config(&self, remote: &Remote, commit: &CommitSha) -> Result<Config> {
+        self.git(|git| Ok(git.config(commit)?.clone().under(&remote.rules))).await
     }
 
-    async fn survey(&self, _: &Remote, query: &Query) -> Result<Survey> {
-        self.git(|git| git.survey(query)).await
+    async fn survey(&self, remote: &Remote, query: &Query) -> Result<Survey> {
+        self.git(|git| {
+            let mut survey = git.survey(query)?;
+            if remote.rules.version.is_some() {
+                let config = git.config(&query.trusted)?.clone().under(&remote.rules);
+                for stack in &mut survey.stacks {
+                    stack.settings = config.settings(&stack.identity())?;
+                }
+            }
+            Ok(survey)
+        })
+        .await
     }
 
     async fn includes(&self, _: &Remote, commit: &CommitSha, ancestor: &CommitSha) -> Result<bool> {

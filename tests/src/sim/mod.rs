@@ -21,6 +21,7 @@ mod workload;
 pub mod world;
 
 use std::{ops::RangeInclusive, time::Duration};
+pub use workload::api;
 
 use cluster::Cluster;
 use conversation::Door;

@@ -200,12 +200,17 @@ fn review(cluster: &Cluster) {
     deliver(cluster, event);
 }
 
+/// The holder of `STACKTURN_TOKEN`.
+pub fn api() -> stackturn_core::run::Actor {
+    stackturn_core::run::Actor::Api("api".into())
+}
+
 /// An operator deploys a commit of their choice, unless the server refuses or fails.
 pub async fn submit_up(cluster: &Cluster, stack: &str, commit: &CommitSha) {
     let wanted = json!({"repo": "https://github.test/acme/infra", "ref": commit, "stack": stack, "op": "up"});
     let wanted: &Submission = &serde_json::from_value(wanted).unwrap();
     let sealer = &Sealer::new(&Secret::new("the workers' token"));
-    let submitted = cluster.request(async |server| submit(&server, wanted, "api", sealer).await).await;
+    let submitted = cluster.request(async |server| submit(&server, wanted, api(), sealer).await).await;
     cluster.outside.note(format!("submitted: {:?}", submitted.map(|run| run.id)));
 }
 
@@ -213,13 +218,11 @@ pub async fn submit_up(cluster: &Cluster, stack: &str, commit: &CommitSha) {
 pub async fn toggle_freeze(cluster: &Cluster) {
     let outside = &cluster.outside;
     if std::mem::take(&mut outside.state().is_frozen) {
-        while cluster.request(async |server| unfreeze(&server, &Unfreeze::default()).await).await.is_err() {}
+        while cluster.request(async |server| unfreeze(&server, &Unfreeze::default(), &api()).await).await.is_err() {}
         return;
     }
     let wanted = NewFreeze { stacks: vec!["*/*".into()], reason: "an incident".into(), ..NewFreeze::default() };
-    while cluster.request(async |server| freeze(&server, &wanted, stackturn_core::audit::Via::Api).await).await.is_err()
-    {
-    }
+    while cluster.request(async |server| freeze(&server, &wanted, &api()).await).await.is_err() {}
     let mut state = outside.state();
     state.is_frozen = true;
     state.freezes += 1;

@@ -6,6 +6,7 @@ mod checkout;
 mod downloads;
 pub mod drift;
 mod explicit;
+mod identity;
 mod lifecycle;
 mod oversight;
 mod secrets;

@@ -7,6 +7,7 @@ use stackturn_core::{
 };
 use stackturn_engine::db::audit::search::AuditFilter;
 use stackturn_server::freezes::{Unfreeze, freeze, unfreeze};
+use stackturn_tests::sim::api;
 use stackturn_tests::sim::conversation::{Door, Talk, play};
 
 use super::freezes::incident;
@@ -40,10 +41,10 @@ fn the_trail_says_who_did_what_and_who_let_them() {
         talk.say(pull, "lead", "/pulumi cancel").await;
         drop(lock);
         talk.say(pull, "writer", "/pulumi up --confirm").await;
-        freeze(&talk.server(), &incident(), stackturn_core::audit::Via::Api).await.unwrap();
+        freeze(&talk.server(), &incident(), &api()).await.unwrap();
         talk.pass_quietly().await;
         talk.say(pull, "writer", "/pulumi refresh").await;
-        unfreeze(&talk.server(), &Unfreeze::default()).await.unwrap();
+        unfreeze(&talk.server(), &Unfreeze::default(), &api()).await.unwrap();
         talk.pass_quietly().await;
         talk.merge(pull, "writer").await;
 

@@ -1,7 +1,8 @@
 //! No path goes round a gate.
 
-use stackturn_core::{audit::Via, gates::Stance};
+use stackturn_core::gates::Stance;
 use stackturn_server::freezes::{NewFreeze, freeze, list};
+use stackturn_tests::sim::api;
 use stackturn_tests::{
     has,
     sim::conversation::{BOTH, Door, config, play},
@@ -195,7 +196,7 @@ fn freezes_add_up_and_one_that_covers_nothing_is_refused() {
             let repo = repo.map(str::to_owned);
             let wanted =
                 NewFreeze { stacks: vec![stacks.into()], repo, until, reason: "audit".into(), ..Default::default() };
-            freeze(&server, &wanted, Via::Api).await
+            freeze(&server, &wanted, &api()).await
         };
         let in_force = async || {
             let views = list(&server).await.unwrap();

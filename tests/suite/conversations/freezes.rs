@@ -4,6 +4,7 @@ use stackturn_server::{
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
     release::{Release, release},
 };
+use stackturn_tests::sim::api;
 use stackturn_tests::{
     has,
     sim::conversation::{BOTH, Door, config, play},
@@ -139,11 +140,11 @@ fn a_scheduled_repair_waits_for_the_end_of_a_freeze() {
 fn an_operators_freeze_holds_for_weeks_and_until_it_is_lifted() {
     play(&[Door::Server], "{match: '*', deploy: merge}", async |talk| {
         let pull = talk.open(&[("app/prod/web", "2"), ("net/dev/vpc", "2")]).await;
-        freeze(&talk.server(), &incident(), stackturn_core::audit::Via::Api).await.unwrap();
+        freeze(&talk.server(), &incident(), &api()).await.unwrap();
         talk.merge(pull, "writer").await;
         has!(talk.outside.state().github.comments[0].1.body, "until further notice (incident 42)");
         let waiting = talk.outside.state().runs().into_iter().find(|run| run.ending().is_none()).unwrap();
-        let refused = release(&talk.server(), &waiting, &Release::default(), "api").await.unwrap_err();
+        let refused = release(&talk.server(), &waiting, &Release::default(), api()).await.unwrap_err();
         has!(refused.to_string(), "Lift the freeze");
 
         talk.stop_servers();
@@ -152,8 +153,8 @@ fn an_operators_freeze_holds_for_weeks_and_until_it_is_lifted() {
         talk.pass_quietly().await;
         assert_eq!([talk.live("app/prod/web"), talk.live("net/dev/vpc")], ["1", "2"]);
         let misspelt = Unfreeze { stacks: vec!["prd".into()], ..Unfreeze::default() };
-        has!(unfreeze(&talk.server(), &misspelt).await.unwrap_err().to_string(), "The server has `prod`");
-        unfreeze(&talk.server(), &Unfreeze::default()).await.unwrap();
+        has!(unfreeze(&talk.server(), &misspelt, &api()).await.unwrap_err().to_string(), "The server has `prod`");
+        unfreeze(&talk.server(), &Unfreeze::default(), &api()).await.unwrap();
         talk.pass_quietly().await;
         assert_eq!(talk.live("app/prod/web"), "2");
     });

@@ -15,6 +15,7 @@ mod lifecycle;
 mod merges;
 mod notices;
 mod operations;
+mod operator;
 mod pending;
 mod policy;
 mod promotions;

@@ -1,5 +1,6 @@
 //! What only the server has: claims, a queue, the API, and an inbox that outlasts an outage.
 
+use stackturn_tests::sim::api;
 use std::time::Duration;
 
 use stackturn_core::run::Outcome;
@@ -90,11 +91,11 @@ fn the_api_releases_the_hold_on_a_direct_push_once() {
         talk.push_main(&[("app/prod/web", "2")]).await;
         let held = talk.outside.state().runs().remove(0);
         assert_eq!(held.outcome(), Some(Outcome::Held));
-        let run = release(&talk.server(), &held, &Release::default(), "api").await.unwrap();
+        let run = release(&talk.server(), &held, &Release::default(), api()).await.unwrap();
         talk.pass_quietly().await;
         assert_eq!(run.cause.released_by().map(String::as_str), Some("api"));
         assert_eq!(talk.live("app/prod/web"), "2");
-        let again = release(&talk.server(), &held, &Release::default(), "api").await.unwrap_err();
+        let again = release(&talk.server(), &held, &Release::default(), api()).await.unwrap_err();
         assert!(again.to_string().starts_with("a newer deploy has taken the place"), "{again}");
     });
 }

@@ -234,7 +234,7 @@ fn looking_up_a_branch_does_not_download_every_pull_requests_ref() {
     let refs: String = (2..2000).map(|number| format!("{head} refs/pull/{number}/head\n")).collect();
     std::fs::write(scene.path("github/acme/infra.git/packed-refs"), refs).unwrap();
     scene.github.state().public.insert(REPO.into());
-    let remote = Remote { repo: Repo { url: format!("{}/{REPO}.git", scene.github.url), github: None }, token: None };
+    let remote = Remote::new(Repo { url: format!("{}/{REPO}.git", scene.github.url), github: None }, None);
     for name in ["refs/heads/main", "main"] {
         assert!(Git { dir: scene.repo() }.resolve(&remote, name).unwrap().is_some());
     }

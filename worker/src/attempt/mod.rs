@@ -269,6 +269,9 @@ impl<'a> Attempt<'a> {
         {
             ending.message = format!("{}. {step}", ending.message.trim_end_matches('.'));
         }
+        if conclusion.outcome == Outcome::Held && self.run.settings.enforced.guards_any(conclusion.report.guarded()) {
+            ending.message += " The operator's rules guard that type.";
+        }
         if conclusion.outcome == Outcome::Failed && self.cancel.is_cancelled() {
             ending =
                 self.stopped.get().cloned().unwrap_or(Ending::new(Outcome::Cancelled, "Its worker was told to stop."));

@@ -1,5 +1,9 @@
 //! Fetching all of a run's commit, with the credentials that its code may use.
 
+use async_trait::async_trait;
+use stackturn_core::{config::identity::Provider, oidc::Grant, run::Op};
+use stackturn_pipeline::identity::Issuer;
+use stackturn_project::packs::{PackCommit, fetch_elsewhere};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, PoisonError},
@@ -47,6 +51,7 @@ pub struct Fetched {
     pub project: Project,
     pub program_dir: String,
     pub plan: Plan,
+    pub packs: Vec<PackCommit>,
 }
 
 impl Credentials {
@@ -87,10 +92,17 @@ impl Credentials {
     }
 }
 
+#[async_trait]
+impl Issuer for Credentials {
+    async fn grant(&self, _: &[Provider]) -> Result<Grant> {
+        self.link.identity(&self.run, &self.ticket).await
+    }
+}
+
 /// Blocks.
 pub fn fetch(git: &Git, cache: &RepoCache, run: &Run, credentials: &Credentials, purpose: Purpose) -> Result<Fetched> {
     let source = &run.source;
-    let remote = Remote { repo: source.repo.clone(), token: credentials.token.clone() };
+    let remote = Remote::new(source.repo.clone(), credentials.token.clone());
     let commit = match purpose {
         Purpose::Seed => source.trusted.clone(),
         Purpose::Attempt => {
@@ -120,5 +132,9 @@ pub fn fetch(git: &Git, cache: &RepoCache, run: &Run, credentials: &Credentials,
     };
     let checkout = request.fetch()?;
     let program_dir = project.program_dir(&tree).to_owned();
-    Ok(Fetched { commit, checkout, project, program_dir, plan })
+    let mut packs = Vec::new();
+    if matches!(run.op(), Op::Preview | Op::Up) && (run.kind.needs_program() || purpose == Purpose::Seed) {
+        packs = fetch_elsewhere(&run.settings.policy.packs, &source.repo, &cache.submodules(), request.login)?;
+    }
+    Ok(Fetched { commit, checkout, project, program_dir, plan, packs })
 }

@@ -116,9 +116,15 @@ impl Machine {
             plan: &opened.plan,
             secrets: Some((&self.settings.secrets, &run.source.repo)),
             secret_config: &[],
+            issuer: None,
             session: run.id.as_str(),
             toolbox: Toolbox { cache: &self.settings.cache, sandbox: self.settings.isolation.sandbox.as_ref() },
-            pack_commits: PackCommits { git: &opened.git, trusted: &run.source.trusted, own: &opened.layers.commit },
+            pack_commits: PackCommits {
+                git: &opened.git,
+                trusted: &run.source.trusted,
+                own: &opened.layers.commit,
+                elsewhere: &opened.packs,
+            },
             layers: Some(&opened.layers),
             memory: self.settings.memory.get(&run.placement.pool).cloned(),
             may_move: false,
@@ -200,7 +206,12 @@ impl Machine {
         self.restore_go_cache(run, opened, &runner).await?;
         let mut plugins = Plugins::new(&self.settings.cache, self.settings.isolation.sandbox.as_ref(), &runner);
         let secret_config = &self.secret_config(run)?;
-        let preparation = Preparation { may_move: job.may_move, secret_config, ..self.preparation(run, opened) };
+        let preparation = Preparation {
+            may_move: job.may_move,
+            secret_config,
+            issuer: Some(Arc::new(Credentials::of(job))),
+            ..self.preparation(run, opened)
+        };
         let mut prepared = preparation.set_up(runner).await?;
         if run.settings.hooks.setup.is_none() && run.op() != Op::Hook {
             check_aws_credentials(&prepared.pulumi.runner, run.op(), &run.settings)?;
@@ -264,7 +275,7 @@ impl RunPreparer for Machine {
         let opening = self.open(run, turn, credentials, Purpose::Attempt, job.cleanup.clone(), job.cancel.clone());
         let mut opened = job.cancel.run_until_cancelled(opening).await.context("it was stopped")??;
         let (prepared, writing) = self.prepare(&job, &mut opened, observer).await?;
-        let Prepared { pulumi, memory, role, check, tools, .. } = prepared;
+        let Prepared { pulumi, memory, renewals, check, tools, .. } = prepared;
         after.built(&opened, &pulumi, memory.is_some_and(|memory| memory.cold));
 
         let mut lock = None;
@@ -287,7 +298,7 @@ impl RunPreparer for Machine {
             lock = Some(found);
         }
         // In the order in which they must go.
-        let keep = Box::new((watcher, role, tools, writing, opened.workspace, after));
+        let keep = Box::new((watcher, renewals, tools, writing, opened.workspace, after));
         Ok(Built { pulumi: Box::new(pulumi), lock, other_lock, check, keep })
     }
 }

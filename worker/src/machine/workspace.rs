@@ -1,6 +1,7 @@
 //! One attempt's hold on a workspace and a slot, from filling the tree to putting it back.
 
 use stackturn_core::run::RunKind;
+use stackturn_project::packs::PackCommit;
 use stackturn_workspace::PROGRAM;
 use std::{
     path::PathBuf,
@@ -56,6 +57,7 @@ pub struct Opened {
     pub project: Project,
     pub program_dir: String,
     pub plan: Plan,
+    pub packs: Vec<PackCommit>,
     pub layers: Layers,
     pub git: Git,
     /// The workspace's folder, and the tree in it.
@@ -192,7 +194,7 @@ impl Machine {
             };
             let filled = machine.outlast_faults(&cancel, || git.mending(&mut fill));
             let workspace = Workspace { held: Some(held), cleanup, plugins: Vec::new() };
-            let (Fetched { project, program_dir, plan, .. }, layers) = filled?;
+            let (Fetched { project, program_dir, plan, packs, .. }, layers) = filled?;
             let tree = layers.with_now(|assembly| Ok(assembly.tree.root().to_owned()))?;
             let caches = layers.with_now(|assembly| Ok(assembly.tree.entrance().join(CACHES)))?;
             Ok(Opened {
@@ -200,6 +202,7 @@ impl Machine {
                 project,
                 program_dir,
                 plan,
+                packs,
                 layers,
                 git,
                 folder,

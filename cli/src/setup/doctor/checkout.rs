@@ -55,14 +55,15 @@ struct Checkout<'a> {
 
 impl Checkout<'_> {
     /// What it has found stays, even if it fails on something else.
-    fn read(&mut self) -> Result<Finding> {
+    async fn read(&mut self) -> Result<Finding> {
         let Some(git) = Git::containing(&local::start_dir(self.arguments.cwd.as_deref())?) else {
             return Ok(Finding::Good("not in a checkout, so none was read".into()));
         };
         self.repo = git.run(["remote", "get-url", "origin"]).ok().map(|url| Repo { url, github: None });
         self.root = git.dir;
         let tree = Tree::disk(&self.root)?;
-        let found = survey(&tree, &read_config(&tree)?, &[])?;
+        let rules = crate::local::operator_rules(&self.root, self.arguments.organisation.rules.as_ref()).await?;
+        let found = survey(&tree, &read_config(&tree)?.under(&rules), &[])?;
         for stack in &found.stacks {
             let project = Project::at(&tree, &stack.stack.dir)?.context("a project has just been removed")?;
             let plan = plan(&tree, &project, &stack.settings);
@@ -76,6 +77,9 @@ impl Checkout<'_> {
         for stack in &found.stacks {
             if let Some(pool) = &stack.settings.pool {
                 pools.get(pool)?;
+            }
+            if let Some(why) = &stack.settings.enforced.refusal {
+                return Err(Problem::new(format!("`{}` cannot run", stack.stack.id), why).into());
             }
             let too_small = pools.shortfall(stack.settings.pool.as_deref(), stack.guess.as_ref());
             warnings.extend(too_small.map(|problem| format!("`{}`: {}", stack.stack.id, problem.sentence())));
@@ -232,9 +236,11 @@ impl Checkout<'_> {
             if stacks.len() > 1 {
                 subject += &format!(" and {} more", stacks.len() - 1);
             }
-            checks
-                .make(&subject, async { stacks[0].unless_its_hook_helps(self.backend(&access, &stacks).await) })
-                .await?;
+            let check = async {
+                let finding = self.backend(&access, &stacks).await;
+                stacks[0].unless_its_hook_helps(stacks[0].unless_its_identity_helps(finding))
+            };
+            checks.make(&subject, check).await?;
         }
         Ok(())
     }
@@ -280,27 +286,42 @@ impl Stack {
     fn access(&self) -> Settings {
         let settings = self.settings.clone();
         let backend = settings.backend.or(self.project.backend.clone());
-        let Settings { role, secrets, env, hooks, .. } = settings;
-        Settings { backend, role, secrets, env, hooks, ..Settings::default() }
+        let Settings { role, identity, secrets, env, hooks, .. } = settings;
+        Settings { backend, role, identity, secrets, env, hooks, ..Settings::default() }
+    }
+
+    /// Only a run gets an identity token.
+    fn unless_its_identity_helps(&self, finding: Result<Finding>) -> Result<Finding> {
+        match finding {
+            Err(error) if !self.settings.identity.is_empty() => {
+                let hint = "That is fine if it is reached with `identity`, which only a run has. Open a pull request to try it.";
+                Ok(Finding::Warning(Problem::new(cause_of(&error), hint)))
+            }
+            finding => finding,
+        }
     }
 
     /// `doctor` runs no hook.
     fn unless_its_hook_helps(&self, finding: Result<Finding>) -> Result<Finding> {
         match finding {
             Err(error) if self.settings.hooks.setup.is_some() => {
-                let cause =
-                    error.downcast_ref::<Problem>().map_or(format!("{error:#}"), |problem| problem.cause.clone());
-                Ok(Finding::Warning(Problem::new(cause, "That is fine if its `setup` hook provides it.")))
+                Ok(Finding::Warning(Problem::new(cause_of(&error), "That is fine if its `setup` hook provides it.")))
             }
             finding => finding,
         }
     }
 }
 
+fn cause_of(error: &anyhow::Error) -> String {
+    error.downcast_ref::<Problem>().map_or(format!("{error:#}"), |problem| problem.cause.clone())
+}
+
 pub(super) async fn check(arguments: &Doctor, checks: &mut Checks) -> Result<()> {
     let mut checkout = Checkout { arguments, root: PathBuf::from("/"), repo: None, stacks: Vec::new() };
-    checks.tell("config", checkout.read())?;
+    checks.tell("config", checkout.read().await)?;
     checkout.check_tools(checks).await?;
     checkout.check_secrets(checks).await?;
-    checkout.check_backends(checks).await
+    checkout.check_backends(checks).await?;
+    let stacks: Vec<_> = checkout.stacks.iter().map(|stack| (&stack.id, &stack.settings)).collect();
+    super::trust::check(arguments, checkout.repo.as_ref(), &stacks, checks).await
 }

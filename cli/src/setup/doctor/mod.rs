@@ -1,7 +1,9 @@
 //! `stackturn doctor`: checks what `serve` and `worker` need, with their settings.
 
 mod checkout;
+mod trust;
 
+use crate::operator_rules::RulesFile;
 use std::{process::Command, time::Duration};
 
 use anyhow::Result;
@@ -99,6 +101,10 @@ pub async fn run(arguments: Doctor) -> Result<u8> {
     let mut checks = Checks::default();
     checks.tell("git", tool("git", "--version", Version::new(2, 38, 0)))?;
     checks.tell("pulumi", tool("pulumi", "version", OLDEST_PULUMI))?;
+    if let Some(file) = RulesFile::named(arguments.organisation.rules.as_ref()).await? {
+        let version = file.read().await.map(|rules| format!("version {}", rules.version.unwrap_or_default()));
+        checks.tell("the operator's rules", version.map(Finding::Good).map_err(Into::into))?;
+    }
     checkout::check(&arguments, &mut checks).await?;
     checks.make("store", storage(&arguments)).await?;
     checks.make("locks", locks(&arguments)).await?;

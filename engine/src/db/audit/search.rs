@@ -4,6 +4,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{StackId, Timestamp, audit::Entry, pattern::Pattern, record};
+use stackturn_core::{audit::Action, run::Outcome};
 
 use super::{ALL, GLOBS, list};
 use crate::Records;
@@ -24,6 +25,9 @@ pub struct AuditFilter {
     pub person: Option<String>,
     /// `owner/name`, or the URL of a repository elsewhere.
     pub repo: Option<String>,
+    pub action: Option<Action>,
+    /// How its run ended.
+    pub outcome: Option<Outcome>,
     /// The `next` of the page before.
     pub after: Option<String>,
     /// At most 1,000. Default: 100.
@@ -44,6 +48,8 @@ struct Search {
     glob: Option<Pattern>,
     person: Option<String>,
     repo: Option<String>,
+    action: Option<Action>,
+    outcome: Option<Outcome>,
 }
 
 fn is_glob(text: &str) -> bool {
@@ -81,6 +87,8 @@ impl Search {
         self.matches_stack(entry)
             && self.person.as_ref().is_none_or(has_person)
             && self.repo.as_ref().is_none_or(has_repo)
+            && self.action.is_none_or(|action| entry.action == action)
+            && self.outcome.is_none_or(|outcome| entry.outcome == Some(outcome))
     }
 }
 
@@ -99,6 +107,8 @@ impl Records {
             pattern,
             person: filter.person.as_ref().map(|login| login.trim_start_matches('@').to_owned()),
             repo: None,
+            action: filter.action,
+            outcome: filter.outcome,
         };
         if let Some(name) = &filter.repo {
             search.repo = Some(self.key_for_filter(name).await?);

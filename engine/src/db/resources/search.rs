@@ -79,11 +79,11 @@ impl Records {
         Ok(nodes)
     }
 
-    /// By stack, type and name, and the cursor of the next page. `may_read` is asked with a repository's key.
+    /// By stack, type and name, and the cursor of the next page. `may_read` is asked with a repository's key and a stack.
     pub async fn search_resources(
         &self,
         filter: &ResourceFilter,
-        may_read: impl Fn(&str) -> bool,
+        may_read: impl Fn(&str, &StackId) -> bool,
     ) -> Result<(Vec<Found>, Option<String>)> {
         let kind = glob(filter.kind.as_ref())?;
         let name = glob(filter.name.as_ref())?;
@@ -94,7 +94,7 @@ impl Records {
         let mut holders = self.holders(filter.id.as_ref()).await?;
         holders.retain(|node, holder| {
             node.as_str() >= first
-                && may_read(&holder.repo)
+                && may_read(&holder.repo, &holder.stack.id)
                 && matches(stack.as_ref(), holder.stack.id.as_str())
                 && holder.types.iter().any(|one| matches(kind.as_ref(), one))
         });

@@ -15,7 +15,7 @@ pub async fn managed_elsewhere(engine: &Engine, run: &Run, report: &Report) -> R
     for (urn, id) in report.imports.iter().take(MAX_LOOKED_UP) {
         let (kind, name) = kind_and_name(urn);
         let filter = ResourceFilter { id: Some(id.clone()), ..ResourceFilter::default() };
-        let (mut found, _) = engine.records.search_resources(&filter, |_| true).await?;
+        let (mut found, _) = engine.records.search_resources(&filter, |_, _| true).await?;
         found.retain(|other| other.resource.kind == kind && (other.repo != repo || other.stack != run.stack.id));
         let Some(other) = found.iter().min_by_key(|other| other.repo != repo) else { continue };
         let manager =

@@ -5,6 +5,7 @@ mod finish;
 mod watch;
 
 use crate::services::graph::destroys;
+use crate::services::operator_rules;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +24,9 @@ pub(crate) async fn reconcile(engine: &Engine, id: &RunId) -> Result<Next> {
         let missing_for = engine.tasks.staleness.unchanged_for(format!("missing {id}"), String::new());
         return Ok(if missing_for.unwrap_or_default() < lease * 2 { Next::After(lease) } else { Next::Done });
     };
+    if matches!(run.state, State::Waiting { .. } | State::InQueue { .. } | State::Ready { .. }) {
+        run = Box::pin(operator_rules::bring_up_to_date(engine, run)).await?;
+    }
     loop {
         let (moved, next) = match &run.state {
             State::Waiting { .. } => {

@@ -83,6 +83,9 @@ pub async fn draft(engine: &Engine, trigger: &Trigger, stack: &Stack, reason: &s
         accepts_harm_to: trigger.accepts_harm_to.clone(),
         ..Run::new(id, kind, stack.identity(), source, trigger.cause.clone(), engine.clock.now())
     };
+    if let Some(why) = &stack.settings.enforced.refusal {
+        run.end(Ending::new(Outcome::Failed, why), run.created);
+    }
     // A workflow has runners, whose names we do not know.
     if let Err(problem) = pools.get(&run.placement.pool)
         && engine.job().is_none()

@@ -10,9 +10,10 @@ pub mod repeats;
 
 use anyhow::Result;
 pub use draft::{Draft, Trigger, draft, store_together};
+use stackturn_core::run::Actor;
 use stackturn_core::{
     RunId,
-    audit::{Action, Via},
+    audit::Action,
     run::{Ending, Outcome, Run, State},
 };
 
@@ -44,12 +45,15 @@ pub async fn stop(engine: &Engine, id: &RunId, ending: Ending) -> Result<()> {
 }
 
 /// [`stop`], for an operator.
-pub async fn cancel(engine: &Engine, run: &Run, who: &str, via: Via) -> Result<()> {
+pub async fn cancel(engine: &Engine, run: &Run, who: &Actor) -> Result<()> {
     if run.op().changes_state() && run.ending().is_none() {
-        engine.records.audit(&engine.new_entry(Action::Cancel, who, via).about(run)).await?;
+        engine.records.audit(&engine.entry_by(Action::Cancel, who).about(run)).await?;
     }
-    let message =
-        if via == Via::Api { "It was cancelled through the API.".into() } else { format!("`{who}` cancelled it.") };
+    let message = if matches!(who, Actor::Api(_)) {
+        "It was cancelled through the API.".into()
+    } else {
+        format!("`{who}` cancelled it.")
+    };
     stop(engine, &run.id, Ending::new(Outcome::Cancelled, message)).await
 }
 

@@ -1,6 +1,7 @@
 //! Whether an edit may go ahead. It is asked at the command, and again under the lock.
 
 use anyhow::Result;
+use stackturn_core::rules::operator::{self, Need};
 use stackturn_core::{
     config::DeployMode,
     gates::{self, Intent},
@@ -43,6 +44,13 @@ async fn of_stack(engine: &Engine, access: &Access, run: &Run, passed: &mut Pass
         let asked =
             Asked { pull: &pull, intent: Intent::Maintain, subject: Subject::Run { shown_since: edit.shown_since } };
         if let Some(why) = person_refusal(engine, run, asked, &[settings], passed).await? {
+            return Ok(Some(in_force.explain(why)));
+        }
+    }
+    if let (Cause::Edit { pull: None }, Some(login)) = (&run.cause, run.actor.login()) {
+        let (forge, name) = github_of(engine, run).await?;
+        let person = stackturn_github::actor(forge, &name, login, &[settings]).await?;
+        if let Some(why) = operator::refusal(Need::Maintain(None), settings, &person) {
             return Ok(Some(in_force.explain(why)));
         }
     }

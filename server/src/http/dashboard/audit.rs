@@ -88,7 +88,7 @@ fn row(links: &Links, entry: &Entry) -> Markup {
         td { (date(entry.at)) }
         td {
             @if matches!(entry.via, Via::Laptop | Via::Api) { (name(&entry.actor)) } @else { (links.person(repo, &entry.actor)) }
-            small { (word(entry.via)) }
+            small { (word(entry.via)) @if let Some(token) = &entry.token { ", with the token " (token) } }
         }
         td {
             @match &entry.run { Some(id) => a.strong href={ "/runs/" (id) } { (what) }, None => strong { (what) } }

@@ -22,13 +22,14 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
     form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16' \
     fill='%236e56cf'%3E%3Cpath d='M5 1h10v4H5zM3 6h10v4H3zM1 11h10v4H1z'/%3E%3C/svg%3E";
-const SECTIONS: [(&str, &str); 6] = [
+const SECTIONS: [(&str, &str); 7] = [
     ("/", "Stacks"),
     ("/runs", "Runs"),
     ("/resources", "Resources"),
     ("/audit", "Audit"),
     ("/freezes", "Freezes"),
     ("/pools", "Pools"),
+    ("/tokens", "Tokens"),
 ];
 
 #[derive(Clone)]

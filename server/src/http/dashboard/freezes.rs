@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{Form, extract::State, http::StatusCode, response::Redirect};
 use maud::{Markup, html};
-use stackturn_core::{Problem, audit::Via, digest, text::plural};
+use stackturn_core::{Problem, digest, text::plural};
 use stackturn_engine::db::freezes::ServerFreeze;
 
 use super::{
@@ -86,12 +86,12 @@ pub async fn change(State(app): Shared, viewer: Viewer, Form(fields): Form<Field
         return Err(Failure::new(StatusCode::FORBIDDEN, "that takes the API token", hint).into());
     }
     let engine = &app.engine;
-    let by = viewer.operator().name();
+    let by = &viewer.operator().actor();
     if let Some(seen) = fields.get("lift") {
         let found = engine.records.freezes().await?.0.into_iter().find(|set| fingerprint(set) == seen);
         let set =
             found.ok_or_else(|| Problem::new("that freeze has been lifted or changed", "Open the page again."))?;
-        freezes::lift(engine, &[set], by, Via::Dashboard).await?;
+        freezes::lift(engine, &[set], by).await?;
     } else {
         // A glob may hold commas of its own, as in `*/{prod,staging}`.
         let words = |name| fields.text(name).split_whitespace().map(|word| word.trim_end_matches(',').to_owned());
@@ -101,9 +101,9 @@ pub async fn change(State(app): Shared, viewer: Viewer, Form(fields): Form<Field
             reason: fields.text("reason").to_owned(),
             until: fields.get("until").map(str::to_owned),
             except: words("except").flat_map(|word| Vec::from_iter(word.split(',').map(str::to_owned))).collect(),
-            by: Some(by.to_owned()),
+            by: None,
         };
-        freezes::freeze(engine, &wanted, Via::Dashboard).await?;
+        freezes::freeze(engine, &wanted, by).await?;
     }
     inventory::outdate(&app.readings).await;
     Ok(Redirect::to("/freezes"))

@@ -182,6 +182,10 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     });
     let page = &found[..found.len().min(PAGE)];
     let content = html! {
+                @if let Some(fault) = engine.operator_rules().fault { p.notice.bad role="alert" {
+            "The operator's rules cannot be read, so the last good ones stay in force. "
+            @if viewer.has_token() { (sentence(&fault)) } @else { "Tell the operator." }
+        } }
         (tiles(&stacks, fields.text("show")))
         #attention data-live {
             @if now.since(inventory.read_at).as_secs() >= 10 { p.quiet { "The stacks are shown as they were at " (inventory.read_at) "." } }

@@ -17,6 +17,7 @@ mod run;
 mod run_list;
 mod session;
 mod stack;
+mod tokens;
 mod viewer;
 
 use std::{collections::HashMap, sync::Arc};
@@ -69,6 +70,7 @@ pub(super) fn routes(app: Arc<App>) -> Router<Arc<App>> {
         .route("/resources", get(resources::show))
         .route("/audit", get(audit::show))
         .route("/freezes", get(freezes::show).post(freezes::change))
+        .route("/tokens", get(tokens::show).post(tokens::change))
         .route("/pools", get(pools::show))
         .route("/actions/{action}", get(actions::confirm).post(actions::perform))
         .route("/live.js", get(move |_: viewer::Viewer| async move { asset("text/javascript", SCRIPT) }))

@@ -41,7 +41,7 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
         after: field("after"),
         limit: None,
     };
-    let page = resources::search(&app.engine, &filter, |repo| sight.has(repo)).await?;
+    let page = resources::search(&app.engine, &filter, |repo, _| sight.has(repo)).await?;
     let rows = html! { @for found in &page.resources { (row(found, app.engine.clock.now())) } };
     let content = html! {
         form.filters role="search" action="/resources" {

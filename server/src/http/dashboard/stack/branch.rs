@@ -8,6 +8,7 @@ use stackturn_engine::{
     services::{stack_index, stacks},
 };
 use stackturn_project::{Query, survey::Stack};
+use std::collections::BTreeMap;
 
 use crate::http::dashboard::{
     links::Links,
@@ -25,6 +26,7 @@ pub struct Tip {
     name: String,
     commit: CommitSha,
     settings: Settings,
+    origins: BTreeMap<String, Vec<String>>,
     /// As the tip has it, compared with the last deploy.
     stack: Option<Stack>,
 }
@@ -47,16 +49,15 @@ async fn tip(engine: &Engine, stack_record: &StackRecord) -> Result<Tip> {
     let access = engine.access_to(&stack_record.repo).await?;
     stack_index::keep_current(engine, &access).await?;
     let mut stack = find(engine, &access, stack_record, &access.trusted).await?;
-    let settings = match &stack {
-        Some(stack) => stack.settings.clone(),
-        None => engine.sources.repos.config(&access.remote, &access.trusted).await?.settings(&stack_record.stack)?,
-    };
+    let config = engine.sources.repos.config(&access.remote, &access.trusted).await?;
+    let settings = config.settings(&stack_record.stack)?;
+    let origins = config.origins(&stack_record.stack)?;
     let name = settings.deploy_branch(&access.default_branch).to_owned();
     let commit = engine.sources.branch_tip(&access, &name).await?;
     if commit != access.trusted {
         stack = find(engine, &access, stack_record, &commit).await?;
     }
-    Ok(Tip { name, commit, settings, stack })
+    Ok(Tip { name, commit, settings, origins, stack })
 }
 
 impl Branch {
@@ -69,6 +70,12 @@ impl Branch {
 
     pub fn settings(&self) -> Option<&Settings> {
         if let Self::Read(tip) = self { Some(&tip.settings) } else { None }
+    }
+
+    /// The rules that have set the key.
+    pub fn origins(&self, key: &str) -> &[String] {
+        let Self::Read(tip) = self else { return &[] };
+        tip.origins.get(key).map_or(&[], Vec::as_slice)
     }
 
     pub fn describe(&self, links: &Links, stack_record: &StackRecord) -> Markup {

@@ -1,5 +1,6 @@
 //! What the rules of `stackturn.yaml` come to for a stack.
 
+use crate::http::dashboard::parts::sentence;
 use maud::{Markup, html};
 use serde_json::Value;
 use stackturn_core::config::effective;
@@ -44,5 +45,14 @@ pub fn describe(branch: &Branch) -> Markup {
     if let Some(review) = &settings.review {
         shown["review"]["ttl"] = span(review.ttl).into();
     }
-    pairs(shown.as_object().into_iter().flatten().filter(|(_, value)| !is_unset(value)))
+    html! {
+        @if let Some(why) = &settings.enforced.refusal { p.notice.bad { (sentence(why)) } }
+        dl { @for (key, value) in shown.as_object().into_iter().flatten().filter(|(_, value)| !is_unset(value)) {
+            dt { (name(key)) }
+            dd {
+                code { (written(value)) }
+                @if !branch.origins(key).is_empty() { " " small { "from " (sentence(&branch.origins(key).join(" and "))) } }
+            }
+        } }
+    }
 }
