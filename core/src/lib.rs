@@ -1,6 +1,7 @@
 //! Stackturn's types and rules. Nothing here does I/O, waits or reads a clock: callers bring a snapshot and act on
 //! the plain data that comes back.
 
+pub mod advice;
 pub mod audit;
 pub mod changes;
 pub mod claims;
@@ -22,6 +23,7 @@ pub mod oidc;
 pub mod order;
 pub mod outline;
 pub mod pattern;
+pub mod planned;
 pub mod plugin;
 pub mod policy;
 pub mod pools;
@@ -39,6 +41,7 @@ pub mod run;
 mod secret;
 pub mod stack_file;
 pub mod stack_record;
+pub mod stale;
 pub mod state;
 pub mod status;
 pub mod stored_secrets;

@@ -1,6 +1,6 @@
 //! Everything that a run found out, already free of secrets.
 
-use crate::readers::{Reader, advice::Advice};
+use crate::readers::{Advice, Reader};
 use crate::text::shorten;
 use std::{
     collections::{BTreeMap, BTreeSet},

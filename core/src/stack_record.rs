@@ -1,8 +1,8 @@
 //! A stack's state-changing runs in order, and what is remembered about the stack between them.
 
-use crate::readers::stale::Stale;
 use crate::run::Phase;
 use crate::run::RunKind;
+use crate::stale::Stale;
 use crate::verification::Verification;
 use std::collections::BTreeSet;
 

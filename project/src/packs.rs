@@ -6,7 +6,7 @@ use crate::{
     git::{Outage, Remote, check_url},
 };
 use anyhow::Context;
-use stackturn_core::{CommitSha, config::PackRepo, run::Repo};
+use stackturn_core::{CommitSha, RepoName, config::PackRepo, run::Repo};
 use std::path::Path;
 
 use anyhow::Result;
@@ -36,6 +36,21 @@ pub struct PackCommit {
     pub commit: CommitSha,
 }
 
+/// `own` is the stack's repository, on whose host an `owner/name` is.
+fn locate(from: &PackRepo, own: &Repo) -> Result<Repo, Problem> {
+    let Ok(name) = from.repo.to_lowercase().parse::<RepoName>() else {
+        return Ok(Repo { url: from.repo.clone(), github: None });
+    };
+    let host = own.url.rsplitn(3, '/').nth(2).filter(|_| own.github.is_some());
+    let elsewhere = || {
+        Problem::usage(
+            format!("`{name}` cannot be found from a repository that is not on GitHub"),
+            "Give the pack's `repo` as a URL.",
+        )
+    };
+    Ok(Repo { url: format!("{}/{name}.git", host.ok_or_else(elsewhere)?), github: Some(name) })
+}
+
 /// Fetches those of `packs` that are not in `own`, into `mirrors`. It blocks.
 pub fn fetch_elsewhere(
     packs: &[Pack],
@@ -45,7 +60,7 @@ pub fn fetch_elsewhere(
 ) -> Result<Vec<PackCommit>> {
     let mut fetched = Vec::new();
     for from in packs.iter().flat_map(|pack| &pack.from) {
-        let repo = from.located(own)?;
+        let repo = locate(from, own)?;
         check_url(&repo.url)?;
         let cannot = |why: String| {
             let hint =

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackturn_core::readers::stale::Stale;
+use stackturn_core::stale::Stale;
 use stackturn_core::{
     RunId, StackId,
     pools::{Pool, WorkerInfo},

@@ -2,7 +2,7 @@
 //! Pulumi only takes the time that it is told to.
 
 use stackturn_core::policy::Finding;
-use stackturn_core::{StackId, outline::Outline, readers::planned::OutputChange};
+use stackturn_core::{StackId, outline::Outline, planned::OutputChange};
 use stackturn_pipeline::deploy::{References, SecretOutputs};
 use std::{
     sync::{Arc, LazyLock, Mutex},

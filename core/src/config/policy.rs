@@ -1,6 +1,5 @@
 //! The policy packs that judge a stack.
 
-use crate::{RepoName, run::Repo};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -34,23 +33,6 @@ pub struct PackRepo {
 impl fmt::Display for PackRepo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.repo, self.reference)
-    }
-}
-
-impl PackRepo {
-    /// `own` is the stack's repository, on whose host an `owner/name` is.
-    pub fn located(&self, own: &Repo) -> Result<Repo, Problem> {
-        let Ok(name) = self.repo.to_lowercase().parse::<RepoName>() else {
-            return Ok(Repo { url: self.repo.clone(), github: None });
-        };
-        let host = own.url.rsplitn(3, '/').nth(2).filter(|_| own.github.is_some());
-        let elsewhere = || {
-            Problem::usage(
-                format!("`{name}` cannot be found from a repository that is not on GitHub"),
-                "Give the pack's `repo` as a URL.",
-            )
-        };
-        Ok(Repo { url: format!("{}/{name}.git", host.ok_or_else(elsewhere)?), github: Some(name) })
     }
 }
 

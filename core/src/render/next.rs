@@ -59,7 +59,7 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         if !harmed.is_empty() {
             let verb =
                 if matches!(stack.settings.deploy, DeployMode::Comment | DeployMode::Both) { "up" } else { "preview" };
-            let why = super::readers::how_to_pass(&harmed, &format!("/pulumi {verb} {}", stack.name));
+            let why = crate::readers::how_to_pass(&harmed, &format!("/pulumi {verb} {}", stack.name));
             groups.entry(Position::Closed(why)).or_default().push(stack.name);
             continue;
         }

@@ -55,14 +55,6 @@ pub fn section(rows: &[&Row], room: usize) -> String {
     sections::list("#### Stacks that read these outputs\n\n", items, readers.len(), room, "reader")
 }
 
-/// `command` is the one that goes past them.
-pub fn how_to_pass(harmed: &[&String], command: &str) -> String {
-    format!(
-        "It would harm {}, which reads its outputs. If that is meant, comment `{command} --confirm`.",
-        quoted(harmed)
-    )
-}
-
 /// Why a destroy is held.
 pub fn hold(id: &StackId, readers: &[Reader]) -> String {
     let names = |effect: Effect| -> Vec<_> {

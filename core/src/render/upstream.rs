@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::readers::{Effect, advice::Advice};
+use crate::readers::{Advice, Effect};
 use crate::{StackId, render::Row, report::Report, rules::check::Coverage, status::Status, text::quoted};
 
 /// Whether `stack` reads `upstream`, given the names that its StackReferences gave.

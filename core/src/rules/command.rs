@@ -8,7 +8,7 @@ use crate::{
     gates::{PullRequest, PullState},
     run::Outcome,
 };
-use crate::{render::readers, report::Report};
+use crate::{readers, report::Report};
 
 const NEEDS_CONFIRM: &str =
     "It would delete, replace or re-create a guarded resource. If that is meant, add `--confirm`.";

@@ -6,6 +6,7 @@ pub mod authorize;
 pub mod check;
 pub mod command;
 pub mod deletes;
+pub mod follow;
 pub mod freeze;
 pub mod identity;
 pub mod lifecycle;

@@ -1,6 +1,6 @@
 //! What a run does.
 
-use crate::readers::planned::ReaderPlan;
+use crate::planned::ReaderPlan;
 use serde::{Deserialize, Serialize};
 
 use super::{ConfirmedEdit, Destination, Op, OpenMove, Outcome, StackEdit};

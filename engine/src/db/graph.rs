@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use stackturn_core::{
     RunId, StackRef, Timestamp,
     outline::Address,
-    readers::stale::Shift,
     record::{self, Record},
     run::Repo,
     stack_record::StackRecord,
+    stale::Shift,
 };
 
 use super::Records;

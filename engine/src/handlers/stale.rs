@@ -6,9 +6,10 @@ use anyhow::Result;
 use stackturn_core::{
     Fault, RunId, StackRef,
     config::{PreviewMode, Settings},
-    readers::stale::{self, Progress, Reaction, Stale},
+    rules::follow::{self, Reaction},
     run::{Actor, Cause, Outcome, Repo, Run, RunKind},
     stack_record::StackRecord,
+    stale::{Progress, Stale},
 };
 use stackturn_tasks::Next;
 
@@ -55,7 +56,7 @@ pub(crate) async fn reconcile(engine: &Engine, repo: &Repo, stack: &StackRef) ->
         if let Some(run) = records.run(&run_id(&record, &stale, "follow")).await? {
             return Ok(after_following(&run));
         }
-        match stale::react(&record, &stale, &settings, records.claim_on(&record).await?) {
+        match follow::react(&record, &stale, &settings, records.claim_on(&record).await?) {
             Reaction::Follow => Box::pin(follow(engine, &access, &record, &stale, &settings)).await,
             Reaction::Check => Box::pin(check(engine, &access, &record, &stale, &settings)).await,
             Reaction::Wait(why) => Ok(Step::Stopped(Progress::Waiting(why))),

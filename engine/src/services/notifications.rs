@@ -4,9 +4,9 @@ use anyhow::Result;
 use stackturn_core::{
     changes::Counts,
     config::Settings,
-    readers::stale::Stale,
     run::{Actor, Op, Outcome},
     stack_record::StackRecord,
+    stale::Stale,
 };
 use stackturn_core::{
     config::receiver::{Event, Receiver},

@@ -7,13 +7,12 @@ use async_trait::async_trait;
 use stackturn_core::events::values::child_path;
 use stackturn_core::{
     StackId,
+    advice::Previews,
     changes::PropertyChange,
     guard::Guard,
     outline::Outline,
-    readers::{
-        advice::{Advice, Previews},
-        planned::{OutputChange, ReaderPlan},
-    },
+    planned::{OutputChange, ReaderPlan},
+    readers::Advice,
     redact::MASK,
     report::Report,
     run::Outcome,

@@ -9,7 +9,7 @@ use stackturn_core::{
     StackId, digest,
     events::values::{holds_secret, stack_outputs},
     outline::Outline,
-    readers::planned::OutputChange,
+    planned::OutputChange,
     report::Report,
 };
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
-use stackturn_core::{StackId, outline::Outline, readers::planned::OutputChange, redact::Redactor, run::Op};
+use stackturn_core::{StackId, outline::Outline, planned::OutputChange, redact::Redactor, run::Op};
 use stackturn_pipeline::deploy::{Pass, References, SecretOutputs};
 
 use super::pulumi::Program;

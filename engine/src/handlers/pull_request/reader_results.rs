@@ -3,7 +3,8 @@
 use anyhow::Result;
 use stackturn_core::{
     gates::PullState,
-    readers::{Effect, Reader, planned},
+    planned,
+    readers::{Effect, Reader},
     report::Report,
     run::{Cause, Outcome, Run, RunKind},
 };

@@ -7,10 +7,8 @@ use stackturn_core::{
     Fault, RunId,
     config::PreviewMode,
     gates::PullState,
-    readers::{
-        Effect, MAX_PREVIEWS,
-        planned::{self, ReaderPlan},
-    },
+    planned::{self, ReaderPlan},
+    readers::{Effect, MAX_PREVIEWS},
     render::upstream,
     report::Report,
     run::{Cause, Ending, Options, Outcome, PullId, Repo, Run, RunKind},

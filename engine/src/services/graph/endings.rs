@@ -6,10 +6,11 @@ use anyhow::Result;
 use stackturn_core::{
     StackRef, Timestamp,
     outline::Outline,
-    readers::{planned, stale::Shift},
+    planned,
     report::Report,
     run::{Cause, Op, Outcome, Phase, Run, outline_path},
     stack_record::StackRecord,
+    stale::Shift,
 };
 
 use super::reading;

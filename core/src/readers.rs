@@ -1,23 +1,15 @@
 //! Readers: the stacks that read another's outputs through a StackReference.
 
-pub mod advice;
-pub mod planned;
-pub mod stale;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     changes::Counts,
-    diff::diff_within,
-    report::Report,
-    text::{clip, shorten},
+    text::{clip, quoted},
 };
-use advice::Advice;
 
 /// How many readers one pull request previews.
 pub const MAX_PREVIEWS: usize = 20;
-const DIFF_ROOM: usize = 2000;
 
 /// One reader, as the comment on the stack that it reads has it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,29 +48,6 @@ pub enum Effect {
 }
 
 impl Effect {
-    /// From the report of a reader's preview. Without `shows_details`, it has no name and no value of the reader's.
-    pub fn of(report: &Report, shows_details: bool) -> Self {
-        let not_known = |why: &str| Self::NotKnown(why.into());
-        match report.advice {
-            None => not_known("Its preview could not run."),
-            Some(Advice::FailsAnyway) => not_known("Its preview fails even without this change."),
-            Some(Advice::NeedsValues) => not_known("Its preview fails while an output is not known."),
-            Some(Advice::OnCloud) => not_known("Pulumi Cloud cannot preview a stack against planned outputs."),
-            Some(Advice::Fails) => Self::Fails(shows_details.then(|| shorten(&report.errors.join("\n"), DIFF_ROOM))),
-            Some(advice @ (Advice::Whole | Advice::Partial)) => Self::Changes {
-                counts: report.counts(),
-                changes_outputs: !report.output_changes.is_empty(),
-                loses_data: report.guarded().next().is_some(),
-                diff: if shows_details && report.has_changes() {
-                    diff_within(report, DIFF_ROOM)
-                } else {
-                    String::new()
-                },
-                is_partial: advice == Advice::Partial,
-            },
-        }
-    }
-
     /// What would change, as in `1 to update`. `None` if that is not known.
     pub fn changes(&self) -> Option<String> {
         let Self::Changes { counts, changes_outputs, .. } = self else { return None };
@@ -100,14 +69,24 @@ impl Reader {
     }
 }
 
-impl Report {
-    /// Those that no one has accepted.
-    pub fn harmed_readers(&self) -> Vec<&String> {
-        let harmed = self.readers.iter().filter(|reader| reader.is_harmed() && reader.accepted_by.is_none());
-        harmed.map(|reader| &reader.name).collect()
-    }
+/// How far the report of a reader's preview can be believed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Advice {
+    Whole,
+    /// It has only the effect of the outputs that are known.
+    Partial,
+    Fails,
+    FailsAnyway,
+    /// It has failed, perhaps only because an output is not known.
+    NeedsValues,
+    OnCloud,
+}
 
-    pub fn awaits_readers(&self) -> bool {
-        self.is_finding_readers || self.readers.iter().any(|reader| reader.effect == Effect::Previewing)
-    }
+/// `command` is the one that goes past them.
+pub fn how_to_pass(harmed: &[&String], command: &str) -> String {
+    format!(
+        "It would harm {}, which reads its outputs. If that is meant, comment `{command} --confirm`.",
+        quoted(harmed)
+    )
 }

@@ -6,21 +6,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{changes::ChangeOp, report::Report};
+use crate::{
+    changes::ChangeOp,
+    diff::diff_within,
+    readers::{Advice, Effect},
+    report::Report,
+    text::shorten,
+};
 
-/// How far the report of a reader's preview can be believed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Advice {
-    Whole,
-    /// It has only the effect of the outputs that are known.
-    Partial,
-    Fails,
-    FailsAnyway,
-    /// It has failed, perhaps only because an output is not known.
-    NeedsValues,
-    OnCloud,
-}
+const DIFF_ROOM: usize = 2000;
 
 /// A report with errors is that of a preview that has failed.
 pub struct Previews {
@@ -66,6 +60,43 @@ impl Previews {
             report.output_changes.retain(|output| !before.output_changes.contains(output));
         }
         report
+    }
+}
+
+impl Effect {
+    /// From the report of a reader's preview. Without `shows_details`, it has no name and no value of the reader's.
+    pub fn of(report: &Report, shows_details: bool) -> Self {
+        let not_known = |why: &str| Self::NotKnown(why.into());
+        match report.advice {
+            None => not_known("Its preview could not run."),
+            Some(Advice::FailsAnyway) => not_known("Its preview fails even without this change."),
+            Some(Advice::NeedsValues) => not_known("Its preview fails while an output is not known."),
+            Some(Advice::OnCloud) => not_known("Pulumi Cloud cannot preview a stack against planned outputs."),
+            Some(Advice::Fails) => Self::Fails(shows_details.then(|| shorten(&report.errors.join("\n"), DIFF_ROOM))),
+            Some(advice @ (Advice::Whole | Advice::Partial)) => Self::Changes {
+                counts: report.counts(),
+                changes_outputs: !report.output_changes.is_empty(),
+                loses_data: report.guarded().next().is_some(),
+                diff: if shows_details && report.has_changes() {
+                    diff_within(report, DIFF_ROOM)
+                } else {
+                    String::new()
+                },
+                is_partial: advice == Advice::Partial,
+            },
+        }
+    }
+}
+
+impl Report {
+    /// Those that no one has accepted.
+    pub fn harmed_readers(&self) -> Vec<&String> {
+        let harmed = self.readers.iter().filter(|reader| reader.is_harmed() && reader.accepted_by.is_none());
+        harmed.map(|reader| &reader.name).collect()
+    }
+
+    pub fn awaits_readers(&self) -> bool {
+        self.is_finding_readers || self.readers.iter().any(|reader| reader.effect == Effect::Previewing)
     }
 }
 
