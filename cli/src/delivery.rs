@@ -75,7 +75,11 @@ async fn show_preview(client: &Client, started: &RunView) -> Result<Option<bool>
     note(format_args!("{} in {}: previewing {} (run {})", started.stack, started.repo, started.reason, started.id));
     let (run, report) = client.ended(started).await?;
     if run.outcome != Some(Outcome::Succeeded) {
-        note(format_args!("The preview has ended as {}. {}", run.status, run.detail.unwrap_or_default()));
+        note(format_args!(
+            "The preview {}. {}",
+            run.outcome.map_or("has not ended", Outcome::words),
+            run.detail.unwrap_or_default()
+        ));
         return Ok(None);
     }
     note(format_args!("\n{}", [tree(&report, Detail::Values(200), usize::MAX), report.describe()].join("\n").trim()));
@@ -127,7 +131,7 @@ async fn preview_and_deploy(
     if needs_confirm && !agreement.confirm {
         bail!(Problem::new(
             "nothing was deployed, because of the warnings above",
-            "If that is meant, add `--confirm`."
+            "To go ahead anyway, add `--confirm`."
         ));
     }
     if !agreement.yes && !agrees(if runs.len() == 1 { "Deploy this?" } else { "Deploy all of these?" })? {

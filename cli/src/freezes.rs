@@ -47,7 +47,7 @@ fn show(all: &[FreezeView], json: bool) -> Result<u8> {
             set.stacks.clone(),
             covers.to_string(),
             set.repo.clone().unwrap_or("all".into()),
-            set.freeze.until.map_or("lifted".into(), |until| until.to_string()),
+            set.freeze.until.map_or("someone lifts it".into(), |until| until.to_string()),
             set.by.clone(),
             set.freeze.except.join(" "),
             set.freeze.reason.clone(),

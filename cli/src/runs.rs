@@ -118,7 +118,7 @@ impl Client {
             if run.from_merge {
                 note(format_args!("hint: `stackturn runs release {id}` lets it go ahead."));
             } else {
-                note("hint: If that is meant, submit it again with `--confirm`.");
+                note("hint: To go ahead anyway, submit it again with `--confirm`.");
             }
         }
         Ok(run)

@@ -20,7 +20,7 @@ pub async fn run(SecretAction::Set { of, key, path }: SecretAction) -> Result<u8
     let parts: Vec<_> = if path { key.split('.').collect() } else { vec![&key] };
     if parts.iter().any(|part| part.is_empty() || (path && part.contains('['))) {
         bail!(Problem::usage(
-            format!("`{key}` is no key that this command can set"),
+            format!("this command cannot set the key `{key}`"),
             "Write a name, or with `--path` names with dots between them."
         ));
     }

@@ -100,7 +100,7 @@ pub enum Doubt {
     MayBeLost,
     /// It has `protect`, which `--ignore-protect` overrules.
     Protected,
-    /// A promotion would delete or replace it, and no `from` stack has done that.
+    /// A promotion would delete or replace it, and no earlier stage went through that.
     Untried,
 }
 
@@ -110,10 +110,10 @@ impl Doubt {
         match self {
             Self::Adopted => "it existed before it was imported or renamed (to keep it, merge code that has it)",
             Self::MayBeAdopted => "it may have been imported by hand",
-            Self::NotItsOwn => "no one has asked for that",
+            Self::NotItsOwn => "no one has confirmed that",
             Self::MayBeLost => "a refresh has found a resource gone, which may be this one",
             Self::Protected => "it is protected",
-            Self::Untried => "no `from` stack has done that",
+            Self::Untried => "no earlier stage went through that",
         }
     }
 }

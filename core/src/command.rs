@@ -369,7 +369,7 @@ impl Command {
             return Err(Problem::usage("A review stack is deployed and torn down whole", "Exclude nothing."));
         }
         if self.review == ReviewAction::Down && self.flags.ignore_protect && !self.confirm {
-            return Err(Problem::usage("That would delete what is protected", "If that is meant, add `--confirm`."));
+            return Err(Problem::usage("That would delete what is protected", "To go ahead anyway, add `--confirm`."));
         }
         if self.verb == Verb::Run(Op::Destroy) && (self.stacks.is_empty() || !self.confirm) {
             let hint = "Comment `/pulumi destroy PROJECT/STACK --confirm`.";

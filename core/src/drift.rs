@@ -167,6 +167,11 @@ impl DriftState {
         self.drift.as_ref().map_or(&[], |drift| &drift.findings)
     }
 
+    /// Those of the drifted resources, the worst first.
+    pub fn names(&self) -> Vec<&str> {
+        self.findings().iter().map(|finding| crate::changes::kind_and_name(&finding.urn).1).collect()
+    }
+
     /// One for each drifted resource, listed or not.
     pub(crate) fn marks(&self) -> BTreeSet<&String> {
         let unlisted = self.drift.iter().flat_map(|drift| &drift.unlisted).flat_map(|unlisted| &unlisted.marks);

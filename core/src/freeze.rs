@@ -16,7 +16,7 @@ pub struct Freeze {
     /// With none, it lasts until it is lifted.
     pub until: Option<Timestamp>,
     pub reason: String,
-    /// The logins and teams that may change the stack all the same.
+    /// The logins and teams that may change the stack anyway.
     pub except: Vec<String>,
 }
 

@@ -10,7 +10,7 @@ use crate::{
     text::quoted,
 };
 
-pub const DEPLOY_NEVER: &str = "It has `deploy: never`.";
+pub const DEPLOY_NEVER: &str = "It has `deploy: never`, so it is only ever previewed.";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PullRequest {
@@ -168,6 +168,13 @@ pub fn refusal(
 ) -> Option<String> {
     let mut reasons = Vec::from_iter(actor_refusal(settings, actor));
     reasons.extend(closed(settings, intent, pull, facts));
+    if let Some((last, earlier)) = reasons.split_last_mut()
+        && last == IS_OPERATORS
+        && earlier[0].ends_with(IS_OPERATORS)
+    {
+        earlier[0].truncate(earlier[0].len() - IS_OPERATORS.len() - 1);
+        *last = "Those are the operator's rules.".into();
+    }
     (!reasons.is_empty()).then(|| reasons.join(" "))
 }
 
@@ -209,31 +216,83 @@ pub fn closed(settings: &Settings, intent: Intent, pull: &PullRequest, facts: &F
             closed.push(format!("It deploys only from pull requests into `{branch}`."));
         }
     }
-    closed.extend(unmet(settings, facts));
+    closed.extend(unmet_sentences(settings, facts));
     closed
 }
 
-/// The parts of `require` that a pull request does not meet, each as a sentence.
-pub fn unmet(settings: &Settings, facts: &Facts) -> Vec<String> {
-    let mut closed = Vec::new();
-    if settings.require.contains(&Requirement::Approved) {
-        if !facts.objectors.is_empty() {
-            closed.push(format!("Changes were requested by {}.", quoted(&facts.objectors)));
-        } else if facts.approvals.is_empty() {
-            closed.push("It needs an approval from someone with write access.".into());
-            closed.extend(facts.uncounted.clone());
+/// A part of `require` that a pull request does not meet. Those with names have the people or the checks.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unmet {
+    ChangesRequested(String),
+    NoApproval,
+    ChecksFailed(String),
+    ChecksRunning(String),
+}
+
+impl Unmet {
+    fn sentence(&self) -> String {
+        match self {
+            Self::ChangesRequested(people) => format!("Changes were requested by {people}."),
+            Self::NoApproval => "The pull request needs an approval from someone with write access.".into(),
+            Self::ChecksFailed(checks) => format!("Checks have failed: {checks}."),
+            Self::ChecksRunning(checks) => format!("Checks are still running: {checks}."),
         }
     }
-    let mut is_operators = !closed.is_empty() && settings.enforced.require.contains(&Requirement::Approved);
-    if settings.require.contains(&Requirement::Checks) {
-        for (state, what) in [(CheckState::Failed, "have failed"), (CheckState::Pending, "are still running")] {
-            let names: Vec<_> = facts.checks.iter().filter(|check| check.1 == state).map(|check| &check.0).collect();
-            if !names.is_empty() {
-                closed.push(format!("Checks {what}: {}.", quoted(&names)));
-                is_operators |= settings.enforced.require.contains(&Requirement::Checks);
-            }
+
+    /// The end of "It was merged …".
+    pub fn at_merge(&self) -> String {
+        match self {
+            Self::ChangesRequested(people) => format!("although {people} had requested changes"),
+            Self::NoApproval => "without an approval".into(),
+            Self::ChecksFailed(checks) => format!("with checks that have failed ({checks})"),
+            Self::ChecksRunning(checks) => format!("with checks that are still running ({checks})"),
         }
     }
-    closed.extend(is_operators.then(|| IS_OPERATORS.to_owned()));
-    closed
+
+    fn requirement(&self) -> Requirement {
+        match self {
+            Self::ChangesRequested(_) | Self::NoApproval => Requirement::Approved,
+            Self::ChecksFailed(_) | Self::ChecksRunning(_) => Requirement::Checks,
+        }
+    }
+}
+
+pub fn unmet(settings: &Settings, facts: &Facts) -> Vec<Unmet> {
+    let mut unmet = Vec::new();
+    if !facts.objectors.is_empty() {
+        unmet.push(Unmet::ChangesRequested(quoted(&facts.objectors)));
+    } else if facts.approvals.is_empty() {
+        unmet.push(Unmet::NoApproval);
+    }
+    let checks = |state: CheckState| {
+        let names: Vec<_> = facts.checks.iter().filter(|check| check.1 == state).map(|check| &check.0).collect();
+        (!names.is_empty()).then(|| quoted(&names))
+    };
+    unmet.extend(checks(CheckState::Failed).map(Unmet::ChecksFailed));
+    unmet.extend(checks(CheckState::Pending).map(Unmet::ChecksRunning));
+    unmet.retain(|one| settings.require.contains(&one.requirement()));
+    unmet
+}
+
+/// The sentences that follow those about `unmet`.
+pub fn remarks(unmet: &[Unmet], settings: &Settings, facts: &Facts) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if unmet.contains(&Unmet::NoApproval) {
+        remarks.extend(facts.uncounted.clone());
+    }
+    if unmet.iter().any(|one| settings.enforced.require.contains(&one.requirement())) {
+        remarks.push(IS_OPERATORS.to_owned());
+    }
+    remarks
+}
+
+pub fn unmet_sentences(settings: &Settings, facts: &Facts) -> Vec<String> {
+    let unmet = unmet(settings, facts);
+    unmet.iter().map(Unmet::sentence).chain(remarks(&unmet, settings, facts)).collect()
+}
+
+/// Who passes the stack's `allow`, as the subject of a sentence. `None` if every writer does.
+pub fn who_may(settings: &Settings) -> Option<String> {
+    let lists: Vec<_> = settings.allow_lists().into_iter().map(|list| format!("({})", quoted(list))).collect();
+    (!lists.is_empty()).then(|| format!("someone in `allow` {}", lists.join(" and ")))
 }

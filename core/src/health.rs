@@ -19,6 +19,8 @@ pub enum Health {
     Abandoned,
     /// An older Stackturn has stored its record, and its runs have not been read yet.
     Unknown,
+    /// The default branch has changes for it that are not deployed.
+    Behind,
     Deployed,
     Destroyed,
     NeverDeployed,
@@ -63,6 +65,13 @@ impl Health {
         }
     }
 
+    /// `behind` is the deploy that was last found to lack changes of the default branch.
+    #[must_use]
+    pub fn with_branch(self, stack_record: &StackRecord, behind: Option<&crate::RunId>) -> Self {
+        let is_behind = stack_record.last_deploy.as_ref().is_some_and(|deploy| Some(&deploy.run) == behind);
+        if self == Self::Deployed && is_behind { Self::Behind } else { self }
+    }
+
     pub fn needs_person(self) -> bool {
         self < Self::Unknown
     }
@@ -79,6 +88,7 @@ impl Health {
             Self::Stale => "stale",
             Self::Abandoned => "abandoned change",
             Self::Unknown => "not known yet",
+            Self::Behind => "behind its branch",
             Self::Deployed => "deployed",
             Self::Destroyed => "destroyed",
             Self::NeverDeployed => "no deploy yet",
@@ -144,28 +154,28 @@ mod tests {
             ("destroy succeeded targeted", "deployed"),
             ("destroy succeeded, refresh succeeded", "destroyed"),
             ("destroy succeeded, up succeeded", "deployed"),
-            ("up interrupted", "needs recovery"),
-            ("up interrupted, up succeeded again", "deployed"),
-            ("up interrupted, up failed again", "failed"),
-            ("up interrupted, recover failed pending", "needs recovery"),
-            ("up interrupted, recover failed early", "needs recovery"),
-            ("up interrupted, recover succeeded", "failed"),
-            ("up interrupted, recover succeeded, up succeeded", "deployed"),
+            ("deploy interrupted", "needs recovery"),
+            ("deploy interrupted, up succeeded again", "deployed"),
+            ("deploy interrupted, deploy failed again", "failed"),
+            ("deploy interrupted, recover failed pending", "needs recovery"),
+            ("deploy interrupted, recover failed early", "needs recovery"),
+            ("deploy interrupted, recover succeeded", "failed"),
+            ("deploy interrupted, recover succeeded, up succeeded", "deployed"),
             ("up cancelled pending", "needs recovery"),
-            ("up failed pull early pending", "needs recovery"),
+            ("deploy failed pull early pending", "needs recovery"),
             ("up cancelled", "failed"),
             ("up cancelled early", "deployed"),
             ("up cancelled early merge", "failed"),
-            ("up superseded early merge", "deployed"),
-            ("up failed early", "failed"),
-            ("up failed early pull", "deployed"),
-            ("up failed pull", "failed"),
-            ("up failed, refresh succeeded", "failed"),
-            ("up failed, refresh failed, refresh succeeded", "failed"),
+            ("deploy superseded early merge", "deployed"),
+            ("deploy failed early", "failed"),
+            ("deploy failed early pull", "deployed"),
+            ("deploy failed pull", "failed"),
+            ("deploy failed, refresh succeeded", "failed"),
+            ("deploy failed, refresh failed, refresh succeeded", "failed"),
             ("refresh failed, refresh succeeded", "deployed"),
-            ("up failed, up succeeded targeted", "failed"),
-            ("up held early merge, up succeeded pull", "held"),
-            ("up held early merge, up succeeded merge", "deployed"),
+            ("deploy failed, up succeeded targeted", "failed"),
+            ("deploy held early merge, up succeeded pull", "held"),
+            ("deploy held early merge, up succeeded merge", "deployed"),
         ];
         for (steps, expected) in cases {
             assert_eq!(health_after(steps), expected, "{steps}");

@@ -81,7 +81,10 @@ impl Event {
     /// For a check. The same drift is told once.
     pub fn of_check(before: &DriftState, after: &DriftState) -> Option<Self> {
         let has_more = !after.marks().is_subset(&before.marks());
-        has_more.then_some(Self::Drift)
+        if has_more {
+            return Some(Self::Drift);
+        }
+        (before.drift.is_some() && after.drift.is_none()).then_some(Self::DriftEnded)
     }
 
     pub fn name(self) -> &'static str {
@@ -92,6 +95,7 @@ impl Event {
             Self::Held => "held",
             Self::Drift => "drift",
             Self::Stale => "stale",
+            Self::DriftEnded => "drift_ended",
             Self::Deployed => "deployed",
         }
     }
@@ -102,6 +106,7 @@ pub fn summary(event: Event, message: &str, counts: &Counts) -> String {
     match event {
         Event::Drift if message.is_empty() => counts.describe_drift(),
         Event::Drift => format!("{}. {}", counts.describe_drift(), clip(message, 300)),
+        Event::DriftEnded => "Its resources match its state again.".into(),
         Event::Deployed if counts.is_empty() => "no changes".into(),
         Event::Deployed => counts.describe(true),
         Event::Failed | Event::VerifyFailed | Event::TeardownFailed | Event::Held | Event::Stale => clip(message, 300),

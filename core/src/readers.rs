@@ -86,7 +86,7 @@ pub enum Advice {
 /// `command` is the one that goes past them.
 pub fn how_to_pass(harmed: &[&String], command: &str) -> String {
     format!(
-        "It would harm {}, which reads its outputs. If that is meant, comment `{command} --confirm`.",
+        "It would break {}, which reads its outputs. To go ahead anyway, comment `{command} --confirm`.",
         quoted(harmed)
     )
 }

@@ -62,6 +62,9 @@ pub struct Report {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
     pub has_more_findings: bool,
+    /// For a repair: the drift that it has overwritten, as a diff.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub overwritten: String,
     pub annotations: Vec<Annotation>,
     pub pending: Vec<PendingOperation>,
     /// Pulumi did not stop in time, so it may have left pending operations and its lock.

@@ -315,6 +315,16 @@ impl StackRecord {
         troubles.unsettled.as_ref().or(troubles.stopped.as_ref())
     }
 
+    /// What [`Self::trouble`] means now.
+    pub fn trouble_sentence(&self) -> Option<String> {
+        let mark = self.trouble()?;
+        // Version 0.2.0 left the message as it was.
+        let is_recovered = mark.outcome == Outcome::Interrupted
+            && self.troubles.as_ref()?.unsettled.is_none()
+            && self.review_of().is_none();
+        Some(if is_recovered { mark.after_recovery().sentence() } else { mark.sentence() })
+    }
+
     /// A review stack's record is needed only while the stack exists.
     pub fn is_unused(&self) -> bool {
         self.queue.is_empty() && self.last_deploy.is_none()

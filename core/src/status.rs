@@ -39,22 +39,23 @@ impl Status {
             return Self::of(op, Outcome::Held);
         }
         if op == Op::Preview && outcome == Outcome::Succeeded && report.awaits_readers() {
-            return (Self::Active, "previewed, and its readers are next".into());
+            return (Self::Active, "previewed; now previewing the stacks that read it".into());
         }
         if op == Op::Preview && outcome == Outcome::Succeeded && !report.harmed_readers().is_empty() {
-            return (Self::Attention, "would harm a reader".into());
+            return (Self::Attention, "would break a stack that reads it".into());
         }
         Self::of(op, outcome)
     }
 
     /// The status and the words for a run that has ended.
     pub fn of(op: Op, outcome: Outcome) -> (Self, String) {
+        let noun = op.noun();
         match (outcome, op) {
             (Outcome::Succeeded, Op::Preview) => (Self::Done, "previewed".into()),
             (Outcome::Succeeded, Op::Up) => (Self::Done, "deployed".into()),
             (Outcome::Held, Op::Preview) => (Self::Attention, "breaks a policy".into()),
             // Only the log of a commit status has this.
-            (Outcome::Changed, Op::Preview) => (Self::Attention, "would harm a reader".into()),
+            (Outcome::Changed, Op::Preview) => (Self::Attention, "would break a stack that reads it".into()),
             (Outcome::Succeeded, Op::State) => (Self::Done, "state edited".into()),
             (Outcome::Succeeded, Op::Secret) => (Self::Done, "encrypted".into()),
             (Outcome::Changed, Op::State) => (Self::Attention, "not edited".into()),
@@ -63,12 +64,13 @@ impl Status {
             (Outcome::Unverified, _) => (Self::Failed, "deployed, but verification failed".into()),
             (Outcome::Succeeded, Op::Drift) => (Self::Done, "checked".into()),
             (Outcome::Superseded, Op::Drift) => (Self::Idle, "not checked".into()),
-            (Outcome::Failed, Op::Drift) => (Self::Failed, "drift check failed".into()),
             (Outcome::Succeeded, _) => (Self::Done, format!("{op}ed")),
-            (Outcome::Failed | Outcome::Interrupted, _) => (Self::Failed, format!("{op} {outcome}")),
-            (Outcome::Changed, _) => (Self::Attention, format!("{op} stopped: new changes")),
-            (Outcome::Held | Outcome::Refused, _) => (Self::Attention, format!("{op} {outcome}")),
-            (Outcome::Cancelled | Outcome::Skipped | Outcome::Superseded, _) => (Self::Idle, format!("{op} {outcome}")),
+            (Outcome::Failed | Outcome::Interrupted, _) => (Self::Failed, format!("{noun} {outcome}")),
+            (Outcome::Changed, _) => (Self::Attention, format!("{noun} stopped: new changes")),
+            (Outcome::Held | Outcome::Refused, _) => (Self::Attention, format!("{noun} {outcome}")),
+            (Outcome::Cancelled | Outcome::Skipped | Outcome::Superseded, _) => {
+                (Self::Idle, format!("{noun} {outcome}"))
+            }
         }
     }
 }

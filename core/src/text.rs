@@ -126,9 +126,59 @@ pub fn quoted(names: &[impl std::fmt::Display]) -> String {
     }
 }
 
+pub fn capitalized(text: &str) -> String {
+    let mut text = text.to_owned();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
+}
+
+/// Pulumi's and providers' messages often have neither a capital nor a full stop.
+pub fn as_sentence(text: &str) -> String {
+    let mut sentence = text.trim_end().to_owned();
+    let first_word = text.split([' ', ':']).next().unwrap_or_default();
+    // A path or an id keeps its case.
+    if !first_word.is_empty() && first_word.chars().all(|letter| letter.is_ascii_lowercase()) {
+        sentence = capitalized(&sentence);
+    }
+    if !sentence.is_empty() && !sentence.ends_with(['.', '?', '!', '…']) {
+        sentence.push('.');
+    }
+    sentence
+}
+
+/// Joins the lines that say the same of different stacks. Each such line has the form "START`stack`: TEXT".
+pub fn once_for_many(lines: &[String]) -> Vec<String> {
+    let mut groups: Vec<(&str, Vec<&str>, &str)> = Vec::new();
+    for line in lines {
+        let parts = line.split_once('`').and_then(|(start, rest)| Some((start, rest.split_once("`: ")?)));
+        match parts {
+            Some((start, (stack, text))) if !stack.contains('`') => {
+                match groups.iter_mut().find(|group| !group.1.is_empty() && group.0 == start && group.2 == text) {
+                    Some((_, stacks, _)) => stacks.push(stack),
+                    None => groups.push((start, vec![stack], text)),
+                }
+            }
+            _ => groups.push((line, Vec::new(), "")),
+        }
+    }
+    let mut joined = Vec::new();
+    for (start, stacks, text) in groups {
+        joined.push(if stacks.is_empty() { start.to_owned() } else { format!("{start}{}: {text}", quoted(&stacks)) });
+    }
+    joined
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_holds_for_many_stacks_is_said_once() {
+        let lines = ["`a`: Frozen.", "Read `x`.", "🚫 `b`: Frozen.", "`c`: Frozen.", "`d`: Held."].map(String::from);
+        assert_eq!(once_for_many(&lines), ["`a`, `c`: Frozen.", "Read `x`.", "🚫 `b`: Frozen.", "`d`: Held."]);
+    }
 
     #[test]
     fn only_our_own_references_become_links() {

@@ -1,5 +1,6 @@
 //! The runs that have left a stack in trouble.
 
+use crate::text::as_sentence;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -37,6 +38,22 @@ pub struct Mark {
     pub is_merge: bool,
     pub message: String,
     pub at: Timestamp,
+}
+
+impl Mark {
+    /// Its own message would go on asking for a recovery.
+    pub fn after_recovery(&self) -> Self {
+        Self {
+            message: format!("The stack has been recovered since. Repeat the {} to finish it.", self.op.noun()),
+            ..self.clone()
+        }
+    }
+
+    pub fn sentence(&self) -> String {
+        format!("Its last {} {}. {}", self.op.noun(), self.outcome.words(), as_sentence(&self.message))
+            .trim_end()
+            .to_owned()
+    }
 }
 
 /// An ended state change, as far as it matters here.
@@ -127,6 +144,11 @@ impl Troubles {
             let does_its_work = matches!(mark.op, Op::Up | Op::Destroy) || mark.op == earlier.op;
             earlier.run == mark.run || (ended.is_whole && does_its_work && !still_holds)
         });
+        if let Some(stopped) =
+            self.stopped.as_mut().filter(|stopped| mark.op == Op::Recover && stopped.outcome != Outcome::Held)
+        {
+            *stopped = stopped.after_recovery();
+        }
         if mark.op == Op::Destroy && ended.is_whole {
             self.destroyed = Some(mark);
         }

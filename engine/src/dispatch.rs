@@ -62,7 +62,7 @@ impl Handler<Subject> for Engine {
             ) => (repo, number),
             _ => return Ok(()),
         };
-        let text = "❌ Stackturn met a bug of its own in a command here, and has dropped it. The server's log has the \
+        let text = "❌ Stackturn ran into a bug of its own in a command here, and has dropped it. The server's log has the \
                     details to report.";
         let (forge, name) = self.github(repo).await?;
         forge.add_comment(&name, *number, text).await.map(drop)
@@ -124,7 +124,7 @@ impl Handler<Subject> for InJob<'_> {
     }
 
     async fn dropped(&self, _: &Subject, _: &Message) -> Result<()> {
-        self.0.report(Trouble::Failure, "Stackturn met a bug of its own. The log has the details to report.");
+        self.0.report(Trouble::Failure, "Stackturn ran into a bug of its own. The log has the details to report.");
         Ok(())
     }
 }

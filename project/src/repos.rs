@@ -187,7 +187,10 @@ fn survey_commits(git: &Git, remote: &Remote, query: &Query) -> Result<Survey> {
         (Ok(config), _) => config,
         // Nothing may run under unknown settings, but the pull request that mends them must be able to pass.
         (Err(problem), Some(_)) if query.base.is_some() && remote.config(&tree).is_ok() => {
-            notes.push(format!("Nothing is previewed until this mends the default branch. {}", problem.sentence()));
+            notes.push(format!(
+                "Nothing is previewed until this pull request fixes the default branch. {}",
+                problem.sentence()
+            ));
             return Ok(Survey { commit: Some(commit), notes, has_no_settings: true, ..Survey::default() });
         }
         (Err(problem), _) => {

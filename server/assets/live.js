@@ -4,6 +4,8 @@ const main = document.getElementById("main");
 const connection = document.getElementById("connection");
 
 class SignedOut extends Error {}
+/** The page is no longer there for this person. The message is the page that says so. */
+class Closed extends Error {}
 
 const pause = (seconds) => new Promise((resume) => setTimeout(resume, seconds * 1000));
 
@@ -12,6 +14,7 @@ async function get(url) {
   for (;;) {
     const reply = await fetch(url).catch(() => null);
     if (reply?.redirected) throw new SignedOut();
+    if ([403, 404, 409].includes(reply?.status)) throw new Closed(await reply.text());
     const text = reply?.ok ? await reply.text().catch(() => null) : null;
     if (text !== null) {
       connection.replaceChildren();
@@ -22,7 +25,15 @@ async function get(url) {
   }
 }
 
-function showSignedOut(error) {
+function showEnd(error) {
+  if (error instanceof Closed) {
+    const page = new DOMParser().parseFromString(error.message, "text/html").getElementById("main");
+    if (page) main.replaceChildren(...page.childNodes);
+    else location.reload();
+    document.title = "Stackturn";
+    connection.replaceChildren();
+    return;
+  }
   if (!(error instanceof SignedOut)) throw error;
   const link = document.createElement("a");
   link.href = `/signin?next=${encodeURIComponent(location.pathname + location.search)}`;
@@ -35,13 +46,20 @@ const sent = new Map([...main.querySelectorAll("[data-live], [data-slow]")].map(
 
 function swap(fresh) {
   const part = document.getElementById(fresh.id);
+  if (!part) return true;
   const selection = getSelection();
   const isSelected = !selection.isCollapsed && part.contains(selection.anchorNode);
   if (sent.get(fresh.id) === fresh.outerHTML || isSelected) return !isSelected;
   const focused = part.contains(document.activeElement) ? document.activeElement.getAttribute("href") : null;
+  // Several links may have one address, so their row and their place in it tell them apart.
+  const namesakes = (root) => [...root.querySelectorAll(`[href="${CSS.escape(focused)}"]`)];
+  const rowOf = (link) => link.closest("tr, li")?.querySelector("a[href]").getAttribute("href");
+  const row = focused && rowOf(document.activeElement);
+  const inRow = (root) => namesakes(root).filter((link) => rowOf(link) === row);
+  const place = focused && inRow(part).indexOf(document.activeElement);
   sent.set(fresh.id, fresh.outerHTML);
   part.replaceWith(fresh);
-  if (focused) fresh.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  if (focused) (inRow(fresh)[place] ?? namesakes(fresh)[0])?.focus({ preventScroll: true });
   return true;
 }
 
@@ -94,13 +112,23 @@ main.addEventListener("input", ({ target }) => {
   if (target.matches("[data-find]")) find(target);
 });
 main.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-back]")) history.back();
   if (!target.matches("[data-fold]")) return;
   for (const resource of target.closest(".diff").querySelectorAll(".resource")) {
     resource.open = target.dataset.fold === "open";
   }
 });
 
+// A second click would leave the first one's answer unread, and that may hold a new token.
+main.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (form.ariaBusy) event.preventDefault();
+  form.ariaBusy = "true";
+  setTimeout(() => form.removeAttribute("aria-busy"), 5000);
+});
+
 document.documentElement.classList.add("has-script");
-followPage().catch(showSignedOut);
+followPage().catch(showEnd);
 const log = document.getElementById("log");
-if (log) followLog(log).catch(showSignedOut);
+if (log) followLog(log).catch(showEnd);

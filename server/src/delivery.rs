@@ -80,7 +80,10 @@ pub(crate) fn find<'a>(all: &'a Survey, record: &StackRecord) -> Result<&'a Stac
 
 pub(crate) async fn read(engine: &Engine, record: &StackRecord) -> Result<(Access, Survey)> {
     if !stack_index::may_be_read(&engine.records, record).await? {
-        bail!(Problem::new("Only a laptop has named this stack", "Submit a run to have it read."));
+        bail!(Problem::new(
+            "The server knows this stack only from a laptop's report",
+            "Run `stackturn submit preview` for it once, so that the server reads its repository."
+        ));
     }
     let access = engine.access_to(&record.repo).await?;
     let all = stacks::on_default_branch(engine, &access).await?;
@@ -184,7 +187,7 @@ async fn accepted(engine: &Engine, preview: &Run, confirms: bool, actor: Actor) 
     let cause = format!("the deploy of `{id}` has guarded changes, or has not passed its gates");
     Ok(plan
         .accept(preview, &report, confirms)
-        .ok_or_else(|| Problem::new(cause, "If that is meant, add `--confirm`."))?)
+        .ok_or_else(|| Problem::new(cause, "To go ahead anyway, add `--confirm`."))?)
 }
 
 /// Deploys what the previews have shown: all of them, or none.

@@ -87,11 +87,8 @@ async fn waiting(engine: &Engine, record: &StackRecord) -> Result<(Option<Commit
     if record.is_behind_its_branch()
         && let Some(run) = engine.records.newest_merge_run(record).await?
     {
-        let why = match (run.outcome(), run.detail()) {
-            (Some(outcome), detail) => format!("Its deploy has ended as {outcome}. {}", detail.unwrap_or_default()),
-            (None, Some(detail)) => format!("Its deploy is {}: {detail}.", run.activity()),
-            (None, None) => format!("Its deploy is {}.", run.activity()),
-        };
+        let state = run.outcome().map_or(format!("is {}", run.activity()), |outcome| outcome.words().into());
+        let why = format!("Its deploy {state}. {}", run.explanation().unwrap_or_default());
         return Ok((Some(run.source.head), Some(why.trim_end().to_owned())));
     }
     Ok((None, record.pause.as_ref().map(|pause| pause.refusal(&record.stack.id))))

@@ -3,6 +3,8 @@
 //! Reading them all is dear when there are thousands. So one reading serves for twenty times as long as it took, which
 //! for a few stacks is no time at all.
 
+use stackturn_core::RunId;
+use stackturn_engine::db::review_index::ReviewIndex;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -49,6 +51,8 @@ pub(crate) struct Known {
     pub alert: Option<Alert>,
     /// Those that `stackturn.yaml` plans. `None` for a stack that the default branch is not known to have.
     pub planned: Option<Vec<Freeze>>,
+    /// See [`Health::with_branch`].
+    pub behind: Option<RunId>,
     /// Those in force, wherever they were set.
     pub freezes: Vec<Freeze>,
     /// One of the inventory's leftovers was a copy of it.
@@ -63,6 +67,7 @@ impl Known {
             health: Health::Unknown,
             alert: None,
             planned: None,
+            behind: None,
             freezes: Vec::new(),
             has_leftovers: false,
         }
@@ -83,24 +88,42 @@ impl Known {
 }
 
 impl Inventory {
+    /// The id of its record, if the repository has one stack of that name.
+    pub fn id_of(&self, repo: &str, stack: &str) -> Option<&String> {
+        let start = format!("{} {stack}@", repo.to_lowercase());
+        let mut ids = self.stacks.range(start.clone()..).map(|(id, _)| id).take_while(|id| id.starts_with(&start));
+        ids.next().filter(|_| ids.next().is_none())
+    }
+
     async fn read(engine: &Engine) -> Result<Self> {
         let records = &engine.records;
         let now = engine.clock.now();
-        let (stack_records, parts, alerts, freezes, leftovers) = tokio::try_join!(
+        let (mut stack_records, parts, alerts, freezes, leftovers, reviews) = tokio::try_join!(
             records.store.list::<StackRecord>(""),
             records.store.list::<Part>(""),
             records.store.list::<Alert>(""),
             records.freezes(),
             review_stacks::troubled(records),
+            records.store.list::<ReviewIndex>("")
         )?;
+        // A review stack that someone has had forgotten still has a record.
+        let reviews: BTreeMap<_, _> = reviews.into_iter().collect();
+        stack_records.retain(|(_, record)| {
+            let Some(number) = record.review_of().filter(|_| record.queue.is_empty()) else { return true };
+            let listed = reviews.get(&record.repo.key()).and_then(|index| index.0.get(&number));
+            listed
+                .zip(record.stack.id.template_for(number))
+                .is_some_and(|(listed, template)| listed.templates.contains(&template))
+        });
         let mut stacks: BTreeMap<_, _> =
             stack_records.into_iter().map(|(id, stack_record)| (id, Known::of(stack_record))).collect();
         let mut repos = BTreeMap::new();
         for (_, part) in parts {
             for listed in part.stacks {
                 let entry = stacks.entry(StackRecord::id(&part.repo, &listed.stack));
-                entry.or_insert_with(|| Known::of(StackRecord::new(&part.repo, &listed.stack))).planned =
-                    Some(listed.freeze);
+                let known = entry.or_insert_with(|| Known::of(StackRecord::new(&part.repo, &listed.stack)));
+                known.planned = Some(listed.freeze);
+                known.behind = listed.behind;
             }
             repos.insert(part.repo.key(), part.repo);
         }
@@ -113,7 +136,8 @@ impl Inventory {
         let mut unread = BTreeSet::new();
         for known in stacks.values_mut() {
             let stack_record = &known.stack_record;
-            known.health = Health::of(stack_record, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
+            known.health = Health::of(stack_record, known.alert.as_ref().map_or(DriftSigns::default(), Alert::signs))
+                .with_branch(stack_record, known.behind.as_ref());
             known.has_leftovers =
                 leftovers.iter().any(|view| view.repo == known.repo && view.template == stack_record.stack.id);
             if stack_record.review_of().is_none() {

@@ -35,11 +35,11 @@ pub async fn release(engine: &Engine, held: &Run, wanted: &Release, actor: Actor
         bail!(Problem::new(format!("run `{}` waits {}", held.id, held.detail().unwrap_or_default()), hint));
     }
     let Some(stopped) = Stopped::of(engine, stack_record).await? else {
-        let hint = "Only a merge deploy that stopped short can be released.";
+        let hint = "Only a merge deploy that was held or has failed can be released.";
         bail!(Problem::new(format!("run `{}` has the status `{}`", held.id, held.status()), hint));
     };
     if stopped.loses_data() && !wanted.confirm {
-        let hint = format!("Read `stackturn runs show {}`. If that is meant, add `--confirm`.", held.id);
+        let hint = format!("Read `stackturn runs show {}`. To go ahead anyway, add `--confirm`.", held.id);
         bail!(Problem::new("it would delete, replace or re-create a guarded resource", hint));
     }
     let access = engine.access_to(&held.source.repo).await?;

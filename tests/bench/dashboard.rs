@@ -59,7 +59,8 @@ async fn store_stacks(scene: &Scene) {
         records.audit(&entry.about(&run)).await.unwrap();
     };
     futures::stream::iter(0..STACKS).for_each_concurrent(200, store).await;
-    let listed: Vec<_> = (0..STACKS).map(|number| Listed { stack: stack(number), freeze: Vec::new() }).collect();
+    let listed: Vec<_> =
+        (0..STACKS).map(|number| Listed { behind: None, stack: stack(number), freeze: Vec::new() }).collect();
     records.store_index(&model.source.repo, &listed).await.unwrap();
 }
 

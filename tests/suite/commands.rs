@@ -83,11 +83,11 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     scene.git(&["checkout", "--quiet", "."]);
     let withdrawn = scene.tell(pull, "writer", "/pulumi up");
     let moved = scene.tell(pull, "writer", "/pulumi up");
-    scene.main_comment(pull, "up queued: behind up by `writer` for pull request #1");
+    scene.main_comment(pull, "deploy queued: behind the deploy that `writer` started for pull request #1");
     scene.edit_pull(pull, |pull| pull.review("reviewer", "DISMISSED"));
     scene.release();
     laptop.wait().exits(0);
-    has!(scene.reply_to(pull, withdrawn), "up refused", "It needs an approval");
+    has!(scene.reply_to(pull, withdrawn), "was refused", "The pull request needs an approval");
     scene.reply_to(pull, moved);
 
     // The laptop has added a resource, which this pull request's code would delete.
@@ -104,7 +104,7 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
     scene.webhooks = false;
     scene.push(pull, &scene.resources("app", json!({"thing": "unreviewed"})));
     holder.send_line("");
-    has!(scene.reply_to(pull, up), "up refused", "The pull request has moved");
+    has!(scene.reply_to(pull, up), "was refused", "The pull request has moved");
     assert_eq!(scene.journal().len(), 2, "only the laptop has deployed");
 }
 
@@ -241,7 +241,7 @@ fn the_guard_needs_confirm_and_target_narrows_a_run() {
     has!(scene.say(pull, "writer", "/pulumi refresh"), "refreshed: no changes");
 
     // No comment has shown this delete yet, so the first `--confirm` does not cover it.
-    has!(scene.say(pull, "writer", "/pulumi destroy app/* --confirm"), "destroy held", "would lose data: delete `db`");
+    has!(scene.say(pull, "writer", "/pulumi destroy app/* --confirm"), "was held", "would lose data: delete `db`");
     assert_eq!(scene.deployed("app/dev/db").unwrap(), "2");
     has!(scene.say(pull, "writer", "/pulumi destroy app/* --confirm"), "destroyed: 1 deleted");
     assert_eq!(scene.deployed("app/dev/db"), None);

@@ -35,7 +35,7 @@ fn waiting_deploys_collapse_and_an_older_push_never_wins() {
     let second = merge(&scene, &set(&scene, "two"));
     until("the second to queue", || scene.runs("").len() == 2);
     merge(&scene, &set(&scene, "three"));
-    scene.announcement(second, "up superseded");
+    scene.announcement(second, "gave way to a newer run");
     scene.release();
     scene.announcement(second, "deployed: 1 updated");
 
@@ -58,7 +58,7 @@ fn waiting_deploys_collapse_and_an_older_push_never_wins() {
 fn what_deploys_is_the_difference_since_the_last_success() {
     let mut scene = Scene::quick(ON_MERGE);
     scene.announcement(merge(&scene, &set(&scene, "good")), "deployed");
-    has!(scene.announcement(merge(&scene, &set(&scene, "fail")), "up failed"), "the provider refused");
+    has!(scene.announcement(merge(&scene, &set(&scene, "fail")), "` failed."), "he provider refused");
     // The revert leaves no difference from the last success, but the failed run has touched the stack.
     scene.announcement(merge(&scene, &set(&scene, "good")), "deployed");
     scene.webhooks = false;
@@ -107,9 +107,9 @@ fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
     scene.merge(pull);
     has!(
         scene.announcement(pull, "has ended"),
-        "`net/dev` up failed",
-        "`app/dev` up skipped. It comes after `net/dev`",
-        "`last/dev` up skipped"
+        "`net/dev` failed.",
+        "`app/dev` was skipped. It had to wait for the deploy of `net/dev`, which failed.",
+        "`last/dev` was skipped"
     );
 
     scene.commit(&[change("net"), files([("app/notes", "1"), ("last/notes", "1")])].concat());
@@ -137,7 +137,7 @@ fn a_held_deploy_is_confirmed_by_comment_or_by_submit() {
     let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', guard: ['*:Thing'], allow: [admin, writer]}}\n"));
     scene.announcement(merge(&scene, &scene.resources("app", json!({"one": 1, "two": 2}))), "deployed");
     let pull = merge(&scene, &scene.resources("app", json!({"two": 2})));
-    has!(scene.announcement(pull, "up held"), "delete `one`", "`/pulumi up app/dev --confirm`");
+    has!(scene.announcement(pull, "was held"), "delete `one`", "`/pulumi up app/dev --confirm`");
     has!(scene.say(pull, "admin", "/pulumi up"), "add `--confirm`");
     has!(scene.say(pull, "reviewer", "/pulumi up --confirm"), "not in its `allow` list");
     assert!(scene.deployed("app/dev/one").is_some());
@@ -152,7 +152,7 @@ fn a_held_deploy_is_confirmed_by_comment_or_by_submit() {
 fn a_merge_past_the_gates_is_released_from_the_command_line() {
     let scene = Scene::quick(&format!("{ON_MERGE}  - {{match: '*/*', allow: [admin]}}\n"));
     let pull = merge(&scene, &set(&scene, "unapproved"));
-    has!(scene.announcement(pull, "up held"), "Neither its merger nor an approver is in `allow`");
+    has!(scene.announcement(pull, "was held"), "no one from `allow` as its merger or approver");
     assert_eq!(values(&scene), "");
     let held = scene.runs("status=held")[0]["id"].as_str().unwrap().to_owned();
     has!(scene.stackturn(&["runs", "show", &held]).run().exits(0).stderr, "stackturn runs release");
@@ -219,9 +219,9 @@ fn an_approval_follows_the_change_through_real_git_and_covers_no_later_change_to
     };
     has!(scene.announcement(approved("seen", &files([("README.md", "1")])), "deployed"), "Approved by `reviewer`");
     let changed = approved("also seen", &set(&scene, "unseen"));
-    has!(scene.announcement(changed, "up held"), "the change to this stack is no longer the same");
+    has!(scene.announcement(changed, "was held"), "the change to this stack is no longer the same");
     let loosened = approved("third", &rules(&gated.replace(", require: [approved]", "")));
-    has!(scene.announcement(loosened, "up held"), "`require` loses `approved`", "is no longer the same");
+    has!(scene.announcement(loosened, "was held"), "`require` loses `approved`", "is no longer the same");
     assert_eq!(values(&scene), "seen");
     has!(scene.say(loosened, "writer", "/pulumi up"), "deployed");
     scene.announcement(merge(&scene, &set(&scene, "free")), "deployed");

@@ -44,7 +44,7 @@ fn history_with(scene: &Scene, text: &str) -> String {
 fn the_command_line_promotes_what_is_verified_and_rolls_it_back() {
     let scene = scene();
     let live = || scene.deployed("app/prod/thing");
-    let first = push(&scene, "first", "well", "It is eligible");
+    let first = push(&scene, "first", "well", "It is ready to promote");
     let log = scene.log(scene.runs("stack=app/dev")[0]["id"].as_str().unwrap());
     has!(log, r#""health": "well""#, "[secret]");
     lacks!(log, "the-key");
@@ -52,7 +52,7 @@ fn the_command_line_promotes_what_is_verified_and_rolls_it_back() {
     assert_eq!(live(), None);
     scene.stackturn(&["promote", "prod", "--yes", "--wait"]).ok();
 
-    let second = push(&scene, "second", "well", "It is eligible");
+    let second = push(&scene, "second", "well", "It is ready to promote");
     scene.stackturn(&["promote", "app/prod", "--commit", &second, "--yes", "--wait"]).ok();
     assert_eq!(live().as_deref(), Some("second"));
     scene.stackturn(&["rollback", "app/pro*", "--to", &first, "--reason", "an outage", "--yes", "--wait"]).ok();
@@ -77,7 +77,7 @@ fn the_dashboard_promotes_and_a_failed_verification_is_a_state_of_its_own() {
         scene.ends(deploy.trim_start_matches("/runs/"), "succeeded");
     };
     for value in ["first", "second"] {
-        push(&scene, value, "well", "It is eligible");
+        push(&scene, value, "well", "It is ready to promote");
         deploy("promote", &[]);
     }
     deploy("rollback", &[("reason", "<b>down</b>")]);
@@ -98,10 +98,10 @@ fn the_dashboard_promotes_and_a_failed_verification_is_a_state_of_its_own() {
 #[ignore = "slow"]
 fn an_annotated_tag_deploys_its_commit() {
     let scene = scene();
-    push(&scene, "first", "well", "It is eligible");
+    push(&scene, "first", "well", "It is ready to promote");
     let commit = scene.git(&["rev-parse", "main"]);
     scene.git(&["tag", "--annotate", "--message", "A release", "v1"]);
-    push(&scene, "second", "well", "It is eligible");
+    push(&scene, "second", "well", "It is ready to promote");
     scene.git(&["push", "--quiet", "origin", "v1"]);
     let after = scene.git(&["rev-parse", "v1"]);
     let before = "0".repeat(40);

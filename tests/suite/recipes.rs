@@ -61,7 +61,8 @@ fn the_recipes_for_a_stack_from_its_first_deploy_to_its_removal() {
     scene.announcement(pull, "`site/dev` deployed");
     eventually("the promotion to be offered", || {
         let history = scene.stackturn(&["history", "site"]).ok().stdout;
-        let has_merge = history.contains(&format!("{}: It is eligible", &scene.git(&["rev-parse", "main"])[..7]));
+        let has_merge =
+            history.contains(&format!("{}: It is ready to promote", &scene.git(&["rev-parse", "main"])[..7]));
         if has_merge { Ok(()) } else { Err(history) }
     });
     has!(scene.say(pull, "writer", "/pulumi promote"), "1 to update");

@@ -112,7 +112,7 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
     let provider = scene.provider_starts("new");
     scene.workers.clear();
     add_worker(&mut scene);
-    has!(scene.reply_to(pull, up), "up interrupted", "Nothing will rerun it");
+    has!(scene.reply_to(pull, up), "was interrupted", "Nothing will rerun it");
     assert_eq!(scene.check(&scene.head(pull))["conclusion"], "failure");
     until("the provider's end", || !is_alive(provider));
     scene.release();

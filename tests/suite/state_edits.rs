@@ -114,7 +114,7 @@ fn an_edit_needs_an_approval_of_its_rehearsal_and_waits_for_a_freeze() {
     scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     let command = "/pulumi state protect app/dev db --confirm";
     has!(scene.say(pull, "writer", command), "becomes protected");
-    has!(scene.say(pull, "writer", command), "approved before a comment showed this run");
+    has!(scene.say(pull, "writer", command), "approved it before this run was shown");
     scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
     scene.stackturn(&["freeze", "app/dev", "--reason", "an incident"]).ok();
     has!(scene.say(pull, "writer", command), "frozen");

@@ -202,7 +202,7 @@ impl<'a> Teller<'a> {
         {
             let context = &session.context;
             let text = format!(
-                "This workflow ran nothing, because it sees only to {}.",
+                "This workflow ran nothing, because it handles only {}.",
                 code(&context.filter_text.replace('\n', ", "))
             );
             context.forge.add_comment(&context.repo, *number, &text).await?;

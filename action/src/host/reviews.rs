@@ -24,7 +24,7 @@ use crate::{
 pub async fn run(context: &Arc<Context>, trigger: &Trigger) -> Result<Finish> {
     match trigger {
         Trigger::Pull { number, .. } if context.forge.pull(&context.repo, *number).await?.fork => {
-            context.machine.print("A fork's run has no credentials. A command or the schedule sees to its stacks.");
+            context.machine.print("A fork's run has no credentials. A command or the schedule will handle its stacks.");
             Ok(Finish::nothing(StepResult::Skipped))
         }
         Trigger::Pull { number, .. } => Box::pin(with_lock(context, *number, trigger)).await,

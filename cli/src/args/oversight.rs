@@ -19,7 +19,7 @@ pub struct Freeze {
     /// A date, a time, or how long it lasts, such as `4h`. Default: until it is lifted
     #[arg(long, value_name = "TIME", value_parser = later, requires = "stacks")]
     pub until: Option<Timestamp>,
-    /// A login or `@org/team` that may change the stacks all the same
+    /// A login or `@org/team` that may change the stacks anyway
     #[arg(long, value_name = "WHO", requires = "stacks")]
     pub except: Vec<String>,
     /// Only in this repository

@@ -198,7 +198,7 @@ impl Session {
         if objections.iter().any(|objection| !overruled.contains(objection)) {
             self.stream.say("watch", &objections.join("\n"));
             if !self.arguments.reporting.overrule {
-                self.stream.say("watch", "Type yes to go ahead all the same.");
+                self.stream.say("watch", "Type yes to go ahead anyway.");
                 return (Some(Question::Objections(objections)), None);
             }
         }

@@ -34,7 +34,7 @@ impl Reported {
             note(format_args!("warning: {objection}"));
         }
         if !overruled.is_empty() && !overrule && !is_confirmed(stop).await? {
-            bail!(Problem::new("nothing was changed", "To go ahead all the same, add `--overrule`."));
+            bail!(Problem::new("nothing was changed", "To go ahead anyway, add `--overrule`."));
         }
         Ok(Self { reporters, overruled })
     }
@@ -80,7 +80,7 @@ async fn is_confirmed(stop: &CancellationToken) -> Result<bool> {
     if !std::io::stdin().is_terminal() {
         return Ok(false);
     }
-    note("Type yes to go ahead all the same.");
+    note("Type yes to go ahead anyway.");
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     let answer = stop.run_until_cancelled(lines.next_line()).await.transpose()?.flatten();
     Ok(answer.is_some_and(|line| line.trim().eq_ignore_ascii_case("yes")))

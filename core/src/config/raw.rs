@@ -358,7 +358,7 @@ pub struct Freeze {
     /// The moment at which it ends. A date means that day's first moment. Default: never.
     pub until: Option<String>,
     pub reason: String,
-    /// Who may change the stack all the same: logins and `@org/team`.
+    /// Who may change the stack anyway: logins and `@org/team`.
     pub except: Option<Vec<String>>,
 }
 

@@ -40,12 +40,17 @@ pub enum Event {
     Held,
     Drift,
     Stale,
+    DriftEnded,
     Deployed,
 }
 
 impl Receiver {
     pub fn wants(&self, event: Event) -> bool {
-        let Some(events) = &self.on else { return true };
+        // A program that reads JSON gets this only if it asks for it.
+        if event == Event::DriftEnded && self.format != Format::Json && self.wants(Event::Drift) {
+            return true;
+        }
+        let Some(events) = &self.on else { return event != Event::DriftEnded };
         events.contains(&event) || (event == Event::VerifyFailed && events.contains(&Event::Failed))
     }
 

@@ -61,7 +61,7 @@ pub fn issue(stack: &StackId, state: &DriftState, link: Option<&str>) -> Issue {
     if let Some(Failure { since, message }) = &state.failure {
         parts.push(format!("❌ The drift of {name} is not known. Its checks have had no result since {since}:"));
         parts.push(fenced("text", message).trim_end().to_owned());
-        parts.push("Mend the cause, then comment `/pulumi drift` or wait for the next check.".into());
+        parts.push("Fix the cause, then comment `/pulumi drift` or wait for the next check.".into());
     }
     if let Some(drift) = &state.drift {
         let is_refreshed = drift.findings.iter().any(|finding| finding.is_refreshed);
@@ -101,7 +101,7 @@ fn names<'a>(urns: impl IntoIterator<Item = &'a String>) -> Option<String> {
 fn warnings(state: &DriftState) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(stopped) = &state.stopped {
-        let next = if stopped.held.is_empty() { "" } else { " If that is meant, comment `/pulumi up --confirm`." };
+        let next = if stopped.held.is_empty() { "" } else { " To go ahead anyway, comment `/pulumi up --confirm`." };
         warnings.push(format!("It was not repaired. {}{next}", stopped.message));
     }
     if state.is_hidden() {
@@ -144,7 +144,7 @@ fn warnings(state: &DriftState) -> Vec<String> {
 pub fn warning(stack: &StackId, since: Timestamp, summary: &str, issue: Option<u64>) -> String {
     let see = issue.map_or(String::new(), |number| format!("; see drift issue #{number}"));
     format!(
-        "`{stack}` has drifted since {since} ({summary}{see}). A preview is sure to show that only with `--refresh`."
+        "`{stack}` has drifted since {since} ({summary}{see}). This preview may not show that. Add `--refresh` to see it."
     )
 }
 
@@ -154,7 +154,7 @@ pub fn repair_reply(outcome: Outcome, message: &str, report: &Report, link: Opti
         return format!("✅ Repaired: {}.", report.describe());
     }
     let log = link.map_or(String::new(), |link| format!(" [Log]({link})"));
-    format!("❌ The repair ended as {outcome}. {}{log}", prose(message))
+    format!("❌ The repair {}. {}{log}", outcome.words(), prose(message))
 }
 
 /// The reply on the issue once a check that was asked for has ended.

@@ -183,7 +183,7 @@ impl Comment {
             ),
         };
         let next = take(10, &|room| sentences("**Next:**", &self.next, room));
-        let notes = take(10, &|room| sentences("**Note:**", &self.notes, room));
+        let notes = take(10, &|room| sentences("**Note:**", &text::once_for_many(&self.notes), room));
         let destructive = take(60, &|room| sections::destructive(&rows, room));
         let edits = take(50, &|room| state::edits(&rows, room));
         let renames = take(20, &|room| state::renames(&rows, room));

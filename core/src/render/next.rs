@@ -1,5 +1,6 @@
 //! What to tell a reviewer to do next.
 
+use crate::gates;
 use std::collections::BTreeMap;
 
 use crate::{
@@ -19,13 +20,17 @@ pub struct Previewed<'a> {
     pub options: &'a Options,
     /// The gates that stand in the way of `/pulumi up`.
     pub closed: Vec<String>,
+    /// The parts of `require` that the pull request does not meet.
+    pub unmet: Vec<String>,
+    /// Set while it is paused after a rollback.
+    pub pause: Option<String>,
     /// The freeze that is in force.
     pub freeze: Option<Freeze>,
 }
 
 /// For a state change that the guard has held. `names` are stacks as a command takes them.
 pub fn confirm(op: Op, names: &str, options: &Options) -> String {
-    format!("If that is meant, comment `/pulumi {op} {names}{} --confirm`.", options.as_typed())
+    format!("To go ahead anyway, comment `/pulumi {op} {names}{} --confirm`.", options.as_typed())
 }
 
 pub fn recover(names: &str) -> String {
@@ -36,9 +41,10 @@ pub fn recover(names: &str) -> String {
 pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Position {
-        Open { guarded: bool, flags: String },
+        Open { guarded: bool, flags: String, who: Option<String> },
         Closed(String),
-        OnMerge { guarded: bool },
+        NotReadyToMerge(String),
+        OnMerge { guarded: bool, who: Option<String> },
         AfterFreeze(String),
         Promoted { from: Vec<String> },
         OnTag,
@@ -66,8 +72,13 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         let mut closed = stack.closed.clone();
         closed.extend(stack.freeze.as_ref().map(Freeze::refusal));
         let guarded = stack.report.guarded().next().is_some();
+        let who = gates::who_may(stack.settings);
         let position = match stack.settings.deploy {
             DeployMode::Never => continue,
+            _ if stack.pause.is_some() => Position::Closed(stack.pause.clone().unwrap_or_default()),
+            DeployMode::Merge | DeployMode::Promote | DeployMode::Tag if !stack.unmet.is_empty() => {
+                Position::NotReadyToMerge(stack.unmet.join(" "))
+            }
             DeployMode::Promote => Position::Promoted { from: stack.settings.promote.from.clone() },
             DeployMode::Tag => Position::OnTag,
             DeployMode::Merge => match &stack.settings.branch {
@@ -76,10 +87,10 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
                 }
                 _ => match &stack.freeze {
                     Some(freeze) => Position::AfterFreeze(freeze.wait()),
-                    None => Position::OnMerge { guarded },
+                    None => Position::OnMerge { guarded, who },
                 },
             },
-            _ if closed.is_empty() => Position::Open { guarded, flags: stack.options.as_typed() },
+            _ if closed.is_empty() => Position::Open { guarded, flags: stack.options.as_typed(), who },
             _ => Position::Closed(closed.join(" ")),
         };
         groups.entry(position).or_default().push(stack.name);
@@ -93,17 +104,25 @@ pub fn steps(stacks: &[Previewed], base_branch: &str) -> Vec<String> {
         };
         let names = quoted(&names);
         match position {
-            Position::Open { guarded: false, flags } if alone => format!("Comment `{up}{flags}` to deploy."),
-            Position::Open { guarded: false, flags } => format!("Comment `{up}{flags}` to deploy {names}."),
-            Position::Open { guarded: true, flags } => {
-                format!("{names} would lose data. If that is meant, comment `{up}{flags} --confirm`.")
+            Position::Open { guarded: false, flags, who: Some(who) } => {
+                format!("To deploy {names}, {who} can comment `{up}{flags}`.")
             }
+            Position::Open { guarded: false, flags, .. } if alone => format!("Comment `{up}{flags}` to deploy."),
+            Position::Open { guarded: false, flags, .. } => format!("Comment `{up}{flags}` to deploy {names}."),
+            Position::Open { guarded: true, flags, who } => {
+                let who = who.map_or(String::new(), |who| format!("{who} can "));
+                format!("{names} would lose data. To go ahead anyway, {who}comment `{up}{flags} --confirm`.")
+            }
+            Position::NotReadyToMerge(why) => format!("Do not merge yet, or the deploy of {names} will be held. {why}"),
             Position::Closed(why) => format!("{names} cannot deploy yet. {why}"),
             Position::Promoted { from } => format!("After the merge, {names} can be promoted from {}.", quoted(&from)),
             Position::OnTag => format!("After the merge, push a tag to deploy {names}."),
             Position::AfterFreeze(wait) => format!("After the merge, the deploy of {names} will wait {wait}."),
-            Position::OnMerge { guarded: false } => format!("Merge to deploy {names}."),
-            Position::OnMerge { guarded: true } => {
+            Position::OnMerge { guarded: false, who: None } => format!("Merge to deploy {names}."),
+            Position::OnMerge { guarded: false, who: Some(who) } => {
+                format!("A merge deploys {names}, if {who} approves or merges it.")
+            }
+            Position::OnMerge { guarded: true, .. } => {
                 format!("{names} would lose data, so the deploy after the merge will wait for `/pulumi up --confirm`.")
             }
         }

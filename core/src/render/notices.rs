@@ -56,6 +56,7 @@ fn icon_and_words(event: Event) -> (&'static str, &'static str) {
         Event::Held => ("✋", "held"),
         Event::Drift => ("⚠️", "drifted"),
         Event::Stale => ("⚠️", "stale"),
+        Event::DriftEnded => ("✅", "free of drift"),
         Event::Deployed => ("✅", "deployed"),
     }
 }
@@ -63,8 +64,7 @@ fn icon_and_words(event: Event) -> (&'static str, &'static str) {
 fn happened(notice: &Notice) -> String {
     match (notice.event, notice.op) {
         (Event::Deployed, Op::Destroy) => "destroyed".into(),
-        (Event::Failed, op) if notice.outcome == Outcome::Interrupted => format!("{op} interrupted"),
-        (Event::Failed | Event::Held, op) => format!("{op} {}", icon_and_words(notice.event).1),
+        (Event::Failed | Event::Held, op) => format!("{} {}", op.noun(), notice.outcome.words()),
         (event, _) => icon_and_words(event).1.into(),
     }
 }
@@ -173,7 +173,7 @@ pub(crate) mod tests {
             slack["blocks"].as_array().unwrap().iter().map(|block| block["text"]["text"].as_str().unwrap()).collect();
         assert_eq!(
             texts[1],
-            "❌ app499/prod up failed (writer, 1111111, #7): denied <https://stackturn.example.com/runs/1|Details>"
+            "❌ app499/prod deploy failed (writer, 1111111, #7): denied <https://stackturn.example.com/runs/1|Details>"
         );
         assert_eq!(texts.last(), Some(&"…and 485 more."));
         assert!(texts.len() <= 50 && texts.iter().all(|text| text.len() <= 3000));

@@ -15,7 +15,7 @@ pub fn needs_confirm(offer: &Offer, report: &Report) -> bool {
 pub fn next_step(run: &Run, offer: &Offer, report: &Report) -> String {
     let id = &run.stack.id;
     if report.breaks_policy() {
-        return format!("`{id}` cannot take this. {}", policy::how_to_pass(&run.settings));
+        return format!("This cannot be deployed to `{id}`. {}", policy::how_to_pass(&run.settings));
     }
     let commit = run.source.head.short();
     let (deed, option) = match offer.wish {
@@ -32,7 +32,7 @@ pub fn next_step(run: &Run, offer: &Offer, report: &Report) -> String {
     if report.guarded().next().is_some() {
         sentences.push("It has guarded changes.".into());
     }
-    sentences.push(format!("To {deed} all the same, comment `{command} --confirm`."));
+    sentences.push(format!("To {deed} anyway, comment `{command} --confirm`."));
     sentences.join(" ")
 }
 
@@ -49,5 +49,5 @@ pub fn after_stop(run: &Run) -> Option<String> {
         _ => return None,
     };
     let has_new_changes = matches!(run.outcome()?, Outcome::Held | Outcome::Changed);
-    has_new_changes.then(|| format!("For a new preview to say yes to, comment `/pulumi {command} {id}`."))
+    has_new_changes.then(|| format!("To preview it again, comment `/pulumi {command} {id}`."))
 }

@@ -105,7 +105,7 @@ impl Shown<'_> {
 fn deployed(stack: &ReviewStack, deploy: &LastDeploy) -> (Status, String) {
     match (deploy.outcome, &stack.live) {
         (Outcome::Succeeded, Some(live)) => (Status::Done, format!("deployed, until {}", live.expires)),
-        (Outcome::Refused, _) => (Status::Failed, "up refused".into()),
+        (Outcome::Refused, _) => (Status::Failed, "deploy refused".into()),
         (outcome, _) => Status::of(Op::Up, outcome),
     }
 }

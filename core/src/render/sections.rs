@@ -68,7 +68,11 @@ fn table_line(row: &Row, with_reason: bool) -> String {
             format!("**{}**", report.describe())
         }
         (Status::Done, Some(report)) if report.advice.is_none() => report.describe(),
-        (Status::Failed, Some(report)) if report.applied && report.verify_failure.is_some() => report.describe(),
+        (Status::Failed, Some(report))
+            if report.applied && (report.verify_failure.is_some() || report.has_failed_after_up) =>
+        {
+            report.describe()
+        }
         (Status::Attention, Some(report)) if report.has_changes() => report.describe(),
         (Status::Failed, Some(report)) if report.applied && !report.changes.is_empty() => {
             format!("{} before it stopped", report.describe())

@@ -29,7 +29,7 @@ pub fn counting(facts: &Facts, same: &[&CommitSha], subject: Subject) -> Facts {
             && !Yes::At(approval.at).covers(Proposal::shown_since(shown_since))
         {
             counting.uncounted = Some(format!(
-                "This run is no part of the pull request's change, and `{by}` approved before a comment showed this run."
+                "The pull request does not change this stack, and `{by}` approved it before this run was shown."
             ));
         } else {
             counting.approvals.push(approval.clone());

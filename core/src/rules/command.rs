@@ -11,7 +11,7 @@ use crate::{
 use crate::{readers, report::Report};
 
 const NEEDS_CONFIRM: &str =
-    "It would delete, replace or re-create a guarded resource. If that is meant, add `--confirm`.";
+    "It would delete, replace or re-create a guarded resource. To go ahead anyway, add `--confirm`.";
 
 /// The stack's newest preview of the pull request's head.
 #[derive(Debug, Clone, Copy)]
@@ -87,7 +87,7 @@ pub fn up(
     let refusal = |state: &str| format!("Nothing was deployed, because the preview of `{stack}` at `{head}` {state}");
     match preview {
         Preview::Missing if settings.preview == PreviewMode::Never => {
-            Ok(Verdict::LeaveOut(format!("It has no preview of `{head}`. It has `preview: never`.")))
+            Ok(Verdict::LeaveOut(format!("It cannot be deployed by comment, because it has `preview: never`.")))
         }
         Preview::Missing => {
             Ok(Verdict::LeaveOut(format!("It has no preview of `{head}`. Comment `/pulumi preview` first.")))
@@ -96,7 +96,7 @@ pub fn up(
             Err(Problem::new(refusal("is still running"), "Read it when it is done, then comment again."))
         }
         Preview::Unsuccessful(outcome) => {
-            Ok(Verdict::LeaveOut(format!("Its preview ended as {outcome}. Comment `/pulumi preview` for a new one.")))
+            Ok(Verdict::LeaveOut(format!("Its preview {}. Comment `/pulumi preview` for a new one.", outcome.words())))
         }
         Preview::NotShown => Ok(Verdict::LeaveOut(format!(
             "No comment shows its preview of `{head}` as this version of Stackturn wrote it. Comment `/pulumi preview` first."
@@ -154,7 +154,7 @@ pub fn up_after_merge(
             "A merge deploys in full, so leave out `--target` and `--exclude`.".into()
         }
         MergeDeploy::HeldAtAnother(commit) => format!(
-            "The deploy that is held is of the newer commit `{0}`, which is more than this pull request. To release all of that, comment `/pulumi up --sha {0}`.",
+            "The held deploy is of the newer commit `{0}`, which has more than this pull request. To deploy all of it, comment `/pulumi up --sha {0}`.",
             commit.short()
         ),
         MergeDeploy::Held(shown) if shown.loses_data && !command.confirm => NEEDS_CONFIRM.into(),
@@ -175,8 +175,8 @@ pub fn nothing_to_release(pull: &PullRequest) -> Problem {
         return Problem::new("The pull request is not open", "Reopen it to deploy it.");
     }
     Problem::new(
-        "This pull request is merged, and none of its deploys is held or has failed",
-        "Open a new one to deploy again.",
+        "Nothing was deployed, because this pull request is merged and has no held or failed deploy to repeat",
+        "Open a new pull request to deploy again.",
     )
 }
 
@@ -217,7 +217,7 @@ mod tests {
             (
                 "",
                 Preview::Unsuccessful(Outcome::Failed),
-                "Its preview ended as failed. Comment `/pulumi preview` for a new one.",
+                "Its preview failed. Comment `/pulumi preview` for a new one.",
             ),
             (
                 "",

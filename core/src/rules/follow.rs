@@ -48,7 +48,7 @@ pub fn react(record: &StackRecord, stale: &Stale, settings: &Settings, claim: Op
         return Reaction::Check;
     }
     if stale.wave.contains(&StackRecord::id(&record.repo, &record.stack)) {
-        return Reaction::Leave("It does not follow, because the change has come round from its own deploy.".into());
+        return Reaction::Leave("It was not deployed again, because its own deploy caused this change.".into());
     }
     if let Some(pause) = &record.pause {
         return Reaction::Wait(pause.sentence());
@@ -58,7 +58,7 @@ pub fn react(record: &StackRecord, stale: &Stale, settings: &Settings, claim: Op
     }
     // A deploy of its old commit would hide that.
     if record.is_behind_its_branch() || record.trouble().is_some() {
-        return Reaction::Leave("It does not follow, because its last deploy was held or has failed.".into());
+        return Reaction::Leave("It was not deployed again, because its last deploy was held or failed.".into());
     }
     Reaction::Follow
 }

@@ -33,7 +33,7 @@ pub fn reason_to_deploy(push: Push) -> Option<String> {
     if push.has_stopped && push.changed_by_push.is_some() {
         return push.changed_by_push;
     }
-    (push.is_deployed_by_its_pull || push.is_put_off).then(|| "it is not at its last merge deploy".into())
+    (push.is_deployed_by_its_pull || push.is_put_off).then(|| "it differs from its branch".into())
 }
 
 /// How a change to the stack reached the deploy branch.
@@ -79,25 +79,21 @@ pub fn objections(settings: &Settings, arrivals: &[Arrival]) -> Vec<String> {
             }
             Arrival::Pushed(commit) => reasons.push(format!("`{}` was pushed with no pull request.", commit.short())),
             Arrival::Merged { number, facts, sponsors } => {
-                let mut closed = gates::unmet(settings, facts);
+                let unmet = gates::unmet(settings, facts);
+                let mut faults: Vec<_> = unmet.iter().map(gates::Unmet::at_merge).collect();
+                let mut remarks = gates::remarks(&unmet, settings, facts);
                 if settings.allow.is_some() && sponsors.iter().all(|one| gates::actor_refusal(settings, one).is_some())
                 {
-                    match sponsors.iter().find(|one| !one.unknown_teams.is_empty()) {
-                        Some(unknown) => closed.extend(gates::actor_refusal(settings, unknown)),
-                        None if settings.enforced.allow.is_empty() => {
-                            closed.push("Neither its merger nor an approver is in `allow`.".into())
-                        }
-                        None => closed.push(
-                            "Neither its merger nor an approver is in `allow`, which the operator's rules limit."
-                                .into(),
-                        ),
+                    faults.push("with no one from `allow` as its merger or approver".into());
+                    if let Some(unknown) = sponsors.iter().find(|one| !one.unknown_teams.is_empty()) {
+                        remarks.extend(gates::actor_refusal(settings, unknown));
+                    } else if !settings.enforced.allow.is_empty() {
+                        remarks.push("The operator's rules limit `allow`.".into());
                     }
                 }
-                if !closed.is_empty() {
-                    reasons.push(format!(
-                        "Pull request #{number} was merged past the stack's gates. {}",
-                        closed.join(" ")
-                    ));
+                if !faults.is_empty() {
+                    remarks.insert(0, format!("Pull request #{number} was merged {}.", faults.join(", and ")));
+                    reasons.push(remarks.join(" "));
                 }
             }
         }
@@ -132,16 +128,13 @@ pub fn hold(settings: &Settings, reasons: &[String]) -> String {
     const SHOWN: usize = 5;
     let mut why = reasons[..reasons.len().min(SHOWN)].join(" ");
     if reasons.len() > SHOWN {
-        why += &format!(" So were {} more.", reasons.len() - SHOWN);
+        why += &format!(" There are {} more such changes.", reasons.len() - SHOWN);
     }
-    let lists: Vec<_> = settings.allow_lists().into_iter().map(|list| format!("({})", quoted(list))).collect();
-    let who = if lists.is_empty() {
-        "Someone with write access".into()
-    } else {
-        format!("Someone in `allow` {}", lists.join(" and "))
-    };
-    let how = if settings.deploy.is_promoted() { "`/pulumi promote` on a" } else { "`/pulumi up` on the" };
-    format!("Nothing was changed. {why} {who} can release it with {how} merged pull request.")
+    let who = gates::who_may(settings).unwrap_or("someone with write access".into());
+    let command = if settings.deploy.is_promoted() { "promote" } else { "up" };
+    format!(
+        "Nothing was changed. {why} To deploy it anyway, {who} can comment `/pulumi {command}` on a merged pull request of this stack."
+    )
 }
 
 #[cfg(test)]
@@ -155,7 +148,7 @@ mod tests {
     #[test]
     fn a_push_deploys_what_it_affects_and_what_a_job_has_put_off() {
         let changed = || Some("changed".to_owned());
-        let owed = Some("it is not at its last merge deploy");
+        let owed = Some("it differs from its branch");
         let cases = [
             (Push::default(), None),
             (Push { changed_since_deploy: changed(), ..Push::default() }, Some("changed")),
@@ -194,8 +187,8 @@ mod tests {
         let passed = |login: &str| Clearance::Passed(vec![login.into()]);
         let held = |why: &str| {
             Clearance::Held(format!(
-                "Nothing was changed. {why} Someone in `allow` (`lead`) can release it with `/pulumi up` on the merged \
-                 pull request."
+                "Nothing was changed. {why} To deploy it anyway, someone in `allow` (`lead`) can comment `/pulumi up` on a merged \
+                 pull request of this stack."
             ))
         };
         let cases = [
@@ -203,14 +196,9 @@ mod tests {
             (vec![merged(1, "lead", &[("peer", Stance::Approved)])], passed("peer")),
             (
                 vec![merged(1, "writer", &[("peer", Stance::Approved)])],
-                held(
-                    "Pull request #1 was merged past the stack's gates. Neither its merger nor an approver is in `allow`.",
-                ),
+                held("Pull request #1 was merged with no one from `allow` as its merger or approver."),
             ),
-            (
-                vec![objected, approved],
-                held("Pull request #1 was merged past the stack's gates. Changes were requested by `peer`."),
-            ),
+            (vec![objected, approved], held("Pull request #1 was merged although `peer` had requested changes.")),
             (vec![Arrival::Pushed(commit('3'))], held("`3333333` was pushed with no pull request.")),
             (vec![Arrival::Untraceable], held("The branch was rewritten, or has gained too many commits to check.")),
         ];

@@ -39,7 +39,7 @@ pub fn refusal(need: Need, settings: &Settings, actor: &Person) -> Option<String
             let is_theirs =
                 by.eq_ignore_ascii_case(&actor.login) || gates::unlisted(&freeze.except, "", actor).is_none();
             let why =
-                format!("`{by}` has set it. Only they, those in its `except` and the token's holder can lift it.");
+                format!("`{by}` set this freeze. Only they, the people in its `except` and the operator can lift it.");
             gates::actor_refusal(settings, actor).or((!is_theirs).then_some(why))
         }
     }
@@ -67,7 +67,7 @@ mod tests {
             ("require: [approved], deploy: merge", Need::Maintain(Some((&pull, &approved))), ""),
             ("require: [checks]", Need::Maintain(None), "no pull request is concerned"),
             ("deploy: merge", Need::Maintain(None), ""),
-            ("deploy: merge", Need::Lift(&freeze, "lead"), "`lead` has set it"),
+            ("deploy: merge", Need::Lift(&freeze, "lead"), "`lead` set this freeze"),
             ("deploy: merge", Need::Lift(&freeze, "Writer"), ""),
             ("deploy: merge", Need::Lift(&excepting, "lead"), ""),
         ];

@@ -14,6 +14,8 @@ use crate::{
 const GATHERING: Duration = Duration::from_secs(5);
 /// After this long with no message, the pauses start afresh.
 const QUIET: Duration = Duration::from_secs(600);
+/// What has gathered is sent once nothing has been added for this long.
+const LULL: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 /// A notice that has not arrived by then is dropped.
 const PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
@@ -45,7 +47,9 @@ impl Pace {
         let longest = Duration::from_secs(if is_urgent { 30 } else { 300 });
         let pause = (GATHERING * 2u32.pow(self.streak.min(10))).min(longest);
         let oldest = waiting.iter().map(|notice| notice.at).min().unwrap_or_default();
-        self.next_try.max(last_sent.plus(pause)).max(oldest.plus(GATHERING))
+        // Nor does the end of a rollout, or a single deploy that follows it.
+        let newest = waiting.iter().map(|notice| notice.at).max().unwrap_or_default();
+        self.next_try.max(last_sent.plus(pause).min(newest.plus(LULL))).max(oldest.plus(GATHERING))
     }
 
     pub fn note_sent(&mut self, now: Timestamp) {
@@ -90,6 +94,7 @@ mod tests {
     #[test]
     fn a_rollout_takes_few_messages_and_a_failure_waits_half_a_minute_at_most() {
         assert_eq!(messages(Event::Deployed).len(), 12);
+        assert_eq!(messages(Event::Deployed).last(), Some(&(2796 + 30)));
         assert!(messages(Event::Failed).windows(2).all(|pair| (5..=30).contains(&(pair[1] - pair[0]))));
     }
 

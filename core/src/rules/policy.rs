@@ -22,7 +22,7 @@ pub struct Shown {
 
 pub fn approver_refusal(settings: &Settings, actor: &Person, pull: &PullRequest, command: &Command) -> Option<String> {
     if settings.policy.approvers.is_empty() {
-        return Some("Its `policy` names no `approvers`, so its findings must be mended.".into());
+        return Some("Its `policy` names no `approvers`, so its findings must be fixed.".into());
     }
     if !command.revoke && actor.login.eq_ignore_ascii_case(&pull.author) {
         return Some("A pull request's author cannot accept its findings.".into());
@@ -83,9 +83,9 @@ pub fn nothing_to_approve() -> Problem {
 pub fn how_to_pass(settings: &Settings) -> String {
     let whose = if settings.enforced.has_policy { " The operator's rules set its packs and approvers." } else { "" };
     match &settings.policy.approvers[..] {
-        [] => format!("It breaks a mandatory policy, which must be mended.{whose}"),
+        [] => format!("It breaks a mandatory policy, which must be fixed.{whose}"),
         approvers => format!(
-            "It breaks a mandatory policy. Mend that, or ask an approver ({}) to comment `/pulumi approve`.{whose}",
+            "It breaks a mandatory policy. Fix that, or ask an approver ({}) to comment `/pulumi approve`.{whose}",
             quoted(approvers)
         ),
     }
@@ -104,7 +104,7 @@ pub fn to_let_through(findings: &[Finding], command: &str) -> Result<Vec<Finding
     let open: Vec<_> = findings.iter().filter(|finding| finding.is_open()).collect();
     if !open.is_empty() {
         let message = format!(
-            "Nothing was changed, because it breaks a mandatory policy: {}. Mend that, or have it accepted with \
+            "Nothing was changed, because it breaks a mandatory policy: {}. Fix that, or have it accepted with \
              `/pulumi approve` and comment `/pulumi {command}`.",
             named(&open)
         );
@@ -115,7 +115,7 @@ pub fn to_let_through(findings: &[Finding], command: &str) -> Result<Vec<Finding
     if let Some(fix) =
         findings.iter().find(|finding| finding.level == Level::Remediated && has_rule(&accepted, finding))
     {
-        let why = format!("`{}` also remediates resources, so its findings cannot be accepted. Mend them.", fix.rule);
+        let why = format!("`{}` also remediates resources, so its findings cannot be accepted. Fix them.", fix.rule);
         return Err(super::recheck::refused(&why));
     }
     Ok(accepted)
@@ -133,7 +133,7 @@ pub fn let_through(findings: &[Finding], accepted: &[Finding]) -> Option<String>
         |finding: &&Finding| finding.accepted_by.is_none() && has_rule(accepted, finding) && !is_excepted(finding);
     let new: Vec<_> = findings.iter().filter(is_new).collect();
     (!new.is_empty())
-        .then(|| format!("It has deployed what no one has accepted, and no preview could see: {}.", named(&new)))
+        .then(|| format!("The deploy broke a policy in a way that no preview could show: {}.", named(&new)))
 }
 
 #[cfg(test)]

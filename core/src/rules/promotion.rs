@@ -46,8 +46,8 @@ impl Obstacle {
             Self::VerificationFailed(id) => format!("Its verification has failed on `{id}`."),
             Self::NotVerified(id) => format!("It has not been verified on `{id}`. Run `verify` there."),
             Self::RolledBack(id) => format!("It was rolled back on `{id}`."),
-            Self::Soaking(id, until) => format!("It soaks on `{id}` until {until}."),
-            Self::LeftEarly(id) => format!("It did not stay on `{id}` for the whole soak."),
+            Self::Soaking(id, until) => format!("It must run on `{id}` until {until}."),
+            Self::LeftEarly(id) => format!("It did not stay on `{id}` for as long as `soak` asks."),
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn refused(why: &str) -> Ending {
 pub fn claim_refusal(op: Op, cause: &Cause, holder: Option<u64>, last_deploy: Option<&Cause>) -> Option<String> {
     let Some(number) = holder else {
         let needs_claim = matches!(cause, Cause::Pull { .. }) && matches!(op, Op::Up | Op::Destroy);
-        return needs_claim.then(|| "This pull request's claim on the stack was released.".into());
+        return needs_claim.then(|| "This pull request's claim on the stack has ended.".into());
     };
     let holder = Cause::Pull { number };
     let is_refused = match cause {
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_waiting_run_obeys_the_present_settings() {
-        let never = Some("It has `deploy: never`.");
+        let never = Some("It has `deploy: never`, so it is only ever previewed.");
         let elsewhere = Some("It no longer deploys on a merge into `main`.");
         let cases = [
             ("deploy: both", None, None),

@@ -22,7 +22,7 @@ pub const MAX_IN_A_ROW: u32 = 3;
 pub const SCHEDULE: &str = "the drift schedule";
 
 pub const NEEDS_CONFIRM: &str =
-    "What is left held data, and a new one would be empty. If that is meant, add `--confirm`.";
+    "The remaining resources held data, and new ones would be empty. To go ahead anyway, add `--confirm`.";
 
 /// How the stack stands, apart from its drift.
 #[derive(Debug, Clone, Copy)]
@@ -119,7 +119,9 @@ pub fn refusal(settings: &Settings, situation: Situation, is_automatic: bool) ->
         return Some(format!("Pull request #{number} has claimed the stack."));
     }
     if !situation.has_deployed_code {
-        return Some("The code of its last deploy is not known, and a repair runs no other. Deploy it first.".into());
+        return Some(
+            "A repair runs the code of the last deploy, and Stackturn knows of none. Deploy the stack first.".into(),
+        );
     }
     None
 }
@@ -145,7 +147,7 @@ pub fn deployed_meanwhile() -> String {
 /// a deploy from a laptop or a change to `config`.
 pub fn undeployed(changes: &[Change]) -> Option<Ending> {
     let message = format!(
-        "Nothing was changed, because the repair would also deploy changes that are no drift: {}. Deploy the stack first.",
+        "Nothing was changed, because the repair would also deploy changes other than the drift: {}. Deploy the stack first.",
         list(changes)
     );
     (!changes.is_empty()).then(|| Ending::new(Outcome::Refused, message))
@@ -207,6 +209,13 @@ pub fn issue_command(command: &Command, stack: &StackId) -> Result<IssueCommand,
     Ok(meant)
 }
 
+/// The part of a check's drift that a repair with the `planned` changes puts back, as a diff.
+pub fn overwritten(mut check: crate::report::Report, planned: &[Change]) -> String {
+    const ROOM: usize = 20_000;
+    check.changes.retain(|found| planned.iter().any(|change| change.urn == found.urn));
+    crate::diff::diff_within(&check, ROOM)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -246,9 +255,9 @@ mod tests {
             (&["db"], AUTOMATIC, FREE, PERSON, NEEDS_CONFIRM),
             (&["db"], AUTOMATIC, FREE, confirming(false), "The issue changed after your comment."),
             (&[], AUTOMATIC, FREE, PERSON, "No drift is known."),
-            (&["web"], never, FREE, Asker::Schedule, "It has `deploy: never`."),
+            (&["web"], never, FREE, Asker::Schedule, "It has `deploy: never`, so it is only ever previewed."),
             (&["web"], AUTOMATIC, claimed, PERSON, "Pull request #7 has claimed the stack."),
-            (&["web"], AUTOMATIC, unknown, PERSON, "The code of its last deploy is not known"),
+            (&["web"], AUTOMATIC, unknown, PERSON, "Stackturn knows of none"),
         ];
         for (names, rule, situation, asker, expected) in cases {
             let mut state = DriftState::default();

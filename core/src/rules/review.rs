@@ -52,7 +52,7 @@ impl Review {
     }
 
     /// The guard must have marked `fresh`.
-    pub fn judge(&self, op: Op, fresh: &[Change]) -> Verdict {
+    pub fn judge(&self, fresh: &[Change]) -> Verdict {
         let stop =
             |outcome, why: String| Verdict::Stop(Ending::new(outcome, format!("Nothing was changed, because {why}.")));
         if self.only_shows {
@@ -77,7 +77,7 @@ impl Review {
                     return stop(Outcome::Changed, format!("the base has moved since the preview, and {differences}"));
                 }
                 // The same code gave another value, as a program with a timestamp does every time.
-                remark = format!("The code was the one previewed, but {differences}.");
+                remark = format!("The same code was previewed and deployed, but {differences}.");
             }
         }
         let mut unconfirmed = match &self.confirmed {
@@ -89,13 +89,13 @@ impl Review {
             return Verdict::Go(remark);
         }
         if unconfirmed.iter().all(|change| change.doubt.is_none()) {
-            return stop(Outcome::Held, format!("this {op} would lose data: {}", list(&unconfirmed)));
+            return stop(Outcome::Held, format!("it would lose data: {}", list(&unconfirmed)));
         }
         let mut explained = Vec::new();
         for change in unconfirmed {
             explained.push(format!("{change}, though {}", change.doubt.map_or("it holds data", Doubt::words)));
         }
-        stop(Outcome::Held, format!("this {op} would {}", list(&explained)))
+        stop(Outcome::Held, format!("it would {}", list(&explained)))
     }
 }
 
@@ -117,7 +117,7 @@ mod tests {
     };
 
     fn outcome(reviewed: Option<Reviewed>, confirmed: Option<ChangeSet>, fresh: &[Change]) -> String {
-        match (Review { reviewed, confirmed, ..Review::new(Guard::new(&[])) }).judge(Op::Up, fresh) {
+        match (Review { reviewed, confirmed, ..Review::new(Guard::new(&[])) }).judge(fresh) {
             Verdict::Go(remark) => format!("go: {remark}"),
             Verdict::Stop(ending) => format!("{}: {}", ending.outcome, ending.message),
         }
@@ -128,7 +128,11 @@ mod tests {
         let update = |name: &str, size: u32| change(name, ChangeOp::Update, size.into());
         let cases = [
             (update("a", 1), false, "go: "),
-            (update("a", 2), true, "go: The code was the one previewed, but `size` of `a` was `1` and is now `2`."),
+            (
+                update("a", 2),
+                true,
+                "go: The same code was previewed and deployed, but `size` of `a` was `1` and is now `2`.",
+            ),
             (
                 update("a", 2),
                 false,
@@ -162,7 +166,7 @@ mod tests {
     #[test]
     fn a_confirmation_covers_what_was_shown_however_large() {
         let fresh = [change("a", ChangeOp::Delete, 1.into()), change("b", ChangeOp::Create, 1.into())];
-        let held = "held: Nothing was changed, because this up would lose data: delete `a` (`test:Disk`).";
+        let held = "held: Nothing was changed, because it would lose data: delete `a` (`test:Disk`).";
         let cases = [
             (None, held),
             (Some(ChangeSet::of(&fresh[1..])), held),

@@ -40,7 +40,7 @@ pub fn import_refusal(previewed: &[Change]) -> Option<String> {
     ))
 }
 
-/// What a review stack has imported all the same, where no preview could see that.
+/// What a review stack has imported anyway, where no preview could see that.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Imports {
     None,

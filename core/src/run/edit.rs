@@ -79,9 +79,9 @@ impl Edit {
             }
             ("history" | "restore", _) => {
                 let hint = format!("Run `stackturn state {verb}` on a terminal.");
-                return Err(Problem::usage(format!("`state {verb}` is no command for a comment"), hint));
+                return Err(Problem::usage(format!("`state {verb}` does not work in a comment"), hint));
             }
-            _ => return Err(Problem::usage("That is no edit of the state", USAGE)),
+            _ => return Err(Problem::usage("That is not a state edit", USAGE)),
         };
         edit.check()?;
         Ok(edit)
@@ -98,9 +98,10 @@ impl Edit {
             ));
         }
         match self {
-            Self::Rename { name, .. } if name.is_empty() || name.contains(char::is_control) => {
-                Err(Problem::usage("That is no name for a resource", "Give the name that the program has for it."))
-            }
+            Self::Rename { name, .. } if name.is_empty() || name.contains(char::is_control) => Err(Problem::usage(
+                "That is not a valid name for a resource",
+                "Give the name that the program has for it.",
+            )),
             _ => Ok(()),
         }
     }

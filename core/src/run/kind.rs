@@ -107,6 +107,9 @@ pub struct RecoveryPlan {
     pub confirm: bool,
     /// Pairs of URN and id.
     pub adopt: Vec<(String, String)>,
+    /// The form asks for this apart from `confirm`, which then only forgets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clears_lock: bool,
     /// Its messages then name the form's boxes, and not the flags.
     pub is_from_form: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -334,6 +334,16 @@ impl Run {
         }
     }
 
+    /// What it waits for, or how it ended, as a sentence that can stand alone.
+    pub fn explanation(&self) -> Option<String> {
+        let detail = self.detail()?;
+        Some(match &self.state {
+            State::Waiting { .. } | State::InQueue { .. } => format!("It is waiting {detail}."),
+            State::Ready { .. } | State::Running(_) => format!("It is waiting: {detail}."),
+            State::Ended(_) => detail.to_owned(),
+        })
+    }
+
     /// Who and what, for those who wait behind it.
     pub fn label(&self) -> String {
         let from = match &self.cause {
@@ -355,11 +365,14 @@ impl Run {
             | Cause::Reading { .. }
             | Cause::Edit { .. }
             | Cause::Verification => {
-                format!("run `{}`", self.id)
+                return format!("the {} that `{}` started (run `{}`)", self.op().noun(), self.actor, self.id);
             }
-            Cause::Drift { .. } => "the stack's drift".into(),
+            Cause::Drift { .. } if self.kind.repair().is_some() => {
+                return format!("a drift repair by `{}`", self.actor);
+            }
+            Cause::Drift { .. } => return format!("a drift check by `{}`", self.actor),
         };
-        format!("{} by `{}` for {from}", self.op(), self.actor)
+        format!("the {} that `{}` started for {from}", self.op().noun(), self.actor)
     }
 
     /// Each phase with its start and length. The last one lasts until the run's end, or `now`.

@@ -82,6 +82,22 @@ named!(Outcome {
 });
 
 impl Outcome {
+    /// The end of a sentence about a run, as in "The deploy was cancelled".
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "was cancelled",
+            Self::Superseded => "gave way to a newer run",
+            Self::Skipped => "was skipped",
+            Self::Interrupted => "was interrupted",
+            Self::Refused => "was refused",
+            Self::Changed => "stopped at changes that no one had reviewed",
+            Self::Held => "was held",
+            Self::Unverified => "failed its verification",
+        }
+    }
+
     /// Whether Pulumi has done all that it was asked to.
     pub fn has_done_its_work(self) -> bool {
         matches!(self, Self::Succeeded | Self::Unverified)
@@ -104,6 +120,22 @@ impl Phase {
 }
 
 impl Op {
+    /// What a sentence calls such a run.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Preview => "preview",
+            Self::Up => "deploy",
+            Self::Refresh => "refresh",
+            Self::Destroy => "destroy",
+            Self::Recover => "recovery",
+            Self::Drift => "drift check",
+            Self::State => "state edit",
+            Self::Secret => "encryption",
+            Self::Hook => "failure hook",
+            Self::Verify => "verification",
+        }
+    }
+
     /// Whether it takes its turn in the stack's queue, and runs under the lock.
     pub fn changes_state(self) -> bool {
         !matches!(self, Self::Preview | Self::Drift | Self::Hook | Self::Secret)

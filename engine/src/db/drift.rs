@@ -1,5 +1,6 @@
 //! What the store holds of drift. A stack's records have the id of its queue.
 
+use stackturn_core::{config::receiver::Event, text::quoted};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -77,6 +78,8 @@ pub struct DriftRecord {
     pub requests: Vec<(u64, RunId)>,
     /// Each after the comment that it answers.
     pub replies: Vec<(u64, String)>,
+    /// Checks that the receivers hear of once the issue has been written.
+    pub to_tell: Vec<(RunId, Event)>,
     handled: Vec<String>,
 }
 
@@ -115,6 +118,12 @@ pub struct Alert {
     pub stack: StackRef,
     /// Since when, and how much.
     pub drift: Option<(Timestamp, String)>,
+    /// Those of the first resources that have drifted, in backticks.
+    #[serde(default)]
+    pub names: String,
+    /// The check that has found it.
+    #[serde(default)]
+    pub run: Option<RunId>,
     pub is_failing: bool,
     pub issue: Option<u64>,
 }
@@ -126,6 +135,8 @@ impl Alert {
             repo: repo.key(),
             stack: stack.clone(),
             drift: state.drift.as_ref().map(|drift| (drift.since, drift.summary.clone())),
+            names: quoted(&state.names()),
+            run: pull_record.run.clone(),
             is_failing: state.failure.is_some(),
             issue: pull_record.issue.number,
         })

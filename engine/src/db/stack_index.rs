@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use stackturn_core::RunId;
 use stackturn_core::{CommitSha, StackRef, freeze::Freeze, record::Record, run::Repo};
 
 use crate::Records;
@@ -27,6 +28,9 @@ pub struct Listed {
     pub stack: StackRef,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub freeze: Vec<Freeze>,
+    /// Its last deploy, if the default branch has changes for the stack which that lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind: Option<RunId>,
 }
 
 /// The commit that a repository's parts were last read from.

@@ -1,5 +1,6 @@
 //! Reads which stacks a repository's default branch has.
 
+use crate::services::behind;
 use crate::services::post::wake_promotions;
 use anyhow::Result;
 use stackturn_core::{Fault, run::Repo, stack_record::StackRecord, troubles::Troubles};
@@ -45,9 +46,14 @@ async fn read(engine: &Engine, repo: &Repo) -> Result<()> {
     if survey.stacks.iter().any(|stack| stack.settings.deploy.is_promoted()) {
         wake_promotions(engine, repo).await?;
     }
+    let mut behind = Box::pin(behind::find(engine, &access, &survey)).await?;
     let mut listed = Vec::new();
     for stack in &survey.stacks {
-        listed.push(Listed { stack: stack.identity(), freeze: stack.settings.freeze.clone() });
+        listed.push(Listed {
+            stack: stack.identity(),
+            freeze: stack.settings.freeze.clone(),
+            behind: behind.remove(&stack.identity()),
+        });
     }
     engine.records.store_index(&access.remote.repo, &listed).await?;
     engine.records.store.update(&repo.key(), |record| *record = Some(ReadFrom(access.trusted.clone()))).await

@@ -115,7 +115,7 @@ async fn progress(
             Some(commit) => format!("The older commit `{}` comes first.", commit.short()),
             None => upcoming.why.clone(),
         },
-        (None, Some(mark)) => format!("Its {} has ended as {}. {}", mark.op, mark.outcome, mark.message),
+        (None, Some(mark)) => mark.sentence(),
         (None, None) => String::new(),
     };
     Ok(Progress::NotYet(why))

@@ -155,7 +155,7 @@ fn after_following(run: &Run) -> Step {
     match run.ending() {
         None => Step::Busy,
         Some(ending) if ending.outcome.has_done_its_work() => Step::Fresh,
-        Some(ending) => left(format!("It has not followed. {}", ending.message)),
+        Some(ending) => left(format!("It was not deployed with the new outputs. {}", ending.message)),
     }
 }
 

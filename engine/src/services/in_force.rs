@@ -37,7 +37,7 @@ impl InForce {
     pub fn explain(&self, refusal: String) -> String {
         let Some(pending) = &self.pending else { return refusal };
         let next = if pending.holds_merge {
-            "Releasing its held merge deploy lets the new rules count."
+            "The new rules count once someone deploys the held merge."
         } else {
             "To change them, put the old rules back and loosen them in a pull request that passes them."
         };

@@ -5,6 +5,7 @@ pub mod after;
 pub mod approvals;
 pub mod arrivals;
 pub mod audit;
+pub mod behind;
 pub mod claims;
 pub mod delivery;
 pub mod drift_checks;

@@ -1,6 +1,8 @@
 //! Stores each notification before it is sent.
 
+use crate::db::drift::DriftRecord;
 use anyhow::Result;
+use stackturn_core::text::quoted;
 use stackturn_core::{
     changes::Counts,
     config::Settings,
@@ -23,6 +25,15 @@ use crate::{
 
 /// Tells the receivers that want `event` of a run that has ended. Repeating it before they are told changes nothing.
 pub async fn tell(engine: &Engine, run: &Run, event: Event) -> Result<()> {
+    tell_with(engine, run, event, None).await
+}
+
+/// The same for a drift check. It names the resources, and links to the issue.
+pub async fn tell_of_drift(engine: &Engine, run: &Run, event: Event, drift: &DriftRecord) -> Result<()> {
+    tell_with(engine, run, event, Some(drift)).await
+}
+
+async fn tell_with(engine: &Engine, run: &Run, event: Event, drift: Option<&DriftRecord>) -> Result<()> {
     let receivers: Vec<_> = run.settings.notify.iter().filter(|receiver| receiver.wants(event)).collect();
     let Some(ending) = run.ending().filter(|_| !receivers.is_empty()) else { return Ok(()) };
     let repo = &run.source.repo;
@@ -32,6 +43,13 @@ pub async fn tell(engine: &Engine, run: &Run, event: Event) -> Result<()> {
         name = engine.records.present_name(key).await?.to_string();
         let page = run.pulls.first().map_or(format!("commit/{}", run.source.head), |number| format!("pull/{number}"));
         link.get_or_insert(format!("{}/{name}/{page}", engine.settings.github_url));
+        if let Some(number) = drift.and_then(|drift| drift.issue.number) {
+            link = Some(format!("{}/{name}/issues/{number}", engine.settings.github_url));
+        }
+    }
+    let mut summary = notice::summary(event, &ending.message, &ending.counts);
+    if let Some(drift) = drift.filter(|drift| !drift.state.names().is_empty()) {
+        summary = format!("{}: {summary}", stackturn_core::text::clip(&quoted(&drift.state.names()), 200));
     }
     let notice = Notice {
         id: format!("{}-{}", run.id, ending.outcome),
@@ -44,7 +62,7 @@ pub async fn tell(engine: &Engine, run: &Run, event: Event) -> Result<()> {
         actor: run.actor.to_string(),
         commit: run.source.head.clone(),
         pull: run.pulls.first().copied(),
-        summary: notice::summary(event, &ending.message, &ending.counts),
+        summary,
         link,
     };
     for receiver in receivers {

@@ -55,7 +55,7 @@ pub async fn under_lock(engine: &Engine, run: &Run, moment: Moment) -> Result<Op
     }
     let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
     if let Some(newer) = stack_record.superseding(run) {
-        return Ok(Some(superseded_by(newer)));
+        return Ok(Some(superseded_by(run, newer)));
     }
     if let Some(ending) = in_job::overtaken(engine, run).await? {
         return Ok(Some(ending));
@@ -241,7 +241,7 @@ async fn present_settings(engine: &Engine, access: &Access, run: &Run) -> Result
     let survey = engine.sources.repos.survey(&access.remote, &stacks::query(&source)).await?;
     let located = run.located();
     let stack = survey.stacks.into_iter().find(|stack| stack.stack == located);
-    let gone = || Problem::new("The default branch's settings no longer give this stack", "Check `stackturn.yaml`.");
+    let gone = || Problem::new("The default branch's settings no longer include this stack", "Check `stackturn.yaml`.");
     Ok(stack.ok_or_else(gone)?.settings)
 }
 

@@ -35,6 +35,11 @@ impl Stopped {
         self.run.outcome() == Some(Outcome::Held)
     }
 
+    /// Whether it was held at a preview of its own, as by the guard.
+    pub fn shows_its_changes(&self) -> bool {
+        self.is_held() && self.report.has_changes() && !self.report.applied
+    }
+
     pub fn loses_data(&self) -> bool {
         self.is_held() && self.report.guarded().next().is_some()
     }
@@ -48,7 +53,7 @@ impl Stopped {
         trigger.key += &format!(" by {actor}");
         let cannot = |why: String| Problem::new(format!("`{}` cannot be deployed", run.stack.id), why);
         let stack = stacks::find(engine, access, &trigger.source, &run.stack).await?;
-        let stack = stack.ok_or_else(|| cannot("The default branch's settings no longer give it.".into()))?;
+        let stack = stack.ok_or_else(|| cannot("The default branch's settings no longer include it.".into()))?;
         if let Some(why) = recheck::merge_refusal(&stack.settings, branch, &access.default_branch) {
             return Err(cannot(why).into());
         }

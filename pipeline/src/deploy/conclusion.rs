@@ -63,7 +63,7 @@ impl Conclusion {
         let next = if conclusion.report.is_awaited {
             format!("Run `{op}` again later.")
         } else {
-            format!("Mend the cause, then run `{op}` again.")
+            format!("Fix the cause, then run `{op}` again.")
         };
         if !counts.is_empty() {
             conclusion.message = format!(

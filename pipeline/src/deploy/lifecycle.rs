@@ -223,7 +223,13 @@ impl Deploy<'_> {
         }
         report.leftovers = teardown::leftovers(&state.resources, &state.pending);
         if report.errors.is_empty() {
-            report.errors.push("The stack's state is not empty after the destroy.".into());
+            let is_protected = state.resources.values().any(|resource| resource.is_protected);
+            let why = if is_protected {
+                "Some of its resources are protected, so Pulumi did not delete them."
+            } else {
+                "Pulumi did not delete all of its resources."
+            };
+            report.errors.push(why.into());
         }
         Ok(Conclusion::failed(report))
     }

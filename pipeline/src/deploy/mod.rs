@@ -313,6 +313,7 @@ impl Deploy<'_> {
         let mut accepted = Accepted::default();
         let mut let_through = Vec::new();
         let mut previewed = Vec::new();
+        let mut overwritten = String::new();
         if let Some(review) = self.review.as_ref()
             && self.kind.op() != Op::Refresh
         {
@@ -329,16 +330,19 @@ impl Deploy<'_> {
             // The preview may have taken minutes.
             let verdict = match self.observer.recheck(Moment::AfterPreview).await? {
                 Some(ending) => Verdict::Stop(ending),
-                None => review.judge(self.kind.op(), &fresh.changes),
+                None => review.judge(&fresh.changes),
             };
             if !fresh.findings.is_empty() {
                 accepted = self.observer.accepted().await?;
                 accepted.mark(&mut fresh.findings);
             }
             if matches!(verdict, Verdict::Go(_))
-                && let Some(stopped) = self.newer_drift(review, &fresh.changes).await?
+                && let Some(check) = self.check_before_repair(review, &fresh.changes).await?
             {
-                return Ok(Attempt::Ended(stopped));
+                if check.outcome != Outcome::Succeeded {
+                    return Ok(Attempt::Ended(check));
+                }
+                overwritten = repair::overwritten(check.report, &fresh.changes);
             }
             match (verdict, policy::to_let_through(&fresh.findings, "up")) {
                 (Verdict::Go(text), Ok(rules)) => {
@@ -362,6 +366,7 @@ impl Deploy<'_> {
         let mut pass =
             self.pulumi.apply(self.kind.op(), &let_through, self.note(&previewed, &state).as_ref(), permit).await?;
         if let Pass::Done(report) | Pass::Failed(report) = &mut pass {
+            report.overwritten = overwritten;
             accepted.mark(&mut report.findings);
             self.add_afterword(report, permit).await;
             if !secrets.is_empty() {
@@ -402,15 +407,18 @@ impl Deploy<'_> {
         Ok(Attempt::Ended(Conclusion::new(Outcome::Succeeded, remark, report)))
     }
 
-    /// A repair overwrites only the values that a check has shown.
-    async fn newer_drift(&self, review: &Review, planned: &[Change]) -> Result<Option<Conclusion>> {
+    /// A repair overwrites only the values that a check has shown. If it finds others, this check does not succeed.
+    async fn check_before_repair(&self, review: &Review, planned: &[Change]) -> Result<Option<Conclusion>> {
         let (Some(repair), Some(settings)) = (self.kind.repair(), &review.drift_settings) else { return Ok(None) };
         let check = check_drift(self.pulumi, settings).await?;
         if check.outcome != Outcome::Succeeded {
             return Ok(Some(Conclusion { outcome: Outcome::Failed, ..check }));
         }
         let ending = repair::changed_since_check(repair, &check.report.changes, planned);
-        Ok(ending.map(|ending| Conclusion::new(ending.outcome, ending.message, check.report)))
+        Ok(Some(match ending {
+            Some(ending) => Conclusion::new(ending.outcome, ending.message, check.report),
+            None => check,
+        }))
     }
 
     /// What the history is to say of this run.

@@ -68,7 +68,7 @@ impl Pulumi {
 
     async fn try_refresh(&self, state: &Value, urn: &str) -> Result<Trial> {
         let mut names = urn.trim_start_matches("urn:pulumi:").split("::");
-        let (stack, project) = names.next().zip(names.next()).context("that is no URN")?;
+        let (stack, project) = names.next().zip(names.next()).context("that is not a URN")?;
         let id = format!("{project}/{stack}").parse()?;
         let mut settled = state.clone();
         settled["deployment"]["pending_operations"] = json!([]);

@@ -55,7 +55,7 @@ impl Pulumi {
             copy.call(&["state", "move", "--yes", "--source", &source, "--dest", &name_in_folder(to.0), "--"]);
         call.command.extend(urns);
         if let Err(error) = succeeded(copy.runner.run(call).await?) {
-            let hint = "A move needs each stack's credentials to open both states, and no namesake in the destination.";
+            let hint = "A move needs each stack's credentials to open both states, and no resource of the same name in the destination.";
             bail!(Problem::new(format!("Pulumi has refused the move: {error}"), hint));
         }
         copy.stack = source;

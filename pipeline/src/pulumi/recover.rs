@@ -41,16 +41,17 @@ impl Pulumi {
         if locks.is_empty() && pending.is_empty() && plan.adopt.is_empty() {
             return Ok((
                 Pass::Done(Default::default()),
-                "Nothing is unsettled: no pending operation, and no Pulumi lock.".into(),
+                "There was nothing to recover: no operation was pending, and Pulumi's lock was free.".into(),
             ));
         }
         for operation in &pending {
             self.runner.say(&format!("pending: {operation}"));
         }
-        if let Some(unknown) = locks.iter().find(|lock| !plan.confirm && !lock.left_by(dead)) {
+        let clears_any_lock = if plan.is_from_form { plan.clears_lock } else { plan.confirm };
+        if let Some(unknown) = locks.iter().find(|lock| !clears_any_lock && !lock.left_by(dead)) {
             let cause = format!("Pulumi's own lock is held by {unknown}, which may still be running");
             if plan.is_from_form {
-                // Its form then lists the pending creates, so that clearing the lock forgets none unseen.
+                // Its form then lists the pending creates too.
                 let message =
                     format!("{cause}. Make sure that it is not, then recover again and tick the box that clears it.");
                 return Ok((Pass::Failed(Report { pending, ..Report::default() }), message));

@@ -63,7 +63,7 @@ async fn rotate(State(app): Shared, _: Admin, body: Body<Rotation>) -> Reply<Tim
 /// `None` for the operator, who has the say on all tokens.
 fn owner(caller: &Caller) -> Result<Option<&str>, Failure> {
     if caller.token.is_some() && caller.login().is_none() {
-        return Err(forbidden("a named token has no say on tokens", "Use the server's `STACKTURN_TOKEN`."));
+        return Err(forbidden("a named token cannot list or revoke tokens", "Use the server's `STACKTURN_TOKEN`."));
     }
     Ok(caller.login())
 }

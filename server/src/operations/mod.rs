@@ -4,6 +4,7 @@
 mod delivery;
 mod gates;
 mod perform;
+mod preview;
 mod recover;
 mod unlock;
 
@@ -27,6 +28,7 @@ use crate::{
 };
 
 pub use perform::{Performed, perform};
+pub use preview::Preview;
 pub use recover::Recovery;
 pub use unlock::Holds;
 
@@ -148,6 +150,8 @@ pub struct Answers {
     /// The [`Operation::fingerprint`] that its page had.
     pub seen: String,
     pub confirm: bool,
+    /// The run that its page has shown the changes of.
+    pub preview: Option<stackturn_core::RunId>,
     /// For each of [`Recovery::pending_creates`]: its id, or `None` to forget it.
     pub decisions: Vec<Option<String>>,
     pub reason: String,
@@ -197,13 +201,15 @@ impl Operation {
             }
             Kind::Release => {
                 let stopped = Stopped::of(engine, stack_record.clone()).await?;
-                What::Release(Box::new(stopped.ok_or_else(|| nothing_to_do("No merge deploy has stopped short"))?))
+                What::Release(Box::new(
+                    stopped.ok_or_else(|| nothing_to_do("There is no held or failed merge deploy to repeat"))?,
+                ))
             }
             Kind::Recover => What::Recover(Box::new(Recovery::load(engine, &stack_record).await?)),
             Kind::Repair => What::Repair(Box::new(repairable(engine, &stack_record).await?)),
             Kind::Check => What::Check,
             Kind::Promote if stack_record.upcoming.as_ref().is_some_and(|upcoming| upcoming.is_ready) => What::Promote,
-            Kind::Promote => bail!(nothing_to_do("No commit is eligible now")),
+            Kind::Promote => bail!(nothing_to_do("No commit is ready to be promoted now")),
             Kind::Rollback => What::Rollback(delivery::earlier_deploys(engine, &stack_record).await?),
             Kind::Resume => What::Resume(stack_record.pause.clone().ok_or_else(|| nothing_to_do("It is not paused"))?),
             Kind::Verify => What::Verify,
@@ -215,14 +221,14 @@ impl Operation {
             Kind::Freeze | Kind::Unfreeze => match (kind, own_freeze(engine, &stack_record).await?) {
                 (Kind::Freeze, None) => What::Freeze,
                 (Kind::Unfreeze, Some(set)) => What::Unfreeze(set),
-                (_, None) => bail!(nothing_to_do("No freeze was set for this stack alone")),
+                (_, None) => bail!(nothing_to_do("This stack has no freeze of its own")),
                 (_, Some(_)) => bail!(nothing_to_do("The stack has a freeze of its own already")),
             },
             Kind::Teardown | Kind::Forget => {
                 let all = review_stacks::of_template(&engine.records, &stack_record.repo.key(), &stack_record.stack.id)
                     .await?;
                 let found = all.into_iter().find(|view| Some(view.pull) == pull && fits(kind, view));
-                What::Review(found.ok_or_else(|| nothing_to_do("Nothing of that review stack is left for this"))?)
+                What::Review(found.ok_or_else(|| nothing_to_do("Nothing of that review stack is left"))?)
             }
         };
         Ok(Self { kind, stack_record, what })
@@ -264,6 +270,15 @@ async fn repairable(engine: &Engine, stack_record: &StackRecord) -> Result<Drift
     let state = engine.records.drift_state(&StackRecord::id(&stack_record.repo, &stack_record.stack)).await?;
     if state.drift.is_none() {
         bail!(nothing_to_do("No drift is known"));
+    }
+    if engine
+        .records
+        .runs(stack_record.queue.clone())
+        .await?
+        .iter()
+        .any(|run| run.kind.repair().is_some() && run.ending().is_none())
+    {
+        bail!(nothing_to_do("A repair is under way already"));
     }
     let situation = Situation {
         claim: engine.records.claim_on(stack_record).await?,

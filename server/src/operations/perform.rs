@@ -1,10 +1,12 @@
 //! Doing an operation, and recording whether that worked.
 
+use super::Preview;
 use super::delivery;
 use anyhow::{Result, bail};
 use stackturn_core::consent::Proposal;
 use stackturn_core::consent::Yes;
 use stackturn_core::run::Wish;
+use stackturn_core::run::{Outcome, RunKind};
 use stackturn_core::{
     Problem, RunId,
     audit::{Action, Entry, Via},
@@ -34,6 +36,8 @@ use crate::{freezes, freezes::NewFreeze, review_stacks::ReviewStackView};
 pub enum Performed {
     /// With the run that it has started or stopped, if there is one.
     Done(Option<RunId>),
+    /// Nothing is done yet. This run shows what it would deploy.
+    Previewing(RunId),
     /// The operator may not, for this reason.
     Refused(String),
 }
@@ -55,7 +59,7 @@ pub async fn perform(
     let refusal = entry(engine, Action::Refusal, &target.stack_record, by);
     let result = Box::pin(attempt(engine, tables, by, kind, target, answers)).await;
     let why = match &result {
-        Ok(Performed::Done(_)) => return result,
+        Ok(Performed::Done(_) | Performed::Previewing(_)) => return result,
         Ok(Performed::Refused(why)) => why.clone(),
         Err(error) => error.downcast_ref().map_or(format!("It failed: {error}."), Problem::sentence),
     };
@@ -79,13 +83,20 @@ async fn attempt(
         let cause = "Nothing was done, because the stack has changed since that page was opened";
         bail!(Problem::new(cause, "Open it again, and read what it says now."));
     }
+    let preview = match Box::pin(operation.preview(engine, answers.preview.as_ref())).await? {
+        Preview::Needed(source) => {
+            return Ok(Performed::Previewing(Box::pin(operation.start_preview(engine, source, by)).await?));
+        }
+        Preview::Running(run) => return Ok(Performed::Previewing(run.id)),
+        preview => preview,
+    };
     let stack_record = &operation.stack_record;
     let run = match operation.what {
         What::Cancel(run) => {
             runs::cancel(engine, &run, &by.actor()).await?;
             Some(*run)
         }
-        What::Release(stopped) => Some(release(engine, *stopped, by, answers).await?),
+        What::Release(stopped) => Some(release(engine, *stopped, preview, by, answers).await?),
         What::Recover(recovery) => Some(recovery.start(engine, stack_record, by, answers).await?),
         What::Repair(state) => Some(start_repair(engine, stack_record, &state, by, answers).await?),
         What::Check => {
@@ -131,15 +142,26 @@ async fn attempt(
 }
 
 fn needs_confirm(cause: &str) -> Problem {
-    Problem::usage(cause, "If that is meant, go back and tick the box.")
+    Problem::usage(cause, "To go ahead anyway, go back and tick the box.")
 }
 
-async fn release(engine: &Engine, stopped: Stopped, by: &Operator, answers: &Answers) -> Result<Run> {
-    if stopped.loses_data() && !answers.confirm {
+async fn release(engine: &Engine, stopped: Stopped, preview: Preview, by: &Operator, answers: &Answers) -> Result<Run> {
+    let shown = match preview {
+        Preview::Ended(run, report) if run.outcome() == Some(Outcome::Succeeded) => Some((run.id, report)),
+        _ => None,
+    };
+    let loses_data =
+        stopped.loses_data() || shown.as_ref().is_some_and(|(_, report)| report.guarded().next().is_some());
+    if loses_data && !answers.confirm {
         bail!(needs_confirm("It would delete or replace a resource which holds data"));
     }
     let access = engine.access_to(&stopped.run.source.repo).await?;
-    let draft = stopped.repeat(engine, &access, by.actor()).await?;
+    let mut draft = stopped.repeat(engine, &access, by.actor()).await?;
+    // An undo stays bound to what its pull request has created.
+    if let (RunKind::Deploy(consent), Some((preview, _))) = (&mut draft.run.kind, shown) {
+        consent.confirmed = loses_data.then(|| preview.clone());
+        consent.reviewed = Some(preview);
+    }
     // The page's box speaks only of the data.
     release::launch(engine, draft, false).await
 }

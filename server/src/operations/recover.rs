@@ -54,8 +54,13 @@ impl Recovery {
             let hint = "Go back. Give each its id to adopt it, or choose to forget it.";
             return Err(Problem::usage("A pending create has no decision", hint));
         }
-        let mut plan =
-            RecoveryPlan { open_move: None, confirm: answers.confirm, adopt: Vec::new(), is_from_form: true };
+        let mut plan = RecoveryPlan {
+            open_move: None,
+            confirm: false,
+            clears_lock: answers.confirm,
+            adopt: Vec::new(),
+            is_from_form: true,
+        };
         for (urn, decision) in creates.into_iter().zip(&answers.decisions) {
             match decision {
                 Some(id) => plan.adopt.push((urn.clone(), id.clone())),

@@ -70,7 +70,7 @@ impl Holds {
         let mut sentences =
             Vec::from_iter(self.claim.map(|number| format!("That ends the claim of pull request #{number}.")));
         if let Some(run) = self.locking_run() {
-            sentences.push(format!("It stops the {}.", run.label()));
+            sentences.push(format!("It stops {}.", run.label()));
         } else if let Some(holder) = &self.lease {
             sentences.push(format!("It revokes the lease of {}.", Occupant::Lease(holder.clone())));
         }

@@ -146,7 +146,10 @@ async fn authorize(Query(query): Query<HashMap<String, String>>) -> Redirect {
     ))
 }
 
-async fn exchange(Shared(state): Shared<Handle>, axum::Form(form): axum::Form<HashMap<String, String>>) -> Json<Value> {
+async fn exchange(Shared(state): Shared<Handle>, axum::Form(form): axum::Form<HashMap<String, String>>) -> Response {
+    if state.lock().unwrap().is_sign_in_down {
+        return refusal(500, "Internal Server Error");
+    }
     let token = format!("ghu_{}", stackturn_lock::random_id());
     state.lock().unwrap().tokens.insert(token.clone(), Grant::User(form["code"].clone()));
     Json(if form["client_secret"] == "client-secret" {
@@ -154,6 +157,7 @@ async fn exchange(Shared(state): Shared<Handle>, axum::Form(form): axum::Form<Ha
     } else {
         json!({"error": "incorrect_client_credentials"})
     })
+    .into_response()
 }
 
 fn grant(state: &State, headers: &HeaderMap) -> Option<Grant> {

@@ -80,7 +80,7 @@ pub struct Fault {
     pub route: &'static str,
     pub status: u16,
     pub times: usize,
-    /// The request is carried out all the same.
+    /// The request is carried out anyway.
     pub takes_effect: bool,
     pub retry_after: Option<u64>,
 }
@@ -129,6 +129,7 @@ pub struct State {
     pub public: BTreeSet<String>,
     /// The next this many git requests get a 502.
     pub git_outages: usize,
+    pub is_sign_in_down: bool,
     /// LFS objects, by their id.
     pub lfs: HashMap<String, Vec<u8>>,
     pub lfs_downloads: usize,

@@ -17,7 +17,7 @@ use super::{
     world::{Applied, State},
 };
 
-/// It needs an approval, and only leads may deploy it.
+/// The pull request needs an approval, and only leads may deploy it.
 pub const GATED: &str = "app/gated";
 
 #[derive(Default)]

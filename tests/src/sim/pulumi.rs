@@ -459,6 +459,6 @@ impl PulumiStack for Program {
     }
 
     async fn recover(&self, _: &RecoveryPlan, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
-        Ok((Pass::Done(Report::default()), "Nothing is unsettled.".into()))
+        Ok((Pass::Done(Report::default()), "There was nothing to recover.".into()))
     }
 }

@@ -1,4 +1,4 @@
-//! A preview's job never has the deploy job's secrets, and must mask them all the same.
+//! A preview's job never has the deploy job's secrets, and must mask them anyway.
 
 use serde_json::json;
 use stackturn_tests::{has, lacks, process::Run, sandbox::files};

@@ -123,7 +123,7 @@ fn the_comments_deployments_statuses_and_issue_of_the_released_action_open() {
         assert_eq!(status, "3 stacks passed", "the links have the other stack and the review stack");
 
         talk.say(second, "lead", "/pulumi up").await;
-        has!(talk.last_comment(second), "Pull request #2 was merged past the stack's gates");
+        has!(talk.last_comment(second), "Pull request #2 was merged without an approval");
         talk.say(second, "lead", "/pulumi up").await;
         assert_eq!(talk.live("app/prod/web"), "2");
 

@@ -54,7 +54,7 @@ fn the_workflow_that_init_writes_keeps_previews_and_deploys_apart() {
     assert_eq!(status(&scene, pull), "success: 1 stack passed");
     lacks!(say("reader", "/pulumi up"), "Stackturn deploy");
     has!(say("writer", "/pulumi up").exits(1), "up as deployer.");
-    assert_eq!(status(&scene, pull), "failure: app/dev: up failed");
+    assert_eq!(status(&scene, pull), "failure: app/dev: deploy failed");
 
     scene.push(pull, &scene.resources("app", json!({"thing": "mended"})));
     let previewed = say("writer", "/pulumi preview").exits(0);

@@ -38,7 +38,7 @@ fn an_approval_outlives_a_rebase_and_a_change_to_another_stack() {
         assert_eq!([talk.live("app/prod/web"), talk.live("net/dev/vpc")], ["2", "1"]);
         talk.merge(pull, "author").await;
         assert_eq!(talk.live("net/dev/vpc"), "1");
-        lacks!(talk.last_comment(pull), "`app/prod` up held", "`app/prod` | ✋");
+        lacks!(talk.last_comment(pull), "`app/prod` was held", "`app/prod` | ✋");
     });
 }
 
@@ -64,7 +64,7 @@ fn a_stack_that_the_pull_request_does_not_change_needs_an_approval_of_what_was_s
         }
         talk.say(pull, "author", "/pulumi preview app/prod").await;
         talk.say(pull, "author", "/pulumi up app/prod").await;
-        has!(talk.last_comment(pull), "approved before a comment showed this run");
+        has!(talk.last_comment(pull), "approved it before this run was shown");
         talk.review(pull, "lead", Stance::Approved).await;
         talk.say(pull, "author", "/pulumi destroy net/dev --confirm").await;
         assert_eq!(talk.live("net/dev/vpc"), "");

@@ -74,7 +74,7 @@ fn taking_the_gates_away_and_putting_them_back_clears_no_merge_that_has_no_recor
         talk.review(pull, "lead", Stance::Approved).await;
         talk.merge(pull, "lead").await;
         assert_eq!(talk.live("app/prod/web"), "1");
-        has!(said(talk, pull), "#1 was merged past the stack's gates");
+        has!(said(talk, pull), "#1 was merged without an approval");
     });
 }
 

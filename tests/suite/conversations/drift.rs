@@ -107,7 +107,7 @@ fn a_repair_does_not_undo_a_deploy_from_a_laptop() {
         talk.tamper("app/prod/web", "7");
         talk.next_checks().await;
         assert_eq!(talk.live("app/prod/web"), "7");
-        has!(talk.open_issues()[0], "would also deploy changes that are no drift: update `web`");
+        has!(talk.open_issues()[0], "would also deploy changes other than the drift: update `web`");
     });
 }
 
@@ -120,7 +120,7 @@ fn a_repair_obeys_deploy_never() {
         talk.next_checks().await;
         talk.say(ISSUE, "lead", "/pulumi up").await;
         assert_eq!(talk.live("app/prod/web"), "7");
-        has!(talk.open_issues()[0], "It was not repaired. It has `deploy: never`.");
+        has!(talk.open_issues()[0], "It was not repaired. It has `deploy: never`, so it is only ever previewed.");
     });
 }
 

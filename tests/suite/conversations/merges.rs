@@ -193,7 +193,7 @@ fn every_pull_request_of_a_queues_batch_hears_of_the_deploy() {
         let second = talk.open(&[("app/dev/web", "2")]).await;
         talk.merge_together(&[first, second]).await;
         for pull in [first, second] {
-            has!(talk.last_comment(pull), "up failed");
+            has!(talk.last_comment(pull), "failed");
         }
     });
 }

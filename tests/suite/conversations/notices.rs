@@ -30,7 +30,7 @@ fn each_receiver_hears_what_it_has_asked_for() {
 
         let chat = talk.outside.received("chat");
         assert_eq!(chat.len(), 2);
-        assert_eq!(chat[0]["text"], "app/dev up failed in acme/infra");
+        assert_eq!(chat[0]["text"], "app/dev deploy failed in acme/infra");
         has!(chat[0]["blocks"][1].to_string(), "(lead, ", "#1", "the cloud rejected `web`", "|Details>");
         assert_eq!(talk.outside.state().failure_hooks, ["app/dev up failed"]);
     });
@@ -102,5 +102,20 @@ fn a_notice_outlasts_a_restart_and_its_failures_can_be_seen() {
         let tries = talk.outside.state().received["chat"].clone();
         assert_eq!(tries.last().unwrap().as_ref().ok(), tries[0].as_ref().err());
         assert_eq!(talk.outside.received("chat").len(), 1);
+    });
+}
+
+#[test]
+fn a_chat_hears_which_resource_has_drifted_and_that_the_drift_has_ended() {
+    let rules =
+        "{match: app/prod, deploy: merge, drift: {every: 2h}, notify: [{to: chat, format: slack, on: [drift]}]}";
+    play(BOTH, rules, async |talk| {
+        talk.push_main(&[("app/prod/web", "2")]).await;
+        talk.tamper("app/prod/web", "7");
+        talk.next_checks().await;
+        has!(talk.outside.received("chat")[0], "`web`: 1 changed", "/acme/infra/issues/");
+        talk.tamper("app/prod/web", "2");
+        talk.next_checks().await;
+        has!(talk.outside.received("chat")[1], "free of drift");
     });
 }

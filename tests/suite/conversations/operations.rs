@@ -46,9 +46,16 @@ async fn press(talk: &mut Talk, who: &str, kind: Kind, answers: Answers) -> Stri
         pull: Some(1),
     };
     let seen = Box::pin(Operation::load(&server, &tables, kind, target.clone())).await.map(|shown| shown.fingerprint());
-    let answers = Answers { seen: seen.unwrap_or_default(), ..answers };
+    let mut answers = Answers { seen: seen.unwrap_or_default(), ..answers };
     let operator = if who == "token" { Operator::Token } else { Operator::Person(who.into()) };
-    let result = match Box::pin(perform(&server, &tables, &operator, kind, target, &answers)).await {
+    let mut result = Box::pin(perform(&server, &tables, &operator, kind, target.clone(), &answers)).await;
+    if let Ok(Performed::Previewing(run)) = result {
+        talk.step(&format!("{who} previews {kind:?}"), Vec::new()).await;
+        answers.preview = Some(run);
+        result = Box::pin(perform(&server, &tables, &operator, kind, target, &answers)).await;
+    }
+    let result = match result {
+        Ok(Performed::Previewing(_)) => "previewing again".into(),
         Ok(Performed::Done(_)) => "done".into(),
         Ok(Performed::Refused(why)) => why,
         Err(error) => error.to_string(),
@@ -73,7 +80,7 @@ fn unlock_and_recover_obey_require_as_their_comments_do() {
         talk.say(pull, "writer", "/pulumi up").await;
         talk.review(pull, "lead", Stance::Dismissed).await;
         for kind in [Kind::Recover, Kind::Unlock] {
-            has!(press(talk, "writer", kind, yes()).await, "It needs an approval");
+            has!(press(talk, "writer", kind, yes()).await, "The pull request needs an approval");
         }
         talk.review(pull, "lead", Stance::Approved).await;
         for kind in [Kind::Recover, Kind::Unlock] {
@@ -134,7 +141,7 @@ fn a_repair_obeys_allow_and_a_freeze_that_only_its_owner_lifts() {
             has!(press(talk, who, Kind::Repair, yes()).await, "frozen until further notice (incident 42)");
         }
         has!(press(talk, "lead-2", Kind::Freeze, incident()).await, "a freeze of its own already");
-        has!(press(talk, "lead-2", Kind::Unfreeze, yes()).await, "`lead` has set it");
+        has!(press(talk, "lead-2", Kind::Unfreeze, yes()).await, "`lead` set this freeze");
         assert_eq!(press(talk, "lead", Kind::Unfreeze, yes()).await, "done");
         assert_eq!(press(talk, "token", Kind::Repair, yes()).await, "done");
         assert_eq!((talk.live("app/prod/web").as_str(), talk.open_issues().len()), ("2", 0));

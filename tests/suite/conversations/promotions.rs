@@ -59,7 +59,7 @@ fn a_person_promotes_what_they_were_shown_once_it_has_soaked() {
         let pull = talk.open(&[("app/dev/web", "2"), ("app/prod/web", "2")]).await;
         talk.say(pull, "lead", "/pulumi up app/prod").await;
         talk.merge(pull, "lead").await;
-        has!(stages(talk, pull), "✅ deployed and verified", "It soaks on");
+        has!(stages(talk, pull), "✅ deployed and verified", "It must run on");
         talk.say(pull, "lead", "/pulumi promote").await;
         talk.wait(30).await;
         talk.say(pull, "writer", "/pulumi promote").await;
@@ -126,7 +126,7 @@ fn a_replacement_that_no_from_stack_went_through_needs_confirm() {
         merge_web(talk, "key 1").await;
         assert_eq!(talk.live("app/prod/web"), "key 1");
         let pull = merge(talk, &[("app/prod/web", "key 2")]).await;
-        has!(stages(talk, pull), "no `from` stack has done that");
+        has!(stages(talk, pull), "no earlier stage went through that");
         merge(talk, &[("net/dev/vpc", "2")]).await;
         say_twice(talk, pull, "/pulumi promote").await;
         assert_eq!(talk.live("app/prod/web"), "key 1");

@@ -128,7 +128,7 @@ fn a_cycle_ends() {
         talk.push_main(&[("net/dev/link", "$app/dev"), ("net/dev/output", "time")]).await;
         talk.wait(60).await;
         assert_eq!(follows(talk), ["app/dev"]);
-        has!(talk.outside.received("all")[0].to_string(), "net/dev", "has come round");
+        has!(talk.outside.received("all")[0].to_string(), "net/dev", "its own deploy caused this change");
     });
 }
 

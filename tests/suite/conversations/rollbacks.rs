@@ -222,3 +222,19 @@ fn the_history_and_the_pause_outlive_the_runs_and_a_restart() {
         assert_eq!(talk.live("app/prod/web"), "3");
     });
 }
+
+#[test]
+fn a_pull_request_is_not_told_to_merge_into_a_paused_stack() {
+    play(&[Door::Server], "{match: app/prod, deploy: merge}", async |talk| {
+        for value in ["2", "3"] {
+            talk.push_main(&[("app/prod/web", value)]).await;
+        }
+        let pull = talk.open(&[("app/prod/web", "4")]).await;
+        for _ in 0..2 {
+            talk.say(pull, "lead", "/pulumi rollback app/prod").await;
+        }
+        talk.push(pull, &[("app/prod/web", "5")]).await;
+        let comment = talk.outside.state().github.comments_on(pull).next().unwrap().body.clone();
+        has!(comment, "cannot deploy yet. It is paused");
+    });
+}

@@ -55,7 +55,7 @@ fn a_tag_whose_changes_have_not_passed_the_gates_is_held_until_someone_promotes_
         tag(talk, "app-v2", &commit).await;
         talk.wait(10).await;
         assert_eq!(talk.live("app/prod/web"), "2");
-        has!(stages(talk, 2), "merged past the stack's gates");
+        has!(stages(talk, 2), "merged without an approval");
         say_twice(talk, 2, "/pulumi promote --confirm").await;
         assert_eq!(talk.live("app/prod/web"), "3");
     });

@@ -263,7 +263,7 @@ fn a_preview_too_large_for_its_record_says_so_and_deploys_only_if_it_stays_the_s
         has!(comment(talk, 0), "2500 to create", "only in the job's summary: ");
         talk.outside.state().deployed.get_mut("app/dev").unwrap().insert("stray".into(), "1".into());
         talk.say(pull, "writer", "/pulumi up").await;
-        has!(talk.last_comment(pull), "up stopped: new changes");
+        has!(talk.last_comment(pull), "deploy stopped: new changes");
         talk.say(pull, "writer", "/pulumi up").await;
         assert_eq!([talk.live(&paths[2499]), talk.live("app/dev/stray")], ["1", ""]);
     });

@@ -83,15 +83,12 @@ fn people_see_what_they_can_read_and_are_offered_what_they_may_do() {
         let html = visitor.get(&stack).html;
         html.split("href=\"/actions/").skip(1).map(|rest| rest.split('?').next().unwrap()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(
-        [&reader, &writer, &admin].map(offered),
-        ["", "encrypt check", "recover unlock redeploy encrypt check freeze"]
-    );
+    assert_eq!([&reader, &writer, &admin].map(offered), ["", "encrypt check", "unlock redeploy encrypt check freeze"]);
     let unlock = path("/actions/unlock", APP_DEV);
     let page = admin.get(&unlock);
     assert_eq!(admin.send_form(&unlock, &page, &[("csrf", "forged")]).status, 403);
     assert_eq!(writer.send_form(&unlock, &writer.get("/"), &[("id", APP_DEV)]).status, 403);
     assert_eq!(writer.send_form("/freezes", &writer.get("/"), &[("stacks", "*/*"), ("reason", "x")]).status, 403);
     assert_eq!(scene.api("/stacks")["stacks"][0]["claim"], 1);
-    has!(reader.get("/audit?action=refusal").text(), "not done", "unlock: writer is not in its allow list");
+    has!(reader.get("/audit?action=refusal").text(), "request refused", "unlock: writer is not in its allow list");
 }

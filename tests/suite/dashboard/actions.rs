@@ -49,10 +49,15 @@ fn unlock_names_the_holder_and_refuses_once_another_has_the_stack() {
     has!(refused.text(), "has changed since that page was opened");
     assert_eq!(scene.api("/stacks")["stacks"][0]["claim"], 2);
 
-    has!(admin.get(&unlock).text(), "#2 has claimed", "will be stopped: the up by reviewer", "longer than 60 s");
+    has!(
+        admin.get(&unlock).text(),
+        "#2 has claimed",
+        "will be stopped: the deploy that reviewer started",
+        "longer than 60 s"
+    );
     in_chromium(&scene, "look.js", json!({"unlock": unlock}));
     admin.act("unlock", APP_DEV, &[]);
-    has!(scene.announcement(second, "has unlocked"), "`admin`", "It stops the up by `reviewer`");
+    has!(scene.announcement(second, "has unlocked"), "`admin`", "It stops the deploy that `reviewer` started");
     std::thread::sleep(std::time::Duration::from_secs(3));
     scene.release();
     has!(scene.reply_to(second, up), "`admin` stopped it, to unlock the stack");
@@ -79,6 +84,7 @@ fn a_stack_that_only_a_pull_request_has_is_recovered_create_by_create() {
 
     let first_look = writer.act("recover", id, &[]);
     lacks!(scene.ends(run_id(&first_look), "failed")["detail"], "--adopt", "--confirm");
+    has!(writer.get(&first_look).text(), "new/dev needs your answer");
     let recover = path("/actions/recover", id);
     writer.sees(&recover, "These creates were begun");
     in_chromium(&scene, "look.js", json!({"recover": recover, "run-pending": first_look}));
@@ -95,12 +101,37 @@ fn a_stack_that_only_a_pull_request_has_is_recovered_create_by_create() {
     has!(settled["detail"], "Adopted `its-id`", "Forgot 1 pending create");
     has!(scene.announcement(pull, "Adopted"), "The recovery that `writer` started in the dashboard");
     writer.sees(&stack, "new/dev failed");
+    for page in ["/", &stack] {
+        lacks!(writer.sees(page, "has been recovered since"), "Run recover");
+    }
 
     scene.say(pull, "writer", "/pulumi preview");
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
     writer.sees(&stack, "new/dev deployed");
     scene.say(pull, "writer", "/pulumi destroy new/dev --confirm");
     writer.sees(&stack, "new/dev destroyed");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_review_stack_that_is_forgotten_after_a_failed_teardown_is_gone() {
+    let mut scene = Scene::new(Sandbox::with_packages());
+    let program = files([("app/more.js", include_str!("../../fixtures/reviewed.js"))]);
+    let template = rules("  - {match: app/dev, preview: never, review: {}}\n");
+    scene.begin(&[scene.project("app", &["dev"], json!({})), program, wants("app", &[]), template].concat());
+    scene.serve();
+    let pull = scene.open(&wants("app", &["protected"]));
+    scene.main_comment(pull, "deployed");
+    let visitor = Visitor::with_token(&scene);
+    let review = format!("{APP_DEV}&pull={pull}");
+    let template_page = visitor.act("teardown", &review, &[]);
+    visitor.sees(&template_page, "being torn down");
+    visitor.sees("/", "teardown failedapp/dev-pr-1");
+    visitor.sees(&path("/stacks", "acme/infra app/dev-pr-1@app"), "its template's page");
+    visitor.act("forget", &review, &[("confirm", "on")]);
+    let home = visitor.sees("/", "Nothing needs a person");
+    has!(home, "1stacks");
+    lacks!(home, "dev-pr-1");
 }
 
 #[test]

@@ -71,7 +71,15 @@ fn in_a_browser_stacks_show_their_troubles_and_a_deploy_is_followed_and_cancelle
     let visitor = Visitor::with_token(&scene);
     let stack = |name: &str| path("/stacks", &format!("acme/infra {name}@{}", name.split('/').next().unwrap()));
     let home = visitor.get("/").text();
-    has!(home, "failedbilling/prod", "heldorders/prod", "driftedapp/dev", "frozennetwork/staging", "no deploy yet");
+    has!(
+        home,
+        "failedbilling/prod",
+        "heldorders/prod",
+        "driftedapp/dev",
+        "network/staging is frozen",
+        "greeting",
+        "no deploy yet"
+    );
     let network = visitor.get(&(stack("network/prod") + "&full=1")).text();
     has!(network, "vpcIdvpc-0a1b2c3d", "up to date", "It is read byorders/prodheld");
     lacks!(network, "the-secret-key");
@@ -82,6 +90,10 @@ fn in_a_browser_stacks_show_their_troubles_and_a_deploy_is_followed_and_cancelle
         "timeout45m"
     );
 
+    let check = format!("/runs/{}", last_run(&scene, "op=drift"));
+    has!(visitor.get("/runs?status=found_drift").html, check);
+    has!(visitor.get(&check).html, "/actions/repair");
+    has!(visitor.get(&path("/actions/repair", "acme/infra app/dev@app")).text(), "They were checked");
     scene.hold();
     let url = format!("{}/acme/infra.git", scene.github.url);
     let running = scene.submit_from(&url, "up", "storefront/staging");
@@ -104,4 +116,7 @@ fn in_a_browser_stacks_show_their_troubles_and_a_deploy_is_followed_and_cancelle
         json!({"running": running, "queued": queued, "held": held, "hold": scene.path("world/hold")}),
     );
     assert_eq!(scene.deployed("app/dev/greeting").as_deref(), Some("hello"));
+    assert_eq!(scene.runs("stack=app/dev&op=up").len(), 2, "the first deploy, and one repair");
+    let repair = visitor.get(&format!("/runs/{}", last_run(&scene, "stack=app/dev&op=up")));
+    has!(repair.text(), "The drift that it has overwritten", "changed by hand");
 }

@@ -28,7 +28,7 @@ fn a_reader_finds_their_runs_behind_many_that_they_cannot_see() {
         scene.submit("preview", "api/dev", &[]);
     }
     let reader = Visitor::with_github(&scene, "reader");
-    reader.sees("/runs", "preview app/dev");
+    reader.sees("/runs", "preview of app/dev");
     lacks!(reader.get("/runs").text(), "api/dev", "Older runs");
 
     let operator = Visitor::with_token(&scene);
@@ -61,7 +61,11 @@ fn filters_take_parts_of_names_dates_and_pull_requests() {
         ("repo=acme/infra&stack=dev", 1),
         ("pull=%231", 1),
         ("pull=2", 0),
-        ("person=writ", 1),
+        ("person=writ", 0),
+        ("person=@Writer", 1),
+        ("stack=*/prod", 1),
+        ("status=found_drift", 0),
+        ("pull=https://github.example/acme/infra/pull/1%23issuecomment-7", 1),
         (&format!("since={today}"), 4),
         (&format!("until={today}&pull=1"), 1),
         ("until=2020-01-01", 0),
@@ -70,7 +74,22 @@ fn filters_take_parts_of_names_dates_and_pull_requests() {
     for (query, expected) in cases {
         assert_eq!(runs_shown(&visitor, query), expected, "{query}");
     }
-    for (query, expected) in [("stack=pi/de", 2), ("stack=api/dev", 1), ("person=holder", 3), ("pull=1", 0)] {
+    visitor.sees("/?q=not+deployed", "dev2no deploy yet");
+    for query in ["pull=twelve", "status=green", "result=failed"] {
+        for list in ["runs", "audit"] {
+            let page = visitor.get(&format!("/{list}?stack=kept&{query}"));
+            assert_eq!(page.status, 400, "{list}?{query}");
+            has!(page.html, "value=\"kept\"", "role=\"alert\"");
+        }
+    }
+    for (query, expected) in [
+        ("stack=pi/de", 2),
+        ("stack=api/dev", 1),
+        ("status=failed", 0),
+        ("stack=*/prod", 1),
+        ("person=the+token's+holder", 3),
+        ("pull=1", 0),
+    ] {
         let page = visitor.get(&format!("/audit?action=cancel&{query}"));
         assert_eq!(page.html.matches("href=\"/runs/").count(), expected, "{query}");
     }

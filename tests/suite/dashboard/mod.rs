@@ -4,6 +4,8 @@ mod access;
 mod actions;
 mod browser;
 mod lists;
+mod signing_in;
+mod truth;
 
 use serde_json::json;
 use stackturn_tests::{
@@ -29,8 +31,7 @@ pub fn in_chromium(scene: &Scene, script: &str, given: serde_json::Value) {
     let folder = project_root().join("target/screenshots");
     std::fs::create_dir_all(&folder).unwrap();
     let chromium = scene.sh("command -v chromium");
-    let setup =
-        json!({"url": scene.url, "token": TOKEN, "folder": folder, "chromium": chromium.trim(), "given": given});
+    let setup = json!({"url": scene.url, "token": TOKEN, "folder": folder, "chromium": chromium.trim(), "given": given, "patience": stackturn_tests::patience().as_secs()});
     let script = project_root().join("tests/fixtures/browser").join(script);
     scene.command("node", &[script.to_str().unwrap(), &setup.to_string()]).env("NODE_PATH", node_modules()).ok();
 }

@@ -19,7 +19,7 @@ fn a_queues_batch_is_told_of_its_deploy_while_githubs_index_lags() {
         [scene.open(&scene.resources("app", json!({"thing": "fail"}))), scene.open(&files([("app/note", "1")]))];
     scene.merge_together(&pulls);
     for pull in pulls {
-        has!(scene.announcement(pull, "The deploy of"), "up failed");
+        has!(scene.announcement(pull, "The deploy of"), "` failed.");
     }
     until("its Deployment", || scene.github.state().deployments.iter().any(|made| made["state"] == "failure"));
     assert_eq!(scene.github.state().deployments[0]["task"], "deploy:stackturn");

@@ -110,7 +110,7 @@ fn both_kinds_promote_roll_back_edit_state_and_set_secrets_under_their_own_name(
     let bot = named(&scene, "bot --stack prod --op promote,rollback,resume,state,secret");
     let live = || scene.deployed("app/prod/thing").unwrap();
     let promote = |token: &str| {
-        let eligible = format!("{}: It is eligible", &scene.git(&["rev-parse", "main"])[..7]);
+        let eligible = format!("{}: It is ready to promote", &scene.git(&["rev-parse", "main"])[..7]);
         eventually(&eligible, || {
             let history = with(&scene, token, "history app/prod").run().to_string();
             if history.contains(&eligible) { Ok(()) } else { Err(history) }

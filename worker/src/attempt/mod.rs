@@ -102,7 +102,7 @@ impl<'a> Attempt<'a> {
                 },
                 Err(_) => {
                     let outcome = if self.applying.get().is_some() { Outcome::Interrupted } else { Outcome::Failed };
-                    let message = "Stackturn met a bug of its own. The worker's log has the details to report.";
+                    let message = "Stackturn ran into a bug of its own. The worker's log has the details to report.";
                     self.record(&Conclusion::new(outcome, message, Report::default())).await;
                 }
             }
@@ -358,7 +358,9 @@ impl Observer for Attempt<'_> {
         let store = &self.worker.store;
         let mut ending = self.ending(conclusion);
         tracing::info!(outcome = %ending.outcome, "ended");
-        self.log.sink()(format!("{} {}. {}", self.run.op(), ending.outcome, ending.message).trim_end());
+        self.log.sink()(
+            format!("The {} {}. {}", self.run.op().noun(), ending.outcome.words(), ending.message).trim_end(),
+        );
         let path = report_path(&self.run.id, self.run.attempts);
         let (_, stored) =
             tokio::join!(self.log.flush(store, true), self.retry(|| store.put_json(&path, &conclusion.report)));

@@ -59,9 +59,9 @@ fn aim(all: &ReviewStacks, stack: &ReviewStack, pull: &PullRequest, is_read: boo
     } else if stack.expired_at.as_ref() == Some(&pull.head) {
         absent("its `ttl` has passed")
     } else if pull.fork && all.vouched.as_ref() != Some(&pull.head) {
-        Aim::Unchanged(format!("a fork's waits for `/pulumi review up --sha {}`", pull.head))
+        Aim::Unchanged(format!("a fork's pull request waits for `/pulumi review up --sha {}`", pull.head))
     } else if pull.draft && !is_asked {
-        Aim::Unchanged("a draft's waits for `/pulumi review up`".into())
+        Aim::Unchanged("a draft waits for `/pulumi review up`".into())
     } else if all.code.as_ref().is_none_or(|code| code.head != pull.head) {
         Aim::Unchanged("the pull request's stacks cannot be read".into())
     } else {

@@ -14,7 +14,7 @@ use stackturn_project::Query;
 use super::audience::Push;
 use crate::{Engine, context::sources::Access, services::notifications};
 
-const CONSEQUENCE: &str = "Nothing is previewed or deployed until that is mended.";
+const CONSEQUENCE: &str = "Nothing is previewed or deployed until that is fixed.";
 
 /// `commit` if its settings can be read, and otherwise the last commit before they broke. `None` if none had any.
 pub(super) async fn last_good(engine: &Engine, access: &Access, commit: &CommitSha) -> Result<Option<CommitSha>> {

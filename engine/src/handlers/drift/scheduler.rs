@@ -75,7 +75,7 @@ async fn take_turn(engine: &Engine, turn: &Turn, schedule: &Schedule) -> Result<
             }
         }
     } else if waited > schedule.every {
-        Message::NotChecked("The workers had no time for it. Add some, or check less often.".into())
+        Message::NotChecked("No worker was free for it. Add workers, or check less often.".into())
     } else {
         return Ok(false);
     };

@@ -46,7 +46,16 @@ pub(crate) async fn reconcile(engine: &Engine, repo: &Repo, stack: &StackRef, in
         round.read(message).await?;
         round.act().await?;
     }
-    issue::publish(&mut round).await
+    let next = issue::publish(&mut round).await;
+    // The receivers do not wait for GitHub.
+    for (check, event) in std::mem::take(&mut round.record.to_tell) {
+        if let Some(run) = engine.records.run(&check).await? {
+            notifications::tell_of_drift(engine, &run, event, &round.record).await?;
+        }
+    }
+    let next = next?;
+    round.save().await?;
+    Ok(next)
 }
 
 impl DriftRound<'_> {
@@ -109,7 +118,7 @@ impl DriftRound<'_> {
         if run.op() == Op::Drift {
             self.checked(&run, &ended).await?;
             if let Some(event) = stackturn_core::config::receiver::Event::of_check(&before, &self.record.state) {
-                notifications::tell(self.engine, &run, event).await?;
+                self.record.to_tell.push((run.id.clone(), event));
             }
         } else if run.kind.repair().is_some() && !drift_checks::is_outdated(&run, &stack_record) {
             self.record.state.note_repair(&ended, &run.options, run.reached_applying());

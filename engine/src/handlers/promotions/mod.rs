@@ -179,10 +179,10 @@ async fn hindrance(
     }
     if let Some(stopped) = &candidate.stopped {
         let next = format!("To see it and try again, comment `/pulumi promote {id}`.");
-        return Ok(Some(format!("Its deploy has ended as {}. {} {next}", stopped.outcome, stopped.message)));
+        return Ok(Some(format!("Its deploy {}. {} {next}", stopped.outcome.words(), stopped.message)));
     }
     if !chain.settings.follows_by_itself() {
-        return Ok(Some(format!("It is eligible. To see what it changes, comment `/pulumi promote {id}`.")));
+        return Ok(Some(format!("It is ready to promote. To see what it changes, comment `/pulumi promote {id}`.")));
     }
     if !candidate.undeployed_firsts.is_empty() {
         return Ok(Some(format!(

@@ -114,7 +114,7 @@ async fn decide(round: &mut PullRound<'_>, command_comment: &CommandComment) -> 
     }
 }
 
-/// The inbox cannot be worked off in order, most often because git fails. What needs no git is answered all the same.
+/// The inbox cannot be worked off in order, most often because git fails. What needs no git is answered anyway.
 pub async fn answer_while_stalled(round: &mut PullRound<'_>, inbox: &[Message]) -> Result<()> {
     let mut stuck: Vec<&CommandComment> = Vec::new();
     for message in inbox {
@@ -289,7 +289,7 @@ async fn unlock(
     for (stack, settings) in picked.iter().zip(&settings) {
         let facts = approvals.for_stack(stack, Subject::Change);
         if let Some(why) = gates::refusal(settings, Intent::Maintain, pull, &person, &facts) {
-            let hint = format!("{why} Closing the pull request also releases it.");
+            let hint = format!("{why} Closing the pull request also ends the claim.");
             bail!(Problem::new(format!("`{}` stays claimed", stack.id), hint));
         }
     }

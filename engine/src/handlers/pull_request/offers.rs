@@ -153,10 +153,7 @@ async fn step(
 fn offer(round: &mut PullRound<'_>, asked: &RunCommand<'_>, plan: Plan) -> Step {
     // A job has only the deploy's credentials to preview with.
     if round.engine.job().is_some() && !plan.offer.objections.is_empty() && !asked.command.confirm {
-        return Step::LeaveOut(format!(
-            "{} To preview it all the same, add `--confirm`.",
-            plan.offer.objections.join(" ")
-        ));
+        return Step::LeaveOut(format!("{} To preview it anyway, add `--confirm`.", plan.offer.objections.join(" ")));
     }
     let mut draft = plan.preview();
     draft.run.pulls.push(round.number);

@@ -67,7 +67,7 @@ pub async fn publish(round: &mut PullRound<'_>) -> Result<Next> {
         result = show(round, snapshot).await;
         round.record.shown.source_digest = if result.is_ok() { source_digest } else { String::new() };
     }
-    // A refusal, such as for a missing permission, may last. Commands must get their answers all the same.
+    // A refusal, such as for a missing permission, may last. Commands must get their answers anyway.
     if result.as_ref().err().is_none_or(|error| ApiError::refusal(error).is_some()) {
         round.save().await?;
         replies::send(round).await?;

@@ -4,6 +4,8 @@ use anyhow::Result;
 use stackturn_core::render::next;
 use stackturn_core::render::offers;
 use stackturn_core::run::Cause;
+use stackturn_core::text::as_sentence;
+use stackturn_core::text::{once_for_many, quoted};
 use stackturn_core::verification::Verification;
 use stackturn_core::{
     render::drift,
@@ -20,20 +22,25 @@ const MAX_LINES: usize = 15;
 const DRIFT_ROOM: usize = 2500;
 
 pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) -> String {
-    let mut ended = Vec::new();
+    let mut ended: Vec<Line> = Vec::new();
+    let mut outcomes = Vec::new();
     for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
-        if let Some(ending) = run.ending() {
-            ended.push(line(round, run, ending, snapshot));
+        let Some(ending) = run.ending() else { continue };
+        outcomes.push(ending.outcome);
+        let line = line(round, run, ending, snapshot);
+        match ended.iter_mut().find(|earlier| earlier.says_the_same(&line)) {
+            Some(earlier) => earlier.stacks.extend(line.stacks),
+            None => ended.push(line),
         }
     }
-    ended.sort_by_key(|(status, _)| *status);
-    let mut lines: Vec<_> = request.left_out.iter().map(|why| format!("- 🚫 {}", prose(why))).collect();
-    lines.extend(ended.into_iter().map(|(_, line)| line));
+    ended.sort_by_key(|line| line.status);
+    let mut lines: Vec<_> = once_for_many(&request.left_out).iter().map(|why| format!("- 🚫 {}", prose(why))).collect();
+    lines.extend(ended.iter().map(Line::markdown));
     if lines.len() > MAX_LINES {
         let more = lines.split_off(MAX_LINES).len();
         lines.push(format!("- …and {more} more, in the comment above."));
     }
-    let verb = if request.runs.is_empty() { "ran nothing" } else { "has ended" };
+    let verb = verdict(&outcomes, !request.left_out.is_empty());
     let mut reply = format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"));
     // The pull request's comment has no place for drift.
     for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)).take(MAX_LINES) {
@@ -44,7 +51,51 @@ pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) ->
     reply
 }
 
-fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> (Status, String) {
+/// How a whole command has gone.
+fn verdict(outcomes: &[Outcome], has_left_out: bool) -> &'static str {
+    let succeeded = outcomes.iter().filter(|outcome| **outcome == Outcome::Succeeded).count();
+    let has_failed =
+        outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed | Outcome::Interrupted | Outcome::Unverified));
+    if outcomes.is_empty() {
+        "ran nothing"
+    } else if succeeded == outcomes.len() && !has_left_out {
+        "succeeded"
+    } else if succeeded > 0 {
+        "succeeded only in part"
+    } else if has_failed {
+        "failed"
+    } else {
+        "did not finish"
+    }
+}
+
+/// How one run has ended, or several that stopped for the same reason.
+struct Line {
+    status: Status,
+    stacks: Vec<String>,
+    /// Sentences, in which [`STACKS`] stands for the stacks.
+    text: String,
+    link: Option<String>,
+}
+
+const STACKS: &str = "{stacks}";
+
+impl Line {
+    fn says_the_same(&self, other: &Self) -> bool {
+        self.status != Status::Done && self.text == other.text
+    }
+
+    fn markdown(&self) -> String {
+        let mut line =
+            format!("- {} {}", self.status.icon(), prose(&self.text.replacen(STACKS, &quoted(&self.stacks), 1)));
+        if let Some(link) = self.link.as_ref().filter(|_| self.status != Status::Done && self.stacks.len() == 1) {
+            line += &format!(" [Log]({link})");
+        }
+        line
+    }
+}
+
+fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) -> Line {
     let (status, mut words) = match snapshot.report(run) {
         Some(report) => Status::with_report(run.op(), ending.outcome, report),
         None => Status::of(run.op(), ending.outcome),
@@ -57,10 +108,15 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
         words += ": ";
         words += &snapshot.report(run).map_or(ending.counts.describe(true), |report| report.describe());
     }
-    let mut sentences = vec![format!("{words}."), ending.message.clone()];
+    let opening = if ending.outcome.has_done_its_work() {
+        format!("{STACKS} {words}.")
+    } else {
+        format!("The {} of {STACKS} {}.", run.op().noun(), ending.outcome.words())
+    };
+    let mut sentences = vec![opening, as_sentence(&ending.message)];
     if ending.outcome == Outcome::Held && round.record.is_undone_by(run) {
         // Here, `/pulumi up` would deploy the pull request again.
-        sentences.push(format!("If that is meant, run `stackturn runs release {} --confirm`.", run.id));
+        sentences.push(format!("To go ahead anyway, run `stackturn runs release {} --confirm`.", run.id));
     } else if run.is_delivery() {
         sentences.extend(offers::after_stop(run));
     } else if is_held_by_guard(run, snapshot) {
@@ -76,13 +132,12 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
         sentences.insert(1, "It is verified.".into());
     }
     sentences.retain(|sentence| !sentence.is_empty());
-    let mut line = format!("- {} {} {}", status.icon(), code(run.stack.id.as_str()), prose(&sentences.join(" ")));
-    if status != Status::Done
-        && let Some(link) = round.engine.settings.run_link(&run.id)
-    {
-        line += &format!(" [Log]({link})");
+    Line {
+        status,
+        stacks: vec![run.stack.id.to_string()],
+        text: sentences.join(" "),
+        link: round.engine.settings.run_link(&run.id),
     }
-    (status, line)
 }
 
 pub async fn send(round: &mut PullRound<'_>) -> Result<()> {

@@ -1,6 +1,8 @@
 //! Everything that a pull request's record's comment, check and replies are made from.
 
 use super::reader_results;
+use stackturn_core::run::Op;
+use stackturn_core::{StackRef, stack_record::Pause};
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
@@ -29,6 +31,7 @@ pub struct Snapshot {
     pub claims: Claims,
     pub alerts: Vec<Alert>,
     pub freezes: Freezes,
+    pub pauses: BTreeMap<StackRef, Pause>,
 }
 
 pub async fn load_runs(round: &PullRound<'_>) -> Result<Runs> {
@@ -88,6 +91,15 @@ impl Snapshot {
         self.alerts = round.engine.records.drift_alerts(Some(round.repo)).await?;
         self.claims = round.engine.records.claims(round.repo).await?;
         self.freezes = round.engine.records.freezes().await?;
+        // It takes a read for each stack, so it waits for the last preview. A job would have to ask GitHub each time.
+        if round.engine.job().is_none() && self.runs.values().all(|run| run.ending().is_some()) {
+            let mut pauses = BTreeMap::new();
+            for run in self.runs.values().filter(|run| run.op() == Op::Preview) {
+                let record = round.engine.records.stack_record(&run.source.repo, &run.stack).await?;
+                pauses.extend(record.pause.map(|pause| (run.stack.clone(), pause)));
+            }
+            self.pauses = pauses;
+        }
         Ok(self)
     }
 

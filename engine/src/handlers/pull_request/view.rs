@@ -228,7 +228,7 @@ fn describe(row: &mut Row, entry: &Entry, run: &Run) {
         row.state = "outdated by a deploy; previewing again".into();
     } else {
         let detail = run.detail().map_or(String::new(), |detail| format!(": {detail}"));
-        row.state = format!("{} {}{detail}", run.op(), run.status()).replace("waiting: ", "waiting ");
+        row.state = format!("{} {}{detail}", run.op().noun(), run.status()).replace("waiting: ", "waiting ");
     }
     if !run.options.targets.is_empty() {
         row.state += " (`--target` only)";
@@ -245,13 +245,14 @@ fn note(row: &Row, run: &Run) -> Option<String> {
         State::Ended(ending) => {
             let has_errors = row.report.as_ref().is_some_and(|report| !report.errors.is_empty() && !report.applied);
             let is_shown_below = has_errors && ending.outcome == Outcome::Failed;
-            (!is_shown_below && !ending.message.is_empty()).then(|| format!("`{}`: {}", row.name, ending.message))
+            (!is_shown_below && !ending.message.is_empty())
+                .then(|| format!("`{}`: {}", row.name, stackturn_core::text::as_sentence(&ending.message)))
         }
         // These can last, so they are worth a comment even before there is a result.
         State::Waiting { on: Some(on) }
             if run.after.is_empty() && run.together.is_none() && run.op().changes_state() =>
         {
-            Some(format!("The deploy of `{}` waits {on}.", row.name))
+            Some(format!("`{}`: Its deploy is waiting {on}.", row.name))
         }
         State::Ready { note: Some(_) } => {
             Some(format!("No worker of the pool `{}` is running. Runs wait for one to start.", run.placement.pool))
@@ -331,6 +332,8 @@ fn next_steps(
             report,
             options: &run.options,
             closed,
+            unmet: gates::unmet_sentences(&run.settings, &facts),
+            pause: snapshot.pauses.get(&run.stack).map(|pause| pause.refusal(&run.stack.id)),
         });
     }
     steps.extend(next::steps(&previewed, &pull.base_branch));

@@ -52,7 +52,12 @@ pub(super) async fn offer(engine: &Engine, run: &Run) -> Result<(Run, Next)> {
         );
         Some(Ending::new(Outcome::Failed, message))
     } else if Merge::of(run).is_some() {
-        engine.records.stack_record(&run.source.repo, &run.stack).await?.superseding(run).map(superseded_by)
+        engine
+            .records
+            .stack_record(&run.source.repo, &run.stack)
+            .await?
+            .superseding(run)
+            .map(|newer| superseded_by(run, newer))
     } else {
         None
     };

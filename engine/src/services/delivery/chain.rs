@@ -98,7 +98,7 @@ impl<'a> Chain<'a> {
         chains.retain(|(id, _)| **id != stack.stack.id);
         chains.push((&stack.stack.id, &settings));
         if let Some(why) = delivery::chain_problem(chains.len() - 1, &chains) {
-            return Err(Problem::new("Its settings are at fault", why).into());
+            return Err(Problem::new("Its settings have a mistake", why).into());
         }
         let above: Vec<_> =
             delivery::upstream_of(chains.len() - 1, &chains).iter().map(|place| chains[*place].0.clone()).collect();

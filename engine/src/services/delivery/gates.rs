@@ -90,7 +90,7 @@ pub async fn promotion_refusal(
             Ok(Some(format!("`{}` is no longer eligible. {}", run.source.head.short(), obstacle.sentence())))
         }
         Judgement::Eligible(candidate) if is_automatic && (!candidate.is_change || candidate.stopped.is_some()) => {
-            Ok(Some("Another run has had this code meanwhile.".into()))
+            Ok(Some("Another run has deployed this code meanwhile.".into()))
         }
         Judgement::Eligible(_) => person_refusal(engine, run, present).await,
     }

@@ -107,7 +107,7 @@ impl Request<'_> {
             objections.extend(in_force.pending.map(|pending| pending.why));
         }
         if !objections.is_empty() {
-            draft.run.reason += "; not all of it has passed the gates";
+            draft.run.reason += "; some of it lacks an approval or a check";
         }
         Ok(Planned::Deploy(Box::new(Plan { draft, offer: Offer { wish: self.wish.clone(), objections } })))
     }

@@ -20,7 +20,7 @@ pub async fn draft(engine: &Engine, access: &Access, identity: &StackRef, key: &
     let cannot = |why: &str| Problem::new("It was not deployed again", why);
     let deploys = engine.records.deploys(&access.remote.repo, identity, RECENT).await?;
     let Some(present) = rollbacks::present(&deploys).filter(|deploy| deploy.is_live()) else {
-        bail!(cannot("It does not stand as a whole deploy has left it. Deploy it as usual."));
+        bail!(cannot("Its last change was not a full, successful deploy. Deploy it as usual."));
     };
     let record = engine.records.stack_record(&access.remote.repo, identity).await?;
     if record.changed_by.is_some_and(|change| change.is_abandoned) {

@@ -22,7 +22,7 @@ pub async fn draft(engine: &Engine, access: &Access, identity: &StackRef, key: &
     let cannot = |why: &str| Problem::new("It cannot be verified", why);
     let deploys = engine.records.deploys(&access.remote.repo, identity, RECENT).await?;
     let Some(deploy) = rollbacks::present(&deploys).filter(|deploy| deploy.is_live()) else {
-        bail!(cannot("It does not stand as a whole deploy has left it. Deploy it first."));
+        bail!(cannot("Its last change was not a full, successful deploy. Deploy it first."));
     };
     let source = stacks::source_of(access, deploy);
     let stack = stacks::find(engine, access, &source, identity).await?;

@@ -170,7 +170,7 @@ async fn blocker(engine: &Engine, run: &Run) -> Result<Option<Block>> {
             stack_record.clear(merge.clone());
         }
         stack_record.offer(merge.clone());
-        stack_record.superseding(run).map(superseded_by)
+        stack_record.superseding(run).map(|newer| superseded_by(run, newer))
     };
     if let Some(ending) = engine.records.edit_stack_record(&run.source.repo, &run.stack, offer).await? {
         return Ok(Some(Block::End(ending)));
@@ -283,7 +283,8 @@ async fn order_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
             }
             None => return Ok(Some(Block::Wait(format!("for `{name}`")))),
             Some(outcome) => {
-                let why = format!("It comes after `{name}`, whose {} ended as {outcome}.", first.op());
+                let why =
+                    format!("It had to wait for the {} of `{name}`, which {}.", first.op().noun(), outcome.words());
                 return Ok(Some(Block::End(Ending::new(Outcome::Skipped, why))));
             }
         }
@@ -353,7 +354,7 @@ async fn gate_block(engine: &Engine, run: &Run) -> Result<Option<Block>> {
 pub async fn advance(engine: &Engine, run: &Run) -> Result<Run> {
     let stack_record = engine.records.stack_record(&run.source.repo, &run.stack).await?;
     let now = engine.clock.now();
-    let superseded = stack_record.superseding(run).map(superseded_by);
+    let superseded = stack_record.superseding(run).map(|newer| superseded_by(run, newer));
     let place = stack_record.queue.iter().position(|id| *id == run.id).unwrap_or(0);
     let ahead = engine.records.run_if_any(stack_record.queue[..place].last()).await?;
     // A server that was frozen can put a run back in the queue after it has ended, and then crash.

@@ -1,5 +1,6 @@
 //! What keeps a run from going ahead.
 
+use stackturn_core::run::Run;
 use stackturn_core::{
     run::{Ending, Outcome},
     stack_record::Merge,
@@ -14,6 +15,9 @@ pub enum Block {
     End(Ending),
 }
 
-pub fn superseded_by(newer: &Merge) -> Ending {
+pub fn superseded_by(run: &Run, newer: &Merge) -> Ending {
+    if newer.commit == run.source.head {
+        return Ending::new(Outcome::Superseded, "Another deploy of the same commit has taken its place.");
+    }
     Ending::new(Outcome::Superseded, format!("The deploy of the newer commit `{}` includes it.", newer.commit.short()))
 }

@@ -102,7 +102,7 @@ pub fn failure_hook(failed: &Run, failure: FailedRun, now: Timestamp) -> Run {
     Run {
         moved_to: failed.moved_to.clone(),
         actor: failed.actor.clone(),
-        reason: format!("run `{}` has ended as {}", failed.id, failure.outcome),
+        reason: format!("run `{}` {}", failed.id, failure.outcome.words()),
         settings: failed.settings.clone(),
 
         placement: failed.placement.clone(),

@@ -25,7 +25,7 @@ pub async fn untaken(engine: &Engine, job: &dyn Job, run: &Run) -> Result<Option
         Duty::Take => Ok(rerun_refusal(engine, run, &run.settings).await?.map(|why| refused(&why))),
         Duty::Leave => {
             engine.records.edit_run(&run.id, |run| run.is_left = true).await?;
-            Ok(Some(Ending::new(Outcome::Skipped, "Another job sees to it.")))
+            Ok(Some(Ending::new(Outcome::Skipped, "Another job runs it.")))
         }
         Duty::Skip(why) => Ok(Some(Ending::new(Outcome::Skipped, why))),
         Duty::Refuse(why) => Ok(Some(refused(&why))),

@@ -1,5 +1,7 @@
 //! The buttons that a viewer is offered, and the two requests behind each: one that asks, and one that acts.
 
+use super::once;
+use crate::operations::Preview;
 use anyhow::Result;
 use axum::{
     Form,
@@ -70,6 +72,9 @@ pub async fn for_run(app: &App, viewer: &Viewer, run: &Run) -> Result<Markup> {
     if matches!(run.cause, Cause::Offer(_)) {
         kinds.push(Kind::Accept);
     }
+    if run.op() == Op::Drift && run.ending().is_some_and(|ending| !ending.counts.is_empty()) {
+        kinds.push(Kind::Repair);
+    }
     let has_not_recovered = run.op() == Op::Recover && run.outcome() == Some(Outcome::Failed);
     if has_not_recovered || stack_record.troubles.as_ref().is_some_and(|troubles| troubles.rests_on(&run.id)) {
         kinds.push(Kind::Recover);
@@ -111,14 +116,31 @@ pub async fn confirm(
     }
     let verb = confirm::verb(&operation);
     let back = if kind.is_of_run() { format!("/runs/{}", fields.text("id")) } else { stack_path(fields.text("id")) };
+    let preview = Box::pin(operation.preview(engine, named_preview(&fields).as_ref())).await?;
     let content = html! { form.stacked method="post" {
-        @for name in ["id", "pull"] { input type="hidden" name=(name) value=(fields.text(name)); }
+        @for name in ["id", "pull", "preview"] { input type="hidden" name=(name) value=(fields.text(name)); }
         input type="hidden" name="seen" value=(operation.fingerprint());
         (viewer.csrf_field())
         (confirm::explain(engine, &operation).await?)
-        p.buttons { button.primary { "Yes, " (verb.to_lowercase()) } a.button href=(back) { "No, go back" } }
+        (confirm::previewed(&operation, &preview))
+        p.buttons {
+            @match preview {
+                Preview::Needed(_) => { (once::field()) button.primary { "Preview the changes" } }
+                Preview::Running(_) => {}
+                Preview::NotNeeded | Preview::Ended(..) => { (once::field()) button.primary { "Yes, " (verb.to_lowercase()) } }
+            }
+            a.button href=(back) { "No, go back" }
+        }
     } };
-    Ok(Page::new(&format!("{verb}: {}", confirm::subject(&operation)), html! { .card { (content) } }))
+    let page = Page::new(
+        &format!("{verb}: {}", confirm::subject(&operation)),
+        html! { .card #question data-live { (content) } },
+    );
+    Ok(Page { refresh: matches!(preview, Preview::Running(_)).then_some(1), ..page })
+}
+
+fn named_preview(fields: &Fields) -> Option<stackturn_core::RunId> {
+    fields.get("preview")?.parse().ok()
 }
 
 fn answers(app: &App, fields: &Fields) -> Answers {
@@ -133,6 +155,7 @@ fn answers(app: &App, fields: &Fields) -> Answers {
         secret: value.map(|value| (value, Sealer::new(&app.worker_token))),
         seen: fields.text("seen").to_owned(),
         confirm: fields.get("confirm").is_some(),
+        preview: named_preview(fields),
         decisions,
         reason: fields.text("reason").to_owned(),
         until: fields.get("until").map(str::to_owned),
@@ -151,17 +174,22 @@ pub async fn perform(
     let stack_record = target.stack_record.clone();
     let answers = answers(&app, &fields);
     // A browser that goes away must not leave it half done.
-    let work = tokio::spawn(async move {
-        let result =
-            crate::operations::perform(&app.engine, &app.tables, viewer.operator(), kind, target, &answers).await;
-        inventory::outdate(&app.readings).await;
-        result
+    let task = tokio::spawn(async move {
+        let work = async {
+            let result =
+                crate::operations::perform(&app.engine, &app.tables, viewer.operator(), kind, target, &answers).await;
+            inventory::outdate(&app.readings).await;
+            match result? {
+                Performed::Refused(why) => Err(forbidden(&stack_record, why)),
+                Performed::Previewing(run) => Ok(with_query(
+                    &format!("/actions/{action}"),
+                    &[("id", fields.text("id")), ("preview", run.as_str())],
+                )),
+                Performed::Done(Some(run)) => Ok(format!("/runs/{run}")),
+                Performed::Done(None) => Ok(stack_path(&StackRecord::id(&stack_record.repo, &stack_record.stack))),
+            }
+        };
+        once::act(&app.engine, &fields, Box::pin(work)).await
     });
-    match work.await?? {
-        Performed::Refused(why) => Err(forbidden(&stack_record, why)),
-        Performed::Done(Some(run)) => Ok(Redirect::to(&format!("/runs/{run}"))),
-        Performed::Done(None) => {
-            Ok(Redirect::to(&stack_path(&StackRecord::id(&stack_record.repo, &stack_record.stack))))
-        }
-    }
+    task.await?
 }

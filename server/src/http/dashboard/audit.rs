@@ -1,9 +1,13 @@
 //! The audit trail's page.
 
+use super::parts::stack_path;
+use crate::inventory::Inventory;
 use anyhow::Result;
 use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use serde::Serialize;
+use stackturn_core::run::Outcome;
 use stackturn_core::{
     audit::{Action, Entry, Via},
     text::clip,
@@ -39,12 +43,13 @@ async fn search(
     engine: &Engine,
     sight: &Sight,
     wanted: &Filters,
-    action: Option<&str>,
+    fields: &Fields,
 ) -> Result<(Vec<Entry>, Option<String>)> {
     let mut filter = AuditFilter {
         since: Some(wanted.since.to_string()),
         stack: whole(&wanted.stack),
         repo: whole(&wanted.repo),
+        person: whole(&wanted.person),
         after: wanted.after.clone(),
         limit: Some(ROUND),
         ..AuditFilter::default()
@@ -57,7 +62,8 @@ async fn search(
             && entry.repo.as_ref().is_none_or(|repo| wanted.repo.matches(repo))
             && entry.people().any(|login| wanted.person.matches(login))
             && wanted.pull.is_none_or(|number| entry.pulls.contains(&number))
-            && action.is_none_or(|action| action == word(entry.action))
+            && fields.get("action").is_none_or(|action| action == word(entry.action))
+            && fields.get("status").is_none_or(|status| result(entry).is_some_and(|outcome| status == outcome.name()))
     };
     let mut found = Vec::new();
     for _ in 0..ROUNDS {
@@ -75,10 +81,16 @@ async fn search(
     Ok((found, filter.after))
 }
 
-fn row(links: &Links, entry: &Entry) -> Markup {
+/// A command that was refused has had no run.
+fn result(entry: &Entry) -> Option<Outcome> {
+    entry.outcome.or((entry.action == Action::Refusal).then_some(Outcome::Refused))
+}
+
+fn row(links: &Links, inventory: &Inventory, entry: &Entry) -> Markup {
     let repo = entry.repo.as_deref().unwrap_or_default();
     let what = match entry.op.filter(|_| entry.outcome.is_some()) {
-        Some(op) => op.name().to_owned(),
+        Some(op) => op.noun().to_owned(),
+        None if entry.action == Action::Refusal => entry.op.map_or("request", |op| op.noun()).to_owned(),
         None => word(entry.action).replace('_', " "),
     };
     let released_by = Vec::from_iter(entry.released_by.clone());
@@ -93,11 +105,10 @@ fn row(links: &Links, entry: &Entry) -> Markup {
         td {
             @match &entry.run { Some(id) => a.strong href={ "/runs/" (id) } { (what) }, None => strong { (what) } }
             " "
-            @if let Some(outcome) = entry.outcome { (outcome_badge(outcome)) }
-            @else if entry.action == Action::Refusal { (badge(Tone::Warning, "not done")) }
+            @if let Some(outcome) = result(entry) { (outcome_badge(outcome)) }
         }
         td {
-            (name(entry.stack.as_deref().unwrap_or_default()))
+            @if let Some(stack) = &entry.stack { a href=[inventory.id_of(repo, stack).map(|id| stack_path(id))] { (name(stack)) } }
             small {
                 @if repo.is_empty() { "every repository" } @else { (links.repo(repo)) }
                 (links.pulls(repo, &entry.pulls))
@@ -106,24 +117,31 @@ fn row(links: &Links, entry: &Entry) -> Markup {
         }
         td.wide {
             (entry.counts.describe(true))
-            @if !entry.detail.is_empty() { small { (sentence(&clip(&entry.detail, 400))) } }
+            @if !entry.detail.is_empty() { small { (links.sentence(repo, &clip(&entry.detail, 400))) } }
             @for (verb, people) in helpers { @if !people.is_empty() { small { (verb) " by " (links.people(repo, people)) } } }
             @if let Some(gates) = entry.gates.as_ref().filter(|gates| !gates.is_empty()) { small { "gates passed: " (gates.join(", ")) } }
         }
     } }
 }
 
-pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
+pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Response, HtmlError> {
     let engine = &app.engine;
     let inventory = app.inventory().await?;
     let sight = viewer.sight(&app, &inventory).await?;
-    let wanted = Filters::read(engine, &inventory, &fields).await?;
-    let (entries, next) = search(engine, &sight, &wanted, fields.get("action")).await?;
-    let links = Links::load(engine, entries.iter().filter_map(|entry| entry.repo.clone()).collect()).await?;
     let actions = Action::ALL.map(word);
-    let rows = html! { @for entry in &entries { (row(&links, entry)) } };
+    let actions = actions.each_ref().map(String::as_str);
+    let results: Vec<_> = Outcome::ALL.iter().map(|outcome| outcome.name()).collect();
+    let form =
+        filters::Form { path: "/audit", choices: [("Action", "action", &actions), ("Result", "status", &results)] };
+    let wanted = match form.read(engine, &inventory, &fields).await? {
+        Ok(wanted) => wanted,
+        Err(mistake) => return Ok(form.with_mistake("Audit trail", &fields, &mistake)),
+    };
+    let (entries, next) = search(engine, &sight, &wanted, &fields).await?;
+    let links = Links::load(engine, entries.iter().filter_map(|entry| entry.repo.clone()).collect()).await?;
+    let rows = html! { @for entry in &entries { (row(&links, &inventory, entry)) } };
     let content = html! {
-        (filters::form(&fields, "/audit", filters::choice(&fields, "Action", "action", &actions.each_ref().map(String::as_str))))
+        (form.show(&fields))
         section.card {
             @if !entries.is_empty() { (table(&["When", "Who", "What", "Stack", "Details"], rows)) }
             @else if next.is_some() { (empty("No match among the last few thousand entries. The older ones have not been searched yet.")) }
@@ -131,5 +149,5 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             @if let Some(after) = &next { p.more { a href=(filters::older(&fields, "/audit", after)) { "Older entries" } } }
         }
     };
-    Ok(Page::new("Audit trail", content))
+    Ok(Page::new("Audit trail", content).into_response())
 }

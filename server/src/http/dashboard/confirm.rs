@@ -1,7 +1,10 @@
 //! What each operation's page says before anything is done.
 
+use super::parts::ago;
+use crate::operations::Preview;
 use anyhow::Result;
 use maud::{Markup, html};
+use stackturn_core::{Timestamp, run::Outcome, stack_record::StackRecord};
 use stackturn_core::{
     changes::kind_and_name,
     drift::DriftState,
@@ -30,7 +33,7 @@ use crate::{
 pub fn verb(operation: &Operation) -> &'static str {
     match &operation.what {
         What::Cancel(_) => "Cancel",
-        What::Release(stopped) if stopped.is_held() => "Release",
+        What::Release(stopped) if stopped.is_held() => "Deploy anyway",
         What::Release(stopped) if stopped.run.waits_for_freeze() => "Deploy now",
         What::Release(_) => "Deploy again",
         What::Recover(_) => "Recover",
@@ -53,7 +56,7 @@ pub fn verb(operation: &Operation) -> &'static str {
 
 pub fn subject(operation: &Operation) -> String {
     match &operation.what {
-        What::Cancel(run) => format!("{} of {}", run.op(), run.stack.id),
+        What::Cancel(run) => format!("{} of {}", run.op().noun(), run.stack.id),
         What::Review(view) => view.stack.clone(),
         _ => operation.stack_record.stack.id.to_string(),
     }
@@ -63,13 +66,17 @@ pub async fn explain(engine: &Engine, operation: &Operation) -> Result<Markup> {
     let repo = operation.stack_record.repo.key();
     let links = Links::load(engine, vec![repo.clone()]).await?;
     Ok(match &operation.what {
-        What::Cancel(run) => html! { p { "This stops the " (run_link(run)) } (stop_warning(run)) },
+        What::Cancel(run) => html! { p { "This stops " (run_link(run)) } (stop_warning(run)) },
         What::Release(stopped) => release(&links, &repo, stopped),
         What::Recover(recovery) => recover(recovery),
-        What::Repair(state) => repair(state),
+        What::Repair(state) => {
+            let id = StackRecord::id(&operation.stack_record.repo, &operation.stack_record.stack);
+            let record: Option<stackturn_engine::db::drift::DriftRecord> = engine.records.store.get(&id).await?;
+            repair(state, record.and_then(|record| record.checked), engine.clock.now())
+        }
         What::Check => html! { p { "This compares the real resources with the state, and changes nothing." } },
         What::Promote => html! {
-            p { "This previews the newest eligible commit, and lists the pull requests that it brings. You can then deploy it from the preview's page." }
+            p { "This previews the newest commit that is ready to be promoted, and lists the pull requests that it brings. You can then deploy it from the preview's page." }
         },
         What::Rollback(earlier) => rollback(earlier),
         What::Resume(pause) => html! {
@@ -99,6 +106,32 @@ pub async fn explain(engine: &Engine, operation: &Operation) -> Result<Markup> {
         What::Review(view) => review(&links, operation.kind, view),
     })
 }
+
+/// What the operation would deploy, where that takes a preview.
+pub fn previewed(operation: &Operation, preview: &Preview) -> Markup {
+    let link = |run: &Run, text: &str| html! { a href={ "/runs/" (run.id) } { (text) } };
+    html! { @match preview {
+        Preview::NotNeeded => {}
+        Preview::Needed(source) => p.notice {
+            "That would deploy " code { (source.head.short()) } ". Preview it first. Nothing changes until you confirm it afterwards."
+        },
+        Preview::Running(run) => p.notice.busy role="status" { (link(run, "The preview")) " is running. Its result will appear here." },
+        Preview::Ended(run, _) if run.outcome() != Some(Outcome::Succeeded) => p.notice.bad {
+            "It is not known what this would change, because " (link(run, "the preview")) " did not succeed. "
+            (sentence(run.detail().unwrap_or_default()))
+        },
+        Preview::Ended(run, report) if !report.has_changes() => p.notice.good { (link(run, "The preview")) " shows that no resource would change." },
+        Preview::Ended(_, report) => {
+            (diff::changes("What will be deployed", report))
+            @if report.guarded().next().is_some() {
+                @if operation.kind == Kind::Release { (tick(LOSE_DATA, true)) }
+                @else { p.notice.warning { "That would lose data, so the deploy will be held until someone confirms it." } }
+            }
+        }
+    } }
+}
+
+const LOSE_DATA: &str = "Delete or replace the resources that hold data, as shown above.";
 
 pub fn freeze_fields() -> Markup {
     html! {
@@ -135,18 +168,18 @@ fn stop_warning(run: &Run) -> Markup {
 fn unlock(links: &Links, repo: &str, holds: &Holds) -> Markup {
     html! {
         @if let Some(number) = holds.claim { p {
-            "Pull request" (links.pulls(repo, &[number])) " has claimed the stack. Its claim ends, and it is told that you did this. "
-            "If the stack deploys on merge, its branch is then deployed over the pull request's change."
+            "Pull request" (links.pulls(repo, &[number])) " has claimed the stack. This ends its claim, so that others can deploy, and tells it that you did so. "
+            "A stack that deploys on merge then gets its branch again, which takes the pull request's change back."
         } }
         @if let Some(run) = holds.locking_run() {
-            p { "A deploy has the lock, and will be stopped: the " (run_link(run)) }
+            p { "A deploy has the lock, and will be stopped: " (run_link(run)) }
             (stop_warning(run))
         } @else {
             @if let Some(holder) = &holds.lease { p.notice.warning {
                 "The lock is held by " (sentence(&Occupant::Lease(holder.clone()).to_string())) ". "
                 "Its lease is revoked. If Pulumi is running there, it is stopped within seconds, and the stack may then need recovery."
             } }
-            @if let Some(run) = &holds.run { p { "Next in line is the " (run_link(run)) } }
+            @if let Some(run) = &holds.run { p { "Next in line is " (run_link(run)) } }
         }
     }
 }
@@ -154,10 +187,17 @@ fn unlock(links: &Links, repo: &str, holds: &Holds) -> Markup {
 fn release(links: &Links, repo: &str, stopped: &Stopped) -> Markup {
     let run = &stopped.run;
     html! {
-        p { "This deploys " (links.commit(repo, &run.source.head)) (links.pulls(repo, &run.pulls)) " in your name." }
-        p.notice.warning { a href={ "/runs/" (run.id) } { "Its last run" } " " (run_badge(run)) " " (sentence(run.detail().unwrap_or_default())) }
-        @if stopped.report.has_changes() && !stopped.report.applied { (diff::changes("Changes", &stopped.report)) }
-        @if stopped.loses_data() { (tick("Delete or replace the resources that hold data, as shown above.", true)) }
+        p {
+            "This deploys " (links.commit(repo, &run.source.head))
+            @if run.kind.is_undo() { " in your name, which takes back what" (links.pulls(repo, &run.pulls)) " has deployed." }
+            @else { (links.pulls(repo, &run.pulls)) " in your name." }
+        }
+        p.notice.warning {
+            a href={ "/runs/" (run.id) } { "The last attempt" } " " (run.outcome().map_or("has not started", Outcome::words)) ". "
+            (links.sentence(repo, &run.explanation().unwrap_or_default()))
+        }
+        @if stopped.shows_its_changes() { (diff::changes("What will be deployed", &stopped.report)) }
+        @if stopped.loses_data() { (tick(LOSE_DATA, true)) }
     }
 }
 
@@ -207,24 +247,20 @@ fn recover(recovery: &Recovery) -> Markup {
                 label.tick { input type="radio" name={ "pending-" (index) } value="forget"; span { "It does not exist. Forget it, so that the next deploy creates it." } }
             }
         }
-        @if creates.is_empty() {
-            (tick("No Pulumi is running on this stack anywhere. Also clear a Pulumi lock of unknown origin, and forget every pending create.", false))
-        } @else {
-            (tick("No Pulumi is running on this stack anywhere. Also clear a Pulumi lock of unknown origin.", false))
-            p.quiet { "Forgetting a create clears such a lock too." }
-        }
+        (tick("Clear Pulumi's own lock even if it is not known who took it. I have made sure that no Pulumi is running on this stack.", false))
     }
 }
 
-fn repair(state: &DriftState) -> Markup {
+fn repair(state: &DriftState, checked: Option<Timestamp>, now: Timestamp) -> Markup {
     let held = state.awaiting_confirm();
     html! {
         p { "This puts the resources below back as the last deploy left them. It deploys no new code." }
+        @if let Some(checked) = checked { p { "They were checked " (ago(now, checked)) ". If one has changed again since, the repair stops and changes nothing." } }
         @if let Some(drift) = &state.drift { (diff::lines(&drift.diff)) }
         @if !held.is_empty() {
-            p { "These hold or held data, and a new one would be empty:" }
+            p { "These resources held data. They are left out unless you tick the box, because new ones would be empty:" }
             ul { @for urn in &held { li { code { (name(urn)) } } } }
-            (tick("Create them again all the same.", false))
+            (tick("Create them again, without their data.", false))
         }
     }
 }

@@ -1,5 +1,11 @@
 //! The filters that the lists of runs and of audit entries share.
 
+use super::{frame::Page, parts::sentence};
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use stackturn_core::{Fault, pattern::Pattern, text::quoted};
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -14,17 +20,21 @@ pub enum Wanted {
     Any,
     Whole(String),
     Part(String),
+    Glob(Pattern),
 }
 
 impl Wanted {
-    pub fn part(text: Option<&str>) -> Self {
-        text.map_or(Self::Any, |text| Self::Part(text.to_lowercase()))
+    /// Any part of a name, or else a glob.
+    pub fn read(text: Option<&str>) -> Result<Self, Problem> {
+        let Some(text) = text.map(str::to_lowercase) else { return Ok(Self::Any) };
+        if text.contains(['*', '?', '{']) { Pattern::stack(&text).map(Self::Glob) } else { Ok(Self::Part(text)) }
     }
 
     pub fn matches(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
-            Self::Whole(whole) => name == whole,
+            Self::Whole(whole) => name.eq_ignore_ascii_case(whole),
+            Self::Glob(glob) => glob.is_match(&name.to_lowercase()),
             Self::Part(part) => name.to_lowercase().contains(part),
         }
     }
@@ -41,15 +51,15 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub async fn read(engine: &Engine, inventory: &Inventory, fields: &Fields) -> anyhow::Result<Self> {
-        let mut repo = Wanted::part(fields.get("repo"));
+    async fn read(engine: &Engine, inventory: &Inventory, fields: &Fields) -> anyhow::Result<Self> {
+        let mut repo = Wanted::read(fields.get("repo"))?;
         if let Some(text) = fields.get("repo") {
             let key = engine.records.key_for_filter(text).await?;
             if let Some(known) = inventory.repos.keys().find(|known| known.eq_ignore_ascii_case(&key)) {
                 repo = Wanted::Whole(known.clone());
             }
         }
-        let mut stack = Wanted::part(fields.get("stack"));
+        let mut stack = Wanted::read(fields.get("stack"))?;
         if inventory.stacks.values().any(|known| known.stack_record.stack.id.as_str() == fields.text("stack")) {
             stack = Wanted::Whole(fields.text("stack").to_owned());
         }
@@ -57,7 +67,9 @@ impl Filters {
         Ok(Self {
             repo,
             stack,
-            person: Wanted::part(fields.get("person").map(|login| login.trim_start_matches('@'))),
+            person: fields
+                .get("person")
+                .map_or(Wanted::Any, |login| Wanted::Whole(login.trim_start_matches('@').to_owned())),
             pull: fields.get("pull").map(read_pull).transpose()?,
             since: fields.get("since").map(Timestamp::read).transpose()?.unwrap_or_default(),
             after: fields.get("after").map(str::to_owned).or(until.map(Timestamp::sort_key)),
@@ -77,12 +89,13 @@ fn is_date(text: &str) -> bool {
 
 /// A number, with or without its `#`, or a pull request's address.
 fn read_pull(text: &str) -> Result<u64, Problem> {
-    let number = text.rsplit("/pull/").next().unwrap_or(text).split('/').next().unwrap_or(text);
+    let number = text.rsplit("/pull/").next().unwrap_or(text).trim_start_matches('#');
+    let number = number.split(['/', '#', '?']).next().unwrap_or(number);
     let mistake = |_| Problem::usage(format!("`{text}` is not a pull request"), "Give its number, as in `42`.");
-    number.trim_start_matches('#').parse().map_err(mistake)
+    number.parse().map_err(mistake)
 }
 
-pub fn choice(fields: &Fields, label: &str, name: &str, options: &[&str]) -> Markup {
+fn choice(fields: &Fields, label: &str, name: &str, options: &[&str]) -> Markup {
     let chosen = fields.text(name);
     html! { label { (label) select name=(name) {
         option value="" { "any" }
@@ -91,17 +104,70 @@ pub fn choice(fields: &Fields, label: &str, name: &str, options: &[&str]) -> Mar
     } } }
 }
 
-/// Every filter is shown, so none that a link has set is lost or hidden.
-pub fn form(fields: &Fields, path: &str, choices: Markup) -> Markup {
-    let texts = [("Stack", "stack"), ("Repository", "repo"), ("Person", "person"), ("Pull request", "pull")];
-    html! { form.filters role="search" action=(path) {
-        @for (label, name) in texts { label { (label) input name=(name) value=[fields.get(name)]; } }
-        (choices)
-        @for (label, name) in [("From (UTC)", "since"), ("To (UTC)", "until")] {
-            label { (label) input type=[fields.get(name).is_none_or(is_date).then_some("date")] name=(name) value=[fields.get(name)]; }
+const TEXTS: [(&str, &str); 4] =
+    [("Stack", "stack"), ("Repository", "repo"), ("Person", "person"), ("Pull request", "pull")];
+const DATES: [(&str, &str); 2] = [("From (UTC)", "since"), ("To (UTC)", "until")];
+
+pub struct Form<'a> {
+    pub path: &'a str,
+    /// Each has a label, a name and its options.
+    pub choices: [(&'a str, &'a str, &'a [&'a str]); 2],
+}
+
+impl Form<'_> {
+    /// A filter that would be ignored must not look as if it had been applied.
+    fn check(&self, fields: &Fields) -> Result<(), Problem> {
+        let mut names: Vec<_> = TEXTS.iter().chain(&DATES).map(|(_, name)| *name).collect();
+        for (_, name, options) in self.choices {
+            names.push(name);
+            if let Some(chosen) = fields.get(name).filter(|chosen| !options.contains(chosen)) {
+                return Err(Problem::usage(format!("`{chosen}` is not a known `{name}`"), "Choose one from the list."));
+            }
         }
-        .buttons { button.primary { "Filter" } a.button href=(path) { "Clear" } }
-    } }
+        match fields
+            .0
+            .keys()
+            .find(|name| !names.contains(&name.as_str()) && !["after", "live"].contains(&name.as_str()))
+        {
+            Some(unknown) => Err(Problem::usage(
+                format!("This page has no filter `{unknown}`"),
+                format!("It has {}.", quoted(&names)),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The inner error is a mistake in a filter.
+    pub async fn read(
+        &self,
+        engine: &Engine,
+        inventory: &Inventory,
+        fields: &Fields,
+    ) -> anyhow::Result<Result<Filters, Problem>> {
+        match Filters::read(engine, inventory, fields).await.map_err(Fault::from) {
+            Ok(filters) => Ok(self.check(fields).map(|()| filters)),
+            Err(Fault::User(mistake)) => Ok(Err(mistake)),
+            Err(Fault::Transient(error)) => Err(error),
+        }
+    }
+
+    /// It keeps all that was typed.
+    pub fn with_mistake(&self, title: &str, fields: &Fields, mistake: &Problem) -> Response {
+        let content = html! { (self.show(fields)) p.notice.bad role="alert" { (sentence(&mistake.sentence())) } };
+        (StatusCode::BAD_REQUEST, Page::new(title, content)).into_response()
+    }
+
+    /// Every filter is shown, so none that a link has set is lost or hidden.
+    pub fn show(&self, fields: &Fields) -> Markup {
+        html! { form.filters role="search" action=(self.path) {
+            @for (label, name) in TEXTS { label { (label) input name=(name) value=[fields.get(name)]; } }
+            @for (label, name, options) in self.choices { (choice(fields, label, name, options)) }
+            @for (label, name) in DATES {
+                label { (label) input type=[fields.get(name).is_none_or(is_date).then_some("date")] name=(name) value=[fields.get(name)]; }
+            }
+            .buttons { button.primary { "Filter" } a.button href=(self.path) { "Clear" } }
+        } }
+    }
 }
 
 /// The same page with the same filters, from `after` on.

@@ -68,13 +68,11 @@ impl<E: Into<Failure>> From<E> for HtmlError {
 
 impl IntoResponse for HtmlError {
     fn into_response(self) -> Response {
-        let Failure(status, mut body) = self.0;
-        if let Some(first) = body.error.get_mut(..1) {
-            first.make_ascii_uppercase();
-        }
+        let Failure(status, body) = self.0;
         let title = if status == StatusCode::NOT_FOUND { "Not found" } else { "That did not work" };
         let content = html! {
-            .notice.bad role="alert" { p { strong { (sentence(&body.error)) "." } } p { (sentence(&body.hint)) } }
+            .notice.bad role="alert" { p { strong { (sentence(&stackturn_core::text::capitalized(&body.error))) "." } } p { (sentence(&body.hint)) } }
+            p.buttons { button.scripted type="button" data-back { "Go back" } a.button href="/" { "See all stacks" } }
         };
         (status, Page::new(title, content)).into_response()
     }

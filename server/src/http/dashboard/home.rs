@@ -1,5 +1,7 @@
 //! The first page: what needs a person, what is running, and then every stack.
 
+use super::filters::Wanted;
+use stackturn_core::{RunId, stack_record::Pause};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -29,10 +31,11 @@ const MOST_RUNNING: usize = 8;
 type Stacks<'a> = Vec<(&'a String, &'a Known)>;
 
 /// The values of `show`, with their words.
-const GROUPS: [(&str, &str); 5] = [
+const GROUPS: [(&str, &str); 6] = [
     ("", "stacks"),
     ("attention", "need a person"),
-    ("deployed", "deployed and well"),
+    ("behind", "behind their branch"),
+    ("deployed", "deployed"),
     ("frozen", "frozen"),
     ("undeployed", "not deployed"),
 ];
@@ -42,57 +45,86 @@ fn is_in(group: &str, known: &Known) -> bool {
         "attention" => known.needs_person() || known.has_leftovers,
         "deployed" => known.health == Health::Deployed,
         "frozen" => !known.freezes.is_empty(),
-        "undeployed" => matches!(known.health, Health::NeverDeployed | Health::Destroyed),
+        "behind" => known.health == Health::Behind,
+        "undeployed" => !known.needs_person() && !matches!(known.health, Health::Deployed | Health::Behind),
         _ => true,
     }
 }
 
-fn tiles(stacks: &Stacks, shown: &str) -> Markup {
+/// `needing` is the number of rows under "Needs a person".
+fn tiles(stacks: &Stacks, needing: usize, shown: &str) -> Markup {
     html! { nav.tiles #tiles data-live aria-label="Stacks by health" { @for (group, words) in GROUPS {
-        @let count = stacks.iter().filter(|(_, known)| is_in(group, known)).count();
+        @let count = if group == "attention" { needing } else { stacks.iter().filter(|(_, known)| is_in(group, known)).count() };
         a class=[(count > 0).then_some(group)] href={ (with_query("/", &[("show", group)])) "#stacks" } aria-current=[(group == shown).then_some("true")] {
             strong { (count) } (words)
         }
     } } }
 }
 
-fn trouble(id: &str, known: &Known, now: Timestamp) -> Markup {
-    let drift = known.alert.as_ref().and_then(|alert| alert.drift.as_ref());
+/// What is the matter, and the run that shows it with its time.
+fn matter(known: &Known) -> (String, Option<(&RunId, Timestamp)>) {
+    let record = &known.stack_record;
+    let alert = known.alert.as_ref();
+    match known.health {
+        Health::VerificationFailed => (
+            "It is deployed, but its `verify` hook failed. Verify it again, or roll it back.".into(),
+            record.last_deploy.as_ref().map(|deploy| (&deploy.run, deploy.at)),
+        ),
+        Health::Paused => {
+            let pause = record.pause.as_ref();
+            (pause.map(Pause::sentence).unwrap_or_default(), pause.map(|pause| (&pause.run, pause.at)))
+        }
+        Health::Drifted => {
+            let Some((alert, (since, summary))) = alert.zip(alert.and_then(|alert| alert.drift.as_ref())) else {
+                return Default::default();
+            };
+            let names = if alert.names.is_empty() { String::new() } else { format!(": {}", alert.names) };
+            (
+                format!("Its resources no longer match its state ({summary}){names}."),
+                alert.run.as_ref().map(|run| (run, *since)),
+            )
+        }
+        Health::DriftUnknown => ("Its drift checks fail, so it is not known whether it has drifted.".into(), None),
+        Health::Stale => {
+            (record.stale.as_ref().map(|stale| stale.sentence(&record.stack.id)).unwrap_or_default(), None)
+        }
+        Health::Abandoned => (
+            "It still has the change of a pull request that was closed or unlocked. Deploy its branch to undo that."
+                .into(),
+            None,
+        ),
+        _ => (record.trouble_sentence().unwrap_or_default(), record.trouble().map(|mark| (&mark.run, mark.at))),
+    }
+}
+
+fn trouble(links: &Links, id: &str, known: &Known, now: Timestamp) -> Markup {
+    let (text, run) = matter(known);
     html! { li {
         span { (health_badge(known.health)) }
         span { a.strong href=(stack_path(id)) { (name(known.stack_record.stack.id.as_str())) } }
-        @if let Some(mark) = known.stack_record.trouble() {
-            span { (sentence(mark.message.trim_end_matches('.'))) ". " a.whole href={ "/runs/" (mark.run) } { "See the run" } }
-            small { (ago(now, mark.at)) }
-        } @else if let Some((since, summary)) = drift {
-            span { "Outside Pulumi: " (summary) "." }
-            small { (ago(now, *since)) }
-        } @else if known.health == Health::Abandoned {
-            span { "It still has the change of a pull request that was closed or unlocked." }
-        } @else {
-            span { "Its drift checks have no result." }
-        }
+        span { (links.sentence(&known.repo, &text)) @if let Some((run, _)) = run { " " a.whole href={ "/runs/" (run) } { "See the run" } } }
+        @if let Some((_, at)) = run { small { (ago(now, at)) } }
     } }
 }
 
-fn attention(inventory: &Inventory, sight: &Sight, stacks: &Stacks, now: Timestamp) -> Markup {
+async fn attention(
+    engine: &Engine,
+    leftovers: &[&crate::review_stacks::ReviewStackView],
+    stacks: &Stacks<'_>,
+) -> Result<Markup> {
+    let now = engine.clock.now();
     let mut troubled = stacks.clone();
     troubled.retain(|(_, known)| known.needs_person());
     troubled.sort_by_key(|(_, known)| known.health);
-    let leftovers: Vec<_> = inventory.leftovers.iter().filter(|view| sight.has(&view.repo)).collect();
-    let mut freezes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (id, known) in stacks {
-        for freeze in &known.freezes {
-            freezes.entry((freeze.until, &freeze.reason)).or_default().push((*id, *known, freeze));
-        }
-    }
-    html! {
-        @if troubled.is_empty() && leftovers.is_empty() && freezes.is_empty() {
+    let links =
+        Links::load(engine, troubled.iter().take(MOST_URGENT).map(|(_, known)| known.repo.clone()).collect()).await?;
+    Ok(html! {
+        @if troubled.is_empty() && leftovers.is_empty() {
             @if !stacks.is_empty() { p.notice.good { "Nothing needs a person." } }
         } @else { section.card {
             h2 { "Needs a person" }
             ul.troubles {
-                @for (id, known) in troubled.iter().take(MOST_URGENT) { (trouble(id, known, now)) }
+                @for (id, known) in troubled.iter().take(MOST_URGENT) { (trouble(&links, id, known, now)) }
                 @for view in leftovers.iter().take(MOST_URGENT) {
                     @let template = stacks.iter().find(|(_, known)| known.repo == view.repo && known.stack_record.stack.id == view.template);
                     li {
@@ -101,21 +133,34 @@ fn attention(inventory: &Inventory, sight: &Sight, stacks: &Stacks, now: Timesta
                         span { (sentence(view.error.as_deref().unwrap_or("Resources with `retainOnDelete` have outlived it."))) }
                     }
                 }
-                @for covered in freezes.values().take(MOST_URGENT) {
-                    @let (id, known, freeze) = covered[0];
-                    li {
-                        span { (badge(Tone::Cold, "frozen")) }
-                        span {
-                            @if covered.len() == 1 { a.strong href=(stack_path(id)) { (name(known.stack_record.stack.id.as_str())) } }
-                            @else { a.strong href="/?show=frozen#stacks" { (plural(covered.len(), "stack")) } }
-                        }
-                        span { (freeze_term(freeze)) }
-                    }
                 }
-            }
             @if troubled.len() > MOST_URGENT { p.more { a href="/?show=attention#stacks" { "All " (troubled.len()) " stacks" } } }
         } }
+    })
+}
+
+fn frozen(stacks: &Stacks) -> Markup {
+    let mut freezes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (id, known) in stacks {
+        for freeze in &known.freezes {
+            freezes.entry((freeze.until, &freeze.reason)).or_default().push((*id, *known, freeze));
+        }
     }
+    html! { @for covered in freezes.values().take(MOST_URGENT) {
+        @let (id, known, freeze) = covered[0];
+        p.notice.cold {
+            @if covered.len() == 1 { a.strong href=(stack_path(id)) { (name(known.stack_record.stack.id.as_str())) } " is" }
+            @else { a.strong href="/?show=frozen#stacks" { (plural(covered.len(), "stack")) } " are" }
+            " frozen: " (freeze_term(freeze)) "."
+        }
+    } }
+}
+
+/// Whether it has each word, in its name or among the words that this page has for it.
+fn is_found(words: &[Wanted], id: &str, known: &Known) -> bool {
+    let mut texts = vec![id, known.stack_record.stack.id.as_str(), known.health.words()];
+    texts.extend(GROUPS.iter().skip(1).filter(|(group, _)| is_in(group, known)).map(|(_, words)| *words));
+    words.iter().all(|word| texts.iter().any(|text| word.matches(text)))
 }
 
 fn stack_row(links: &Links, id: &str, known: &Known, now: Timestamp) -> Markup {
@@ -172,13 +217,16 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
     let stacks: Stacks =
         inventory.stacks.iter().filter(|(_, known)| sight.has(&known.repo) && known.exists()).collect();
 
-    let search = fields.text("q").to_lowercase();
+    let leftovers: Vec<_> = inventory.leftovers.iter().filter(|view| sight.has(&view.repo)).collect();
+    let needing = stacks.iter().filter(|(_, known)| known.needs_person()).count() + leftovers.len();
+    let words =
+        fields.text("q").split_whitespace().map(|word| Wanted::read(Some(word)).unwrap_or(Wanted::Part(word.into())));
+    let words: Vec<_> = words.collect();
     let mut found = stacks.clone();
     found.retain(|(id, known)| {
-        let has_word = |word: &str| id.to_lowercase().contains(word) || known.health.words().contains(word);
         is_in(fields.text("show"), known)
             && id.as_str() > fields.text("after")
-            && search.split_whitespace().all(has_word)
+            && (words.is_empty() || is_found(&words, id, known))
     });
     let page = &found[..found.len().min(PAGE)];
     let content = html! {
@@ -186,10 +234,11 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             "The operator's rules cannot be read, so the last good ones stay in force. "
             @if viewer.has_token() { (sentence(&fault)) } @else { "Tell the operator." }
         } }
-        (tiles(&stacks, fields.text("show")))
+        (tiles(&stacks, needing, fields.text("show")))
         #attention data-live {
             @if now.since(inventory.read_at).as_secs() >= 10 { p.quiet { "The stacks are shown as they were at " (inventory.read_at) "." } }
-            (attention(&inventory, &sight, &stacks, now))
+            (attention(engine, &leftovers, &stacks).await?)
+            (frozen(&stacks))
         }
         #running data-live { @if !running.is_empty() { section.card {
             h2 { "Running" }
@@ -205,7 +254,9 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             }
         }
         #projects data-live {
-            @if stacks.is_empty() {
+                        @if !sight.has_scope(None) && !inventory.repos.is_empty() {
+                .card { (empty("You have no access to any repository of this server. Ask for read access to one on GitHub.")) }
+            } @else if stacks.is_empty() {
                 .card { (empty("No stack is known yet. Push to a repository that has the App, or use `stackturn submit`.")) }
             } @else if page.is_empty() {
                 .card { (empty("No stack matches.")) }

@@ -1,5 +1,6 @@
 //! Links to GitHub. For a repository elsewhere, each is plain text.
 
+use super::parts::sentence;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -48,6 +49,21 @@ impl Links {
 
     pub fn pulls(&self, repo: &str, numbers: &[u64]) -> Markup {
         html! { @for number in numbers { " " (self.to(repo, &format!("/pull/{number}"), html! { "#" (number) })) } }
+    }
+
+    /// One of our sentences, in which `#5` leads to that pull request.
+    pub fn sentence(&self, repo: &str, text: &str) -> Markup {
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for (at, _) in text.match_indices(" #") {
+            let digits = text[at + 2..].bytes().take_while(u8::is_ascii_digit).count();
+            let is_in_name = text[..at].matches('`').count() % 2 == 1;
+            if let (Ok(number), false) = (text[at + 2..][..digits].parse(), is_in_name) {
+                pieces.extend([sentence(&text[start..at]), self.pulls(repo, &[number])]);
+                start = at + 2 + digits;
+            }
+        }
+        html! { @for piece in pieces { (piece) } (sentence(&text[start..])) }
     }
 
     /// Not for the names that laptops and the API give, which are no logins.

@@ -9,6 +9,7 @@ mod frame;
 mod freezes;
 mod home;
 mod links;
+mod once;
 mod parts;
 mod pools;
 mod project;

@@ -88,9 +88,13 @@ pub fn badge(tone: Tone, words: &str) -> Markup {
 pub fn health_badge(health: Health) -> Markup {
     let tone = match health {
         Health::NeedsRecovery | Health::Failed | Health::VerificationFailed => Tone::Bad,
-        Health::Held | Health::Paused | Health::Stale | Health::Drifted | Health::DriftUnknown | Health::Abandoned => {
-            Tone::Warning
-        }
+        Health::Held
+        | Health::Behind
+        | Health::Paused
+        | Health::Stale
+        | Health::Drifted
+        | Health::DriftUnknown
+        | Health::Abandoned => Tone::Warning,
         Health::Deployed => Tone::Good,
         Health::Unknown | Health::Destroyed | Health::NeverDeployed => Tone::Plain,
     };
@@ -108,12 +112,26 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
     badge(tone, outcome.name())
 }
 
+pub fn has_found_drift(run: &Run) -> bool {
+    run.op() == Op::Drift
+        && run.ending().is_some_and(|ending| ending.outcome == Outcome::Succeeded && !ending.counts.is_empty())
+}
+
+/// A recovery that has only listed the pending creates has not failed. It waits for a decision on each.
+pub fn is_question(run: &Run, report: Option<&stackturn_core::report::Report>) -> bool {
+    run.op() == Op::Recover
+        && run.outcome() == Some(Outcome::Failed)
+        && report.is_some_and(|report| report.errors.is_empty() && !report.pending.is_empty())
+}
+
+pub fn question_badge() -> Markup {
+    badge(Tone::Warning, "needs your answer")
+}
+
 pub fn run_badge(run: &Run) -> Markup {
     match run.ending() {
         None => badge(Tone::Busy, run.activity()),
-        Some(ending) if run.op() == Op::Drift && ending.outcome == Outcome::Succeeded && !ending.counts.is_empty() => {
-            badge(Tone::Warning, "found drift")
-        }
+        Some(_) if has_found_drift(run) => badge(Tone::Warning, "found drift"),
         Some(_) if Verification::of(run).is_some_and(|found| found.verdict == Verdict::Passed) => {
             badge(Tone::Good, "verified")
         }

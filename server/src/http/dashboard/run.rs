@@ -1,5 +1,6 @@
 //! One run's page: the error or the changes first, then how it went.
 
+use super::parts::{is_question, question_badge};
 use axum::{
     Json,
     body::Body,
@@ -8,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use maud::{Markup, html};
+use stackturn_core::RunId;
 use stackturn_core::{
     Timestamp,
     report::Report,
@@ -62,6 +64,10 @@ fn findings(run: &Run, report: &Report) -> Markup {
     }
     html! {
         (block("The edit", &steps))
+        @if !report.overwritten.is_empty() { (section("The drift that it has overwritten", html! {
+            p.quiet { "A line with + is the value that it found, and one with − is what it put back." }
+            (diff::lines(&report.overwritten))
+        })) }
         (block("Error", &report.errors))
         (block("Pending operations", &pending))
         (block("Left behind", &left))
@@ -80,7 +86,7 @@ fn findings(run: &Run, report: &Report) -> Markup {
 fn timeline(run: &Run, now: Timestamp) -> Markup {
     let longest = run.phases(now).map(|(_, _, spent)| spent.as_millis()).max().unwrap_or(0).max(1);
     html! {
-        @if run.timeline.is_empty() { p.quiet { "It has not been queued." } }
+        @if run.timeline.is_empty() { p.quiet { @if run.ending().is_some() { "It ended before a worker started it." } @else { "No worker has started it yet." } } }
         ol.timeline { @for (phase, _, spent) in run.phases(now) { li {
             span { (phase.activity()) }
             progress max=(longest) value=(spent.as_millis()) aria-hidden="true" {}
@@ -94,7 +100,7 @@ fn facts(links: &Links, run: &Run) -> Markup {
     html! { dl {
         dt { "Why" } dd { (sentence(&run.reason)) }
         dt { "Started" } dd { (date(run.created)) }
-        @if let Some(base) = &run.source.base { dt { "Merged into" } dd { (links.commit(repo, base)) } }
+        @if let Some(base) = &run.source.base { dt { "Tested on top of" } dd { (links.commit(repo, base)) } }
         @if !run.approved_by.is_empty() { dt { "Approved by" } dd { (links.people(repo, &run.approved_by)) } }
         @if let Some(login) = run.cause.released_by() { dt { "Released by" } dd { (links.person(repo, login)) } }
         @if !run.options.targets.is_empty() { dt { "Targets" } dd { @for urn in &run.options.targets { div { code { (name(urn)) } } } } }
@@ -102,6 +108,13 @@ fn facts(links: &Links, run: &Run) -> Markup {
         @if let Some(memory) = run.memory { dt { "Peak memory" } dd { (memory.peak) ", in the build" } }
         dt { "Id" } dd { code { (run.id) } }
     } }
+}
+
+/// For a run that has stopped short: the deploy that has come after it.
+fn successor<'a>(run: &Run, stack_record: &'a StackRecord) -> Option<&'a RunId> {
+    let has_stopped = run.op() == Op::Up && run.outcome().is_some_and(|outcome| !outcome.has_done_its_work());
+    let later = stack_record.last_deploy.as_ref().filter(|deploy| deploy.run != run.id && Some(deploy.at) > run.ended);
+    stack_record.superseding(run).map(|merge| &merge.run).or(later.map(|deploy| &deploy.run)).filter(|_| has_stopped)
 }
 
 fn log_card(run: &Run, tail: &Tail) -> Markup {
@@ -136,22 +149,31 @@ pub async fn show(
         Links::load(engine, vec![repo.clone()]),
         actions::for_run(&app, &viewer, &run),
     )?;
+    let stack_record = records.stack_record(&run.source.repo, &run.stack).await?;
+    let successor = successor(&run, &stack_record);
+    let asks = is_question(&run, report.as_ref());
     let tone = match run.outcome() {
+        _ if asks => "warning",
         Some(Outcome::Failed | Outcome::Interrupted) => "bad",
         Some(Outcome::Succeeded) => "good",
         _ => "warning",
     };
+    let title = stackturn_core::text::capitalized(run.op().noun());
     let content = html! {
         #summary data-live {
             .heading {
-                h1 { (run.op()) " " a href=(stack_path(&StackRecord::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " (run_badge(&run)) }
+                h1 { (title) " of " a href=(stack_path(&StackRecord::id(&run.source.repo, &run.stack))) { (name(run.stack.id.as_str())) } " " @if asks { (question_badge()) } @else { (run_badge(&run)) } }
                 .buttons { (buttons) }
             }
             p.byline {
                 (links.commit(&repo, &run.source.head)) " of " (links.repo(&repo)) (links.pulls(&repo, &run.pulls))
                 ", by " (run_list::actor(&links, &run)) ", " (ago(now, run.created))
             }
-            @if let Some(detail) = run.detail() { p.notice.(tone) { @if run.ending().is_none() { "Waiting: " } (sentence(detail)) } }
+            @let explanation = links.sentence(&repo, &run.explanation().unwrap_or_default());
+            @if let Some(later) = successor {
+                p.notice { a.strong href={ "/runs/" (later) } { "A later deploy" } " has taken the place of this one, so there is nothing to do here." }
+                @if run.detail().is_some() { details.card open[run.outcome() != Some(Outcome::Held)] { summary { "What it said at the time" } p { (explanation) } } }
+            } @else if run.detail().is_some() { p.notice.(tone) { (explanation) } }
             (stopping(&run, now))
         }
         #findings data-live { @if let Some(report) = &report {
@@ -163,7 +185,7 @@ pub async fn show(
     };
     // What can be done about a run is known only once its end has been seen to.
     let refresh = (!run.announced).then_some(1);
-    Ok(Page { title: format!("{} {}: {}", run.op(), run.stack.id, run.activity()), content, refresh })
+    Ok(Page { title: format!("{title} of {}: {}", run.stack.id, run.activity()), content, refresh })
 }
 
 pub async fn log(

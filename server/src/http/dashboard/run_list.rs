@@ -1,5 +1,7 @@
 //! Lists of runs: the page with its filters, and the table that other pages show too.
 
+use super::parts::{has_found_drift, is_question, question_badge};
+use axum::response::IntoResponse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -29,6 +31,7 @@ use crate::{http::Shared, inventory::Inventory};
 const PAGE: usize = 30;
 /// Merging more lists than this costs more than reading the list of all runs.
 const MAX_LISTS: usize = 40;
+const FOUND_DRIFT: &str = "found_drift";
 
 pub fn actor(links: &Links, run: &Run) -> Markup {
     match run.cause {
@@ -46,23 +49,40 @@ fn result(run: &Run) -> String {
     }
 }
 
+/// Once a later change has succeeded, the advice that follows the first sentence is out of date.
+fn explanation(run: &Run, later: &[Run]) -> Option<String> {
+    let text = run.explanation()?;
+    let has_moved_on = |other: &Run| other.stack == run.stack && other.op().changes_state() && other.outcome() == Some(Outcome::Succeeded);
+    match text.split_once(". ") {
+        Some((first, _)) if run.outcome().is_some_and(|outcome| outcome != Outcome::Succeeded) && later.iter().any(has_moved_on) => Some(format!("{first}.")),
+        _ => Some(text),
+    }
+}
+
+/// `runs` are newest first.
 pub async fn table(engine: &Engine, runs: &[Run]) -> Result<Markup> {
     let links = Links::load(engine, runs.iter().map(|run| run.source.repo.key()).collect()).await?;
     let now = engine.clock.now();
-    let rows = html! { @for run in runs {
+    let mut questions = Vec::new();
+    for run in runs.iter().filter(|run| run.op() == Op::Recover) {
+        if is_question(run, engine.records.report(run).await?.as_ref()) {
+            questions.push(&run.id);
+        }
+    }
+        let rows = html! { @for (place, run) in runs.iter().enumerate() {
         @let repo = run.source.repo.key();
         tr {
             td {
-                a.strong href={ "/runs/" (run.id) } { (run.op()) " " (name(run.stack.id.as_str())) }
-                small { (links.repo(&repo)) (links.pulls(&repo, &run.pulls)) }
+                a.strong href={ "/runs/" (run.id) } { (run.op().noun()) " of " (name(run.stack.id.as_str())) }
+                small { (links.repo(&repo)) (links.pulls(&repo, &run.pulls)) " " (links.commit(&repo, &run.source.head)) }
             }
-            td { (run_badge(run)) }
-            td.wide { (result(run)) @if let Some(detail) = run.detail() { small { (sentence(&clip(detail, 160))) } } }
-            td { (links.commit(&repo, &run.source.head)) small { (actor(&links, run)) } }
+            td { @if questions.contains(&&run.id) { (question_badge()) } @else { (run_badge(run)) } }
+            td.wide { (result(run)) @if let Some(detail) = explanation(run, &runs[..place]) { small { (links.sentence(&repo, &clip(&detail, 160))) } } }
+            td { (actor(&links, run)) }
             td { (ago(now, run.created)) @if let Some(ended) = run.ended { small { "took " (span(ended.since(run.created))) } } }
         }
     } };
-    Ok(parts::table(&["Run", "Status", "Result", "Commit", "Started"], rows))
+    Ok(parts::table(&["Run", "Status", "Result", "By", "Started"], rows))
 }
 
 /// The newest of those that have not ended, and whether there may be more.
@@ -99,16 +119,28 @@ fn lists(inventory: &Inventory, sight: &Sight, wanted: &Filters, fields: &Fields
     let sees_all = matches!((sight, &wanted.repo), (Sight::Everything, Wanted::Any));
     match fields.get("status") {
         _ if has_few_repos && !sees_all => repos.iter().map(|repo| run_lists::repo_list(repo)).collect(),
+        Some(FOUND_DRIFT) => vec![run_lists::status_list(Outcome::Succeeded.name())],
         Some(status) => vec![run_lists::status_list(status)],
         None => vec![run_lists::ALL.into()],
     }
 }
 
-pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Fields>) -> Result<Page, HtmlError> {
+pub async fn show(
+    State(app): Shared,
+    viewer: Viewer,
+    Query(fields): Query<Fields>,
+) -> Result<axum::response::Response, HtmlError> {
     let engine = &app.engine;
     let inventory = app.inventory().await?;
     let sight = viewer.sight(&app, &inventory).await?;
-    let wanted = Filters::read(engine, &inventory, &fields).await?;
+    let statuses: Vec<_> =
+        ["active", FOUND_DRIFT].into_iter().chain(Outcome::ALL.iter().map(|outcome| outcome.name())).collect();
+    let ops: Vec<_> = Op::ALL.iter().map(|op| op.name()).collect();
+    let form = filters::Form { path: "/runs", choices: [("Status", "status", &statuses), ("Operation", "op", &ops)] };
+    let wanted = match form.read(engine, &inventory, &fields).await? {
+        Ok(wanted) => wanted,
+        Err(mistake) => return Ok(form.with_mistake("Runs", &fields, &mistake)),
+    };
     let matches = |run: &Run| {
         let repo = run.source.repo.key();
         sight.has(&repo)
@@ -117,20 +149,17 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             && wanted.person.matches(run.actor.name())
             && wanted.pull.is_none_or(|number| run.pulls.contains(&number))
             && fields.get("op").is_none_or(|op| op == run.op().name())
-            && fields.get("status").is_none_or(|status| status == run.outcome().map_or("active", Outcome::name))
+            && fields.get("status").is_none_or(|status| {
+                status == run.outcome().map_or("active", Outcome::name)
+                    || (status == FOUND_DRIFT && has_found_drift(run))
+            })
     };
     let lists = lists(&inventory, &sight, &wanted, &fields);
     let search = Search { lists, after: wanted.after.clone(), since: wanted.since, limit: PAGE };
     let (runs, next) = engine.records.search_runs(search, matches).await?;
 
-    let statuses: Vec<_> = ["active"].into_iter().chain(Outcome::ALL.iter().map(|outcome| outcome.name())).collect();
-    let ops: Vec<_> = Op::ALL.iter().map(|op| op.name()).collect();
-    let choices = html! {
-        (filters::choice(&fields, "Status", "status", &statuses))
-        (filters::choice(&fields, "Operation", "op", &ops))
-    };
     let content = html! {
-        (filters::form(&fields, "/runs", choices))
+        (form.show(&fields))
         section.card #runs data-live {
             @if !runs.is_empty() { (table(engine, &runs).await?) }
             @else if next.is_some() { (empty("No match among the last few hundred runs. The older ones have not been searched yet.")) }
@@ -138,5 +167,5 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
             @if let Some(after) = &next { p.more { a href=(filters::older(&fields, "/runs", after)) { "Older runs" } } }
         }
     };
-    Ok(Page::new("Runs", content).live())
+    Ok(Page::new("Runs", content).live().into_response())
 }

@@ -1,6 +1,7 @@
 //! Signing in, by token or with GitHub. A session is a signed cookie, so every server can read it, and a new
 //! `STACKTURN_TOKEN` ends them all. One that was signed out is listed in the store until it would have expired.
 
+use super::parts::sentence;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -119,36 +120,36 @@ fn next(fields: &Fields) -> &str {
         .unwrap_or("/")
 }
 
-fn form_page(app: &App, fields: &Fields, is_wrong: bool) -> Page {
+fn form_page(app: &App, next: &str, trouble: Option<&str>) -> Page {
     let content = html! { .card.narrow {
-        h1 { "Sign in" }
-        @if app.oauth.is_some() {
-            p { a.button.primary href=(with_query("/signin/github", &[("next", next(fields))])) { "Sign in with GitHub" } }
-        }
-        @if is_wrong { p.notice.bad role="alert" { "That is not the token." } }
-        form.stacked method="post" action="/signin" {
-            input type="hidden" name="next" value=(next(fields));
-            label { "Token" input type="password" name="token" required autofocus; }
-            small { "It is " code { "STACKTURN_TOKEN" } ", or the file " code { "state/token" } " in the server's data folder." }
-            p { button.primary[app.oauth.is_none()] { "Sign in" } }
-        }
-    } };
+            h1 { "Sign in" }
+                    @if let Some(trouble) = trouble { p.notice.bad role="alert" { (sentence(trouble)) } }
+    @if app.oauth.is_some() {
+                p { a.button.primary href=(with_query("/signin/github", &[("next", next)])) { "Sign in with GitHub" } }
+            }
+            form.stacked method="post" action="/signin" {
+                input type="hidden" name="next" value=(next);
+                label { "Token" input type="password" name="token" required autofocus; }
+                small { "It is " code { "STACKTURN_TOKEN" } ", or the file " code { "state/token" } " in the server's data folder." }
+                p { button.primary[app.oauth.is_none()] { "Sign in" } }
+            }
+        } };
     Page { title: "Sign in".into(), content, refresh: None }
 }
 
 pub async fn form(State(app): Shared, Query(fields): Query<Fields>) -> Page {
-    form_page(&app, &fields, false)
+    form_page(&app, next(&fields), None)
 }
 
 pub async fn with_token(State(app): Shared, Form(fields): Form<Fields>) -> Response {
     if !is_token(fields.text("token"), &app.token) {
-        return (StatusCode::UNAUTHORIZED, form_page(&app, &fields, true)).into_response();
+        return failed(&app, next(&fields), "That is not the server's token.");
     }
     set_cookie(&app, SESSION, &Session::of(Operator::Token), next(&fields))
 }
 
-pub async fn sign_out(State(app): Shared, viewer: Viewer, Form(fields): Form<Fields>) -> Result<Response, HtmlError> {
-    viewer.check_csrf(&fields)?;
+/// It also works from a tab of an earlier session. Another site's form gets no cookie, and so signs no one out.
+pub async fn sign_out(State(app): Shared, viewer: Viewer) -> Result<Response, HtmlError> {
     let store = &app.engine.records.store;
     let now = app.engine.clock.now();
     store.create(&viewer.session.id(), &SignedOut { at: now }).await?;
@@ -161,50 +162,72 @@ pub async fn sign_out(State(app): Shared, viewer: Viewer, Form(fields): Form<Fie
     Ok(set_cookie(&app, (SESSION.0, 0), &(), "/signin"))
 }
 
-fn failed() -> Failure {
-    Failure::new(
-        StatusCode::UNAUTHORIZED,
-        "Signing in with GitHub did not succeed",
-        "Start again. The server needs `STACKTURN_URL` and the App's client id and secret.",
-    )
+fn failed(app: &App, next: &str, why: &str) -> Response {
+    (StatusCode::UNAUTHORIZED, form_page(app, next, Some(why))).into_response()
 }
 
-pub async fn to_github(State(app): Shared, Query(fields): Query<Fields>) -> Result<Response, HtmlError> {
-    let oauth = app.oauth.as_ref().ok_or_else(failed)?;
-    let callback = app.engine.settings.link("/signin/callback").ok_or_else(failed)?;
+const NOT_SET_UP: &str = "This server is not set up for signing in with GitHub. It needs `STACKTURN_URL`, and the App's client id and secret.";
+
+pub async fn to_github(State(app): Shared, Query(fields): Query<Fields>) -> Response {
+    let Some((oauth, callback)) = app.oauth.as_ref().zip(app.engine.settings.link("/signin/callback")) else {
+        return failed(&app, next(&fields), NOT_SET_UP);
+    };
     let state = random_id();
     let authorize = format!("{}/login/oauth/authorize", app.engine.settings.github_url);
     let url =
         with_query(&authorize, &[("client_id", &oauth.client_id), ("redirect_uri", &callback), ("state", &state)]);
-    Ok(set_cookie(&app, SIGN_IN, &(&state, next(&fields)), &url))
+    set_cookie(&app, SIGN_IN, &(&state, next(&fields)), &url)
 }
 
-/// The person's token is used once, to learn their login, and is not kept.
-pub async fn from_github(
-    State(app): Shared,
-    headers: HeaderMap,
-    Query(fields): Query<Fields>,
-) -> Result<Response, HtmlError> {
-    let begun =
-        cookie::<(String, String)>(&app, &headers, SIGN_IN.0).filter(|(state, _)| state == fields.text("state"));
-    let (oauth, (_, next)) = app.oauth.as_ref().zip(begun).ok_or_else(failed)?;
+/// The person's token is used once, to learn their login, and is not kept. The inner error is GitHub's code for its refusal.
+async fn login_for(app: &App, oauth: &OAuth, code: &str) -> reqwest::Result<Result<String, String>> {
     let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).user_agent("stackturn").build()?;
-    let form = [
-        ("client_id", oauth.client_id.as_str()),
-        ("client_secret", oauth.client_secret.expose()),
-        ("code", fields.text("code")),
-    ];
+    let form =
+        [("client_id", oauth.client_id.as_str()), ("client_secret", oauth.client_secret.expose()), ("code", code)];
     let exchange = client
         .post(format!("{}/login/oauth/access_token", app.engine.settings.github_url))
         .header(header::ACCEPT, "application/json");
-    let granted: Value = exchange.form(&form).send().await?.json().await?;
+    let granted: Value = exchange.form(&form).send().await?.error_for_status()?.json().await?;
+    let Some(token) = granted["access_token"].as_str() else {
+        return Ok(Err(granted["error"].as_str().unwrap_or("no token").to_owned()));
+    };
     let user: Value = client
         .get(format!("{}/user", oauth.api_url))
-        .bearer_auth(granted["access_token"].as_str().ok_or_else(failed)?)
+        .bearer_auth(token)
         .send()
         .await?
+        .error_for_status()?
         .json()
         .await?;
-    let login = user["login"].as_str().ok_or_else(failed)?.to_owned();
-    Ok(set_cookie(&app, SESSION, &Session::of(Operator::Person(login)), &next))
+    Ok(user["login"].as_str().map(str::to_owned).ok_or("no login".into()))
+}
+
+pub async fn from_github(State(app): Shared, headers: HeaderMap, Query(fields): Query<Fields>) -> Response {
+    let Some(oauth) = &app.oauth else { return failed(&app, "/", NOT_SET_UP) };
+    let begun =
+        cookie::<(String, String)>(&app, &headers, SIGN_IN.0).filter(|(state, _)| state == fields.text("state"));
+    let Some((_, next)) = begun else {
+        return failed(&app, "/", "That sign-in has expired, or was begun in another browser. Try again.");
+    };
+    let answer = match fields.get("error") {
+        Some(code) => Ok(Err(code.to_owned())),
+        None => login_for(&app, oauth, fields.text("code")).await,
+    };
+    let why = match answer {
+        Ok(Ok(login)) => return set_cookie(&app, SESSION, &Session::of(Operator::Person(login)), &next),
+        Ok(Err(code)) if code == "access_denied" => {
+            "You cancelled the sign-in on GitHub. To see the dashboard, try again and choose Authorize.".into()
+        }
+        Ok(Err(code)) if code == "bad_verification_code" => {
+            "GitHub says that this sign-in has expired. Try again.".into()
+        }
+        Ok(Err(code)) => format!(
+            "GitHub has refused the sign-in with `{code:.60}`. Ask the operator to check the App's client id, secret and callback address."
+        ),
+        Err(error) => match error.status() {
+            Some(status) => format!("GitHub answered with the error {status}. Try again in a moment."),
+            None => "The server could not get an answer from GitHub. Try again in a moment.".into(),
+        },
+    };
+    failed(&app, &next, &why)
 }

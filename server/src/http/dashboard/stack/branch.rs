@@ -44,7 +44,10 @@ async fn find(engine: &Engine, access: &Access, stack_record: &StackRecord, tip:
 
 async fn tip(engine: &Engine, stack_record: &StackRecord) -> Result<Tip> {
     if !stack_index::may_be_read(&engine.records, stack_record).await? {
-        anyhow::bail!(Problem::new("Only a laptop has named it", "Submit a run to have it read."));
+        anyhow::bail!(Problem::new(
+            "The server knows this stack only from a laptop's report",
+            "Run `stackturn submit preview` for it once, so that the server reads its repository."
+        ));
     }
     let access = engine.access_to(&stack_record.repo).await?;
     stack_index::keep_current(engine, &access).await?;
@@ -98,7 +101,7 @@ impl Branch {
             (None, _) => { (branch) " does not have this stack." }
             (Some(_), None) => { (branch) " has this stack." }
             (Some(stack), Some(deploy)) => @match stack.reason() {
-                None => { (badge(Tone::Good, "up to date")) " " (branch) " has nothing else for this stack." }
+                None => { (badge(Tone::Good, "up to date")) " " (branch) " has no further change for this stack." }
                 Some(reason) => {
                     @let is_of_pull = deploy.base.is_some();
                     (badge(Tone::Warning, if is_of_pull { "branch differs" } else { "branch is ahead" })) " " (branch)

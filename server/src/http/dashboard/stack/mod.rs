@@ -3,6 +3,7 @@
 mod branch;
 mod drift;
 mod graph;
+mod outputs;
 mod reviews;
 mod settings;
 mod status;
@@ -14,6 +15,7 @@ use axum::{
     http::StatusCode,
 };
 use maud::{Markup, html};
+use stackturn_core::run::{Op, Outcome};
 use stackturn_core::{Timestamp, digest, health::Health, run::Run, stack_record::StackRecord};
 use stackturn_engine::{
     context::Engine,
@@ -58,7 +60,9 @@ fn kinds(stack_record: &StackRecord, health: Health) -> Vec<Kind> {
         Kind::Freeze,
         Kind::Unfreeze,
     ];
-    kinds.retain(|kind| *kind != Kind::Recover || health != Health::NeverDeployed);
+    kinds.retain(|kind| {
+        *kind != Kind::Recover || matches!(health, Health::NeedsRecovery | Health::Failed | Health::Unknown)
+    });
     kinds
 }
 
@@ -77,13 +81,32 @@ pub async fn visible(app: &App, viewer: &Viewer, id: &str) -> Result<StackRecord
     }
 }
 
-fn deployed(links: &Links, stack_record: &StackRecord, last: Option<&Run>, now: Timestamp) -> Markup {
+/// `stopped` is the run that has left the stack in trouble.
+fn deployed(
+    links: &Links,
+    stack_record: &StackRecord,
+    last: Option<&Run>,
+    stopped: Option<&Run>,
+    now: Timestamp,
+) -> Markup {
     let repo = &stack_record.repo.key();
     if let Some(mark) = stack_record.destroyed() {
         return html! { p { "Nothing. It was " a href={ "/runs/" (mark.run) } { "destroyed" } " " (ago(now, mark.at)) "." } };
     }
-    let Some(deploy) = &stack_record.last_deploy else { return html! { p { "This server has not deployed it yet." } } };
+    let is_partial =
+        |run: &&Run| run.op() == Op::Up && run.reached_applying() && last.is_none_or(|last| last.id != run.id);
+    let partly = stopped.filter(is_partial).map(|run| {
+        html! { p {
+            "It is partly deployed from " (links.commit(repo, &run.source.head)) (links.pulls(repo, &run.pulls))
+            ", because " a href={ "/runs/" (run.id) } { "that deploy" } " stopped part-way."
+            @if stack_record.last_deploy.is_some() { " Its last full deploy was this:" }
+        } }
+    });
+    let Some(deploy) = &stack_record.last_deploy else {
+        return partly.unwrap_or(html! { p { "This server has not deployed it yet." } });
+    };
     html! {
+        @if let Some(partly) = partly { (partly) }
         p {
             (links.commit(repo, &deploy.commit))
             @if let Some(run) = last.filter(|run| !run.pulls.is_empty()) { " from" (links.pulls(repo, &run.pulls)) }
@@ -94,33 +117,21 @@ fn deployed(links: &Links, stack_record: &StackRecord, last: Option<&Run>, now: 
     }
 }
 
-async fn outputs(engine: &Engine, stack_record: &StackRecord, last: Option<&Run>) -> Result<Markup> {
-    if stack_record.last_deploy.is_none() || stack_record.destroyed().is_some() {
-        return Ok(empty("It has none until it is deployed."));
-    }
-    let Some(run) = last else { return Ok(empty("Its last deploy's run is no longer stored.")) };
-    let outputs = engine.records.report(run).await?.unwrap_or_default().outputs;
-    Ok(html! {
-        (settings::pairs(outputs.iter()))
-        p.quiet { @if outputs.is_empty() { "It has none to show. " } "Outputs that hold a secret are left out." }
-    })
-}
-
 async fn history(engine: &Engine, stack_record: &StackRecord) -> Result<Markup> {
     let lists = vec![run_lists::stack_list(stack_record.stack.id.as_str())];
     let search = Search { lists, after: None, since: Timestamp::default(), limit: HISTORY };
     let repo = stack_record.repo.key();
-    // Previews and checks would crowd the changes out.
+    // Previews and checks that have passed would crowd the changes out.
     let is_wanted = |run: &Run| {
         run.stack == stack_record.stack
             && run.source.repo.key() == repo
-            && (run.op().changes_state() || run.ending().is_none())
+            && (run.op().changes_state() || matches!(run.outcome(), None | Some(Outcome::Failed)))
     };
     let (runs, next) = engine.records.search_runs(search, is_wanted).await?;
     let filters = [("repo", repo.as_str()), ("stack", stack_record.stack.id.as_str())];
     Ok(html! {
         @if !runs.is_empty() { (run_list::table(engine, &runs).await?) }
-        @else { (empty(if next.is_some() { "None of its latest runs has changed it." } else { "No stored run has changed it." })) }
+        @else { (empty(if next.is_some() { "Its latest runs were all previews or checks." } else { "It has had no deploy among the runs that the server still keeps." })) }
         p.more {
             a href=(with_query("/runs", &filters)) { "All runs, with previews" }
             a href=(with_query("/audit", &filters)) { "Audit trail" }
@@ -146,7 +157,12 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
         drift::Drift::load(engine, &stack_record),
         review_stacks::of_template(records, &repo, &stack_record.stack.id),
     )?;
-    let statuses: Vec<_> = reviews.iter().map(|view| (view.pull, view.status)).collect();
+    let stopped = records
+        .run_if_any(stack_record.troubles.as_ref().and_then(|troubles| Some(&troubles.stopped.as_ref()?.run)))
+        .await?;
+    let reviews = reviews::with_runs(engine, &stack_record, reviews).await?;
+    let statuses: Vec<_> =
+        reviews.iter().map(|row| (row.view.pull, row.view.status, row.run.as_ref().map(|run| &run.id))).collect();
     // The script asks for the slow parts again whenever this changes.
     let version = digest([format!("{stack_record:?} {state:?} {statuses:?}")]);
     let mut branch = Branch::Unread;
@@ -170,10 +186,10 @@ pub async fn show(State(app): Shared, viewer: Viewer, Query(fields): Query<Field
         #notices data-live { (state.notices(&links, &stack_record, now)) }
         .columns {
             (section("Deployed", html! {
-                #deployed data-live { (deployed(&links, &stack_record, last.as_ref(), now)) }
+                #deployed data-live { (deployed(&links, &stack_record, last.as_ref(), stopped.as_ref(), now)) }
                 #branch data-slow { (branch.describe(&links, &stack_record)) }
             }))
-            (section("Outputs", html! { #outputs data-live { (outputs(engine, &stack_record, last.as_ref()).await?) } }))
+            (section("Outputs", html! { #outputs data-live { (outputs::describe(engine, &stack_record, last.as_ref()).await?) } }))
         }
         (section("Drift", html! { #drift data-live { (drift.describe(&links, &repo, now)) } }))
         #reviews data-slow { (reviews::list(&app, &viewer, &links, &target, &reviews, &branch).await) }

@@ -33,8 +33,10 @@ fn written(value: &Value) -> String {
     }
 }
 
-pub fn pairs<'a>(pairs: impl Iterator<Item = (&'a String, &'a Value)>) -> Markup {
-    html! { dl { @for (key, value) in pairs { dt { (name(key)) } dd { code { (written(value)) } } } } }
+/// What the key is for, as the schema of `stackturn.yaml` says.
+fn meaning(key: &str) -> &'static str {
+    static SCHEMA: std::sync::LazyLock<Value> = std::sync::LazyLock::new(stackturn_core::config::schema);
+    SCHEMA["$defs"]["Rule"]["properties"][key]["description"].as_str().unwrap_or_default()
 }
 
 pub fn describe(branch: &Branch) -> Markup {
@@ -52,6 +54,7 @@ pub fn describe(branch: &Branch) -> Markup {
             dd {
                 code { (written(value)) }
                 @if !branch.origins(key).is_empty() { " " small { "from " (sentence(&branch.origins(key).join(" and "))) } }
+                div { small { (sentence(meaning(key))) } }
             }
         } }
     }

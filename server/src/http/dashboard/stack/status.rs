@@ -1,5 +1,6 @@
 //! How a stack stands at this moment: its health, and all that keeps it from deploying.
 
+use crate::http::dashboard::parts::stack_path;
 use anyhow::Result;
 use maud::{Markup, html};
 use stackturn_core::{
@@ -31,6 +32,8 @@ pub struct Status {
     /// Who holds the lock, as a sentence's end.
     lock: Option<String>,
     pub freezes: Vec<Freeze>,
+    /// For a review stack: the id of its template's record.
+    template: Option<String>,
 }
 
 impl Status {
@@ -40,7 +43,7 @@ impl Status {
             tokio::try_join!(records.store.get::<Alert>(id), records.claim_on(stack_record), records.freezes())?;
         let lock = match overview::occupant(&app.tables, stack_record).await {
             Ok(occupant) => occupant.as_ref().map(Occupant::to_string),
-            Err(_) => Some("someone or no one: the server cannot read the lock table".into()),
+            Err(_) => Some("an unknown holder, or not at all: the server cannot read the lock table".into()),
         };
         let mut freezes = inventory.stacks.get(id).and_then(|known| known.planned.clone()).unwrap_or_default();
         if stack_record.review_of().is_none() {
@@ -49,8 +52,12 @@ impl Status {
             );
         }
         freezes.retain(|freeze| freeze.is_in_force(app.engine.clock.now()));
-        let health = Health::of(stack_record, alert.as_ref().map_or(DriftSigns::default(), Alert::signs));
-        Ok(Self { health, claim, lock, freezes })
+        let health = Health::of(stack_record, alert.as_ref().map_or(DriftSigns::default(), Alert::signs))
+            .with_branch(stack_record, inventory.stacks.get(id).and_then(|known| known.behind.as_ref()));
+        let template = stack_record.review_of().and_then(|number| stack_record.stack.id.template_for(number));
+        let template =
+            template.and_then(|template| inventory.id_of(&stack_record.repo.key(), template.as_str()).cloned());
+        Ok(Self { health, claim, lock, freezes, template })
     }
 
     pub fn notices(&self, links: &Links, stack_record: &StackRecord, now: Timestamp) -> Markup {
@@ -59,13 +66,11 @@ impl Status {
                     @if let Some(pause) = &stack_record.pause { p.notice.warning { (sentence(&pause.sentence())) " Nothing deploys until someone resumes it." } }
                     @else if let Some(upcoming) = &stack_record.upcoming { p.notice {
                         @if let Some(commit) = &upcoming.commit { "Next is " (links.commit(repo, commit)) ". " }
-                        (sentence(&upcoming.why))
+                        (links.sentence(repo, &upcoming.why))
                     } }
                     @if let Some(mark) = stack_record.trouble().filter(|_| self.health != Health::Paused) { p.notice.(if self.health == Health::Held { "warning" } else { "bad" }) {
-                        a.strong href={ "/runs/" (mark.run) } { (mark.op) " " (mark.outcome) } " " (ago(now, mark.at)) ". "
-                        @if self.health == Health::Failed && mark.outcome == Outcome::Interrupted && stack_record.review_of().is_none() {
-                            "The stack has been recovered since, but may be partly deployed. Deploy it again."
-                        } @else { (sentence(&mark.message)) }
+                        (links.sentence(repo, &stack_record.trouble_sentence().unwrap_or_default()))
+                " " a.whole href={ "/runs/" (mark.run) } { "See the run" } " " small { (ago(now, mark.at)) }
                     } }
                     @if let Some(change) = stack_record.changed_by.as_ref().filter(|change| change.is_abandoned) {
                         p.notice.warning { "It still has the change of" (links.pulls(repo, &[change.number])) ", which was closed or unlocked." }
@@ -83,7 +88,7 @@ impl Status {
                         }
                     } }
                     @if let Some(number) = stack_record.review_of() {
-                        p.notice { "It is a review stack of" (links.pulls(repo, &[number])) ", and is torn down from its template's page." }
+                        p.notice { "It is a review stack of" (links.pulls(repo, &[number])) ", and is torn down from " a href=[self.template.as_deref().map(stack_path)] { "its template's page" } "." }
                     }
                 }
     }
