@@ -82,7 +82,8 @@ impl Client {
             .as_ref()
             .filter(|_| run.outcome == Some(Outcome::Succeeded))
             .map_or(String::new(), |report| format!(": {}", report.describe()));
-        print(format_args!("{} of {} {}{result}", run.op, run.stack, run.status))?;
+        let state = run.outcome.map_or(format!("is {}", run.status), |outcome| outcome.words().into());
+        print(format_args!("The {} of {} {state}{result}", run.op.noun(), run.stack))?;
         let pool = run.pool_reason.as_ref().map_or(run.pool.clone(), |why| format!("{} ({why})", run.pool));
         let facts = [
             ("run", run.id.to_string()),
@@ -195,7 +196,7 @@ pub async fn run(arguments: Runs) -> Result<u8> {
                 print_json(&run)?
             } else {
                 print(
-                    run.outcome.map_or("asked its worker to stop".into(), |outcome| format!("it has ended: {outcome}")),
+                    run.outcome.map_or("asked its worker to stop".into(), |outcome| format!("it {}", outcome.words())),
                 )?
             }
         }

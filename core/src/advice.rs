@@ -3,9 +3,6 @@
 //! With an output that is not known, a program skips the code that needs it, and what that code declares looks deleted.
 //! So creates, deletes and failures count only from the preview that has nothing but known values.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     changes::ChangeOp,
     diff::diff_within,

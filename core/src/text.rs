@@ -137,9 +137,10 @@ pub fn capitalized(text: &str) -> String {
 /// Pulumi's and providers' messages often have neither a capital nor a full stop.
 pub fn as_sentence(text: &str) -> String {
     let mut sentence = text.trim_end().to_owned();
-    let first_word = text.split([' ', ':']).next().unwrap_or_default();
-    // A path or an id keeps its case.
-    if !first_word.is_empty() && first_word.chars().all(|letter| letter.is_ascii_lowercase()) {
+    let (first_word, rest) = text.split_once(' ').unwrap_or_default();
+    // A path, an id, or a resource's name before its type keeps its case.
+    if !first_word.is_empty() && first_word.chars().all(|letter| letter.is_ascii_lowercase()) && !rest.starts_with('(')
+    {
         sentence = capitalized(&sentence);
     }
     if !sentence.is_empty() && !sentence.ends_with(['.', '?', '!', '…']) {
@@ -173,6 +174,12 @@ pub fn once_for_many(lines: &[String]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_message_becomes_a_sentence_and_no_name_changes() {
+        assert_eq!(as_sentence("the cloud said no"), "The cloud said no.");
+        assert_eq!(as_sentence("invoices (aws:Table): denied."), "invoices (aws:Table): denied.");
+    }
 
     #[test]
     fn what_holds_for_many_stacks_is_said_once() {

@@ -32,6 +32,7 @@ mod laptops;
 mod layers;
 mod lifecycle;
 mod lock_faults;
+mod manual;
 mod merges;
 mod mirrors;
 mod monitoring;

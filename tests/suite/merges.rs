@@ -50,7 +50,7 @@ fn waiting_deploys_collapse_and_an_older_push_never_wins() {
         scene.announcement(pull, "deployed: 1 updated");
     }
     assert_eq!(values(&scene), "one three five");
-    has!(scene.say(second, "writer", "/pulumi up"), "none of its deploys is held or has failed");
+    has!(scene.say(second, "writer", "/pulumi up"), "has no held or failed deploy to repeat");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn stacks_deploy_after_those_they_read_and_a_failure_skips_the_rest() {
     has!(scene.previewed(pull), "`app/dev` reads `net/dev`, whose changes here are not deployed yet");
     scene.merge(pull);
     has!(
-        scene.announcement(pull, "has ended"),
+        scene.announcement(pull, "The deploy of"),
         "`net/dev` failed.",
         "`app/dev` was skipped. It had to wait for the deploy of `net/dev`, which failed.",
         "`last/dev` was skipped"

@@ -87,7 +87,7 @@ fn the_dashboard_promotes_and_a_failed_verification_is_a_state_of_its_own() {
     scene.commit(&files([("app/more.js", "module.exports = () => ({health: 'sick'});")]));
     scene.push_main();
     visitor.sees("/", "verification failedapp/dev");
-    has!(scene.stackturn(&["verify", "app/dev", "--wait"]).run().exits(1).stdout, "verify of app/dev unverified");
+    has!(scene.stackturn(&["verify", "app/dev", "--wait"]).run().exits(1).stdout, "The verification of app/dev failed");
     let project = "/project?repo=acme/infra&name=app";
     has!(visitor.get(project).text(), "prod paused", "verification failed", "rollback");
     assert_eq!(Visitor::with_github(&scene, "stranger").get(project).status, 404);

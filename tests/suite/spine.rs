@@ -159,7 +159,7 @@ fn submit_and_runs_work_on_any_git_url_with_no_github() {
 
     let submit = |arguments: &[&str]| sandbox.stackturn(&[&["submit", "up", "--repo", "."], arguments].concat()).run();
     let done = submit(&["--stack", "app/dev", "--wait"]).exits(0);
-    has!(done.stdout, "up of app/dev succeeded: 1 created", "+ create thing");
+    has!(done.stdout, "The deploy of app/dev succeeded: 1 created", "+ create thing");
     has!(done.stderr, "==> pulumi up");
     has!(
         submit(&["--stack", "app/dev", "--config", "value=fail", "--wait"]).exits(1).stdout,

@@ -60,7 +60,12 @@ fn an_edit_is_rehearsed_gated_and_can_be_taken_back() {
     let scene = deployed(new_scene(), "  - {match: app/dev, allow: [writer]}\n", "make('db', {protect: true})");
     let pull = scene.open(&program("app", ""));
     let command = "/pulumi state unprotect app/dev db --confirm";
-    has!(scene.say(pull, "writer", command), "is no longer protected", "1 to delete", command);
+    let rehearsal = scene.say(pull, "writer", command);
+    has!(rehearsal, "is no longer protected", "1 to delete", command);
+    insta::assert_snapshot!(
+        "rehearsal",
+        rehearsal.lines().filter(|line| !line.contains("http")).collect::<Vec<_>>().join("\n")
+    );
     has!(scene.say(pull, "reviewer", command), "not in its `allow` list");
     has!(state(&scene, "app"), r#""protect": true"#);
     has!(scene.say(pull, "writer", command), "state edited");

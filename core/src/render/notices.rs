@@ -6,7 +6,7 @@ use crate::{
     config::receiver::{Event, Format},
     digest,
     notice::{Message, Notice},
-    run::{Op, Outcome},
+    run::Op,
     text::{clip, one_line},
 };
 

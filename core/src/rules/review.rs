@@ -7,7 +7,7 @@ use crate::config::Settings;
 use crate::{
     changes::{Change, ChangeSet, Doubt},
     guard::Guard,
-    run::{Ending, Op, Outcome},
+    run::{Ending, Outcome},
 };
 
 pub struct Review {

@@ -39,7 +39,7 @@ impl Pulumi {
         // From here on a missing stack is the empty one's.
         self.origin = None;
         let organisation = self.organisation().await?;
-        self.runner.say("The backend lacks the stack, so this preview runs on an empty one.");
+        self.runner.say("The backend lacks the stack, so this preview creates an empty one in a temporary folder.");
         let folder = self.runner.scratch_dir("empty-state")?;
         let env = &mut self.runner.env;
         let real_backend = env.insert(BACKEND.into(), format!("file://{}", folder.display())).unwrap_or_default();

@@ -89,11 +89,14 @@ impl Pulumi {
         if !undecided.is_empty() {
             report.pending = self.inspect().await?.pending;
             let next = if plan.is_from_form {
-                "Then recover again, to adopt or forget each."
+                "Then choose Recover again, to adopt or forget each."
             } else {
                 "Repeat with `--adopt URN=ID` for those that exist, and `--confirm` to forget the rest."
             };
-            done.push(format!("Still pending: {}. Look for each in the cloud. {next}", quoted(&undecided)));
+            // The form lists them, and needs no URN.
+            let shown = |urn| if plan.is_from_form { stackturn_core::changes::kind_and_name(urn).1 } else { urn };
+            let names: Vec<_> = undecided.iter().copied().map(shown).collect();
+            done.insert(0, format!("Still pending: {}. Look for each in the cloud. {next}", quoted(&names)));
             return Ok((Pass::Failed(report), done.join(" ")));
         }
         let after = self.export().await?;

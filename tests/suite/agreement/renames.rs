@@ -50,7 +50,11 @@ fn no_later_merge_creates_a_twin_of_a_renamed_stack() {
     scene.git(&["push", "--quiet", "origin", "main"]);
     let pull = scene.open(&scene.resources("shop", json!({"db": 2})));
     scene.merge(pull);
-    has!(scene.announcement(pull, "has ended"), "`shop/qa` is `shop/dev` renamed", "stack rename organization/shop/qa");
+    has!(
+        scene.announcement(pull, "The deploy of"),
+        "`shop/qa` is `shop/dev` renamed",
+        "stack rename organization/shop/qa"
+    );
     assert_eq!(stacks(&scene), ["organization/shop/dev"]);
 }
 

@@ -35,7 +35,11 @@ fn a_stack_says_that_it_is_partly_deployed_shows_its_outputs_as_they_are_and_fal
     let page = visitor.sees(&stack, &format!("It is partly deployed from {}", &scene.head(pull)[..7]));
     lacks!(page, "has not deployed it yet");
 
-    scene.push(pull, &[scene.resources("app", json!({"good": 1})), files([("app/more.js", OUTPUTS), ("app/Pulumi.qa.yaml", "{}")])].concat());
+    scene.push(
+        pull,
+        &[scene.resources("app", json!({"good": 1})), files([("app/more.js", OUTPUTS), ("app/Pulumi.qa.yaml", "{}")])]
+            .concat(),
+    );
     scene.previewed(pull);
     scene.say(pull, "writer", "/pulumi up dev");
     let page = visitor.sees(&stack, "one\ntwo").replace("&quot;", "\"");
@@ -46,7 +50,7 @@ fn a_stack_says_that_it_is_partly_deployed_shows_its_outputs_as_they_are_and_fal
 
     // Only the second of these brings something that the stack lacks.
     scene.merge(pull);
-        has!(visitor.sees("/", "qano deploy yet"), "0behind their branch", "1deployed");
+    has!(visitor.sees("/", "qano deploy yet"), "0behind their branch", "1deployed");
     scene.commit(&scene.resources("app", json!({"good": 2})));
     scene.push_main();
     has!(visitor.sees("/?q=behind+*/dev", "devbehind its branch"), "1behind their branch", "0deployed");

@@ -202,7 +202,7 @@ impl Machine {
     ) -> Result<(Prepared, Option<Writing>)> {
         let run = job.run;
         let runner = self.runner(opened, run, job.log.clone(), job.cancel.clone())?;
-        runner.say(&format!("{} of {} at {}", run.op(), run.stack.id, run.source.head.short()));
+        runner.say(&format!("Starting the {} of {} at {}.", run.op().noun(), run.stack.id, run.source.head.short()));
         self.restore_go_cache(run, opened, &runner).await?;
         let mut plugins = Plugins::new(&self.settings.cache, self.settings.isolation.sandbox.as_ref(), &runner);
         let secret_config = &self.secret_config(run)?;

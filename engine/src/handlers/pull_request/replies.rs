@@ -12,7 +12,7 @@ use stackturn_core::{
     rules::merge,
     run::{Ending, Op, Outcome, Run, RunKind},
     status::Status,
-    text::{code, prose},
+    text::prose,
 };
 
 use super::{PullRound, snapshot::Snapshot, view::is_held_by_guard};
@@ -40,7 +40,11 @@ pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) ->
         let more = lines.split_off(MAX_LINES).len();
         lines.push(format!("- …and {more} more, in the comment above."));
     }
-    let verb = verdict(&outcomes, !request.left_out.is_empty());
+    let mut verb = verdict(&outcomes, !request.left_out.is_empty());
+    let is_first_step = |run: &Run| matches!(run.cause, Cause::Offer(_)) || matches!(run.kind, RunKind::Rehearsal(_));
+    if verb == "succeeded" && request.runs.iter().filter_map(|id| snapshot.runs.get(id)).all(is_first_step) {
+        verb = "has changed nothing yet";
+    }
     let mut reply = format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"));
     // The pull request's comment has no place for drift.
     for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)).take(MAX_LINES) {

@@ -19,7 +19,7 @@ use super::{
     filters::{Filters, Wanted},
     frame::{HtmlError, Page},
     links::Links,
-    parts::{Tone, badge, date, empty, name, outcome_badge, sentence, table},
+    parts::{date, empty, name, outcome_badge, table},
     viewer::{Sight, Viewer},
 };
 use crate::http::Shared;

@@ -4,6 +4,7 @@ use super::parts::ago;
 use crate::operations::Preview;
 use anyhow::Result;
 use maud::{Markup, html};
+use stackturn_core::report::LeftBecause;
 use stackturn_core::{Timestamp, run::Outcome, stack_record::StackRecord};
 use stackturn_core::{
     changes::kind_and_name,
@@ -19,6 +20,7 @@ use stackturn_core::{
 };
 use stackturn_engine::{context::Engine, services::release::Stopped};
 use stackturn_lock::Occupant;
+use std::collections::BTreeSet;
 
 use super::{
     diff,
@@ -265,6 +267,15 @@ fn repair(state: &DriftState, checked: Option<Timestamp>, now: Timestamp) -> Mar
     }
 }
 
+fn effect_of_confirming(why: LeftBecause) -> Option<&'static str> {
+    match why {
+        LeftBecause::Protected => Some("Also delete protected resources."),
+        LeftBecause::Imported => Some("Leave the imported resources as they are, and delete the rest."),
+        LeftBecause::Pending => Some("Forget the resources that an interrupted deploy may have created."),
+        LeftBecause::Undeleted | LeftBecause::Retained => None,
+    }
+}
+
 fn review(links: &Links, kind: Kind, view: &ReviewStackView) -> Markup {
     html! {
         @if kind == Kind::Teardown { p {
@@ -276,7 +287,10 @@ fn review(links: &Links, kind: Kind, view: &ReviewStackView) -> Markup {
         @if let Some(error) = &view.error { p.notice.bad { (sentence(error)) } }
         ul { @for leftover in &view.leftovers { li { code { (name(&leftover.urn)) } (leftover.why.suffix()) } } }
         @if view.error.is_some() {
-            @if kind == Kind::Teardown { (tick("Also delete protected resources, and forget those that an interrupted deploy may have created.", false)) }
+            @if kind == Kind::Teardown {
+                @let effects: BTreeSet<_> = view.leftovers.iter().filter_map(|leftover| effect_of_confirming(leftover.why)).collect();
+                @if !effects.is_empty() { (tick(&Vec::from_iter(effects).join(" "), false)) }
+            }
             @else { (tick("I will delete the stack and its resources myself.", true)) }
         }
     }

@@ -16,12 +16,9 @@ use super::{
     links::Links,
     parts::{Tone, ago, badge, empty, freeze_term, health_badge, name, sentence, stack_path, with_query},
     run_list,
-    viewer::{Sight, Viewer},
+    viewer::Viewer,
 };
-use crate::{
-    http::Shared,
-    inventory::{Inventory, Known},
-};
+use crate::{http::Shared, inventory::Known};
 
 const PAGE: usize = 60;
 const MOST_URGENT: usize = 12;

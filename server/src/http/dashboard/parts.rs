@@ -25,7 +25,7 @@ pub fn sentence(text: &str) -> Markup {
 pub fn name(text: &str) -> Markup {
     html! {
         @if text.len() <= 24 { span.whole { (text) } }
-        @else { @for (index, piece) in text.split_inclusive(['/', ':']).enumerate() { @if index > 0 { wbr; } (piece) } }
+        @else { @for (index, piece) in text.split_inclusive(['/', ':']).enumerate() { @if index > usize::from(text.starts_with('/')) { wbr; } (piece) } }
     }
 }
 

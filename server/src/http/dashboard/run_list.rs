@@ -23,7 +23,7 @@ use super::{
     frame::{HtmlError, Page},
     links::Links,
     parts,
-    parts::{ago, empty, name, run_badge, sentence, span},
+    parts::{ago, empty, name, run_badge, span},
     viewer::{Sight, Viewer},
 };
 use crate::{http::Shared, inventory::Inventory};
@@ -52,9 +52,15 @@ fn result(run: &Run) -> String {
 /// Once a later change has succeeded, the advice that follows the first sentence is out of date.
 fn explanation(run: &Run, later: &[Run]) -> Option<String> {
     let text = run.explanation()?;
-    let has_moved_on = |other: &Run| other.stack == run.stack && other.op().changes_state() && other.outcome() == Some(Outcome::Succeeded);
+    let has_moved_on = |other: &Run| {
+        other.stack == run.stack && other.op().changes_state() && other.outcome() == Some(Outcome::Succeeded)
+    };
     match text.split_once(". ") {
-        Some((first, _)) if run.outcome().is_some_and(|outcome| outcome != Outcome::Succeeded) && later.iter().any(has_moved_on) => Some(format!("{first}.")),
+        Some((first, _))
+            if run.outcome().is_some_and(|outcome| outcome != Outcome::Succeeded) && later.iter().any(has_moved_on) =>
+        {
+            Some(format!("{first}."))
+        }
         _ => Some(text),
     }
 }
@@ -69,7 +75,7 @@ pub async fn table(engine: &Engine, runs: &[Run]) -> Result<Markup> {
             questions.push(&run.id);
         }
     }
-        let rows = html! { @for (place, run) in runs.iter().enumerate() {
+    let rows = html! { @for (place, run) in runs.iter().enumerate() {
         @let repo = run.source.repo.key();
         tr {
             td {

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     http::{
-        App, Failure, Shared,
+        App, Shared,
         auth::{has_bearer, is_token},
     },
     operations::Operator,

@@ -53,7 +53,7 @@ pub fn describe(branch: &Branch) -> Markup {
             dt { (name(key)) }
             dd {
                 code { (written(value)) }
-                @if !branch.origins(key).is_empty() { " " small { "from " (sentence(&branch.origins(key).join(" and "))) } }
+                @if !branch.origins(key).is_empty() { " " small { "from " (sentence(&branch.origins(key).join(" and "))) } } @else { " " small { "by default" } }
                 div { small { (sentence(meaning(key))) } }
             }
         } }

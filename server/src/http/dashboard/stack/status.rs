@@ -7,7 +7,6 @@ use stackturn_core::{
     Timestamp,
     freeze::Freeze,
     health::{DriftSigns, Health},
-    run::Outcome,
     stack_record::StackRecord,
 };
 use stackturn_engine::db::drift::Alert;
