@@ -135,7 +135,7 @@ fn teams(notices: &[&Notice]) -> Value {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use crate::{Timestamp, rules::examples::commit};
+    use crate::{Timestamp, rules::examples::commit, run::Outcome};
 
     pub fn notice(number: u64, event: Event, summary: &str) -> Notice {
         Notice {

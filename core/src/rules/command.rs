@@ -87,7 +87,7 @@ pub fn up(
     let refusal = |state: &str| format!("Nothing was deployed, because the preview of `{stack}` at `{head}` {state}");
     match preview {
         Preview::Missing if settings.preview == PreviewMode::Never => {
-            Ok(Verdict::LeaveOut(format!("It cannot be deployed by comment, because it has `preview: never`.")))
+            Ok(Verdict::LeaveOut("It cannot be deployed by comment, because it has `preview: never`.".into()))
         }
         Preview::Missing => {
             Ok(Verdict::LeaveOut(format!("It has no preview of `{head}`. Comment `/pulumi preview` first.")))

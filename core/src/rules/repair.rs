@@ -257,7 +257,7 @@ mod tests {
             (&[], AUTOMATIC, FREE, PERSON, "No drift is known."),
             (&["web"], never, FREE, Asker::Schedule, "It has `deploy: never`, so it is only ever previewed."),
             (&["web"], AUTOMATIC, claimed, PERSON, "Pull request #7 has claimed the stack."),
-            (&["web"], AUTOMATIC, unknown, PERSON, "Stackturn knows of none"),
+            (&["web"], AUTOMATIC, unknown, PERSON, "A repair runs the code of the last deploy"),
         ];
         for (names, rule, situation, asker, expected) in cases {
             let mut state = DriftState::default();
