@@ -59,7 +59,7 @@ impl NativeWait<'_> {
             let note = format!("Pulumi's own lock is held by {first}");
             if Instant::now() >= self.deadline {
                 let hint = "If that process is gone, run `recover --confirm` on the stack.";
-                return Err(Problem::lock_timeout(format!("gave deploy waiting: {note}"), hint).into());
+                return Err(Problem::lock_timeout(format!("gave up waiting: {note}"), hint).into());
             }
             on_wait(&note);
             // Two Pulumis that start together can both lose, so the pause varies.
