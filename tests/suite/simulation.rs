@@ -52,7 +52,7 @@ fn a_seed_replays_exactly() {
 fn the_checkers_notice_each_missing_safeguard() {
     // Each search starts at a seed that is known to show the fault, and goes on if a change has shifted the schedule.
     // `scripts/bench simulate sabotage` finds the seeds anew.
-    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([817, 33, 2, 19, 454, 10, 9]) {
+    for ((sabotage, promise), first) in Sabotage::ALL.into_iter().zip([192, 7, 0, 20, 618, 44, 0]) {
         let caught = (first..first + 5000).find(|seed| {
             simulate(Door::Server, *seed, Some(sabotage))
                 .violations
