@@ -95,7 +95,7 @@ fn each_package_manager_installs_from_its_lock_file_and_refuses_a_stale_one() {
         scene.begin(&Vec::new());
         scene.serve();
         let run = scene.submit("preview", "app/dev", &[]);
-        has!(scene.ends(&run, "failed")["detail"], "the stack `dev` does not exist");
+        has!(scene.ends(&run, "failed")["detail"], "The stack `dev` does not exist");
         has!(scene.log(&run), command, "FOUND42");
         scene.commit(&stale);
         has!(scene.ends(&scene.submit("preview", "app/dev", &[]), "failed")["detail"], command, "failed (exit code");
@@ -225,7 +225,7 @@ fn previews_wait_where_the_rules_say_and_nothing_runs_with_empty_config() {
         reply,
         "`app/hidden`: It has `preview: never`",
         "`app/Pulumi.declared.yaml` does not exist, so Pulumi would run with empty config",
-        "the stack `dev` does not exist"
+        "The stack `dev` does not exist"
     );
     lacks!(scene.pulumi(&["-C", "app", "stack", "ls"]), "dev");
 }

@@ -84,7 +84,10 @@ fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
         "Still pending",
         "--adopt URN=ID"
     );
-    has!(std::fs::read_to_string(undecided.stdout.split('`').nth(1).unwrap()).unwrap(), "pending_operations");
+    has!(
+        std::fs::read_to_string(undecided.stdout.split('`').find(|name| name.ends_with(".json")).unwrap()).unwrap(),
+        "pending_operations"
+    );
     sandbox.stackturn(&UP).run().exits(1);
     has!(sandbox.stackturn(&["recover", "-C", "app", "--confirm"]).ok().stdout, "Forgot 1 pending create");
     sandbox.stackturn(&UP).ok();

@@ -175,7 +175,7 @@ fn submit_and_runs_work_on_any_git_url_with_no_github() {
         [&runs[0]["status"], &runs[1]["status"], &runs[2]],
         [&json!("failed"), &json!("succeeded"), &json!(null)]
     );
-    has!(sandbox.stackturn(&["runs", "logs", runs[1]["id"].as_str().unwrap()]).ok().stdout, "up succeeded");
+    has!(sandbox.stackturn(&["runs", "logs", runs[1]["id"].as_str().unwrap()]).ok().stdout, "The deploy succeeded");
     let failed = sandbox.stackturn(&["runs", "list", "--stack", "app/dev", "--status", "failed"]).ok().stdout;
     assert_eq!(failed.lines().count(), 2, "{failed}");
     assert_eq!(sandbox.git(&["status", "--porcelain"]), "");

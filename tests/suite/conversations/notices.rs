@@ -1,11 +1,14 @@
 //! Who hears of what, and `hooks.on_failure`. `../notify.rs` has real requests.
 
 use serde_json::Value;
+use stackturn_core::run::{Op, Phase, Run};
 use stackturn_server::receivers::views;
 use stackturn_tests::{
     has,
     sim::conversation::{BOTH, Door, Talk, play},
 };
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
 
 const NOTIFIED: &str = "{match: '*', deploy: both, create: true, hooks: {on_failure: ./page.sh}, \
     notify: [{to: all, format: json}, {to: chat, format: slack, on: [failed, deployed]}]}";
@@ -117,5 +120,23 @@ fn a_chat_hears_which_resource_has_drifted_and_that_the_drift_has_ended() {
         talk.tamper("app/prod/web", "2");
         talk.next_checks().await;
         has!(talk.outside.received("chat")[1], "free of drift");
+    });
+}
+
+#[test]
+fn drift_is_told_once_while_github_refuses_its_issue() {
+    let rules = "{match: app/prod, drift: {every: 2h}, notify: [{to: all, format: json}]}";
+    play(&[Door::Server], rules, async |talk| {
+        talk.tamper("app/prod/web", "7");
+        talk.outside.state().preview_time = Duration::from_secs(30);
+        let is_checking = |run: &Run| run.op() == Op::Drift && run.began(Phase::Preview).is_some();
+        while !talk.outside.state().runs().iter().any(is_checking) {
+            sleep(Duration::from_secs(1)).await;
+        }
+        talk.outside.state().github.refuses_until = Some(Instant::now() + Duration::from_secs(1200));
+        talk.wait(10).await;
+        assert_eq!((events(talk).len(), talk.open_issues().len()), (1, 0));
+        talk.wait(60).await;
+        assert_eq!((events(talk).len(), talk.open_issues().len()), (1, 1));
     });
 }

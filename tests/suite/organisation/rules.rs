@@ -10,6 +10,7 @@ use stackturn_tests::{
     scene::{Scene, rules},
     visitor::{Visitor, path},
 };
+use stackturn_tests::{receiver::Receiver, sandbox::write_all};
 
 const ONLY_ADMIN: &str = "\u{feff}repos:\r\n  - match: acme/*\r\n    defaults: [{match: '*', timeout: 7m}]\r\n    enforce: [{match: '*', allow: [admin]}]\r\n";
 
@@ -92,4 +93,26 @@ fn a_pack_in_another_repository_judges_at_the_ref_that_is_named() {
     has!(scene.previewed(pull), "**mandatory**, `house-rules/nothing-public`");
     has!(scene.say(pull, "writer", "/pulumi up"), "mandatory policy", "operator");
     assert_eq!(scene.deployed("app/dev/door"), None);
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_operators_receiver_has_a_secret_that_a_repository_cannot_replace() {
+    let mut scene = scene();
+    let receiver = Receiver::start();
+    let secrets = scene.path("secrets");
+    let own = [("_operator/notify/audit", receiver.url.as_str()), ("_operator/notify/key", &receiver.key())];
+    write_all(&secrets, &[files(own), files([("acme/infra/audit", "no address")])].concat());
+    let file = scene.path("rules.yaml");
+    std::fs::write(
+        &file,
+        "repos: [{match: 'acme/*', enforce: [{match: '*', notify: [{to: audit, format: json, sign: key}]}]}]",
+    )
+    .unwrap();
+    scene.set("STACKTURN_RULES", file.display()).set("STACKTURN_SECRETS_DIR", secrets.display());
+    scene.serve();
+    let pull = scene.open(&scene.resources("app", json!({"thing": 1})));
+    scene.previewed(pull);
+    scene.say(pull, "writer", "/pulumi up");
+    assert_eq!(receiver.event("stack.deployed")["stack"], "app/dev");
 }

@@ -47,15 +47,17 @@ pub(crate) async fn reconcile(engine: &Engine, repo: &Repo, stack: &StackRef, in
         round.act().await?;
     }
     let next = issue::publish(&mut round).await;
-    // The receivers do not wait for GitHub.
+    // The receivers do not wait for GitHub. What it has not taken stays to be done.
+    if next.is_err() {
+        round.record = round.saved.clone();
+    }
     for (check, event) in std::mem::take(&mut round.record.to_tell) {
         if let Some(run) = engine.records.run(&check).await? {
             notifications::tell_of_drift(engine, &run, event, &round.record).await?;
         }
     }
-    let next = next?;
     round.save().await?;
-    Ok(next)
+    next
 }
 
 impl DriftRound<'_> {
