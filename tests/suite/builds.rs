@@ -95,7 +95,7 @@ fn each_package_manager_installs_from_its_lock_file_and_refuses_a_stale_one() {
         scene.begin(&Vec::new());
         scene.serve();
         let run = scene.submit("preview", "app/dev", &[]);
-        has!(scene.ends(&run, "failed")["detail"], "The stack `dev` does not exist");
+        has!(scene.ends(&run, "failed")["detail"], "the stack `dev` does not exist");
         has!(scene.log(&run), command, "FOUND42");
         scene.commit(&stale);
         has!(scene.ends(&scene.submit("preview", "app/dev", &[]), "failed")["detail"], command, "failed (exit code");
@@ -193,7 +193,7 @@ fn secrets_roles_hooks_config_and_env_reach_the_run() {
     assert_eq!(std::fs::read_to_string(world.join("notes")).unwrap(), expected);
 
     std::fs::remove_file(secrets.join("acme/infra/plain")).unwrap();
-    has!(scene.say(pull, "writer", "/pulumi preview"), "the secret `plain` does not exist");
+    has!(scene.say(pull, "writer", "/pulumi preview"), "secret `plain` does not exist");
 }
 
 #[test]

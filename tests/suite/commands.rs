@@ -92,7 +92,7 @@ fn the_head_and_the_gates_are_checked_again_under_the_lock() {
 
     // The laptop has added a resource, which this pull request's code would delete.
     scene.edit_pull(pull, |pull| pull.review("reviewer", "APPROVED"));
-    has!(scene.say(pull, "writer", "/pulumi up"), "stopped: new changes", "more than was reviewed: delete `laptop`");
+    has!(scene.say(pull, "writer", "/pulumi up"), "no one had reviewed", "more than was reviewed: delete `laptop`");
     has!(scene.main_comment(pull, "Deletes and replacements"), "**delete** `laptop`");
 
     let mut holder = scene.stackturn(&["pulumi", "-C", "app", "state", "delete", "-s", "dev", "--yes", "urn:none"]);
@@ -167,7 +167,7 @@ fn each_gate_says_why_it_is_closed_and_a_pull_request_cannot_loosen_them() {
     }
     scene.github.state().teams.push(("acme/platform".into(), "writer".into()));
     scene.notify("pull_request_review", json!({"action": "submitted", "pull_request": {"number": pull}}));
-    scene.main_comment(pull, "Comment `/pulumi up` to deploy");
+    scene.main_comment(pull, "can comment `/pulumi up`");
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
 
     scene.push(pull, &files([("stackturn.yaml", "stack: []")]));

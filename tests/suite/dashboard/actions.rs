@@ -129,8 +129,8 @@ fn a_review_stack_that_is_forgotten_after_a_failed_teardown_is_gone() {
     visitor.sees("/", "teardown failedapp/dev-pr-1");
     visitor.sees(&path("/stacks", "acme/infra app/dev-pr-1@app"), "its template's page");
     visitor.act("forget", &review, &[("confirm", "on")]);
-    let home = visitor.sees("/", "Nothing needs a person");
-    has!(home, "1stacks");
+    let home = visitor.sees("/", "1stacks");
+    has!(home, "Nothing needs a person");
     lacks!(home, "dev-pr-1");
 }
 
