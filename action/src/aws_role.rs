@@ -3,7 +3,6 @@
 //! Keys in variables end after an hour, and cannot change under a running Pulumi. So we keep the job's OIDC token
 //! fresh in a file, from which every AWS SDK gets new keys whenever it needs them.
 
-use crate::oidc;
 use std::{
     io::Write,
     os::unix::process::CommandExt,
@@ -16,7 +15,7 @@ use anyhow::{Result, bail};
 use stackturn_core::Problem;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Job;
+use crate::{Job, oidc};
 
 const TOKEN_FILE: &str = "AWS_WEB_IDENTITY_TOKEN_FILE";
 /// An SDK would prefer any of these.

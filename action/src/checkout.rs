@@ -1,8 +1,5 @@
 //! The job's checkout, which its stacks use one after another, and the builds in it.
 
-use crate::oidc::GitHubIssuer;
-use stackturn_core::run::Op;
-use stackturn_project::packs::{PackCommit, fetch_elsewhere};
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
@@ -10,7 +7,7 @@ use stackturn_core::{
     CommitSha,
     config::StepSetting,
     pools::Bytes,
-    run::{Cause, Repo, Run, Source},
+    run::{Cause, Op, Repo, Run, Source},
     tools::Tool,
 };
 use stackturn_pipeline::{
@@ -20,13 +17,14 @@ use stackturn_project::{
     Tree, checkout,
     checkout::{Layout, Login, Request, Unreviewed},
     git::{FetchOptions, Git, Remote},
+    packs::{PackCommit, fetch_elsewhere},
 };
 use stackturn_workspace::{Assembly, Cache, RepoCache, Turn, Workspaces};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Job, install};
+use crate::{Job, install, oidc::GitHubIssuer};
 
 pub struct Checkout {
     job: Arc<Job>,

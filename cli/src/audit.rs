@@ -1,6 +1,5 @@
 //! `stackturn audit`.
 
-use crate::spreadsheet::print_csv;
 use anyhow::Result;
 use reqwest::Method;
 use serde::Serialize;
@@ -10,6 +9,7 @@ use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
 use crate::{
     args::Audit,
     client::Client,
+    spreadsheet::print_csv,
     terminal::{note, print_json, print_table},
 };
 

@@ -1,13 +1,13 @@
 //! A project on this machine, run with the user's own environment.
 
-use crate::operator_rules::RulesFile;
-use stackturn_core::{RepoName, config::operator::RepoRules, run::Repo};
-use stackturn_project::git::Git;
-use std::path::Path;
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
-use stackturn_core::config::{self, Settings};
+use stackturn_core::{
+    RepoName,
+    config::{self, Settings, operator::RepoRules},
+    run::Repo,
+};
 use stackturn_lock::Lock;
 use stackturn_pipeline::{
     build::Builder,
@@ -18,12 +18,16 @@ use stackturn_pipeline::{
 use stackturn_project::{
     Tree,
     discover::Project,
+    git::Git,
     local::find_project,
     plan::{Plan, plan},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{Locking, Place};
+use crate::{
+    args::{Locking, Place},
+    operator_rules::RulesFile,
+};
 
 pub struct Local {
     pub project: Project,

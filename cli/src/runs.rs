@@ -1,7 +1,5 @@
 //! `stackturn submit` and `stackturn runs`.
 
-use crate::args::RunList;
-use stackturn_core::verification::Verdict;
 use std::{
     collections::BTreeMap,
     io::{IsTerminal, Write},
@@ -15,6 +13,7 @@ use stackturn_core::{
     diff::{Detail, tree},
     report::Report,
     run::{Op, Outcome},
+    verification::Verdict,
 };
 use stackturn_server::{
     Submission,
@@ -23,7 +22,7 @@ use stackturn_server::{
 };
 
 use crate::{
-    args::{RunAction, Runs, Submit},
+    args::{RunAction, RunList, Runs, Submit},
     client::{Client, repo_for_server},
     terminal::{note, print, print_json, print_table},
 };

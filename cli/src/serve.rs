@@ -1,38 +1,40 @@
 //! `stackturn serve`.
 
-use crate::operator_rules::{self, RulesFile};
-use stackturn_core::config::operator::OWN_SECRET;
-use stackturn_engine::context::settings::IssuerSettings;
-use stackturn_store::Sealer;
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use stackturn_core::{
     Problem, Secret,
-    config::receiver::Receiver,
+    config::{operator::OWN_SECRET, receiver::Receiver},
     notice::{Message, Undelivered},
     pattern::Pattern,
     run::Repo,
 };
 use stackturn_engine::{
     Sources,
-    context::{Engine, host::Host, settings::Settings, sources::Notifier},
+    context::{
+        Engine,
+        host::Host,
+        settings::{IssuerSettings, Settings},
+        sources::Notifier,
+    },
 };
 use stackturn_github::Forge;
 use stackturn_pipeline::{notify, secrets::Secrets};
 use stackturn_project::GitRepos;
 use stackturn_server::{http, http::App, metrics::Metrics};
-use tokio_util::sync::CancellationToken;
+use stackturn_store::Sealer;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     args::{Serve, web_url},
     backend,
     backend::Backend,
+    operator_rules::{self, RulesFile},
     terminal,
     worker::WorkerSlots,
 };

@@ -1,17 +1,17 @@
 //! The audit trail: who did what to which stack, and who let them.
 
-use crate::stack_record::Pause;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::gates::Approval;
-use crate::text::quoted;
 use crate::{
     CommitSha, RunId, Timestamp,
     changes::Counts,
     digest,
+    gates::Approval,
     report::Report,
     run::{Cause, Op, Outcome, Run, cause::Actor},
+    stack_record::Pause,
+    text::quoted,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

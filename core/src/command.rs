@@ -1,6 +1,5 @@
 //! `/pulumi …` in a pull request comment.
 
-use crate::run::{Options, flags::OPTIONS};
 use std::ops::Range;
 
 use pulldown_cmark::{Event, Parser, Tag};
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CommitSha, Problem, StackId, nearest,
     pattern::Pattern,
-    run::{Edit, Flags, Op},
+    run::{Edit, Flags, Op, Options, flags::OPTIONS},
 };
 
 const PREFIX: &str = "/pulumi";

@@ -1,12 +1,11 @@
 //! Who may change a stack from a pull request, and when. Decided from a snapshot, so that the same rule runs when
 //! the command arrives and again under the lock.
 
-use crate::config::operator::IS_OPERATORS;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     CommitSha, Timestamp,
-    config::{DeployMode, Requirement, Settings},
+    config::{DeployMode, Requirement, Settings, operator::IS_OPERATORS},
     text::quoted,
 };
 

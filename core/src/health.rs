@@ -1,7 +1,6 @@
 //! What a stack's state changes have left behind, and the one word that sums it up.
 
-use crate::troubles::Mark;
-use crate::{run::Outcome, stack_record::StackRecord};
+use crate::{run::Outcome, stack_record::StackRecord, troubles::Mark};
 
 /// The most urgent comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,5 @@
 //! Everything that a run found out, already free of secrets.
 
-use crate::readers::{Advice, Reader};
-use crate::text::shorten;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -14,9 +12,10 @@ use serde_json::Value;
 use crate::{
     changes::{Change, ChangeSet, Counts, Omitted, PropertyChange},
     policy::{Finding, FindingKey, Level},
+    readers::{Advice, Reader},
     stack_file::Encrypted,
     state::{EditReport, renames::Rename},
-    text::plural,
+    text::{plural, shorten},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

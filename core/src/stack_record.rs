@@ -1,9 +1,5 @@
 //! A stack's state-changing runs in order, and what is remembered about the stack between them.
 
-use crate::run::Phase;
-use crate::run::RunKind;
-use crate::stale::Stale;
-use crate::verification::Verification;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -14,8 +10,10 @@ use crate::{
     pools::Learned,
     record::Record,
     report::Report,
-    run::{Cause, Op, OpenMove, Options, Outcome, Repo, Run},
+    run::{Cause, Op, OpenMove, Options, Outcome, Phase, Repo, Run, RunKind},
+    stale::Stale,
     troubles::{Mark, Troubles},
+    verification::Verification,
 };
 
 /// Keeps the record far below DynamoDB's item limit.

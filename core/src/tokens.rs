@@ -5,7 +5,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, StackId, Timestamp, pattern::Pattern, run::Actor, run::Op};
+use crate::{
+    Problem, StackId, Timestamp,
+    pattern::Pattern,
+    run::{Actor, Op},
+};
 
 const DAY: u64 = 24 * 3600;
 

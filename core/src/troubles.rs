@@ -1,13 +1,12 @@
 //! The runs that have left a stack in trouble.
 
-use crate::text::as_sentence;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     RunId, Timestamp,
     report::Report,
     run::{Cause, Op, Outcome, Run},
-    text::clip,
+    text::{as_sentence, clip},
 };
 
 const MAX_MESSAGE: usize = 300;

@@ -1,14 +1,10 @@
 //! Which handler takes each subject.
 
-use crate::handlers::{promotions, stages};
-use crate::{handlers::stale, services::graph::reading};
-use futures::TryFutureExt;
-use futures::future::BoxFuture;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use stackturn_core::run::{Ending, Outcome, Repo};
 use stackturn_github::{ApiError, webhook::Event};
 use stackturn_tasks::{Failure, Handler, Next, Retry};
@@ -18,9 +14,12 @@ use crate::{
     Engine,
     context::host::Trouble,
     db::outbox::Outbox,
-    handlers::{branch, delivery, drift, maintenance, notifications, pull_request, review_sweep, run, stack_index},
+    handlers::{
+        branch, delivery, drift, maintenance, notifications, promotions, pull_request, review_sweep, run, stack_index,
+        stages, stale,
+    },
     messages::{Message, Subject},
-    services::runs,
+    services::{graph::reading, runs},
 };
 
 impl Engine {

@@ -1,8 +1,11 @@
 //! What the engine's tasks are about, and the messages that they get.
 
 use serde::{Deserialize, Serialize};
-use stackturn_core::run::Actor;
-use stackturn_core::{CommitSha, RepoName, RunId, StackRef, run::Repo, stack_record::StackRecord};
+use stackturn_core::{
+    CommitSha, RepoName, RunId, StackRef,
+    run::{Actor, Repo},
+    stack_record::StackRecord,
+};
 use stackturn_github::webhook::Event;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

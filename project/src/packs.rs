@@ -1,21 +1,20 @@
 //! A policy pack as one commit has it.
 
-use crate::discover::policy_runtime;
-use crate::{
-    checkout::Login,
-    git::{Outage, Remote, check_url},
-};
-use anyhow::Context;
-use stackturn_core::{CommitSha, RepoName, config::PackRepo, run::Repo};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Map, Value};
-use stackturn_core::{Problem, config::Pack};
+use stackturn_core::{
+    CommitSha, Problem, RepoName,
+    config::{Pack, PackRepo},
+    run::Repo,
+};
 
 use crate::{
     Tree,
-    git::Git,
+    checkout::Login,
+    discover::policy_runtime,
+    git::{Git, Outage, Remote, check_url},
     paths,
     plan::{self, Step},
 };

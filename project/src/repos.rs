@@ -1,6 +1,5 @@
 //! Repositories as those who decide see them: git's objects, read without a checkout.
 
-use crate::renames::{self, Side};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -11,6 +10,7 @@ use crate::{
     Range, Tree,
     git::{Git, Outage, Remote, missing_branch},
     history, paths,
+    renames::{self, Side},
     survey::{Difference, Survey, survey, survey_against},
 };
 

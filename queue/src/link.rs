@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::oidc::Grant;
-use stackturn_core::rules::recheck::Moment;
 use stackturn_core::{
     RunId, Secret,
+    oidc::Grant,
+    rules::recheck::Moment,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 

@@ -9,7 +9,6 @@ use stackturn_core::{
     run::{Actor, Cause, Op, Run, Wish},
     stack_record::StackRecord,
 };
-use stackturn_engine::services::stack_index;
 use stackturn_engine::{
     Access, Engine,
     services::{
@@ -20,7 +19,7 @@ use stackturn_engine::{
         },
         post::wake_run,
         runs::{self, Draft},
-        stacks,
+        stack_index, stacks,
     },
 };
 use stackturn_lock::random_id;

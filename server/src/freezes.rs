@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::run::Actor;
 use stackturn_core::{
     Problem, Timestamp,
     audit::{Action, Entry},
     freeze::Freeze,
+    run::Actor,
     text::quoted,
 };
 use stackturn_engine::{

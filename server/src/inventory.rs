@@ -3,8 +3,6 @@
 //! Reading them all is dear when there are thousands. So one reading serves for twenty times as long as it took, which
 //! for a few stacks is no time at all.
 
-use stackturn_core::RunId;
-use stackturn_engine::db::review_index::ReviewIndex;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -13,7 +11,7 @@ use std::{
 
 use anyhow::Result;
 use stackturn_core::{
-    Timestamp,
+    RunId, Timestamp,
     freeze::Freeze,
     health::{DriftSigns, Health},
     run::Repo,
@@ -21,7 +19,7 @@ use stackturn_core::{
 };
 use stackturn_engine::{
     context::Engine,
-    db::{drift::Alert, stack_index::Part},
+    db::{drift::Alert, review_index::ReviewIndex, stack_index::Part},
     services::stack_index,
 };
 use tokio::{sync::Mutex, time::Instant};

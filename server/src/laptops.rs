@@ -3,8 +3,6 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::stack_record::Pause;
-use stackturn_core::tokens::Token;
 use stackturn_core::{
     CommitSha, Problem, StackId, StackRef,
     audit::{Action, Entry, Via},
@@ -12,8 +10,9 @@ use stackturn_core::{
     config::Settings,
     rules::freeze,
     run::{Actor, Cause, Consent, Ending, Life, Op, Outcome, Phase, Repo, Run, RunKind, Source},
-    stack_record::StackRecord,
+    stack_record::{Pause, StackRecord},
     text::{clip, one_line},
+    tokens::Token,
 };
 use stackturn_engine::{
     context::Engine,

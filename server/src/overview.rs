@@ -3,13 +3,13 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
-use stackturn_core::stale::Stale;
 use stackturn_core::{
     RunId, StackId,
     pools::{Pool, WorkerInfo},
     record,
     record::Record,
     stack_record::{Deploy, StackRecord},
+    stale::Stale,
 };
 use stackturn_engine::context::Engine;
 use stackturn_lock::{Occupant, Tables};

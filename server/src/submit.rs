@@ -1,7 +1,5 @@
 //! Runs that are asked for through the API, for any git URL.
 
-use stackturn_core::rules::recheck;
-use stackturn_core::run::Flags;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
@@ -12,8 +10,8 @@ use stackturn_core::{
     audit::{Action, Entry},
     config::DeployMode,
     redact::MIN_LENGTH,
-    rules::freeze,
-    run::{Actor, Cause, Consent, Op, Options, Repo, Run, RunKind},
+    rules::{freeze, recheck},
+    run::{Actor, Cause, Consent, Flags, Op, Options, Repo, Run, RunKind},
     text::quoted,
 };
 use stackturn_engine::{

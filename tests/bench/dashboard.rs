@@ -1,6 +1,5 @@
 //! The dashboard's pages with many stacks, and a long log on S3.
 
-use stackturn_tests::sim::api;
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
@@ -18,6 +17,7 @@ use stackturn_tests::{
     proxy::{Fate, Proxy},
     sandbox::Sandbox,
     scene::{Scene, rules},
+    sim::api,
     visitor::{Visitor, path},
 };
 

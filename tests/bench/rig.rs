@@ -1,9 +1,6 @@
 //! A server and a worker in this process. The coordinator, the workers, the API client, git and the back ends are real, and
 //! Pulumi only takes the time that it is told to.
 
-use stackturn_core::policy::Finding;
-use stackturn_core::{StackId, outline::Outline, planned::OutputChange};
-use stackturn_pipeline::deploy::{References, SecretOutputs};
 use std::{
     sync::{Arc, LazyLock, Mutex},
     time::{Duration, SystemTime},
@@ -13,10 +10,13 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use stackturn_core::{
-    Secret,
+    Secret, StackId,
     changes::{Change, ChangeOp},
     history::{Note, Refreshed},
+    outline::Outline,
     pattern::Pattern,
+    planned::OutputChange,
+    policy::Finding,
     report::Report,
     run::{FailedRun, Op, RecoveryPlan, Run},
 };
@@ -27,7 +27,7 @@ use stackturn_engine::{
 use stackturn_github::{Auth, GitHub, webhook};
 use stackturn_lock::{Holder, Permit};
 use stackturn_pipeline::{
-    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
+    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, References, SecretOutputs, StateSummary},
     pulumi::NativeLock,
 };
 use stackturn_project::GitRepos;

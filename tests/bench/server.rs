@@ -1,6 +1,5 @@
 //! The server under load, and the requests that it makes.
 
-use stackturn_tests::sim::api;
 use std::{
     collections::BTreeMap,
     sync::Arc,
@@ -22,7 +21,7 @@ use stackturn_tests::{
     proxy::Proxy,
     sandbox::{Sandbox, files},
     scene::{Scene, rules},
-    sim::{cluster::Cluster, world::Outside},
+    sim::{api, cluster::Cluster, world::Outside},
     until,
 };
 

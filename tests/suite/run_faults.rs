@@ -119,7 +119,7 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
 
     scene.say(pull, "writer", "/pulumi preview");
     has!(scene.main_comment(pull, "has pending operations"), "creating urn:pulumi:dev::app", "/pulumi recover app/dev");
-    has!(scene.say(pull, "writer", "/pulumi up"), "must be settled with `recover` first");
+    has!(scene.say(pull, "writer", "/pulumi up"), "Run `recover` on the stack first");
     has!(scene.say(pull, "writer", "/pulumi recover"), "Still pending");
     assert_eq!(scene.journal().len(), 1);
     has!(scene.say(pull, "writer", "/pulumi recover --confirm"), "Forgot 1 pending create");

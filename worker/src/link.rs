@@ -1,7 +1,5 @@
 //! A separate worker's calls to the server.
 
-use stackturn_core::oidc::Grant;
-use stackturn_core::rules::recheck::Moment;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,7 +8,9 @@ use reqwest::{Client, Response, StatusCode, header::CONTENT_TYPE};
 use serde::Deserialize;
 use stackturn_core::{
     Problem, RunId, Secret,
+    oidc::Grant,
     record::{VERSION, VERSION_HEADER},
+    rules::recheck::Moment,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_queue::link::Link;

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use stackturn_core::verification::Verification;
 use stackturn_core::{
     Problem, StackId, StackRef,
     command::Verb,
@@ -10,6 +9,7 @@ use stackturn_core::{
     rules::freeze,
     run::{Cause, Op, Run, RunKind},
     stack_record::StackRecord,
+    verification::Verification,
 };
 use stackturn_engine::{Duty, Job, Trouble};
 use stackturn_github::{ApiError, Deployment, DeploymentPayload, DeploymentState};

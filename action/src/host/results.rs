@@ -1,9 +1,9 @@
 //! What a job says of its runs: comments, the commit status, and the step's result.
 
 use anyhow::Result;
-use stackturn_core::digest;
 use stackturn_core::{
     command::{Command, Verb},
+    digest,
     gates::PullState,
     render::Row,
     run::{Cause, Op, Outcome, Run, RunKind},
@@ -11,8 +11,7 @@ use stackturn_core::{
     status::Status,
     text::code,
 };
-use stackturn_engine::services::replies::send_once;
-use stackturn_engine::{Job, Summary, db::pull_request::PullRecord};
+use stackturn_engine::{Job, Summary, db::pull_request::PullRecord, services::replies::send_once};
 use stackturn_github::ApiError;
 
 use super::{session::Session, status::CommitStatus};

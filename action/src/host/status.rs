@@ -1,6 +1,5 @@
 //! Puts the job's runs into the commit status of their head.
 
-use stackturn_core::report::Report;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -8,6 +7,7 @@ use stackturn_core::{
     CommitSha, Fault, RunId,
     gates::PullState,
     render::Row,
+    report::Report,
     rules::{check, check::PastRun, preview::ASKED_FOR},
     run::{Cause, Ending, Op, Outcome, Run, Source, State},
     status::Status,

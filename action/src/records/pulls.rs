@@ -1,26 +1,24 @@
 //! Recalls a pull request from the comments of earlier jobs.
 
-use super::history::History;
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::deploys::PastDeploy;
 use stackturn_core::{
     StackId, StackRef,
     claims::Claims,
     command::Verb,
+    deploys::PastDeploy,
     gates::{PullRequest, PullState},
     policy::Accepted,
     run::{Cause, Op, Run},
     stack_record::{PullChange, StackRecord},
 };
-use stackturn_engine::db::pull_readers::Readers;
-use stackturn_engine::db::pull_request::Offered;
 use stackturn_engine::db::{
     Recall,
-    pull_request::{Compared, PullRecord},
+    pull_readers::Readers,
+    pull_request::{Compared, Offered, PullRecord},
 };
 
-use super::{accepted, comments::PastRun, memory::Memory, reviews};
+use super::{accepted, comments::PastRun, history::History, memory::Memory, reviews};
 use crate::context::Trigger;
 
 #[async_trait]

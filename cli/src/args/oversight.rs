@@ -1,10 +1,9 @@
 //! The arguments of `freeze`, `unfreeze`, `audit` and `resources`, and those by which a laptop reports to a server.
 
-use stackturn_core::{audit::Action, run::Outcome};
 use std::time::SystemTime;
 
 use clap::Args;
-use stackturn_core::{Secret, Timestamp};
+use stackturn_core::{Secret, Timestamp, audit::Action, run::Outcome};
 
 use super::Server;
 

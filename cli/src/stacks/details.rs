@@ -1,5 +1,7 @@
 //! What `stackturn stacks --json` says of each stack's settings and inputs.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
@@ -15,7 +17,6 @@ use stackturn_project::{
     survey::Stack,
     tools::wishes,
 };
-use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Details {

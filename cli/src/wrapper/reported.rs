@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
-use stackturn_core::changes::Counts;
 use stackturn_core::{
     Problem,
+    changes::Counts,
     run::{Op, Outcome},
 };
 use stackturn_pipeline::{deploy::PulumiStack, pulumi::Pulumi};

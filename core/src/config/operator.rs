@@ -11,7 +11,13 @@ use super::{
     raw,
     receiver::Receiver,
 };
-use crate::{Problem, StackRef, changes::Change, digest, pattern::Pattern, pattern::ResourcePatterns, yaml};
+use crate::{
+    Problem, StackRef,
+    changes::Change,
+    digest,
+    pattern::{Pattern, ResourcePatterns},
+    yaml,
+};
 
 /// What follows a refusal that no change to the repository could lift.
 pub const IS_OPERATORS: &str = "That is the operator's rule.";

@@ -1,7 +1,8 @@
 //! The policy packs that judge a stack.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use super::raw::{PackEntry, Policy};
 use crate::Problem;

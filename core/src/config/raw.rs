@@ -1,17 +1,16 @@
 //! `stackturn.yaml` as it is written. The doc comments here become the JSON Schema and the reference page.
 
-use super::identity::Identity;
-use super::{
-    ConfigValues,
-    lenient::{gate, gate_word, gate_words, number, switch, word},
-};
-use crate::{Problem, yaml::Written};
 use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{config::receiver::Receiver, tools::Tool};
+use super::{
+    ConfigValues,
+    identity::Identity,
+    lenient::{gate, gate_word, gate_words, number, switch, word},
+};
+use crate::{Problem, config::receiver::Receiver, tools::Tool, yaml::Written};
 
 /// Stackturn's settings for one repository.
 #[derive(Debug, Default, JsonSchema)]

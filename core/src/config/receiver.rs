@@ -1,9 +1,9 @@
 //! Who is notified, of what, and in which format.
 
-use super::lenient::{needed_word, words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::lenient::{needed_word, words};
 use crate::{Problem, StackId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,12 +1,12 @@
 //! The settings of a template's review stacks.
 
-use super::ConfigValues;
-use super::operator::Enforced;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeployMode, Hooks, Only, Roles, SecretRef, Settings, raw, settings::DAY};
+use super::{
+    ConfigValues, DeployMode, Hooks, Only, Roles, SecretRef, Settings, operator::Enforced, raw, settings::DAY,
+};
 use crate::{Problem, StackId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,15 +1,14 @@
 //! What the rules come to for one stack.
 
-use super::ConfigValues;
-use super::RunProgram;
-use super::{RollbackMode, delivery::PromoteSettings};
-use super::{identity::Identity, operator::Enforced};
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    PolicySettings, ReviewSettings,
+    ConfigValues, PolicySettings, ReviewSettings, RollbackMode, RunProgram,
+    delivery::PromoteSettings,
+    identity::Identity,
+    operator::Enforced,
     raw::{DeployMode, Hooks, Only, PreviewMode, Requirement, Roles, Rule, SecretEntry},
 };
 use crate::{

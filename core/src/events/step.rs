@@ -1,6 +1,5 @@
 //! One step of the engine, as a change.
 
-use crate::changes::{Doubt, Remark, kind_and_name};
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
@@ -11,7 +10,7 @@ use super::{
     values::{UNKNOWN, child_path, compare, holds_secret, is_within, lookup, simplify, weight},
 };
 use crate::{
-    changes::{Change, ChangeOp, PropertyChange, RENAMED},
+    changes::{Change, ChangeOp, Doubt, PropertyChange, RENAMED, Remark, kind_and_name},
     property_path::is_etag,
     redact::{MASK, Redactor},
 };

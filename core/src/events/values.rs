@@ -1,10 +1,10 @@
 //! Pulumi's property values: its markers for secrets and unknowns, its paths, and the differences between two.
 
-pub(super) use crate::changes::UNKNOWN;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+pub(super) use crate::changes::UNKNOWN;
 use crate::{changes::PropertyChange, redact::MASK};
 
 const SIGNATURE_KEY: &str = "4dabf18193072939515e22adb298388d";

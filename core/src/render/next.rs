@@ -1,11 +1,11 @@
 //! What to tell a reviewer to do next.
 
-use crate::gates;
 use std::collections::BTreeMap;
 
 use crate::{
     config::{DeployMode, Settings},
     freeze::Freeze,
+    gates,
     report::Report,
     rules::policy,
     run::{Op, Options},

@@ -1,10 +1,9 @@
 //! What follows the preview of a promotion, a rollback or a resume.
 
-use crate::run::{Cause, Outcome};
 use crate::{
     report::Report,
     rules::policy,
-    run::{Offer, Run, Wish},
+    run::{Cause, Offer, Outcome, Run, Wish},
 };
 
 pub fn needs_confirm(offer: &Offer, report: &Report) -> bool {

@@ -1,9 +1,8 @@
 //! The parts of a comment. Each takes the room that it may use, and returns whole Markdown blocks within it.
 
 use super::Row;
-use crate::changes::Change;
 use crate::{
-    changes::{ChangeOp, kind_and_name},
+    changes::{Change, ChangeOp, kind_and_name},
     diff::{diff_within, head},
     report::Report,
     status::Status,
@@ -184,7 +183,7 @@ pub fn errors(rows: &[&Row], room: usize) -> String {
             let lines: Vec<_> = report.pending.iter().map(ToString::to_string).collect();
             text += &format!(
                 "#### 🚧 {} has pending operations\n\nUnless an update is running now, one was interrupted, and the \
-                 stack takes no `up` until `recover` has settled these:\n\n{}\n",
+                 stack cannot be deployed until `recover` has dealt with these:\n\n{}\n",
                 code(&row.name),
                 fenced("text", &head(&lines.join("\n"), room.min(3000)))
             );

@@ -3,8 +3,15 @@
 
 use std::sync::Arc;
 
-use crate::readers::{Advice, Effect};
-use crate::{StackId, render::Row, report::Report, rules::check::Coverage, status::Status, text::quoted};
+use crate::{
+    StackId,
+    readers::{Advice, Effect},
+    render::Row,
+    report::Report,
+    rules::check::Coverage,
+    status::Status,
+    text::quoted,
+};
 
 /// Whether `stack` reads `upstream`, given the names that its StackReferences gave.
 pub fn reads<'a>(stack: &StackId, references: impl IntoIterator<Item = &'a String>, upstream: &StackId) -> bool {

@@ -38,5 +38,5 @@ pub fn counting(facts: &Facts, same: &[&CommitSha], subject: Subject) -> Facts {
     counting
 }
 
-pub const SHOWN_FOR_APPROVAL: &str = "Nothing was changed. The pull request does not change this stack, so this destroy needs an \
-                                      approval that is given from now on. Then repeat the command.";
+pub const SHOWN_FOR_APPROVAL: &str = "Nothing was changed. The pull request does not change this stack, so this destroy needs \
+                                      its own approval. Get a new approval, then repeat the command.";

@@ -2,8 +2,8 @@
 //!
 //! The matches here have no catch-all arm, so a new kind, cause or actor does not compile until it has been given its gates.
 
-use crate::RunId;
 use crate::{
+    RunId,
     config::Settings,
     gates,
     run::{Actor, Cause, Run, RunKind},

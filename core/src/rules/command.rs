@@ -1,14 +1,14 @@
 //! Whether `/pulumi up` deploys a stack whose gates are open.
 
-use crate::run::Options;
 use crate::{
     CommitSha, Problem, StackId,
     command::Command,
     config::{PreviewMode, Settings},
     gates::{PullRequest, PullState},
-    run::Outcome,
+    readers,
+    report::Report,
+    run::{Options, Outcome},
 };
-use crate::{readers, report::Report};
 
 const NEEDS_CONFIRM: &str =
     "It would delete, replace or re-create a guarded resource. To go ahead anyway, add `--confirm`.";

@@ -65,9 +65,10 @@ pub fn react(record: &StackRecord, stale: &Stale, settings: &Settings, claim: Op
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
     use crate::{RunId, StackRef, run::Repo};
-    use std::collections::BTreeSet;
 
     fn shift(at: u64, output: &str) -> Shift {
         let outputs = [output.to_owned()].into();

@@ -1,9 +1,8 @@
 //! What a change to `stackturn.yaml` does to a stack's gates, and which rules hold while a looser one has not passed them.
 
-use crate::config::operator::add_missing;
 use crate::{
     Timestamp,
-    config::{DeployMode, Requirement, Settings},
+    config::{DeployMode, Requirement, Settings, operator::add_missing},
     freeze::Freeze,
     text::quoted,
 };

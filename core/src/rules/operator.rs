@@ -31,8 +31,8 @@ pub fn refusal(need: Need, settings: &Settings, actor: &Person) -> Option<String
         Need::Maintain(Some((pull, facts))) => gates::refusal(settings, Intent::Maintain, pull, actor, facts),
         Need::Maintain(None) if settings.require.is_empty() => refusal(Need::Change, settings, actor),
         Need::Maintain(None) => refusal(Need::Change, settings, actor).or(Some(
-            "It has `require`, and no pull request is concerned that could meet it. Comment on one that does, or ask \
-             the holder of the API token."
+            "The stack's `require` needs a pull request, and none is involved here. Comment the command on one that \
+             meets it, or ask the operator."
                 .into(),
         )),
         Need::Lift(freeze, by) => {
@@ -65,7 +65,7 @@ mod tests {
             ("require: [approved]", Need::Change, ""),
             ("require: [approved]", Need::Maintain(Some((&pull, &unapproved))), "needs an approval"),
             ("require: [approved], deploy: merge", Need::Maintain(Some((&pull, &approved))), ""),
-            ("require: [checks]", Need::Maintain(None), "no pull request is concerned"),
+            ("require: [checks]", Need::Maintain(None), "none is involved here"),
             ("deploy: merge", Need::Maintain(None), ""),
             ("deploy: merge", Need::Lift(&freeze, "lead"), "`lead` set this freeze"),
             ("deploy: merge", Need::Lift(&freeze, "Writer"), ""),

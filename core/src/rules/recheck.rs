@@ -1,12 +1,13 @@
 //! Under the lock: whether the settings as they are now still let a run go ahead.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     CommitSha,
     config::{DeployMode, Settings},
     gates,
     run::{Cause, Ending, Op, Outcome},
 };
-use serde::{Deserialize, Serialize};
 
 /// When a run asks. Every run asks when it has the lock, and one that is previewed there asks again afterwards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,15 +1,13 @@
 //! Whether drift is repaired, and which of it. A repair is `up --refresh` of the last deployed code, limited to the
 //! resources that a check has shown.
 
-use super::review::list;
-use super::values;
-use crate::changes::kind_and_name;
-use crate::drift;
+use super::{review::list, values};
 use crate::{
     Problem, StackId,
-    changes::Change,
+    changes::{Change, kind_and_name},
     command::{Command, Verb},
     config::{DeployMode, Settings},
+    drift,
     drift::DriftState,
     gates::DEPLOY_NEVER,
     run::{Ending, Flags, Op, Options, Outcome, Repair},

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 
 use super::values::Values;
-use crate::config::Settings;
 use crate::{
     changes::{Change, ChangeSet, Doubt},
+    config::Settings,
     guard::Guard,
     run::{Ending, Outcome},
 };

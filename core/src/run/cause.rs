@@ -1,12 +1,10 @@
 //! Why a run exists, and who is behind it.
 
-use super::Offer;
-use super::PullId;
-use std::collections::BTreeSet;
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Offer, PullId};
 use crate::RunId;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

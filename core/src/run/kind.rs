@@ -1,11 +1,9 @@
 //! What a run does.
 
-use crate::planned::ReaderPlan;
 use serde::{Deserialize, Serialize};
 
 use super::{ConfirmedEdit, Destination, Op, OpenMove, Outcome, StackEdit};
-use crate::Timestamp;
-use crate::{CommitSha, RunId};
+use crate::{CommitSha, RunId, Timestamp, planned::ReaderPlan};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

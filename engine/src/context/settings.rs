@@ -1,11 +1,9 @@
 //! What the operator has chosen.
 
-use stackturn_core::config::operator::OperatorRules;
-use stackturn_store::Sealer;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use stackturn_core::{Problem, RunId, pattern::Pattern, pools::Pools};
+use stackturn_core::{Problem, RunId, config::operator::OperatorRules, pattern::Pattern, pools::Pools};
+use stackturn_store::Sealer;
 
 pub struct Settings {
     /// Where people reach the dashboard. With none, comments carry no links.

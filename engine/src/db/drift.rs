@@ -1,16 +1,17 @@
 //! What the store holds of drift. A stack's records have the id of its queue.
 
-use stackturn_core::{config::receiver::Event, text::quoted};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use stackturn_core::{
     RepoName, RunId, StackRef, Timestamp,
+    config::receiver::Event,
     drift::DriftState,
     health::DriftSigns,
     record::{self, Record},
     run::Repo,
+    text::quoted,
 };
 use stackturn_store::Range;
 

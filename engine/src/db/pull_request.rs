@@ -1,23 +1,21 @@
 //! A pull request's record as it is stored.
 
-use super::pull_readers::Readers;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use stackturn_core::consent::Proposal;
-use stackturn_core::consent::Yes;
-use stackturn_core::run::Actor;
 use stackturn_core::{
     CommitSha, RepoName, RunId, StackId, StackRef, Timestamp,
+    consent::{Proposal, Yes},
     gates::{PullRequest, PullState},
     record::Record,
     review_stacks::{ReviewStacks, Step},
     rules::preview::Decision,
-    run::{Ending, PullId, Run},
+    run::{Actor, Ending, PullId, Run},
     text::prose,
 };
 
+use super::pull_readers::Readers;
 use crate::Records;
 
 /// Far more than a webhook's redelivery can lag behind. Beyond it, runs' ids still keep a command from repeating.

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use stackturn_core::RunId;
-use stackturn_core::{CommitSha, StackRef, freeze::Freeze, record::Record, run::Repo};
+use stackturn_core::{CommitSha, RunId, StackRef, freeze::Freeze, record::Record, run::Repo};
 
 use crate::Records;
 

@@ -1,7 +1,5 @@
 //! Reads which stacks a repository's default branch has.
 
-use crate::services::behind;
-use crate::services::post::wake_promotions;
 use anyhow::Result;
 use stackturn_core::{Fault, run::Repo, stack_record::StackRecord, troubles::Troubles};
 use stackturn_github::ApiError;
@@ -13,7 +11,7 @@ use crate::{
         run_lists::Filter,
         stack_index::{Listed, Part, ReadFrom, part_id},
     },
-    services::stacks,
+    services::{behind, post::wake_promotions, stacks},
 };
 
 pub(crate) async fn reconcile(engine: &Engine, repo: &Repo) -> Result<Next> {

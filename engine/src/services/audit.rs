@@ -1,10 +1,10 @@
 //! Audit entries for requests that have no run.
 
 use anyhow::Result;
-use stackturn_core::run::Actor;
 use stackturn_core::{
     Fault,
     audit::{Action, Entry, Via},
+    run::Actor,
 };
 
 use crate::Engine;

@@ -1,7 +1,6 @@
 //! The runs behind drift: which code a check or a repair gets.
 
 use anyhow::{Result, bail};
-use stackturn_core::rules::rollback;
 use stackturn_core::{
     Fault, StackRef,
     config::Settings,
@@ -9,6 +8,7 @@ use stackturn_core::{
     rules::{
         repair,
         repair::{Asker, SCHEDULE, Situation, Verdict},
+        rollback,
     },
     run::{Actor, Cause, Op, Repo, Run, RunKind, Source},
     stack_record::StackRecord,

@@ -1,7 +1,6 @@
 //! The rules that hold for a stack. They are the default branch's, except where a change has loosened them without
 //! passing the gates that it found.
 
-use stackturn_project::{Repos, git::Remote};
 use std::sync::{Arc, PoisonError};
 
 use anyhow::Result;
@@ -11,6 +10,7 @@ use stackturn_core::{
     rules::{loosening, merge, merge::Arrival},
     stack_record::StackRecord,
 };
+use stackturn_project::{Repos, git::Remote};
 
 use super::{arrivals, arrivals::Judged, stacks};
 use crate::{Engine, context::sources::Access};

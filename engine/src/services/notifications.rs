@@ -1,26 +1,27 @@
 //! Stores each notification before it is sent.
 
-use crate::db::drift::DriftRecord;
 use anyhow::Result;
-use stackturn_core::text::quoted;
 use stackturn_core::{
     changes::Counts,
-    config::Settings,
-    run::{Actor, Op, Outcome},
-    stack_record::StackRecord,
-    stale::Stale,
-};
-use stackturn_core::{
-    config::receiver::{Event, Receiver},
+    config::{
+        Settings,
+        receiver::{Event, Receiver},
+    },
     digest, notice,
     notice::Notice,
     rules::outbox::Pace,
-    run::{Repo, Run},
+    run::{Actor, Op, Outcome, Repo, Run},
+    stack_record::StackRecord,
+    stale::Stale,
+    text::quoted,
 };
 
 use crate::{
     Engine, Subject,
-    db::outbox::{Outbox, partition},
+    db::{
+        drift::DriftRecord,
+        outbox::{Outbox, partition},
+    },
 };
 
 /// Tells the receivers that want `event` of a run that has ended. Repeating it before they are told changes nothing.

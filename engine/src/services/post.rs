@@ -1,9 +1,7 @@
 //! Sending a message to a run or to a pull request.
 
 use anyhow::Result;
-use stackturn_core::StackRef;
-use stackturn_core::run::Repo;
-use stackturn_core::{RepoName, RunId};
+use stackturn_core::{RepoName, RunId, StackRef, run::Repo};
 use stackturn_github::webhook::Event;
 
 use crate::{

@@ -1,11 +1,6 @@
 //! Under the lock: whether a run may still go ahead, given the claims, the settings and the gates as they are now.
 
-use super::graph::destroys;
-use super::operator_rules;
-use crate::services::{delivery, runs::gates::judged_by, state};
 use anyhow::{Context, Result};
-use stackturn_core::rules::recheck::Moment;
-use stackturn_core::rules::rollback;
 use stackturn_core::{
     Fault, Problem, RepoName, StackRef,
     config::{Requirement, Settings},
@@ -13,8 +8,19 @@ use stackturn_core::{
     gates,
     gates::{Intent, PullRequest},
     rules::{
-        access, approval::Subject, authorize, authorize::Gates, lifecycle, merge, merge::Clearance, operator,
-        operator::Need, recheck, recheck::refused, repair, repair::Situation, review_stacks,
+        access,
+        approval::Subject,
+        authorize,
+        authorize::Gates,
+        lifecycle, merge,
+        merge::Clearance,
+        operator,
+        operator::Need,
+        recheck,
+        recheck::{Moment, refused},
+        repair,
+        repair::Situation,
+        review_stacks, rollback,
     },
     run::{Cause, Ending, Frozen, Op, Outcome, Passed, Run, Source, State},
     stack_record::StackRecord,
@@ -24,12 +30,18 @@ use stackturn_project::Query;
 
 use super::{
     approvals::Approvals,
-    drift_checks, freezes, in_force,
+    drift_checks, freezes,
+    graph::destroys,
+    in_force, operator_rules,
     post::{reread_pull, wake_run},
     runs::{block::superseded_by, gates::arrivals, in_job},
     stacks,
 };
-use crate::{Engine, context::sources::Access};
+use crate::{
+    Engine,
+    context::sources::Access,
+    services::{delivery, runs::gates::judged_by, state},
+};
 
 const NO_RULE: &str = "Stackturn has no rule for such a run, which is a bug of its own. Please report it.";
 

@@ -9,8 +9,7 @@ use stackturn_core::{
     stack_record::StackRecord,
 };
 
-use super::after;
-use super::{merges, runs, runs::draft::Draft, stacks};
+use super::{after, merges, runs, runs::draft::Draft, stacks};
 use crate::{Engine, context::sources::Access};
 
 /// A merge deploy that stopped short or waits for a freeze, and is still its stack's newest.

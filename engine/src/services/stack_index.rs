@@ -1,9 +1,9 @@
 //! When a repository's list of stacks is read again.
 
-use super::post::lasting;
 use anyhow::Result;
 use stackturn_core::{run::Repo, stack_record::StackRecord};
 
+use super::post::lasting;
 use crate::{
     Engine, Records, Subject,
     context::sources::Access,

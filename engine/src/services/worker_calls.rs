@@ -1,22 +1,20 @@
 //! What a worker asks of the server. What concerns a run needs its attempt's ticket.
 
-use super::issuer;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use stackturn_core::oidc::Grant;
-use stackturn_core::rules::recheck::Moment;
-use stackturn_core::run::Cause;
 use stackturn_core::{
     RunId, Secret,
-    run::{Ending, PullId, Repo, Run, SubmoduleGrant},
+    oidc::Grant,
+    rules::recheck::Moment,
+    run::{Cause, Ending, PullId, Repo, Run, SubmoduleGrant},
 };
-use stackturn_github::reading_since;
-use stackturn_github::{ApiError, using_reserve};
+use stackturn_github::{ApiError, reading_since, using_reserve};
 use stackturn_queue::link::Link;
-use std::time::Duration;
 use tokio::time::Instant;
 
-use super::{post::wake_run, recheck};
+use super::{issuer, post::wake_run, recheck};
 use crate::{Engine, db::pull_request};
 
 /// How old GitHub's replies may be, for a check that another one follows.

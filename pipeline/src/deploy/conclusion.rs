@@ -1,13 +1,12 @@
-use crate::identity::Refused;
-use stackturn_core::Problem;
-use stackturn_core::rules::stuck::without_local_advice;
 use stackturn_core::{
+    Problem,
     report::Report,
+    rules::stuck::without_local_advice,
     run::{Op, Outcome},
     text::shorten,
 };
 
-use crate::build::StepFailed;
+use crate::{build::StepFailed, identity::Refused};
 
 /// How an operation ended.
 #[derive(Debug, Clone)]

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use stackturn_core::rules::policy;
 use stackturn_core::{
     history::{Note, Update},
     report::{Leftover, Report},
     rules::{
-        teardown,
+        policy, teardown,
         teardown::{Imports, Owner},
     },
     run::{Op, Outcome, RecoveryPlan, ReviewRun},

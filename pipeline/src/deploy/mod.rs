@@ -280,8 +280,8 @@ impl Deploy<'_> {
             Settled::Yes(state) => state,
             Settled::Busy(locks) => return Ok(Attempt::Locked(locks)),
             Settled::No(pending) => {
-                let message = "An earlier update was interrupted, and its pending operations must be settled with \
-                               `recover` first.";
+                let message =
+                    "An earlier update was interrupted and left pending operations. Run `recover` on the stack first.";
                 return Ok(Attempt::Ended(Conclusion::new(
                     Outcome::Failed,
                     message,

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use stackturn_core::events::values::child_path;
 use stackturn_core::{
     StackId,
     advice::Previews,
     changes::PropertyChange,
+    events::values::child_path,
     guard::Guard,
     outline::Outline,
     planned::{OutputChange, ReaderPlan},

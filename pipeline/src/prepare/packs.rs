@@ -1,11 +1,13 @@
 //! Installing the policy packs that judge a run.
 
-use stackturn_project::packs::PackCommit;
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use stackturn_core::{CommitSha, Problem, config::Pack, digest, run::Op};
-use stackturn_project::{git::Git, packs::PackSource};
+use stackturn_project::{
+    git::Git,
+    packs::{PackCommit, PackSource},
+};
 use stackturn_workspace::FileLock;
 use tokio::task::spawn_blocking;
 

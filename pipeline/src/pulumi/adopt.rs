@@ -4,15 +4,13 @@
 //! resource is written into the state, for a refresh to fill in. Importing that state drops the pending create for
 //! good, so each adoption is first tried on a copy of the state.
 
-use super::Operation;
-use stackturn_core::run::Op;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use stackturn_core::Problem;
+use stackturn_core::{Problem, run::Op};
 
-use super::{Pulumi, list};
+use super::{Operation, Pulumi, list};
 use crate::deploy::Pass;
 
 enum Trial {

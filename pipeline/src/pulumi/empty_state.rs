@@ -1,14 +1,12 @@
 //! The preview of a stack that the backend lacks. It runs on a folder of its own, so that it creates nothing.
 
-use crate::runner::Call;
-use stackturn_core::run::Op;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
-use stackturn_core::StackId;
+use stackturn_core::{StackId, run::Op};
 
 use super::{Creation, Pulumi, lacks_stack, succeeded};
-use crate::deploy::Pass;
+use crate::{deploy::Pass, runner::Call};
 
 pub(super) const BACKEND: &str = "PULUMI_BACKEND_URL";
 

@@ -1,11 +1,11 @@
 //! What a run needs to know of the state that `pulumi stack export` prints.
 
-use stackturn_core::events::values::{holds_secret, stack_outputs};
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 use stackturn_core::{
     digest,
+    events::values::{holds_secret, stack_outputs},
     redact::Redactor,
     report::{PendingOperation, Tracked},
 };

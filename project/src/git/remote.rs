@@ -1,20 +1,22 @@
 //! Talking to a remote: credentials, retries, and the lock files that a killed fetch left behind.
 
-use crate::{Tree, discover::read_config};
-use stackturn_core::config::{Config, operator::RepoRules};
-use std::sync::Arc;
 use std::{
     path::Path,
     process::{Command, Output},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use stackturn_core::{CommitSha, Problem, Secret, run::Repo};
+use stackturn_core::{
+    CommitSha, Problem, Secret,
+    config::{Config, operator::RepoRules},
+    run::Repo,
+};
 
 use super::{Git, output};
-use crate::FileLock;
+use crate::{FileLock, Tree, discover::read_config};
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(300), Duration::from_millis(1200)];
 

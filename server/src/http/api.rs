@@ -1,7 +1,5 @@
 //! `/api/v1`, and the types that it speaks.
 
-use super::caller::Caller;
-use stackturn_core::{StackRef, tokens::Permission};
 use std::sync::Arc;
 
 use axum::{
@@ -15,11 +13,13 @@ use axum::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::{audit::Action, report::Report, run::Run};
+use stackturn_core::{StackRef, audit::Action, report::Report, run::Run, tokens::Permission};
+pub use stackturn_engine::db::logs::LogPage;
 use stackturn_engine::{context::Engine, db::run_lists::Filter, services::runs};
 use stackturn_store::Sealer;
 
-use super::{App, Failure, Shared, auth::Admin};
+use super::{App, Failure, Shared, auth::Admin, caller::Caller};
+pub use crate::run_view::RunView;
 use crate::{
     Submission, overview,
     overview::{PoolView, StackPage},
@@ -28,9 +28,6 @@ use crate::{
     review_stacks,
     review_stacks::ReviewStackView,
 };
-
-pub use crate::run_view::RunView;
-pub use stackturn_engine::db::logs::LogPage;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {

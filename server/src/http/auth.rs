@@ -1,6 +1,5 @@
 //! Bearer tokens. The API's, the workers' and the laptops' open different routes.
 
-use super::caller::{Caller, forbidden};
 use std::sync::Arc;
 
 use axum::{
@@ -14,7 +13,10 @@ use stackturn_core::{
 };
 use subtle::ConstantTimeEq;
 
-use super::{App, Failure};
+use super::{
+    App, Failure,
+    caller::{Caller, forbidden},
+};
 
 /// A request with `STACKTURN_TOKEN`.
 pub struct Admin;

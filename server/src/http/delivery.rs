@@ -1,7 +1,5 @@
 //! The routes of `/api/v1` for promotions, rollbacks, pauses, verifications and the history of deploys.
 
-use super::{api::visible, caller::Caller};
-use stackturn_core::{run::Cause, tokens::Permission};
 use std::sync::Arc;
 
 use axum::{
@@ -9,11 +7,15 @@ use axum::{
     extract::State,
     routing::{get, post},
 };
-use stackturn_core::run::Wish;
+use stackturn_core::{
+    run::{Cause, Wish},
+    tokens::Permission,
+};
 
 use super::{
     App, Failure, Shared,
-    api::{Body, Fields, RunView, read_body, read_fields},
+    api::{Body, Fields, RunView, read_body, read_fields, visible},
+    caller::Caller,
 };
 use crate::{
     delivery::{self, Acceptance, Answer, DeliveryRequest},

@@ -1,37 +1,32 @@
 //! The OpenAPI document, made from the types that the routes take and give.
 
-use super::credentials::Rotation;
-use crate::resources::ResourcePage;
-use crate::tokens::{IssuedToken, NewToken};
-use crate::{
-    delivery::{Acceptance, Answer, DeliveryRequest},
-    history::{HistoryFilter, StackHistory},
-    state::{NewEdit, NewRehearsal, NewSecret, OneStack},
-};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
-use stackturn_core::audit::Entry;
-use stackturn_core::{Timestamp, tokens::Token};
-use stackturn_core::{report::Report, stack_record::Snapshot};
-use stackturn_engine::db::resources::search::ResourceFilter;
+use stackturn_core::{Timestamp, audit::Entry, report::Report, stack_record::Snapshot, tokens::Token};
 use stackturn_engine::db::{
     audit::search::{AuditFilter, AuditPage},
+    resources::search::ResourceFilter,
     run_lists::Filter,
 };
 
 use super::{
     ErrorBody,
     api::{Cursor, LogPage, RunPage, RunView},
+    credentials::Rotation,
 };
-use crate::laptops::LocalUnlock;
 use crate::{
     Submission,
+    delivery::{Acceptance, Answer, DeliveryRequest},
     freezes::{FreezeView, NewFreeze, Unfreeze},
-    laptops::{LocalChange, LocalStack, Objections},
+    history::{HistoryFilter, StackHistory},
+    laptops::{LocalChange, LocalStack, LocalUnlock, Objections},
     overview::{PoolView, StackPage},
     receivers::ReceiverView,
     release::Release,
+    resources::ResourcePage,
     review_stacks::ReviewStackView,
+    state::{NewEdit, NewRehearsal, NewSecret, OneStack},
+    tokens::{IssuedToken, NewToken},
 };
 
 struct Builder(SchemaGenerator);

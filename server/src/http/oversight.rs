@@ -1,32 +1,30 @@
 //! The routes of `/api/v1` for the audit trail, resources, notifications and laptops.
 
-use super::caller::Caller;
-use crate::resources::{self, ResourcePage};
-use stackturn_core::stack_record::StackRecord;
-use stackturn_core::{StackId, tokens::Permission};
-use stackturn_engine::db::resources::search::ResourceFilter;
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{
     Json, Router,
     extract::State,
     routing::{get, post},
 };
-use stackturn_core::audit::Entry;
-use stackturn_engine::db::audit::search::{AuditFilter, AuditPage};
+use stackturn_core::{StackId, audit::Entry, stack_record::StackRecord, tokens::Permission};
+use stackturn_engine::db::{
+    audit::search::{AuditFilter, AuditPage},
+    resources::search::ResourceFilter,
+};
 
 use super::{
     App, Failure, Shared,
     api::{Body, Fields, RunView, read_body, read_fields},
     auth::{Admin, Laptop},
+    caller::Caller,
 };
-use crate::laptops::LocalUnlock;
 use crate::{
     laptops,
-    laptops::{LocalChange, LocalStack, Objections},
+    laptops::{LocalChange, LocalStack, LocalUnlock, Objections},
     receivers,
     receivers::ReceiverView,
+    resources::{self, ResourcePage},
 };
 
 type Reply<T> = Result<Json<T>, Failure>;

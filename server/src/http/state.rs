@@ -1,7 +1,5 @@
 //! The routes of `/api/v1` for edits of the state, snapshots and secrets.
 
-use super::{api::visible, caller::Caller};
-use stackturn_core::{run::Edit, tokens::Permission};
 use std::sync::Arc;
 
 use axum::{
@@ -13,15 +11,18 @@ use axum::{
 };
 use stackturn_core::{
     Problem, Secret,
+    run::Edit,
     stack_record::{Snapshot, StackRecord},
     text::quoted,
+    tokens::Permission,
 };
 use stackturn_engine::services::state::endings;
 use stackturn_store::Sealer;
 
 use super::{
     App, Failure, Shared,
-    api::{Body, Fields, RunView, no_such_run, read_body, read_fields},
+    api::{Body, Fields, RunView, no_such_run, read_body, read_fields, visible},
+    caller::Caller,
 };
 use crate::{
     history,

@@ -1,7 +1,5 @@
 //! What separate workers call. What concerns a run needs its attempt's ticket.
 
-use stackturn_core::oidc::Grant;
-use stackturn_core::rules::recheck::Moment;
 use std::sync::Arc;
 
 use axum::{
@@ -12,6 +10,8 @@ use axum::{
 use serde::Deserialize;
 use stackturn_core::{
     RunId,
+    oidc::Grant,
+    rules::recheck::Moment,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_engine::services::post::wake_run;

@@ -1,15 +1,15 @@
 //! Loads what [`stackturn_core::rules::operator`] needs to judge an operation.
 
 use anyhow::Result;
-use stackturn_core::rules::approval::Subject;
 use stackturn_core::{
     config::{DeployMode, Settings},
     gates,
-    rules::{freeze, operator, operator::Need},
+    rules::{approval::Subject, freeze, operator, operator::Need},
 };
-use stackturn_engine::services::approvals::Approvals;
-use stackturn_engine::services::in_force;
-use stackturn_engine::{context::Engine, services::stacks};
+use stackturn_engine::{
+    context::Engine,
+    services::{approvals::Approvals, in_force, stacks},
+};
 
 use super::{Operation, Operator, What};
 

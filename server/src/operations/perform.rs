@@ -1,18 +1,13 @@
 //! Doing an operation, and recording whether that worked.
 
-use super::Preview;
-use super::delivery;
 use anyhow::{Result, bail};
-use stackturn_core::consent::Proposal;
-use stackturn_core::consent::Yes;
-use stackturn_core::run::Wish;
-use stackturn_core::run::{Outcome, RunKind};
 use stackturn_core::{
     Problem, RunId,
     audit::{Action, Entry, Via},
+    consent::{Proposal, Yes},
     drift::DriftState,
     rules::{repair, repair::Asker},
-    run::Run,
+    run::{Outcome, Run, RunKind, Wish},
     stack_record::StackRecord,
 };
 use stackturn_engine::{
@@ -29,7 +24,7 @@ use stackturn_engine::{
 };
 use stackturn_lock::{Tables, random_id};
 
-use super::{Answers, Kind, Operation, Operator, Target, What};
+use super::{Answers, Kind, Operation, Operator, Preview, Target, What, delivery};
 use crate::{freezes, freezes::NewFreeze, review_stacks::ReviewStackView};
 
 #[derive(Debug, PartialEq, Eq)]

@@ -1,7 +1,5 @@
 //! The real coordinator and worker, as processes that can crash, freeze and have a wrong clock.
 
-use stackturn_core::oidc::Grant;
-use stackturn_core::rules::recheck::Moment;
 use std::{
     future::poll_fn,
     pin::pin,
@@ -14,7 +12,9 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use stackturn_core::{
     Clock, RunId, Secret,
+    oidc::Grant,
     pattern::Pattern,
+    rules::recheck::Moment,
     run::{Ending, PullId, Repo, SubmoduleGrant},
 };
 use stackturn_engine::{

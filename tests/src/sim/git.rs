@@ -15,8 +15,7 @@ use stackturn_project::{
     survey::{Stack, Survey},
 };
 
-use super::world::Outside;
-use super::world::Sabotage;
+use super::world::{Outside, Sabotage};
 
 pub const CONFIG_FILE: &str = "stackturn.yaml";
 

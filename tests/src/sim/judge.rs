@@ -1,10 +1,9 @@
 //! The checkers that watch a moment: when a stack is about to change, and when a check is written. They know the
 //! rules from the world's own facts, and call none of the product's.
 
-use stackturn_core::changes::kind_and_name;
 use stackturn_core::{
     CommitSha, StackId,
-    changes::ChangeOp,
+    changes::{ChangeOp, kind_and_name},
     config::DeployMode,
     gates::{PullState, Stance},
     report::Report,

@@ -11,8 +11,6 @@
 //! - the value `sick` fails `hooks.verify`, until it is `well` by hand;
 //! - a resource that was set to `denied` by hand cannot be read.
 
-use super::stages;
-use stackturn_pipeline::deploy::References;
 use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use anyhow::{Result, bail, ensure};
@@ -28,7 +26,7 @@ use stackturn_core::{
 };
 use stackturn_lock::{Holder, Lock, Permit};
 use stackturn_pipeline::{
-    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, StateSummary},
+    deploy::{Hook, Lifecycle, Observer, Pass, PulumiStack, References, StateSummary},
     pulumi::NativeLock,
 };
 use stackturn_worker::{Built, Job, RunPreparer};
@@ -38,6 +36,7 @@ use super::{
     git::Files,
     judge,
     judge::UnderLock,
+    stages,
     world::{Outside, Sabotage},
 };
 

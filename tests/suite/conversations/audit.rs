@@ -7,8 +7,10 @@ use stackturn_core::{
 };
 use stackturn_engine::db::audit::search::AuditFilter;
 use stackturn_server::freezes::{Unfreeze, freeze, unfreeze};
-use stackturn_tests::sim::api;
-use stackturn_tests::sim::conversation::{Door, Talk, play};
+use stackturn_tests::sim::{
+    api,
+    conversation::{Door, Talk, play},
+};
 
 use super::freezes::incident;
 

@@ -2,10 +2,12 @@
 
 use stackturn_core::gates::Stance;
 use stackturn_server::freezes::{NewFreeze, freeze, list};
-use stackturn_tests::sim::api;
 use stackturn_tests::{
     has,
-    sim::conversation::{BOTH, Door, config, play},
+    sim::{
+        api,
+        conversation::{BOTH, Door, config, play},
+    },
 };
 
 use super::{converse, review_stacks::said};

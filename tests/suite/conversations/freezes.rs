@@ -4,10 +4,12 @@ use stackturn_server::{
     freezes::{NewFreeze, Unfreeze, freeze, unfreeze},
     release::{Release, release},
 };
-use stackturn_tests::sim::api;
 use stackturn_tests::{
     has,
-    sim::conversation::{BOTH, Door, config, play},
+    sim::{
+        api,
+        conversation::{BOTH, Door, config, play},
+    },
 };
 
 use super::converse;

@@ -1,5 +1,7 @@
 //! Who hears of what, and `hooks.on_failure`. `../notify.rs` has real requests.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use stackturn_core::run::{Op, Phase, Run};
 use stackturn_server::receivers::views;
@@ -7,7 +9,6 @@ use stackturn_tests::{
     has,
     sim::conversation::{BOTH, Door, Talk, play},
 };
-use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 const NOTIFIED: &str = "{match: '*', deploy: both, create: true, hooks: {on_failure: ./page.sh}, \

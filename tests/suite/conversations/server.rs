@@ -1,12 +1,14 @@
 //! What only the server has: claims, a queue, the API, and an inbox that outlasts an outage.
 
-use stackturn_tests::sim::api;
 use std::time::Duration;
 
 use stackturn_core::run::Outcome;
 use stackturn_github::DeploymentState;
 use stackturn_server::release::{Release, release};
-use stackturn_tests::sim::conversation::{Door, Talk, play};
+use stackturn_tests::sim::{
+    api,
+    conversation::{Door, Talk, play},
+};
 use tokio::time::{Instant, sleep};
 
 use super::converse;

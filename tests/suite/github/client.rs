@@ -1,8 +1,6 @@
 //! The API client against the stand-in.
 
-use stackturn_github::reading_since;
 use std::time::Duration;
-use tokio::time::Instant;
 
 use serde_json::json;
 use stackturn_core::{
@@ -11,7 +9,7 @@ use stackturn_core::{
     gates::{CheckState, actor_refusal},
     run::Repo,
 };
-use stackturn_github::{ApiError, Auth, Forge, GitHub, using_reserve};
+use stackturn_github::{ApiError, Auth, Forge, GitHub, reading_since, using_reserve};
 use stackturn_project::git::{Git, Remote};
 use stackturn_tests::{
     RUNTIME, free_port,
@@ -21,6 +19,7 @@ use stackturn_tests::{
     sandbox::{Sandbox, files},
     scene::Scene,
 };
+use tokio::time::Instant;
 
 fn scene() -> Scene {
     let mut scene = Scene::new(Sandbox::default());

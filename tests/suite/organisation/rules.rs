@@ -6,11 +6,11 @@ use stackturn_tests::{
     aws::PREFIX,
     has, lacks,
     process::Run,
-    sandbox::{Sandbox, files},
+    receiver::Receiver,
+    sandbox::{Sandbox, files, write_all},
     scene::{Scene, rules},
     visitor::{Visitor, path},
 };
-use stackturn_tests::{receiver::Receiver, sandbox::write_all};
 
 const ONLY_ADMIN: &str = "\u{feff}repos:\r\n  - match: acme/*\r\n    defaults: [{match: '*', timeout: 7m}]\r\n    enforce: [{match: '*', allow: [admin]}]\r\n";
 

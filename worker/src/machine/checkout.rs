@@ -1,25 +1,25 @@
 //! Fetching all of a run's commit, with the credentials that its code may use.
 
-use async_trait::async_trait;
-use stackturn_core::{config::identity::Provider, oidc::Grant, run::Op};
-use stackturn_pipeline::identity::Issuer;
-use stackturn_project::packs::{PackCommit, fetch_elsewhere};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::Result;
+use async_trait::async_trait;
 use stackturn_core::{
     CommitSha, Problem, RunId, Secret,
-    run::{Repo, Run, SubmoduleGrant},
+    config::identity::Provider,
+    oidc::Grant,
+    run::{Op, Repo, Run, SubmoduleGrant},
 };
-use stackturn_pipeline::Preparation;
+use stackturn_pipeline::{Preparation, identity::Issuer};
 use stackturn_project::{
     Tree,
     checkout::{Checkout, Layout, Login, Request, Unreviewed},
     discover::Project,
     git::{FetchOptions, Git, Outage, Remote},
+    packs::{PackCommit, fetch_elsewhere},
     plan::Plan,
 };
 use stackturn_queue::link::Link;

@@ -1,8 +1,5 @@
 //! One attempt's hold on a workspace and a slot, from filling the tree to putting it back.
 
-use stackturn_core::run::RunKind;
-use stackturn_project::packs::PackCommit;
-use stackturn_workspace::PROGRAM;
 use std::{
     path::PathBuf,
     sync::atomic::Ordering,
@@ -12,7 +9,7 @@ use std::{
 use anyhow::Result;
 use stackturn_core::{
     Problem,
-    run::{Cause, Op, PullId, Run},
+    run::{Cause, Op, PullId, Run, RunKind},
 };
 use stackturn_pipeline::{
     Layers, Sharing,
@@ -22,9 +19,10 @@ use stackturn_pipeline::{
 use stackturn_project::{
     discover::Project,
     git::{Git, Outage},
+    packs::PackCommit,
     plan::{Build, Plan},
 };
-use stackturn_workspace::{Account, Assembly, CACHES, FileLock, RepoCache, SOURCES, Scope, Slot, Start, Turn};
+use stackturn_workspace::{Account, Assembly, CACHES, FileLock, PROGRAM, RepoCache, SOURCES, Scope, Slot, Start, Turn};
 use tokio::task::spawn_blocking;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

@@ -1,8 +1,5 @@
 //! The tools, secrets and backends that the checkout's stacks need, tried with the variables that a run would have.
 
-use serde::Deserialize;
-use stackturn_core::text::quoted;
-use stackturn_pipeline::plugins::find_pulumis_program;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
@@ -10,16 +7,18 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 use stackturn_core::{
     Problem, StackId,
     config::Settings,
     run::{Op, Repo},
-    text::plural,
+    text::{plural, quoted},
     tools::{Tool, Wish},
 };
 use stackturn_lock::aws::aws_config;
 use stackturn_pipeline::{
     Credentials,
+    plugins::find_pulumis_program,
     pulumi::{Pulumi, succeeded},
     runner::{Call, Runner, words},
     secrets::Secrets,

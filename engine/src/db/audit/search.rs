@@ -3,8 +3,13 @@
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stackturn_core::{StackId, Timestamp, audit::Entry, pattern::Pattern, record};
-use stackturn_core::{audit::Action, run::Outcome};
+use stackturn_core::{
+    StackId, Timestamp,
+    audit::{Action, Entry},
+    pattern::Pattern,
+    record,
+    run::Outcome,
+};
 
 use super::{ALL, GLOBS, list};
 use crate::Records;

@@ -3,12 +3,11 @@
 //! As on a pull request's record, each decision is saved before its runs start or GitHub hears of it.
 
 use anyhow::{Result, bail};
-use stackturn_core::consent::Proposal;
-use stackturn_core::consent::Yes;
 use stackturn_core::{
     Fault, RunId, StackRef,
     audit::{Action, Entry, Via},
     command::Command,
+    consent::{Proposal, Yes},
     drift::{Checked, Ended},
     gates,
     render::drift as render,

@@ -1,6 +1,5 @@
 //! Comment commands. Each gets a reply: at once, or when its runs have ended.
 
-use super::{offers, state};
 use anyhow::{Result, bail};
 use stackturn_core::{
     Fault, Problem,
@@ -18,11 +17,11 @@ use stackturn_github::webhook::{CommandComment, Event};
 use super::{
     PullRound, approve,
     asked::{Answer, RunCommand, key},
-    audit, deploy, merged, previews,
+    audit, deploy, merged, offers, previews,
     previews::MergedPull,
     reviews,
     snapshot::Snapshot,
-    view,
+    state, view,
 };
 use crate::{
     Message,

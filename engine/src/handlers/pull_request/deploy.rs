@@ -5,7 +5,7 @@ use stackturn_core::{
     Problem, StackId, StackRef,
     audit::Action,
     config::Requirement,
-    gates::Intent,
+    gates::{Intent, PullState},
     rules::{
         access,
         access::Code,
@@ -14,8 +14,8 @@ use stackturn_core::{
         preview::ASKED_FOR,
     },
     run::{Cause, Consent, Op, Outcome, Run, RunKind},
+    stack_record::Merge,
 };
-use stackturn_core::{gates::PullState, stack_record::Merge};
 use stackturn_project::survey::Stack;
 
 use super::{

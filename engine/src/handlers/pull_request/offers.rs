@@ -1,9 +1,8 @@
 //! `/pulumi promote`, `rollback`, `resume`, `redeploy` and `verify`. All but the last show a preview, and act when they are repeated.
 
 use anyhow::{Result, bail};
-use stackturn_core::Timestamp;
 use stackturn_core::{
-    Fault, Problem,
+    Fault, Problem, Timestamp,
     command::{Command, Verb},
     consent::{Proposal, Yes},
     gates::PullState,

@@ -19,8 +19,7 @@ use stackturn_project::{
     survey::{Stack, Survey},
 };
 
-use super::PullRound;
-use super::gate_notes;
+use super::{PullRound, gate_notes};
 use crate::{
     context::sources::Access,
     db::pull_request::Idle,

@@ -3,28 +3,27 @@
 //! It always writes the present state, so a slow run cannot overwrite a newer one. Before anything is created it
 //! looks for what an earlier try may have left.
 
-use super::offers;
-use super::reader_results;
 use std::time::Duration;
 
 use anyhow::Result;
-use stackturn_core::render::rest;
 use stackturn_core::{
     CommitSha, Timestamp, digest,
     gates::PullState,
-    render::{COMMENT_LIMIT, Comment},
+    render::{COMMENT_LIMIT, Comment, rest},
 };
 use stackturn_github::{ApiError, Check, CheckConclusion};
 use stackturn_tasks::Next;
 
 use super::{
-    PullRound, replies, snapshot,
+    PullRound, offers, reader_results, replies, snapshot,
     snapshot::{Runs, Snapshot},
     view,
     view::View,
 };
-use crate::db::pull_request::{PullRecord, Request};
-use crate::services::replies::send_once;
+use crate::{
+    db::pull_request::{PullRecord, Request},
+    services::replies::send_once,
+};
 
 const MARKER: &str = "<!-- stackturn -->";
 

@@ -1,18 +1,13 @@
 //! Replies to commands and merges. They are comments of their own, because an edit notifies nobody.
 
 use anyhow::Result;
-use stackturn_core::render::next;
-use stackturn_core::render::offers;
-use stackturn_core::run::Cause;
-use stackturn_core::text::as_sentence;
-use stackturn_core::text::{once_for_many, quoted};
-use stackturn_core::verification::Verification;
 use stackturn_core::{
-    render::drift,
+    render::{drift, next, offers},
     rules::merge,
-    run::{Ending, Op, Outcome, Run, RunKind},
+    run::{Cause, Ending, Op, Outcome, Run, RunKind},
     status::Status,
-    text::prose,
+    text::{as_sentence, once_for_many, prose, quoted},
+    verification::Verification,
 };
 
 use super::{PullRound, snapshot::Snapshot, view::is_held_by_guard};

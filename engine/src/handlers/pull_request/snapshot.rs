@@ -1,21 +1,19 @@
 //! Everything that a pull request's record's comment, check and replies are made from.
 
-use super::reader_results;
-use stackturn_core::run::Op;
-use stackturn_core::{StackRef, stack_record::Pause};
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use stackturn_core::{
-    RunId,
+    RunId, StackRef,
     claims::Claims,
     config::{Requirement, Settings},
     gates::PullState,
     report::Report,
-    run::{Outcome, Run},
+    run::{Op, Outcome, Run},
+    stack_record::Pause,
 };
 
-use super::PullRound;
+use super::{PullRound, reader_results};
 use crate::{
     db::{drift::Alert, freezes::Freezes},
     services::approvals::Approvals,

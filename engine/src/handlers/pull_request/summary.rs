@@ -1,7 +1,6 @@
 //! What a workflow's job has to say. It cannot keep one comment up to date beside other jobs, so it shows only its own
 //! runs, in the rows that the server's comment would have for them.
 
-use crate::db::pull_readers::Readers;
 use anyhow::Result;
 use stackturn_core::{
     RepoName, StackRef,
@@ -15,7 +14,10 @@ use stackturn_core::{
 use super::{round::PullRound, snapshot::Snapshot, view};
 use crate::{
     context::Engine,
-    db::pull_request::{Entry, PullRecord},
+    db::{
+        pull_readers::Readers,
+        pull_request::{Entry, PullRecord},
+    },
 };
 
 pub struct Summary {

@@ -1,25 +1,24 @@
 //! A pull request's record as the renderer takes it. Nothing here waits for anything.
 
-use stackturn_core::render::offers;
-use stackturn_core::rules::stuck;
-use stackturn_core::verification::Verification;
 use std::sync::Arc;
 
-use stackturn_core::rules::approval::Subject;
 use stackturn_core::{
     RunId, StackRef, Timestamp, gates,
     gates::{Intent, PullRequest, PullState},
-    render::{Comment, Row, drift, next, next::Previewed, review_stacks, upstream},
+    render::{Comment, Row, drift, next, next::Previewed, offers, review_stacks, upstream},
     report::{Annotation, Report},
     rules::{
+        approval::Subject,
         check,
         check::{Coverage, Verdict},
         freeze, pending,
         pending::Split,
         review_stacks::Plan,
+        stuck,
     },
     run::{Cause, Op, Outcome, Run, State},
     status::Status,
+    verification::Verification,
 };
 use stackturn_github::CheckConclusion;
 use stackturn_project::paths;

@@ -1,7 +1,5 @@
 //! What follows from a run's end. Every step is safe to repeat, and the run's task stays until all are done.
 
-use crate::services::{delivery::endings, state};
-use crate::services::{graph, post::wake_reader};
 use anyhow::Result;
 use stackturn_core::{
     RepoName,
@@ -20,10 +18,12 @@ use crate::{
     Engine, Message, Subject,
     context::host::Host,
     services::{
-        drift_checks, notifications,
-        post::{tell_pull, wake_run},
+        delivery::endings,
+        drift_checks, graph, notifications,
+        post::{tell_pull, wake_reader, wake_run},
         runs,
         runs::{draft::failure_hook, repeats},
+        state,
     },
 };
 

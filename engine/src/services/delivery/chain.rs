@@ -1,11 +1,10 @@
 //! What a stack with `deploy: promote` or `deploy: tag` can take next.
 
-use stackturn_core::{Fault, Problem};
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use anyhow::Result;
 use stackturn_core::{
-    CommitSha, StackId, Timestamp,
+    CommitSha, Fault, Problem, StackId, Timestamp,
     config::{DeployMode, Settings, delivery},
     deploys::{self, PastDeploy},
     precedents::Precedents,

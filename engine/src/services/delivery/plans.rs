@@ -1,7 +1,6 @@
 //! What a person's `promote`, `rollback` or `resume` comes to, behind every front door.
 
 use anyhow::{Result, bail};
-use stackturn_core::stack_record::Pause;
 use stackturn_core::{
     CommitSha, Problem, RunId,
     config::Settings,
@@ -10,7 +9,7 @@ use stackturn_core::{
     report::Report,
     rules::{merge, rollback},
     run::{Actor, Cause, Consent, Offer, Op, Outcome, Run, RunKind, Wish},
-    stack_record::StackRecord,
+    stack_record::{Pause, StackRecord},
 };
 use stackturn_project::survey::{Stack, Survey};
 

@@ -1,14 +1,6 @@
 //! Into the stack's queue, and to its front.
 
-use super::gates::judged_by;
-use crate::services::delivery::pause::{self, Resume};
-use crate::services::graph::destroys;
-use crate::services::merges;
-use stackturn_core::rules::rollback;
-use stackturn_core::run::Op;
-use stackturn_github::reading_since;
 use std::time::Duration;
-use tokio::time::Instant;
 
 use anyhow::Result;
 use stackturn_core::{
@@ -19,27 +11,31 @@ use stackturn_core::{
         merge,
         merge::{Arrival, Clearance},
         recheck::refused,
+        rollback,
     },
-    run::{Cause, Ending, Frozen, Outcome, Run, State},
+    run::{Cause, Ending, Frozen, Op, Outcome, Run, State},
     stack_record::{MAX_QUEUE, Merge, StackRecord},
 };
-use stackturn_github::{MERGE_LAG, using_reserve};
+use stackturn_github::{MERGE_LAG, reading_since, using_reserve};
 use stackturn_project::Range;
+use tokio::time::Instant;
 
 use super::{
     block::{Block, superseded_by},
     destroy_order,
-    gates::arrivals,
+    gates::{arrivals, judged_by},
     in_job, repeats,
 };
-use crate::context::sources::Access;
-use crate::services::in_force;
-use crate::services::in_force::InForce;
-use crate::services::in_force::Pending;
 use crate::{
     Engine,
+    context::sources::Access,
     services::{
+        delivery::pause::{self, Resume},
         freezes,
+        graph::destroys,
+        in_force,
+        in_force::{InForce, Pending},
+        merges,
         post::{reread_pull, wake_run},
         stacks,
     },

@@ -1,8 +1,7 @@
 //! What keeps a run from going ahead.
 
-use stackturn_core::run::Run;
 use stackturn_core::{
-    run::{Ending, Outcome},
+    run::{Ending, Outcome, Run},
     stack_record::Merge,
 };
 

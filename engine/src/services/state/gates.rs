@@ -1,11 +1,13 @@
 //! Whether an edit may go ahead. It is asked at the command, and again under the lock.
 
 use anyhow::Result;
-use stackturn_core::rules::operator::{self, Need};
 use stackturn_core::{
     config::DeployMode,
     gates::{self, Intent},
-    rules::approval::Subject,
+    rules::{
+        approval::Subject,
+        operator::{self, Need},
+    },
     run::{Cause, Outcome, Passed, Run, RunKind},
     stack_record::StackRecord,
 };

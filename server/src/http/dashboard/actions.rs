@@ -1,7 +1,5 @@
 //! The buttons that a viewer is offered, and the two requests behind each: one that asks, and one that acts.
 
-use super::once;
-use crate::operations::Preview;
 use anyhow::Result;
 use axum::{
     Form,
@@ -10,19 +8,18 @@ use axum::{
     response::Redirect,
 };
 use maud::{Markup, html};
-use stackturn_core::run::Cause;
 use stackturn_core::{
     Fault, Secret,
     config::Settings,
-    run::{Op, Outcome, Run},
+    run::{Cause, Op, Outcome, Run},
     stack_record::StackRecord,
 };
-
 use stackturn_store::Sealer;
 
 use super::{
     Fields, confirm,
     frame::{HtmlError, Page},
+    once,
     parts::{stack_path, with_query},
     run, stack,
     viewer::Viewer,
@@ -30,7 +27,7 @@ use super::{
 use crate::{
     http::{App, Failure, Shared},
     inventory,
-    operations::{Answers, Kind, Operation, Performed, Target},
+    operations::{Answers, Kind, Operation, Performed, Preview, Target},
 };
 
 /// A link to the operation's page, if there is something to do and the viewer may do it.

@@ -1,15 +1,15 @@
 //! The audit trail's page.
 
-use super::parts::stack_path;
-use crate::inventory::Inventory;
 use anyhow::Result;
-use axum::extract::{Query, State};
-use axum::response::{IntoResponse, Response};
+use axum::{
+    extract::{Query, State},
+    response::{IntoResponse, Response},
+};
 use maud::{Markup, html};
 use serde::Serialize;
-use stackturn_core::run::Outcome;
 use stackturn_core::{
     audit::{Action, Entry, Via},
+    run::Outcome,
     text::clip,
 };
 use stackturn_engine::{context::Engine, db::audit::search::AuditFilter};
@@ -19,10 +19,10 @@ use super::{
     filters::{Filters, Wanted},
     frame::{HtmlError, Page},
     links::Links,
-    parts::{date, empty, name, outcome_badge, table},
+    parts::{date, empty, name, outcome_badge, stack_path, table},
     viewer::{Sight, Viewer},
 };
-use crate::http::Shared;
+use crate::{http::Shared, inventory::Inventory};
 
 const PAGE: usize = 50;
 /// A search for parts of names gives up after this many rounds of as many entries, and offers to go on.

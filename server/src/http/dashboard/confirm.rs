@@ -1,34 +1,30 @@
 //! What each operation's page says before anything is done.
 
-use super::parts::ago;
-use crate::operations::Preview;
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use maud::{Markup, html};
-use stackturn_core::report::LeftBecause;
-use stackturn_core::{Timestamp, run::Outcome, stack_record::StackRecord};
 use stackturn_core::{
+    Timestamp,
     changes::kind_and_name,
-    drift::DriftState,
-    run::{Phase, Run, State},
-};
-use stackturn_core::{
     deploys::PastDeploy,
+    drift::DriftState,
     render::offers,
-    report::Report,
-    run::{Cause, Wish},
+    report::{LeftBecause, Report},
+    run::{Cause, Outcome, Phase, Run, State, Wish},
+    stack_record::StackRecord,
     verification::Verification,
 };
 use stackturn_engine::{context::Engine, services::release::Stopped};
 use stackturn_lock::Occupant;
-use std::collections::BTreeSet;
 
 use super::{
     diff,
     links::Links,
-    parts::{freeze_term, name, run_badge, sentence, span},
+    parts::{ago, freeze_term, name, run_badge, sentence, span},
 };
 use crate::{
-    operations::{Holds, Kind, Operation, Recovery, What},
+    operations::{Holds, Kind, Operation, Preview, Recovery, What},
     review_stacks::ReviewStackView,
 };
 

@@ -1,18 +1,20 @@
 //! The filters that the lists of runs and of audit entries share.
 
-use super::{frame::Page, parts::sentence};
+use std::time::Duration;
+
 use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use stackturn_core::{Fault, pattern::Pattern, text::quoted};
-use std::time::Duration;
-
 use maud::{Markup, html};
-use stackturn_core::{Problem, Timestamp};
+use stackturn_core::{Fault, Problem, Timestamp, pattern::Pattern, text::quoted};
 use stackturn_engine::context::Engine;
 
-use super::{Fields, parts::with_query};
+use super::{
+    Fields,
+    frame::Page,
+    parts::{sentence, with_query},
+};
 use crate::inventory::Inventory;
 
 /// What someone has typed for a name. The whole of a known name means only that one, so `app/dev` leaves out `app/dev2`.

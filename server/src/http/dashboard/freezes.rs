@@ -1,10 +1,13 @@
 //! The freezes that are set or planned. Here the token's holder sets and lifts those that cover many stacks.
 
-use super::{once, parts::with_query};
-use axum::extract::Query;
 use std::collections::BTreeMap;
 
-use axum::{Form, extract::State, http::StatusCode, response::Redirect};
+use axum::{
+    Form,
+    extract::{Query, State},
+    http::StatusCode,
+    response::Redirect,
+};
 use maud::{Markup, html};
 use stackturn_core::{Problem, digest, text::plural};
 use stackturn_engine::db::freezes::ServerFreeze;
@@ -12,7 +15,8 @@ use stackturn_engine::db::freezes::ServerFreeze;
 use super::{
     Fields, confirm,
     frame::{HtmlError, Page},
-    parts::{date, empty, freeze_term, name, section, stack_path, table},
+    once,
+    parts::{date, empty, freeze_term, name, section, stack_path, table, with_query},
     viewer::Viewer,
 };
 use crate::{

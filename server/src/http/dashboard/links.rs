@@ -1,6 +1,5 @@
 //! Links to GitHub. For a repository elsewhere, each is plain text.
 
-use super::parts::sentence;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -8,7 +7,7 @@ use maud::{Markup, html};
 use stackturn_core::{CommitSha, RepoName};
 use stackturn_engine::context::Engine;
 
-use super::parts::name;
+use super::parts::{name, sentence};
 
 pub struct Links {
     github: String,

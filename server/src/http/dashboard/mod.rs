@@ -1,6 +1,7 @@
 //! The dashboard: plain pages and forms, which one small script keeps up to date. Maud escapes every value.
 
 mod actions;
+mod attention;
 mod audit;
 mod confirm;
 mod diff;

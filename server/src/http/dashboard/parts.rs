@@ -1,6 +1,5 @@
 //! Small pieces of markup that several pages have.
 
-use stackturn_core::verification::{Verdict, Verification};
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -10,6 +9,7 @@ use stackturn_core::{
     health::Health,
     run::{Op, Outcome, Run},
     text::quoted,
+    verification::{Verdict, Verification},
 };
 
 /// One of our sentences, in which backticks mark names.

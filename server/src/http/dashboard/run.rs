@@ -1,6 +1,5 @@
 //! One run's page: the error or the changes first, then how it went.
 
-use super::parts::{is_question, question_badge};
 use axum::{
     Json,
     body::Body,
@@ -9,9 +8,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use maud::{Markup, html};
-use stackturn_core::RunId;
 use stackturn_core::{
-    Timestamp,
+    RunId, Timestamp,
     report::Report,
     run::{Op, Outcome, Phase, Run, State as RunState},
     stack_record::StackRecord,
@@ -22,7 +20,7 @@ use super::{
     Fields, actions, diff,
     frame::{HtmlError, Page},
     links::Links,
-    parts::{ago, date, name, run_badge, section, sentence, span, stack_path},
+    parts::{ago, date, is_question, name, question_badge, run_badge, section, sentence, span, stack_path},
     run_list,
     viewer::Viewer,
 };

@@ -1,11 +1,12 @@
 //! Lists of runs: the page with its filters, and the table that other pages show too.
 
-use super::parts::{has_found_drift, is_question, question_badge};
-use axum::response::IntoResponse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use axum::extract::{Query, State};
+use axum::{
+    extract::{Query, State},
+    response::IntoResponse,
+};
 use maud::{Markup, html};
 use stackturn_core::{
     StackId, Timestamp,
@@ -23,7 +24,7 @@ use super::{
     frame::{HtmlError, Page},
     links::Links,
     parts,
-    parts::{ago, empty, name, run_badge, span},
+    parts::{ago, empty, has_found_drift, is_question, name, question_badge, run_badge, span},
     viewer::{Sight, Viewer},
 };
 use crate::{http::Shared, inventory::Inventory};

@@ -1,7 +1,6 @@
 //! Signing in, by token or with GitHub. A session is a signed cookie, so every server can read it, and a new
 //! `STACKTURN_TOKEN` ends them all. One that was signed out is listed in the store until it would have expired.
 
-use super::parts::sentence;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,7 +21,7 @@ use stackturn_lock::random_id;
 use super::{
     Fields,
     frame::{HtmlError, Page},
-    parts::with_query,
+    parts::{sentence, with_query},
     viewer::Viewer,
 };
 use crate::{

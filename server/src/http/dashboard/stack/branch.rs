@@ -1,5 +1,7 @@
 //! What git says of a stack: its settings, and whether its deploy branch is ahead of it.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use maud::{Markup, html};
 use stackturn_core::{CommitSha, Problem, config::Settings, stack_record::StackRecord};
@@ -8,7 +10,6 @@ use stackturn_engine::{
     services::{stack_index, stacks},
 };
 use stackturn_project::{Query, survey::Stack};
-use std::collections::BTreeMap;
 
 use crate::http::dashboard::{
     links::Links,

@@ -1,11 +1,10 @@
 //! The review stacks of a template.
 
-use crate::http::dashboard::parts::stack_path;
 use maud::{Markup, html};
-use stackturn_core::text::plural;
 use stackturn_core::{
     run::{Op, Run},
     stack_record::StackRecord,
+    text::plural,
 };
 use stackturn_engine::context::Engine;
 
@@ -16,7 +15,7 @@ use crate::{
         dashboard::{
             actions,
             links::Links,
-            parts::{Tone, ago, badge, empty, name, section, sentence, table},
+            parts::{Tone, ago, badge, empty, name, section, sentence, stack_path, table},
             viewer::Viewer,
         },
     },

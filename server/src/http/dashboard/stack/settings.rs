@@ -1,12 +1,11 @@
 //! What the rules of `stackturn.yaml` come to for a stack.
 
-use crate::http::dashboard::parts::sentence;
 use maud::{Markup, html};
 use serde_json::Value;
 use stackturn_core::config::effective;
 
 use super::branch::Branch;
-use crate::http::dashboard::parts::{empty, name, span};
+use crate::http::dashboard::parts::{empty, name, sentence, span};
 
 fn is_unset(value: &Value) -> bool {
     match value {

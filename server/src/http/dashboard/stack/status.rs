@@ -1,6 +1,5 @@
 //! How a stack stands at this moment: its health, and all that keeps it from deploying.
 
-use crate::http::dashboard::parts::stack_path;
 use anyhow::Result;
 use maud::{Markup, html};
 use stackturn_core::{
@@ -17,7 +16,7 @@ use crate::{
         App,
         dashboard::{
             links::Links,
-            parts::{ago, freeze_term, sentence},
+            parts::{ago, freeze_term, sentence, stack_path},
         },
     },
     inventory::Inventory,
