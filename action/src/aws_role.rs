@@ -36,8 +36,10 @@ impl Drop for Renewal {
 }
 
 pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
-    let Some(role) = job.inputs.text("aws-role") else { return Ok(None) };
-    if job.variable("ACTIONS_ID_TOKEN_REQUEST_URL").is_empty() {
+    if job.inputs.text("aws-role").is_none() {
+        return Ok(None);
+    }
+    if !has_oidc(job) {
         let head = &job.event["pull_request"]["head"]["repo"]["full_name"];
         if head.is_string() && *head != job.variable("GITHUB_REPOSITORY") {
             job.workflow.command("notice", "A fork's run gets no OIDC token, so it goes on without `aws-role`.");
@@ -48,10 +50,7 @@ pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
             "Give the job the permission `id-token: write`."
         ));
     }
-    let file = job.temp().join(format!("stackturn-aws-token-{}", std::process::id()));
-    if Path::new(job.variable(TOKEN_FILE)) != file {
-        return Err(start_over(job, role, &file));
-    }
+    let file = token_file(job);
     let mut pause = renew(job, &file).await?;
     let task = tokio::spawn({
         let job = job.clone();
@@ -69,12 +68,23 @@ pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
     Ok(Some(Renewal { file, _task: AbortOnDropHandle::new(task) }))
 }
 
-/// Our own SDK reads the process's variables too, and those cannot safely change once it has threads.
-fn start_over(job: &Job, role: &str, file: &Path) -> anyhow::Error {
-    let mut command = match std::env::current_exe() {
-        Ok(binary) => Command::new(binary),
-        Err(error) => return error.into(),
-    };
+fn has_oidc(job: &Job) -> bool {
+    !job.variable("ACTIONS_ID_TOKEN_REQUEST_URL").is_empty()
+}
+
+fn token_file(job: &Job) -> PathBuf {
+    job.temp().join(format!("stackturn-aws-token-{}", std::process::id()))
+}
+
+/// Starts this process again with the role in its variables, unless it has them. Our own SDK reads those too, and they
+/// cannot safely change once it has threads. Whatever the step has done so far is then done twice.
+pub fn start_over_with_role(job: &Job) -> Result<()> {
+    let Some(role) = job.inputs.text("aws-role") else { return Ok(()) };
+    let file = token_file(job);
+    if !has_oidc(job) || Path::new(job.variable(TOKEN_FILE)) == file {
+        return Ok(());
+    }
+    let mut command = Command::new(std::env::current_exe()?);
     command.args(std::env::args_os().skip(1)).env(TOKEN_FILE, file).env("AWS_ROLE_ARN", role);
     command.env("AWS_ROLE_SESSION_NAME", format!("stackturn-{}", job.variable("GITHUB_RUN_ID")));
     command.envs(job.inputs.text("aws-region").map(|region| ("AWS_REGION", region)));
@@ -82,7 +92,7 @@ fn start_over(job: &Job, role: &str, file: &Path) -> anyhow::Error {
         command.env_remove(name);
     }
     job.workflow.end();
-    command.exec().into()
+    Err(command.exec().into())
 }
 
 /// Returns how long the new token may stay.

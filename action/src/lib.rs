@@ -118,8 +118,14 @@ impl Job {
         let workspace = std::fs::canonicalize(env.get("GITHUB_WORKSPACE").map_or(".", String::as_str))?;
         let table = inputs.text("lock-table").map(str::to_owned).or(host.lock_table.clone());
         let tables = Tables::new(table, host.private_dir.join("locks.db"), host.lease);
-        let cache = if inputs.flag("cache")? { Cache::open(&env) } else { None };
-        Ok(Self { inputs, workflow, env, receivers, event, workspace, tables, host, cache, path: OnceLock::new() })
+        let path = OnceLock::new();
+        let mut job = Self { inputs, workflow, env, receivers, event, workspace, tables, host, cache: None, path };
+        aws_role::start_over_with_role(&job)?;
+        // Opening creates the folder whose absence shows that nothing was restored, so it must happen only once.
+        if job.inputs.flag("cache")? {
+            job.cache = Cache::open(&job.env);
+        }
+        Ok(job)
     }
 
     async fn run(self: &Arc<Self>) -> Result<Finish> {

@@ -104,11 +104,16 @@ fn an_explicit_command_builds_as_the_rule_says_and_keeps_its_aws_role_fresh() {
     let inputs = json!({
         "command": "up", "stack-name": "dev", "work-dir": "app", "upsert": "true", "lock-table": "acme-locks",
         "comment-on-pr": "true", "comment-on-pr-number": 0, "aws-role": "arn:aws:iam::000000000000:role/deployer",
+        "cache": "true",
     });
     let up = || step(&scene, "repo", "pull_request", pull_event(&scene, pull), inputs.clone());
     has!(up().run().exits(1), "`id-token: write`");
     let (oidc, _server) = stackturn_tests::oidc::start();
-    let log = up().envs(oidc).ok().stdout;
+    let folders = format!("{}\n{}", scene.path("cache").display(), scene.path("plugins").display());
+    let mut first = up();
+    first.env("STACKTURN_ACTION_CACHE", folders).env("STACKTURN_ACTION_CACHE_MAY_SAVE", "true");
+    let log = first.env("GITHUB_SHA", scene.git(&["rev-parse", "HEAD"])).envs(oidc).ok().stdout;
+    assert_eq!(outputs(&scene).get("save-cache").map(String::as_str), Some("true"), "a first cache is always saved");
     has!(obeyed(&log).join("\n"), "::add-mask::e30.");
     assert_eq!(scene.deployed("app/dev/thing").unwrap(), "built");
     assert_eq!(scene.github.state().comments.iter().map(|comment| comment.pull).collect::<Vec<_>>(), [pull]);
