@@ -4,7 +4,6 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use octocrab::models::reactions::ReactionContent;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stackturn_core::{
@@ -255,9 +254,8 @@ impl Forge for GitHub {
     }
 
     async fn react(&self, repo: &RepoName, comment: u64) -> Result<()> {
-        let client = self.accounts.for_repo(repo).await?;
-        let issues = client.issues(repo.owner(), repo.name());
-        issues.create_comment_reaction(comment, ReactionContent::Eyes).await.map_err(explain)?;
+        let path = format!("/issues/comments/{comment}/reactions");
+        self.post::<IgnoredAny>(repo, &path, &json!({"content": "eyes"})).await?;
         Ok(())
     }
 
