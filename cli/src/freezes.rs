@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use reqwest::Method;
+use stackturn_core::text::quoted;
 use stackturn_server::freezes::{FreezeView, NewFreeze, Unfreeze};
 
 use crate::{
     args,
     client::Client,
-    terminal::{print, print_json, print_table},
+    terminal::{note, print, print_json, print_table},
 };
 
 pub async fn freeze(arguments: args::Freeze) -> Result<u8> {
@@ -24,6 +25,7 @@ pub async fn freeze(arguments: args::Freeze) -> Result<u8> {
         by: Some(stackturn_pipeline::account()),
     };
     let all: Vec<FreezeView> = client.send(client.request(Method::POST, "/freezes").json(&wanted)).await?;
+    note(format!("The freeze of {} has begun.", quoted(&wanted.stacks)));
     show(&all, arguments.server.json)
 }
 
@@ -31,6 +33,9 @@ pub async fn unfreeze(arguments: args::Unfreeze) -> Result<u8> {
     let client = Client::new(&arguments.server)?;
     let wanted = Unfreeze { stacks: arguments.stacks, repo: arguments.repo, by: Some(stackturn_pipeline::account()) };
     let left: Vec<FreezeView> = client.send(client.request(Method::POST, "/freezes/lift").json(&wanted)).await?;
+    if !wanted.stacks.is_empty() {
+        note(format!("The freeze of {} is lifted.", quoted(&wanted.stacks)));
+    }
     show(&left, arguments.server.json)
 }
 

@@ -34,7 +34,7 @@ impl Observer for AtTerminal {
         let dir = self.state_copies.as_ref().context("stacks are not recovered here")?;
         std::fs::create_dir_all(dir)?;
         let path = dir.join(format!("{}-{}.json", Timestamp::from(SystemTime::now()).0, std::process::id()));
-        backend::save_private(&path, &state).map(|_| path.display().to_string())
+        backend::save_private(&path, &state).map(|_| format!("`{}`", path.display()))
     }
 }
 

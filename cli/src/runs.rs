@@ -1,5 +1,6 @@
 //! `stackturn submit` and `stackturn runs`.
 
+use stackturn_core::status;
 use std::{
     collections::BTreeMap,
     io::{IsTerminal, Write},
@@ -81,7 +82,11 @@ impl Client {
             .as_ref()
             .filter(|_| run.outcome == Some(Outcome::Succeeded))
             .map_or(String::new(), |report| format!(": {}", report.describe()));
-        let state = run.outcome.map_or(format!("is {}", run.status), |outcome| outcome.words().into());
+        let state = match (run.outcome, &report) {
+            (Some(outcome), Some(report)) if status::is_question(run.op, outcome, report) => status::QUESTION.into(),
+            (Some(outcome), _) => outcome.words().into(),
+            (None, _) => format!("is {}", run.status),
+        };
         print(format_args!("The {} of {} {state}{result}", run.op.noun(), run.stack))?;
         let pool = run.pool_reason.as_ref().map_or(run.pool.clone(), |why| format!("{} ({why})", run.pool));
         let facts = [

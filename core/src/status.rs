@@ -19,6 +19,13 @@ pub enum Status {
     Idle,
 }
 
+pub const QUESTION: &str = "needs your answer";
+
+/// A recovery that has only listed the pending creates has not failed. It waits for a decision on each.
+pub fn is_question(op: Op, outcome: Outcome, report: &Report) -> bool {
+    op == Op::Recover && outcome == Outcome::Failed && report.errors.is_empty() && !report.pending.is_empty()
+}
+
 impl Status {
     pub fn icon(self) -> &'static str {
         match self {
@@ -32,6 +39,9 @@ impl Status {
 
     /// A run that finds drift or a breach of policy has succeeded, but must not look as if all were well.
     pub fn with_report(op: Op, outcome: Outcome, report: &Report) -> (Self, String) {
+        if is_question(op, outcome, report) {
+            return (Self::Attention, format!("recovery {QUESTION}"));
+        }
         if report.is_drift && report.has_changes() {
             return (Self::Attention, "drifted".into());
         }

@@ -71,7 +71,7 @@ fn on_cloud_recover_cancels_the_update_of_a_dead_cli() {
     scene.release();
     crashed.wait();
     let recovered = scene.stackturn(&["recover", "-C", "app", "--confirm", "--adopt", &format!("{THING}=id")]).ok();
-    has!(recovered.stdout, "Cleared Pulumi's lock", "Adopted `id`");
+    has!(recovered.stdout, "Pulumi's lock was cleared", "`id` was adopted");
     assert_eq!(cloud.state().stacks["acme/app/dev"].active, None);
     has!(scene.stackturn(&["up", "-C", "app", "-yf"]).ok().stdout, "2 unchanged");
 }
@@ -162,5 +162,5 @@ fn a_failed_adoption_leaves_the_create_pending() {
         has!(adopt(id).exits(1), cause, "the create is still pending");
         assert_eq!(sandbox.pulumi(&["-C", "app", "stack", "export"]), before);
     }
-    has!(adopt("real").exits(0), "Adopted `real`");
+    has!(adopt("real").exits(0), "`real` was adopted");
 }

@@ -78,10 +78,10 @@ fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
     let undecided = sandbox.stackturn(&["recover", "-C", "app"]).run().exits(1);
     has!(
         undecided.stdout,
-        "Saved a copy of the state",
-        "Cleared Pulumi's lock",
-        "Refreshed",
-        "Still pending",
+        "A copy of the state is saved",
+        "Pulumi's lock was cleared",
+        "The state was refreshed",
+        "Pulumi had begun to create",
         "--adopt URN=ID"
     );
     has!(
@@ -89,7 +89,7 @@ fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
         "pending_operations"
     );
     sandbox.stackturn(&UP).run().exits(1);
-    has!(sandbox.stackturn(&["recover", "-C", "app", "--confirm"]).ok().stdout, "Forgot 1 pending create");
+    has!(sandbox.stackturn(&["recover", "-C", "app", "--confirm"]).ok().stdout, "has forgotten 1 pending create");
     sandbox.stackturn(&UP).ok();
     has!(sandbox.stackturn(&["recover", "-C", "app"]).ok().stdout, "There was nothing to recover");
     assert_eq!(setup.aws.row_ids("locks"), Vec::<String>::new());
@@ -115,7 +115,7 @@ fn a_frozen_holder_is_stopped_before_its_lease_ends_and_its_create_can_be_adopte
     );
     has!(
         sandbox.stackturn(&["recover", "-C", "app", "--adopt", &format!("{THING}=found-id")]).ok().stdout,
-        "Adopted `found-id`"
+        "`found-id` was adopted"
     );
     has!(sandbox.stackturn(&UP).ok().stdout, "2 unchanged");
     assert_eq!(sandbox.journal().len(), 1, "it was created only once");
@@ -182,6 +182,6 @@ fn a_pulumi_lock_of_unknown_origin_is_cleared_only_with_confirm() {
         &stackturn_tests::sandbox::files([(".pulumi/locks/organization/app/dev/a.json", lock)]),
     );
     has!(sandbox.stackturn(&["recover", "-C", "app"]).run().exits(1), "`someone` on `elsewhere`", "--confirm");
-    has!(sandbox.stackturn(&["recover", "-C", "app", "--confirm"]).ok().stdout, "Cleared Pulumi's lock");
+    has!(sandbox.stackturn(&["recover", "-C", "app", "--confirm"]).ok().stdout, "Pulumi's lock was cleared");
     sandbox.stackturn(&UP).ok();
 }

@@ -3,9 +3,10 @@
 
 use stackturn_tests::{
     eventually, has, lacks,
-    process::Run,
+    process::{Run, Signal},
     sandbox::{Files, Sandbox, files, files_of},
     scene::Scene,
+    until,
     visitor::{Visitor, path},
 };
 
@@ -152,4 +153,106 @@ fn the_recipes_for_unprotecting_and_for_rotating_a_secret() {
     has!(scene.previewed(pull), "to update");
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed");
     has!(std::fs::read_to_string(scene.path("world/dev/index.html")).unwrap(), "A rotated title");
+}
+
+/// The example, with `site/dev` deployed from the default branch.
+fn deployed_example() -> Scene {
+    let scene = example();
+    let pull = scene.open(&files([("infra/notes.md", "notes")]));
+    scene.previewed(pull);
+    scene.merge(pull);
+    scene.announcement(pull, "`site/dev` deployed: 4 created");
+    scene
+}
+
+#[test]
+#[ignore = "deploys the TypeScript example many times"]
+fn the_recipe_for_recovering_a_deploy() {
+    let mut scene = deployed_example();
+    // Writing to a pipe lasts until someone reads it, so the create is still in flight when the server dies.
+    let notes = scene.path("world/dev/notes.txt");
+    scene.sh("mkfifo -m 666 ../world/dev/notes.txt");
+    let pull = scene.open(&with_file(&scene, "notes", "notes.txt", "{}"));
+    scene.previewed(pull);
+    let up = scene.tell(pull, "writer", "/pulumi up");
+    until("the pending create", || {
+        let state = std::fs::read_to_string(scene.path("state/.pulumi/stacks/site/dev.json"));
+        state.is_ok_and(|state| state.contains("pending_operations") && state.contains("::notes"))
+    });
+    scene.servers[0].signal(Signal::SIGKILL);
+    scene.servers[0].wait();
+    scene.serve();
+    has!(scene.reply_to(pull, up), "Comment `/pulumi recover site/dev`, then deploy again");
+    lacks!(scene.main_comment(pull, "`/pulumi recover site/dev`"), "Push a fix");
+    scene.sh("rm ../world/dev/notes.txt; printf notes > ../world/dev/notes.txt; chmod 666 ../world/dev/notes.txt");
+
+    let urn = "urn:pulumi:dev::site::pulumi-nodejs:dynamic/example:File::notes";
+    let question = scene.say(pull, "writer", "/pulumi recover site/dev");
+    lacks!(scene.main_comment(pull, "✋ recovery needs your answer"), "failed", "Push a fix");
+    has!(question, "needs your answer", urn, "--adopt URN=ID");
+    lacks!(question, "failed");
+    let adopt = format!("/pulumi recover site/dev --adopt {urn}={}", notes.display());
+    let recovered = scene.say(pull, "writer", &adopt);
+    has!(recovered, "`site/dev` recovered", "was adopted");
+    let snapshot = recovered.split("the snapshot `").nth(1).unwrap().split('`').next().unwrap();
+    has!(scene.stackturn(&["state", "export", "site/dev", snapshot]).ok().stdout, "pending_operations");
+    has!(scene.say(pull, "writer", "/pulumi preview"), "no changes");
+    has!(scene.say(pull, "writer", "/pulumi up"), "`site/dev` deployed");
+}
+
+#[test]
+#[ignore = "deploys the TypeScript example many times"]
+fn the_recipes_for_keeping_drift_and_for_a_freeze() {
+    let scene = deployed_example();
+    add_a_stack(&scene);
+    for stack in ["dev", "prod"] {
+        std::fs::write(scene.path(&format!("world/{stack}/robots.txt")), "by hand").unwrap();
+    }
+    merge_rules(&scene, "Handle drift");
+    let visitor = Visitor::with_token(&scene);
+    visitor.sees(&path("/stacks", "acme/infra site/prod@infra"), "checked every 6 h");
+    visitor.act("check", "acme/infra site/prod@infra", &[]);
+    has!(scene.issue("open", "by hand"), "`/pulumi preview --refresh`");
+
+    let program = std::fs::read_to_string(scene.repo().join("infra/src/index.ts")).unwrap();
+    let pull = scene.open(&files([("infra/src/index.ts", &program.replace(r"User-agent: *\n", "by hand"))]));
+    has!(scene.previewed(pull), "2 to update");
+    let refreshed = scene.say(pull, "writer", "/pulumi preview --refresh");
+    has!(refreshed, "`site/dev` previewed: no changes", "`site/prod` previewed: no changes");
+    has!(scene.say(pull, "writer", "/pulumi up site/dev --refresh"), "`site/dev` deployed");
+
+    has!(scene.stackturn(&["freeze", "*/prod", "--reason", "incident 42"]).ok(), "has begun");
+    scene.merge(pull);
+    scene.main_comment(pull, "waiting for a freeze that lasts until further notice (incident 42)");
+    has!(scene.stackturn(&["unfreeze", "*/prod"]).ok(), "is lifted");
+    scene.announcement(pull, "`site/prod` deployed: 1 updated");
+    scene.issue("closed", "");
+    assert_eq!(std::fs::read_to_string(scene.path("world/prod/robots.txt")).unwrap(), "by hand");
+}
+
+#[test]
+#[ignore = "deploys the TypeScript example many times"]
+fn the_recipe_for_moving_a_resource() {
+    let scene = deployed_example();
+    let program = std::fs::read_to_string(scene.repo().join("infra/src/index.ts")).unwrap();
+    let (empty, _) = program.split_once("class Site").unwrap();
+    let notes = "new File('notes', {path: join(folder, 'notes.txt'), content: 'notes'});\n";
+    scene.sh(r#"cp -r infra data; echo {} > data/Pulumi.dev.yaml; sed -i 's/name: site/name: data/' data/Pulumi.yaml
+        sed -i s,example/infra,example/data, data/package.json; sed -i 's/"infra"/"infra", "data"/' package.json
+        echo '  - {stack: data/dev, create: true, deploy: both}' >> stackturn.yaml; npm install --package-lock-only"#);
+    let second =
+        scene.open(&files([("data/src/index.ts", empty), ("infra/src/index.ts", &format!("{program}{notes}"))]));
+    scene.previewed(second);
+    scene.merge(second);
+    has!(scene.announcement(second, "`data/dev` deployed"), "`site/dev` deployed: 1 created");
+
+    let pull =
+        scene.open(&files([("data/src/index.ts", &format!("{empty}{notes}")), ("infra/src/index.ts", &program)]));
+    let offered = "/pulumi state move site/dev data/dev notes";
+    has!(scene.previewed(pull), offered);
+    lacks!(scene.say(pull, "writer", offered), "to delete", "to create");
+    has!(scene.say(pull, "writer", &format!("{offered} --confirm")), "state edited");
+    scene.merge(pull);
+    has!(scene.announcement(pull, "`data/dev` deployed"), "`site/dev` deployed");
+    assert!(scene.path("world/dev/notes.txt").exists());
 }

@@ -119,10 +119,10 @@ fn a_run_whose_worker_dies_while_applying_is_interrupted_and_recovered_by_commen
 
     scene.say(pull, "writer", "/pulumi preview");
     has!(scene.main_comment(pull, "has pending operations"), "creating urn:pulumi:dev::app", "/pulumi recover app/dev");
-    has!(scene.say(pull, "writer", "/pulumi up"), "Run `recover` on the stack first");
-    has!(scene.say(pull, "writer", "/pulumi recover"), "Still pending");
+    has!(scene.say(pull, "writer", "/pulumi up"), "Comment `/pulumi recover app/dev` first");
+    has!(scene.say(pull, "writer", "/pulumi recover"), "Pulumi had begun to create");
     assert_eq!(scene.journal().len(), 1);
-    has!(scene.say(pull, "writer", "/pulumi recover --confirm"), "Forgot 1 pending create");
+    has!(scene.say(pull, "writer", "/pulumi recover --confirm"), "has forgotten 1 pending create");
     scene.previewed(pull);
     has!(scene.say(pull, "writer", "/pulumi up"), "deployed: 1 created");
 }

@@ -91,7 +91,8 @@ const WAYS_OUT: &str = "\
 There are two ways out:
 
 - **Repair it.** Comment `/pulumi up` here. The code that was last deployed puts these resources back.
-- **Keep it.** Change the code to match, and deploy that with `/pulumi preview --refresh` and `/pulumi up --refresh`.";
+- **Keep it.** Change the code to match, so that `/pulumi preview --refresh` on its pull request shows no changes. Then \
+deploy that as usual. If you deploy by comment, add `--refresh` there too.";
 
 fn names<'a>(urns: impl IntoIterator<Item = &'a String>) -> Option<String> {
     let names: Vec<_> = urns.into_iter().map(|urn| kind_and_name(urn).1).collect();

@@ -31,6 +31,23 @@ pub fn without_local_advice(error: &str) -> String {
     text
 }
 
+/// A run's message is written for every front door. In a comment, its advice to recover names the command.
+/// `stacks` are as a command takes them.
+pub fn recovery_by_comment(message: &str, stacks: &str) -> String {
+    message
+        .replace("Run `recover` on the stack", &format!("Comment `/pulumi recover {stacks}`"))
+        .replace("run `recover --confirm` on the stack", &format!("comment `/pulumi recover {stacks} --confirm`"))
+        .replace("Run `recover` on `", "Comment `/pulumi recover ")
+}
+
+/// `recover` takes no review stack, because each of its runs begins with that.
+pub fn recovery_of_review_stack(message: &str) -> String {
+    match message.split_once("Run `recover` on the stack") {
+        Some((cause, _)) => format!("{cause}Its next run recovers it first."),
+        None => message.to_owned(),
+    }
+}
+
 /// Where a run can be asked for again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
@@ -116,6 +133,17 @@ impl Failed<'_> {
 mod tests {
     use super::*;
     use crate::run::Flags;
+
+    #[test]
+    fn the_advice_to_recover_is_a_step_that_works_where_it_is_read() {
+        let lost = "It may be partly deployed. Run `recover` on the stack, then deploy again.";
+        assert_eq!(
+            recovery_by_comment(lost, "app/eu app/us"),
+            "It may be partly deployed. Comment `/pulumi recover app/eu app/us`, then deploy again."
+        );
+        assert_eq!(recovery_by_comment("Run `recover` on `app/old`.", "app/new"), "Comment `/pulumi recover app/old`.");
+        assert_eq!(recovery_of_review_stack(lost), "It may be partly deployed. Its next run recovers it first.");
+    }
 
     #[test]
     fn each_failure_names_a_command_that_differs_from_the_last() {

@@ -49,7 +49,7 @@ impl Effect {
         match self {
             Self::Added => "enters the state",
             Self::Forgotten => "leaves the state. The real resource stays, and nothing manages it",
-            Self::Relocated => "leaves this place in the state",
+            Self::Relocated => "is moved or renamed, and the real resource is untouched",
             Self::CreatedSince => {
                 "⚠️ was created after the snapshot, and leaves the state. The real resource stays, and nothing manages it"
             }

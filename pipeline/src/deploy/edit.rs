@@ -160,7 +160,8 @@ impl Deploy<'_> {
             }
         }
         let stacks: Vec<_> = edited.files.iter().rev().map(|file| &file.id).collect();
-        let message = format!("Made `{}`, after a snapshot of {}.", wanted.as_typed(), quoted(&stacks));
+        let message =
+            format!("The edit was `{}`. A snapshot of {} was saved first.", wanted.as_typed(), quoted(&stacks));
         Ok(Conclusion::new(
             Outcome::Succeeded,
             message,
@@ -178,6 +179,6 @@ impl Deploy<'_> {
         self.observer.save_state(None, serde_json::to_vec(original)?).await.context("cannot save a snapshot")?;
         self.begin_applying(permit, &mut false).await?;
         editor.write(None, &rest, permit).await?;
-        Ok(format!("Finished `{}`.", wanted.as_typed()))
+        Ok(format!("The interrupted `{}` is finished.", wanted.as_typed()))
     }
 }

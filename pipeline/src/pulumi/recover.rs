@@ -65,13 +65,13 @@ impl Pulumi {
         }
         keep_undecided(&mut state, plan.confirm);
         let saved = observer.save_state(None, original).await.context("cannot save a copy of the state")?;
-        let mut done = vec![format!("Saved a copy of the state as `{saved}`.")];
+        let mut done = vec![format!("A copy of the state is saved as {saved}.")];
         if !observer.phase(Phase::Applying).await {
             bail!("it was stopped");
         }
         if !locks.is_empty() {
             succeeded(self.run_locking(self.call(&["cancel", "--yes"]), Some(permit)).await?)?;
-            done.push("Cleared Pulumi's lock.".into());
+            done.push("Pulumi's lock was cleared.".into());
         }
         // `stack import` drops every pending operation, so it waits until each create has been decided.
         let undecided: Vec<_> = list(&state, "pending_operations").map(urn).collect();
@@ -85,31 +85,31 @@ impl Pulumi {
             Pass::Done(report) => report,
             other => return Ok((other, done.join(" "))),
         };
-        done.push("Refreshed.".into());
+        done.push("The state was refreshed.".into());
         if !undecided.is_empty() {
             report.pending = self.inspect().await?.pending;
             let next = if plan.is_from_form {
                 "Then choose Recover again, to adopt or forget each."
             } else {
-                "Repeat with `--adopt URN=ID` for those that exist, and `--confirm` to forget the rest."
+                "Then repeat the command, with `--adopt URN=ID` for those that exist and `--confirm` to forget the rest."
             };
             // The form lists them, and needs no URN.
             let shown = |urn| if plan.is_from_form { stackturn_core::changes::kind_and_name(urn).1 } else { urn };
             let names: Vec<_> = undecided.iter().copied().map(shown).collect();
-            done.insert(0, format!("Still pending: {}. Look for each in the cloud. {next}", quoted(&names)));
+            done.push(format!("Pulumi had begun to create {}. Look for each in the cloud. {next}", quoted(&names)));
             return Ok((Pass::Failed(report), done.join(" ")));
         }
         let after = self.export().await?;
         for (wanted, id) in &plan.adopt {
             done.push(if has_resource(&after, wanted) {
-                format!("Adopted `{id}`.")
+                format!("The resource `{id}` was adopted.")
             } else {
                 format!("The provider does not know `{id}`, so it was not adopted.")
             });
         }
         let forgotten = pending.iter().filter(|pending| pending.action == "creating").count() - plan.adopt.len();
         if forgotten > 0 {
-            done.push(format!("Forgot {}.", plural(forgotten, "pending create")));
+            done.push(format!("The state has forgotten {}.", plural(forgotten, "pending create")));
         }
         Ok((Pass::Done(report), done.join(" ")))
     }

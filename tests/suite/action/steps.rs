@@ -74,7 +74,7 @@ fn the_runners_cancel_sequence_gives_pulumi_one_sigint_and_frees_the_lock() {
     step(&scene, "job", "issue_comment", scene.comment_payload(pull, "writer", "/pulumi recover --confirm"), json!({}))
         .ok();
     assert!(!is_alive(provider));
-    has!(comments(&scene)[0], "recovered", "Saved a copy of the state", "Forgot 1 pending create");
+    has!(comments(&scene)[0], "recovered", "A copy of the state is saved", "has forgotten 1 pending create");
 }
 
 #[test]

@@ -98,8 +98,8 @@ fn a_stack_that_only_a_pull_request_has_is_recovered_create_by_create() {
         false => [("pending-1", "adopt"), ("id-1", "its-id"), ("pending-0", "forget")],
     };
     let settled = scene.ends(run_id(&writer.act("recover", id, &decisions)), "succeeded");
-    has!(settled["detail"], "Adopted `its-id`", "Forgot 1 pending create");
-    has!(scene.announcement(pull, "Adopted"), "The recovery that `writer` started in the dashboard");
+    has!(settled["detail"], "`its-id` was adopted", "has forgotten 1 pending create");
+    has!(scene.announcement(pull, "was adopted"), "The recovery that `writer` started in the dashboard");
     writer.sees(&stack, "new/dev failed");
     for page in ["/", &stack] {
         lacks!(writer.sees(page, "has been recovered since"), "Run recover");

@@ -335,10 +335,11 @@ impl Observer for Attempt<'_> {
 
     async fn save_state(&self, other: Option<&StackId>, state: Vec<u8>) -> Result<String> {
         if let Some(job) = &self.worker.job {
-            return job.save_state(&self.run, &state);
+            return job.save_state(&self.run, &state).map(|path| format!("`{path}`"));
         }
         let path = snapshot_path(&self.run.id, other.unwrap_or(&self.run.stack.id));
-        self.worker.store.blobs.put(&path, state).await.map(|()| path)
+        self.worker.store.blobs.put(&path, state).await?;
+        Ok(format!("the snapshot `{}`", self.run.id))
     }
 
     /// Without an outline, the server has the state read again.

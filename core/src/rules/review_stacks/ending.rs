@@ -1,5 +1,6 @@
 //! What a step's progress and end mean for its review stack.
 
+use crate::rules::stuck;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
@@ -104,7 +105,7 @@ pub fn note_end(all: &mut ReviewStacks, step: &Step, ended: &Ended, pull: u64, n
 
 fn error(ended: &Ended, room: usize) -> String {
     if ended.report.errors.is_empty() || ended.outcome != Outcome::Failed {
-        return clip(ended.message, room);
+        return clip(&stuck::recovery_of_review_stack(ended.message), room);
     }
     ended.report.errors_within(room)
 }

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use stackturn_core::{
     render::{drift, next, offers},
-    rules::merge,
+    rules::{merge, stuck},
     run::{Cause, Ending, Op, Outcome, Run, RunKind},
-    status::Status,
+    status::{QUESTION, Status},
     text::{as_sentence, once_for_many, prose, quoted},
     verification::Verification,
 };
@@ -17,9 +17,10 @@ const MAX_LINES: usize = 15;
 const DRIFT_ROOM: usize = 2500;
 
 pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) -> String {
+    let runs: Vec<&Run> = request.runs.iter().filter_map(|id| snapshot.runs.get(id)).collect();
     let mut ended: Vec<Line> = Vec::new();
     let mut outcomes = Vec::new();
-    for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)) {
+    for run in &runs {
         let Some(ending) = run.ending() else { continue };
         outcomes.push(ending.outcome);
         let line = line(round, run, ending, snapshot);
@@ -37,17 +38,24 @@ pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) ->
     }
     let mut verb = verdict(&outcomes, !request.left_out.is_empty());
     let is_first_step = |run: &Run| matches!(run.cause, Cause::Offer(_)) || matches!(run.kind, RunKind::Rehearsal(_));
-    if verb == "succeeded" && request.runs.iter().filter_map(|id| snapshot.runs.get(id)).all(is_first_step) {
+    if verb == "succeeded" && runs.iter().copied().all(is_first_step) {
         verb = "has changed nothing yet";
+    }
+    if !runs.is_empty() && runs.iter().all(|run| is_question(run, snapshot)) {
+        verb = QUESTION;
     }
     let mut reply = format!("{} {verb}:\n\n{}", prose(&request.title), lines.join("\n"));
     // The pull request's comment has no place for drift.
-    for run in request.runs.iter().filter_map(|id| snapshot.runs.get(id)).take(MAX_LINES) {
+    for run in runs.iter().take(MAX_LINES) {
         if let Some(report) = snapshot.report(run).filter(|report| report.is_drift && report.has_changes()) {
             reply += &format!("\n\n{}", drift::details(&run.stack.id, report, DRIFT_ROOM).trim_end());
         }
     }
     reply
+}
+
+fn is_question(run: &Run, snapshot: &Snapshot) -> bool {
+    run.is_question(snapshot.report(run).map(AsRef::as_ref))
 }
 
 /// How a whole command has gone.
@@ -85,8 +93,9 @@ impl Line {
     }
 
     fn markdown(&self) -> String {
-        let mut line =
-            format!("- {} {}", self.status.icon(), prose(&self.text.replacen(STACKS, &quoted(&self.stacks), 1)));
+        let text = self.text.replacen(STACKS, &quoted(&self.stacks), 1);
+        let text = stuck::recovery_by_comment(&text, &self.stacks.join(" "));
+        let mut line = format!("- {} {}", self.status.icon(), prose(&text));
         if let Some(link) = self.link.as_ref().filter(|_| self.status != Status::Done && self.stacks.len() == 1) {
             line += &format!(" [Log]({link})");
         }
@@ -109,10 +118,16 @@ fn line(round: &PullRound<'_>, run: &Run, ending: &Ending, snapshot: &Snapshot) 
     }
     let opening = if ending.outcome.has_done_its_work() {
         format!("{STACKS} {words}.")
+    } else if is_question(run, snapshot) {
+        format!("{STACKS} is not recovered yet.")
     } else {
         format!("The {} of {STACKS} {}.", run.op().noun(), ending.outcome.words())
     };
-    let mut sentences = vec![opening, as_sentence(&ending.message)];
+    let message = match run.kind.review() {
+        Some(_) => stuck::recovery_of_review_stack(&ending.message),
+        None => ending.message.clone(),
+    };
+    let mut sentences = vec![opening, as_sentence(&message)];
     if ending.outcome == Outcome::Held && round.record.is_undone_by(run) {
         // Here, `/pulumi up` would deploy the pull request again.
         sentences.push(format!("To go ahead anyway, run `stackturn runs release {} --confirm`.", run.id));

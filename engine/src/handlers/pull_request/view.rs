@@ -50,6 +50,7 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
     let mut ids = Vec::new();
     let mut merge_commit = None;
     let mut delivery_steps = Vec::new();
+    let mut unsettled = Vec::new();
     for entry in &record.entries {
         let mut row = Row::new(name(record, entry), Status::Idle, "", &entry.reason);
         let preview = snapshot.run(&entry.preview);
@@ -81,6 +82,13 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
                 results.push(source.id.clone());
             }
         }
+        if let (Op::Recover, Some(outcome), Some(report)) = (run.op(), run.outcome(), &row.report) {
+            (row.status, row.state) = Status::with_report(run.op(), outcome, report);
+        }
+        let has_pending = row.report.as_ref().is_some_and(|report| !report.pending.is_empty());
+        if run.outcome() == Some(Outcome::Interrupted) || (has_pending && run.op() != Op::Preview) {
+            unsettled.push(row.name.clone());
+        }
         if run.op() == Op::Preview && row.status == Status::Done {
             row.split = split(entry, run, snapshot);
             if let Some(report) = row.report.clone() {
@@ -110,7 +118,7 @@ pub fn of(round: &PullRound<'_>, snapshot: &Snapshot) -> View {
     comment.notes.extend(upstream::mark_waiting(&mut comment.rows, &ids));
     upstream::excuse_waiting(&mut coverages, &comment.rows);
     if let Some(pull) = &record.pull {
-        comment.next = next_steps(record, pull, snapshot, &reported, &comment, round.engine.clock.now());
+        comment.next = next_steps(record, pull, snapshot, &reported, &unsettled, &comment, round.engine.clock.now());
         let reviews = &record.reviews;
         let plan = &Plan::new(&reviews.all, pull, round.engine.clock.now(), &reviews.full);
         let running = reviews.running.as_ref().map(|(_, step)| step);
@@ -244,8 +252,9 @@ fn note(row: &Row, run: &Run) -> Option<String> {
         State::Ended(ending) => {
             let has_errors = row.report.as_ref().is_some_and(|report| !report.errors.is_empty() && !report.applied);
             let is_shown_below = has_errors && ending.outcome == Outcome::Failed;
-            (!is_shown_below && !ending.message.is_empty())
-                .then(|| format!("`{}`: {}", row.name, stackturn_core::text::as_sentence(&ending.message)))
+            let message = stuck::recovery_by_comment(&ending.message, run.stack.id.as_str());
+            (!is_shown_below && !message.is_empty())
+                .then(|| format!("`{}`: {}", row.name, stackturn_core::text::as_sentence(&message)))
         }
         // These can last, so they are worth a comment even before there is a result.
         State::Waiting { on: Some(on) }
@@ -267,11 +276,13 @@ fn names(reported: &[Reported], wanted: impl Fn(&Reported) -> bool) -> Option<St
     (!names.is_empty()).then(|| names.join(" "))
 }
 
+/// `unsettled` names the rows whose stacks must be recovered, which no push or repeated command would help.
 fn next_steps(
     record: &PullRecord,
     pull: &PullRequest,
     snapshot: &Snapshot,
     reported: &[Reported],
+    unsettled: &[String],
     comment: &Comment,
     now: Timestamp,
 ) -> Vec<String> {
@@ -305,7 +316,7 @@ fn next_steps(
             pull.head
         ));
     }
-    if comment.rows.iter().any(|row| row.status == Status::Failed) {
+    if comment.rows.iter().any(|row| row.status == Status::Failed && !unsettled.contains(&row.name)) {
         steps.push("Push a fix, or repeat the command. `/pulumi preview` starts a new preview.".into());
     }
     let mut previewed = Vec::new();

@@ -117,15 +117,8 @@ pub fn has_found_drift(run: &Run) -> bool {
         && run.ending().is_some_and(|ending| ending.outcome == Outcome::Succeeded && !ending.counts.is_empty())
 }
 
-/// A recovery that has only listed the pending creates has not failed. It waits for a decision on each.
-pub fn is_question(run: &Run, report: Option<&stackturn_core::report::Report>) -> bool {
-    run.op() == Op::Recover
-        && run.outcome() == Some(Outcome::Failed)
-        && report.is_some_and(|report| report.errors.is_empty() && !report.pending.is_empty())
-}
-
 pub fn question_badge() -> Markup {
-    badge(Tone::Warning, "needs your answer")
+    badge(Tone::Warning, stackturn_core::status::QUESTION)
 }
 
 pub fn run_badge(run: &Run) -> Markup {

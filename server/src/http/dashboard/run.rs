@@ -20,7 +20,7 @@ use super::{
     Fields, actions, diff,
     frame::{HtmlError, Page},
     links::Links,
-    parts::{ago, date, is_question, name, question_badge, run_badge, section, sentence, span, stack_path},
+    parts::{ago, date, name, question_badge, run_badge, section, sentence, span, stack_path},
     run_list,
     viewer::Viewer,
 };
@@ -149,7 +149,7 @@ pub async fn show(
     )?;
     let stack_record = records.stack_record(&run.source.repo, &run.stack).await?;
     let successor = successor(&run, &stack_record);
-    let asks = is_question(&run, report.as_ref());
+    let asks = run.is_question(report.as_ref());
     let tone = match run.outcome() {
         _ if asks => "warning",
         Some(Outcome::Failed | Outcome::Interrupted) => "bad",

@@ -24,7 +24,7 @@ use super::{
     frame::{HtmlError, Page},
     links::Links,
     parts,
-    parts::{ago, empty, has_found_drift, is_question, name, question_badge, run_badge, span},
+    parts::{ago, empty, has_found_drift, name, question_badge, run_badge, span},
     viewer::{Sight, Viewer},
 };
 use crate::{http::Shared, inventory::Inventory};
@@ -72,7 +72,7 @@ pub async fn table(engine: &Engine, runs: &[Run]) -> Result<Markup> {
     let now = engine.clock.now();
     let mut questions = Vec::new();
     for run in runs.iter().filter(|run| run.op() == Op::Recover) {
-        if is_question(run, engine.records.report(run).await?.as_ref()) {
+        if run.is_question(engine.records.report(run).await?.as_ref()) {
             questions.push(&run.id);
         }
     }
