@@ -91,7 +91,7 @@ fn after_kill_9_the_next_waiter_gets_the_lock_and_is_refused_until_recovery() {
     sandbox.stackturn(&UP).run().exits(1);
     has!(sandbox.stackturn(&["recover", "-C", "app", "--confirm"]).ok().stdout, "has forgotten 1 pending create");
     sandbox.stackturn(&UP).ok();
-    has!(sandbox.stackturn(&["recover", "-C", "app"]).ok().stdout, "There was nothing to recover");
+    has!(sandbox.stackturn(&["recover", "-C", "app"]).ok().stdout, "No operation was pending");
     assert_eq!(setup.aws.row_ids("locks"), Vec::<String>::new());
 }
 

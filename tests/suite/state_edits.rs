@@ -188,7 +188,7 @@ fn recover_finishes_a_move_that_was_killed_between_its_writes() {
     has!(state(&scene, "data"), "Thing::db");
 
     has!(scene.say(pull, "writer", "/pulumi refresh data/dev"), "has not finished");
-    has!(scene.say(pull, "writer", "/pulumi recover app/dev"), "Finished");
+    has!(scene.say(pull, "writer", "/pulumi recover app/dev"), "is finished");
     lacks!(state(&scene, "app"), "Thing::db");
     has!(scene.say(pull, "writer", "/pulumi refresh data/dev"), "refreshed");
 }

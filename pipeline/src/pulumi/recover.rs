@@ -41,7 +41,7 @@ impl Pulumi {
         if locks.is_empty() && pending.is_empty() && plan.adopt.is_empty() {
             return Ok((
                 Pass::Done(Default::default()),
-                "There was nothing to recover: no operation was pending, and Pulumi's lock was free.".into(),
+                "No operation was pending, and Pulumi's lock was free.".into(),
             ));
         }
         for operation in &pending {

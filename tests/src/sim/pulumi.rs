@@ -458,6 +458,6 @@ impl PulumiStack for Program {
     }
 
     async fn recover(&self, _: &RecoveryPlan, _: &[Holder], _: &Permit, _: &dyn Observer) -> Result<(Pass, String)> {
-        Ok((Pass::Done(Report::default()), "There was nothing to recover.".into()))
+        Ok((Pass::Done(Report::default()), "No operation was pending.".into()))
     }
 }
