@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     report::Report,
-    run::{Op, Outcome},
+    run::{Op, Outcome, Run},
 };
 
 /// In the order in which rows are shown.
@@ -24,6 +24,10 @@ pub const QUESTION: &str = "needs your answer";
 /// A recovery that has only listed the pending creates has not failed. It waits for a decision on each.
 pub fn is_question(op: Op, outcome: Outcome, report: &Report) -> bool {
     op == Op::Recover && outcome == Outcome::Failed && report.errors.is_empty() && !report.pending.is_empty()
+}
+
+pub fn has_asked(run: &Run, report: Option<&Report>) -> bool {
+    run.outcome().zip(report).is_some_and(|(outcome, report)| is_question(run.op(), outcome, report))
 }
 
 impl Status {

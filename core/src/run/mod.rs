@@ -279,13 +279,6 @@ impl Run {
         if let State::Ended(ending) = &self.state { Some(ending) } else { None }
     }
 
-    /// See [`crate::status::is_question`].
-    pub fn is_question(&self, report: Option<&crate::report::Report>) -> bool {
-        self.outcome()
-            .zip(report)
-            .is_some_and(|(outcome, report)| crate::status::is_question(self.op(), outcome, report))
-    }
-
     pub fn outcome(&self) -> Option<Outcome> {
         self.ending().map(|ending| ending.outcome)
     }

@@ -5,7 +5,7 @@ use stackturn_core::{
     render::{drift, next, offers},
     rules::{merge, stuck},
     run::{Cause, Ending, Op, Outcome, Run, RunKind},
-    status::{QUESTION, Status},
+    status::{QUESTION, Status, has_asked},
     text::{as_sentence, once_for_many, prose, quoted},
     verification::Verification,
 };
@@ -55,7 +55,7 @@ pub fn outcome(round: &PullRound<'_>, request: &Request, snapshot: &Snapshot) ->
 }
 
 fn is_question(run: &Run, snapshot: &Snapshot) -> bool {
-    run.is_question(snapshot.report(run).map(AsRef::as_ref))
+    has_asked(run, snapshot.report(run).map(AsRef::as_ref))
 }
 
 /// How a whole command has gone.

@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use maud::{Markup, html};
+use stackturn_core::status::has_asked;
 use stackturn_core::{
     RunId, Timestamp,
     report::Report,
@@ -149,7 +150,7 @@ pub async fn show(
     )?;
     let stack_record = records.stack_record(&run.source.repo, &run.stack).await?;
     let successor = successor(&run, &stack_record);
-    let asks = run.is_question(report.as_ref());
+    let asks = has_asked(&run, report.as_ref());
     let tone = match run.outcome() {
         _ if asks => "warning",
         Some(Outcome::Failed | Outcome::Interrupted) => "bad",

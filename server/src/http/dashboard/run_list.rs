@@ -1,5 +1,6 @@
 //! Lists of runs: the page with its filters, and the table that other pages show too.
 
+use stackturn_core::status::has_asked;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -72,7 +73,7 @@ pub async fn table(engine: &Engine, runs: &[Run]) -> Result<Markup> {
     let now = engine.clock.now();
     let mut questions = Vec::new();
     for run in runs.iter().filter(|run| run.op() == Op::Recover) {
-        if run.is_question(engine.records.report(run).await?.as_ref()) {
+        if has_asked(run, engine.records.report(run).await?.as_ref()) {
             questions.push(&run.id);
         }
     }
