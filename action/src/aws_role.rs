@@ -39,7 +39,7 @@ pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
     if job.inputs.text("aws-role").is_none() {
         return Ok(None);
     }
-    if !has_oidc(job) {
+    if !oidc::is_available(job) {
         let head = &job.event["pull_request"]["head"]["repo"]["full_name"];
         if head.is_string() && *head != job.variable("GITHUB_REPOSITORY") {
             job.workflow.command("notice", "A fork's run gets no OIDC token, so it goes on without `aws-role`.");
@@ -68,10 +68,6 @@ pub async fn assume(job: &std::sync::Arc<Job>) -> Result<Option<Renewal>> {
     Ok(Some(Renewal { file, _task: AbortOnDropHandle::new(task) }))
 }
 
-fn has_oidc(job: &Job) -> bool {
-    !job.variable("ACTIONS_ID_TOKEN_REQUEST_URL").is_empty()
-}
-
 fn token_file(job: &Job) -> PathBuf {
     job.temp().join(format!("stackturn-aws-token-{}", std::process::id()))
 }
@@ -81,7 +77,7 @@ fn token_file(job: &Job) -> PathBuf {
 pub fn start_over_with_role(job: &Job) -> Result<()> {
     let Some(role) = job.inputs.text("aws-role") else { return Ok(()) };
     let file = token_file(job);
-    if !has_oidc(job) || Path::new(job.variable(TOKEN_FILE)) == file {
+    if !oidc::is_available(job) || Path::new(job.variable(TOKEN_FILE)) == file {
         return Ok(());
     }
     let mut command = Command::new(std::env::current_exe()?);

@@ -24,6 +24,11 @@ struct Claims {
     exp: u64,
 }
 
+/// Only a job with `id-token: write` can ask for a token.
+pub fn is_available(job: &Job) -> bool {
+    !job.variable("ACTIONS_ID_TOKEN_REQUEST_URL").is_empty()
+}
+
 /// A token that the job's log masks, and how long it lasts.
 pub async fn fetch(job: &Job, audience: &str) -> Result<(String, Duration)> {
     let client = reqwest::Client::builder().timeout(Duration::from_secs(20)).build()?;
@@ -43,7 +48,7 @@ pub struct GitHubIssuer(pub Arc<Job>);
 #[async_trait]
 impl Issuer for GitHubIssuer {
     async fn grant(&self, providers: &[Provider]) -> Result<Grant> {
-        if self.0.variable("ACTIONS_ID_TOKEN_REQUEST_URL").is_empty() {
+        if !is_available(&self.0) {
             let hint = "Give the job the permission `id-token: write`, which a fork's run never has.";
             bail!(Problem::usage("the stack's `identity` needs the job's OIDC token", hint));
         }
