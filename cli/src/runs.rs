@@ -1,6 +1,5 @@
 //! `stackturn submit` and `stackturn runs`.
 
-use stackturn_core::status;
 use std::{
     collections::BTreeMap,
     io::{IsTerminal, Write},
@@ -14,6 +13,7 @@ use stackturn_core::{
     diff::{Detail, tree},
     report::Report,
     run::{Op, Outcome},
+    status,
     verification::Verdict,
 };
 use stackturn_server::{

@@ -1,6 +1,5 @@
 //! What a step's progress and end mean for its review stack.
 
-use crate::rules::stuck;
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
@@ -11,6 +10,7 @@ use crate::{
     changes::ChangeOp,
     report::{LeftBecause, Leftover, Report},
     review_stacks::{FailedTeardown, LastDeploy, Listed, Live, ReviewStack, ReviewStacks, Step},
+    rules::stuck,
     run::{Op, Outcome},
     text::clip,
 };

@@ -8,12 +8,12 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use maud::{Markup, html};
-use stackturn_core::status::has_asked;
 use stackturn_core::{
     RunId, Timestamp,
     report::Report,
     run::{Op, Outcome, Phase, Run, State as RunState},
     stack_record::StackRecord,
+    status::has_asked,
 };
 use stackturn_engine::db::logs::{LogPage, Tail};
 

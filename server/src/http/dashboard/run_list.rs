@@ -1,6 +1,5 @@
 //! Lists of runs: the page with its filters, and the table that other pages show too.
 
-use stackturn_core::status::has_asked;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -12,6 +11,7 @@ use maud::{Markup, html};
 use stackturn_core::{
     StackId, Timestamp,
     run::{Cause, Op, Outcome, Run},
+    status::has_asked,
     text::clip,
 };
 use stackturn_engine::{
